@@ -1,0 +1,56 @@
+//! Errors and warnings that point at a place in a text.
+
+use std::ops::Range;
+
+use codespan_reporting::diagnostic::{self, Label};
+use codespan_reporting::files::SimpleFile;
+use codespan_reporting::term;
+
+/// Byte offsets into a text.
+pub type Span = Range<usize>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub is_error: bool,
+    pub message: String,
+    pub span: Span,
+    /// Other places that explain it.
+    pub related: Vec<(Span, String)>,
+    /// How to put it right.
+    pub help: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn error(span: Span, message: impl Into<String>) -> Self {
+        Self { is_error: true, message: message.into(), span, related: Vec::new(), help: None }
+    }
+
+    pub fn warning(span: Span, message: impl Into<String>) -> Self {
+        Self { is_error: false, ..Self::error(span, message) }
+    }
+
+    pub fn with_related(mut self, span: Span, message: impl Into<String>) -> Self {
+        self.related.push((span, message.into()));
+        self
+    }
+
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// The message above an excerpt of `source`, the text of the file `name`.
+    pub fn render(&self, name: &str, source: &str) -> String {
+        let severity =
+            if self.is_error { diagnostic::Severity::Error } else { diagnostic::Severity::Warning };
+        let related =
+            |(span, why): &(Span, String)| Label::secondary((), span.clone()).with_message(why);
+        let report = diagnostic::Diagnostic::new(severity)
+            .with_message(&self.message)
+            .with_label(Label::primary((), self.span.clone()))
+            .with_labels_iter(self.related.iter().map(related))
+            .with_notes_iter(self.help.iter().map(|help| format!("help: {help}")));
+        term::emit_into_string(&term::Config::default(), &SimpleFile::new(name, source), &report)
+            .map_or_else(|_| format!("{name}: {}", self.message), |text| text.trim_end().to_owned())
+    }
+}

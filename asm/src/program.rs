@@ -1,0 +1,243 @@
+//! Bytecode in memory: the one form in which the compiler, assembler, optimiser and verifier meet.
+//!
+//! Code is a flat list of instructions, structured by `if`, `loop`, `for`, `parallel`, `block`
+//! and their `end`s. Registers are typed and unlimited in number. The first write of a register
+//! declares it, and it is in scope until the enclosing block ends (at its `else` or `end`; a
+//! loop's test and body are one block), so no register can be read before it is written.
+//! Vectors and structs are gone by now, and all that is not a register is an array: a scalar param
+//! or result is an array with no axes, and a `vec3[n]` is an `f32[n, 3]`.
+
+use gpuvm_kernel::{Bits, Element, Op, Scalar, Type};
+use smallvec::SmallVec;
+
+/// The most axes that an array or a stage may have.
+pub const MAX_AXES: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    /// The file that line numbers refer to.
+    pub source_name: String,
+    pub arrays: Vec<Array>,
+    /// Messages and formats. `{}` stands for a value, and `{{` and `}}` for braces.
+    pub texts: Vec<String>,
+    /// A function calls only those before it. The last is `main`, the top-level code.
+    ///
+    /// `main` opens with a prologue that gives a `shape` to each array with a [`Size::Named`]
+    /// axis. Before the last `shape` stand only operations, `assert`, `dim`, and `load`s of params
+    /// and constants, so that a run with bad arguments changes nothing.
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    /// Unique in the program. An array of structs is one array a field, named `array.field`.
+    pub name: String,
+    pub role: Role,
+    pub element: Element,
+    pub sizes: Vec<Size>,
+    /// A constant's elements, or a param's default, in row-major order.
+    pub values: Option<Vec<Scalar>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Given by the caller; read-only.
+    In,
+    /// A result, starting at zero.
+    Out,
+    /// Given by the caller, and a result.
+    InOut,
+    /// Given by the caller or else its default; read-only, of fixed sizes.
+    Param,
+    /// A read-only table of fixed sizes.
+    Const,
+    /// Shared by all items, starting at zero.
+    Scratch,
+    /// Each item has its own, of fixed sizes. Top-level code counts as an item.
+    Private,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// At most `i32::MAX`.
+    Fixed(u32),
+    /// Known at run time. The text, such as `n` or `h - 2`, is only for messages.
+    Named(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    /// Unique in the program.
+    pub name: String,
+    pub params: Vec<Reg>,
+    pub results: Vec<Type>,
+    /// Every register's index is below this.
+    pub register_count: u32,
+    /// If the function has results, this ends with a `return`.
+    pub code: Vec<Instr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instr {
+    pub op: Op,
+    pub results: SmallVec<[Reg; 2]>,
+    pub operands: SmallVec<[Operand; 3]>,
+    /// The source line, from 1.
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Reg {
+    pub index: u32,
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    Reg(Reg),
+    Const(Scalar),
+    Array(ArrayId),
+    Function(FunctionId),
+    Text(TextId),
+    Combiner(Op),
+}
+
+macro_rules! ids {
+    ($($id:ident: $field:ident of $item:ty, $variant:ident, $getter:ident;)*) => {$(
+        #[doc = concat!("A position in [`Program::", stringify!($field), "`].")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $id(pub u32);
+
+        impl std::ops::Index<$id> for Program {
+            type Output = $item;
+            fn index(&self, id: $id) -> &$item {
+                &self.$field[id.0 as usize]
+            }
+        }
+
+        impl From<$id> for Operand {
+            fn from(id: $id) -> Self {
+                Self::$variant(id)
+            }
+        }
+
+        impl Instr {
+            #[doc = concat!("The first ", stringify!($getter), " among the operands.")]
+            pub fn $getter(&self) -> Option<$id> {
+                self.operands.iter().find_map(|operand| match operand {
+                    Operand::$variant(id) => Some(*id),
+                    _ => None,
+                })
+            }
+        }
+    )*};
+}
+
+ids! {
+    ArrayId: arrays of Array, Array, array;
+    FunctionId: functions of Function, Function, function;
+    TextId: texts of String, Text, text;
+}
+
+impl Role {
+    /// Every role, indexed by its code in `.gvm` files.
+    pub const ALL: [Self; 7] =
+        [Self::In, Self::Out, Self::InOut, Self::Param, Self::Const, Self::Scratch, Self::Private];
+
+    pub fn name(self) -> &'static str {
+        ["in", "out", "inout", "param", "const", "scratch", "private"][self as usize]
+    }
+
+    pub fn is_writable(self) -> bool {
+        !matches!(self, Self::In | Self::Param | Self::Const)
+    }
+
+    /// Whether the caller supplies the contents.
+    pub fn is_argument(self) -> bool {
+        matches!(self, Self::In | Self::InOut | Self::Param)
+    }
+
+    pub fn is_result(self) -> bool {
+        matches!(self, Self::Out | Self::InOut)
+    }
+}
+
+impl Size {
+    pub fn fixed(&self) -> Option<u32> {
+        match self {
+            Self::Fixed(size) => Some(*size),
+            Self::Named(_) => None,
+        }
+    }
+}
+
+impl Array {
+    /// The number of elements, if every size is fixed. Saturates.
+    pub fn fixed_len(&self) -> Option<u64> {
+        self.sizes.iter().try_fold(1u64, |len, size| Some(len.saturating_mul(size.fixed()?.into())))
+    }
+}
+
+impl Function {
+    pub fn new_register(&mut self, ty: Type) -> Reg {
+        self.register_count += 1;
+        Reg { index: self.register_count - 1, ty }
+    }
+}
+
+impl Instr {
+    pub fn new(
+        op: Op,
+        results: impl IntoIterator<Item = Reg>,
+        operands: impl IntoIterator<Item = Operand>,
+        line: u32,
+    ) -> Self {
+        let (results, operands) = (results.into_iter().collect(), operands.into_iter().collect());
+        Self { op, results, operands, line }
+    }
+
+    /// The registers that this instruction reads.
+    pub fn reads(&self) -> impl Iterator<Item = Reg> {
+        self.operands.iter().filter_map(|operand| operand.reg())
+    }
+
+    /// Whether this instruction is closed by an `end`.
+    pub fn opens_block(&self) -> bool {
+        matches!(self.op, Op::If | Op::Loop | Op::For | Op::Parallel | Op::Block)
+    }
+}
+
+impl Operand {
+    pub fn constant(value: impl Bits) -> Self {
+        Self::Const(Scalar::new(value))
+    }
+
+    /// The type of a value; `None` for a name.
+    pub fn ty(self) -> Option<Type> {
+        match self {
+            Self::Reg(reg) => Some(reg.ty),
+            Self::Const(value) => Some(value.ty),
+            _ => None,
+        }
+    }
+
+    pub fn reg(self) -> Option<Reg> {
+        if let Self::Reg(reg) = self { Some(reg) } else { None }
+    }
+
+    pub fn scalar(self) -> Option<Scalar> {
+        if let Self::Const(value) = self { Some(value) } else { None }
+    }
+}
+
+impl From<Reg> for Operand {
+    fn from(reg: Reg) -> Self {
+        Self::Reg(reg)
+    }
+}
+
+impl From<Scalar> for Operand {
+    fn from(value: Scalar) -> Self {
+        Self::Const(value)
+    }
+}

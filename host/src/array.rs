@@ -1,0 +1,152 @@
+//! Arrays in host memory.
+
+use std::fmt;
+
+use gpuvm_kernel::Element;
+
+use crate::{Error, Result};
+
+/// A Rust type that an [`Array`] can hold.
+pub trait Value: sealed::Sealed {
+    /// The matching element type.
+    const DTYPE: DType;
+}
+
+mod sealed {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
+}
+
+macro_rules! dtypes {
+    ($($name:ident $rust:ident)*) => {
+        /// The type of an array's elements.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $(#[doc = concat!("`", stringify!($rust), "`")] $name,)*
+        }
+
+        impl DType {
+            pub(crate) fn of(element: Element) -> Self {
+                match element {
+                    $(Element::$name => Self::$name,)*
+                }
+            }
+
+            pub(crate) fn element(self) -> Element {
+                match self {
+                    $(Self::$name => Element::$name,)*
+                }
+            }
+        }
+
+        $(
+            impl sealed::Sealed for $rust {}
+            impl Value for $rust {
+                const DTYPE: DType = DType::$name;
+            }
+        )*
+    };
+}
+
+dtypes!(Bool bool I8 i8 U8 u8 I16 i16 U16 u16 I32 i32 U32 u32 I64 i64 U64 u64 F32 f32 F64 f64);
+
+impl DType {
+    /// Bytes in an element.
+    pub fn size(self) -> usize {
+        self.element().size()
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.element().fmt(f)
+    }
+}
+
+/// A row-major array in host memory. A scalar is an array with no axes, and a script's `vec3[n]`
+/// has the shape `[n, 3]`. Equality compares bits.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Array {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Words, so that every element type is aligned. Each `bool` in them is 0 or 1.
+    words: Vec<u64>,
+}
+
+impl Array {
+    /// A copy of `values`, which must have as many elements as `shape` calls for.
+    pub fn new<T: Value>(shape: &[usize], values: &[T]) -> Result<Self> {
+        if element_count(shape) != Some(values.len()) {
+            let count = values.len();
+            return Err(Error::Input(format!("{count} values do not fill the shape {shape:?}")));
+        }
+        let mut array = Self::zeros(T::DTYPE, shape)?;
+        array.bytes_mut().copy_from_slice(bytemuck::cast_slice(values));
+        Ok(array)
+    }
+
+    /// One value, as an array with no axes.
+    pub fn scalar<T: Value>(value: T) -> Self {
+        let mut array = Self { dtype: T::DTYPE, shape: Vec::new(), words: vec![0] };
+        array.bytes_mut().copy_from_slice(bytemuck::bytes_of(&value));
+        array
+    }
+
+    /// An array of zeros, or an error if there is not the memory for it.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        let words = element_count(shape)
+            .and_then(|count| count.checked_mul(dtype.size()))
+            .and_then(|bytes| bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).ok())
+            .ok_or_else(|| Error::Device(format!("out of memory for {dtype}{shape:?}")))?;
+        Ok(Self { dtype, shape: shape.to_vec(), words })
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size along each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The elements, if they are `T`s.
+    pub fn as_slice<T: Value>(&self) -> Option<&[T]> {
+        (T::DTYPE == self.dtype).then(|| bytemuck::checked::cast_slice(self.as_bytes()))
+    }
+
+    /// The elements, for writing, if they are `T`s.
+    pub fn as_mut_slice<T: Value>(&mut self) -> Option<&mut [T]> {
+        (T::DTYPE == self.dtype).then(|| bytemuck::checked::cast_slice_mut(self.bytes_mut()))
+    }
+
+    /// The elements' bytes, in this machine's order.
+    pub fn as_bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.len() * self.dtype.size()]
+    }
+
+    /// The caller must leave each `bool` 0 or 1.
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        let bytes = self.len() * self.dtype.size();
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..bytes]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        element_count(&self.shape).unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Array({}{:?})", self.dtype, self.shape)
+    }
+}
+
+/// The product of `shape`, unless it overflows.
+pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
+    if shape.contains(&0) {
+        return Some(0);
+    }
+    shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size))
+}

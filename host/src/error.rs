@@ -1,0 +1,54 @@
+//! Everything that can go wrong.
+
+use std::fmt;
+use std::time::Duration;
+
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a script could not be loaded or run. The process stays usable after any of these.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A bad script, assembly text or `.gvm` file. The text is ready to show, excerpts included.
+    #[error("{0}")]
+    Compile(String),
+    /// An argument is missing, unknown, or of the wrong type or shape.
+    #[error("{0}")]
+    Input(String),
+    /// The script did something that it must not.
+    #[error("{0}")]
+    Trap(Trap),
+    /// The run took longer than [`Options::timeout`](crate::Options::timeout).
+    #[error("timed out after {0:?}")]
+    Timeout(Duration),
+    /// There is no usable GPU, memory ran out, or the driver failed.
+    #[error("{0}")]
+    Device(String),
+}
+
+/// Where and why a script stopped. Every tier reports the same one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trap {
+    /// The name of the script's source file.
+    pub script: String,
+    /// The line, from 1.
+    pub line: u32,
+    /// The loop variables of the stage's lowest failing item; empty in top-level code.
+    pub item: Vec<i128>,
+    /// What went wrong, with the values at fault.
+    pub message: String,
+}
+
+impl fmt::Display for Trap {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}: {}", self.script, self.line, self.message)?;
+        let item: Vec<String> = self.item.iter().map(i128::to_string).collect();
+        match &item[..] {
+            [] => Ok(()),
+            [only] => write!(f, " (item {only})"),
+            all => write!(f, " (item [{}])", all.join(", ")),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The one seam between the GPU tiers and a card: allocate, copy, load, launch.
+
+use std::time::Instant;
+
+use crate::Result;
+
+/// An address in device memory.
+pub type Address = u64;
+
+/// What the GPU tiers need to know of a card.
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub name: String,
+    /// The compute capability as in `sm_90`: 90.
+    pub architecture: u32,
+    /// The newest CUDA version that the driver supports: 13000 for 13.0.
+    pub driver_version: u32,
+    pub memory_bytes: u64,
+    pub multiprocessors: u32,
+    /// The most shared memory that one block may have.
+    pub shared_bytes: u32,
+}
+
+/// The shape of a launch, along x alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub blocks: u32,
+    pub threads: u32,
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+/// A card. Each thread's calls take effect in the order that it makes them.
+///
+/// # Safety of the `unsafe` methods
+/// The addresses given must lie, for the whole length used, in a live allocation of this driver.
+#[allow(clippy::missing_safety_doc)]
+pub trait Driver: Send + Sync {
+    fn card(&self) -> &Card;
+
+    /// Uninitialised memory, aligned to 256 bytes. `bytes` is not 0.
+    fn allocate(&self, bytes: usize) -> Result<Address>;
+    unsafe fn free(&self, address: Address) -> Result<()>;
+    unsafe fn zero(&self, address: Address, bytes: usize) -> Result<()>;
+    unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()>;
+    /// Waits for this thread's earlier work, and for the copy.
+    unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()>;
+    /// Sets the 32-bit word at `flag` to a value other than 0 at once, while kernels run.
+    unsafe fn raise(&self, flag: Address) -> Result<()>;
+
+    /// Turns PTX into an image for [`load`](Self::load). Slow, but holds up no other thread.
+    fn compile(&self, ptx: &str) -> Result<Vec<u8>>;
+    /// The kernel `entry` of an image that [`compile`](Self::compile) made.
+    fn load(&self, image: &[u8], entry: &str) -> Result<Box<dyn Function>>;
+    /// Waits for this thread's work, and says whether it ended before `deadline`.
+    fn wait(&self, deadline: Option<Instant>) -> Result<bool>;
+}
+
+/// A loaded kernel, which takes one 64-bit parameter. Dropping it unloads it.
+pub trait Function: Send + Sync {
+    /// How many such blocks a multiprocessor can hold at once.
+    fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32>;
+
+    /// Queues a launch.
+    ///
+    /// # Safety
+    /// `argument` must be what the kernel expects, and all that it points to must stay alive until
+    /// the kernel ends.
+    unsafe fn launch(&self, shape: Shape, argument: Address) -> Result<()>;
+}

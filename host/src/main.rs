@@ -1,0 +1,5 @@
+//! The `gpuvm` command.
+
+fn main() -> std::process::ExitCode {
+    gpuvm::cli::main()
+}

@@ -1,0 +1,86 @@
+//! How to run a script.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Error;
+
+/// What runs a script's stages. All give the same bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Tier {
+    /// Starts at once, moves to a GPU if there is one and the job is worth it, and compiles what
+    /// stays hot.
+    #[default]
+    Auto,
+    /// A vector interpreter on all cores.
+    Cpu,
+    /// The interpreter kernel, on a GPU.
+    Interp,
+    /// Kernels compiled for the script, on a GPU.
+    Jit,
+}
+
+impl Tier {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Interp => "interp",
+            Self::Jit => "jit",
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Tier {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let tiers = [Self::Auto, Self::Cpu, Self::Interp, Self::Jit];
+        tiers.into_iter().find(|tier| tier.name() == name).ok_or_else(|| {
+            Error::Input(format!("there is no tier `{name}`: choose auto, cpu, interp or jit"))
+        })
+    }
+}
+
+type Printer = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// The settings of a run. Start from [`Options::default`] and set what you need.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// A GPU tier that is asked for by name and is missing gives an error.
+    pub tier: Tier,
+    /// Which GPU, counted from 0.
+    pub device: usize,
+    /// Permits fusing, flushed subnormals and the GPU's approximate instructions, so that tiers
+    /// may differ.
+    pub fast_math: bool,
+    /// The loop bodies that each item may enter. Top-level code is one item.
+    pub fuel: Option<u64>,
+    /// The wall time that the run may take.
+    pub timeout: Option<Duration>,
+    /// Receives each line that the script prints. Without it, lines go to standard output.
+    pub print: Option<Printer>,
+    #[doc(hidden)]
+    pub tuning: Tuning,
+}
+
+/// Overrides that make rare paths common, for tests. None changes a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tuning {
+    /// The most slots that the interpreter keeps in shared memory; the rest spill.
+    pub shared_slots: Option<u32>,
+    /// The number of work units to aim for in a stage. Few units make each walk many tiles.
+    pub units: Option<u32>,
+    /// Counts every array as too large for 32-bit positions.
+    pub huge_arrays: bool,
+}

@@ -1,0 +1,188 @@
+//! A loaded script, and what goes in and comes out of it.
+
+use std::sync::Arc;
+
+use gpuvm_asm::program::{self, Size};
+use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, optimise, script};
+
+use crate::{Array, DType, Error, Options, Result, Stats};
+
+/// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
+#[derive(Clone)]
+pub struct Script(Arc<Loaded>);
+
+struct Loaded {
+    program: Verified,
+    warnings: Vec<String>,
+}
+
+impl Script {
+    /// Compiles a script. `name` stands for it in messages.
+    pub fn compile(name: &str, source: &str) -> Result<Self> {
+        let render = |all: &[Diagnostic]| -> Vec<String> {
+            all.iter().map(|diagnostic| diagnostic.render(name, source)).collect()
+        };
+        let script::Compiled { mut program, warnings } = script::compile(name, source)
+            .map_err(|errors| Error::Compile(render(&errors).join("\n\n")))?;
+        optimise::optimise(&mut program);
+        Ok(Self::new(verify(name, program)?, render(&warnings)))
+    }
+
+    /// Assembles `.gasm` text. `name` stands for it in messages.
+    pub fn assemble(name: &str, source: &str) -> Result<Self> {
+        let program = assembly::assemble(name, source)
+            .map_err(|error| Error::Compile(error.render(name, source)))?;
+        Ok(Self::new(program, Vec::new()))
+    }
+
+    /// Opens the contents of a `.gvm` file. `name` stands for it in messages.
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
+        let program = file::decode(bytes).map_err(|error| refusal(name, error))?;
+        Ok(Self::new(verify(name, program)?, Vec::new()))
+    }
+
+    fn new(program: Verified, warnings: Vec<String>) -> Self {
+        Self(Arc::new(Loaded { program, warnings }))
+    }
+
+    /// The contents of a `.gvm` file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        file::encode(&self.0.program)
+    }
+
+    /// `.gasm` text that assembles to the same code.
+    pub fn disassemble(&self) -> String {
+        assembly::disassemble(&self.0.program)
+    }
+
+    /// The compiler's warnings, each ready to show.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// The script's inputs, params and results, in order.
+    pub fn declarations(&self) -> Vec<Declaration> {
+        self.0.program.arrays.iter().filter_map(Declaration::of).collect()
+    }
+
+    /// The PTX module that the JIT makes of each stage. It needs no GPU, and its layout may change.
+    pub fn ptx(&self, _options: &Options) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Runs the script. Each input must have the declared element type.
+    pub fn run(&self, _inputs: &Inputs, _options: &Options) -> Result<Outputs> {
+        Err(Error::Device("the runtime is not written yet".into()))
+    }
+}
+
+fn verify(name: &str, program: Program) -> Result<Verified> {
+    gpuvm_asm::verify(program).map_err(|error| refusal(name, error))
+}
+
+fn refusal(name: &str, why: impl std::fmt::Display) -> Error {
+    Error::Compile(format!("error: {name}: {why}"))
+}
+
+/// An input, param or result of a script. A struct has one for each field, named `name.field`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The name, without backticks.
+    pub name: String,
+    /// Which way its data goes.
+    pub role: Role,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The size along each axis, where that is fixed. A vector's components are a last axis.
+    pub shape: Vec<Option<usize>>,
+    /// Whether it is a param that may be left out.
+    pub has_default: bool,
+}
+
+/// The keyword of a [`Declaration`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// `in`
+    In,
+    /// `out`
+    Out,
+    /// `inout`
+    InOut,
+    /// `param`
+    Param,
+}
+
+impl Declaration {
+    fn of(array: &program::Array) -> Option<Self> {
+        let role = match array.role {
+            program::Role::In => Role::In,
+            program::Role::Out => Role::Out,
+            program::Role::InOut => Role::InOut,
+            program::Role::Param => Role::Param,
+            _ => return None,
+        };
+        let fixed = |size: &Size| size.fixed().map(|size| size as usize);
+        Some(Self {
+            name: array.name.clone(),
+            role,
+            dtype: DType::of(array.element),
+            shape: array.sizes.iter().map(fixed).collect(),
+            has_default: array.values.is_some(),
+        })
+    }
+}
+
+/// The inputs and params of a run, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs<'a>(pub(crate) Vec<(&'a str, &'a Array)>);
+
+impl<'a> Inputs<'a> {
+    /// No inputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// These inputs and one more. An `inout` array is copied, and comes back among the outputs.
+    #[must_use]
+    pub fn with(mut self, name: &'a str, array: &'a Array) -> Self {
+        self.0.push((name, array));
+        self
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a Array)> for Inputs<'a> {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a Array)>>(inputs: I) -> Self {
+        Self(inputs.into_iter().collect())
+    }
+}
+
+/// The results of a run.
+#[derive(Clone, Debug)]
+pub struct Outputs {
+    pub(crate) arrays: Vec<(String, Array)>,
+    pub(crate) stats: Stats,
+}
+
+impl Outputs {
+    /// The result called `name`.
+    pub fn get(&self, name: &str) -> Option<&Array> {
+        self.iter().find_map(|(other, array)| (other == name).then_some(array))
+    }
+
+    /// Every result, in the script's order.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Array)> {
+        self.arrays.iter().map(|(name, array)| (name.as_str(), array))
+    }
+
+    /// Every result, owned.
+    pub fn into_arrays(self) -> Vec<(String, Array)> {
+        self.arrays
+    }
+
+    /// What the run did.
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+}

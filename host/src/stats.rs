@@ -1,0 +1,88 @@
+//! What a run did, for `--stats`.
+
+use std::time::Duration;
+
+use crate::Tier;
+
+/// Which tier ran each stage, and for how long. Its `Display` layout may change.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The wall time of the run.
+    pub elapsed: Duration,
+    #[doc(hidden)]
+    pub stages: Vec<StageStats>,
+    /// Promotions and the like, in order.
+    #[doc(hidden)]
+    pub events: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct StageStats {
+    /// The line of its `parallel`.
+    pub line: u32,
+    /// In order of first use.
+    pub tiers: Vec<TierStats>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct TierStats {
+    pub tier: Tier,
+    /// How many times the stage ran on this tier.
+    pub runs: u64,
+    /// Kernel launches, folds of reductions included.
+    pub launches: u64,
+    /// From launch to completion, without copies of arrays and without compiling.
+    pub total: Duration,
+    pub best: Duration,
+}
+
+impl Stats {
+    /// Adds a later run of the same script.
+    pub fn merge(&mut self, later: &Self) {
+        self.elapsed += later.elapsed;
+        self.events.extend_from_slice(&later.events);
+        for (index, stage) in later.stages.iter().enumerate() {
+            match self.stages.get_mut(index) {
+                Some(ours) => stage.tiers.iter().for_each(|&tier| ours.add(tier)),
+                None => self.stages.push(stage.clone()),
+            }
+        }
+    }
+}
+
+impl StageStats {
+    pub(crate) fn add(&mut self, more: TierStats) {
+        match self.tiers.iter_mut().find(|stats| stats.tier == more.tier) {
+            Some(stats) => {
+                stats.runs += more.runs;
+                stats.launches += more.launches;
+                stats.total += more.total;
+                stats.best = stats.best.min(more.best);
+            }
+            None => self.tiers.push(more),
+        }
+    }
+}
+
+impl std::fmt::Display for Stats {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
+        for event in &self.events {
+            writeln!(f, "{event}")?;
+        }
+        writeln!(f, "stage       tier        runs  launches    total ms     best ms")?;
+        for stage in &self.stages {
+            for &TierStats { tier, runs, launches, total, best } in &stage.tiers {
+                let (line, total, best) = (stage.line, milliseconds(total), milliseconds(best));
+                writeln!(
+                    f,
+                    "line {line:<6} {tier:<6} {runs:>9} {launches:>9} {total:>11.3} {best:>11.3}"
+                )?;
+            }
+        }
+        write!(f, "{:.3} ms in all", milliseconds(self.elapsed))
+    }
+}
