@@ -1,5 +1,7 @@
 //! The GPU tiers.
 
+#[allow(dead_code)]
+mod cuda;
 #[allow(missing_docs)]
 pub mod driver;
 
