@@ -1,0 +1,18 @@
+//! The gpuvm test suite: one binary, which also runs on a machine that has no Rust.
+//! `tests/README.md` says how to run it and how to add to it.
+
+mod harness;
+mod scripts;
+mod target;
+mod values;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    if std::env::var_os(harness::AS_COMMAND).is_some() {
+        return gpuvm::cli::main();
+    }
+    let mut suite = harness::Suite::default();
+    scripts::register(&mut suite);
+    suite.run()
+}

@@ -1,0 +1,234 @@
+//! Holds a script to what its directives say.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use gpuvm::internal::Tuning;
+use gpuvm::{Array, Error, Options, Outputs, Role, Script};
+use gpuvm_asm::{Diagnostic, assembly, script};
+use gpuvm_kernel::{Element, Scalar};
+
+use super::Source;
+use super::directive::{Case, Ending, Expected, Located, Scale, Spec};
+use super::literal::{Literal, sizes};
+use crate::ensure;
+use crate::harness::{Outcome, Stop, flag};
+use crate::target::Target;
+use crate::values::{self, Values};
+
+/// The size of each open axis of an example's input that no directive gives.
+const MADE_UP_SIZE: usize = 3;
+
+/// A way to run a script that must not change its answers.
+struct Variant {
+    name: &'static str,
+    reload: fn(&Script) -> gpuvm::Result<Script>,
+    tuning: Tuning,
+    ample_limits: bool,
+}
+
+const VARIANTS: [Variant; 4] = [
+    Variant {
+        name: "as it is",
+        reload: |script| Ok(script.clone()),
+        tuning: Tuning { shared_slots: None, units: None, huge_arrays: false },
+        ample_limits: false,
+    },
+    Variant {
+        name: "through .gvm, with 3 shared slots and 1 unit",
+        reload: |script| Script::from_bytes("copy.gvm", &script.to_bytes()),
+        tuning: Tuning { shared_slots: Some(3), units: Some(1), huge_arrays: false },
+        ample_limits: false,
+    },
+    Variant {
+        name: "through .gasm, with huge arrays and 3 units",
+        reload: |script| Script::assemble("copy.gasm", &script.disassemble()),
+        tuning: Tuning { shared_slots: None, units: Some(3), huge_arrays: true },
+        ample_limits: false,
+    },
+    Variant {
+        name: "with ample fuel and time, and 2 units",
+        reload: |script| Ok(script.clone()),
+        tuning: Tuning { shared_slots: None, units: Some(2), huge_arrays: false },
+        ample_limits: true,
+    },
+];
+
+/// Checks that the errors and warnings are just those expected.
+pub fn diagnostics(source: &Source, spec: &Spec) -> Outcome {
+    let found = if source.is_assembly() {
+        Vec::from_iter(assembly::assemble(&source.name, &source.text).err())
+    } else {
+        script::compile(&source.name, &source.text).map_or_else(|all| all, |done| done.warnings)
+    };
+    // The rendered text would not do, as its excerpt holds the directive itself.
+    let answers = |diagnostic: &Diagnostic, expected: &Located| {
+        let line = source.text[..diagnostic.span.start].matches('\n').count() + 1;
+        let mut texts = [&diagnostic.message].into_iter().chain(&diagnostic.help);
+        line == expected.line && texts.any(|text| text.contains(&expected.text))
+    };
+    let shown = found.iter().map(|diagnostic| diagnostic.render(&source.name, &source.text));
+    let shown = shown.collect::<Vec<_>>().join("\n");
+    for (is_error, kind, expected) in
+        [(true, "error", &spec.errors), (false, "warning", &spec.warnings)]
+    {
+        let found = || found.iter().filter(|diagnostic| diagnostic.is_error == is_error);
+        for expected @ Located { line, text } in expected {
+            let is_there = found().any(|diagnostic| answers(diagnostic, expected));
+            ensure!(is_there, "no {kind} on line {line} says: {text}\n{shown}");
+        }
+        let is_expected =
+            |diagnostic| expected.iter().any(|expected| answers(diagnostic, expected));
+        ensure!(found().all(is_expected), "an unexpected {kind}\n{shown}");
+    }
+    Ok(())
+}
+
+/// Runs each case of a script, in each variant.
+pub fn runs(source: &Source, spec: &Spec, target: Target) -> Outcome {
+    if spec.scale == Scale::Huge && !target.is_card() && !flag("GPUVM_TEST_HUGE") {
+        return Err(Stop::Skipped("GPUVM_TEST_HUGE is not set".into()));
+    }
+    diagnostics(source, spec)?;
+    let script = source.load()?;
+    let variants = if spec.scale == Scale::Small { &VARIANTS[..] } else { &VARIANTS[..1] };
+    let mut references: Vec<Option<Outputs>> = vec![None; spec.cases.len()];
+    for variant in variants {
+        let reloaded =
+            (variant.reload)(&script).map_err(|why| format!("{}: {why}", variant.name))?;
+        for (case, reference) in spec.cases.iter().zip(&mut references) {
+            let inputs = inputs(&script, case, source.is_example)?;
+            let label = if case.label.is_empty() { "" } else { ", in the case " };
+            let place = |why| format!("{why}\n(run {}{label}{})", variant.name, case.label);
+            let options = variant.options(case, target)?;
+            let Some(outputs) = run(&reloaded, case, &inputs, options).map_err(place)? else {
+                continue;
+            };
+            if case.racy || case.fast_math || spec.scale == Scale::Huge {
+                continue;
+            }
+            if reference.is_none() && target != Target::CPU {
+                let options = VARIANTS[0].options(case, Target::CPU)?;
+                *reference =
+                    run(&script, case, &inputs, options).map_err(|why| format!("cpu: {why}"))?;
+            }
+            values::expect_same(&outputs, reference.get_or_insert_with(|| outputs.clone()))
+                .map_err(|why| place(format!("against the plain cpu run, {why}")))?;
+        }
+    }
+    Ok(())
+}
+
+impl Variant {
+    fn options(&self, case: &Case, target: Target) -> Outcome<Options> {
+        let mut options = target.options()?;
+        options.tuning = self.tuning;
+        options.fast_math = case.fast_math;
+        options.fuel = case.fuel.or(self.ample_limits.then_some(1 << 40));
+        options.timeout = match case.ending {
+            Ending::Timeout(limit) => Some(limit),
+            _ => self.ample_limits.then_some(Duration::from_secs(3600)),
+        };
+        Ok(options)
+    }
+}
+
+fn inputs(script: &Script, case: &Case, make_up: bool) -> Result<Vec<(String, Array)>, String> {
+    let declarations = script.declarations();
+    let mut given = case.given.clone();
+    for input in declarations.iter().filter(|input| input.role != Role::Out && !input.has_default) {
+        if make_up && given.iter().all(|(name, _)| *name != input.name) {
+            let shape = input.shape.iter().map(|size| size.unwrap_or(MADE_UP_SIZE));
+            given.push((input.name.clone(), Literal::Range(shape.collect())));
+        }
+    }
+    let array = |(name, literal): (String, Literal)| {
+        let declaration = declarations.iter().find(|declaration| declaration.name == name);
+        let dtype = declaration.ok_or_else(|| format!("there is no input `{name}`"))?.dtype;
+        Ok((name, literal.values(values::element_of(dtype))?.to_array()))
+    };
+    given.into_iter().map(array).collect()
+}
+
+/// Runs one case and checks it. Gives the results, if it was meant to have any.
+fn run(
+    script: &Script,
+    case: &Case,
+    inputs: &[(String, Array)],
+    mut options: Options,
+) -> Result<Option<Outputs>, String> {
+    let printed = Arc::new(Mutex::new(Vec::new()));
+    let sink = Arc::clone(&printed);
+    options.print = Some(Arc::new(move |line| sink.lock().unwrap().push(line.to_owned())));
+    let inputs = inputs.iter().map(|(name, array)| (name.as_str(), array)).collect();
+    let outputs = ending(script.run(&inputs, &options), &case.ending)?;
+
+    let (mut printed, mut expected) = (printed.lock().unwrap().clone(), case.printed.clone());
+    if case.unordered {
+        printed.sort();
+        expected.sort();
+    }
+    ensure!(expected.is_empty() || printed == expected, "printed {printed:?}, not {expected:?}");
+    if let Some(outputs) = &outputs {
+        let wrong = case.results.iter().filter_map(|expected| expected.check(outputs).err());
+        let wrong: Vec<String> = wrong.collect();
+        ensure!(wrong.is_empty(), "{}", wrong.join("\n"));
+    }
+    Ok(outputs)
+}
+
+fn ending(result: gpuvm::Result<Outputs>, expected: &Ending) -> Result<Option<Outputs>, String> {
+    let got = result.as_ref().map_or_else(Error::to_string, |_| "the run ended well".into());
+    match (result, expected) {
+        (Ok(outputs), Ending::Done) => Ok(Some(outputs)),
+        (Err(Error::Timeout(_)), Ending::Timeout(_)) => Ok(None),
+        (Err(Error::Input(why)), Ending::Refused(text)) if why.contains(text) => Ok(None),
+        (Err(Error::Trap(trap)), Ending::Trap(Located { line, text }))
+            if got == format!("{}:{line}: {text}", trap.script) =>
+        {
+            Ok(None)
+        }
+        (_, Ending::Done) => Err(got),
+        (_, Ending::Timeout(_)) => Err(format!("{got}\nexpected a time-out")),
+        (_, Ending::Refused(text)) => {
+            Err(format!("{got}\nexpected an input error that says: {text}"))
+        }
+        (_, Ending::Trap(trap)) => {
+            Err(format!("{got}\nexpected a trap at {}: {}", trap.line, trap.text))
+        }
+    }
+}
+
+impl Expected {
+    fn check(&self, outputs: &Outputs) -> Result<(), String> {
+        let got = select(outputs, &self.subject)?;
+        let is_near = |a, b| {
+            self.tolerance.is_some_and(|most| (values::to_f64(a) - values::to_f64(b)).abs() <= most)
+        };
+        got.compare(&self.value.values(got.element)?, |a, b| values::same(a, b) || is_near(a, b))
+            .map_err(|difference| format!("{}{difference}", self.subject))
+    }
+}
+
+/// The part of the results that `subject` names: `y`, `y[2]`, `y[2, 3]` or `sum(y)`.
+fn select(outputs: &Outputs, subject: &str) -> Result<Values, String> {
+    if let Some(inner) = subject.strip_prefix("sum(").and_then(|rest| rest.strip_suffix(')')) {
+        let sum: f64 = select(outputs, inner)?.items.into_iter().map(values::to_f64).sum();
+        return Ok(Values {
+            element: Element::F64,
+            shape: Vec::new(),
+            items: vec![Scalar::new(sum)],
+        });
+    }
+    let Some((name, index)) = subject.strip_suffix(']').and_then(|rest| rest.rsplit_once('['))
+    else {
+        return values::result(outputs, subject.trim_matches('`'));
+    };
+    let mut part = select(outputs, name)?;
+    for index in sizes(index)? {
+        ensure!(part.shape.first().is_some_and(|&size| index < size), "there is no {subject}");
+        let stride = part.items.len() / part.shape.remove(0);
+        part.items = part.items[index * stride..][..stride].to_vec();
+    }
+    Ok(part)
+}

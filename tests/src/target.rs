@@ -1,0 +1,69 @@
+//! Where a test runs: a tier, and the device behind it.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use gpuvm::{Options, Tier};
+
+use crate::harness::{Outcome, Stop, flag};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub tier: Tier,
+    /// Whether a PTX evaluator stands in for the card.
+    pub emulated: bool,
+}
+
+impl Target {
+    pub const CPU: Self = Self { tier: Tier::Cpu, emulated: false };
+    pub const INTERP: Self = Self { tier: Tier::Interp, emulated: false };
+    pub const JIT: Self = Self { tier: Tier::Jit, emulated: false };
+
+    /// The targets that run at full speed.
+    pub const NATIVE: &[Self] = &[Self::CPU, Self::INTERP, Self::JIT];
+    /// The emulated targets too, which suit only small cases.
+    pub const ALL: &[Self] = &[
+        Self::CPU,
+        Self::INTERP,
+        Self::JIT,
+        Self { emulated: true, ..Self::INTERP },
+        Self { emulated: true, ..Self::JIT },
+    ];
+
+    /// The options that choose this target. If it is missing, the test is skipped.
+    pub fn options(self) -> Outcome<Options> {
+        let mut options = Options::default();
+        options.tier = self.tier;
+        if self.emulated {
+            options.device = emulated_device()?;
+        } else if self.is_card() {
+            require_card()?;
+        }
+        Ok(options)
+    }
+
+    /// Whether this target is a real GPU.
+    pub fn is_card(self) -> bool {
+        self.tier != Tier::Cpu && !self.emulated
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", if self.emulated { "emulated " } else { "" }, self.tier)
+    }
+}
+
+/// Skips the test if there is no GPU, or fails it under `GPUVM_REQUIRE_GPU=1`.
+pub fn require_card() -> Outcome {
+    static CARD: LazyLock<gpuvm::Result<()>> = LazyLock::new(|| gpuvm::internal::card(0).map(drop));
+    CARD.clone().map_err(|error| match flag("GPUVM_REQUIRE_GPU") {
+        true => Stop::Failed(format!("GPUVM_REQUIRE_GPU is set, but {error}")),
+        false => Stop::Skipped("no GPU".into()),
+    })
+}
+
+/// The `Options::device` of the PTX evaluator.
+fn emulated_device() -> Outcome<usize> {
+    Err(Stop::Skipped("no PTX evaluator is installed".into()))
+}
