@@ -1,13 +1,53 @@
 //! Bytecode as text: `.gasm`.
+//!
+//! ```text
+//! in x: f32[n]
+//! out total: f32
+//!
+//! fn main()
+//!     n = dim x, 0
+//!     shape x[n]
+//!     i = parallel 0..n
+//!         v = load x[i]
+//!         v = mul v, 0.5
+//!         reduce add total, v
+//!     end
+//! ```
+//!
+//! Each kind of operand in the instruction table has one spelling, so a new row needs no code here.
+//! The parser resolves names and gives literals their types. All else it leaves to the verifier,
+//! whose findings it places in the text.
 
-use crate::{Diagnostic, Program, Verified};
+mod code;
+mod items;
+mod lexer;
+mod literal;
+mod print;
+mod scope;
+mod spans;
+
+pub use print::disassemble;
+
+use gpuvm_kernel::isa::Kind;
+
+use crate::{Diagnostic, Program, Verified, verify};
+
+type Parsed<T = ()> = Result<T, Diagnostic>;
 
 /// Assembles and verifies `source`, the text of the file `name`.
-pub fn assemble(_name: &str, _source: &str) -> Result<Verified, Diagnostic> {
-    Err(Diagnostic::error(0..0, "the assembler is not written yet"))
+pub fn assemble(name: &str, source: &str) -> Result<Verified, Diagnostic> {
+    let (program, spans) = items::parse(name, source)?;
+    verify(program).map_err(|error| Diagnostic::error(spans.of(error.place), error.message))
 }
 
-/// Text that assembles to the same program.
-pub fn disassemble(program: &Program) -> String {
-    format!("{program:#?}")
+/// Assembles without verifying, so internal instructions and ill-typed code are let through.
+pub fn parse(name: &str, source: &str) -> Result<Program, Diagnostic> {
+    items::parse(name, source).map(|(program, _)| program)
+}
+
+/// Whether a comma parts operands of these kinds. None does in `atomic add a[i], 1` before `a` or
+/// `[`, nor in `call f(x)`.
+fn has_comma(previous: Option<Kind>, kind: Kind) -> bool {
+    !matches!(previous, None | Some(Kind::Combiner | Kind::Function))
+        && !matches!(kind, Kind::Indices | Kind::Sizes)
 }

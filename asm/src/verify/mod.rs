@@ -1,9 +1,53 @@
-//! The verifier.
+//! The verifier: the safety boundary. Whatever passes is run by code that checks nothing again.
+//!
+//! Each pass trusts those before it.
+//!
+//! 1. [`declarations`]: names are unique; axes, sizes and values suit each array's role; the last
+//!    function is `main`, with no params or results.
+//! 2. [`indices`]: every register, array, function and text exists; a function calls only earlier
+//!    ones; each register has one type; constants are canonical; no instruction is internal.
+//! 3. [`types`]: operands and results match the instruction table; an array is written, combined
+//!    into, swapped, shaped or cleared only as its role and type allow; formats match their values.
+//! 4. [`structure`]: blocks nest; registers and private arrays are used in scope; counters, and
+//!    registers from outside a stage, are not written; jumps have a target and cross no stage's
+//!    edge; stages do not nest, through calls either, and hold no `swap`; reductions are indexed by
+//!    the first counters, with one combiner an element.
+//! 5. [`prologue`]: `main` gives each array its shape, once, before anything else happens.
+//!
+//! All along, the [`limits`] hold. Then [`canonical`] renumbers registers and texts.
+//!
+//! What is **not** checked: that indices are in range and sizes are not negative or too large for
+//! memory (the tiers check those as they run), that a program ends (fuel and time-outs see to
+//! that), and that items do not race, which gives unspecified values and nothing worse.
+//!
+//! The work is linear in the size of the program, and nothing recurses.
+
+/// Returns the error `$message` at `$place` unless `$condition` holds.
+macro_rules! ensure {
+    ($condition:expr, $place:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::verify::Fault::new($place, format!($($message)+)));
+        }
+    };
+}
+
+mod canonical;
+mod declarations;
+mod indices;
+pub mod limits;
+mod private;
+mod prologue;
+mod structure;
+mod types;
 
 use crate::Program;
+use crate::program::{ArrayId, FunctionId};
 
 /// A program that has passed [`verify`], which alone can make one.
-#[derive(Clone, Debug)]
+///
+/// It is in canonical form. Each register is declared in one place, and they are numbered from 0
+/// in the order of those places, params first. Texts are distinct, and in order of first use.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Verified(Program);
 
 impl std::ops::Deref for Verified {
@@ -13,10 +57,99 @@ impl std::ops::Deref for Verified {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the verifier is not written yet")]
-pub struct VerifyError;
+/// The first rule that a program breaks.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{description}: {message}")]
+pub struct VerifyError {
+    pub place: Place,
+    pub message: String,
+    /// The place in words, for a reader who has no text to look at.
+    description: String,
+}
 
-pub fn verify(program: Program) -> Result<Verified, VerifyError> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Program,
+    Array(ArrayId),
+    Function(FunctionId),
+    Instr(Site),
+    Operand(Site, usize),
+    Result(Site, usize),
+}
+
+/// Where an instruction stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub function: FunctionId,
+    pub position: usize,
+}
+
+pub fn verify(mut program: Program) -> Result<Verified, VerifyError> {
+    check(&program).map_err(|Fault { place, message }| VerifyError {
+        place,
+        message,
+        description: place.describe(&program),
+    })?;
+    canonical::renumber(&mut program);
     Ok(Verified(program))
+}
+
+fn check(program: &Program) -> Checked {
+    declarations::check(program)?;
+    indices::check(program)?;
+    types::check(program)?;
+    structure::check(program)?;
+    prologue::check(program)
+}
+
+type Checked<T = ()> = Result<T, Fault>;
+
+struct Fault {
+    place: Place,
+    message: String,
+}
+
+impl Fault {
+    #[cold]
+    fn new(place: Place, message: impl Into<String>) -> Self {
+        Self { place, message: message.into() }
+    }
+}
+
+impl Place {
+    fn describe(self, program: &Program) -> String {
+        let instr = |Site { function, position }| {
+            let function = &program[function];
+            let instr = &function.code[position];
+            let (name, mnemonic, line) = (&function.name, instr.op.mnemonic(), instr.line);
+            format!("function `{name}`, instruction {} (`{mnemonic}`, line {line})", position + 1)
+        };
+        match self {
+            Self::Program => "the program".into(),
+            Self::Array(id) => format!("array `{}`", program[id].name),
+            Self::Function(id) => format!("function `{}`", program[id].name),
+            Self::Instr(site) => instr(site),
+            Self::Operand(site, index) => format!("{}, operand {}", instr(site), index + 1),
+            Self::Result(site, index) => format!("{}, result {}", instr(site), index + 1),
+        }
+    }
+}
+
+/// Pairs each item with its id.
+fn with_ids<T, Id>(items: &[T], id: fn(u32) -> Id) -> impl Iterator<Item = (Id, &T)> {
+    (0..).map(id).zip(items)
+}
+
+/// Each instruction of a function, with its site.
+fn sites(
+    program: &Program,
+    function: FunctionId,
+) -> impl Iterator<Item = (Site, &crate::program::Instr)> {
+    let code = program[function].code.iter().enumerate();
+    code.map(move |(position, instr)| (Site { function, position }, instr))
+}
+
+/// `count` with its noun, as in "1 axis" and "2 axes".
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -1,0 +1,115 @@
+//! Parses a file line by line: directives, arrays and the headers of functions.
+
+use rustc_hash::FxHashMap;
+
+use super::Parsed;
+use super::lexer::{Cursor, Token};
+use super::literal::{Literal, unsigned};
+use super::scope::{Names, Registers};
+use super::spans::{FunctionSpans, Spans};
+use crate::program::{Array, ArrayId, Function, FunctionId, Reg, Role, Size, TextId};
+use crate::{Diagnostic, Program};
+
+/// The program so far. Instructions go to its last function.
+#[derive(Default)]
+pub(super) struct Assembler<'a> {
+    pub program: Program,
+    pub spans: Spans,
+    pub arrays: Names<'a, ArrayId>,
+    pub functions: Names<'a, FunctionId>,
+    pub texts: FxHashMap<String, TextId>,
+    pub registers: Registers<'a>,
+    /// From the latest `@`. Before the first, instructions are numbered by their own lines.
+    pub line: Option<u32>,
+}
+
+pub(super) fn parse(name: &str, source: &str) -> Parsed<(Program, Spans)> {
+    let mut cursor = Cursor::new(source)?;
+    let mut assembler = Assembler::default();
+    assembler.program.source_name = name.into();
+    while cursor.start_line() {
+        assembler.item(&mut cursor)?;
+        if !cursor.at_line_end() {
+            return Err(cursor.expected("the end of the line"));
+        }
+    }
+    Ok((assembler.program, assembler.spans))
+}
+
+impl<'a> Assembler<'a> {
+    fn item(&mut self, cursor: &mut Cursor<'a>) -> Parsed {
+        // No word is reserved: `in = mov 1` writes a register.
+        let has_results = matches!(cursor.second_text(), "=" | "," | ":");
+        let keyword = if has_results { "" } else { cursor.text() };
+        if cursor.token() == Token::Directive {
+            self.directive(cursor)
+        } else if let Some(role) = Role::ALL.into_iter().find(|role| role.name() == keyword) {
+            self.array(cursor, role)
+        } else if keyword == "fn" {
+            self.function(cursor)
+        } else if self.program.functions.is_empty() {
+            Err(cursor.expected("an array's role or `fn`").with_help(
+                "the roles are `in`, `out`, `inout`, `param`, `const`, `scratch` and `private`, \
+                 and top-level code goes under `fn main()`",
+            ))
+        } else {
+            self.instruction(cursor, has_results)
+        }
+    }
+
+    fn directive(&mut self, cursor: &mut Cursor) -> Parsed {
+        cursor.expect(".source")?;
+        self.program.source_name = cursor.string()?;
+        Ok(())
+    }
+
+    fn array(&mut self, cursor: &mut Cursor<'a>, role: Role) -> Parsed {
+        let first = cursor.span();
+        cursor.take();
+        let name = cursor.name("the array's name")?;
+        cursor.expect(":")?;
+        let element = cursor.element()?;
+        let size = |cursor: &mut Cursor| match cursor.token() {
+            Token::Integer => unsigned(cursor).map(Size::Fixed),
+            _ => cursor.name("a size").map(|name| Size::Named(name.text.into())),
+        };
+        let sizes = if cursor.eat("[") { cursor.list("]", size)? } else { Vec::new() };
+        self.spans.arrays.push(cursor.span_from(&first));
+
+        let value = |cursor: &mut Cursor| {
+            let (first, literal) = (cursor.span(), Literal::parse(cursor)?);
+            literal.value(Some(element.value_type()), cursor.span_from(&first))
+        };
+        let values = match cursor.eat("=") {
+            true if cursor.eat("[") => Some(cursor.list("]", value)?),
+            true => Some(vec![value(cursor)?]),
+            false => None,
+        };
+        self.arrays.define(&name, ArrayId(self.program.arrays.len() as u32));
+        self.program.arrays.push(Array { name: name.text.into(), role, element, sizes, values });
+        Ok(())
+    }
+
+    fn function(&mut self, cursor: &mut Cursor<'a>) -> Parsed {
+        let first = cursor.span();
+        cursor.take();
+        let name = cursor.name("the function's name")?;
+        let mut function = Function { name: name.text.to_string(), ..Function::default() };
+        self.registers = Registers::default();
+        cursor.expect("(")?;
+        function.params = cursor.list(")", |cursor| {
+            let name = super::code::register_name(cursor)?;
+            cursor.expect(":")?;
+            let ty = cursor.ty()?;
+            Ok(Reg { ty, ..self.registers.write(&name, ty, &mut function) })
+        })?;
+        if cursor.eat("->") {
+            function.results = cursor.series(Cursor::ty)?;
+        }
+        self.functions.define(&name, FunctionId(self.program.functions.len() as u32));
+        self.program.functions.push(function);
+        let header = cursor.span_from(&first);
+        self.spans.functions.push(FunctionSpans { header, code: Vec::new() });
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The disassembler. It is also how a broken program gets looked at, so it assumes nothing.
+
+use std::fmt::{self, Display, Formatter, Write};
+
+use gpuvm_kernel::isa::{Form, Kind};
+use gpuvm_kernel::{Op, Type};
+
+use super::lexer::is_word;
+use super::{has_comma, literal};
+use crate::Program;
+use crate::fields::{RANGE_WIDTH, fields};
+use crate::program::{Array, Function, Instr, Operand, Reg, Size};
+
+const INDENT: usize = 4;
+/// Deeper blocks are indented no further, which keeps the text in proportion to the code.
+const MAX_INDENTS: usize = 32;
+/// Where the source lines are noted, unless an instruction is longer.
+const LINE_COLUMN: usize = 47;
+const VALUES_A_LINE: usize = 8;
+
+/// Text that assembles to the same program.
+pub fn disassemble(program: &Program) -> String {
+    fmt::from_fn(|f| {
+        writeln!(f, ".source {}", quoted(&program.source_name, '"'))?;
+        if !program.arrays.is_empty() {
+            writeln!(f)?;
+        }
+        program.arrays.iter().try_for_each(|it| array(f, it))?;
+        program.functions.iter().try_for_each(|function| Listing { program, function }.write(f))
+    })
+    .to_string()
+}
+
+fn array(f: &mut Formatter, array: &Array) -> fmt::Result {
+    write!(f, "{} {}: {}", array.role.name(), name(&array.name), array.element)?;
+    if !array.sizes.is_empty() {
+        let sizes = array.sizes.iter().map(|size| match size {
+            Size::Fixed(size) => size.to_string(),
+            Size::Named(text) => name(text).to_string(),
+        });
+        write!(f, "[{}]", commas(sizes))?;
+    }
+    let show = |&value| literal::show(value, Some(array.element.value_type()));
+    match array.values.as_deref() {
+        None => writeln!(f),
+        Some([value]) if array.sizes.is_empty() => writeln!(f, " = {}", show(value)),
+        Some(values) if values.len() <= VALUES_A_LINE => {
+            writeln!(f, " = [{}]", commas(values.iter().map(show)))
+        }
+        Some(values) => {
+            writeln!(f, " = [")?;
+            for line in values.chunks(VALUES_A_LINE) {
+                writeln!(f, "{:INDENT$}{},", "", commas(line.iter().map(show)))?;
+            }
+            writeln!(f, "]")
+        }
+    }
+}
+
+struct Listing<'a> {
+    program: &'a Program,
+    function: &'a Function,
+}
+
+impl Listing<'_> {
+    fn write(&self, f: &mut Formatter) -> fmt::Result {
+        let Function { params, results, code, .. } = self.function;
+        let params = params.iter().map(|&param| format!("{}: {}", register(param), param.ty));
+        write!(f, "\nfn {}({})", name(&self.function.name), commas(params))?;
+        if !results.is_empty() {
+            write!(f, " -> {}", commas(results.iter()))?;
+        }
+        writeln!(f)?;
+
+        let (mut depth, mut line) = (0usize, None);
+        for instr in code {
+            let ends_part = matches!(instr.op, Op::Else | Op::While | Op::End);
+            depth = depth.saturating_sub(ends_part.into());
+            let indent = INDENT * (1 + depth.min(MAX_INDENTS));
+            let text = format!("{:indent$}{}", "", fmt::from_fn(|f| self.instr(f, instr)));
+            if line.replace(instr.line) == Some(instr.line) {
+                writeln!(f, "{text}")?;
+            } else {
+                writeln!(f, "{text:LINE_COLUMN$} @{}", instr.line)?;
+            }
+            depth += usize::from(instr.opens_block() || matches!(instr.op, Op::Else | Op::While));
+        }
+        Ok(())
+    }
+
+    fn instr(&self, f: &mut Formatter, instr: &Instr) -> fmt::Result {
+        if !instr.results.is_empty() {
+            write!(f, "{} = ", commas(instr.results.iter().copied().map(register)))?;
+        }
+        f.write_str(instr.op.mnemonic())?;
+        let fields = match instr.op.info().form {
+            Form::Statement { operands, .. } => fields(operands, instr.operands.len()),
+            Form::Operation { .. } => None,
+        };
+        let Some(fields) = fields else {
+            let space = if instr.operands.is_empty() { "" } else { " " };
+            return write!(
+                f,
+                "{space}{}",
+                self.operands(&instr.operands, type_of_registers(&instr.operands))
+            );
+        };
+        let mut previous = None;
+        for (kind, positions) in fields {
+            self.field(f, instr, (previous, kind), &instr.operands[positions])?;
+            previous = Some(kind);
+        }
+        Ok(())
+    }
+
+    fn field(
+        &self,
+        f: &mut Formatter,
+        instr: &Instr,
+        (previous, kind): (Option<Kind>, Kind),
+        operands: &[Operand],
+    ) -> fmt::Result {
+        let gap = if has_comma(previous, kind) { ", " } else { " " };
+        match kind {
+            Kind::Values if previous == Some(Kind::Function) => {
+                write!(f, "({})", self.operands(operands, None))
+            }
+            _ if operands.is_empty() => Ok(()),
+            Kind::Indices | Kind::Sizes => write!(f, "[{}]", self.operands(operands, None)),
+            Kind::Range | Kind::Ranges => {
+                let ranges = operands.as_chunks::<RANGE_WIDTH>().0.iter();
+                write!(f, "{gap}{}", commas(ranges.map(|&range| self.range(range))))
+            }
+            Kind::Element => {
+                let array = instr.array().and_then(|id| self.program.arrays.get(id.0 as usize));
+                let implied = array.map(|array| array.element.value_type());
+                write!(f, "{gap}{}", self.operands(operands, implied))
+            }
+            _ => write!(f, "{gap}{}", self.operands(operands, None)),
+        }
+    }
+
+    fn range(&self, [start, end, is_inclusive]: [Operand; RANGE_WIDTH]) -> impl Display {
+        let dots = if is_inclusive == Operand::constant(true) { "..=" } else { ".." };
+        let implied = type_of_registers(&[start, end]);
+        let (start, end) = (self.operand(start, implied), self.operand(end, implied));
+        fmt::from_fn(move |f| write!(f, "{start}{dots}{end}"))
+    }
+
+    fn operands(&self, operands: &[Operand], implied: Option<Type>) -> impl Display {
+        commas(operands.iter().map(move |&operand| self.operand(operand, implied)))
+    }
+
+    /// `implied` is the type that the assembler would give a bare literal here.
+    fn operand(&self, operand: Operand, implied: Option<Type>) -> impl Display {
+        let Program { arrays, functions, texts, .. } = self.program;
+        fmt::from_fn(move |f| {
+            let written = match operand {
+                Operand::Reg(reg) => Some(register(reg).fmt(f)),
+                Operand::Const(value) => Some(literal::show(value, implied).fmt(f)),
+                Operand::Combiner(op) => Some(f.write_str(op.mnemonic())),
+                Operand::Array(id) => arrays.get(id.0 as usize).map(|it| name(&it.name).fmt(f)),
+                Operand::Function(id) => {
+                    functions.get(id.0 as usize).map(|it| name(&it.name).fmt(f))
+                }
+                Operand::Text(id) => texts.get(id.0 as usize).map(|it| quoted(it, '"').fmt(f)),
+            };
+            written.unwrap_or_else(|| write!(f, "<missing {operand:?}>"))
+        })
+    }
+}
+
+/// The type of the first register that holds a number, which literals beside it share.
+fn type_of_registers(operands: &[Operand]) -> Option<Type> {
+    operands.iter().filter_map(|it| it.reg()).map(|reg| reg.ty).find(|&ty| ty != Type::Bool)
+}
+
+fn register(reg: Reg) -> impl Display {
+    fmt::from_fn(move |f| write!(f, "r{}", reg.index))
+}
+
+fn name(name: &str) -> impl Display {
+    fmt::from_fn(move |f| if is_word(name) { f.write_str(name) } else { quoted(name, '`').fmt(f) })
+}
+
+fn quoted(text: &str, quote: char) -> impl Display {
+    fmt::from_fn(move |f| {
+        f.write_char(quote)?;
+        for character in text.chars() {
+            match character {
+                _ if character == quote => write!(f, "\\{quote}"),
+                '\'' | '"' => f.write_char(character),
+                '\0' => f.write_str(r"\u{0}"),
+                _ => character.escape_debug().fmt(f),
+            }?;
+        }
+        f.write_char(quote)
+    })
+}
+
+fn commas(items: impl Iterator<Item: Display> + Clone) -> impl Display {
+    fmt::from_fn(move |f| {
+        let gaps = std::iter::once("").chain(std::iter::repeat(", "));
+        gaps.zip(items.clone()).try_for_each(|(gap, item)| write!(f, "{gap}{item}"))
+    })
+}

@@ -1,0 +1,39 @@
+//! Lays a statement's flat operand list over its row in the instruction table.
+
+use std::ops::Range;
+
+use gpuvm_kernel::isa::Kind;
+
+/// The positions that each of `kinds` takes among `count` operands, if that count is possible.
+///
+/// A row has at most one list, which takes whatever the other kinds leave over.
+pub fn fields(
+    kinds: &'static [(&'static str, Kind)],
+    count: usize,
+) -> Option<impl Iterator<Item = (Kind, Range<usize>)>> {
+    let spare = count.checked_sub(kinds.iter().filter_map(|&(_, kind)| width(kind)).sum())?;
+    let fits = match kinds.iter().find(|&&(_, kind)| width(kind).is_none()) {
+        Some((_, Kind::Ranges)) => spare > 0 && spare.is_multiple_of(RANGE_WIDTH),
+        Some(_) => true,
+        None => spare == 0,
+    };
+    fits.then(|| {
+        kinds.iter().scan(0, move |next, &(_, kind)| {
+            let start = *next;
+            *next += width(kind).unwrap_or(spare);
+            Some((kind, start..*next))
+        })
+    })
+}
+
+/// A range is its start, its end, and whether the end is included.
+pub const RANGE_WIDTH: usize = 3;
+
+/// How many operands a kind takes; `None` for a list.
+fn width(kind: Kind) -> Option<usize> {
+    match kind {
+        Kind::Indices | Kind::Sizes | Kind::Ranges | Kind::Values => None,
+        Kind::Range => Some(RANGE_WIDTH),
+        _ => Some(1),
+    }
+}

@@ -1,0 +1,97 @@
+//! The rules for arrays and for the headers of functions.
+
+use gpuvm_kernel::Scalar;
+use rustc_hash::FxHashSet;
+
+use super::indices::check_constant;
+use super::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES, MAX_REGISTERS};
+use super::{Checked, Fault, Place, counted, with_ids};
+use crate::Program;
+use crate::program::{Array, ArrayId, FunctionId, Role, Size};
+
+pub(super) fn check(program: &Program) -> Checked {
+    check_arrays(&program.arrays)?;
+    check_functions(program)
+}
+
+fn check_arrays(arrays: &[Array]) -> Checked {
+    let mut names = FxHashSet::default();
+    let (mut private_arrays, mut private_bytes) = (0, 0u64);
+    for (id, array) in with_ids(arrays, ArrayId) {
+        let place = Place::Array(id);
+        ensure!(names.insert(&array.name), place, "there is already an array `{}`", array.name);
+        check_array(array, place)?;
+        if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
+            private_arrays += 1;
+            ensure!(
+                private_arrays <= MAX_PRIVATE_ARRAYS,
+                place,
+                "a program may have at most {MAX_PRIVATE_ARRAYS} private arrays"
+            );
+            let bytes = len.saturating_mul(array.element.size() as u64);
+            private_bytes = private_bytes.saturating_add(bytes);
+            ensure!(
+                private_bytes <= MAX_PRIVATE_BYTES,
+                place,
+                "private arrays may take at most {MAX_PRIVATE_BYTES} bytes in all"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_array(array: &Array, place: Place) -> Checked {
+    ensure!(array.sizes.len() <= MAX_AXES, place, "an array may have at most {MAX_AXES} axes");
+    for size in array.sizes.iter().filter_map(Size::fixed) {
+        ensure!(i32::try_from(size).is_ok(), place, "a size may be at most {}", i32::MAX);
+    }
+    let (role, len) = (array.role, array.fixed_len());
+    if matches!(role, Role::Param | Role::Const | Role::Private) {
+        ensure!(len.is_some(), place, "the sizes of a `{}` array must be fixed", role.name());
+    }
+    match (role, &array.values) {
+        (Role::Param | Role::Const, Some(values)) => {
+            ensure!(
+                len == Some(values.len() as u64),
+                place,
+                "expected {}, found {}",
+                counted(len.unwrap_or_default() as usize, "value", "values"),
+                values.len()
+            );
+            values.iter().try_for_each(|&value| check_value(array, value, place))
+        }
+        (_, Some(_)) => Err(Fault::new(place, "only `param` and `const` arrays have values")),
+        (Role::Const, None) => Err(Fault::new(place, "a `const` array needs its values")),
+        (_, None) => Ok(()),
+    }
+}
+
+fn check_value(array: &Array, value: Scalar, place: Place) -> Checked {
+    check_constant(value, place)?;
+    let (element, ty) = (array.element, array.element.value_type());
+    ensure!(value.ty == ty, place, "expected values of type `{ty}`, found `{}`", value.ty);
+    if let Some((least, most)) = element.narrow_range() {
+        ensure!((least..=most).contains(&value.get()), place, "{value} does not fit `{element}`");
+    }
+    Ok(())
+}
+
+fn check_functions(program: &Program) -> Checked {
+    let mut names = FxHashSet::default();
+    for (id, function) in with_ids(&program.functions, FunctionId) {
+        let (place, name) = (Place::Function(id), &function.name);
+        ensure!(names.insert(name), place, "there is already a function `{name}`");
+        ensure!(
+            function.register_count <= MAX_REGISTERS,
+            place,
+            "a function may have at most {MAX_REGISTERS} registers"
+        );
+        if names.len() == program.functions.len() {
+            ensure!(name == "main", place, "the last function must be `main`");
+            let is_bare = function.params.is_empty() && function.results.is_empty();
+            ensure!(is_bare, place, "`main` can have no params or results");
+        }
+    }
+    ensure!(!names.is_empty(), Place::Program, "there is no function `main`");
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! How large a program's parts may be. A limit may rise in a later release, but never fall.
+
+pub use crate::program::MAX_AXES;
+
+/// Blocks and calls that may be open at once, counted together from `main` down. It bounds the
+/// interpreters' stacks of lane masks. Inlining, which trades a call for a `block`, stays inside it.
+pub const MAX_NESTING: usize = 1024;
+
+/// Calls that may be open at once.
+pub const MAX_CALL_DEPTH: usize = 256;
+
+/// Registers in one function. A file cannot claim more registers than its code writes.
+pub const MAX_REGISTERS: u32 = 1 << 24;
+
+/// Private arrays in a program. It bounds the sets that are compared at each call.
+pub const MAX_PRIVATE_ARRAYS: usize = 4096;
+
+/// Bytes in all private arrays together: half of the local memory that a CUDA thread may have.
+pub const MAX_PRIVATE_BYTES: u64 = 256 << 10;
+
+/// Values in one `print`.
+pub const MAX_PRINT_VALUES: usize = 64;

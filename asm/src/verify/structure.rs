@@ -1,0 +1,364 @@
+//! The rules that depend on where an instruction stands: blocks, scopes, jumps and stages.
+//!
+//! Functions are walked in order, each leaving a [`Summary`] for its callers. Each open block
+//! records where jumps from inside it would lead, so no rule searches the stack.
+
+use gpuvm_kernel::Op;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::limits::{MAX_CALL_DEPTH, MAX_NESTING};
+use super::private::{Numbering, Set};
+use super::{Checked, Fault, Place, Site, sites, with_ids};
+use crate::Program;
+use crate::program::{ArrayId, FunctionId, Instr, Operand, Reg};
+
+pub(super) fn check(program: &Program) -> Checked {
+    let private = Numbering::of(program);
+    let mut summaries = Vec::with_capacity(program.functions.len());
+    for (id, function) in with_ids(&program.functions, FunctionId) {
+        let walk = Walk {
+            program,
+            private: &private,
+            callees: &summaries,
+            summary: Summary::default(),
+            blocks: Vec::new(),
+            stage: None,
+            registers: vec![Register::OutOfScope; function.register_count as usize],
+            cleared: Set::default(),
+            in_scope: Vec::new(),
+        };
+        summaries.push(walk.function(id)?);
+    }
+    Ok(())
+}
+
+/// What a function does, with all that it calls.
+#[derive(Default)]
+struct Summary {
+    /// A `parallel` or `swap`, which keeps it from being called in a stage.
+    sequential: Option<Op>,
+    /// The private arrays that its caller must have cleared.
+    needs: Set,
+    nesting: usize,
+    call_depth: usize,
+}
+
+struct Walk<'a> {
+    program: &'a Program,
+    private: &'a Numbering,
+    callees: &'a [Summary],
+    summary: Summary,
+    blocks: Vec<Block>,
+    stage: Option<Stage<'a>>,
+    registers: Vec<Register>,
+    cleared: Set,
+    /// What the open blocks have brought into scope, innermost last.
+    in_scope: Vec<Scoped>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Register {
+    OutOfScope,
+    Variable { in_stage: bool },
+    Counter { in_stage: bool },
+}
+
+enum Scoped {
+    Register(Reg),
+    Cleared(usize),
+}
+
+struct Block {
+    site: Site,
+    /// The instruction that began its current part, such as `if` and later `else`.
+    part: Op,
+    /// The nearest part, here or further out, that is not an `if` or `else`. It decides what
+    /// `break` and `continue` mean.
+    barrier: Option<Op>,
+    can_leave: bool,
+    /// The length of [`Walk::in_scope`] when it opened.
+    scope_start: usize,
+}
+
+struct Stage<'a> {
+    counters: &'a [Reg],
+    /// What was cleared outside, which does not count inside.
+    outer_cleared: Set,
+    combiners: FxHashMap<(ArrayId, SmallVec<[Index; 2]>), Operand>,
+}
+
+/// An index of a reduction's target. Constants are compared by value, whatever their types.
+#[derive(PartialEq, Eq, Hash)]
+enum Index {
+    Register(Reg),
+    Constant(Option<i128>),
+}
+
+impl<'a> Walk<'a> {
+    fn function(mut self, id: FunctionId) -> Checked<Summary> {
+        let (function, place) = (&self.program[id], Place::Function(id));
+        for &param in &function.params {
+            ensure!(self.state(param) == Register::OutOfScope, place, "two params are the same");
+            self.declare(param, Register::Variable { in_stage: false });
+        }
+        for (site, instr) in sites(self.program, id) {
+            self.reads(site, instr)?;
+            self.control(site, instr)?;
+            self.private_use(site, instr)?;
+            self.writes(site, instr)?;
+        }
+        if let Some(block) = self.blocks.last() {
+            return Err(Fault::new(Place::Instr(block.site), "this block has no `end`"));
+        }
+        let returns = function.code.last().is_some_and(|last| last.op == Op::Return);
+        let is_complete = returns || function.results.is_empty();
+        ensure!(is_complete, place, "a function with results must end with `return`");
+        Ok(self.summary)
+    }
+
+    fn reads(&self, site: Site, instr: &Instr) -> Checked {
+        for (index, operand) in instr.operands.iter().enumerate() {
+            ensure!(
+                operand.reg().is_none_or(|reg| self.state(reg) != Register::OutOfScope),
+                Place::Operand(site, index),
+                "this register is not in scope: it must first be written in a block still open"
+            );
+        }
+        Ok(())
+    }
+
+    fn writes(&mut self, site: Site, instr: &Instr) -> Checked {
+        let in_stage = self.stage.is_some();
+        for (index, &reg) in instr.results.iter().enumerate() {
+            let place = Place::Result(site, index);
+            match self.state(reg) {
+                Register::OutOfScope if instr.opens_block() => {
+                    self.declare(reg, Register::Counter { in_stage });
+                }
+                Register::OutOfScope => self.declare(reg, Register::Variable { in_stage }),
+                _ if instr.opens_block() => {
+                    return Err(Fault::new(place, "a counter must be a new register"));
+                }
+                Register::Counter { .. } => {
+                    return Err(Fault::new(place, "only its own loop writes a counter"));
+                }
+                Register::Variable { in_stage: is_inner } => ensure!(
+                    is_inner == in_stage,
+                    place,
+                    "a stage cannot write a register that is declared outside it"
+                ),
+            }
+        }
+        if instr.results.len() > 1 {
+            let mut results = instr.results.clone();
+            results.sort_unstable();
+            let are_distinct = results.is_sorted_by(|a, b| a < b);
+            ensure!(are_distinct, Place::Instr(site), "two results are the same register");
+        }
+        Ok(())
+    }
+
+    fn control(&mut self, site: Site, instr: &'a Instr) -> Checked {
+        let (place, op) = (Place::Instr(site), instr.op);
+        match op {
+            Op::If | Op::Loop | Op::For | Op::Block => self.open(site, op)?,
+            Op::Parallel => {
+                self.sequential(place, op)?;
+                self.open(site, op)?;
+                self.stage = Some(Stage {
+                    counters: &instr.results,
+                    outer_cleared: std::mem::take(&mut self.cleared),
+                    combiners: FxHashMap::default(),
+                });
+            }
+            Op::Else => {
+                let block = self.next_part(place, Op::If, op)?;
+                let scope_start = block.scope_start;
+                self.end_scope(scope_start);
+            }
+            Op::While => self.next_part(place, Op::Loop, op)?.barrier = Some(op),
+            Op::End => self.close(place)?,
+            Op::Break | Op::Continue => self.jump(place, op)?,
+            Op::Leave => ensure!(
+                self.blocks.last().is_some_and(|block| block.can_leave),
+                place,
+                "`leave` needs a `block` around it{}",
+                if self.stage.is_some() { ", inside the stage" } else { "" }
+            ),
+            Op::Return => ensure!(self.stage.is_none(), place, "`return` cannot leave a stage"),
+            Op::Swap => self.sequential(place, op)?,
+            Op::Call => self.call(site, instr)?,
+            Op::Reduce => self.reduce(site, instr)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, site: Site, op: Op) -> Checked {
+        let outer = self.blocks.last();
+        let barrier = if op == Op::If { outer.and_then(|outer| outer.barrier) } else { Some(op) };
+        let can_leave = match op {
+            Op::Block => true,
+            Op::Parallel => false,
+            _ => outer.is_some_and(|outer| outer.can_leave),
+        };
+        let scope_start = self.in_scope.len();
+        self.blocks.push(Block { site, part: op, barrier, can_leave, scope_start });
+        self.nest(site, 0)
+    }
+
+    /// Moves the innermost block on from its part `first` to its part `second`.
+    fn next_part(&mut self, place: Place, first: Op, second: Op) -> Checked<&mut Block> {
+        let Some(block) = self.blocks.last_mut().filter(|block| block.part == first) else {
+            let (first, second) = (first.mnemonic(), second.mnemonic());
+            let message = format!("`{second}` must stand directly in its `{first}`, once");
+            return Err(Fault::new(place, message));
+        };
+        block.part = second;
+        Ok(block)
+    }
+
+    fn close(&mut self, place: Place) -> Checked {
+        let Some(block) = self.blocks.pop() else {
+            return Err(Fault::new(place, "there is no block for this `end` to close"));
+        };
+        ensure!(block.part != Op::Loop, Place::Instr(block.site), "this `loop` has no `while`");
+        self.end_scope(block.scope_start);
+        if let Some(stage) = self.stage.take_if(|_| block.part == Op::Parallel) {
+            self.cleared = stage.outer_cleared;
+        }
+        Ok(())
+    }
+
+    fn jump(&self, place: Place, op: Op) -> Checked {
+        let why = match self.blocks.last().and_then(|block| block.barrier) {
+            None => "needs a loop around it",
+            Some(Op::Loop) => "cannot stand in a loop's test",
+            Some(Op::Block) => "cannot cross the edge of a `block`",
+            Some(Op::Parallel) if op == Op::Break => "cannot leave a stage",
+            Some(_) => return Ok(()),
+        };
+        Err(Fault::new(place, format!("`{}` {why}", op.mnemonic())))
+    }
+
+    fn sequential(&mut self, place: Place, op: Op) -> Checked {
+        ensure!(self.stage.is_none(), place, "`{}` cannot stand in a stage", op.mnemonic());
+        self.summary.sequential = Some(op);
+        Ok(())
+    }
+
+    fn call(&mut self, site: Site, instr: &Instr) -> Checked {
+        let id = instr.function().expect("the operands were checked");
+        let (callee, place) = (&self.callees[id.0 as usize], Place::Instr(site));
+        if let Some(op) = callee.sequential {
+            ensure!(
+                self.stage.is_none(),
+                place,
+                "`{}` reaches a `{}`, so a stage cannot call it",
+                self.program[id].name,
+                op.mnemonic()
+            );
+            self.summary.sequential = Some(op);
+        }
+        let depth = callee.call_depth + 1;
+        ensure!(depth <= MAX_CALL_DEPTH, place, "calls may nest at most {MAX_CALL_DEPTH} deep");
+        self.summary.call_depth = self.summary.call_depth.max(depth);
+        self.nest(site, callee.nesting + 1)?;
+        self.need(site, &callee.needs)
+    }
+
+    /// Notes that `deeper` levels are open beyond the blocks that are open here.
+    fn nest(&mut self, site: Site, deeper: usize) -> Checked {
+        let nesting = self.blocks.len() + deeper;
+        ensure!(
+            nesting <= MAX_NESTING,
+            Place::Instr(site),
+            "blocks and calls may nest at most {MAX_NESTING} deep"
+        );
+        self.summary.nesting = self.summary.nesting.max(nesting);
+        Ok(())
+    }
+
+    fn reduce(&mut self, site: Site, instr: &Instr) -> Checked {
+        let place = Place::Instr(site);
+        let Some(stage) = &mut self.stage else {
+            return Err(Fault::new(place, "`reduce` must stand in a stage of its own function"));
+        };
+        let &[combiner, Operand::Array(array), ref indices @ .., _] = &instr.operands[..] else {
+            unreachable!("the operands were checked");
+        };
+        let mut counters_used = 0u32;
+        for (axis, index) in indices.iter().enumerate() {
+            let Some(reg) = index.reg() else { continue };
+            match stage.counters.iter().position(|&counter| counter == reg) {
+                Some(position) => counters_used |= 1 << position,
+                None => ensure!(
+                    matches!(
+                        self.registers[reg.index as usize],
+                        Register::Variable { in_stage: false }
+                            | Register::Counter { in_stage: false }
+                    ),
+                    Place::Operand(site, axis + 2),
+                    "a reduction's index must be a counter of the stage, or come from outside it"
+                ),
+            }
+        }
+        let are_first = (counters_used + 1).is_power_of_two();
+        ensure!(are_first, place, "a reduction must use the stage's first counters, skipping none");
+
+        let indices = indices.iter().map(|index| match index {
+            Operand::Reg(reg) => Index::Register(*reg),
+            _ => Index::Constant(index.scalar().and_then(|value| value.as_integer())),
+        });
+        let earlier = *stage.combiners.entry((array, indices.collect())).or_insert(combiner);
+        ensure!(earlier == combiner, place, "the stage reduces this element with two combiners");
+        Ok(())
+    }
+
+    fn private_use(&mut self, site: Site, instr: &Instr) -> Checked {
+        let Some(bit) = instr.array().and_then(|array| self.private.bit(array)) else {
+            return Ok(());
+        };
+        match instr.op {
+            Op::Clear if self.cleared.insert(bit) => self.in_scope.push(Scoped::Cleared(bit)),
+            Op::Clear | Op::Dim => {}
+            _ => self.need(site, &Set::only(bit))?,
+        }
+        Ok(())
+    }
+
+    /// Requires `arrays` to be cleared here or, outside a stage, by the function's callers.
+    fn need(&mut self, site: Site, arrays: &Set) -> Checked {
+        let Some(missing) = self.summary.needs.add_missing(arrays, &self.cleared) else {
+            return Ok(());
+        };
+        let is_main = site.function.0 as usize + 1 == self.program.functions.len();
+        ensure!(
+            self.stage.is_none() && !is_main,
+            Place::Instr(site),
+            "this uses the private array `{}`, but no `clear` of it is in scope{}",
+            self.program[self.private.array(missing)].name,
+            if self.stage.is_some() { " inside the stage" } else { "" }
+        );
+        Ok(())
+    }
+
+    fn state(&self, reg: Reg) -> Register {
+        self.registers[reg.index as usize]
+    }
+
+    fn declare(&mut self, reg: Reg, state: Register) {
+        self.registers[reg.index as usize] = state;
+        self.in_scope.push(Scoped::Register(reg));
+    }
+
+    fn end_scope(&mut self, start: usize) {
+        for scoped in self.in_scope.drain(start..) {
+            match scoped {
+                Scoped::Register(reg) => self.registers[reg.index as usize] = Register::OutOfScope,
+                Scoped::Cleared(bit) => self.cleared.remove(bit),
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The rules for each instruction taken alone: its row in the table, and its arrays' roles.
+
+use std::ops::Range;
+
+use gpuvm_kernel::isa::{Form, Kind, Results};
+use gpuvm_kernel::{Element, Op, Type};
+
+use super::limits::{MAX_AXES, MAX_PRINT_VALUES};
+use super::{Checked, Fault, Place, Site, counted, sites, with_ids};
+use crate::Program;
+use crate::fields::{RANGE_WIDTH, fields};
+use crate::program::{Array, FunctionId, Instr, Operand, Role};
+
+pub(super) fn check(program: &Program) -> Checked {
+    let holes: Vec<_> = program.texts.iter().map(|text| count_holes(text)).collect();
+    for (id, _) in with_ids(&program.functions, FunctionId) {
+        for (site, instr) in sites(program, id) {
+            let checker = Checker { program, holes: &holes, site, instr };
+            match instr.op.info().form {
+                Form::Operation { .. } => checker.operation()?,
+                Form::Statement { operands, results } => checker.statement(operands, results)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The number of `{}`s in a format; `None` if it has a stray brace.
+fn count_holes(format: &str) -> Option<usize> {
+    let (mut bytes, mut holes) = (format.bytes(), 0);
+    while let Some(brace) = bytes.find(|byte| b"{}".contains(byte)) {
+        match (brace, bytes.next()?) {
+            (b'{', b'}') => holes += 1,
+            (_, next) if next == brace => {}
+            _ => return None,
+        }
+    }
+    Some(holes)
+}
+
+struct Checker<'a> {
+    program: &'a Program,
+    /// For each text, what [`count_holes`] says.
+    holes: &'a [Option<usize>],
+    site: Site,
+    instr: &'a Instr,
+}
+
+impl Checker<'_> {
+    fn operation(&self) -> Checked {
+        let (op, count) = (self.instr.op, self.instr.operands.len());
+        let signature = match count.checked_sub(1) {
+            Some(last) => op.signature(self.value(last)?),
+            None => None,
+        };
+        let Some(signature) = signature else { return Err(self.no_signature()) };
+        self.values(0..count, signature.operands())?;
+        self.results([signature.result].into_iter())
+    }
+
+    #[cold]
+    fn no_signature(&self) -> Fault {
+        let op = self.instr.op;
+        let types = Type::ALL.into_iter().filter(|&ty| op.signature(ty).is_some());
+        let types = types.map(|ty| format!("`{ty}`")).collect::<Vec<_>>().join(", ");
+        let found = self.instr.operands.last().and_then(|operand| operand.ty());
+        let found = found.map_or("nothing".into(), |ty| format!("`{ty}`"));
+        Fault::new(self.whole(), format!("`{}` takes {types}, not {found}", op.mnemonic()))
+    }
+
+    fn statement(&self, kinds: &'static [(&str, Kind)], results: Results) -> Checked {
+        let Some(fields) = fields(kinds, self.instr.operands.len()) else {
+            let name = self.instr.op.mnemonic();
+            return Err(Fault::new(self.whole(), format!("wrong number of operands for `{name}`")));
+        };
+        for (kind, positions) in fields {
+            self.field(kind, positions)?;
+        }
+        match results {
+            Results::None => self.results([].into_iter()),
+            Results::Element => self.results([self.array().element.value_type()].into_iter()),
+            Results::Size => self.results([Type::I32].into_iter()),
+            Results::Counters => {
+                let starts = self.instr.operands.iter().step_by(RANGE_WIDTH);
+                self.results(starts.filter_map(|start| start.ty()))
+            }
+            Results::Returned => {
+                let callee = self.instr.function().expect("the operands were checked");
+                self.results(self.program[callee].results.iter().copied())
+            }
+        }?;
+        self.array_use()
+    }
+
+    fn field(&self, kind: Kind, mut positions: Range<usize>) -> Checked {
+        let first = positions.start;
+        let name = |expected: &str, is_right: fn(&Operand) -> bool| {
+            ensure!(is_right(&self.instr.operands[first]), self.at(first), "expected {expected}");
+            Ok(())
+        };
+        match kind {
+            Kind::Array => name("an array", |it| matches!(it, Operand::Array(_))),
+            Kind::Function => name("a function", |it| matches!(it, Operand::Function(_))),
+            Kind::Text => name("a text", |it| matches!(it, Operand::Text(_))),
+            Kind::Combiner => name("a combiner", |it| matches!(it, Operand::Combiner(_))),
+            Kind::Condition => self.value_of(first, Type::Bool),
+            Kind::Integer => self.integer(first).map(drop),
+            Kind::Constant => self.constant(first, Type::I32),
+            Kind::Element => self.value_of(first, self.array().element.value_type()),
+            Kind::Indices => {
+                self.one_for_each_axis(positions.len())?;
+                positions.try_for_each(|index| self.integer(index).map(drop))
+            }
+            Kind::Sizes => {
+                self.one_for_each_axis(positions.len())?;
+                positions.try_for_each(|index| self.value_of(index, Type::I32))
+            }
+            Kind::Range | Kind::Ranges => {
+                let fits = positions.len() <= MAX_AXES * RANGE_WIDTH;
+                ensure!(fits, self.whole(), "a stage may have at most {MAX_AXES} axes");
+                positions.step_by(RANGE_WIDTH).try_for_each(|start| {
+                    self.value_of(start + 1, self.integer(start)?)?;
+                    self.constant(start + 2, Type::Bool)
+                })
+            }
+            Kind::Values => self.list(positions),
+        }
+    }
+
+    /// Values for the text or function named before them, or else the function's own results.
+    fn list(&self, mut positions: Range<usize>) -> Checked {
+        if let Some(text) = self.instr.text() {
+            let most = if self.instr.op == Op::Assert { 1 } else { MAX_PRINT_VALUES };
+            let (place, count) = (self.whole(), positions.len());
+            ensure!(count <= most, place, "at most {} can be shown", values(most));
+            let Some(holes) = self.holes[text.0 as usize] else {
+                let message = "stray brace: write `{}` for a value, and `{{` or `}}` for a brace";
+                return Err(Fault::new(self.at(positions.start - 1), message));
+            };
+            ensure!(holes == count, place, "the text has {holes} `{{}}` for {}", values(count));
+            positions.try_for_each(|index| self.value(index).map(drop))
+        } else if let (Op::Call, Some(callee)) = (self.instr.op, self.instr.function()) {
+            self.values(positions, self.program[callee].params.iter().map(|param| param.ty))
+        } else {
+            self.values(positions, self.program[self.site.function].results.iter().copied())
+        }
+    }
+
+    /// What the array's role and type allow. The operands' kinds are right by now.
+    fn array_use(&self) -> Checked {
+        let Some(id) = self.instr.array() else { return Ok(()) };
+        let (array, op) = (&self.program[id], self.instr.op);
+        let (place, name, role) = (self.whole(), &array.name, array.role);
+        match (op, self.instr.operands.as_slice()) {
+            (Op::Dim, &[_, Operand::Const(axis)]) => {
+                let exists = axis.bits < array.sizes.len() as u64;
+                ensure!(exists, self.at(1), "`{name}` has no axis {axis}");
+            }
+            (Op::Shape, _) => self.shape(array)?,
+            (Op::Store, _) => self.writable(array)?,
+            (Op::Clear, _) => ensure!(role == Role::Private, place, "`{name}` is not private"),
+            (Op::Atomic | Op::Reduce, &[Operand::Combiner(with), ..]) => {
+                self.combine(array, with)?
+            }
+            (Op::Swap, &[_, Operand::Array(other)]) => self.swap(array, &self.program[other])?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn shape(&self, array: &Array) -> Checked {
+        let is_fixed = matches!(array.role, Role::Param | Role::Const | Role::Private);
+        ensure!(!is_fixed, self.whole(), "a `{}` array takes no `shape`", array.role.name());
+        for (axis, size) in array.sizes.iter().enumerate() {
+            if let Some(size) = size.fixed() {
+                ensure!(
+                    self.instr.operands[axis + 1] == Operand::constant(size as i32),
+                    self.at(axis + 1),
+                    "axis {axis} of `{}` is fixed, so this must be the constant {size}",
+                    array.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn combine(&self, array: &Array, with: Op) -> Checked {
+        self.shared(array)?;
+        let (op, element) = (self.instr.op, array.element);
+        let is_allowed = element.size() >= 4 || (op, element) == (Op::Reduce, Element::Bool);
+        ensure!(is_allowed, self.whole(), "`{}` cannot update `{element}` elements", op.mnemonic());
+        let combines = with.signature(element.value_type()).is_some();
+        ensure!(combines, self.at(0), "`{}` cannot combine `{element}` values", with.mnemonic());
+        Ok(())
+    }
+
+    fn swap(&self, first: &Array, second: &Array) -> Checked {
+        self.shared(first)?;
+        self.shared(second)?;
+        let differ = |what: &str| {
+            let message = format!("`{}` and `{}` differ in {what}", first.name, second.name);
+            Err(Fault::new(self.whole(), message))
+        };
+        let sizes = first.sizes.iter().zip(&second.sizes);
+        if first.element != second.element {
+            differ("element type")
+        } else if first.sizes.len() != second.sizes.len() {
+            differ("number of axes")
+        } else if sizes.filter_map(|(a, b)| a.fixed().zip(b.fixed())).any(|(a, b)| a != b) {
+            differ("a fixed size")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn writable(&self, array: &Array) -> Checked {
+        let (name, role) = (&array.name, array.role);
+        ensure!(role.is_writable(), self.whole(), "`{name}` is `{}`, so read-only", role.name());
+        Ok(())
+    }
+
+    /// Writable, and the same array for all items.
+    fn shared(&self, array: &Array) -> Checked {
+        let (name, op) = (&array.name, self.instr.op.mnemonic());
+        let is_shared = array.role != Role::Private;
+        ensure!(is_shared, self.whole(), "`{op}` needs a shared array, but `{name}` is private");
+        self.writable(array)
+    }
+
+    fn one_for_each_axis(&self, count: usize) -> Checked {
+        let Array { name, sizes, .. } = self.array();
+        let axes = || counted(sizes.len(), "axis", "axes");
+        ensure!(count == sizes.len(), self.whole(), "`{name}` has {}, not {count}", axes());
+        Ok(())
+    }
+
+    fn results(&self, types: impl Iterator<Item = Type> + Clone) -> Checked {
+        let (results, op) = (&self.instr.results, self.instr.op.mnemonic());
+        let count = types.clone().count();
+        ensure!(
+            count == results.len(),
+            self.whole(),
+            "`{op}` gives {}, not {}",
+            counted(count, "result", "results"),
+            results.len()
+        );
+        for (index, (result, ty)) in results.iter().zip(types).enumerate() {
+            let (place, held) = (Place::Result(self.site, index), result.ty);
+            ensure!(held == ty, place, "`{op}` gives `{ty}`, but this register holds `{held}`");
+        }
+        Ok(())
+    }
+
+    fn values(&self, positions: Range<usize>, mut types: impl Iterator<Item = Type>) -> Checked {
+        let found = positions.len();
+        let mut expected = 0;
+        for (index, ty) in positions.zip(&mut types) {
+            self.value_of(index, ty)?;
+            expected += 1;
+        }
+        expected += types.count();
+        ensure!(expected == found, self.whole(), "expected {}, found {found}", values(expected));
+        Ok(())
+    }
+
+    fn value(&self, index: usize) -> Checked<Type> {
+        let ty = self.instr.operands[index].ty();
+        ty.ok_or_else(|| Fault::new(self.at(index), "expected a register or a constant"))
+    }
+
+    fn value_of(&self, index: usize, ty: Type) -> Checked {
+        let found = self.value(index)?;
+        ensure!(found == ty, self.at(index), "expected `{ty}`, found `{found}`");
+        Ok(())
+    }
+
+    fn integer(&self, index: usize) -> Checked<Type> {
+        let ty = self.value(index)?;
+        ensure!(ty.is_integer(), self.at(index), "expected an integer, found `{ty}`");
+        Ok(ty)
+    }
+
+    fn constant(&self, index: usize, ty: Type) -> Checked {
+        self.value_of(index, ty)?;
+        let is_constant = self.instr.operands[index].scalar().is_some();
+        ensure!(is_constant, self.at(index), "expected a constant");
+        Ok(())
+    }
+
+    fn array(&self) -> &Array {
+        &self.program[self.instr.array().expect("a row names its array before what depends on it")]
+    }
+
+    fn whole(&self) -> Place {
+        Place::Instr(self.site)
+    }
+
+    fn at(&self, operand: usize) -> Place {
+        Place::Operand(self.site, operand)
+    }
+}
+
+fn values(count: usize) -> String {
+    counted(count, "value", "values")
+}
