@@ -50,14 +50,18 @@ instructions! {
         /// The quotient rounded down, as NumPy's `//`. An integer divisor of 0 gives 0.
         0x0E FloorDiv "floor_div" Heavy (a: T, b: T) -> T {
             [i32 u32 i64 u64] => a.floor_div_mod(b).0;
-            [f32] => single::floor_div(a, b);
-            [f64] => double::floor_div(a, b);
+            [f32] => single::floor_div(a, b),
+                if single::is_long_division(a, b) => single::floor_div_long(a, b);
+            [f64] => double::floor_div(a, b),
+                if double::is_long_division(a, b) => double::floor_div_long(a, b);
         }
         /// The remainder with the sign of `b`, as NumPy's `%`. An integer divisor of 0 gives 0.
         0x0F Mod "mod" Heavy (a: T, b: T) -> T {
             [i32 u32 i64 u64] => a.floor_div_mod(b).1;
-            [f32] => single::floor_mod(a, b);
-            [f64] => double::floor_mod(a, b);
+            [f32] => single::floor_mod(a, b),
+                if single::is_long_division(a, b) => single::floor_mod_long(a, b);
+            [f64] => double::floor_mod(a, b),
+                if double::is_long_division(a, b) => double::floor_mod_long(a, b);
         }
         /// `a` to the power `b`. A negative integer exponent gives 0.
         0x10 Pow "pow" Heavy (a: T, b: T) -> T {

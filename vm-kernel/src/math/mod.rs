@@ -1,15 +1,52 @@
-//! Placeholder signatures for the maths library.
-macro_rules! placeholders {
-    ($m:ident $t:ident) => {
-        pub mod $m {
-            placeholders!(@ $t: rsqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sin_huge cos_huge
-                tan_huge asin acos atan sinh cosh tanh asinh acosh atanh erf);
-            placeholders!(@@ $t: pow atan2 hypot floor_div floor_mod);
-            pub fn is_huge_angle(_: $t) -> bool { false }
+//! The maths library: the same bits on every machine, within the bounds in `docs/maths.md`.
+//!
+//! Each function is written once for both float types, from exactly rounded operations, integer
+//! operations and selects. With no branch or table on its common path, it vectorises on the CPU
+//! and never splits a warp on the GPU. Lanes with a special argument compute rubbish along with
+//! the others, and a select at the end replaces it.
+
+mod arc;
+#[rustfmt::skip]
+mod coefficients;
+mod exponential;
+mod float;
+mod hyperbolic;
+mod logarithm;
+mod power;
+mod remainder;
+mod trigonometric;
+
+/// Gives the generic functions a module for each type.
+macro_rules! library {
+    ($(#[$how:meta] $home:ident { $($name:ident($($arg:ident),+) -> $output:ty;)+ })+) => {
+        /// The functions of `f32`.
+        pub mod single {
+            type T = f32;
+            $($(#[$how] pub fn $name($($arg: T),+) -> $output { super::$home::$name($($arg),+) })+)+
+        }
+
+        /// The functions of `f64`.
+        pub mod double {
+            type T = f64;
+            $($(#[$how] pub fn $name($($arg: T),+) -> $output { super::$home::$name($($arg),+) })+)+
         }
     };
-    (@ $t:ident: $($f:ident)*) => {$(pub fn $f(_: $t) -> $t { $t::NAN })*};
-    (@@ $t:ident: $($f:ident)*) => {$(pub fn $f(_: $t, _: $t) -> $t { $t::NAN })*};
 }
-placeholders!(single f32);
-placeholders!(double f64);
+
+library! {
+    #[inline(always)] arc { asin(x) -> T; acos(x) -> T; atan(x) -> T; atan2(y, x) -> T; }
+    #[inline(always)] exponential { exp(x) -> T; exp2(x) -> T; expm1(x) -> T; erf(x) -> T; }
+    #[inline(always)] hyperbolic {
+        sinh(x) -> T; cosh(x) -> T; tanh(x) -> T; asinh(x) -> T; acosh(x) -> T; atanh(x) -> T;
+    }
+    #[inline(always)] logarithm { log(x) -> T; log2(x) -> T; log10(x) -> T; log1p(x) -> T; }
+    #[inline(always)] power { pow(x, y) -> T; rsqrt(x) -> T; cbrt(x) -> T; hypot(x, y) -> T; }
+    #[inline(always)] remainder {
+        floor_div(a, b) -> T; floor_mod(a, b) -> T; is_long_division(a, b) -> bool;
+    }
+    #[inline(never)] remainder { floor_div_long(a, b) -> T; floor_mod_long(a, b) -> T; }
+    #[inline(always)] trigonometric {
+        sin(x) -> T; cos(x) -> T; tan(x) -> T; is_huge_angle(x) -> bool;
+    }
+    #[inline(never)] trigonometric { sin_huge(x) -> T; cos_huge(x) -> T; tan_huge(x) -> T; }
+}

@@ -1,0 +1,259 @@
+#!/usr/bin/env python3
+"""Derives the maths library's constants and writes vm-kernel/src/math/coefficients.rs.
+
+Needs mpmath and rustfmt. Prints what each polynomial adds to its function's relative error,
+in units of 2^-precision, which are between a half and a whole ulp.
+"""
+
+import struct
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mpmath import mp  # type: ignore[import-untyped]
+
+mp.dps = 100
+Real = Any  # mpmath's numbers have no static type.
+Curve = Callable[[Real], Real]
+
+OUTPUT = Path(__file__).parent.parent / "vm-kernel/src/math/coefficients.rs"
+PRECISION = {"f32": 24, "f64": 53}
+NODES = 240
+REWEIGHTINGS = 16
+
+
+@dataclass
+class Polynomial:
+    """An approximation of `target` on `low..high`, whose error counts `weight` times."""
+
+    name: str
+    doc: str
+    terms: int
+    low: Real
+    high: Real
+    target: Curve
+    weight: Curve
+
+
+def of_root(curve: Curve) -> Curve:
+    """`curve(r)` as a function of `r * r`."""
+    return lambda square: curve(mp.sqrt(square))
+
+
+def odd(name: str, function: Curve, terms: int, reach: Real) -> Polynomial:
+    """The `P` of `function(r) = r + r^3 P(r^2)`, for `r` up to `reach`."""
+    return Polynomial(
+        name.upper(),
+        f"`{name}(r) = r + r^3 P(r^2)`, for `|r| <= {mp.nstr(reach, 3)}`.",
+        terms,
+        0,
+        reach**2,
+        of_root(lambda r: (function(r) - r) / r**3),
+        of_root(lambda r: r**3 / function(r)),
+    )
+
+
+def polynomials(kind: str) -> list[Polynomial]:
+    def pick(single: float, double: float) -> Any:
+        return single if kind == "f32" else double
+
+    unit = mp.mpf(2) ** -PRECISION[kind]
+    # A reduction may round a near tie the wrong way, which leaves a little more than half a step.
+    half_ln2 = mp.ln2 / 2 * 1.001
+    quarter_turn = mp.pi / 2 * pick(1.004, 1.001)
+    low, high = mp.sqrt(0.5) - 1, mp.sqrt(2) - 1
+
+    def lowered_sin(r: Real) -> Real:
+        """Keeps rounding errors from lifting the peak above 1. In `f64` a select does that."""
+        return mp.sin(r) - pick(0.2, 0) * unit * (r / (mp.pi / 2)) ** 9
+
+    return [
+        Polynomial(
+            "EXP",
+            "`exp(r) = 1 + r + r^2 P(r)`, for `|r| <= ln(2) / 2`.",
+            pick(5, 10),
+            -half_ln2,
+            half_ln2,
+            lambda r: (mp.expm1(r) - r) / r**2,
+            lambda r: r**2 / mp.exp(r),
+        ),
+        Polynomial(
+            "EXP2",
+            "`2^r = 1 + r P(r)`, for `|r| <= 1 / 2`.",
+            pick(6, 11),
+            -0.5,
+            0.5,
+            lambda r: (2**r - 1) / r,
+            lambda r: r / 2**r,
+        ),
+        Polynomial(
+            "ERF",
+            "`erf(x) = 1 - exp(-x - x P(x))`, from 0 to where it rounds to 1.",
+            pick(8, 24),
+            0,
+            pick(4, 6),
+            lambda x: -mp.log(mp.erfc(x)) / x - 1,
+            # The floor keeps a hold on the far end, so that the result does reach 1.
+            lambda x: x * (mp.erfc(x) / mp.erf(x) + 4 * unit),
+        ),
+        odd("sinh", mp.sinh, pick(2, 5), half_ln2),
+        Polynomial(
+            "COSH",
+            "`cosh(r) = 1 + r^2 P(r^2)`, for `|r| <= ln(2) / 2`.",
+            pick(3, 5),
+            0,
+            half_ln2**2,
+            of_root(lambda r: (mp.cosh(r) - 1) / r**2),
+            of_root(lambda r: r**2 / mp.cosh(r)),
+        ),
+        Polynomial(
+            "LOG",
+            "`ln(1 + f) = f + f^2 P(f)`, for `1 + f` from `sqrt(1 / 2)` to `sqrt(2)`.",
+            pick(9, 20),
+            low,
+            high,
+            lambda f: (mp.log1p(f) - f) / f**2,
+            lambda f: f**2 / mp.log1p(f),
+        ),
+        Polynomial(
+            "POW_LOG",
+            "`ln((2 + u) / (2 - u)) = u + u^3 P(u^2)` over that range, to eight more bits.",
+            pick(4, 8),
+            0,
+            (2 * high / (2 + high)) ** 2,
+            of_root(lambda u: (2 * mp.atanh(u / 2) - u) / u**3),
+            # `pow` multiplies this error by up to the logarithm of the greatest float.
+            lambda square: square * pick(89, 710),
+        ),
+        Polynomial(
+            "INVERSE_CBRT",
+            "`1 / cbrt(1 + f) = P(f)` over that range, as a first guess.",
+            pick(5, 4),
+            low,
+            high,
+            lambda f: 1 / mp.cbrt(1 + f),
+            lambda f: mp.cbrt(1 + f),
+        ),
+        odd("sin", lowered_sin, pick(4, 8), quarter_turn),
+        odd("tan", mp.tan, pick(6, 14), mp.pi / 4 * pick(1.008, 1.002)),
+        odd("asin", mp.asin, pick(5, 12), mp.mpf(0.5)),
+        odd("atan", mp.atan, pick(8, 20), mp.mpf(1)),
+    ]
+
+
+def nearest(value: Real, kind: str) -> Real:
+    return mp.fadd(value, 0, prec=PRECISION[kind])
+
+
+def fit(polynomial: Polynomial, kind: str) -> list[Real]:
+    """Near-minimax coefficients that the type can hold, lowest first.
+
+    Lawson's method finds the weights under which least squares levels the error. Then each
+    coefficient in turn is rounded, and the higher ones are solved again to make up for it.
+    """
+    terms, low, high = polynomial.terms, polynomial.low, polynomial.high
+    nodes = [low + (high - low) * (1 + mp.cospi((i + 0.5) / mp.mpf(NODES))) / 2 for i in range(NODES)]
+    targets = [polynomial.target(x) for x in nodes]
+    weights = [abs(polynomial.weight(x)) for x in nodes]
+    powers = [[x**n for x in nodes] for n in range(2 * terms - 1)]
+
+    def errors(coefficients: list[Real]) -> list[Real]:
+        values = (mp.fdot(coefficients, row) for row in zip(*powers[:terms]))
+        return [w * abs(v - t) for w, v, t in zip(weights, values, targets)]
+
+    def solve(emphasis: list[Real], fixed: list[Real]) -> list[Real]:
+        moments = [mp.fdot(emphasis, power) for power in powers]
+        pulls = [e * t for e, t in zip(emphasis, targets)]
+        free = range(len(fixed), terms)
+        gram = [[moments[i + j] for j in free] for i in free]
+        right = [mp.fdot(pulls, powers[i]) - mp.fdot(fixed, moments[i:]) for i in free]
+        return list(mp.lu_solve(gram, right))
+
+    emphasis = [w**2 for w in weights]
+    for _ in range(REWEIGHTINGS):
+        misses = errors(solve(emphasis, []))
+        worst = max(misses)
+        emphasis = [e * (miss / worst + 0.1) for e, miss in zip(emphasis, misses)]
+
+    coefficients: list[Real] = []
+    for _ in range(terms):
+        coefficients.append(nearest(solve(emphasis, coefficients)[0], kind))
+    error = max(errors(coefficients)) * 2 ** PRECISION[kind]
+    print(f"{kind} {polynomial.name}: {terms} terms, error {mp.nstr(error, 3)}")
+    return coefficients
+
+
+def pieces(value: Real, count: int, kind: str, rounding: str = "n") -> list[Real]:
+    """Floats that sum to `value`, greatest first."""
+    found: list[Real] = []
+    for _ in range(count):
+        found.append(mp.fsub(value, sum(found), prec=PRECISION[kind], rounding=rounding))
+    return found
+
+
+def literal(value: Real, kind: str) -> str:
+    """The shortest decimal that reads back as `value`."""
+    code = "f" if kind == "f32" else "d"
+    texts = (f"{float(value):.{digits}e}" for digits in range(17))
+    exact = struct.pack(code, float(value))
+    return repr(float(next(text for text in texts if struct.pack(code, float(text)) == exact)))
+
+
+def constants(kind: str) -> list[tuple[str, str, str, str]]:
+    """The name, description, Rust type and value of each of a type's constants."""
+
+    def array(values: list[Real]) -> str:
+        return "[" + ", ".join(literal(value, kind) for value in values) + "]"
+
+    splits = [
+        ("LN_2", "`ln(2)`, as a sum.", pieces(mp.ln2, 2, kind)),
+        ("LOG2_E", "`log2(e)`, as a sum.", pieces(1 / mp.ln2, 2, kind)),
+        ("LOG10_E", "`log10(e)`, as a sum.", pieces(1 / mp.ln10, 2, kind)),
+        ("LOG10_2", "`log10(2)`, as a sum.", pieces(mp.log10(2), 2, kind)),
+        ("HALF_PI", "`pi / 2`, as 1.5 and the rest.", [1.5, nearest(mp.pi / 2 - 1.5, kind)]),
+        ("PI", "`pi`, as a sum of positive terms.", pieces(mp.pi, 3, kind, rounding="d")),
+    ]
+    return [(name, doc, f"[Self; {len(v)}]", array(v)) for name, doc, v in splits] + [
+        (p.name, p.doc, "&[Self]", "&" + array(fit(p, kind))) for p in polynomials(kind)
+    ]
+
+
+def inverse_pi_words(count: int) -> list[int]:
+    """The bits of `1 / pi`, after a word of zeros."""
+    with mp.workprec(64 * count + 64):
+        bits = int(mp.ldexp(1 / mp.pi, 64 * (count - 1)))
+    return [(bits >> 64 * place) % 2**64 for place in reversed(range(count))]
+
+
+def main() -> None:
+    tables = {kind: constants(kind) for kind in PRECISION}
+    words = inverse_pi_words(20)
+    lines = [
+        "//! Written by `scripts/fit-maths.py`: change that, not this.",
+        "#![allow(clippy::approx_constant)]",
+        "",
+        "/// Constants in pieces, greatest first, and polynomials `P`, lowest coefficient first.",
+        "pub trait Coefficients: Sized + 'static {",
+    ]
+    for name, doc, rust_type, _ in tables["f32"]:
+        lines += [f"/// {doc}", f"const {name}: {rust_type};"]
+    lines += ["}", ""]
+    for kind, table in tables.items():
+        lines += [f"impl Coefficients for {kind} {{"]
+        lines += [f"const {name}: {rust_type} = {value};" for name, _, rust_type, value in table]
+        lines += ["}", ""]
+    lines += [
+        "/// `1 / pi` in binary. The point stands after the first word.",
+        f"pub static INVERSE_PI: [u64; {len(words)}] = [",
+        ", ".join(f"{word:#018x}" for word in words),
+        "];",
+    ]
+    OUTPUT.write_text("\n".join(lines) + "\n")
+    layout = "short_array_element_width_threshold=30"
+    subprocess.run(["rustfmt", "--config", layout, OUTPUT], check=True)
+
+
+if __name__ == "__main__":
+    main()
