@@ -12,6 +12,13 @@ use crate::{Bits, Type};
 /// The unsigned integer type as wide as `T`.
 type Unsigned<T> = <T as Bits>::Word;
 
+/// A 64-bit shift count in 32 bits, out of range if it was. Given `if b < 64 { a << b } else { 0 }`,
+/// LLVM's NVPTX back end drops the test and shifts by the low half of `b`.
+#[inline(always)]
+fn narrow_count(count: u64) -> u32 {
+    count as u32 | if count >> 32 == 0 { 0 } else { 64 }
+}
+
 instructions! {
     operations {
         /// `a` itself.
@@ -116,13 +123,15 @@ instructions! {
         0x23 Not "not" Light (a: T) -> T { [bool i32 u32 i64 u64] => !a; }
         /// `a` shifted left; 0 if `b` is negative or the width or more.
         0x24 Shl "shl" Light (a: T, b: T) -> T {
-            [i32 u32 i64 u64] => if (0..T::BITS as T).contains(&b) { a << b } else { 0 };
+            [i32 u32] => a.unbounded_shl(b as u32);
+            [i64 u64] => a.unbounded_shl(narrow_count(b as u64));
         }
         /// `a` shifted right, keeping its sign. If `b` is negative or the width or more, every bit
         /// is shifted out.
         0x25 Shr "shr" Light (a: T, b: T) -> T {
             [i32 i64] => a >> b.cast_unsigned().min(T::BITS as <T as Bits>::Word - 1);
-            [u32 u64] => if b < T::BITS as T { a >> b } else { 0 };
+            [u32] => a.unbounded_shr(b);
+            [u64] => a.unbounded_shr(narrow_count(b));
         }
         /// The number of one bits.
         0x26 Popcount "popcount" Light (a: T) -> T { [i32 u32 i64 u64] => a.count_ones() as T; }
