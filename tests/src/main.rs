@@ -1,6 +1,7 @@
 //! The gpuvm test suite: one binary, which also runs on a machine that has no Rust.
 //! `tests/README.md` says how to run it and how to add to it.
 
+mod emulator;
 mod harness;
 mod scripts;
 mod target;
@@ -13,6 +14,7 @@ fn main() -> ExitCode {
         return gpuvm::cli::main();
     }
     let mut suite = harness::Suite::default();
+    emulator::register(&mut suite);
     scripts::register(&mut suite);
     suite.run()
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use gpuvm::{Options, Tier};
 
+use crate::emulator;
 use crate::harness::{Outcome, Stop, flag};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ impl Target {
         let mut options = Options::default();
         options.tier = self.tier;
         if self.emulated {
-            options.device = emulated_device()?;
+            options.device = emulator::device();
         } else if self.is_card() {
             require_card()?;
         }
@@ -61,9 +62,4 @@ pub fn require_card() -> Outcome {
         true => Stop::Failed(format!("GPUVM_REQUIRE_GPU is set, but {error}")),
         false => Stop::Skipped("no GPU".into()),
     })
-}
-
-/// The `Options::device` of the PTX evaluator.
-fn emulated_device() -> Outcome<usize> {
-    Err(Stop::Skipped("no PTX evaluator is installed".into()))
 }

@@ -1,7 +1,6 @@
 //! The GPU tiers.
 
-#[allow(dead_code)]
-mod cuda;
+pub mod cuda;
 #[allow(missing_docs)]
 pub mod driver;
 

@@ -1,0 +1,199 @@
+//! The evaluator behind the seam. Each host thread's work is queued, as on a stream, and is done
+//! only when that thread waits for it, so a missing wait shows.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::Instant;
+
+use gpuvm::internal::{Address, Card, Driver, Function, Shape};
+use gpuvm::{Error, Result};
+use gpuvm_emulator::{Grid, Launch, Memory, Module};
+
+const MULTIPROCESSORS: u32 = 2;
+const SHARED_BYTES: u32 = 64 << 10;
+
+pub struct Emulator {
+    card: Card,
+    device: Arc<Device>,
+    /// A kernel that runs more instructions than this is taken to be endless.
+    pub most_steps: u64,
+    /// Changes PTX on its way in.
+    pub tamper: fn(&str) -> String,
+}
+
+#[derive(Default)]
+struct Device {
+    /// Held while waiting for `state`, so that a long kernel cannot keep taking that back.
+    next_in_line: Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    memory: Memory,
+    queues: HashMap<ThreadId, VecDeque<Work>>,
+}
+
+enum Work {
+    Write(Address, Vec<u8>),
+    Free(Address),
+    Run(Launch),
+    Unload(Arc<Module>),
+}
+
+struct Kernel {
+    device: Arc<Device>,
+    module: Arc<Module>,
+    number: usize,
+}
+
+fn failure(message: String) -> Error {
+    Error::Device(format!("emulator: {message}"))
+}
+
+impl Emulator {
+    pub fn new(architecture: u32) -> Self {
+        let card = Card {
+            name: "PTX evaluator".into(),
+            architecture,
+            driver_version: 12000,
+            memory_bytes: 1 << 30,
+            multiprocessors: MULTIPROCESSORS,
+            shared_bytes: SHARED_BYTES,
+        };
+        Self { card, device: Arc::default(), most_steps: 4_000_000_000, tamper: str::to_owned }
+    }
+}
+
+impl Device {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let _next = self.next_in_line.lock();
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Does `work` after the rest of this thread's: at once, if there is none and it is no kernel.
+    fn submit(&self, mut work: Work) -> Result<()> {
+        let State { memory, queues } = &mut *self.lock();
+        let stream = thread::current().id();
+        if queues.contains_key(&stream) || matches!(work, Work::Run(_)) {
+            queues.entry(stream).or_default().push_back(work);
+            return Ok(());
+        }
+        work.advance(memory, 0).map(drop)
+    }
+
+    /// Does a little of this thread's work, and says whether that was the last. A fault cancels
+    /// the rest, but unlike a card's it does no harm to later work.
+    fn advance(&self, most_steps: u64) -> Result<bool> {
+        let State { memory, queues } = &mut *self.lock();
+        let stream = thread::current().id();
+        let Some(mut queue) = queues.remove(&stream) else { return Ok(true) };
+        if queue[0].advance(memory, most_steps)? {
+            queue.pop_front();
+        }
+        let done = queue.is_empty();
+        if !done {
+            queues.insert(stream, queue);
+        }
+        Ok(done)
+    }
+}
+
+impl Work {
+    /// Does some or all of it, and says whether it is done.
+    fn advance(&mut self, memory: &mut Memory, most_steps: u64) -> Result<bool> {
+        match self {
+            Self::Run(launch) => return launch.advance(memory, most_steps).map_err(failure),
+            Self::Write(to, from) => {
+                memory.bytes(*to, from.len()).map(|to| to.copy_from_slice(from))
+            }
+            Self::Free(address) => memory.free(*address),
+            Self::Unload(module) => module.unload(memory),
+        }
+        .map_or_else(|message| Err(failure(message)), |()| Ok(true))
+    }
+}
+
+impl Driver for Emulator {
+    fn card(&self) -> &Card {
+        &self.card
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        let memory = &mut self.device.lock().memory;
+        match memory.used().saturating_add(bytes) as u64 {
+            _ if bytes == 0 => Err(failure("an allocation of no bytes".into())),
+            total if total <= self.card.memory_bytes => Ok(memory.allocate(bytes)),
+            _ => Err(Error::Device(format!("out of GPU memory: no room for {bytes} more bytes"))),
+        }
+    }
+
+    unsafe fn free(&self, address: Address) -> Result<()> {
+        self.device.submit(Work::Free(address))
+    }
+
+    unsafe fn zero(&self, address: Address, bytes: usize) -> Result<()> {
+        self.device.submit(Work::Write(address, vec![0; bytes]))
+    }
+
+    unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        self.device.submit(Work::Write(to, from.to_vec()))
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
+        self.wait(None)?;
+        to.copy_from_slice(self.device.lock().memory.bytes(from, to.len()).map_err(failure)?);
+        Ok(())
+    }
+
+    unsafe fn raise(&self, flag: Address) -> Result<()> {
+        Work::Write(flag, vec![1, 0, 0, 0]).advance(&mut self.device.lock().memory, 0).map(drop)
+    }
+
+    /// The image is the PTX itself, once that is known to parse.
+    fn compile(&self, ptx: &str) -> Result<Vec<u8>> {
+        let ptx = (self.tamper)(ptx);
+        Module::parse(&ptx, self.card.architecture, &mut Memory::default()).map_err(failure)?;
+        Ok(ptx.into_bytes())
+    }
+
+    fn load(&self, image: &[u8], entry: &str) -> Result<Box<dyn Function>> {
+        let (ptx, memory) = (String::from_utf8_lossy(image), &mut self.device.lock().memory);
+        let module = Module::parse(&ptx, self.card.architecture, memory).map_err(failure)?;
+        let number = module.kernel(entry).map_err(failure)?;
+        Ok(Box::new(Kernel { device: Arc::clone(&self.device), module: Arc::new(module), number }))
+    }
+
+    fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
+        while !self.device.advance(self.most_steps)? {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Function for Kernel {
+    /// Two at most: enough for blocks to meet, and few enough that a full grid is quick.
+    fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
+        let shared_bytes = shared_bytes.saturating_add(self.module.static_shared_bytes() as u32);
+        Ok((1024 / threads.max(1)).min(SHARED_BYTES / shared_bytes.max(1)).min(2))
+    }
+
+    unsafe fn launch(&self, shape: Shape, argument: Address) -> Result<()> {
+        let Shape { blocks, threads, shared_bytes } = shape;
+        let resident_blocks = MULTIPROCESSORS * self.resident_blocks(threads, shared_bytes)?;
+        let grid = Grid { blocks, threads, shared_bytes, resident_blocks };
+        let launch = Launch::new(Arc::clone(&self.module), self.number, grid, argument);
+        self.device.submit(Work::Run(launch.map_err(failure)?))
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        let unloaded = self.device.submit(Work::Unload(Arc::clone(&self.module)));
+        unloaded.expect("only the module frees its variables");
+    }
+}

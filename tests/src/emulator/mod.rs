@@ -1,0 +1,72 @@
+//! The PTX evaluator of `tests/emulator` as a card, and the tests that say why to trust it.
+
+mod driver;
+mod instructions;
+mod kernels;
+
+use std::sync::LazyLock;
+
+use gpuvm::internal::{Driver, Function, Shape, install_driver, open_card};
+
+use crate::harness::{Outcome, Suite};
+use crate::target::require_card;
+use driver::Emulator;
+
+/// The `Options::device` of the emulated targets.
+pub fn device() -> usize {
+    static DEVICE: LazyLock<usize> = LazyLock::new(|| install_driver(Box::new(Emulator::new(75))));
+    *DEVICE
+}
+
+pub fn register(suite: &mut Suite) {
+    instructions::register(suite);
+    kernels::register(suite);
+}
+
+/// Adds a test that the evaluator and a real card must both pass, which keeps them alike.
+fn add_on_both(suite: &mut Suite, name: &str, test: fn(&dyn Driver) -> Outcome) {
+    suite.add(format!("[emulator] {name}"), move || test(&Emulator::new(90)));
+    suite.add(format!("[card] {name}"), move || require_card().and_then(|()| test(&open_card(0)?)));
+}
+
+/// A module whose kernel `main` runs `body`, after `prelude`. The body starts with the launch's
+/// argument in `%data`, `%tid.x` in `%thread`, and the address of that thread's word in `%mine`.
+fn module(architecture: u32, prelude: &str, body: &str) -> String {
+    format!(
+        ".version 7.8
+        .target sm_{architecture}
+        .address_size 64
+        {prelude}
+        .visible .entry main(.param .u64 data) .maxntid 256, 1, 1
+        {{
+            .reg .pred %p<4>; .reg .b16 %h<4>; .reg .b32 %r<4>, %thread; .reg .b64 %d<4>, %data, %mine;
+            ld.param.u64 %data, [data];
+            mov.u32 %thread, %tid.x;
+            mad.wide.u32 %mine, %thread, 8, %data;
+            {body}
+        }}"
+    )
+}
+
+fn load(driver: &dyn Driver, prelude: &str, body: &str) -> gpuvm::Result<Box<dyn Function>> {
+    let ptx = module(driver.card().architecture.min(80), prelude, body);
+    driver.load(&driver.compile(&ptx)?, "main")
+}
+
+/// Runs a kernel on a copy of `words`, and gives what it leaves there.
+fn run(
+    driver: &dyn Driver,
+    kernel: &dyn Function,
+    (blocks, threads): (u32, u32),
+    words: &[u64],
+) -> gpuvm::Result<Vec<u64>> {
+    let (mut words, data) = (words.to_vec(), driver.allocate(size_of_val(words))?);
+    // SAFETY: `data` has room for the words, and kernels that reach further are only emulated.
+    unsafe {
+        driver.upload(data, bytemuck::cast_slice(&words))?;
+        kernel.launch(Shape { blocks, threads, shared_bytes: 1024 }, data)?;
+        driver.download(bytemuck::cast_slice_mut(&mut words), data)?;
+        driver.free(data)?;
+    }
+    Ok(words)
+}
