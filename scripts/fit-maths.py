@@ -7,6 +7,7 @@ in units of 2^-precision, which are between a half and a whole ulp.
 
 import struct
 import subprocess
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,9 @@ Curve = Callable[[Real], Real]
 
 OUTPUT = Path(__file__).parent.parent / "vm-kernel/src/math/coefficients.rs"
 PRECISION = {"f32": 24, "f64": 53}
+# A GPU instruction has room for the upper half of an f64. Any other constant takes two more
+# instructions to load.
+IMMEDIATE_PRECISION = 21
 NODES = 240
 REWEIGHTINGS = 16
 
@@ -63,7 +67,7 @@ def polynomials(kind: str) -> list[Polynomial]:
     # A reduction may round a near tie the wrong way, which leaves a little more than half a step.
     half_ln2 = mp.ln2 / 2 * 1.001
     quarter_turn = mp.pi / 2 * pick(1.004, 1.001)
-    low, high = mp.sqrt(0.5) - 1, mp.sqrt(2) - 1
+    low, high = mp.mpf(181) / 256 - 1, mp.mpf(181) / 128 - 1
 
     def lowered_sin(r: Real) -> Real:
         """Keeps rounding errors from lifting the peak above 1. In `f64` a select does that."""
@@ -110,7 +114,7 @@ def polynomials(kind: str) -> list[Polynomial]:
         ),
         Polynomial(
             "LOG",
-            "`ln(1 + f) = f + f^2 P(f)`, for `1 + f` from `sqrt(1 / 2)` to `sqrt(2)`.",
+            "`ln(1 + f) = f + f^2 P(f)`, for `1 + f` from 181/256 to 181/128.",
             pick(9, 20),
             low,
             high,
@@ -122,7 +126,7 @@ def polynomials(kind: str) -> list[Polynomial]:
             "`ln((2 + u) / (2 - u)) = u + u^3 P(u^2)` over that range, to eight more bits.",
             pick(4, 8),
             0,
-            (2 * high / (2 + high)) ** 2,
+            (2 * low / (2 + low)) ** 2,
             of_root(lambda u: (2 * mp.atanh(u / 2) - u) / u**3),
             # `pow` multiplies this error by up to the logarithm of the greatest float.
             lambda square: square * pick(89, 710),
@@ -143,46 +147,65 @@ def polynomials(kind: str) -> list[Polynomial]:
     ]
 
 
-def nearest(value: Real, kind: str) -> Real:
-    return mp.fadd(value, 0, prec=PRECISION[kind])
+class Fit:
+    """Least squares, under weights that make it nearly minimax (Lawson's method)."""
+
+    def __init__(self, polynomial: Polynomial) -> None:
+        self.terms = polynomial.terms
+        middle, radius = (polynomial.high + polynomial.low) / 2, (polynomial.high - polynomial.low) / 2
+        nodes = [middle + radius * mp.cospi(mp.mpf(i + 0.5) / NODES) for i in range(NODES)]
+        self.targets = [polynomial.target(x) for x in nodes]
+        self.weights = [abs(polynomial.weight(x)) for x in nodes]
+        self.powers = [[x**n for x in nodes] for n in range(2 * self.terms - 1)]
+
+        self.emphasise([weight**2 for weight in self.weights])
+        for _ in range(REWEIGHTINGS):
+            errors = self.errors(self.solve({}))
+            worst = max(errors)
+            self.emphasise([old * (new / worst + 0.1) for old, new in zip(self.emphasis, errors)])
+
+    def emphasise(self, emphasis: list[Real]) -> None:
+        self.emphasis = emphasis
+        self.moments = [mp.fdot(emphasis, power) for power in self.powers]
+        pulls = [e * target for e, target in zip(emphasis, self.targets)]
+        self.pulls = [mp.fdot(pulls, power) for power in self.powers[: self.terms]]
+
+    def errors(self, coefficients: list[Real]) -> list[Real]:
+        values = (mp.fdot(coefficients, row) for row in zip(*self.powers[: self.terms]))
+        return [w * abs(v - t) for w, v, t in zip(self.weights, values, self.targets)]
+
+    def solve(self, fixed: dict[int, Real]) -> list[Real]:
+        """The best coefficients, given those of some degrees."""
+        free = [i for i in range(self.terms) if i not in fixed]
+        gram = [[self.moments[i + j] for j in free] for i in free]
+        right = [self.pulls[i] - sum(c * self.moments[i + j] for j, c in fixed.items()) for i in free]
+        found = fixed | dict(zip(free, mp.lu_solve(gram, right)))
+        return [found[i] for i in range(self.terms)]
+
+    def rounded(self, precision: int, short: int) -> list[Real]:
+        """Rounds each coefficient in turn, and solves for the rest again to make up for it.
+        The `short` highest ones go first, and keep only `IMMEDIATE_PRECISION` bits."""
+        long = self.terms - short
+        fixed: dict[int, Real] = {}
+        for i in [*range(long, self.terms), *range(long)]:
+            bits = precision if i < long else IMMEDIATE_PRECISION
+            fixed[i] = mp.fadd(self.solve(fixed)[i], 0, prec=bits)
+        return [fixed[i] for i in range(self.terms)]
 
 
-def fit(polynomial: Polynomial, kind: str) -> list[Real]:
-    """Near-minimax coefficients that the type can hold, lowest first.
+def coefficients(polynomial: Polynomial, kind: str) -> list[Real]:
+    """Coefficients that the type can hold, lowest first. In `f64`, as many as can be are short."""
+    fit, precision = Fit(polynomial), PRECISION[kind]
 
-    Lawson's method finds the weights under which least squares levels the error. Then each
-    coefficient in turn is rounded, and the higher ones are solved again to make up for it.
-    """
-    terms, low, high = polynomial.terms, polynomial.low, polynomial.high
-    nodes = [low + (high - low) * (1 + mp.cospi((i + 0.5) / mp.mpf(NODES))) / 2 for i in range(NODES)]
-    targets = [polynomial.target(x) for x in nodes]
-    weights = [abs(polynomial.weight(x)) for x in nodes]
-    powers = [[x**n for x in nodes] for n in range(2 * terms - 1)]
+    def error(short: int) -> Real:
+        return max(fit.errors(fit.rounded(precision, short))) * 2**precision
 
-    def errors(coefficients: list[Real]) -> list[Real]:
-        values = (mp.fdot(coefficients, row) for row in zip(*powers[:terms]))
-        return [w * abs(v - t) for w, v, t in zip(weights, values, targets)]
-
-    def solve(emphasis: list[Real], fixed: list[Real]) -> list[Real]:
-        moments = [mp.fdot(emphasis, power) for power in powers]
-        pulls = [e * t for e, t in zip(emphasis, targets)]
-        free = range(len(fixed), terms)
-        gram = [[moments[i + j] for j in free] for i in free]
-        right = [mp.fdot(pulls, powers[i]) - mp.fdot(fixed, moments[i:]) for i in free]
-        return list(mp.lu_solve(gram, right))
-
-    emphasis = [w**2 for w in weights]
-    for _ in range(REWEIGHTINGS):
-        misses = errors(solve(emphasis, []))
-        worst = max(misses)
-        emphasis = [e * (miss / worst + 0.1) for e, miss in zip(emphasis, misses)]
-
-    coefficients: list[Real] = []
-    for _ in range(terms):
-        coefficients.append(nearest(solve(emphasis, coefficients)[0], kind))
-    error = max(errors(coefficients)) * 2 ** PRECISION[kind]
-    print(f"{kind} {polynomial.name}: {terms} terms, error {mp.nstr(error, 3)}")
-    return coefficients
+    short = 0
+    if kind == "f64":
+        allowed = error(0) * 1.1 + 0.1
+        short = bisect(range(1, fit.terms + 1), allowed, key=error)
+    print(f"{kind} {polynomial.name}: {fit.terms} terms, {short} short, error {mp.nstr(error(short), 3)}")
+    return fit.rounded(precision, short)
 
 
 def pieces(value: Real, count: int, kind: str, rounding: str = "n") -> list[Real]:
@@ -212,11 +235,11 @@ def constants(kind: str) -> list[tuple[str, str, str, str]]:
         ("LOG2_E", "`log2(e)`, as a sum.", pieces(1 / mp.ln2, 2, kind)),
         ("LOG10_E", "`log10(e)`, as a sum.", pieces(1 / mp.ln10, 2, kind)),
         ("LOG10_2", "`log10(2)`, as a sum.", pieces(mp.log10(2), 2, kind)),
-        ("HALF_PI", "`pi / 2`, as 1.5 and the rest.", [1.5, nearest(mp.pi / 2 - 1.5, kind)]),
+        ("HALF_PI", "`pi / 2`, as 1.5 and the rest.", [1.5, *pieces(mp.pi / 2 - 1.5, 1, kind)]),
         ("PI", "`pi`, as a sum of positive terms.", pieces(mp.pi, 3, kind, rounding="d")),
     ]
     return [(name, doc, f"[Self; {len(v)}]", array(v)) for name, doc, v in splits] + [
-        (p.name, p.doc, "&[Self]", "&" + array(fit(p, kind))) for p in polynomials(kind)
+        (p.name, p.doc, "&[Self]", "&" + array(coefficients(p, kind))) for p in polynomials(kind)
     ]
 
 

@@ -7,13 +7,13 @@ use super::float::{Float, Whole};
 /// Past plus or minus this, `2^x` is infinite or zero.
 #[inline(always)]
 fn exp2_limit<F: Float>() -> F {
-    F::of(F::BIAS + F::FRACTION_BITS as f64 + 3.0)
+    F::of(if F::IS_SINGLE { 153.0 } else { 1078.0 })
 }
 
 /// Past plus or minus this, `e^x` is infinite or zero.
 #[inline(always)]
 pub fn exp_limit<F: Float>() -> F {
-    exp2_limit::<F>() * F::LN_2[0]
+    F::of(if F::IS_SINGLE { 106.0 } else { 747.0 })
 }
 
 /// `k` and `r`, for an `x` within [`exp_limit`].

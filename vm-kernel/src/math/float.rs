@@ -158,7 +158,7 @@ implement!(f64, u64);
 /// A choice between values that are both computed already, so that it needs no branch.
 #[inline(always)]
 pub fn select<F: Float>(condition: bool, then: F, otherwise: F) -> F {
-    if condition { then } else { otherwise }
+    core::hint::select_unpredictable(condition, then, otherwise)
 }
 
 /// A whole number `k`, held as the float `offset + k`.

@@ -1,6 +1,4 @@
-//! Logarithms. All write their argument as `2^k (1 + f)`, with `1 + f` within `sqrt(2)` of 1.
-
-use core::f64::consts::FRAC_1_SQRT_2;
+//! Logarithms. All write their argument as `2^k (1 + f)`, with `1 + f` from 0.707 to 1.414.
 
 use super::float::{Float, select};
 
@@ -17,20 +15,17 @@ impl<F: Float> Parts<F> {
         let subnormal = x < F::MIN_POSITIVE;
         let x = select(subnormal, x * F::two_to(F::FRACTION_BITS), x);
         let bias = select(subnormal, F::of(F::BIAS + F::FRACTION_BITS as f64), F::of(F::BIAS));
-        let power = nearest_power(x);
-        let mantissa = F::from_word(x.word() - power.word() + F::ONE.word());
-        Self { k: exponent(power, bias), f: mantissa - F::ONE }
+        let rounded = round_exponent(x);
+        Self { k: exponent(rounded, bias), f: divide_by_power(x, rounded) - F::ONE }
     }
 
     /// The parts of `1 + x`, keeping the bits of `x` that the sum would lose.
     #[inline(always)]
     fn of_one_plus(x: F) -> Self {
-        let power = nearest_power(F::ONE + x);
-        let scaled = F::from_word(x.word() - power.word() + F::ONE.word());
-        // `2^-k` itself may be subnormal.
-        let four_over_power = F::from_word((F::TWO.word() << 1) - power.word());
-        let f = scaled + four_over_power.fused(F::of(0.25), -F::ONE);
-        Self { k: exponent(power, F::of(F::BIAS)), f }
+        let rounded = round_exponent(F::ONE + x);
+        // `2^-k - 1`, by way of 4 because `2^-k` itself may be subnormal.
+        let constant = divide_by_power(F::of(4.0), rounded).fused(F::of(0.25), -F::ONE);
+        Self { k: exponent(rounded, F::of(F::BIAS)), f: divide_by_power(x, rounded) + constant }
     }
 
     #[inline(always)]
@@ -54,19 +49,25 @@ impl<F: Float> Parts<F> {
     }
 }
 
-/// The `2^k` of a normal number. It has the bits of infinity where it overflows.
+/// Bits whose exponent field is that of `2^k`, for a normal `x`.
 #[inline(always)]
-fn nearest_power<F: Float>(x: F) -> F {
-    // This carries into the exponent field just when the mantissa is `sqrt(2)` or more.
-    let carried = x.word() + (F::ONE.word() - F::of(FRAC_1_SQRT_2).word());
-    F::from_word(carried & F::INFINITY.word())
+fn round_exponent<F: Float>(x: F) -> F::Word {
+    // This carries into the exponent just when the mantissa is 181/128 or more.
+    x.word() + (F::ONE.word() - F::of(181.0 / 256.0).word())
 }
 
-/// The exponent field of `x`, less `bias`.
+/// `x / 2^k`, where both it and `x` are normal or `k` is 0.
 #[inline(always)]
-fn exponent<F: Float>(x: F, bias: F) -> F {
-    let offset = F::two_to(F::FRACTION_BITS);
-    F::from_word(offset.word() | (x.word() >> F::FRACTION_BITS)) - (offset + bias)
+fn divide_by_power<F: Float>(x: F, rounded: F::Word) -> F {
+    F::from_word(x.word() - (rounded & F::INFINITY.word()) + F::ONE.word())
+}
+
+/// The exponent field less `bias`, converted as a `Whole` is.
+#[inline(always)]
+fn exponent<F: Float>(rounded: F::Word, bias: F) -> F {
+    // An odd offset keeps the addition from becoming an `or`, which a GPU cannot join to the shift.
+    let offset = F::two_to(F::FRACTION_BITS) + F::ONE;
+    F::from_word(offset.word() + (rounded >> F::FRACTION_BITS)) - (offset + bias)
 }
 
 /// `log` if `x` is positive and finite, and otherwise what any logarithm of `x` is.

@@ -50,7 +50,7 @@ pub fn pow<F: Float>(x: F, y: F) -> F {
     let from_even = (y * F::HALF).round_to_even().fused(-F::TWO, y).abs();
     let (is_even, is_odd) = (from_even == F::ZERO, from_even == F::ONE);
     let result = select(is_odd, magnitude.copysign(x), magnitude);
-    let is_complex = (x < F::ZERO) & (x > -F::INFINITY) & !is_even & !is_odd;
+    let is_complex = (x < F::ZERO) & (log < F::INFINITY) & !is_even & !is_odd;
     select((x == F::ONE) | (y == F::ZERO), F::ONE, select(is_complex, F::QUIET_NAN, result))
 }
 
