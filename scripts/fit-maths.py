@@ -152,7 +152,10 @@ class Fit:
 
     def __init__(self, polynomial: Polynomial) -> None:
         self.terms = polynomial.terms
-        middle, radius = (polynomial.high + polynomial.low) / 2, (polynomial.high - polynomial.low) / 2
+        middle, radius = (
+            (polynomial.high + polynomial.low) / 2,
+            (polynomial.high - polynomial.low) / 2,
+        )
         nodes = [middle + radius * mp.cospi(mp.mpf(i + 0.5) / NODES) for i in range(NODES)]
         self.targets = [polynomial.target(x) for x in nodes]
         self.weights = [abs(polynomial.weight(x)) for x in nodes]
@@ -178,7 +181,9 @@ class Fit:
         """The best coefficients, given those of some degrees."""
         free = [i for i in range(self.terms) if i not in fixed]
         gram = [[self.moments[i + j] for j in free] for i in free]
-        right = [self.pulls[i] - sum(c * self.moments[i + j] for j, c in fixed.items()) for i in free]
+        right = [
+            self.pulls[i] - sum(c * self.moments[i + j] for j, c in fixed.items()) for i in free
+        ]
         found = fixed | dict(zip(free, mp.lu_solve(gram, right)))
         return [found[i] for i in range(self.terms)]
 
@@ -204,7 +209,9 @@ def coefficients(polynomial: Polynomial, kind: str) -> list[Real]:
     if kind == "f64":
         allowed = error(0) * 1.1 + 0.1
         short = bisect(range(1, fit.terms + 1), allowed, key=error)
-    print(f"{kind} {polynomial.name}: {fit.terms} terms, {short} short, error {mp.nstr(error(short), 3)}")
+    print(
+        f"{kind} {polynomial.name}: {fit.terms} terms, {short} short, error {mp.nstr(error(short), 3)}"
+    )
     return fit.rounded(precision, short)
 
 
