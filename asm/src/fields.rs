@@ -1,8 +1,9 @@
-//! Lays a statement's flat operand list over its row in the instruction table.
+//! Lays an instruction's flat operand list over its row in the instruction table.
 
 use std::ops::Range;
 
 use gpuvm_kernel::isa::Kind;
+use gpuvm_kernel::{Op, Type};
 
 /// The positions that each of `kinds` takes among `count` operands, if that count is possible.
 ///
@@ -36,4 +37,9 @@ fn width(kind: Kind) -> Option<usize> {
         Kind::Range => Some(RANGE_WIDTH),
         _ => Some(1),
     }
+}
+
+/// How many operands an operation takes; `None` for a statement.
+pub fn arity(op: Op) -> Option<usize> {
+    Some(Type::ALL.into_iter().find_map(|ty| op.signature(ty))?.operands().count())
 }

@@ -9,7 +9,8 @@ use super::lexer::{Cursor, Name};
 use super::literal::{Literal, unsigned};
 use super::scope::unknown;
 use super::spans::InstrSpans;
-use crate::diagnostic::Span;
+use super::syntax::{gap, usage};
+use crate::diagnostic::{Diagnostic, Span};
 use crate::fields::RANGE_WIDTH;
 use crate::program::{Instr, Operand, Reg, TextId};
 
@@ -81,14 +82,19 @@ impl<'a> Assembler<'a> {
             Form::Statement { operands, results } => {
                 let mut previous = None;
                 for &(_, kind) in operands {
-                    self.field(cursor, &mut draft, (previous, kind), &known_types)?;
+                    self.field(cursor, &mut draft, (previous, kind), &known_types)
+                        .map_err(|error| with_usage(error, op))?;
                     previous = Some(kind);
                 }
                 self.result_types(&draft.instr, results)
             }
         };
 
+        if !at_operands_end(cursor) {
+            return Err(with_usage(cursor.expected("the end of the line"), op));
+        }
         let Draft { mut instr, spans: operands } = draft;
+        let whole = cursor.span_from(&first);
         if cursor.eat("@") {
             instr.line = unsigned(cursor)?;
             self.line = Some(instr.line);
@@ -109,7 +115,6 @@ impl<'a> Assembler<'a> {
         }
         function.code.push(instr);
         let results = targets.into_iter().map(|(name, _)| name.span).collect();
-        let whole = cursor.span_from(&first);
         self.spans.functions[current].code.push(InstrSpans { whole, results, operands });
         Ok(())
     }
@@ -151,7 +156,7 @@ impl<'a> Assembler<'a> {
         if kind == Kind::Values && at_operands_end(cursor) && previous != Some(Kind::Function) {
             return Ok(());
         }
-        if super::has_comma(previous, kind) {
+        if gap(previous, kind).contains(',') {
             cursor.expect(",")?;
         }
         let span = cursor.span();
@@ -244,6 +249,11 @@ impl<'a> Assembler<'a> {
             TextId(self.program.texts.len() as u32 - 1)
         })
     }
+}
+
+fn with_usage(mut error: Diagnostic, op: Op) -> Diagnostic {
+    error.help.get_or_insert_with(|| format!("the form is `{}`", usage(op)));
+    error
 }
 
 fn at_operands_end(cursor: &Cursor) -> bool {

@@ -7,8 +7,8 @@ use super::lexer::{Cursor, Token};
 use super::literal::{Literal, unsigned};
 use super::scope::{Names, Registers};
 use super::spans::{FunctionSpans, Spans};
+use crate::Program;
 use crate::program::{Array, ArrayId, Function, FunctionId, Reg, Role, Size, TextId};
-use crate::{Diagnostic, Program};
 
 /// The program so far. Instructions go to its last function.
 #[derive(Default)]

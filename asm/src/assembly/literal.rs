@@ -67,7 +67,12 @@ impl Literal {
             return Ok(Self::Float(format!("{sign}{}", cursor.take().replace('_', ""))));
         }
         let magnitude = i128::from(unsigned::<u64>(cursor)?);
-        Ok(Self::Integer(if sign.is_empty() { magnitude } else { -magnitude }))
+        Ok(match (sign, magnitude) {
+            ("", _) => Self::Integer(magnitude),
+            // Only a float can keep this sign.
+            (_, 0) => Self::Float("-0".into()),
+            _ => Self::Integer(-magnitude),
+        })
     }
 
     pub fn can_be(&self, ty: Type) -> bool {
@@ -111,7 +116,10 @@ impl Literal {
         };
         value.ok_or_else(|| {
             let error = Diagnostic::error(span, format!("this number does not fit `{ty}`"));
-            if wanted.is_some() { error } else { error.with_help("give its type, as in `i64(1)`") }
+            match ty {
+                Type::I32 => error.with_help("give it a wider type, as in `i64(1)`"),
+                _ => error,
+            }
         })
     }
 }

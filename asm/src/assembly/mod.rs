@@ -25,10 +25,10 @@ mod literal;
 mod print;
 mod scope;
 mod spans;
+mod syntax;
 
 pub use print::disassemble;
-
-use gpuvm_kernel::isa::Kind;
+pub use syntax::usage;
 
 use crate::{Diagnostic, Program, Verified, verify};
 
@@ -43,11 +43,4 @@ pub fn assemble(name: &str, source: &str) -> Result<Verified, Diagnostic> {
 /// Assembles without verifying, so internal instructions and ill-typed code are let through.
 pub fn parse(name: &str, source: &str) -> Result<Program, Diagnostic> {
     items::parse(name, source).map(|(program, _)| program)
-}
-
-/// Whether a comma parts operands of these kinds. None does in `atomic add a[i], 1` before `a` or
-/// `[`, nor in `call f(x)`.
-fn has_comma(previous: Option<Kind>, kind: Kind) -> bool {
-    !matches!(previous, None | Some(Kind::Combiner | Kind::Function))
-        && !matches!(kind, Kind::Indices | Kind::Sizes)
 }

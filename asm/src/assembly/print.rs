@@ -6,7 +6,8 @@ use gpuvm_kernel::isa::{Form, Kind};
 use gpuvm_kernel::{Op, Type};
 
 use super::lexer::is_word;
-use super::{has_comma, literal};
+use super::literal;
+use super::syntax::gap;
 use crate::Program;
 use crate::fields::{RANGE_WIDTH, fields};
 use crate::program::{Array, Function, Instr, Operand, Reg, Size};
@@ -120,7 +121,7 @@ impl Listing<'_> {
         (previous, kind): (Option<Kind>, Kind),
         operands: &[Operand],
     ) -> fmt::Result {
-        let gap = if has_comma(previous, kind) { ", " } else { " " };
+        let gap = gap(previous, kind);
         match kind {
             Kind::Values if previous == Some(Kind::Function) => {
                 write!(f, "({})", self.operands(operands, None))

@@ -1,11 +1,40 @@
 //! Tests of the assembler, the disassembler, the verifier and the file format.
 
-use gpuvm_asm::assembly::{assemble, disassemble};
+mod cases;
+mod files;
+mod limits;
+mod manual;
+mod mutation;
+mod unwritable;
+mod values;
 
-#[test]
-fn the_sample_survives_a_trip_through_text() {
-    let source = include_str!("sample.gasm");
-    let program = assemble("s", source).unwrap_or_else(|e| panic!("{}", e.render("s", source)));
-    let text = disassemble(&program);
-    assert_eq!(assemble("other", &text), Ok(program));
+use gpuvm_asm::assembly::{assemble, disassemble};
+use gpuvm_asm::file::{decode, encode};
+use gpuvm_asm::{Verified, verify};
+
+/// Every role, element type, kind of operand and stored instruction of format version 1.
+const SAMPLE: &str = include_str!("version-1.gasm");
+
+fn assembled(source: &str) -> Verified {
+    assemble("test.gasm", source)
+        .unwrap_or_else(|error| panic!("{}", error.render("test.gasm", source)))
+}
+
+/// A program must come back the same from text and from bytes.
+fn check_round_trips(program: &Verified) {
+    let (text, bytes) = (disassemble(program), encode(program));
+    let from_text = assembled(&text);
+    assert_eq!(from_text, *program, "{text}");
+    assert_eq!(encode(&from_text), bytes, "{text}");
+    assert_eq!(verify(decode(&bytes).unwrap()).unwrap(), *program, "{text}");
+}
+
+/// A file of `contents` and their checksum.
+fn sealed(contents: &[u8]) -> Vec<u8> {
+    [contents, &crc32fast::hash(contents).to_le_bytes()].concat()
+}
+
+/// A file without its checksum.
+fn unsealed(file: &[u8]) -> Vec<u8> {
+    file[..file.len() - 4].to_vec()
 }

@@ -1,0 +1,47 @@
+//! The punctuation of an instruction, which the parser, the printer and the manual share.
+
+use gpuvm_kernel::Op;
+use gpuvm_kernel::isa::{Form, Kind, Results};
+
+use crate::fields::arity;
+
+/// What parts operands of these kinds, as in `atomic add a[i], 1` and `call f(x)`.
+pub(super) fn gap(previous: Option<Kind>, kind: Kind) -> &'static str {
+    match (previous, kind) {
+        (Some(Kind::Function), _) | (_, Kind::Indices | Kind::Sizes) => "",
+        (None | Some(Kind::Combiner), _) => " ",
+        _ => ", ",
+    }
+}
+
+/// How an instruction is written, such as `store array[indices], value`.
+pub fn usage(op: Op) -> String {
+    let mnemonic = op.mnemonic();
+    let Form::Statement { operands, results } = op.info().form else {
+        let names = &["a", "b", "c"][..arity(op).unwrap_or_default()];
+        return format!("result = {mnemonic} {}", names.join(", "));
+    };
+    let results = match results {
+        Results::None => "",
+        Results::Element => "element = ",
+        Results::Size => "size = ",
+        Results::Counters if operands[0].1 == Kind::Range => "counter = ",
+        Results::Counters => "counters = ",
+        Results::Returned => "results = ",
+    };
+    let (mut text, mut previous) = (format!("{results}{mnemonic}"), None);
+    for &(name, kind) in operands {
+        text += gap(previous, kind);
+        text += &match kind {
+            Kind::Values if previous == Some(Kind::Function) => format!("({name})"),
+            Kind::Indices | Kind::Sizes => format!("[{name}]"),
+            Kind::Text => format!("\"{name}\""),
+            Kind::Combiner => "combiner".into(),
+            Kind::Range => "start..end".into(),
+            Kind::Ranges => "start..end, …".into(),
+            _ => name.into(),
+        };
+        previous = Some(kind);
+    }
+    text
+}

@@ -1,0 +1,164 @@
+//! Any bytes as a program or an error. Whether the program makes sense is for the verifier.
+
+use gpuvm_kernel::{Element, Op, Scalar, Type};
+
+use super::wire::{Decoded, Reader};
+use super::{ARRAYS, DecodeError, FUNCTIONS, LINES, MAGIC, OLDEST_VERSION, TEXTS, VERSION, lead};
+use crate::Program;
+use crate::fields::arity;
+use crate::program::{
+    Array, ArrayId, Function, FunctionId, Instr, Operand, Reg, Role, Size, TextId,
+};
+
+pub fn decode(bytes: &[u8]) -> Result<Program, DecodeError> {
+    let [mut arrays, mut texts, mut functions, mut lines] = sections(contents(bytes)?)?;
+    let mut program = Program {
+        source_name: lines.string()?,
+        arrays: arrays.list(array)?,
+        texts: texts.list(Reader::string)?,
+        functions: functions.list(function)?,
+    };
+    let mut line = 0u32;
+    for instr in program.functions.iter_mut().flat_map(|function| &mut function.code) {
+        let next = i64::from(line).saturating_add(lines.signed()?);
+        line = next.try_into().map_err(|_| lines.malformed("a line number is out of range"))?;
+        instr.line = line;
+    }
+    [arrays, texts, functions, lines].into_iter().try_for_each(Reader::finish)?;
+    Ok(program)
+}
+
+/// What stands between the version and the checksum, once both are found good.
+fn contents(file: &[u8]) -> Decoded<Reader<'_>> {
+    let rest = file.strip_prefix(&MAGIC).ok_or(DecodeError::NotBytecode)?;
+    let (version, rest) = rest.split_first_chunk().ok_or(DecodeError::Checksum)?;
+    let offset = file.len() - rest.len();
+    // The version comes first, since another one may be summed in another way.
+    let version = u32::from_le_bytes(*version);
+    if !(OLDEST_VERSION..=VERSION).contains(&version) {
+        return Err(DecodeError::Version(version));
+    }
+    let (contents, checksum) = rest.split_last_chunk().ok_or(DecodeError::Checksum)?;
+    if u32::from_le_bytes(*checksum) != crc32fast::hash(&file[..offset + contents.len()]) {
+        return Err(DecodeError::Checksum);
+    }
+    Ok(Reader::new(contents, offset))
+}
+
+/// The sections that every file has, wherever they stand.
+fn sections(mut file: Reader) -> Decoded<[Reader; 4]> {
+    let mut known = [ARRAYS, TEXTS, FUNCTIONS, LINES].map(|tag| (tag, None));
+    while !file.is_empty() {
+        let tag = file.bytes(ARRAYS.len())?;
+        let name = tag.escape_ascii();
+        match known.iter_mut().find(|(known, _)| known == tag) {
+            Some((_, section @ None)) => *section = Some(file.sized()?),
+            Some(_) => return Err(file.malformed(format!("a second `{name}` section"))),
+            None if tag[0].is_ascii_lowercase() => drop(file.sized()?),
+            None => return Err(file.unknown(format!("section (`{name}`)"))),
+        }
+    }
+    let [arrays, texts, functions, lines] = known.map(|(tag, section)| {
+        section.ok_or_else(|| file.malformed(format!("no `{}` section", tag.escape_ascii())))
+    });
+    Ok([arrays?, texts?, functions?, lines?])
+}
+
+fn array(input: &mut Reader) -> Decoded<Array> {
+    let name = input.string()?;
+    let role = input.one_of(&Role::ALL, "role")?;
+    let element = input.one_of(&Element::ALL, "element type")?;
+    let sizes = input.list(|input| match input.flag()? {
+        true => input.unsigned().map(Size::Fixed),
+        false => input.string().map(Size::Named),
+    })?;
+    let value = |input: &mut Reader| {
+        let bits = input.fixed(element.size())?;
+        Ok(match element {
+            Element::I8 => Scalar::new(i32::from(bits as i8)),
+            Element::I16 => Scalar::new(i32::from(bits as i16)),
+            _ => Scalar { ty: element.value_type(), bits },
+        })
+    };
+    let values = input.flag()?.then(|| input.list(value)).transpose()?;
+    Ok(Array { name, role, element, sizes, values })
+}
+
+fn function(input: &mut Reader) -> Decoded<Function> {
+    let ty = |input: &mut Reader| input.one_of(&Type::ALL, "type");
+    let mut registers = Registers::default();
+    let name = input.string()?;
+    let params = input.list(|input| Ok(registers.declare(ty(input)?)))?;
+    let results = input.list(ty)?;
+    let code = input.list(|input| registers.instr(input))?;
+    Ok(Function { name, params, results, register_count: registers.0.len() as u32, code })
+}
+
+/// The registers that a function has declared so far.
+#[derive(Default)]
+struct Registers(Vec<Reg>);
+
+impl Registers {
+    fn declare(&mut self, ty: Type) -> Reg {
+        let reg = Reg { index: self.0.len() as u32, ty };
+        self.0.push(reg);
+        reg
+    }
+
+    fn instr(&mut self, input: &mut Reader) -> Decoded<Instr> {
+        let op = opcode(input)?;
+        let (operands, results) = match arity(op) {
+            Some(arity) => (
+                (0..arity).map(|_| self.operand(input)).collect::<Decoded<_>>()?,
+                [self.result(input)?].into_iter().collect(),
+            ),
+            None => (input.list(|it| self.operand(it))?, input.list(|it| self.result(it))?),
+        };
+        Ok(Instr { op, results, operands, line: 0 })
+    }
+
+    fn operand(&self, input: &mut Reader) -> Decoded<Operand> {
+        Ok(match input.unsigned()? {
+            lead::ARRAY => ArrayId(input.unsigned()?).into(),
+            lead::FUNCTION => FunctionId(input.unsigned()?).into(),
+            lead::TEXT => TextId(input.unsigned()?).into(),
+            lead::COMBINER => Operand::Combiner(opcode(input)?),
+            lead @ lead::NEWEST_REGISTER.. => self.declared(input, lead)?.into(),
+            lead => constant(lead_type(input, lead)?, input)?.into(),
+        })
+    }
+
+    fn result(&mut self, input: &mut Reader) -> Decoded<Reg> {
+        match input.unsigned()? {
+            lead @ lead::NEWEST_REGISTER.. => self.declared(input, lead),
+            lead => Ok(self.declare(lead_type(input, lead)?)),
+        }
+    }
+
+    fn declared(&self, input: &Reader, lead: u64) -> Decoded<Reg> {
+        let age = usize::try_from(lead - lead::NEWEST_REGISTER).ok();
+        let reg = age.and_then(|age| self.0.iter().nth_back(age).copied());
+        reg.ok_or_else(|| input.malformed("a register is used before it is declared"))
+    }
+}
+
+fn opcode(input: &mut Reader) -> Decoded<Op> {
+    let code = input.bytes(1)?[0];
+    // Internal opcodes are no part of the format, and may mean something else tomorrow.
+    let op = Op::from_code(code).filter(|op| !op.is_internal());
+    op.ok_or_else(|| input.unknown(format!("instruction ({code:#04x})")))
+}
+
+fn lead_type(input: &Reader, lead: u64) -> Decoded<Type> {
+    let ty = Type::ALL.get(lead as usize).copied();
+    ty.ok_or_else(|| input.unknown(format!("kind of operand ({lead})")))
+}
+
+fn constant(ty: Type, input: &mut Reader) -> Decoded<Scalar> {
+    Ok(match ty {
+        Type::Bool | Type::U32 | Type::U64 => Scalar { ty, bits: input.unsigned()? },
+        Type::I32 => Scalar::new::<i32>(input.signed()?),
+        Type::I64 => Scalar::new::<i64>(input.signed()?),
+        Type::F32 | Type::F64 => Scalar { ty, bits: input.fixed(Element::of(ty).size())? },
+    })
+}

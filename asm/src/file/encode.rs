@@ -1,0 +1,116 @@
+//! A verified program as bytes. Its canonical form makes the bytes canonical too.
+
+use gpuvm_kernel::{Element, Scalar, Type};
+
+use super::wire::Writer;
+use super::{ARRAYS, FUNCTIONS, LINES, MAGIC, TEXTS, Tag, VERSION, lead};
+use crate::program::{Array, Function, Instr, Operand, Reg, Size};
+use crate::{Program, Verified};
+
+pub fn encode(program: &Verified) -> Vec<u8> {
+    let mut file = Writer::default();
+    file.bytes(&MAGIC);
+    file.bytes(&VERSION.to_le_bytes());
+    section(&mut file, ARRAYS, |out| out.list(&program.arrays, array));
+    section(&mut file, TEXTS, |out| out.list(&program.texts, |out, text| out.sized(text)));
+    section(&mut file, FUNCTIONS, |out| out.list(&program.functions, function));
+    section(&mut file, LINES, |out| lines(out, program));
+    file.bytes(&crc32fast::hash(&file.0).to_le_bytes());
+    file.0
+}
+
+fn section(file: &mut Writer, tag: Tag, write: impl FnOnce(&mut Writer)) {
+    let mut contents = Writer::default();
+    write(&mut contents);
+    file.bytes(&tag);
+    file.sized(contents.0);
+}
+
+fn array(out: &mut Writer, array: &Array) {
+    out.sized(&array.name);
+    out.unsigned(array.role as u8);
+    out.unsigned(array.element as u8);
+    out.list(&array.sizes, |out, size| {
+        out.unsigned(size.fixed().is_some());
+        match size {
+            Size::Fixed(size) => out.unsigned(*size),
+            Size::Named(text) => out.sized(text),
+        }
+    });
+    out.unsigned(array.values.is_some());
+    if let Some(values) = &array.values {
+        out.list(values, |out, value| out.fixed(value.bits, array.element.size()));
+    }
+}
+
+fn function(out: &mut Writer, function: &Function) {
+    out.sized(&function.name);
+    out.list(&function.params, |out, param| out.unsigned(param.ty as u8));
+    out.list(&function.results, |out, &ty| out.unsigned(ty as u8));
+    let mut registers = Registers { count: function.params.len() as u32 };
+    out.list(&function.code, |out, instr| registers.instr(out, instr));
+}
+
+/// The registers that a function has declared so far, which it does in order.
+struct Registers {
+    count: u32,
+}
+
+impl Registers {
+    fn instr(&mut self, out: &mut Writer, instr: &Instr) {
+        out.bytes(&[instr.op as u8]);
+        if instr.op.is_operation() {
+            instr.operands.iter().for_each(|&operand| self.operand(out, operand));
+            self.result(out, instr.results[0]);
+        } else {
+            out.list(&instr.operands, |out, &operand| self.operand(out, operand));
+            out.list(&instr.results, |out, &result| self.result(out, result));
+        }
+    }
+
+    fn operand(&self, out: &mut Writer, operand: Operand) {
+        let (lead, id) = match operand {
+            Operand::Reg(reg) => {
+                return out.unsigned(lead::NEWEST_REGISTER + u64::from(self.count - 1 - reg.index));
+            }
+            Operand::Const(value) => return constant(out, value),
+            Operand::Array(id) => (lead::ARRAY, id.0),
+            Operand::Function(id) => (lead::FUNCTION, id.0),
+            Operand::Text(id) => (lead::TEXT, id.0),
+            Operand::Combiner(op) => {
+                out.unsigned(lead::COMBINER);
+                return out.bytes(&[op as u8]);
+            }
+        };
+        out.unsigned(lead);
+        out.unsigned(id);
+    }
+
+    fn result(&mut self, out: &mut Writer, reg: Reg) {
+        if reg.index == self.count {
+            self.count += 1;
+            out.unsigned(reg.ty as u8);
+        } else {
+            self.operand(out, reg.into());
+        }
+    }
+}
+
+fn constant(out: &mut Writer, value: Scalar) {
+    out.unsigned(value.ty as u8);
+    match value.ty {
+        Type::Bool | Type::U32 | Type::U64 => out.unsigned(value.bits),
+        Type::I32 => out.signed(value.get::<i32>().into()),
+        Type::I64 => out.signed(value.get()),
+        Type::F32 | Type::F64 => out.fixed(value.bits, Element::of(value.ty).size()),
+    }
+}
+
+fn lines(out: &mut Writer, program: &Program) {
+    out.sized(&program.source_name);
+    let mut previous = 0;
+    for instr in program.functions.iter().flat_map(|function| &function.code) {
+        out.signed(i64::from(instr.line) - previous);
+        previous = instr.line.into();
+    }
+}
