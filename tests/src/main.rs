@@ -1,8 +1,12 @@
 //! The gpuvm test suite: one binary, which also runs on a machine that has no Rust.
 //! `tests/README.md` says how to run it and how to add to it.
 
+mod awkward;
 mod emulator;
 mod harness;
+mod operations;
+mod reference;
+mod runs;
 mod scripts;
 mod target;
 mod values;
@@ -16,5 +20,7 @@ fn main() -> ExitCode {
     let mut suite = harness::Suite::default();
     emulator::register(&mut suite);
     scripts::register(&mut suite);
+    operations::register(&mut suite);
+    runs::register(&mut suite);
     suite.run()
 }

@@ -63,3 +63,11 @@ pub fn require_card() -> Outcome {
         false => Stop::Skipped("no GPU".into()),
     })
 }
+
+/// Skips a test that would take a few CPU cores minutes, unless `GPUVM_TEST_HUGE=1`.
+pub fn require_speed(target: Target) -> Outcome {
+    match target.is_card() || flag("GPUVM_TEST_HUGE") {
+        true => Ok(()),
+        false => Err(Stop::Skipped("GPUVM_TEST_HUGE is not set".into())),
+    }
+}

@@ -1,0 +1,9 @@
+# Each item that reaches a `print` gives one line each time.
+# mode: unordered
+parallel i in 0..200 {
+    if i % 67 != 0 { continue }
+    # prints: item 67, turn 0
+    # prints: item 134, turn 0
+    # prints: item 134, turn 1
+    for k in 0..i // 67 { print("item {}, turn {}", i, k) }
+}
