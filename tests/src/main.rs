@@ -3,8 +3,10 @@
 
 mod awkward;
 mod emulator;
+mod generated;
 mod harness;
 mod operations;
+mod ptxas;
 mod reference;
 mod runs;
 mod scripts;
@@ -22,5 +24,7 @@ fn main() -> ExitCode {
     scripts::register(&mut suite);
     operations::register(&mut suite);
     runs::register(&mut suite);
+    generated::register(&mut suite);
+    ptxas::register(&mut suite);
     suite.run()
 }

@@ -8,7 +8,7 @@ use gpuvm::{Array, Error, Inputs, Options, Script, Tier};
 use gpuvm_kernel::{Element, Op, Scalar};
 
 use crate::harness::{Outcome, Suite, data};
-use crate::target::{Target, require_card, require_speed};
+use crate::target::{Target, capture_printing, require_card, require_speed};
 use crate::values::{self, Values};
 use crate::{ensure, reference};
 
@@ -199,9 +199,8 @@ fn many_live_values(target: Target) -> Outcome {
 fn bounded_printing(target: Target) -> Outcome {
     const ITEMS: usize = 300_000;
     let source = format!("out n: i32\nparallel i in 0..{ITEMS} {{ print(\"{{}}\", i); n += 1 }}");
-    let (sender, lines) = std::sync::mpsc::channel();
     let mut options = target.options()?;
-    options.print = Some(std::sync::Arc::new(move |line| sender.send(line.to_owned()).unwrap()));
+    let lines = capture_printing(&mut options);
     let outputs = Script::compile("chatter.gs", &source)?.run(&Inputs::new(), &options)?;
     let count = lines.try_iter().count();
     ensure!((100..ITEMS).contains(&count), "{count} lines were printed");

@@ -1,7 +1,7 @@
 //! Where a test runs: a tier, and the device behind it.
 
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, mpsc};
 
 use gpuvm::{Options, Tier};
 
@@ -70,4 +70,11 @@ pub fn require_speed(target: Target) -> Outcome {
         true => Ok(()),
         false => Err(Stop::Skipped("GPUVM_TEST_HUGE is not set".into())),
     }
+}
+
+/// Sends the lines that a run prints to the receiver.
+pub fn capture_printing(options: &mut Options) -> mpsc::Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    options.print = Some(Arc::new(move |line| drop(sender.send(line.to_owned()))));
+    receiver
 }

@@ -1,6 +1,5 @@
 //! Holds a script to what its directives say.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gpuvm::internal::Tuning;
@@ -13,7 +12,7 @@ use super::directive::{Case, Ending, Expected, Located, Scale, Spec};
 use super::literal::{Literal, sizes};
 use crate::ensure;
 use crate::harness::Outcome;
-use crate::target::{Target, require_speed};
+use crate::target::{Target, capture_printing, require_speed};
 use crate::values::{self, Values};
 
 /// The size of each open axis of an example's input that no directive gives.
@@ -157,13 +156,11 @@ fn run(
     inputs: &[(String, Array)],
     mut options: Options,
 ) -> Result<Option<Outputs>, String> {
-    let printed = Arc::new(Mutex::new(Vec::new()));
-    let sink = Arc::clone(&printed);
-    options.print = Some(Arc::new(move |line| sink.lock().unwrap().push(line.to_owned())));
+    let printed = capture_printing(&mut options);
     let inputs = inputs.iter().map(|(name, array)| (name.as_str(), array)).collect();
     let outputs = ending(script.run(&inputs, &options), &case.ending)?;
 
-    let (mut printed, mut expected) = (printed.lock().unwrap().clone(), case.printed.clone());
+    let (mut printed, mut expected) = (Vec::from_iter(printed.try_iter()), case.printed.clone());
     if case.unordered {
         printed.sort();
         expected.sort();

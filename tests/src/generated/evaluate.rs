@@ -1,0 +1,348 @@
+//! The plain scalar evaluator: it walks the tree, one item after another.
+
+use std::collections::BTreeMap;
+
+use gpuvm_kernel::{Op, Scalar};
+
+use super::tree::{Action, Argument, Block, Cell, Counter, Expr, Place, Program, Slot, Value};
+use crate::reference::{self, whole};
+use crate::values::{Values, unflatten};
+
+/// What a run must give.
+pub struct Answer {
+    pub ending: Result<Vec<(String, Values)>, Trap>,
+    pub printed: Vec<String>,
+    /// The most fuel that any item used.
+    pub fuel_used: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Trap {
+    pub line: u32,
+    pub item: Vec<i128>,
+    pub message: String,
+}
+
+/// Runs `program`, unless that takes more than `steps`. A statement whose line is blank is left out.
+pub fn evaluate(program: &Program, fuel: Option<u64>, steps: usize) -> Option<Answer> {
+    let whole_cell = |cell| View { cell, start: 0, axis: 0 };
+    let mut machine = Machine {
+        program,
+        cells: program.cells.clone(),
+        strides: program.cells.iter().map(|cell| cell.ty.parts().len()).collect(),
+        views: (0..program.cells.len()).map(whole_cell).collect(),
+        stage: Stage::default(),
+        printed: Vec::new(),
+        line: 0,
+        steps,
+        fuel,
+        burnt: 0,
+        fuel_used: 0,
+    };
+    let ending = match machine.block(&program.main) {
+        Ok(()) => {
+            Ok(program.results.iter().flat_map(|&slot| machine.cells[slot].arrays()).collect())
+        }
+        Err(Exit::Trap(trap)) => Err(trap),
+        Err(_) => return None,
+    };
+    Some(Answer { ending, printed: machine.printed, fuel_used: machine.fuel_used })
+}
+
+struct Machine<'a> {
+    program: &'a Program,
+    cells: Vec<Cell>,
+    /// The number of scalars in an element of each cell.
+    strides: Vec<usize>,
+    views: Vec<View>,
+    stage: Stage,
+    printed: Vec<String>,
+    line: u32,
+    steps: usize,
+    fuel: Option<u64>,
+    /// The fuel that the running item has used.
+    burnt: u64,
+    fuel_used: u64,
+}
+
+/// What a slot stands for: its own cell or, for an argument passed by reference, part of another.
+#[derive(Clone, Copy)]
+struct View {
+    cell: Slot,
+    start: usize,
+    /// The first axis that has no index yet.
+    axis: usize,
+}
+
+#[derive(Default)]
+struct Stage {
+    extents: Vec<usize>,
+    /// The running item: its position in row-major order, and its counters.
+    position: usize,
+    counters: Vec<i128>,
+    /// By cell and position in it.
+    totals: BTreeMap<(Slot, usize), Total>,
+}
+
+struct Total {
+    op: Op,
+    kept: usize,
+    items: Vec<Option<Scalar>>,
+}
+
+enum Exit {
+    Break,
+    Continue,
+    Return(Value),
+    Trap(Trap),
+    OutOfSteps,
+}
+
+type Flow<T = ()> = Result<T, Exit>;
+
+impl Machine<'_> {
+    fn block(&mut self, block: &Block) -> Flow {
+        for statement in block {
+            if !self.program.lines[statement.lines.start].is_empty() {
+                self.line = statement.lines.start as u32 + 1;
+                self.act(&statement.action)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, action: &Action) -> Flow {
+        let line = self.line;
+        match action {
+            Action::Assign { place, parts, op, value } => {
+                let (value, View { cell, start, .. }) = (self.value(value)?, self.locate(place)?);
+                for (number, part) in parts.iter().enumerate() {
+                    let (old, new) =
+                        (self.cells[cell].data[start + part], value[number % value.len()]);
+                    let new = op.map_or(Ok(new), |op| self.apply(op, &[old, new]))?;
+                    let range = self.cells[cell].narrow.and_then(|narrow| narrow.narrow_range());
+                    let saturated =
+                        |(least, most)| Scalar::new(new.get::<i32>().clamp(least, most));
+                    self.cells[cell].data[start + part] = range.map_or(new, saturated);
+                }
+            }
+            &Action::Reduce { ref place, ref parts, op, ref value, kept } => {
+                let (value, View { cell, start, .. }) = (self.value(value)?, self.locate(place)?);
+                let count = self.stage.extents[kept..].iter().product();
+                for (number, part) in parts.iter().enumerate() {
+                    let fresh = || Total { op, kept, items: vec![None; count] };
+                    let total = self.stage.totals.entry((cell, start + part)).or_insert_with(fresh);
+                    let (own, new) = (
+                        &mut total.items[self.stage.position % count],
+                        value[number % value.len()],
+                    );
+                    *own = Some(own.map_or(new, |old| reference::apply(op, &[old, new])));
+                }
+            }
+            Action::Clear(slot) => self.cells[*slot].data.iter_mut().for_each(|item| item.bits = 0),
+            Action::Swap(first, second) => {
+                let [first, second] = self.cells.get_disjoint_mut([*first, *second]).unwrap();
+                std::mem::swap(&mut first.data, &mut second.data);
+            }
+            Action::Evaluate(call) => drop(self.value(call)?),
+            Action::Assert(condition, message) => {
+                if !self.holds(condition)? {
+                    return Err(self.trap(message.clone()));
+                }
+            }
+            Action::Print(label, values) => {
+                let values = self.values(values)?.concat();
+                self.printed
+                    .push(values.iter().fold(label.clone(), |text, next| format!("{text} {next}")));
+            }
+            Action::If(condition, then, otherwise) => {
+                let holds = self.holds(condition)?;
+                self.block(if holds { then } else { otherwise })?;
+            }
+            Action::While(condition, body) => {
+                while self.holds(condition)? && self.turn(line, body)? {}
+            }
+            Action::For(counter, body) => {
+                for value in self.range(counter)? {
+                    self.count(counter, value);
+                    if !self.turn(line, body)? {
+                        break;
+                    }
+                }
+            }
+            Action::Stage(counters, body) => self.stage(counters, body)?,
+            Action::Break => return Err(Exit::Break),
+            Action::Continue => return Err(Exit::Continue),
+            Action::Return(value) => {
+                return Err(Exit::Return(self.values(value.as_slice())?.concat()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the body of the loop on `line` once, and says whether the loop goes on.
+    fn turn(&mut self, line: u32, body: &Block) -> Flow<bool> {
+        self.step()?;
+        if self.fuel == Some(self.burnt) {
+            return Err(self.trap("out of fuel".into()));
+        }
+        self.burnt += 1;
+        self.fuel_used = self.fuel_used.max(self.burnt);
+        let flow = self.block(body);
+        self.line = line;
+        match flow {
+            Ok(()) | Err(Exit::Continue) => Ok(true),
+            Err(Exit::Break) => Ok(false),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Generated stages have no races, so the first item to trap is the lowest.
+    fn stage(&mut self, counters: &[Counter], body: &Block) -> Flow {
+        let ranges =
+            counters.iter().map(|counter| self.range(counter)).collect::<Flow<Vec<_>>>()?;
+        self.stage.extents =
+            ranges.iter().map(|range| (range.end - range.start).max(0) as usize).collect();
+        let top_level = self.burnt;
+        for position in 0..self.stage.extents.iter().product() {
+            self.step()?;
+            let offsets = unflatten(position, &self.stage.extents).into_iter().zip(&ranges);
+            self.stage.counters =
+                offsets.map(|(offset, range)| range.start + offset as i128).collect();
+            for (counter, value) in counters.iter().zip(self.stage.counters.clone()) {
+                self.count(counter, value);
+            }
+            (self.stage.position, self.burnt) = (position, 0);
+            match self.block(body) {
+                Ok(()) | Err(Exit::Continue) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        self.burnt = top_level;
+        let Stage { extents, totals, .. } = std::mem::take(&mut self.stage);
+        for ((cell, position), Total { op, kept, items }) in totals {
+            let total = reference::pairwise(op, &items, &extents[kept..]).expect("an item gave");
+            let old = &mut self.cells[cell].data[position];
+            *old = reference::apply(op, &[*old, total]);
+        }
+        Ok(())
+    }
+
+    fn range(&mut self, counter: &Counter) -> Flow<std::ops::Range<i128>> {
+        let (start, end) = (self.value(&counter.start)?[0], self.value(&counter.end)?[0]);
+        Ok(whole(start)..whole(end) + i128::from(counter.is_inclusive))
+    }
+
+    fn count(&mut self, counter: &Counter, value: i128) {
+        let home = &mut self.cells[counter.slot].data[0];
+        *home = Scalar::from_integer(home.ty, value);
+    }
+
+    fn holds(&mut self, condition: &Expr) -> Flow<bool> {
+        Ok(self.value(condition)?[0].get())
+    }
+
+    fn values(&mut self, exprs: &[Expr]) -> Flow<Vec<Value>> {
+        exprs.iter().map(|expr| self.value(expr)).collect()
+    }
+
+    fn value(&mut self, expr: &Expr) -> Flow<Value> {
+        self.step()?;
+        Ok(match expr {
+            Expr::Constant(value) => vec![*value],
+            Expr::Read(place) => {
+                let View { cell, start, .. } = self.locate(place)?;
+                self.cells[cell].data[start..start + self.strides[cell]].to_vec()
+            }
+            Expr::Length(slot) => {
+                let View { cell, axis, .. } = self.views[*slot];
+                vec![Scalar::new(self.cells[cell].shape[axis] as i32)]
+            }
+            Expr::Pick(whole, parts) => {
+                let whole = self.value(whole)?;
+                parts.iter().map(|&part| whole[part]).collect()
+            }
+            Expr::Join(parts) => self.values(parts)?.concat(),
+            Expr::Apply(op, operands) => {
+                let operands = self.values(operands)?;
+                let size = operands.iter().map(Vec::len).max().expect("it has an operand");
+                let component = |part: usize| {
+                    let scalars: Value = operands.iter().map(|all| all[part % all.len()]).collect();
+                    self.apply(*op, &scalars)
+                };
+                (0..size).map(component).collect::<Flow<_>>()?
+            }
+            Expr::Builtin(function, arguments) => function(&self.values(arguments)?),
+            Expr::Choose(parts) => {
+                let holds = self.holds(&parts[0])?;
+                self.value(&parts[if holds { 1 } else { 2 }])?
+            }
+            Expr::Call(function, arguments) => self.call(*function, arguments)?,
+            Expr::Draw(slot) => {
+                let state = &mut self.cells[self.views[*slot].cell].data;
+                state[2].bits += 1;
+                let position = state[2].bits as u32 - 1;
+                vec![Scalar::new(reference::random_word(state[0].bits, state[1].bits, position))]
+            }
+        })
+    }
+
+    fn apply(&self, op: Op, operands: &[Scalar]) -> Flow<Scalar> {
+        match (op, operands[operands.len() - 1].as_integer()) {
+            (Op::FloorDiv | Op::Mod, Some(0)) => Err(self.trap("division by zero".into())),
+            (Op::Pow, Some(power @ ..0)) => Err(self.trap(format!("negative exponent {power}"))),
+            _ => Ok(reference::apply(op, operands)),
+        }
+    }
+
+    fn call(&mut self, function: usize, arguments: &[Argument]) -> Flow<Value> {
+        let function = &self.program.functions[function];
+        // Nothing is bound until all are known, as an argument may call this function too.
+        let (mut values, mut views) = (Vec::new(), Vec::new());
+        for (&param, argument) in function.params.iter().zip(arguments) {
+            match argument {
+                Argument::Value(value) => values.push((param, self.value(value)?)),
+                Argument::Reference(place) => views.push((param, self.locate(place)?)),
+            }
+        }
+        values.into_iter().for_each(|(param, value)| self.cells[param].data = value);
+        views.into_iter().for_each(|(param, view)| self.views[param] = view);
+        let line = self.line;
+        let flow = self.block(&function.body);
+        self.line = line;
+        match flow {
+            Ok(()) => Ok(Vec::new()),
+            Err(Exit::Return(value)) => Ok(value),
+            Err(other) => Err(other),
+        }
+    }
+
+    fn locate(&mut self, place: &Place) -> Flow<View> {
+        let mut view = self.views[place.slot];
+        for index in self.values(&place.indices)? {
+            let (Cell { name, shape, .. }, index, axis) =
+                (&self.cells[view.cell], whole(index[0]), view.axis);
+            let size = shape[axis];
+            if !(0..size as i128).contains(&index) {
+                let message = format!(
+                    "index {index} is outside axis {axis} of `{name}`, whose size is {size}"
+                );
+                return Err(self.trap(message));
+            }
+            view.axis += 1;
+            view.start += index as usize
+                * shape[view.axis..].iter().product::<usize>()
+                * self.strides[view.cell];
+        }
+        Ok(view)
+    }
+
+    fn step(&mut self) -> Flow {
+        self.steps = self.steps.checked_sub(1).ok_or(Exit::OutOfSteps)?;
+        Ok(())
+    }
+
+    fn trap(&self, message: String) -> Exit {
+        Exit::Trap(Trap { line: self.line, item: self.stage.counters.clone(), message })
+    }
+}

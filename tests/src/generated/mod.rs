@@ -1,0 +1,204 @@
+//! Generated scripts: each seed gives a well-typed script with no races, whose results, trap and
+//! printed lines every target must share with a plain evaluator, bit for bit.
+
+mod builtins;
+mod evaluate;
+mod tree;
+mod write;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use gpuvm::internal::Tuning;
+use gpuvm::{Error, Options, Script};
+
+use crate::harness::{Outcome, Suite, setting};
+use crate::target::{Target, capture_printing};
+use crate::{ensure, values};
+use evaluate::{Answer, Trap, evaluate};
+use tree::Program;
+
+const DEFAULT_PROGRAMS: u64 = 200;
+const SEEDS_A_TEST: u64 = 10;
+/// The emulated targets get one test of so many.
+const EMULATED_SHARE: u64 = 10;
+/// Programs that take the evaluator more steps are passed over.
+const MOST_STEPS: usize = 600_000;
+const MOST_EMULATED_STEPS: usize = 40_000;
+/// A run may drop lines, if there are more than so many.
+const MOST_PRINTED: usize = 100;
+/// Shrinking takes many compiles, so only the first failures get it, and only for so long.
+const FAILURES_SHRUNK: usize = 12;
+const SHRINKING_TIME: Duration = Duration::from_secs(15);
+
+pub fn register(suite: &mut Suite) {
+    if let Some(seed) = setting("GPUVM_TEST_SEED") {
+        println!("{}", Sample::new(seed, MOST_STEPS).listing());
+        return suite
+            .add_on(Target::ALL, format!("generated/{seed}"), move |target| check(seed, target));
+    }
+    let count = setting("GPUVM_TEST_PROGRAMS").unwrap_or(DEFAULT_PROGRAMS);
+    for test in 0..count.div_ceil(SEEDS_A_TEST) {
+        let seeds = test * SEEDS_A_TEST..count.min((test + 1) * SEEDS_A_TEST);
+        let is_emulated = test % EMULATED_SHARE == 0 && seeds.start < DEFAULT_PROGRAMS;
+        let targets = if is_emulated { Target::ALL } else { Target::NATIVE };
+        suite.add_on(targets, format!("generated/{seeds:?}"), move |target| {
+            seeds.clone().try_for_each(|seed| check(seed, target))
+        });
+    }
+    suite.add("generated/variety", variety);
+}
+
+/// The script of a seed, and the options that it runs with.
+pub fn sample(seed: u64) -> (String, Options) {
+    let sample = Sample::new(seed, MOST_STEPS);
+    (sample.program.lines.join("\n"), sample.options(Options::default()))
+}
+
+struct Sample {
+    program: Program,
+    fuel: Option<u64>,
+    tuning: Tuning,
+    answer: Answer,
+}
+
+impl Sample {
+    fn new(seed: u64, most_steps: usize) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        loop {
+            let program = write::program(random.fork());
+            let Some(mut answer) = evaluate(&program, None, most_steps) else { continue };
+            // Just enough fuel, or else too little: a tier that counts one unit amiss shows.
+            let used = answer.fuel_used;
+            let fuel = match random.u32(..20) {
+                0 => Some(used.saturating_sub(1)),
+                1 => Some(random.u64(..=used)),
+                2..6 => Some(used),
+                _ => None,
+            };
+            if fuel.is_some_and(|fuel| fuel < used) {
+                answer = evaluate(&program, fuel, most_steps).expect("it stops sooner");
+            }
+            let tuning = Tuning {
+                shared_slots: (random.u32(..3) == 0).then(|| random.u32(2..12)),
+                units: (random.u32(..3) == 0).then(|| random.u32(1..4)),
+                huge_arrays: random.u32(..5) == 0,
+            };
+            return Self { program, fuel, tuning, answer };
+        }
+    }
+
+    fn options(&self, mut options: Options) -> Options {
+        (options.fuel, options.tuning) = (self.fuel, self.tuning);
+        options
+    }
+
+    fn compile(&self) -> gpuvm::Result<Script> {
+        Script::compile("generated.gs", &self.program.lines.join("\n"))
+    }
+
+    /// Says how a run first differs from the answer.
+    fn compare(&self, script: &Script, options: &Options) -> Result<(), String> {
+        let cells = self.program.inputs.iter().flat_map(|&slot| self.program.cells[slot].arrays());
+        let arrays: Vec<_> = cells.map(|(name, values)| (name, values.to_array())).collect();
+        let inputs = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        let mut options = options.clone();
+        let printed = capture_printing(&mut options);
+        let (outputs, results) = match (script.run(&inputs, &options), &self.answer.ending) {
+            (Ok(outputs), Ok(results)) => (outputs, results),
+            (Err(Error::Trap(gpuvm::Trap { line, item, message, .. })), Err(expected)) => {
+                let trap = Trap { line, item, message };
+                ensure!(trap == *expected, "{trap:?}, not {expected:?}");
+                return Ok(());
+            }
+            (Ok(_), Err(expected)) => {
+                return Err(format!("no trap, but there must be {expected:?}"));
+            }
+            (Err(error), _) => return Err(error.to_string()),
+        };
+        results.iter().try_for_each(|(name, expected)| values::expect(&outputs, name, expected))?;
+        let [mut printed, mut expected] =
+            [printed.try_iter().collect(), self.answer.printed.clone()];
+        printed.sort();
+        expected.sort();
+        ensure!(
+            expected.len() > MOST_PRINTED || printed == expected,
+            "printed {printed:?}, not {expected:?}"
+        );
+        Ok(())
+    }
+
+    /// Blanks each statement without which the run still differs, and gives the last difference.
+    fn shrink(&mut self, options: &Options, mut difference: String) -> String {
+        let deadline = Instant::now() + SHRINKING_TIME;
+        for lines in self.program.statements().iter().cycle().take(2 * self.program.lines.len()) {
+            if self.program.lines[lines.start].is_empty() || Instant::now() > deadline {
+                continue;
+            }
+            let before = self.program.lines.clone();
+            self.program.lines[lines.clone()].fill(String::new());
+            let still = self.compile().ok().and_then(|script| {
+                self.answer = evaluate(&self.program, self.fuel, MOST_STEPS)?;
+                self.compare(&script, options).err()
+            });
+            match still {
+                Some(still) => difference = still,
+                None => self.program.lines = before,
+            }
+        }
+        difference
+    }
+
+    /// The lines that are left, numbered, and the shapes and scalars that went in.
+    fn listing(&self) -> String {
+        let lines = self.program.lines.iter().zip(1..).filter(|(line, _)| !line.is_empty());
+        let inputs = self.program.inputs.iter().flat_map(|&slot| self.program.cells[slot].arrays());
+        let inputs = inputs.map(|(name, values)| match values.shape[..] {
+            [] => format!("{name} = {}; ", values.items[0]),
+            _ => format!("{name}: {:?}; ", values.shape),
+        });
+        lines.map(|(line, number)| format!("{number:3} {line}\n")).chain(inputs).collect()
+    }
+}
+
+fn check(seed: u64, target: Target) -> Outcome {
+    static FAILURES: AtomicUsize = AtomicUsize::new(0);
+    let mut sample =
+        Sample::new(seed, if target.emulated { MOST_EMULATED_STEPS } else { MOST_STEPS });
+    let options = sample.options(target.options()?);
+    let script = sample.compile().map_err(|error| format!("GPUVM_TEST_SEED={seed}: {error}"))?;
+    let Err(mut difference) = sample.compare(&script, &options) else { return Ok(()) };
+    if FAILURES.fetch_add(1, Ordering::Relaxed) < FAILURES_SHRUNK {
+        difference = sample.shrink(&options, difference);
+    }
+    let (fuel, tuning, listing) = (sample.fuel, sample.tuning, sample.listing());
+    Err(format!("GPUVM_TEST_SEED={seed}: {difference}\nfuel {fuel:?}, {tuning:?}\n{listing}")
+        .into())
+}
+
+/// The comparison is worth little if most programs trap, or most results are NaN or zero.
+fn variety() -> Outcome {
+    const PROGRAMS: usize = 60;
+    let (mut traps, mut arrays, mut zero, mut nan, mut text) = (0, 0.0, 0.0, 0.0, String::new());
+    for seed in 0..PROGRAMS {
+        let Sample { program, answer, .. } = Sample::new(seed as u64, MOST_EMULATED_STEPS);
+        text += &program.lines.concat();
+        traps += usize::from(answer.ending.is_err());
+        for (_, array) in answer.ending.unwrap_or_default() {
+            let share = |is: fn(f64) -> bool| {
+                let count = array.items.iter().filter(|&&item| is(values::to_f64(item))).count();
+                count as f64 / array.items.len() as f64
+            };
+            (arrays, zero, nan) =
+                (arrays + 1.0, zero + share(|x| x == 0.0), nan + share(f64::is_nan));
+        }
+    }
+    ensure!((2..PROGRAMS / 3).contains(&traps), "{traps} of {PROGRAMS} programs trap");
+    let (zero, nan) = (zero / arrays, nan / arrays);
+    ensure!(zero < 0.5 && nan < 0.05, "of the results, {zero:.2} are zero and {nan:.2} NaN");
+    let features =
+        "struct|inout|const|while|break|continue|return|swap(|rng(|assert(|print(|min=|u8[|..=";
+    let missing: Vec<_> = features.split('|').filter(|word| !text.contains(word)).collect();
+    ensure!(missing.is_empty(), "no program has {missing:?}");
+    Ok(())
+}

@@ -1,0 +1,211 @@
+//! A script's outline: its declarations, its functions and its top-level code.
+
+use gpuvm_kernel::{Element, Scalar, Type};
+
+use super::super::tree::{Block, Expr, Function, Ty};
+use super::code::Code;
+use super::{Access, Extent, Name, Scope, Signature, Writer};
+
+impl Writer {
+    pub(super) fn script(&mut self) {
+        if self.chance(40) {
+            let fields: Vec<_> = (0..self.random.usize(1..=3))
+                .map(|at| (format!("m{at}"), self.any_type()))
+                .collect();
+            let list: Vec<_> =
+                fields.iter().map(|(name, ty)| format!("{name}: {}", ty.name())).collect();
+            self.line(format!("struct Pack {{ {} }}", list.join(", ")));
+            self.structure = Some(Ty::Struct("Pack".into(), fields.into()));
+        }
+        self.dimensions();
+        (0..self.random.usize(1..=3)).for_each(|_| self.array("in"));
+        (0..self.random.usize(1..=3)).for_each(|_| self.constant());
+        for _ in 0..self.random.usize(2..=4) {
+            let keyword = self.one_of(&["out", "out", "out", "inout", "inout", "var"]);
+            self.array(keyword);
+        }
+        for _ in 0..self.random.usize(1..=2) {
+            let ty = self.any_type();
+            let name = self.cell("t", ty, Vec::new(), Access::Write);
+            self.global("out", name);
+        }
+        (0..self.random.usize(0..=3)).for_each(|_| self.function());
+
+        let digest = self.cell("digest", Ty::U32, Vec::new(), Access::Write);
+        self.global("out", digest);
+        (self.scope.digest, self.scope.is_sequential) = (self.scope.names.pop(), true);
+        let mut main = Block::new();
+        for _ in 0..self.one_of(&[1, 1, 2, 2, 3]) {
+            self.room = 4;
+            main.extend(self.statements(2));
+            self.stage(&mut main);
+        }
+        self.effectful(&mut main);
+        self.room = 2;
+        main.extend(self.statements(2));
+        self.program.main = main;
+    }
+
+    /// Three sizes, few of them a multiple of a warp, and the input that binds them.
+    fn dimensions(&mut self) {
+        let [short, tiny] = [self.random.usize(1..=7), self.random.usize(1..=3)];
+        let sizes = match self.random.u32(..20) {
+            0 => [self.random.usize(1000..3000), tiny, 1],
+            1 => [tiny, self.random.usize(300..1200), 1],
+            2..5 => [self.random.usize(100..300), tiny, 1],
+            5..8 => [short, self.random.usize(20..70), 1],
+            8 => [tiny, short, self.random.usize(20..40)],
+            9..15 => [self.random.usize(30..70), tiny, self.random.usize(1..=2)],
+            _ => [self.random.usize(1..30), short, tiny],
+        };
+        for (text, size) in ["n", "m", "k"].into_iter().zip(sizes) {
+            let slot = self.cell(text, Ty::I32, Vec::new(), Access::Read).slot;
+            self.program.cells[slot].data[0] = Scalar::new(size as i32);
+            let name = Name {
+                slot,
+                text: text.into(),
+                ty: Ty::I32,
+                extents: Vec::new(),
+                access: Access::Read,
+                within: None,
+            };
+            self.dims.push(Extent { code: name.variable(), size });
+            self.scope.names.push(name);
+        }
+        let ty = self.one_of(&[Ty::F32, Ty::I32]);
+        let name = self.cell("a", ty, self.dims.clone(), Access::Read);
+        self.global("in", name);
+    }
+
+    fn array(&mut self, keyword: &str) {
+        let mut extents = if self.chance(88) { self.axes() } else { Vec::new() };
+        if extents.is_empty() || (extents.len() == 1 && self.chance(20)) {
+            extents.push(Extent::fixed(self.random.usize(1..=5)));
+        }
+        let narrow = self.chance(15).then(|| self.one_of(&Element::ALL[Type::ALL.len()..]));
+        let ty = if narrow.is_some() { Ty::I32 } else { self.any_type() };
+        let access = if keyword == "in" { Access::Read } else { Access::Write };
+        // A twin is there to be swapped with.
+        let twin =
+            (keyword != "in" && self.chance(30)).then(|| self.one_of(&["out", "inout", "var"]));
+        for keyword in [keyword].into_iter().chain(twin) {
+            let name = self.cell("a", ty.clone(), extents.clone(), access.clone());
+            self.program.cells[name.slot].narrow = narrow;
+            self.global(keyword, name);
+        }
+    }
+
+    /// A param, a constant or a table.
+    fn constant(&mut self) {
+        let (ty, is_table) = (Ty::Scalar(self.number_type()), self.chance(30));
+        let extents = Vec::from_iter(is_table.then(|| Extent::fixed(self.random.usize(1..=8))));
+        let name = self.cell("c", ty, extents, Access::Read);
+        let keyword = if is_table { "const" } else { self.one_of(&["const", "param", "param"]) };
+        if keyword == "param" && self.chance(70) {
+            return self.global(keyword, name);
+        }
+        self.fill(&name);
+        let values: Vec<_> =
+            self.program.cells[name.slot].data.iter().map(Scalar::to_string).collect();
+        let value = if is_table { format!("[{}]", values.join(", ")) } else { values.concat() };
+        self.line(format!("{keyword} {}: {} = {value}", name.text, self.spelling(&name)));
+        self.scope.names.push(name);
+    }
+
+    fn global(&mut self, keyword: &str, name: Name) {
+        self.line(format!("{keyword} {}: {}", name.text, self.spelling(&name)));
+        if ["in", "inout", "param"].contains(&keyword) {
+            self.fill(&name);
+            self.program.inputs.push(name.slot);
+        }
+        if ["out", "inout"].contains(&keyword) {
+            self.program.results.push(name.slot);
+        }
+        self.scope.names.push(name);
+    }
+
+    fn fill(&mut self, name: &Name) {
+        let mut data = std::mem::take(&mut self.program.cells[name.slot].data);
+        let range = self.program.cells[name.slot].narrow.and_then(Element::narrow_range);
+        for item in &mut data {
+            *item = match range {
+                Some((least, most)) => Scalar::new(self.random.i32(least..=most)),
+                None => self.scalar(item.ty),
+            };
+        }
+        self.program.cells[name.slot].data = data;
+    }
+
+    /// A function with stages, or one that items may call, and which so sees only what is read-only.
+    fn function(&mut self) {
+        let has_stages = self.chance(15);
+        let result = self.chance(if has_stages { 40 } else { 92 }).then(|| self.any_type());
+        let mut params: Vec<Name> =
+            (0..self.random.usize(1..=3)).map(|_| self.value_param()).collect();
+        match self.random.u32(..10) {
+            _ if has_stages => {}
+            0..4 => params.push(self.array_param()),
+            4 => params.push(self.generator_cell()),
+            _ => {}
+        }
+        let spelt = |param: &Name| match param.access {
+            Access::Drawn => format!("{}: Rng", param.text),
+            _ => format!("{}: {}", param.text, self.spelling(param)),
+        };
+        let (name, list) =
+            (format!("fun{}", self.functions.len()), Vec::from_iter(params.iter().map(spelt)));
+        let arrow = result.as_ref().map_or(String::new(), |ty| format!(" -> {}", ty.name()));
+        self.line(format!("fn {name}({}){arrow} {{", list.join(", ")));
+        let body = self.nested(|writer| {
+            let mut names = std::mem::take(&mut writer.scope.names);
+            names.retain(|name| has_stages || matches!(name.access, Access::Read));
+            names.extend_from_slice(&params);
+            let returns = Some(result.clone());
+            writer.scope = Scope {
+                names,
+                is_sequential: has_stages,
+                is_item: !has_stages,
+                returns,
+                ..Scope::default()
+            };
+            writer.function_body(&params, result.as_ref())
+        });
+        self.line("}");
+        self.program
+            .functions
+            .push(Function { params: params.iter().map(|param| param.slot).collect(), body });
+        self.functions.push(Signature { name, params, result, has_stages });
+    }
+
+    fn function_body(&mut self, params: &[Name], result: Option<&Ty>) -> Block {
+        let mut body = Block::new();
+        self.digest(&mut body);
+        self.room = self.random.usize(1..8);
+        body.extend(self.statements(4));
+        for param in params.iter().filter(|param| matches!(param.access, Access::Write)) {
+            self.assignment(param, &mut body);
+        }
+        if self.scope.is_sequential {
+            self.stage(&mut body);
+        }
+        if result.is_some() {
+            self.return_of(result, &mut body);
+        }
+        body
+    }
+
+    fn value_param(&mut self) -> Name {
+        let ty = self.any_type();
+        self.cell("x", ty, Vec::new(), Access::Read)
+    }
+
+    /// An array of one axis, whose size gets a name of its own.
+    fn array_param(&mut self) -> Name {
+        let model = self.name_where(|name| !name.extents.is_empty()).expect("there is an input");
+        let slot = self.program.cells.len();
+        let extent =
+            Extent { code: Code::atom(format!("size{slot}"), Expr::Length(slot)), size: 1 };
+        let access = self.one_of(&[Access::Read, Access::Read, Access::Write]);
+        self.cell("arg", model.ty, vec![extent], access)
+    }
+}

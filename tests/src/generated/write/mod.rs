@@ -1,0 +1,238 @@
+//! Writes a random script, line by line, and its tree with it.
+//!
+//! Stages have no races, since each one gives every writable name a single [`Access`]. Indices and
+//! divisors are safe by construction, except for a few hazards in some programs.
+
+mod code;
+mod declaration;
+mod expression;
+mod place;
+mod stage;
+mod statement;
+
+use gpuvm_kernel::{Op, Scalar, Type};
+
+use super::tree::{Cell, Expr, Place, Program, Slot, Ty};
+use crate::awkward::awkward;
+use crate::reference;
+use code::Code;
+
+pub fn program(mut random: fastrand::Rng) -> Program {
+    // Programs with no 64-bit values run on another interpreter kernel.
+    let is_wide = random.bool();
+    let mut writer = Writer {
+        numbers: Type::ALL[1..].iter().copied().filter(|ty| is_wide || !ty.is_wide()).collect(),
+        oddness: if random.u32(..4) == 0 { 15 } else { 0 },
+        hazards: if random.u32(..4) == 0 { 3 } else { 0 },
+        random,
+        program: Program::default(),
+        structure: None,
+        dims: Vec::new(),
+        functions: Vec::new(),
+        scope: Scope::default(),
+        indent: 0,
+        room: 0,
+    };
+    writer.script();
+    writer.program
+}
+
+struct Writer {
+    random: fastrand::Rng,
+    program: Program,
+    /// The numeric types that this program uses.
+    numbers: Vec<Type>,
+    /// The percentage of floats that are awkward, and of arguments that may leave their domain.
+    oddness: u32,
+    /// How many more things that may trap this program can have.
+    hazards: u32,
+    structure: Option<Ty>,
+    dims: Vec<Extent>,
+    functions: Vec<Signature>,
+    scope: Scope,
+    indent: usize,
+    /// How many more statements the function or stage in hand may have.
+    room: usize,
+}
+
+/// What holds from here to the end of the block.
+#[derive(Clone, Default)]
+struct Scope {
+    names: Vec<Name>,
+    /// Whether stages may stand here.
+    is_sequential: bool,
+    /// Inside a stage, or a function that one may call.
+    is_item: bool,
+    loops: usize,
+    may_continue: bool,
+    /// In a function, its result.
+    returns: Option<Option<Ty>>,
+    /// A `u32` that values are mixed into, so that they show in the results.
+    digest: Option<Name>,
+}
+
+#[derive(Clone)]
+struct Name {
+    slot: Slot,
+    text: String,
+    ty: Ty,
+    extents: Vec<Extent>,
+    access: Access,
+    /// For a counter, the axis that it keeps within.
+    within: Option<Within>,
+}
+
+#[derive(Clone)]
+enum Access {
+    Read,
+    Write,
+    /// Read and written only at these first indices, the counters of the stage.
+    Owned(Vec<Code>),
+    /// Only combined into, at these first indices.
+    Reduced(Op, Vec<Code>),
+    Atomic(Op),
+    /// An `Rng`.
+    Drawn,
+}
+
+/// The size along an axis. It is never 0.
+#[derive(Clone)]
+struct Extent {
+    code: Code,
+    /// For an argument of a function, the least that it may be.
+    size: usize,
+}
+
+#[derive(Clone)]
+struct Within {
+    extent: String,
+    /// The offsets that keep the counter inside the axis.
+    slack: std::ops::RangeInclusive<i32>,
+}
+
+#[derive(Clone)]
+struct Signature {
+    name: String,
+    params: Vec<Name>,
+    result: Option<Ty>,
+    has_stages: bool,
+}
+
+impl Name {
+    fn variable(&self) -> Code {
+        Code::atom(self.text.clone(), Expr::Read(Place { slot: self.slot, indices: Vec::new() }))
+    }
+
+    fn is_readable(&self) -> bool {
+        matches!(self.access, Access::Read | Access::Write | Access::Owned(_))
+    }
+}
+
+impl Extent {
+    fn fixed(size: usize) -> Self {
+        Self { code: Code::number(Type::I32, size as i128), size }
+    }
+
+    fn is_fixed(&self) -> bool {
+        matches!(self.code.expr, Expr::Constant(_))
+    }
+}
+
+impl Writer {
+    fn chance(&mut self, percent: u32) -> bool {
+        self.random.u32(..100) < percent
+    }
+
+    fn one_of<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())].clone()
+    }
+
+    /// A name in scope that suits. Late ones are likelier, so that values feed on each other.
+    fn name_where(&mut self, suits: impl Fn(&Name) -> bool) -> Option<Name> {
+        let names: Vec<&Name> = self.scope.names.iter().filter(|name| suits(name)).collect();
+        let last = names.len().checked_sub(1)?;
+        Some(names[self.random.usize(..=last).max(self.random.usize(..=last))].clone())
+    }
+
+    /// Whether to write something here that may trap.
+    fn hazard(&mut self, percent: u32) -> bool {
+        let is_taken = self.hazards > 0 && self.chance(percent);
+        self.hazards -= u32::from(is_taken);
+        is_taken
+    }
+
+    fn number_type(&mut self) -> Type {
+        self.numbers[self.random.usize(..self.numbers.len())]
+    }
+
+    fn integer_type(&mut self) -> Type {
+        let ty = self.number_type();
+        if ty.is_integer() { ty } else { Type::I32 }
+    }
+
+    fn any_type(&mut self) -> Ty {
+        match self.random.u32(..12) {
+            0 => Ty::BOOL,
+            1 | 2 => Ty::Vector(self.random.usize(2..=4)),
+            3 => self.structure.clone().unwrap_or(Ty::F32),
+            _ => Ty::Scalar(self.number_type()),
+        }
+    }
+
+    fn scalar(&mut self, ty: Type) -> Scalar {
+        if ty == Type::Bool || self.chance(if ty.is_float() { self.oddness } else { 10 }) {
+            return self.one_of(awkward(ty));
+        }
+        let value = match ty {
+            _ if ty.is_float() && self.chance(25) => self.one_of(&[1.0, 2.0, 0.5, -1.0, 3.0, 4.0]),
+            _ if ty.is_float() => f64::from(self.random.i32(-6000..6000)) / 1000.0,
+            _ if self.chance(15) => return Scalar::from_integer(ty, self.random.u64(..).into()),
+            _ => f64::from(self.random.i32(if ty.is_signed() { -9 } else { 1 }..20)),
+        };
+        reference::convert(Scalar::new(value), ty)
+    }
+
+    /// Makes a cell of zeros, which is not yet in scope.
+    fn cell(&mut self, prefix: &str, ty: Ty, extents: Vec<Extent>, access: Access) -> Name {
+        let slot = self.program.cells.len();
+        let (text, shape) =
+            (format!("{prefix}{slot}"), Vec::from_iter(extents.iter().map(|axis| axis.size)));
+        let data =
+            Vec::from_iter(ty.parts().into_iter().map(Scalar::zero)).repeat(shape.iter().product());
+        self.program.cells.push(Cell {
+            name: text.clone(),
+            ty: ty.clone(),
+            narrow: None,
+            shape,
+            data,
+        });
+        Name { slot, text, ty, extents, access, within: None }
+    }
+
+    /// A name's type as it is declared: `u8[n, 3]`.
+    fn spelling(&self, name: &Name) -> String {
+        let element = self.program.cells[name.slot]
+            .narrow
+            .map_or(name.ty.name(), |narrow| narrow.to_string());
+        match &name.extents[..] {
+            [] => element,
+            extents => format!("{element}[{}]", code::list(extents.iter().map(|axis| &axis.code))),
+        }
+    }
+
+    /// Adds a line, and gives its position.
+    fn line(&mut self, text: impl std::fmt::Display) -> usize {
+        self.program.lines.push(format!("{}{text}", "  ".repeat(self.indent)));
+        self.program.lines.len() - 1
+    }
+
+    /// Writes in a scope of its own, one level further in.
+    fn nested<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.scope.clone();
+        self.indent += 1;
+        let written = write(self);
+        self.indent -= 1;
+        self.scope = outer;
+        written
+    }
+}

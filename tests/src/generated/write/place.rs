@@ -1,0 +1,120 @@
+//! Elements, indices and arguments passed by reference.
+
+use gpuvm_kernel::{Op, Type};
+
+use super::super::tree::{Argument, Expr, Place, Ty};
+use super::code::{Code, Path, exprs, list};
+use super::{Access, Extent, Name, Writer};
+
+impl Writer {
+    /// A read of a variable or an element, or of a part of one.
+    pub(super) fn read(&mut self, ty: &Ty, depth: usize) -> Option<Code> {
+        let holds =
+            |name: &Name| Path::between(&name.ty, ty, &mut fastrand::Rng::with_seed(0)).is_some();
+        let name = self.name_where(|name| name.is_readable() && holds(name))?;
+        let path = Path::between(&name.ty, ty, &mut self.random)?;
+        let (text, place) = self.place(&name, name.extents.len(), depth);
+        Some(Code::atom(text, Expr::Read(place)).pick(&path))
+    }
+
+    /// `name` with an index for each of its first `axes`, as its access allows.
+    pub(super) fn place(&mut self, name: &Name, axes: usize, depth: usize) -> (String, Place) {
+        let mut indices = match &name.access {
+            Access::Owned(counters) | Access::Reduced(_, counters) => counters.clone(),
+            _ => Vec::new(),
+        };
+        for extent in &name.extents[indices.len()..axes] {
+            indices.push(match name.access {
+                Access::Reduced(..) => {
+                    Code::number(Type::I32, self.random.i128(0..extent.size as i128))
+                }
+                Access::Atomic(_) => self.wrapped(extent, 1),
+                // Which name and axis a trap gives for a field or an argument is left open.
+                _ if !matches!(name.ty, Ty::Struct(..))
+                    && !name.text.starts_with("arg")
+                    && self.hazard(4) =>
+                {
+                    self.loose_index(extent)
+                }
+                _ => self.index(extent, depth),
+            });
+        }
+        let text = if axes == 0 {
+            name.text.clone()
+        } else {
+            format!("{}[{}]", name.text, list(&indices))
+        };
+        (text, Place { slot: name.slot, indices: exprs(indices) })
+    }
+
+    /// An index that is inside its axis. Some are provably so, for the optimiser to find out.
+    fn index(&mut self, extent: &Extent, depth: usize) -> Code {
+        let number = |value: i32| Code::number(Type::I32, value.into());
+        let last = || match extent.is_fixed() {
+            true => number(extent.size as i32 - 1),
+            false => extent.code.clone().binary(Op::Sub, number(1)),
+        };
+        let fits =
+            |name: &Name| name.within.as_ref().is_some_and(|axis| axis.extent == extent.code.text);
+        if let Some(counter) = self.name_where(fits).filter(|_| self.chance(80)) {
+            let (plain, ty) = (counter.variable(), counter.ty.parts()[0]);
+            let slack = counter.within.expect("it fits").slack;
+            return match (self.random.i32(slack), self.random.u32(..6)) {
+                (0, 0) if ty == Type::I32 => last().binary(Op::Sub, plain),
+                (0, 1) if ty == Type::I32 => {
+                    Code::apply(Op::Min, vec![plain.binary(Op::Add, number(1)), last()])
+                }
+                (0, _) => plain,
+                (offset @ 1.., _) => plain.binary(Op::Add, Code::number(ty, offset.into())),
+                (offset, _) => plain.binary(Op::Sub, Code::number(ty, (-offset).into())),
+            };
+        }
+        match self.random.u32(if depth == 0 { 0..2 } else { 0..8 }) {
+            0 => last(),
+            1 => number(self.random.i32(0..extent.size as i32)),
+            2 | 3 => self.expression(&Ty::I32, depth - 1).clamped(number(0), last()),
+            _ => self.wrapped(extent, depth - 1),
+        }
+    }
+
+    /// Some integer, modulo the size of the axis.
+    fn wrapped(&mut self, extent: &Extent, depth: usize) -> Code {
+        let ty = self.integer_type();
+        let size = match ty {
+            _ if extent.is_fixed() => Code::number(ty, extent.size as i128),
+            Type::I32 | Type::I64 => extent.code.clone().converted(ty),
+            _ => extent.code.clone().cast(ty),
+        };
+        self.expression(&Ty::Scalar(ty), depth).binary(Op::Mod, size)
+    }
+
+    /// An index that may be just outside its axis.
+    fn loose_index(&mut self, extent: &Extent) -> Code {
+        let op = self.one_of(&[Op::Add, Op::Sub]);
+        let counter = self.name_where(|name| name.within.is_some() && name.ty == Ty::I32);
+        let base = match counter.filter(|_| self.random.bool()) {
+            Some(counter) => counter.variable(),
+            None => self.run_time(Type::I32).binary(Op::Mod, extent.code.clone()),
+        };
+        base.binary(op, Code::number(Type::I32, 1))
+    }
+
+    /// An `Rng`, an array or a row for `param`, if there is one in scope.
+    pub(super) fn reference(&mut self, param: &Name) -> Option<(String, Argument)> {
+        let narrow: Vec<bool> =
+            self.program.cells.iter().map(|cell| cell.narrow.is_some()).collect();
+        let name = self.name_where(|name| {
+            let is_allowed = match (&param.access, &name.access) {
+                (Access::Drawn, access) => return matches!(access, Access::Drawn),
+                (_, Access::Owned(counters)) => counters.len() < name.extents.len(),
+                (Access::Read, Access::Read) | (_, Access::Write) => !name.extents.is_empty(),
+                _ => false,
+            };
+            is_allowed && name.ty == param.ty && !narrow[name.slot]
+        })?;
+        let hazards = std::mem::take(&mut self.hazards);
+        let (text, place) = self.place(&name, name.extents.len().saturating_sub(1), 1);
+        self.hazards = hazards;
+        Some((text, Argument::Reference(place)))
+    }
+}
