@@ -35,10 +35,14 @@ impl Writer {
         self.global("out", digest);
         (self.scope.digest, self.scope.is_sequential) = (self.scope.names.pop(), true);
         let mut main = Block::new();
-        for _ in 0..self.one_of(&[1, 1, 2, 2, 3]) {
+        self.stage(&mut main);
+        for _ in 0..self.one_of(&[0, 1, 1, 2]) {
             self.room = 4;
             main.extend(self.statements(2));
-            self.stage(&mut main);
+            match self.chance(35) {
+                true => self.repeated_stage(&mut main),
+                false => self.stage(&mut main),
+            }
         }
         self.effectful(&mut main);
         self.room = 2;

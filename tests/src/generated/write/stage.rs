@@ -8,7 +8,15 @@ use super::{Access, Extent, Name, Scope, Writer};
 
 impl Writer {
     pub(super) fn stage(&mut self, block: &mut Block) {
-        let axes = if self.chance(85) { self.axes() } else { Vec::new() };
+        let is_target =
+            |name: &Name| matches!(name.access, Access::Write) && !name.extents.is_empty();
+        let axes = match (self.name_where(is_target), self.random.u32(..10)) {
+            (Some(array), 0..6) => {
+                array.extents.into_iter().filter(|axis| !axis.is_fixed()).collect()
+            }
+            (_, 0..9) => self.axes(),
+            _ => Vec::new(),
+        };
         let outer = self.scope.clone();
         // The bounds must not read what the stage reduces into.
         self.scope.names.retain(|name| matches!(name.access, Access::Read));
@@ -28,6 +36,17 @@ impl Writer {
             Action::Stage(counters.into_iter().map(|(.., counter)| counter).collect(), body),
             block,
         );
+    }
+
+    /// A top-level loop around a stage, a swap and more.
+    pub(super) fn repeated_stage(&mut self, block: &mut Block) {
+        let (text, name, counter) = self.free_counter(3);
+        let start = self.line(format!("for {text} {{"));
+        let body = self.loop_body(Some(name), |writer, body| {
+            writer.stage(body);
+            writer.swap(body);
+        });
+        self.close(start, Action::For(counter, body), block);
     }
 
     /// The axes of an array or a stage. They are few, so that arrays and stages often agree.

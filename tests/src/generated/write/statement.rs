@@ -205,10 +205,17 @@ impl Writer {
         self.simple(text.trim_end().into(), Action::Return(value.map(|value| value.expr)), block);
     }
 
-    fn loop_body(&mut self, counter: Option<Name>, mut body: Block) -> Block {
+    /// The body of a loop: what `opening` writes, and then anything.
+    pub(super) fn loop_body(
+        &mut self,
+        counter: Option<Name>,
+        opening: impl FnOnce(&mut Self, &mut Block),
+    ) -> Block {
+        let mut body = Block::new();
         self.nested(|writer| {
             writer.scope.names.extend(counter);
             (writer.scope.loops, writer.scope.may_continue) = (writer.scope.loops + 1, true);
+            opening(writer, &mut body);
             body.extend(writer.statements(3));
         });
         self.line("}");
@@ -222,7 +229,7 @@ impl Writer {
             None => self.free_counter(5),
         };
         let start = self.line(format!("for {text} {{"));
-        let body = self.loop_body(Some(name), Block::new());
+        let body = self.loop_body(Some(name), |_, _| {});
         self.close(start, Action::For(counter, body), block);
     }
 
@@ -266,14 +273,14 @@ impl Writer {
         [start, end]: [Code; 2],
         is_inclusive: bool,
     ) -> (String, Name, Counter) {
-        let name = self.cell("i", Ty::Scalar(ty), Vec::new(), Access::Read);
+        let name = self.cell("j", Ty::Scalar(ty), Vec::new(), Access::Read);
         let dots = if is_inclusive { "..=" } else { ".." };
         let text = format!("{} in {}{dots}{}", name.text, start.text, end.text);
         let counter = Counter { slot: name.slot, start: start.expr, end: end.expr, is_inclusive };
         (text, name, counter)
     }
 
-    /// A loop whose first statement counts down, so that it ends.
+    /// A loop that counts down before anything else, so that it ends.
     fn while_loop(&mut self, block: &mut Block) {
         let number = |value| Code::number(Type::I32, value);
         let turns = self.run_time(Type::I32).binary(Op::Mod, number(6));
@@ -283,11 +290,24 @@ impl Writer {
         if self.chance(40) {
             condition = condition.and(self.expression(&Ty::BOOL, 2));
         }
-        let (start, mut body) = (self.line(format!("while {} {{", condition.text)), Block::new());
-        let less = left.variable().binary(Op::Sub, number(1));
-        self.nested(|writer| writer.set(left.text.clone(), &left, less, &mut body));
-        let body = self.loop_body(None, body);
-        self.close(start, Action::While(condition.expr, body), block);
+        let (test, inner_test) = match self.chance(25) {
+            true => (Code::bare(Scalar::new(true)), Some(condition.not())),
+            false => (condition, None),
+        };
+        let start = self.line(format!("while {} {{", test.text));
+        let body = self.loop_body(None, |writer, body| {
+            if let Some(Code { text, expr, .. }) = inner_test {
+                let lines = writer.program.lines.len()..writer.program.lines.len() + 1;
+                let then = vec![Statement { lines, action: Action::Break }];
+                writer.simple(
+                    format!("if {text} {{ break }}"),
+                    Action::If(expr, then, Block::new()),
+                    body,
+                );
+            }
+            writer.set(left.text.clone(), &left, left.variable().binary(Op::Sub, number(1)), body);
+        });
+        self.close(start, Action::While(test.expr, body), block);
     }
 
     fn private_array(&mut self, block: &mut Block) {
@@ -346,7 +366,7 @@ impl Writer {
         }
     }
 
-    fn swap(&mut self, block: &mut Block) {
+    pub(super) fn swap(&mut self, block: &mut Block) {
         let arrays = self
             .scope
             .names
