@@ -11,7 +11,7 @@ use gpuvm_kernel::{Bits, Element, Op, Scalar, Type};
 use smallvec::SmallVec;
 
 /// The most axes that an array or a stage may have.
-pub const MAX_AXES: usize = 8;
+pub const MAX_AXES: usize = gpuvm_kernel::grid::MAX_AXES;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {

@@ -132,6 +132,18 @@ impl Array {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..bytes]
     }
 
+    /// The element at a flat position, as a register holds it.
+    pub(crate) fn word(&self, position: usize) -> u64 {
+        let size = self.dtype.size();
+        word_from_bytes(self.dtype, &self.as_bytes()[position * size..][..size])
+    }
+
+    /// `word` must be a value of the element type.
+    pub(crate) fn set_word(&mut self, position: usize, word: u64) {
+        let size = self.dtype.size();
+        self.bytes_mut()[position * size..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
+    }
+
     pub(crate) fn len(&self) -> usize {
         element_count(&self.shape).unwrap_or(0)
     }
@@ -149,4 +161,16 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
         return Some(0);
     }
     shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size))
+}
+
+const _: () = assert!(cfg!(target_endian = "little"), "arrays go to the GPU as they lie in memory");
+
+/// One element's bytes, as a register holds them.
+pub(crate) fn word_from_bytes(dtype: DType, bytes: &[u8]) -> u64 {
+    let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    match dtype {
+        DType::I8 => u64::from(word as i8 as u32),
+        DType::I16 => u64::from(word as i16 as u32),
+        _ => word,
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gpuvm_asm::program::{self, Size};
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, optimise, script};
 
+use crate::runtime::{self, Preparations};
 use crate::{Array, DType, Error, Options, Result, Stats};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
@@ -14,6 +15,7 @@ pub struct Script(Arc<Loaded>);
 struct Loaded {
     program: Verified,
     warnings: Vec<String>,
+    preparations: Preparations,
 }
 
 impl Script {
@@ -42,7 +44,7 @@ impl Script {
     }
 
     fn new(program: Verified, warnings: Vec<String>) -> Self {
-        Self(Arc::new(Loaded { program, warnings }))
+        Self(Arc::new(Loaded { program, warnings, preparations: Preparations::default() }))
     }
 
     /// The contents of a `.gvm` file.
@@ -71,8 +73,8 @@ impl Script {
     }
 
     /// Runs the script. Each input must have the declared element type.
-    pub fn run(&self, _inputs: &Inputs, _options: &Options) -> Result<Outputs> {
-        Err(Error::Device("the runtime is not written yet".into()))
+    pub fn run(&self, inputs: &Inputs, options: &Options) -> Result<Outputs> {
+        runtime::run(&self.0.program, &self.0.preparations, inputs, options)
     }
 }
 

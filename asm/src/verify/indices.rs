@@ -1,6 +1,6 @@
 //! The rules that let later passes index tables, and trust each operand taken alone.
 
-use gpuvm_kernel::{Op, Scalar, Type};
+use gpuvm_kernel::{Scalar, Type};
 
 use super::{Checked, Fault, Place, sites, with_ids};
 use crate::Program;
@@ -34,7 +34,7 @@ pub(super) fn check(program: &Program) -> Checked {
                     }
                     Operand::Combiner(op) => {
                         let name = op.mnemonic();
-                        ensure!(Op::COMBINERS.contains(&op), place, "`{name}` is not a combiner");
+                        ensure!(op.is_combiner(), place, "`{name}` is not a combiner");
                     }
                 }
             }

@@ -3,9 +3,15 @@
 pub mod cuda;
 #[allow(missing_docs)]
 pub mod driver;
+mod memory;
 
 use crate::{Error, Result};
 use driver::{Card, Driver};
+pub use memory::Memory;
+
+pub struct Gpu {
+    driver: Box<dyn Driver>,
+}
 
 /// Starts GPU number `device` and describes it, or says why it cannot be used.
 pub fn card(_device: usize) -> Result<Card> {

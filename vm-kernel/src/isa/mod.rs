@@ -164,6 +164,16 @@ impl Op {
         matches!(self.info().form, Form::Operation { .. })
     }
 
+    pub const fn is_combiner(self) -> bool {
+        let mut rest = Self::COMBINERS.as_slice();
+        while let [first, others @ ..] = rest
+            && *first as u8 != self as u8
+        {
+            rest = others;
+        }
+        !rest.is_empty()
+    }
+
     pub const fn is_heavy(self) -> bool {
         matches!(self.info().form, Form::Operation { cost: Cost::Heavy, .. })
     }

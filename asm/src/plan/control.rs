@@ -1,0 +1,173 @@
+//! Turns blocks into labels and branches, and charges fuel where a loop's body is entered.
+
+use gpuvm_kernel::{Op, Scalar, Type};
+
+use super::flatten::Flattener;
+use super::{Fault, Label, Range, Step, Value, Var};
+use crate::program::{Function, Instr};
+
+/// An open block. Its labels are made when a branch first needs them.
+pub(super) struct Scope {
+    kind: Kind,
+    end: Option<Label>,
+}
+
+enum Kind {
+    Routine,
+    Block,
+    If,
+    Loop { head: Label, next_turn: Option<Label>, counter: Option<(Var, Range)> },
+}
+
+impl Flattener<'_, '_> {
+    pub fn open_routine(&mut self) {
+        self.scopes.push(Scope { kind: Kind::Routine, end: None });
+    }
+
+    /// Gives the results variables to meet in, unless the only `return` is the last instruction.
+    pub fn declare_results(&mut self, function: &Function) {
+        let early = function.code.split_last().map_or(&[][..], |(_, early)| early);
+        if early.iter().any(|instr| instr.op == Op::Return) {
+            for &ty in &function.results {
+                let result = self.compute(Op::Mov, [Scalar::zero(ty).into()]);
+                self.routine.results.push(result);
+            }
+        }
+    }
+
+    pub fn fill_tank(&mut self) {
+        self.fuel = self.shared.fuel.and_then(|fuel| self.compute(Op::Mov, [fuel.into()]).var());
+    }
+
+    /// Handles `instr` if it steers control, and says whether it does.
+    pub fn control(&mut self, instr: &Instr, code: &mut std::slice::Iter<Instr>) -> bool {
+        match instr.op {
+            Op::If => {
+                let condition = self.value(instr.operands[0]);
+                if let [exit, end, ..] = code.as_slice()
+                    && matches!(exit.op, Op::Break | Op::Continue | Op::Leave)
+                    && end.op == Op::End
+                {
+                    let to = self.destination(exit.op);
+                    self.push(Step::Branch { condition, when: true, to });
+                    code.nth(1);
+                } else {
+                    let to = self.new_label();
+                    self.push(Step::Branch { condition, when: false, to });
+                    self.scopes.push(Scope { kind: Kind::If, end: Some(to) });
+                }
+            }
+            Op::Else => {
+                let end = self.new_label();
+                self.push(Step::Jump(end));
+                self.close_scope();
+                self.scopes.push(Scope { kind: Kind::If, end: Some(end) });
+            }
+            Op::Block => self.scopes.push(Scope { kind: Kind::Block, end: None }),
+            Op::Loop => self.open_loop(None, None),
+            Op::While => {
+                let condition = self.value(instr.operands[0]);
+                if condition != Scalar::new(true).into() {
+                    let to = self.destination(Op::Break);
+                    self.push(Step::Branch { condition, when: false, to });
+                }
+                self.charge_fuel();
+            }
+            Op::For => self.open_for(instr),
+            Op::End => self.close_scope(),
+            Op::Break | Op::Continue | Op::Leave => {
+                let to = self.destination(instr.op);
+                self.push(Step::Jump(to));
+            }
+            Op::Return => self.leave_routine(instr, code.len() == 0),
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn close_scope(&mut self) {
+        let Scope { kind, end } = self.scopes.pop().expect("the verifier matches blocks");
+        if let Kind::Loop { head, next_turn, counter } = kind {
+            self.routine.steps.extend(next_turn.map(Step::Label));
+            if let Some(((counter, range), to)) = counter.zip(end) {
+                let condition = self.count(counter, range);
+                self.push(Step::Branch { condition, when: false, to });
+            }
+            self.push(Step::Repeat(head));
+        }
+        self.routine.steps.extend(end.map(Step::Label));
+    }
+
+    pub fn new_label(&mut self) -> Label {
+        self.draft.labels += 1;
+        Label(self.draft.labels)
+    }
+
+    /// The test stands before the loop and again at its foot, so that a turn takes one branch.
+    fn open_for(&mut self, instr: &Instr) {
+        let mut range = self.range(&instr.operands);
+        range.end = self.snapshot(instr.operands[1]);
+        let counter = self.variable(instr.results[0]);
+        self.assign(counter, Op::Mov, [range.start]);
+        let test = if range.is_inclusive { Op::Le } else { Op::Lt };
+        let condition = self.compute(test, [counter.into(), range.end]);
+        let to = self.new_label();
+        self.push(Step::Branch { condition, when: false, to });
+        self.open_loop(Some((counter, range)), Some(to));
+        self.charge_fuel();
+    }
+
+    fn open_loop(&mut self, counter: Option<(Var, Range)>, end: Option<Label>) {
+        let head = self.new_label();
+        self.push(Step::Head(head, counter.map(|(_, range)| Box::new([range.start, range.end]))));
+        self.scopes.push(Scope { kind: Kind::Loop { head, next_turn: None, counter }, end });
+    }
+
+    /// Advances a counter, and gives whether there is another turn. An inclusive range may end at
+    /// its type's greatest value, so it is tested before the counter can wrap.
+    fn count(&mut self, counter: Var, range: Range) -> Value {
+        let test = |this: &mut Self| this.compute(Op::Lt, [counter.into(), range.end]);
+        let before = range.is_inclusive.then(|| test(self));
+        self.assign(counter, Op::Add, [counter.into(), Scalar::from_integer(counter.ty, 1).into()]);
+        before.unwrap_or_else(|| test(self))
+    }
+
+    fn charge_fuel(&mut self) {
+        let Some(fuel) = self.fuel else { return };
+        let condition = self.compute(Op::Ne, [fuel.into(), Scalar::zero(fuel.ty).into()]);
+        let site = self.site(Type::I32, Fault::OutOfFuel);
+        self.push(Step::Assert { condition, value: Scalar::new(0).into(), site });
+        self.assign(fuel, Op::Sub, [fuel.into(), Scalar::from_integer(fuel.ty, 1).into()]);
+    }
+
+    fn leave_routine(&mut self, instr: &Instr, is_last: bool) {
+        let values = self.values(&instr.operands);
+        if self.routine.results.is_empty() {
+            self.routine.results = values;
+        } else {
+            for (index, value) in values.into_iter().enumerate() {
+                let result = self.routine.results[index].var().expect("a declared result");
+                self.assign(result, Op::Mov, [value]);
+            }
+        }
+        if !is_last {
+            let to = self.destination(Op::Return);
+            self.push(Step::Jump(to));
+        }
+    }
+
+    /// Where a `break`, `continue`, `leave` or `return` goes from here.
+    fn destination(&mut self, exit: Op) -> Label {
+        let label = self.scopes.iter_mut().rev().find_map(|scope| match (exit, &mut scope.kind) {
+            (Op::Continue, Kind::Loop { next_turn, .. }) => Some(next_turn),
+            (Op::Break, Kind::Loop { .. }) | (Op::Leave, Kind::Block) | (_, Kind::Routine) => {
+                Some(&mut scope.end)
+            }
+            _ => None,
+        });
+        *label.expect("a routine is always open").get_or_insert_with(|| {
+            self.draft.labels += 1;
+            Label(self.draft.labels)
+        })
+    }
+}

@@ -1,0 +1,371 @@
+//! Turns lowered bytecode into a [`Plan`], splitting each stage off with the functions it calls.
+
+use std::collections::BTreeMap;
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use rustc_hash::FxHashMap;
+
+use super::control::Scope;
+use super::*;
+use crate::program::{FunctionId, Instr, Operand, Program, Reg, Role};
+
+pub fn flatten(program: Program, settings: Settings) -> Plan {
+    let mut shared = Shared {
+        program: &program,
+        fuel: settings.fuel.map(|fuel| u32::try_from(fuel).map_or(Scalar::new(fuel), Scalar::new)),
+        write_counts: program.functions.iter().map(write_counts).collect(),
+        stages: Vec::new(),
+        sites: Vec::new(),
+        log: None,
+    };
+    let mut top = Draft::default();
+    let main = FunctionId(program.functions.len() as u32 - 1);
+    let mut entry = Flattener::new(&mut shared, &mut top, main, None);
+    entry.fill_tank();
+    let entry = entry.body(&mut program[main].code.iter()).finish();
+    let top = top.finish(entry);
+
+    let Shared { stages, sites, log, .. } = shared;
+    let Program { source_name, mut arrays, texts, .. } = program;
+    arrays.extend(log.as_ref().map(Log::declaration));
+    Plan { settings, source_name, arrays, texts, top, stages, sites, log }
+}
+
+/// What all of a plan's code has in common.
+pub(super) struct Shared<'p> {
+    pub program: &'p Program,
+    /// An item's fuel, in the narrowest type that holds it.
+    pub fuel: Option<Scalar>,
+    /// For each function and register, how many instructions write it.
+    write_counts: Vec<Vec<u8>>,
+    stages: Vec<Stage>,
+    sites: Vec<Site>,
+    pub log: Option<Log>,
+}
+
+fn write_counts(function: &crate::program::Function) -> Vec<u8> {
+    let mut counts = vec![0u8; function.register_count as usize];
+    let results = function.code.iter().flat_map(|instr| &instr.results);
+    for reg in function.params.iter().chain(results) {
+        counts[reg.index as usize] = counts[reg.index as usize].saturating_add(1);
+    }
+    counts
+}
+
+/// A [`Code`] in the making.
+#[derive(Default)]
+pub(super) struct Draft {
+    code: Code,
+    is_stage: bool,
+    routine_of: FxHashMap<FunctionId, usize>,
+    uniform_index: FxHashMap<Uniform, u32>,
+    is_written: BTreeMap<ArrayId, bool>,
+    pub labels: u32,
+}
+
+impl Draft {
+    fn uniform(&mut self, uniform: Uniform, ty: Type) -> Value {
+        let index = self.uniform_index.entry(uniform).or_insert_with(|| {
+            self.code.uniforms.push(uniform);
+            self.code.uniforms.len() as u32 - 1
+        });
+        Value::Uniform(*index, ty)
+    }
+
+    pub fn access(&mut self, array: ArrayId, is_written: bool) {
+        *self.is_written.entry(array).or_default() |= is_written;
+    }
+
+    fn finish(mut self, entry: Routine) -> Code {
+        self.code.routines.push(entry);
+        let access = |(array, is_written)| Access { array, is_written };
+        self.code.arrays = self.is_written.into_iter().map(access).collect();
+        self.code
+    }
+}
+
+type Values = FxHashMap<u32, Value>;
+
+/// Flattens one function, or one stage's body.
+pub(super) struct Flattener<'a, 'p> {
+    pub shared: &'a mut Shared<'p>,
+    pub draft: &'a mut Draft,
+    pub routine: Routine,
+    pub scopes: Vec<Scope>,
+    /// The item's remaining fuel, which calls pass in and hand back.
+    pub fuel: Option<Var>,
+    pub line: u32,
+    function: FunctionId,
+    /// What each register has become.
+    values: Values,
+    /// For a stage's body, the same for the code around it.
+    outer: Option<&'a Values>,
+    reductions: Vec<Reduction>,
+}
+
+impl<'a, 'p> Flattener<'a, 'p> {
+    fn new(
+        shared: &'a mut Shared<'p>,
+        draft: &'a mut Draft,
+        function: FunctionId,
+        outer: Option<&'a Values>,
+    ) -> Self {
+        Self {
+            shared,
+            draft,
+            routine: Routine::default(),
+            scopes: Vec::new(),
+            fuel: None,
+            line: 0,
+            function,
+            values: Values::default(),
+            outer,
+            reductions: Vec::new(),
+        }
+    }
+
+    /// Takes instructions up to the `end` of the stage, or else all that there are.
+    fn body(mut self, code: &mut std::slice::Iter<'p, Instr>) -> Self {
+        self.open_routine();
+        while let Some(instr) = code.next() {
+            self.line = instr.line;
+            match instr.op {
+                Op::End if self.scopes.len() == 1 => break,
+                Op::Parallel => self.stage(instr, code),
+                _ if self.control(instr, code) => {}
+                _ => self.statement(instr, code.as_slice()),
+            }
+        }
+        self.close_scope();
+        self
+    }
+
+    fn finish(self) -> Routine {
+        self.routine
+    }
+
+    /// `rest` is the code after `instr`.
+    fn statement(&mut self, instr: &Instr, rest: &[Instr]) {
+        use Operand::{Array, Combiner, Const, Function, Text};
+        let step = match (instr.op, &instr.operands[..]) {
+            (Op::Dim, &[Array(array), Const(axis)]) => {
+                return self.alias(instr.results[0], Uniform::Dim(array, axis.bits as usize));
+            }
+            (Op::Read, &[Array(array), position, Const(offset)]) => {
+                if let Some(element) = self.param_element(array, position, offset) {
+                    return self.alias(instr.results[0], element);
+                }
+                let place = self.place(array, position, offset, false);
+                Step::Read { result: self.variable(instr.results[0]), place }
+            }
+            (Op::Write, &[Array(array), position, Const(offset), value]) => {
+                let place = self.place(array, position, offset, true);
+                Step::Write { place, value: self.value(value) }
+            }
+            (Op::Update, &[Combiner(with), Array(array), position, value]) => {
+                let place = self.place(array, position, Scalar::new(0), true);
+                let value = self.value(value);
+                Step::Update { with, result: self.variable(instr.results[0]), place, value }
+            }
+            (Op::Clear, &[Array(array)]) => {
+                self.draft.access(array, true);
+                Step::Clear(array)
+            }
+            (Op::Check, &[Array(array), Const(axis), index, size]) => {
+                let (index, size) = (self.value(index), self.value(size));
+                let site = self.site(index.ty(), Fault::Index { array, axis: axis.bits as usize });
+                Step::Check { index, size, site }
+            }
+            (Op::Assert, &[condition, Text(text), ref values @ ..]) => {
+                let value = self.value(values.first().copied().unwrap_or(Operand::constant(0)));
+                let site = self.site(value.ty(), Fault::Assertion(text));
+                Step::Assert { condition: self.value(condition), value, site }
+            }
+            (Op::Total, &[Combiner(with), Array(array), ref indices @ .., total]) => {
+                return self.total(with, array, indices, total, rest);
+            }
+            (Op::Call, &[Function(function), ref arguments @ ..]) => {
+                self.call(function, arguments, &instr.results)
+            }
+            (Op::Print, &[Text(format), ref values @ ..]) => {
+                let values = self.values(values);
+                if self.draft.is_stage {
+                    return self.log_line(format, &values);
+                }
+                Step::Command(Box::new(Command::Print { format, values }))
+            }
+            (Op::Shape, &[Array(array), ref sizes @ ..]) => {
+                Step::Command(Box::new(Command::Shape { array, sizes: self.values(sizes) }))
+            }
+            (Op::Swap, &[Array(first), Array(second)]) => {
+                Step::Command(Box::new(Command::Swap { arrays: [first, second], line: self.line }))
+            }
+            (op, operands) => {
+                let operands = operands.iter().map(|&operand| self.value(operand)).collect();
+                Step::Compute { op, result: self.variable(instr.results[0]), operands }
+            }
+        };
+        self.push(step);
+    }
+
+    fn stage(&mut self, head: &Instr, code: &mut std::slice::Iter<'p, Instr>) {
+        let ranges = head.operands.chunks(3).map(|range| self.range(range)).collect();
+        let mut draft = Draft { is_stage: true, ..Draft::default() };
+        let mut body = Flattener::new(self.shared, &mut draft, self.function, Some(&self.values));
+        body.routine.params = head.results.iter().map(|&counter| body.variable(counter)).collect();
+        body.fill_tank();
+        let Flattener { routine, reductions, .. } = body.body(code);
+        let stages = &mut self.shared.stages;
+        stages.push(Stage { line: head.line, code: draft.finish(routine), reductions });
+        let launch = Command::Launch { stage: stages.len() - 1, ranges };
+        self.push(Step::Command(Box::new(launch)));
+    }
+
+    fn total(
+        &mut self,
+        with: Op,
+        array: ArrayId,
+        indices: &[Operand],
+        total: Operand,
+        rest: &[Instr],
+    ) {
+        let mut index = |&operand| {
+            let value = self.value(operand);
+            let counter = self.routine.params.iter().position(|&var| value == var.into());
+            counter.map_or(Index::Fixed(value), Index::Counter)
+        };
+        let indices = indices.iter().map(&mut index).collect();
+        let identity = total.ty().and_then(|ty| with.identity(ty)).expect("a combiner");
+        self.reductions.push(Reduction { with, identity, array, indices });
+        // Results are read after the last step, so keep a total that might change before then.
+        let is_last =
+            rest.iter().find(|instr| instr.op != Op::Total).is_some_and(|next| next.op == Op::End);
+        let total = if is_last { self.value(total) } else { self.snapshot(total) };
+        self.routine.results.push(total);
+    }
+
+    fn call(&mut self, function: FunctionId, arguments: &[Operand], results: &[Reg]) -> Step {
+        let routine = self.routine_for(function);
+        let mut arguments = self.values(arguments);
+        let mut results: Vec<Var> = results.iter().map(|&reg| self.variable(reg)).collect();
+        arguments.extend(self.fuel.map(Value::Var));
+        results.extend(self.fuel);
+        Step::Call(Box::new(Call { routine, arguments, results }))
+    }
+
+    /// Recursion is as deep as calls nest, which the verifier limits.
+    fn routine_for(&mut self, id: FunctionId) -> usize {
+        if let Some(&routine) = self.draft.routine_of.get(&id) {
+            return routine;
+        }
+        let function = &self.shared.program[id];
+        let mut callee = Flattener::new(self.shared, self.draft, id, None);
+        callee.routine.params = function.params.iter().map(|&reg| callee.variable(reg)).collect();
+        callee.fuel = callee.shared.fuel.map(|fuel| callee.temporary(fuel.ty));
+        callee.routine.params.extend(callee.fuel);
+        callee.declare_results(function);
+        let mut callee = callee.body(&mut function.code.iter());
+        callee.routine.results.extend(callee.fuel.map(Value::Var));
+        let routine = callee.finish();
+
+        let routines = &mut self.draft.code.routines;
+        routines.push(routine);
+        self.draft.routine_of.insert(id, routines.len() - 1);
+        routines.len() - 1
+    }
+
+    fn param_element(&self, id: ArrayId, position: Operand, offset: Scalar) -> Option<Uniform> {
+        let array = &self.shared.program[id];
+        let position = position.scalar()?.bits.checked_add(offset.bits)?;
+        (array.role == Role::Param && position < array.fixed_len()?)
+            .then_some(Uniform::Element(id, position as usize))
+    }
+
+    fn place(
+        &mut self,
+        array: ArrayId,
+        position: Operand,
+        offset: Scalar,
+        is_written: bool,
+    ) -> Place {
+        self.draft.access(array, is_written);
+        Place { array, position: self.value(position), offset: offset.get() }
+    }
+
+    /// Sets `reg` to a uniform, at no cost if nothing else writes it.
+    fn alias(&mut self, reg: Reg, uniform: Uniform) {
+        let value = self.draft.uniform(uniform, reg.ty);
+        if self.is_written_once(reg) {
+            self.values.insert(reg.index, value);
+        } else {
+            let result = self.variable(reg);
+            self.assign(result, Op::Mov, [value]);
+        }
+    }
+
+    fn is_written_once(&self, reg: Reg) -> bool {
+        self.shared.write_counts[self.function.0 as usize][reg.index as usize] == 1
+    }
+
+    /// The operand's present value, whatever is written later.
+    pub fn snapshot(&mut self, operand: Operand) -> Value {
+        let value = self.value(operand);
+        match operand.reg().zip(value.var()) {
+            Some((reg, _)) if !self.is_written_once(reg) => self.compute(Op::Mov, [value]),
+            _ => value,
+        }
+    }
+
+    pub fn value(&mut self, operand: Operand) -> Value {
+        let Operand::Reg(reg) = operand else {
+            return Value::Const(operand.scalar().expect("the verifier checks operands"));
+        };
+        self.values.get(&reg.index).copied().unwrap_or_else(|| {
+            let outer = self.outer.expect("a register is written before it is read");
+            self.draft.uniform(Uniform::Outer(outer[&reg.index]), reg.ty)
+        })
+    }
+
+    pub fn values(&mut self, operands: &[Operand]) -> Vec<Value> {
+        operands.iter().map(|&operand| self.value(operand)).collect()
+    }
+
+    pub fn range(&mut self, operands: &[Operand]) -> Range {
+        let is_inclusive = operands[2] == Operand::constant(true);
+        Range { start: self.value(operands[0]), end: self.value(operands[1]), is_inclusive }
+    }
+
+    /// The variable that a write of `reg` goes to.
+    pub fn variable(&mut self, reg: Reg) -> Var {
+        self.values.get(&reg.index).and_then(|value| value.var()).unwrap_or_else(|| {
+            let var = self.temporary(reg.ty);
+            self.values.insert(reg.index, var.into());
+            var
+        })
+    }
+
+    pub fn temporary(&mut self, ty: Type) -> Var {
+        self.routine.types.push(ty);
+        Var { index: self.routine.types.len() as u32 - 1, ty }
+    }
+
+    pub fn site(&mut self, ty: Type, fault: Fault) -> u32 {
+        self.shared.sites.push(Site { line: self.line, ty, fault });
+        self.shared.sites.len() as u32 - 1
+    }
+
+    pub fn push(&mut self, step: Step) {
+        self.routine.steps.push(step);
+    }
+
+    pub fn assign<const N: usize>(&mut self, result: Var, op: Op, operands: [Value; N]) {
+        self.push(Step::Compute { op, result, operands: operands.into_iter().collect() });
+    }
+
+    pub fn compute<const N: usize>(&mut self, op: Op, operands: [Value; N]) -> Value {
+        let signature = op.signature(operands[N - 1].ty()).expect("a well-typed operation");
+        let result = self.temporary(signature.result);
+        self.assign(result, op, operands);
+        result.into()
+    }
+}

@@ -1,0 +1,97 @@
+//! What an interpreter that runs many items in step must know of a routine: where each variable is
+//! needed, and where items may be waiting.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+
+use super::{Label, Routine, Step, Var};
+
+pub struct Liveness {
+    /// For each variable, the last step that needs it. The results are read one past the end.
+    last_needed: Vec<usize>,
+    /// For each step, the nearest later label at which items may be waiting once it has run.
+    next_waiting: Vec<Option<usize>>,
+    /// The position of each [`Step::Label`], and of the [`Step::Repeat`] of each head.
+    ends: FxHashMap<Label, usize>,
+}
+
+/// The positions of a loop's head and of its repeat.
+type Loop = (usize, usize);
+
+impl Liveness {
+    pub fn of(routine: &Routine) -> Self {
+        let steps = &routine.steps;
+        let end_of = |(at, step): (usize, &Step)| match step {
+            Step::Label(label) | Step::Repeat(label) => Some((*label, at)),
+            _ => None,
+        };
+        let ends: FxHashMap<_, _> = steps.iter().enumerate().filter_map(end_of).collect();
+
+        let mut first_written = vec![usize::MAX; routine.types.len()];
+        routine.params.iter().for_each(|param| first_written[param.index as usize] = 0);
+        let mut last_needed = vec![0; routine.types.len()];
+        // From the first position on, items may wait at the second.
+        let mut waits = Vec::new();
+        let mut loops: Vec<Loop> = Vec::new();
+        for (at, step) in steps.iter().enumerate() {
+            let reads = step.reads().into_iter().filter_map(|value| value.var());
+            for var in reads.chain(step.writes().iter().copied()) {
+                let index = var.index as usize;
+                first_written[index] = first_written[index].min(at);
+                // A value from before a loop is needed again on its next turn.
+                let entered_since = loops.iter().find(|(head, _)| *head >= first_written[index]);
+                last_needed[index] = last_needed[index].max(entered_since.map_or(at, |l| l.1));
+            }
+            match step {
+                Step::Head(label, _) => loops.push((at, ends[label])),
+                Step::Repeat(_) => drop(loops.pop()),
+                Step::Branch { to, .. } | Step::Jump(to) => {
+                    // Items that leave a loop wait through all of its later turns.
+                    let left = loops.iter().find(|(_, repeat)| *repeat < ends[to]);
+                    waits.push((left.map_or(at, |l| l.0), ends[to]));
+                }
+                _ => {}
+            }
+        }
+        for result in routine.results.iter().filter_map(|result| result.var()) {
+            last_needed[result.index as usize] = steps.len();
+        }
+        Self { last_needed, next_waiting: nearest_waiting(waits, steps.len()), ends }
+    }
+
+    pub fn last_needed(&self, var: Var) -> usize {
+        self.last_needed[var.index as usize]
+    }
+
+    /// The step to go on with if the one at `at` leaves no item active.
+    pub fn when_idle(&self, at: usize) -> usize {
+        self.next_waiting[at].unwrap_or(at + 1)
+    }
+
+    /// Whether the step at `at` must leave `var` as it is for items that are waiting.
+    pub fn needs_mask(&self, at: usize, var: Var) -> bool {
+        self.next_waiting[at].is_some_and(|label| self.last_needed(var) > label)
+    }
+
+    /// The position of a label, or of the repeat that goes back to a head.
+    pub fn end_of(&self, label: Label) -> usize {
+        self.ends[&label]
+    }
+}
+
+fn nearest_waiting(mut waits: Vec<(usize, usize)>, steps: usize) -> Vec<Option<usize>> {
+    waits.sort_unstable_by_key(|&(from, _)| Reverse(from));
+    let mut open = BinaryHeap::new();
+    let nearest = |at: usize| {
+        while let Some((_, label)) = waits.pop_if(|(from, _)| *from <= at) {
+            open.push(Reverse(label));
+        }
+        while open.peek().is_some_and(|&Reverse(label)| label <= at) {
+            open.pop();
+        }
+        open.peek().map(|&Reverse(label)| label)
+    };
+    (0..steps).map(nearest).collect()
+}

@@ -1,0 +1,328 @@
+//! The form that every tier runs: top-level code and stages, as flat steps with labels.
+//!
+//! A plan is private to a process and free to change. Read by one item, its control flow is plain
+//! jumps, which is how the JIT and top-level code take it. The interpreters run many items in
+//! step, so there an item that takes a [`Step::Branch`] *waits* at the label while the rest go on,
+//! and rejoins them when they get there. That works because every branch goes forward, and only
+//! [`Step::Repeat`] goes back.
+
+mod control;
+mod flatten;
+mod liveness;
+mod log;
+mod slots;
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub(crate) use flatten::flatten;
+pub use liveness::Liveness;
+pub use log::Log;
+pub use slots::Slots;
+
+use crate::lower::Settings;
+use crate::program::{Array, ArrayId, Role, TextId};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub settings: Settings,
+    pub source_name: String,
+    pub arrays: Vec<Array>,
+    pub texts: Vec<String>,
+    /// What runs outside the stages.
+    pub top: Code,
+    pub stages: Vec<Stage>,
+    /// Every place that can trap.
+    pub sites: Vec<Site>,
+    /// Where stages put what they print, if any does.
+    pub log: Option<Log>,
+}
+
+#[derive(Debug)]
+pub struct Stage {
+    pub line: u32,
+    /// Its entry routine takes the counters, and gives an item's total for each reduction.
+    pub code: Code,
+    pub reductions: Vec<Reduction>,
+}
+
+#[derive(Debug)]
+pub struct Reduction {
+    pub with: Op,
+    /// What an item with nothing to add gives. Its type is the reduction's.
+    pub identity: Scalar,
+    pub array: ArrayId,
+    pub indices: Vec<Index>,
+}
+
+/// How a reduction's target is indexed along one axis.
+#[derive(Clone, Copy, Debug)]
+pub enum Index {
+    /// By the stage's counter with this number.
+    Counter(usize),
+    /// By a constant or a uniform.
+    Fixed(Value),
+}
+
+/// A routine with all that it calls.
+#[derive(Debug, Default)]
+pub struct Code {
+    /// Each calls only those before it. The last is the entry.
+    pub routines: Vec<Routine>,
+    pub uniforms: Vec<Uniform>,
+    /// The arrays that it reads or writes, in order of id.
+    pub arrays: Vec<Access>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub array: ArrayId,
+    pub is_written: bool,
+}
+
+/// A value that is the same for every item of a stage, so that it needs no room in each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Uniform {
+    /// A value of the routine that launches the stage.
+    Outer(Value),
+    /// The size of an array along an axis.
+    Dim(ArrayId, usize),
+    /// The element of a param at a position that exists.
+    Element(ArrayId, usize),
+}
+
+#[derive(Debug, Default)]
+pub struct Routine {
+    pub params: Vec<Var>,
+    /// Read after the last step.
+    pub results: Vec<Value>,
+    /// The type of each variable.
+    pub types: Vec<Type>,
+    pub steps: Vec<Step>,
+}
+
+/// A variable of a routine. It is always written before it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Var {
+    pub index: u32,
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Var(Var),
+    Const(Scalar),
+    /// A position in [`Code::uniforms`].
+    Uniform(u32, Type),
+}
+
+/// Unique within a [`Code`], and never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Label(pub u32);
+
+/// The element at `position + offset` in row-major order. Earlier steps have checked it.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub array: ArrayId,
+    /// An `i32` or `i64` that is not negative.
+    pub position: Value,
+    pub offset: u32,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    /// An operation of the instruction table.
+    Compute {
+        op: Op,
+        result: Var,
+        operands: SmallVec<[Value; 3]>,
+    },
+    Read {
+        result: Var,
+        place: Place,
+    },
+    Write {
+        place: Place,
+        value: Value,
+    },
+    /// An atomic update, which gives the old value.
+    Update {
+        with: Op,
+        result: Var,
+        place: Place,
+        value: Value,
+    },
+    /// Sets a private array to zero.
+    Clear(ArrayId),
+    /// Traps unless `index`, taken as unsigned, is below `size`.
+    Check {
+        index: Value,
+        size: Value,
+        site: u32,
+    },
+    /// Traps unless `condition` holds, and reports `value`.
+    Assert {
+        condition: Value,
+        value: Value,
+        site: u32,
+    },
+    /// Goes forward to a label if `condition` equals `when`.
+    Branch {
+        condition: Value,
+        when: bool,
+        to: Label,
+    },
+    /// Goes forward to a label.
+    Jump(Label),
+    Label(Label),
+    /// The top of a loop, and the bounds of its counter if it has one.
+    Head(Label, Option<Box<[Value; 2]>>),
+    /// Goes back to a head. The loop's exit, if it has one, is the next step.
+    Repeat(Label),
+    Call(Box<Call>),
+    /// Only in top-level code.
+    Command(Box<Command>),
+}
+
+#[derive(Debug)]
+pub struct Call {
+    /// A position in [`Code::routines`].
+    pub routine: usize,
+    pub arguments: Vec<Value>,
+    pub results: Vec<Var>,
+}
+
+/// What top-level code asks of the runtime.
+#[derive(Debug)]
+pub enum Command {
+    Launch { stage: usize, ranges: Vec<Range> },
+    Shape { array: ArrayId, sizes: Vec<Value> },
+    Swap { arrays: [ArrayId; 2], line: u32 },
+    Print { format: TextId, values: Vec<Value> },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    pub start: Value,
+    pub end: Value,
+    pub is_inclusive: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub line: u32,
+    /// The type of the value that a trap here reports.
+    pub ty: Type,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Index { array: ArrayId, axis: usize },
+    Assertion(TextId),
+    OutOfFuel,
+}
+
+impl Plan {
+    pub fn array(&self, id: ArrayId) -> &Array {
+        &self.arrays[id.0 as usize]
+    }
+
+    /// The private arrays of `code`, each with its elements' places when they lie end to end,
+    /// and the elements in all.
+    pub fn private_layout(&self, code: &Code) -> (FxHashMap<ArrayId, std::ops::Range<u32>>, u32) {
+        let mut end = 0;
+        let ids = code.arrays.iter().map(|access| access.array);
+        let place = |id: ArrayId| {
+            let start = end;
+            end += self.array(id).fixed_len().expect("private arrays have fixed sizes") as u32;
+            (id, start..end)
+        };
+        let places = ids.filter(|&id| self.array(id).role == Role::Private).map(place).collect();
+        (places, end)
+    }
+}
+
+impl Code {
+    pub fn entry(&self) -> &Routine {
+        self.routines.last().expect("code has an entry")
+    }
+
+    /// The steps of all its routines.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.routines.iter().flat_map(|routine| &routine.steps)
+    }
+
+    pub fn writes(&self, array: ArrayId) -> bool {
+        let found = self.arrays.binary_search_by_key(&array, |access| access.array);
+        found.is_ok_and(|index| self.arrays[index].is_written)
+    }
+
+    pub fn can_trap(&self) -> bool {
+        self.steps().any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. }))
+    }
+
+    pub fn has_loops(&self) -> bool {
+        self.steps().any(|step| matches!(step, Step::Head(..)))
+    }
+}
+
+impl Reduction {
+    /// How many of the stage's first counters pick the target. The rest are reduced over.
+    pub fn kept_axes(&self) -> usize {
+        let kept = |index: &Index| if let Index::Counter(axis) = index { axis + 1 } else { 0 };
+        self.indices.iter().map(kept).max().unwrap_or(0)
+    }
+}
+
+impl Value {
+    pub fn ty(self) -> Type {
+        match self {
+            Self::Var(Var { ty, .. }) | Self::Const(Scalar { ty, .. }) | Self::Uniform(_, ty) => ty,
+        }
+    }
+
+    pub fn var(self) -> Option<Var> {
+        if let Self::Var(var) = self { Some(var) } else { None }
+    }
+}
+
+impl From<Var> for Value {
+    fn from(var: Var) -> Self {
+        Self::Var(var)
+    }
+}
+
+impl From<Scalar> for Value {
+    fn from(value: Scalar) -> Self {
+        Self::Const(value)
+    }
+}
+
+impl Step {
+    /// The values that this step of a stage reads.
+    pub fn reads(&self) -> SmallVec<[Value; 3]> {
+        match self {
+            Self::Compute { operands, .. } => operands.clone(),
+            Self::Read { place, .. } => SmallVec::from_slice(&[place.position]),
+            Self::Write { place: Place { position: a, .. }, value: b }
+            | Self::Update { place: Place { position: a, .. }, value: b, .. }
+            | Self::Check { index: a, size: b, .. }
+            | Self::Assert { condition: a, value: b, .. } => SmallVec::from_slice(&[*a, *b]),
+            Self::Branch { condition, .. } => SmallVec::from_slice(&[*condition]),
+            Self::Call(call) => SmallVec::from_slice(&call.arguments),
+            _ => SmallVec::new(),
+        }
+    }
+
+    pub fn writes(&self) -> &[Var] {
+        match self {
+            Self::Compute { result, .. }
+            | Self::Read { result, .. }
+            | Self::Update { result, .. } => std::slice::from_ref(result),
+            Self::Call(call) => &call.results,
+            _ => &[],
+        }
+    }
+}

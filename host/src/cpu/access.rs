@@ -1,0 +1,160 @@
+//! Reads and writes of shared arrays, for the active items of a tile.
+//!
+//! Items may race on an array that the stage writes, so those accesses are relaxed atomics, which
+//! compile to plain moves.
+//!
+//! # Safety
+//! Each function here needs `array` to be the address of a live array of the element type given,
+//! and the position of each active item to lie inside it. The verifier and the plan's checks see
+//! to the second.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI8, AtomicI16, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use gpuvm_kernel::{Bits, Element};
+
+use super::column::{CHUNK, Column, View, any, each};
+
+/// Moves values between a column and an array.
+pub type Transfer = unsafe fn(View, &Columns, u64);
+
+#[derive(Clone, Copy)]
+pub struct Columns {
+    pub active: Column,
+    pub position: Column,
+    pub value: Column,
+}
+
+/// An element as it lies in memory.
+trait Stored: Copy + 'static {
+    type Word: Bits;
+    fn widen(self) -> Self::Word;
+    unsafe fn load(at: *mut Self) -> Self;
+    unsafe fn store(at: *mut Self, word: u64);
+    unsafe fn update(at: *mut Self, change: impl Fn(u64) -> u64) -> u64;
+}
+
+macro_rules! stored {
+    ($($rust:ident $atomic:ident $word:ident;)*) => {$(
+        #[allow(clippy::unnecessary_cast)]
+        impl Stored for $rust {
+            type Word = $word;
+            #[inline(always)]
+            fn widen(self) -> $word {
+                self as $word
+            }
+            #[inline(always)]
+            unsafe fn load(at: *mut Self) -> Self {
+                // SAFETY: as the module requires.
+                unsafe { $atomic::from_ptr(at) }.load(Relaxed)
+            }
+            #[inline(always)]
+            unsafe fn store(at: *mut Self, word: u64) {
+                // SAFETY: as the module requires.
+                unsafe { $atomic::from_ptr(at) }.store(word as Self, Relaxed)
+            }
+            #[inline(always)]
+            unsafe fn update(at: *mut Self, change: impl Fn(u64) -> u64) -> u64 {
+                let change = |old: Self| change(old as u64) as Self;
+                // SAFETY: as the module requires.
+                unsafe { $atomic::from_ptr(at) }.update(Relaxed, Relaxed, change) as u64
+            }
+        }
+    )*};
+}
+
+stored! {
+    u8 AtomicU8 u32;
+    i8 AtomicI8 u32;
+    u16 AtomicU16 u32;
+    i16 AtomicI16 u32;
+    u32 AtomicU32 u32;
+    u64 AtomicU64 u64;
+}
+
+/// Evaluates `$body` with `$E` as the way that `$element` is stored.
+macro_rules! with_stored {
+    ($element:expr, $E:ident => $body:expr) => {
+        with_stored!(@ $element, $E, $body, [Bool U8] u8, [I8] i8, [U16] u16, [I16] i16,
+            [I32 U32 F32] u32, [I64 U64 F64] u64)
+    };
+    (@ $element:expr, $E:ident, $body:expr, $([$($name:ident)+] $rust:ty),+) => {
+        match $element {$(
+            $(Element::$name)|+ => {
+                type $E = $rust;
+                $body
+            }
+        )+}
+    };
+}
+
+pub fn read_for(element: Element, position: Column, is_written: bool) -> Transfer {
+    with_stored!(element, E => match (position.is_wide, is_written) {
+        (false, false) => read::<E, u32, false>,
+        (false, true) => read::<E, u32, true>,
+        (true, _) => read::<E, u64, true>,
+    })
+}
+
+pub fn write_for(element: Element, position: Column) -> Transfer {
+    with_stored!(element, E => if position.is_wide { write::<E, u64> } else { write::<E, u32> })
+}
+
+/// Changes one element as an indivisible step, and gives its old value.
+pub unsafe fn update(
+    array: u64,
+    element: Element,
+    position: u64,
+    change: impl Fn(u64) -> u64,
+) -> u64 {
+    // SAFETY: as the module requires.
+    with_stored!(element, E => unsafe { E::update(at::<E>(array, position), change) })
+}
+
+#[inline(always)]
+fn at<E>(array: u64, position: u64) -> *mut E {
+    std::ptr::with_exposed_provenance_mut::<E>(array as usize).wrapping_add(position as usize)
+}
+
+/// Whether every item of a chunk is active, and their positions count up by one.
+#[inline(always)]
+fn is_run<P: Bits>(active: [u32; CHUNK], positions: [P; CHUNK]) -> bool {
+    let expected = |i: usize| P::from_word(positions[0].to_word().wrapping_add(i as u64)).to_word();
+    !any(|i| (active[i] == 0) | (positions[i].to_word() != expected(i)))
+}
+
+vectorised! {
+    // Items that are not active keep their values.
+    unsafe fn read<E: Stored, P: Bits, const RACY: bool>(mut tile: View, columns: &Columns, array: u64) {
+        let Columns { active, position, value } = *columns;
+        // SAFETY: called only with the positions of active items.
+        let load = |position: u64| unsafe {
+            if RACY { E::load(at(array, position)) } else { at::<E>(array, position).read() }.widen()
+        };
+        for chunk in 0..tile.chunks {
+            let (active, positions) = (tile.get::<u32>(active, chunk), tile.get::<P>(position, chunk));
+            let words = if is_run(active, positions) {
+                each(|i| load(positions[0].to_word() + i as u64))
+            } else {
+                let old = tile.get::<E::Word>(value, chunk);
+                each(|i| if active[i] != 0 { load(positions[i].to_word()) } else { old[i] })
+            };
+            tile.set(value, chunk, words);
+        }
+    }
+
+    unsafe fn write<E: Stored, P: Bits>(tile: View, columns: &Columns, array: u64) {
+        let Columns { active, position, value } = *columns;
+        // SAFETY: called only with the positions of active items.
+        let store = |position: u64, word: E::Word| unsafe { E::store(at(array, position), word.to_word()) };
+        for chunk in 0..tile.chunks {
+            let (active, positions) = (tile.get::<u32>(active, chunk), tile.get::<P>(position, chunk));
+            let words = tile.get::<E::Word>(value, chunk);
+            if is_run(active, positions) {
+                (0..CHUNK).for_each(|i| store(positions[0].to_word() + i as u64, words[i]));
+            } else {
+                (0..CHUNK).filter(|&i| active[i] != 0).for_each(|i| store(positions[i].to_word(), words[i]));
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Where a tile's values live: a column for each slot, worked on a chunk at a time.
+
+use bytemuck::{Pod, Zeroable};
+use gpuvm_kernel::{Bits, Type};
+
+/// The items in a chunk. Loops over a chunk have a fixed length, so they become vector instructions.
+pub const CHUNK: usize = 16;
+
+/// A chunk of 32-bit words, and one cache line.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Line([u32; CHUNK]);
+
+/// Where a value lies in a [`Tile`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Column {
+    /// In lines.
+    start: usize,
+    /// Lines from one chunk to the next: 0 for a value that every item shares.
+    stride: usize,
+    pub is_wide: bool,
+}
+
+impl Column {
+    /// The lines that [`Column::shared`] takes.
+    pub const SHARED_LINES: usize = 2;
+
+    pub fn shared(start: usize, ty: Type) -> Self {
+        Self { start, stride: 0, is_wide: ty.is_wide() }
+    }
+
+    pub fn varying(start: usize, ty: Type) -> Self {
+        Self { start, stride: 1 + usize::from(ty.is_wide()), is_wide: ty.is_wide() }
+    }
+}
+
+/// A worker's memory. It is made for one [`Code`](super::Code), whose columns all fit in it, and is
+/// only ever given those; each is used with the word size that it was made for.
+pub struct Tile {
+    lines: Vec<Line>,
+    /// The chunks in use, no more than the columns have room for.
+    pub chunks: usize,
+}
+
+impl Tile {
+    pub fn new(lines: usize, chunks: usize) -> Option<Self> {
+        Some(Self { lines: bytemuck::allocation::try_zeroed_vec(lines).ok()?, chunks })
+    }
+
+    /// A handle that loops can keep in a register.
+    #[inline(always)]
+    pub fn view(&mut self) -> View<'_> {
+        View { lines: &mut self.lines, chunks: self.chunks }
+    }
+}
+
+pub struct View<'a> {
+    lines: &'a mut [Line],
+    pub chunks: usize,
+}
+
+impl View<'_> {
+    #[inline(always)]
+    pub fn get<W: Bits>(&self, column: Column, chunk: usize) -> [W; CHUNK] {
+        let line = self.line::<W>(column, chunk);
+        // SAFETY: the column fits, by `Tile`'s rule, and `W` is a plain word.
+        unsafe { self.lines.as_ptr().add(line).cast::<[W; CHUNK]>().read() }
+    }
+
+    #[inline(always)]
+    pub fn set<W: Bits>(&mut self, column: Column, chunk: usize, words: [W; CHUNK]) {
+        let line = self.line::<W>(column, chunk);
+        // SAFETY: the column fits, by `Tile`'s rule.
+        unsafe { self.lines.as_mut_ptr().add(line).cast::<[W; CHUNK]>().write(words) }
+    }
+
+    #[inline(always)]
+    fn line<W>(&self, column: Column, chunk: usize) -> usize {
+        let line = column.start + chunk * column.stride;
+        debug_assert!(line + size_of::<W>() / 4 <= self.lines.len());
+        line
+    }
+
+    /// A chunk of either word size, for code whose speed matters less.
+    #[inline(always)]
+    pub fn words(&self, column: Column, chunk: usize) -> [u64; CHUNK] {
+        if column.is_wide {
+            return self.get(column, chunk);
+        }
+        let narrow = self.get::<u32>(column, chunk);
+        each(|lane| narrow[lane].into())
+    }
+
+    #[inline(always)]
+    pub fn set_words(&mut self, column: Column, chunk: usize, words: [u64; CHUNK]) {
+        if column.is_wide {
+            self.set(column, chunk, words);
+        } else {
+            self.set(column, chunk, each(|lane| words[lane] as u32));
+        }
+    }
+}
+
+/// A chunk made lane by lane. Unlike `array::from_fn`, it is sure to be inlined, and so to be
+/// compiled for its caller's vector instructions.
+#[inline(always)]
+pub fn each<W: Bits>(mut word: impl FnMut(usize) -> W) -> [W; CHUNK] {
+    let mut words = [W::from_word(0); CHUNK];
+    let mut lane = 0;
+    while lane < CHUNK {
+        words[lane] = word(lane);
+        lane += 1;
+    }
+    words
+}
+
+/// Whether `test` holds in any lane, with no branch.
+#[inline(always)]
+pub fn any(test: impl Fn(usize) -> bool) -> bool {
+    let mut found = false;
+    let mut lane = 0;
+    while lane < CHUNK {
+        found |= test(lane);
+        lane += 1;
+    }
+    found
+}

@@ -1,0 +1,80 @@
+//! A vector loop for each operation of the instruction table.
+
+use gpuvm_kernel::isa::{Operation, Visitor};
+use gpuvm_kernel::{Bits, Op, Type};
+
+use super::column::{CHUNK, Column, View, any, each};
+
+/// Applies an operation to three columns, of which it may ignore the last, and fills a fourth.
+pub type Apply = fn(View, &[Column; 3], Column);
+/// Combines the neighbours in a column, for a number of levels, into its first places.
+pub type Halve = fn(View, Column, u32);
+
+type Word<T> = <T as Bits>::Word;
+
+pub fn apply_for(op: Op, ty: Type) -> Apply {
+    struct Pick;
+    impl Visitor for Pick {
+        type Output = Apply;
+        fn visit<O: Operation>(self) -> Apply {
+            apply::<O>
+        }
+    }
+    op.visit(ty, Pick).expect("the verifier checks types")
+}
+
+pub fn halve_for(with: Op, ty: Type) -> Halve {
+    struct Pick;
+    impl Visitor for Pick {
+        type Output = Option<Halve>;
+        fn visit<O: Operation>(self) -> Option<Halve> {
+            if const { O::OP.is_combiner() } { Some(halve::<O>) } else { None }
+        }
+    }
+    with.visit(ty, Pick).flatten().expect("the verifier checks combiners")
+}
+
+#[inline(always)]
+fn recast<A: Bits, B: Bits>(value: A) -> B {
+    B::from_word(value.to_word())
+}
+
+vectorised! {
+    fn apply<O: Operation>(mut tile: View, operands: &[Column; 3], result: Column) {
+        let [a, b, c] = *operands;
+        for chunk in 0..tile.chunks {
+            let a = tile.get::<Word<O::A>>(a, chunk);
+            let b = tile.get::<Word<O::B>>(b, chunk);
+            let c = tile.get::<Word<O::C>>(c, chunk);
+            let mut words: [Word<O::Output>; CHUNK] = each(
+                #[inline(always)]
+                |i| recast(O::common(recast(a[i]), recast(b[i]), recast(c[i]))),
+            );
+            if any(|i| O::is_rare(recast(a[i]), recast(b[i]), recast(c[i]))) {
+                words = apply_slowly::<O>(a, b, c);
+            }
+            tile.set(result, chunk, words);
+        }
+    }
+
+    // The column has room for two chunks at least; what lies past the values is never used.
+    fn halve<O: Operation>(mut tile: View, column: Column, levels: u32) {
+        for level in 1..=levels {
+            for chunk in 0..(tile.chunks >> level).max(1) {
+                let pairs = [0, 1].map(|half| tile.get::<Word<O::A>>(column, 2 * chunk + half));
+                let word = |index: usize| pairs[index / CHUNK][index % CHUNK].to_word();
+                let total = |i| Bits::from_word(O::apply_words(word(2 * i), word(2 * i + 1), 0));
+                tile.set::<Word<O::A>>(column, chunk, each(total));
+            }
+        }
+    }
+}
+
+#[cold]
+fn apply_slowly<O: Operation>(
+    a: [Word<O::A>; CHUNK],
+    b: [Word<O::B>; CHUNK],
+    c: [Word<O::C>; CHUNK],
+) -> [Word<O::Output>; CHUNK] {
+    std::array::from_fn(|i| recast(O::apply(recast(a[i]), recast(b[i]), recast(c[i]))))
+}

@@ -1,0 +1,87 @@
+//! Which of a tile's items are running.
+//!
+//! Each function that changes that gives the number of items active afterwards.
+
+use gpuvm_kernel::Bits;
+use gpuvm_kernel::grid::Axis;
+
+use super::column::{CHUNK, Column, View, any, each};
+
+#[derive(Clone, Copy)]
+pub struct Masks {
+    /// A `bool` for each item.
+    pub active: Column,
+    /// The label at which each item waits, or 0. One that has trapped neither runs nor waits.
+    pub waiting: Column,
+}
+
+/// Adds a chunk's active items to a count for each lane.
+#[inline(always)]
+fn tally(counts: &mut [u32; CHUNK], active: [u32; CHUNK]) {
+    *counts = each(|i| counts[i].wrapping_add(active[i]));
+}
+
+vectorised! {
+    /// Sets the counter for `axis`, and stops the items that lie outside the stage along it. The
+    /// tile begins at item `number` of `unit`.
+    pub fn enter<W: Bits>(
+        mut tile: View,
+        active: Column,
+        counter: Column,
+        axis: &Axis,
+        unit: u32,
+        number: u32,
+    ) -> u32 {
+        let (axis, origin) = (*axis, axis.origin(unit));
+        let (first, room) = (axis.counter.start.wrapping_add(origin), axis.room(origin));
+        let mut counts = [0; CHUNK];
+        for chunk in 0..tile.chunks {
+            let offsets = each(|i| axis.offset(number + (chunk * CHUNK + i) as u32));
+            tile.set(counter, chunk, each(|i| W::from_word(first.wrapping_add(offsets[i].into()))));
+            let before = tile.get::<u32>(active, chunk);
+            let after = each(|i| before[i] & u32::from(offsets[i] < room));
+            tile.set(active, chunk, after);
+            tally(&mut counts, after);
+        }
+        counts.iter().sum()
+    }
+
+    /// Makes the active items whose `condition` equals `when` wait at `label`.
+    pub fn branch(mut tile: View, masks: Masks, condition: Column, when: bool, label: u32) -> u32 {
+        let mut counts = [0; CHUNK];
+        for chunk in 0..tile.chunks {
+            let [active, waiting] = [masks.active, masks.waiting].map(|c| tile.get::<u32>(c, chunk));
+            let condition = tile.get::<u32>(condition, chunk);
+            let leaves = each(|i| active[i] & u32::from((condition[i] != 0) == when));
+            let stays = each(|i| active[i] ^ leaves[i]);
+            tile.set(masks.waiting, chunk, each(|i| waiting[i] | label & leaves[i].wrapping_neg()));
+            tile.set(masks.active, chunk, stays);
+            tally(&mut counts, stays);
+        }
+        counts.iter().sum()
+    }
+
+    /// Wakes the items that wait at `label`.
+    pub fn rejoin(mut tile: View, masks: Masks, label: u32) -> u32 {
+        let mut counts = [0; CHUNK];
+        for chunk in 0..tile.chunks {
+            let [active, waiting] = [masks.active, masks.waiting].map(|c| tile.get::<u32>(c, chunk));
+            let active = each(|i| active[i] | u32::from(waiting[i] == label));
+            tile.set(masks.waiting, chunk, each(|i| if waiting[i] == label { 0 } else { waiting[i] }));
+            tile.set(masks.active, chunk, active);
+            tally(&mut counts, active);
+        }
+        counts.iter().sum()
+    }
+
+    /// Whether any active item's `index` is not below its `size`.
+    pub fn any_outside<W: Bits>(tile: View, active: Column, index: Column, size: Column) -> bool {
+        let mut outside = [0; CHUNK];
+        for chunk in 0..tile.chunks {
+            let [active, size] = [active, size].map(|column| tile.get::<u32>(column, chunk));
+            let index = tile.get::<W>(index, chunk);
+            outside = each(|i| outside[i] | active[i] & u32::from(index[i].to_word() >= size[i].into()));
+        }
+        any(|i| outside[i] != 0)
+    }
+}

@@ -1,0 +1,149 @@
+//! The CPU tier: a vector interpreter on all cores.
+//!
+//! Each thread takes units of the grid and runs them a tile at a time. A variable is a column of
+//! hundreds of values, so choosing the next action costs little beside the loop that it runs.
+
+/// Compiles a function once for each family of vector instructions; a call picks the best that the
+/// processor has. NEON needs no entry, as every AArch64 processor has it.
+macro_rules! vectorised {
+    ($($function:item)*) => {$(
+        #[multiversion::multiversion(targets(
+            "x86_64+avx512f+avx512bw+avx512cd+avx512dq+avx512vl+fma",
+            "x86_64+avx2+fma",
+        ))]
+        $function
+    )*};
+}
+
+mod access;
+mod column;
+mod compile;
+mod compute;
+mod masks;
+mod worker;
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use gpuvm_kernel::grid::{Cut, Grid};
+use gpuvm_kernel::reduction::Fold;
+use rayon::prelude::*;
+
+pub use compile::Code;
+use worker::Worker;
+
+use crate::job::{Failure, Job, Outcome};
+use crate::{Error, Result};
+
+/// The operations that repay waking one more thread.
+const WORK_FOR_A_THREAD: f64 = 200_000.0;
+/// Enough units that threads end together, though some items take longer than others.
+const UNITS_A_THREAD: u32 = 64;
+
+/// The vector instructions that the CPU tier uses here, and its number of threads.
+pub fn describe() -> (&'static str, usize) {
+    vectorised! {
+        fn family() -> &'static str {
+            use multiversion::target::target_cfg_f;
+            match () {
+                _ if target_cfg_f!(target_feature = "avx512f") => "AVX-512",
+                _ if target_cfg_f!(target_feature = "avx2") => "AVX2",
+                _ if cfg!(target_arch = "aarch64") => "NEON",
+                _ => "baseline",
+            }
+        }
+    }
+    (family(), rayon::current_num_threads())
+}
+
+/// What the threads of one job share.
+struct Team<'a> {
+    job: &'a Job<'a>,
+    code: &'a Code,
+    grid: Grid,
+    tile_bits: u32,
+    next_unit: AtomicU32,
+    /// For each reduction, its fold and its partials.
+    folds: Vec<(Fold, Vec<AtomicU64>)>,
+    failure: Mutex<Option<Failure>>,
+    /// The item of `failure`. Tiles past it need not run.
+    lowest_failing: AtomicU64,
+    timed_out: AtomicBool,
+}
+
+pub fn run(job: &Job, code: &Code) -> Result<Outcome> {
+    let mut threads = (job.work / WORK_FOR_A_THREAD) as u32;
+    if threads > 1 {
+        threads = threads.min(rayon::current_num_threads() as u32);
+    }
+    let units = job.units.unwrap_or(threads * UNITS_A_THREAD);
+    // Tiles shrink until every thread has one, and are no larger than a small stage.
+    let finest = Grid::new(&job.counters, Cut::Rows, column::CHUNK.ilog2(), threads);
+    let tile_bits = code.tile_bits.min(finest.unit_bits);
+    let grid = Grid::new(&job.counters, Cut::Rows, tile_bits, units);
+    let with_partials = |fold: Fold| Ok((fold, partials(fold.partial_count())?));
+    let team = Team {
+        job,
+        code,
+        grid,
+        tile_bits,
+        next_unit: AtomicU32::new(0),
+        folds: job.folds(grid).into_iter().map(with_partials).collect::<Result<_>>()?,
+        failure: Mutex::new(None),
+        lowest_failing: AtomicU64::new(u64::MAX),
+        timed_out: AtomicBool::new(false),
+    };
+
+    match threads.min(grid.units) {
+        0 | 1 => Worker::new(&team)?.work(),
+        threads => {
+            (0..threads).into_par_iter().try_for_each(|_| Worker::new(&team).map(Worker::work))?
+        }
+    }
+    if team.timed_out.load(Relaxed) {
+        return Ok(Outcome::TimedOut);
+    }
+    if let Some(failure) = *crate::lock(&team.failure) {
+        return Ok(Outcome::Trapped(failure));
+    }
+    (0..team.folds.len()).for_each(|reduction| team.fold(reduction));
+    Ok(Outcome::Done)
+}
+
+fn partials(count: u64) -> Result<Vec<AtomicU64>> {
+    let mut partials = Vec::new();
+    partials.try_reserve_exact(count as usize).map_err(|_| out_of_memory())?;
+    partials.resize_with(count as usize, AtomicU64::default);
+    Ok(partials)
+}
+
+fn out_of_memory() -> Error {
+    Error::Device("out of memory for a stage's working space".into())
+}
+
+impl Team<'_> {
+    fn fold(&self, index: usize) {
+        let ((fold, partials), reduction) = (&self.folds[index], &self.job.stage.reductions[index]);
+        let combine = self.code.totals[index].combine;
+        let element = self.job.plan.array(reduction.array).element;
+        let finish = |target: u64| {
+            let (first, position) = fold.locate(target);
+            let partial = |index: u64| partials[index as usize].load(Relaxed);
+            let total = fold.total(first, 0, fold.levels(), partial, |a, b| combine(a, b, 0));
+            let array = self.job.address(reduction.array);
+            // SAFETY: the job holds the array, and its targets lie inside it.
+            unsafe { access::update(array, element, position, |old| combine(total, old, 0)) };
+        };
+        if fold.targets.count < 1 << 14 {
+            (0..fold.targets.count).for_each(finish);
+        } else {
+            (0..fold.targets.count).into_par_iter().for_each(finish);
+        }
+    }
+
+    fn report(&self, failure: Failure) {
+        let mut lowest = crate::lock(&self.failure);
+        *lowest = Some(lowest.map_or(failure, |lowest| lowest.min(failure)));
+        self.lowest_failing.fetch_min(failure.item, Relaxed);
+    }
+}

@@ -1,0 +1,253 @@
+//! One thread's share of a stage: the interpreter loop.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use gpuvm_asm::plan::Value;
+use gpuvm_kernel::reduction::Stack;
+
+use super::access::{self, Columns};
+use super::column::{CHUNK, Column, Tile};
+use super::compile::Action;
+use super::{Team, masks, out_of_memory};
+use crate::Result;
+use crate::job::Failure;
+
+/// Tiles, turns and calls between looks at the clock.
+const POLL_INTERVAL: u32 = 64;
+
+pub struct Worker<'a> {
+    team: &'a Team<'a>,
+    tile: Tile,
+    /// Each element of the private arrays, for each item of the tile in turn.
+    private: Vec<u64>,
+    /// For each reduction.
+    stacks: Vec<Stack>,
+    unit: u32,
+    /// The number, in the unit, of the tile's first item.
+    number: u32,
+    active: u32,
+    ticks: u32,
+}
+
+struct TimedOut;
+
+impl<'a> Worker<'a> {
+    pub(super) fn new(team: &'a Team) -> Result<Self> {
+        let code = team.code;
+        let mut tile =
+            Tile::new(code.lines, (1 << team.tile_bits) / CHUNK).ok_or_else(out_of_memory)?;
+        for &(value, column) in &code.shared {
+            let word = match value {
+                Value::Uniform(index, _) => team.job.uniforms[index as usize],
+                Value::Const(constant) => constant.bits,
+                Value::Var(_) => unreachable!("variables are not shared"),
+            };
+            tile.view().set_words(column, 0, [word; CHUNK]);
+        }
+        let private_words = (code.private_elements as usize) << team.tile_bits;
+        let private =
+            bytemuck::allocation::try_zeroed_vec(private_words).map_err(|()| out_of_memory())?;
+        let stacks = code.totals.iter().map(|_| Stack::default()).collect();
+        Ok(Self { team, tile, private, stacks, unit: 0, number: 0, active: 0, ticks: 0 })
+    }
+
+    pub fn work(mut self) {
+        let Team { grid, next_unit, timed_out, .. } = self.team;
+        loop {
+            self.unit = next_unit.fetch_add(1, Relaxed);
+            if self.unit >= grid.units {
+                return;
+            }
+            if self.run_unit().is_err() {
+                return timed_out.store(true, Relaxed);
+            }
+        }
+    }
+
+    fn run_unit(&mut self) -> Result<(), TimedOut> {
+        let Team { grid, code, tile_bits, lowest_failing, .. } = self.team;
+        for number in (0..1 << grid.unit_bits).step_by(1 << tile_bits) {
+            self.number = number;
+            self.tick()?;
+            self.enter_tile();
+            if self.active > 0 {
+                if grid.item(self.unit, number) > lowest_failing.load(Relaxed) {
+                    break;
+                }
+                self.run(code.routines.len() - 1)?;
+            }
+            (0..code.totals.len()).for_each(|reduction| self.total(reduction));
+        }
+        Ok(())
+    }
+
+    fn enter_tile(&mut self) {
+        let Team { grid, code, .. } = self.team;
+        let mut tile = self.tile.view();
+        (0..tile.chunks).for_each(|chunk| tile.set(code.masks.active, chunk, [1u32; CHUNK]));
+        for (axis, &counter) in grid.axes().iter().zip(&code.counters) {
+            let enter = if counter.is_wide { masks::enter::<u64> } else { masks::enter::<u32> };
+            self.active =
+                enter(self.tile.view(), code.masks.active, counter, axis, self.unit, self.number);
+        }
+    }
+
+    /// Recursion is as deep as calls nest, which the verifier limits.
+    fn run(&mut self, routine: usize) -> Result<(), TimedOut> {
+        let Team { code, job, tile_bits, .. } = *self.team;
+        let mut next = 0;
+        while let Some(action) = code.routines[routine].get(next) {
+            next += 1;
+            match *action {
+                Action::Compute { apply, ref operands, result, blend } => match blend {
+                    Some((spare, select)) if self.active < 1 << tile_bits => {
+                        apply(self.tile.view(), operands, spare);
+                        select(self.tile.view(), &[code.masks.active, spare, result], result);
+                    }
+                    _ => apply(self.tile.view(), operands, result),
+                },
+                Action::Transfer { transfer, ref columns, array, byte_offset } => {
+                    let address = job.address(array).wrapping_add(byte_offset);
+                    // SAFETY: the job holds the array, and the plan has checked the positions.
+                    unsafe { transfer(self.tile.view(), columns, address) }
+                }
+                Action::Update { combine, columns, result, array, element } => {
+                    self.for_active(columns, Some(result), |_, _, position, value| {
+                        let change = |old| combine(old, value, 0);
+                        // SAFETY: the job holds the array, and the plan has checked the position.
+                        unsafe { access::update(job.address(array), element, position, change) }
+                    });
+                }
+                Action::ReadPrivate { columns, first } => {
+                    self.for_active(columns, Some(columns.value), |private, item, position, _| {
+                        private[((first as usize + position as usize) << tile_bits) + item]
+                    });
+                }
+                Action::WritePrivate { columns, first } => {
+                    self.for_active(columns, None, |private, item, position, value| {
+                        private[((first as usize + position as usize) << tile_bits) + item] = value;
+                        value
+                    });
+                }
+                Action::Clear(ref elements) => {
+                    self.clear(elements.start as usize..elements.end as usize)
+                }
+                Action::Check { index, size, reported, site } => {
+                    self.check(index, size, reported, site)
+                }
+                Action::Branch { condition, when, label, idle } => {
+                    self.active =
+                        masks::branch(self.tile.view(), code.masks, condition, when, label);
+                    next = if self.active == 0 { idle } else { next };
+                }
+                Action::Label { label, idle } => {
+                    self.active = masks::rejoin(self.tile.view(), code.masks, label);
+                    next = if self.active == 0 { idle } else { next };
+                }
+                Action::Repeat(head) => {
+                    self.tick()?;
+                    next = if self.active == 0 { next } else { head };
+                }
+                Action::Call(callee) => {
+                    self.tick()?;
+                    self.run(callee)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `access` with the private arrays and each active item's place in the tile, position
+    /// and value, and puts what it gives into `result`.
+    #[inline(always)]
+    fn for_active(
+        &mut self,
+        columns: Columns,
+        result: Option<Column>,
+        access: impl Fn(&mut [u64], usize, u64, u64) -> u64,
+    ) {
+        let mut tile = self.tile.view();
+        for chunk in 0..tile.chunks {
+            let active = tile.get::<u32>(columns.active, chunk);
+            let (positions, values) =
+                (tile.words(columns.position, chunk), tile.words(columns.value, chunk));
+            let mut results = tile.words(result.unwrap_or_default(), chunk);
+            for i in (0..CHUNK).filter(|&i| active[i] != 0) {
+                results[i] = access(&mut self.private, chunk * CHUNK + i, positions[i], values[i]);
+            }
+            if let Some(result) = result {
+                tile.set_words(result, chunk, results);
+            }
+        }
+    }
+
+    fn clear(&mut self, elements: std::ops::Range<usize>) {
+        let Team { code, tile_bits, .. } = *self.team;
+        let words = &mut self.private[elements.start << tile_bits..elements.end << tile_bits];
+        let tile = self.tile.view();
+        for (words, chunk) in words.chunks_exact_mut(CHUNK).zip((0..tile.chunks).cycle()) {
+            let active = tile.get::<u32>(code.masks.active, chunk);
+            words.iter_mut().zip(active).for_each(|(word, active)| *word *= u64::from(active == 0));
+        }
+    }
+
+    fn check(&mut self, index: Column, size: Column, reported: Column, site: u32) {
+        let active = self.team.code.masks.active;
+        let any_outside =
+            if index.is_wide { masks::any_outside::<u64> } else { masks::any_outside::<u32> };
+        if !any_outside(self.tile.view(), active, index, size) {
+            return;
+        }
+        let mut tile = self.tile.view();
+        for chunk in 0..tile.chunks {
+            let mut lanes = tile.get::<u32>(active, chunk);
+            let [indices, sizes, values] =
+                [index, size, reported].map(|column| tile.words(column, chunk));
+            for i in (0..CHUNK).filter(|&i| indices[i] >= sizes[i]) {
+                if std::mem::take(&mut lanes[i]) != 0 {
+                    let item =
+                        self.team.grid.item(self.unit, self.number + (chunk * CHUNK + i) as u32);
+                    self.team.report(Failure {
+                        item,
+                        site,
+                        value: values[i],
+                        size: sizes[i] as u32,
+                    });
+                    self.active -= 1;
+                }
+            }
+            tile.set(active, chunk, lanes);
+        }
+    }
+
+    fn total(&mut self, reduction: usize) {
+        let Team { grid, code, folds, tile_bits, .. } = self.team;
+        let (total, (fold, partials)) = (&code.totals[reduction], &folds[reduction]);
+        let levels = grid.unit_bits - fold.partial_bits();
+        let in_tile = levels.min(*tile_bits);
+        (total.select)(self.tile.view(), &total.operands, total.column);
+        (total.halve)(self.tile.view(), total.column, in_tile);
+
+        let first = ((u64::from(self.unit) << grid.unit_bits) + u64::from(self.number)) >> levels;
+        let (tile, tile_index) = (self.tile.view(), u64::from(self.number >> tile_bits));
+        let values = (0..).flat_map(|chunk| tile.words(total.column, chunk));
+        for (partial, value) in
+            partials[first as usize..].iter().zip(values).take(1 << (tile_bits - in_tile))
+        {
+            let combine = |a, b| (total.combine)(a, b, 0);
+            if let Some(value) =
+                self.stacks[reduction].push(tile_index, levels - in_tile, value, combine)
+            {
+                partial.store(value, Relaxed);
+            }
+        }
+    }
+
+    fn tick(&mut self) -> Result<(), TimedOut> {
+        self.ticks = self.ticks.wrapping_add(1);
+        let is_late =
+            |deadline| self.ticks.is_multiple_of(POLL_INTERVAL) && Instant::now() >= deadline;
+        if self.team.job.deadline.is_some_and(is_late) { Err(TimedOut) } else { Ok(()) }
+    }
+}

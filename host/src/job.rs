@@ -1,0 +1,57 @@
+//! One run of one stage: what the runtime hands to a tier, and what it hears back.
+
+use std::time::Instant;
+
+use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::grid::{Counter, Grid};
+use gpuvm_kernel::reduction::{Fold, Targets};
+
+pub struct Job<'a> {
+    pub plan: &'a Plan,
+    pub stage: &'a Stage,
+    /// None is empty.
+    pub counters: Vec<Counter>,
+    /// The value of each of the stage's uniforms.
+    pub uniforms: Vec<u64>,
+    /// For each reduction.
+    pub targets: Vec<Targets>,
+    /// By id, where each array that the stage shares lies in the tier's memory. The arrays stay
+    /// there, at the sizes that the uniforms give, and nothing else uses them until the job ends.
+    pub addresses: Vec<u64>,
+    /// A guess at the number of simple operations in all.
+    pub work: f64,
+    /// The number of units to aim for, in place of the tier's own choice.
+    pub units: Option<u32>,
+    pub deadline: Option<Instant>,
+}
+
+pub enum Outcome {
+    Done,
+    Trapped(Failure),
+    TimedOut,
+}
+
+/// What a tier records of a trap. The least is that of the lowest item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Failure {
+    pub item: u64,
+    /// A position in the plan's sites.
+    pub site: u32,
+    pub value: u64,
+    /// The size that an index was checked against.
+    pub size: u32,
+}
+
+impl Job<'_> {
+    pub fn address(&self, array: ArrayId) -> u64 {
+        self.addresses[array.0 as usize]
+    }
+
+    /// The fold of each reduction, for a tier that has shared the items out as `grid`.
+    pub fn folds(&self, grid: Grid) -> Vec<Fold> {
+        let identities = self.stage.reductions.iter().map(|reduction| reduction.identity.bits);
+        let folds = identities.zip(&self.targets);
+        folds.map(|(identity, &targets)| Fold { grid, targets, identity }).collect()
+    }
+}

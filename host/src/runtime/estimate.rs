@@ -1,0 +1,43 @@
+//! A guess at how much work a stage is, made before it has run.
+
+use gpuvm_asm::plan::{Code, Step};
+
+use super::stage::known_integer;
+
+/// The turns of a loop whose bounds are not the same for every item.
+const UNKNOWN_TURNS: f64 = 32.0;
+const HEAVY_OPERATION: f64 = 12.0;
+const ARRAY_ACCESS: f64 = 3.0;
+
+/// In simple operations, as though every branch were taken.
+pub fn operations_an_item(code: &Code, uniforms: &[u64]) -> f64 {
+    let mut costs: Vec<f64> = Vec::with_capacity(code.routines.len());
+    for routine in &code.routines {
+        let (mut cost, mut repeats) = (1.0, 1.0);
+        let mut outer_repeats = Vec::new();
+        for step in &routine.steps {
+            cost += repeats
+                * match step {
+                    Step::Compute { op, .. } if op.is_heavy() => HEAVY_OPERATION,
+                    Step::Read { .. } | Step::Write { .. } | Step::Update { .. } => ARRAY_ACCESS,
+                    Step::Call(call) => costs[call.routine],
+                    _ => 1.0,
+                };
+            match step {
+                Step::Head(_, bounds) => {
+                    let known =
+                        bounds.as_deref().map(|ends| ends.map(|end| known_integer(end, uniforms)));
+                    outer_repeats.push(repeats);
+                    repeats *= match known {
+                        Some([Some(start), Some(end)]) => (end - start).max(1) as f64,
+                        _ => UNKNOWN_TURNS,
+                    };
+                }
+                Step::Repeat(_) => repeats = outer_repeats.pop().unwrap_or(1.0),
+                _ => {}
+            }
+        }
+        costs.push(cost.min(1e30));
+    }
+    costs.pop().unwrap_or(1.0)
+}

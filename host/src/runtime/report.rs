@@ -1,0 +1,98 @@
+//! The words of traps and printed lines, which are made here for every tier.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use gpuvm_asm::plan::{Fault, Log, Site, Stage};
+use gpuvm_asm::program::{ArrayId, TextId};
+use gpuvm_kernel::Scalar;
+
+use super::Run;
+use crate::{Error, Result, Trap};
+
+impl Run<'_> {
+    /// The trap at `site`, of an item with these counters.
+    pub(super) fn trap(&self, site: u32, value: u64, size: u32, item: Vec<i128>) -> Error {
+        let Site { line, ty, fault } = self.plan.sites[site as usize];
+        let value = Scalar { ty, bits: value };
+        let message = match fault {
+            Fault::Index { array, axis } => {
+                let name = &self.plan.array(array).name;
+                format!("index {value} is outside axis {axis} of `{name}`, whose size is {size}")
+            }
+            Fault::Assertion(text) => fill(&self.plan.texts[text.0 as usize], &[value]),
+            Fault::OutOfFuel => "out of fuel".into(),
+        };
+        self.trap_at(line, message, item)
+    }
+
+    pub(super) fn bad_swap(&self, arrays: [ArrayId; 2], line: u32) -> Error {
+        let [first, second] = arrays.map(|id| {
+            format!("`{}` is {:?}", self.plan.array(id).name, self.buffers[id.0 as usize].shape())
+        });
+        self.trap_at(
+            line,
+            format!("`swap` needs equal shapes, but {first} and {second}"),
+            Vec::new(),
+        )
+    }
+
+    pub(super) fn trap_at(&self, line: u32, message: String, item: Vec<i128>) -> Error {
+        Error::Trap(Trap { script: self.plan.source_name.clone(), line, item, message })
+    }
+
+    pub(super) fn print(&mut self, format: TextId, values: &[Scalar]) {
+        self.printed += 1;
+        if self.printed <= Log::LINES.into() {
+            self.show(&fill(&self.plan.texts[format.0 as usize], values));
+        }
+    }
+
+    /// Prints what a stage has logged, and empties the log.
+    pub(super) fn print_log(&mut self, stage: &Stage) -> Result<()> {
+        let Some(log) = self.plan.log.as_ref().filter(|log| stage.code.writes(log.array)) else {
+            return Ok(());
+        };
+        let buffer = self.buffer(log.array);
+        let count = buffer.read(0)?;
+        if count == 0 {
+            return Ok(());
+        }
+        let lines: Vec<_> =
+            log.lines(buffer.host()?.as_slice().expect("a log holds words")).collect();
+        buffer.clear();
+        lines.iter().for_each(|(format, values)| self.print(*format, values));
+        self.printed += count - lines.len() as u64;
+        Ok(())
+    }
+
+    pub(super) fn note_unprinted(&self) {
+        let (limit, more) = (Log::LINES, self.printed.saturating_sub(Log::LINES.into()));
+        if more > 0 {
+            self.show(&format!("... and {more} more; a run prints at most {limit} lines"));
+        }
+    }
+
+    fn show(&self, line: &str) {
+        match &self.options.print {
+            Some(print) => print(line),
+            // A reader that has gone away is no reason to stop the run.
+            None => drop(writeln!(std::io::stdout(), "{line}")),
+        }
+    }
+}
+
+/// `format` with a value for each `{}`, and one brace for each doubled one.
+fn fill(format: &str, values: &[Scalar]) -> String {
+    let (mut text, mut values) = (String::new(), values.iter());
+    let mut characters = format.chars();
+    while let Some(character) = characters.next() {
+        let next = matches!(character, '{' | '}').then(|| characters.next()).flatten();
+        if (character, next) != ('{', Some('}')) {
+            text.push(character);
+        } else if let Some(value) = values.next() {
+            let _ = write!(text, "{value}");
+        }
+    }
+    text
+}

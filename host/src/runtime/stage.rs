@@ -1,0 +1,167 @@
+//! Makes a job of a stage, runs it on a tier, and deals with the outcome.
+
+use std::time::Instant;
+
+use gpuvm_asm::plan::{Index, Range, Reduction, Stage, Value};
+use gpuvm_asm::program::{ArrayId, Role};
+use gpuvm_kernel::Scalar;
+use gpuvm_kernel::grid::{Counter, MAX_ITEMS};
+use gpuvm_kernel::reduction::{Span, Targets};
+
+use super::top::Frame;
+use super::{Run, estimate};
+use crate::Result;
+use crate::job::{Job, Outcome};
+
+/// The integers that a counter takes.
+type Interval = std::ops::Range<i128>;
+
+impl<'a> Run<'a> {
+    pub(super) fn launch(&mut self, index: usize, ranges: &[Range], frame: &Frame) -> Result<()> {
+        let stage = &self.plan.stages[index];
+        let intervals = ranges.iter().map(|range| self.interval(range, frame));
+        let intervals = intervals.collect::<Result<Vec<_>>>()?;
+        if intervals.iter().any(Interval::is_empty) {
+            return Ok(());
+        }
+        let mut job = self.job(stage, &intervals, frame)?;
+
+        let engine = self.choose_engine(index, &job)?;
+        for (array, is_written) in self.shared_arrays(stage) {
+            job.addresses[array.0 as usize] =
+                self.buffer(array).address(engine.gpu(), is_written)?;
+        }
+        let start = Instant::now();
+        let outcome = engine.run(&job)?;
+        self.record(index, &engine, &job, start.elapsed());
+
+        self.print_log(stage)?;
+        match outcome {
+            Outcome::Done => self.check_deadline(),
+            Outcome::TimedOut => Err(self.timed_out()),
+            Outcome::Trapped(failure) => {
+                let item = counters_of(failure.item, &intervals);
+                Err(self.trap(failure.site, failure.value, failure.size, item))
+            }
+        }
+    }
+
+    /// Each array that a stage's items have in common, and whether it is written.
+    pub(super) fn shared_arrays(
+        &self,
+        stage: &'a Stage,
+    ) -> impl Iterator<Item = (ArrayId, bool)> + use<'a> {
+        let plan = self.plan;
+        let accessed = stage.code.arrays.iter().map(|access| (access.array, access.is_written));
+        let reduced = stage.reductions.iter().map(|reduction| (reduction.array, true));
+        // Written ones come first, as making an array writable may move it.
+        reduced.chain(accessed).filter(move |&(array, _)| plan.array(array).role != Role::Private)
+    }
+
+    fn interval(&mut self, range: &Range, frame: &Frame) -> Result<Interval> {
+        let (start, end) = (self.scalar(range.start, frame)?, self.scalar(range.end, frame)?);
+        Ok(integer(start)..integer(end) + i128::from(range.is_inclusive))
+    }
+
+    fn job(&mut self, stage: &'a Stage, intervals: &[Interval], frame: &Frame) -> Result<Job<'a>> {
+        let items =
+            intervals.iter().fold(1i128, |items, all| items.saturating_mul(all.end - all.start));
+        if items > MAX_ITEMS.into() {
+            let message = "a stage may have at most 2^48 items".into();
+            return Err(self.trap_at(stage.line, message, Vec::new()));
+        }
+        let counter = |all: &Interval| Counter {
+            start: all.start as u64,
+            count: (all.end - all.start) as u64,
+        };
+        let uniforms = stage.code.uniforms.iter().map(|&uniform| self.uniform(uniform, frame));
+        let uniforms = uniforms.collect::<Result<Vec<_>>>()?;
+        let targets = stage.reductions.iter().map(|reduction| {
+            targets(
+                reduction,
+                self.buffers[reduction.array.0 as usize].shape(),
+                intervals,
+                &uniforms,
+            )
+        });
+        Ok(Job {
+            plan: self.plan,
+            stage,
+            counters: intervals.iter().map(counter).collect(),
+            targets: targets.collect(),
+            addresses: vec![0; self.buffers.len()],
+            work: items as f64 * estimate::operations_an_item(&stage.code, &uniforms),
+            uniforms,
+            units: self.options.tuning.units,
+            deadline: self.deadline,
+        })
+    }
+}
+
+fn integer(value: Scalar) -> i128 {
+    value.as_integer().expect("the verifier checks types")
+}
+
+/// The value of a constant or a uniform that is an integer.
+pub(super) fn known_integer(value: Value, uniforms: &[u64]) -> Option<i128> {
+    match value {
+        Value::Var(_) => None,
+        Value::Const(constant) => constant.as_integer(),
+        Value::Uniform(index, ty) => Scalar { ty, bits: uniforms[index as usize] }.as_integer(),
+    }
+}
+
+/// Those of a reduction's targets that lie inside its array, whose shape is `shape`.
+fn targets(
+    reduction: &Reduction,
+    shape: &[usize],
+    intervals: &[Interval],
+    uniforms: &[u64],
+) -> Targets {
+    let kept = reduction.kept_axes();
+    let none = Targets { kept: kept as u64, ..Targets::default() };
+    let mut inside = intervals[..kept].to_vec();
+    for (index, &size) in reduction.indices.iter().zip(shape) {
+        if let Index::Counter(axis) = *index {
+            inside[axis] = inside[axis].start.max(0)..inside[axis].end.min(size as i128);
+        }
+    }
+    if inside.iter().any(Interval::is_empty) || shape.contains(&0) {
+        return none;
+    }
+
+    let mut targets = Targets { count: 1, ..none };
+    for ((span, inside), all) in targets.spans.iter_mut().zip(&inside).zip(intervals) {
+        let (first, count) =
+            ((inside.start - all.start) as u64, (inside.end - inside.start) as u64);
+        *span = Span { first, count, stride: 0 };
+        targets.count *= count;
+    }
+    let mut stride = 1;
+    for (index, &size) in reduction.indices.iter().zip(shape).rev() {
+        let first = match *index {
+            Index::Counter(axis) => {
+                targets.spans[axis].stride += stride;
+                Some(inside[axis].start)
+            }
+            Index::Fixed(value) => known_integer(value, uniforms),
+        };
+        let Some(first) = first.filter(|first| (0..size as i128).contains(first)) else {
+            return none;
+        };
+        targets.position += first as u64 * stride;
+        stride *= size as u64;
+    }
+    targets
+}
+
+/// The counters of the item that nested loops would reach after `item` others.
+fn counters_of(item: u64, intervals: &[Interval]) -> Vec<i128> {
+    let mut outer = i128::from(item);
+    let mut counters = vec![0; intervals.len()];
+    for (counter, all) in counters.iter_mut().zip(intervals).rev() {
+        *counter = all.start + outer % (all.end - all.start);
+        outer /= all.end - all.start;
+    }
+    counters
+}

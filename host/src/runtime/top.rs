@@ -1,0 +1,165 @@
+//! Evaluates top-level code on the host, one step at a time.
+
+use gpuvm_asm::plan::{Command, Place, Step, Uniform, Value, Var};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::Scalar;
+
+use super::{Buffer, Run, Stop};
+use crate::Result;
+
+/// Turns and calls between looks at the clock.
+const POLL_INTERVAL: u32 = 256;
+
+/// A routine's variables, as words.
+pub(super) type Frame = [u64];
+
+/// A routine that is running, or waiting for one that it has called.
+struct Activation {
+    routine: usize,
+    next: usize,
+    frame: Box<Frame>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn evaluate(&mut self) -> Result<(), Stop> {
+        let (routines, labels) = (&self.plan.top.routines, &self.prepared.labels);
+        let enter = |routine: usize| Activation {
+            routine,
+            next: 0,
+            frame: vec![0; routines[routine].types.len()].into(),
+        };
+        let mut current = enter(routines.len() - 1);
+        let mut callers: Vec<(Activation, _)> = Vec::new();
+        let mut ticks = 0u32;
+        loop {
+            let routine = &routines[current.routine];
+            let Some(step) = routine.steps.get(current.next) else {
+                let Some((mut caller, results)) = callers.pop() else { return Ok(()) };
+                self.copy(&routine.results, &current.frame, results, &mut caller.frame)?;
+                current = caller;
+                continue;
+            };
+            current.next += 1;
+            match step {
+                Step::Branch { condition, when, to } => {
+                    if self.word(*condition, &current.frame)? == u64::from(*when) {
+                        current.next = labels[to];
+                    }
+                }
+                Step::Jump(to) | Step::Repeat(to) => current.next = labels[to],
+                Step::Call(call) => {
+                    let mut callee = enter(call.routine);
+                    let params = &routines[call.routine].params;
+                    self.copy(&call.arguments, &current.frame, params, &mut callee.frame)?;
+                    callers.push((std::mem::replace(&mut current, callee), &call.results[..]));
+                }
+                Step::Command(command) => self.command(command, &current.frame)?,
+                _ => self.step(step, &mut current.frame)?,
+            }
+            if matches!(step, Step::Repeat(_) | Step::Call(_)) {
+                ticks = ticks.wrapping_add(1);
+                if ticks.is_multiple_of(POLL_INTERVAL) {
+                    self.check_deadline()?;
+                }
+            }
+        }
+    }
+
+    fn step(&mut self, step: &Step, frame: &mut Frame) -> Result<()> {
+        let mut words = [0; 3];
+        let operands = step.reads();
+        for (word, &operand) in words.iter_mut().zip(&operands) {
+            *word = self.word(operand, frame)?;
+        }
+        let [a, b, c] = words;
+        let position = |place: Place| a as usize + place.offset as usize;
+        match *step {
+            Step::Compute { op, result, .. } => {
+                let apply = op.function(operands[operands.len() - 1].ty());
+                frame[result.index as usize] = apply.expect("the verifier checks types")(a, b, c);
+            }
+            Step::Read { result, place } => {
+                frame[result.index as usize] = self.buffer(place.array).read(position(place))?;
+            }
+            Step::Write { place, .. } => self.buffer(place.array).write(position(place), b)?,
+            Step::Update { with, result, place, .. } => {
+                let combine = with.function(result.ty).expect("the verifier checks combiners");
+                let buffer = self.buffer(place.array);
+                let old = buffer.read(position(place))?;
+                buffer.write(position(place), combine(old, b, 0))?;
+                frame[result.index as usize] = old;
+            }
+            Step::Clear(array) => self.buffer(array).clear(),
+            Step::Check { site, .. } if a >= b => {
+                return Err(self.trap(site, a, b as u32, Vec::new()));
+            }
+            Step::Assert { site, .. } if a == 0 => return Err(self.trap(site, b, 0, Vec::new())),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn command(&mut self, command: &Command, frame: &Frame) -> Result<(), Stop> {
+        match command {
+            Command::Launch { stage, ranges } => self.launch(*stage, ranges, frame)?,
+            Command::Shape { array, sizes } => {
+                let sizes: Vec<i32> =
+                    self.scalars(sizes, frame)?.into_iter().map(Scalar::get).collect();
+                self.shape(*array, &sizes)?;
+            }
+            &Command::Swap { arrays, line } => {
+                let [first, second] = arrays.map(|id| id.0 as usize);
+                if self.buffers[first].shape() != self.buffers[second].shape() {
+                    return Err(self.bad_swap(arrays, line).into());
+                }
+                self.buffers.swap(first, second);
+            }
+            Command::Print { format, values } => {
+                let values = self.scalars(values, frame)?;
+                self.print(*format, &values);
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(
+        &mut self,
+        values: &[Value],
+        from: &Frame,
+        variables: &[Var],
+        to: &mut Frame,
+    ) -> Result<()> {
+        for (&value, var) in values.iter().zip(variables) {
+            to[var.index as usize] = self.word(value, from)?;
+        }
+        Ok(())
+    }
+
+    fn scalars(&mut self, values: &[Value], frame: &Frame) -> Result<Vec<Scalar>> {
+        values.iter().map(|&value| self.scalar(value, frame)).collect()
+    }
+
+    pub(super) fn scalar(&mut self, value: Value, frame: &Frame) -> Result<Scalar> {
+        Ok(Scalar { ty: value.ty(), bits: self.word(value, frame)? })
+    }
+
+    fn word(&mut self, value: Value, frame: &Frame) -> Result<u64> {
+        match value {
+            Value::Var(var) => Ok(frame[var.index as usize]),
+            Value::Const(constant) => Ok(constant.bits),
+            Value::Uniform(index, _) => self.uniform(self.plan.top.uniforms[index as usize], frame),
+        }
+    }
+
+    pub(super) fn uniform(&mut self, uniform: Uniform, frame: &Frame) -> Result<u64> {
+        match uniform {
+            Uniform::Outer(value) => self.word(value, frame),
+            Uniform::Dim(array, axis) => Ok(self.buffer(array).shape()[axis] as u64),
+            Uniform::Element(array, position) => self.buffer(array).read(position),
+        }
+    }
+
+    pub(super) fn buffer(&mut self, array: ArrayId) -> &mut Buffer<'a> {
+        &mut self.buffers[array.0 as usize]
+    }
+}

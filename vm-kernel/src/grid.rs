@@ -1,0 +1,181 @@
+//! How a stage's items are shared out, on every tier.
+//!
+//! The items form a box, one axis a counter. It is cut into **units**, smaller boxes whose sides
+//! are powers of two, and a warp or a CPU thread takes one unit at a time. An item's **number**
+//! within its unit holds its offset along each axis as a bit field, the innermost axis lowest, so
+//! finding counters takes shifts and masks, and no division. A worker walks the numbers in order,
+//! one **tile** of them at a time. Units at the far edges hang over, and those items are skipped.
+//!
+//! Neighbours in number are neighbours in a reduction's pairwise order too, if the grid is
+//! [`Cut::Rows`]. So the size of tiles and units, which differs between tiers, changes no sum.
+
+/// The most counters that a stage may have.
+pub const MAX_AXES: usize = 8;
+/// The most items that a stage may have. A trap report packs an item into 48 bits.
+pub const MAX_ITEMS: u64 = 1 << 48;
+/// So that item numbers and unit numbers fit in 32 bits with room to spare.
+const MAX_UNIT_BITS: u32 = 30;
+
+/// The values that a counter takes.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Counter {
+    /// The first value, as a word.
+    pub start: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Axis {
+    pub counter: Counter,
+    /// How many units lie along this axis, and how far apart their numbers are.
+    pub units: u32,
+    pub unit_stride: u32,
+    /// The place and width of this axis's field in an item's number.
+    pub shift: u32,
+    pub bits: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Grid {
+    /// Outermost first. Those past `rank` are zero.
+    pub axes: [Axis; MAX_AXES],
+    pub rank: u64,
+    pub units: u32,
+    /// A unit has `1 << unit_bits` items.
+    pub unit_bits: u32,
+}
+
+/// The shape of a grid's units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// A unit spans an axis whole before it grows along the next one out.
+    Rows,
+    /// A unit is a warp wide, and tall. Items that lie close in two dimensions tend to read the
+    /// same memory and take the same branches.
+    Patches,
+}
+
+impl Axis {
+    /// Where a unit begins along this axis, counted from the axis's start.
+    #[inline(always)]
+    pub fn origin(&self, unit: u32) -> u64 {
+        u64::from(unit / self.unit_stride.max(1) % self.units.max(1)) << self.bits
+    }
+
+    /// How far an item lies from its unit's origin.
+    #[inline(always)]
+    pub fn offset(&self, number: u32) -> u32 {
+        number >> self.shift & ((1 << self.bits) - 1)
+    }
+
+    /// The least offset from `origin` that lies outside the stage.
+    #[inline(always)]
+    pub fn room(&self, origin: u64) -> u32 {
+        (self.counter.count - origin).min(u32::MAX.into()) as u32
+    }
+}
+
+impl Grid {
+    /// About `units` units, each a whole number of tiles. There must be 1 to [`MAX_ITEMS`] items.
+    pub fn new(counters: &[Counter], cut: Cut, tile_bits: u32, units: u32) -> Self {
+        let mut grid = Self { rank: counters.len() as u64, ..Self::default() };
+        let axes = &mut grid.axes[..counters.len()];
+        axes.iter_mut().zip(counters).for_each(|(axis, &counter)| axis.counter = counter);
+        let items: u64 = counters.iter().map(|counter| counter.count).product();
+        // Overhang can double the count along each axis, so leave room for that.
+        let units = units.clamp(1, 1 << (MAX_UNIT_BITS - MAX_AXES as u32));
+        let mut spare = ceil_log2(items.div_ceil(units.into())).clamp(tile_bits, MAX_UNIT_BITS);
+
+        let innermost = axes.len() - 1;
+        let width = if cut == Cut::Patches { 5 } else { MAX_UNIT_BITS };
+        let outer_axes = (0..innermost).rev().map(|axis| (axis, MAX_UNIT_BITS));
+        let turns = [(innermost, width)].into_iter().chain(outer_axes);
+        for (axis, most) in turns.chain([(innermost, MAX_UNIT_BITS)]) {
+            let axis = &mut axes[axis];
+            let more = (ceil_log2(axis.counter.count).min(most) - axis.bits).min(spare);
+            axis.bits += more;
+            spare -= more;
+        }
+        // A stage smaller than a tile still fills one.
+        axes[0].bits += spare;
+
+        grid.units = 1;
+        for axis in axes.iter_mut().rev() {
+            (axis.shift, axis.unit_stride) = (grid.unit_bits, grid.units);
+            axis.units = axis.counter.count.div_ceil(1 << axis.bits) as u32;
+            grid.unit_bits += axis.bits;
+            grid.units *= axis.units;
+        }
+        grid
+    }
+
+    #[inline(always)]
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes[..(self.rank as usize).min(MAX_AXES)]
+    }
+
+    /// An item's place in the order in which nested loops would reach it.
+    pub fn item(&self, unit: u32, number: u32) -> u64 {
+        self.axes().iter().fold(0, |outer, axis| {
+            outer * axis.counter.count + axis.origin(unit) + u64::from(axis.offset(number))
+        })
+    }
+
+    /// The levels of a reduction that happen inside a unit, if it keeps the first `kept` axes.
+    pub fn levels_in_unit(&self, kept: usize) -> u32 {
+        self.axes().iter().skip(kept).map(|axis| axis.bits).sum()
+    }
+}
+
+pub fn ceil_log2(count: u64) -> u32 {
+    count.next_power_of_two().trailing_zeros()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_is_reached_once() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let rank = random.usize(1..=4);
+            let counter =
+                |_| Counter { start: 0, count: random.u64(1..=[300, 70, 12, 6][rank - 1]) };
+            let counters: Vec<Counter> = (0..rank).map(counter).collect();
+            let cut = random.choice([Cut::Rows, Cut::Patches]).unwrap();
+            let grid = Grid::new(&counters, cut, random.u32(4..=8), random.u32(1..50));
+
+            let mut items = Vec::new();
+            for unit in 0..grid.units {
+                let is_inside = |number: &u32| {
+                    grid.axes()
+                        .iter()
+                        .all(|axis| axis.offset(*number) < axis.room(axis.origin(unit)))
+                };
+                let inside = (0..1 << grid.unit_bits).filter(is_inside);
+                items.extend(inside.map(|number| grid.item(unit, number)));
+            }
+            items.sort_unstable();
+            assert!(
+                items.into_iter().eq(0..counters.iter().map(|c| c.count).product()),
+                "{grid:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_largest_stages_fit() {
+        for counts in [&[MAX_ITEMS][..], &[1 << 24, 1 << 24], &[33; 8], &[3, (1 << 46) + 1]] {
+            let counters: Vec<_> =
+                counts.iter().map(|&count| Counter { start: 0, count }).collect();
+            for units in [1, u32::MAX] {
+                let grid = Grid::new(&counters, Cut::Patches, 5, units);
+                assert!(grid.units <= 1 << MAX_UNIT_BITS && grid.unit_bits <= MAX_UNIT_BITS);
+            }
+        }
+    }
+}
