@@ -18,21 +18,24 @@ use crate::program::{Instr, Operand, Reg, TextId};
 type Target<'a> = (Name<'a>, Option<Type>);
 
 /// A register or a literal, which may still be waiting for its type.
-struct Value {
-    form: Result<Reg, Literal>,
-    span: Span,
+enum Value {
+    Register(Reg, Span),
+    Literal(Literal, Span),
 }
 
 impl Value {
     fn can_be(&self, ty: Type) -> bool {
-        self.form.as_ref().map_or_else(|literal| literal.can_be(ty), |reg| reg.ty == ty)
+        match self {
+            Self::Register(reg, _) => reg.ty == ty,
+            Self::Literal(literal, _) => literal.can_be(ty),
+        }
     }
 
     fn known_type(&self) -> Option<Type> {
-        match &self.form {
-            Ok(reg) => Some(reg.ty),
-            Err(Literal::Typed(value)) => Some(value.ty),
-            Err(_) => None,
+        match self {
+            Self::Register(reg, _) => Some(reg.ty),
+            Self::Literal(Literal::Typed(value), _) => Some(value.ty),
+            Self::Literal(..) => None,
         }
     }
 }
@@ -49,10 +52,10 @@ impl Draft {
         self.spans.push(span);
     }
 
-    fn push_value(&mut self, Value { form, span }: Value, wanted: Option<Type>) -> Parsed {
-        match form {
-            Ok(reg) => self.push(reg, span),
-            Err(literal) => self.push(literal.value(wanted, span.clone())?, span),
+    fn push_value(&mut self, value: Value, wanted: Option<Type>) -> Parsed {
+        match value {
+            Value::Register(reg, span) => self.push(reg, span),
+            Value::Literal(literal, span) => self.push(literal.value(wanted, span.clone())?, span),
         }
         Ok(())
     }
@@ -218,11 +221,10 @@ impl<'a> Assembler<'a> {
 
     fn value(&self, cursor: &mut Cursor) -> Parsed<Value> {
         let first = cursor.span();
-        let form = match Literal::is_next(cursor) {
-            true => Err(Literal::parse(cursor)?),
-            false => Ok(self.registers.read(&cursor.name("a register or a constant")?)?),
-        };
-        Ok(Value { form, span: cursor.span_from(&first) })
+        if Literal::is_next(cursor) {
+            return Ok(Value::Literal(Literal::parse(cursor)?, cursor.span_from(&first)));
+        }
+        Ok(Value::Register(self.registers.read(&cursor.name("a register or a constant")?)?, first))
     }
 
     fn result_types(&self, instr: &Instr, results: Results) -> Vec<Type> {

@@ -54,7 +54,7 @@ fn sections(mut file: Reader) -> Decoded<[Reader; 4]> {
         match known.iter_mut().find(|(known, _)| known == tag) {
             Some((_, section @ None)) => *section = Some(file.sized()?),
             Some(_) => return Err(file.malformed(format!("a second `{name}` section"))),
-            None if tag[0].is_ascii_lowercase() => drop(file.sized()?),
+            None if tag[0].is_ascii_lowercase() => _ = file.sized()?,
             None => return Err(file.unknown(format!("section (`{name}`)"))),
         }
     }

@@ -3,7 +3,7 @@
 pub use crate::program::MAX_AXES;
 
 /// Blocks and calls that may be open at once, counted together from `main` down. It bounds the
-/// interpreters' stacks of lane masks. Inlining, which trades a call for a `block`, stays inside it.
+/// interpreters' stacks of lane masks.
 pub const MAX_NESTING: usize = 1024;
 
 /// Calls that may be open at once.

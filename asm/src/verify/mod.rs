@@ -41,7 +41,7 @@ mod structure;
 mod types;
 
 use crate::Program;
-use crate::program::{ArrayId, FunctionId};
+use crate::program::{ArrayId, FunctionId, Instr};
 
 /// A program that has passed [`verify`], which alone can make one.
 ///
@@ -141,10 +141,7 @@ fn with_ids<T, Id>(items: &[T], id: fn(u32) -> Id) -> impl Iterator<Item = (Id, 
 }
 
 /// Each instruction of a function, with its site.
-fn sites(
-    program: &Program,
-    function: FunctionId,
-) -> impl Iterator<Item = (Site, &crate::program::Instr)> {
+fn sites(program: &Program, function: FunctionId) -> impl Iterator<Item = (Site, &Instr)> {
     let code = program[function].code.iter().enumerate();
     code.map(move |(position, instr)| (Site { function, position }, instr))
 }
