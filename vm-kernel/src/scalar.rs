@@ -132,7 +132,7 @@ macro_rules! bits {
 }
 
 bits! {
-    (): None, u32, |_| {}, |_| 0;
+    (): None, u32, |_| {}, |()| 0;
     bool: Some(Type::Bool), u32, |w| w as u32 != 0, |v| v as u64;
     i32: Some(Type::I32), u32, |w| w as i32, |v| v as u32 as u64;
     u32: Some(Type::U32), u32, |w| w as u32, |v| v as u64;
