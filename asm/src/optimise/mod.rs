@@ -1,6 +1,85 @@
-//! The optimiser.
+//! The optimiser. It runs on the compiler's output, and again at load time on lowered code.
+//!
+//! Functions are taken callees first, each through one fixed pipeline:
+//!
+//! | Pass | Job |
+//! |---|---|
+//! | [`inline`] | Copies in small functions, and those called once. |
+//! | [`blocks`] | Turns early exits from a `block` into `if` and `else`. |
+//! | [`simplify`] | Makes a [`Body`](body::Body): folds, numbers values, forwards stores. |
+//! | [`selects`] | Turns small `if`s into `select`s. |
+//! | [`checks`] | Removes the checks and comparisons that ranges decide. |
+//! | [`hoist`] | Moves invariant work out of loops and stages. |
+//! | [`dead`] | Removes what no effect depends on. |
+//! | [`schedule`] | Orders straight-line code for few live values and long chains. |
+//! | [`coalesce`] | Puts values back in their variables, and numbers the registers. |
+//!
+//! `simplify` tidies up after `selects` and `hoist`, and [`unused`] ends by dropping the functions,
+//! texts and arrays that nothing names. No pass iterates to a fixed point, and each takes time in
+//! proportion to the code's length, times at most its depth of nesting.
+//!
+//! Results keep their bits, NaN payloads aside. Loops, effects and traps keep their order, so
+//! that traps, prints and the use of fuel do not change.
+
+mod algebra;
+mod arrays;
+mod blocks;
+mod body;
+mod cells;
+mod checks;
+mod coalesce;
+mod dead;
+mod facts;
+mod hoist;
+mod inline;
+mod interval;
+mod schedule;
+mod selects;
+mod simplify;
+mod structure;
+mod unused;
+mod values;
 
 use crate::Program;
+use crate::program::Function;
+use arrays::Arrays;
+use inline::Inliner;
 
 /// Makes a valid program faster without changing its results, traps or use of fuel.
-pub fn optimise(_program: &mut Program) {}
+///
+/// Functions, texts and arrays are renumbered, since unused ones go. Of arrays, only constant and
+/// private ones do.
+pub fn optimise(program: &mut Program) {
+    unused::remove_functions(program);
+    let arrays = Arrays::new(&program.arrays, &program.functions);
+    let mut inliner = Inliner::new(&program.functions);
+    let spare_depth = blocks::spare_depth(&program.functions);
+    let count = program.functions.len();
+    for index in 0..count {
+        let (callees, rest) = program.functions.split_at_mut(index);
+        let function = &mut rest[0];
+        inliner.inline_calls(function, callees);
+        blocks::flatten(function, spare_depth);
+        if index + 1 < count {
+            arrays.unify_dims(&mut function.code);
+        }
+        optimise_body(function, &arrays);
+    }
+    unused::remove_functions(program);
+    unused::remove_texts_and_arrays(program);
+}
+
+fn optimise_body(function: &mut Function, arrays: &Arrays) {
+    let code = std::mem::take(&mut function.code);
+    let mut body = simplify::simplify(&function.params, code, function.register_count, arrays);
+    if selects::convert(&mut body, arrays) {
+        body = simplify::again(body, arrays);
+    }
+    let decided = checks::eliminate(&mut body, arrays);
+    if hoist::hoist(&mut body, arrays) || decided {
+        body = simplify::again(body, arrays);
+    }
+    dead::remove(&mut body, arrays);
+    schedule::schedule(&mut body, arrays);
+    coalesce::coalesce(body, function);
+}

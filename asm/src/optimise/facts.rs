@@ -1,0 +1,245 @@
+//! What is known of integer values at one point of a [`Body`](super::body::Body).
+//!
+//! A value has constant bounds, and a list of **ceilings**: other values that it is at most, give
+//! or take a constant. To prove `a < b` is to find a path of ceilings from `a` to `b`.
+//!
+//! Every fact is about mathematical integers, so a wrapped sum is never taken for a true one.
+//! Values do not change, so a fact holds until the end of the arm in which it was learnt.
+
+use gpuvm_kernel::{Op, Type};
+
+use super::body::PerRegister;
+use super::interval::Interval;
+use crate::program::{Instr, Operand, Reg};
+
+/// The most values that one question may visit.
+const SEARCH_STEPS: u32 = 48;
+/// The most casts and additions of constants that are looked through.
+const OFFSET_DEPTH: u32 = 3;
+
+#[derive(Clone, Copy)]
+struct Knowledge {
+    /// `None` stands for the whole type.
+    bounds: Option<Interval>,
+    /// The latest of its ceilings.
+    ceiling: Option<u32>,
+}
+
+/// Says that some value plus `gap` is at most `value`.
+#[derive(Clone, Copy)]
+struct Ceiling {
+    value: Operand,
+    gap: i128,
+    earlier: Option<u32>,
+}
+
+/// The right-hand side of a question: `base + offset`, which is at least `low`.
+#[derive(Clone, Copy)]
+struct Goal {
+    base: Operand,
+    offset: i128,
+    low: i128,
+}
+
+pub struct Facts<'a> {
+    definitions: PerRegister<Option<&'a Instr>>,
+    knowledge: PerRegister<Knowledge>,
+    ceilings: Vec<Ceiling>,
+    /// Each change, with what it replaced.
+    log: Vec<(Reg, Knowledge)>,
+    steps_left: u32,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(registers: usize) -> Self {
+        Self {
+            definitions: PerRegister::new(registers, None),
+            knowledge: PerRegister::new(registers, Knowledge { bounds: None, ceiling: None }),
+            ceilings: Vec::new(),
+            log: Vec::new(),
+            steps_left: 0,
+        }
+    }
+
+    pub fn define(&mut self, instr: &'a Instr) {
+        self.definitions[instr.results[0]] = Some(instr);
+    }
+
+    fn definition(&self, value: Operand) -> Option<(Op, &'a [Operand])> {
+        self.definitions[value.reg()?].map(|instr| (instr.op, &instr.operands[..]))
+    }
+
+    /// A point for [`Self::forget_since`].
+    pub fn mark(&self) -> usize {
+        self.log.len()
+    }
+
+    pub fn forget_since(&mut self, mark: usize) {
+        for (reg, old) in self.log.drain(mark..).rev() {
+            self.knowledge[reg] = old;
+        }
+    }
+
+    pub fn bounds(&self, value: Operand) -> Interval {
+        self.resolve(value, OFFSET_DEPTH).0
+    }
+
+    /// The bounds of `value` and, if it is another value plus a constant, those two.
+    ///
+    /// This is worked out on demand because facts may come late: `n - 1` is computed before the
+    /// stage whose running shows that `n` is not 0.
+    fn resolve(&self, value: Operand, depth: u32) -> (Interval, Option<(Operand, i128)>) {
+        let reg = match value {
+            Operand::Reg(reg) => reg,
+            Operand::Const(constant) => return (Interval::of_constant(constant), None),
+            _ => unreachable!("only values have bounds"),
+        };
+        let all = Interval::of_type(reg.ty);
+        let own = self.knowledge[reg].bounds.unwrap_or(all);
+        let (base, offset, can_undo) = match self.definition(value).filter(|_| depth > 0) {
+            // An unsigned sum subtracts by adding a huge constant.
+            Some((Op::Add, &[base, Operand::Const(offset)])) if reg.ty.is_wide() => {
+                (base, offset.get::<i64>().into(), true)
+            }
+            Some((Op::Add, &[base, Operand::Const(offset)])) => {
+                (base, offset.get::<i32>().into(), true)
+            }
+            Some((Op::ToI32 | Op::ToU32 | Op::ToI64 | Op::ToU64, &[base])) if is_integer(base) => {
+                (base, 0, false)
+            }
+            _ => return (own, None),
+        };
+        // A sum has not wrapped if it cannot, or if taking the constant off again cannot.
+        let derived = self.resolve(base, depth - 1).0.shifted(offset);
+        if derived.is_within(all) || (can_undo && own.shifted(-offset).is_within(all)) {
+            return (own.intersection(derived), Some((base, offset)));
+        }
+        (own, None)
+    }
+
+    /// `value`, and each value that it is a constant more than, with that constant.
+    fn bases(&self, value: Operand) -> [Option<(Operand, i128)>; OFFSET_DEPTH as usize] {
+        let mut next = Some((value, 0));
+        std::array::from_fn(|_| {
+            let (value, total) = next?;
+            next = self.resolve(value, OFFSET_DEPTH).1.map(|(base, offset)| (base, total + offset));
+            Some((value, total))
+        })
+    }
+
+    fn update(&mut self, value: Operand, bounds: Interval, ceiling: Option<(Operand, i128)>) {
+        let Operand::Reg(reg) = value else { return };
+        let known = &mut self.knowledge[reg];
+        self.log.push((reg, *known));
+        known.bounds = Some(known.bounds.unwrap_or(Interval::of_type(reg.ty)).intersection(bounds));
+        if let Some((value, gap)) = ceiling {
+            let earlier = known.ceiling.replace(self.ceilings.len() as u32);
+            self.ceilings.push(Ceiling { value, gap, earlier });
+        }
+    }
+
+    pub fn learn_bounds(&mut self, value: Operand, bounds: Interval) {
+        for (base, offset) in self.bases(value).into_iter().flatten() {
+            self.update(base, bounds.shifted(-offset), None);
+        }
+    }
+
+    /// Learns that `a + gap <= b`.
+    pub fn learn(&mut self, a: Operand, gap: i128, b: Operand) {
+        let span = Interval::new(self.bounds(a).low, self.bounds(b).high - gap);
+        self.learn_bounds(b, span.shifted(gap));
+        for (base, offset) in self.bases(a).into_iter().flatten() {
+            self.update(base, span.shifted(-offset), b.reg().map(|_| (b, gap + offset)));
+        }
+    }
+
+    /// Learns that `condition` is `truth`.
+    pub fn assume(&mut self, condition: Operand, truth: bool) {
+        self.steps_left = SEARCH_STEPS;
+        self.follow(condition, truth);
+    }
+
+    fn follow(&mut self, condition: Operand, truth: bool) {
+        if !self.step() {
+            return;
+        }
+        self.update(condition, Interval::new(truth.into(), truth.into()), None);
+        let Some((op, operands)) = self.definition(condition) else { return };
+        match (op, truth, operands) {
+            (Op::Not, _, &[a]) => self.follow(a, !truth),
+            (Op::And, true, &[a, b]) | (Op::Or, false, &[a, b]) => {
+                self.follow(a, truth);
+                self.follow(b, truth);
+            }
+            (_, _, &[a, _]) if !is_integer(a) => {}
+            (Op::Lt, true, &[a, b]) | (Op::Le, false, &[b, a]) => self.learn(a, 1, b),
+            (Op::Le, true, &[a, b]) | (Op::Lt, false, &[b, a]) => self.learn(a, 0, b),
+            (Op::Eq, true, &[a, b]) | (Op::Ne, false, &[a, b]) => {
+                self.learn(a, 0, b);
+                self.learn(b, 0, a);
+            }
+            (Op::Ne, true, &[a, b]) | (Op::Eq, false, &[a, b]) => {
+                if self.reaches(a, 0, self.goal(b)) {
+                    self.learn(a, 1, b);
+                } else if self.reaches(b, 0, self.goal(a)) {
+                    self.learn(b, 1, a);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether `a + gap <= b` is certain.
+    pub fn proves(&mut self, a: Operand, gap: i128, b: Operand) -> bool {
+        self.steps_left = SEARCH_STEPS;
+        self.reaches(a, gap, self.goal(b))
+    }
+
+    fn goal(&self, value: Operand) -> Goal {
+        let (base, offset) = self.bases(value).into_iter().flatten().last().unwrap_or((value, 0));
+        Goal { base, offset, low: self.bounds(value).low }
+    }
+
+    /// Whether `value + gap <= goal` is certain.
+    fn reaches(&mut self, value: Operand, gap: i128, goal: Goal) -> bool {
+        let (bounds, sum) = self.resolve(value, OFFSET_DEPTH);
+        if bounds.high + gap <= goal.low || (value == goal.base && gap <= goal.offset) {
+            return true;
+        }
+        let Some(reg) = value.reg().filter(|_| value != goal.base && self.step()) else {
+            return false;
+        };
+        let mut next = self.knowledge[reg].ceiling;
+        while let Some(ceiling) = next.map(|index| self.ceilings[index as usize]) {
+            if self.reaches(ceiling.value, gap - ceiling.gap, goal) {
+                return true;
+            }
+            next = ceiling.earlier.filter(|_| self.step());
+        }
+        match (sum, self.definition(value)) {
+            (Some((base, offset)), _) => self.reaches(base, gap + offset, goal),
+            (_, Some((Op::Max, &[a, b]))) => {
+                self.reaches(a, gap, goal) && self.reaches(b, gap, goal)
+            }
+            (_, Some((Op::Select, &[condition, a, b]))) => {
+                [(true, a), (false, b)].into_iter().all(|(truth, arm)| {
+                    let mark = self.mark();
+                    self.follow(condition, truth);
+                    let reached = self.reaches(arm, gap, goal);
+                    self.forget_since(mark);
+                    reached
+                })
+            }
+            _ => false,
+        }
+    }
+
+    fn step(&mut self) -> bool {
+        self.steps_left = self.steps_left.saturating_sub(1);
+        self.steps_left > 0
+    }
+}
+
+pub fn is_integer(value: Operand) -> bool {
+    value.ty().is_some_and(Type::is_integer)
+}

@@ -1,0 +1,478 @@
+//! Random assembly, rich in what the optimiser acts on: reassigned registers, jumps, repeated
+//! subexpressions, constants at the ends of their types, and indices that are nearly in range.
+
+use fastrand::Rng;
+use gpuvm_kernel::{Op, Scalar, Type};
+
+use crate::evaluate::Memory;
+
+const DECLARATIONS: &str = "
+in x: i32[n]
+in bytes: u8[m]
+param p: i32
+param q: i64
+param g: f32
+const table: i32[4] = [3, 0, 2, 1]
+out y: i32[n]
+scratch z: i32[n]
+out edges: i8[`n + 1`]
+out grid: i32[n, m]
+out count: i32
+out sums: i32[2]
+private own: i32[3]
+";
+
+const PROLOGUE: &str = "
+n = dim x, 0
+m = dim bytes, 0
+more = add n, 1
+shape x[n]
+shape bytes[m]
+shape y[n]
+shape z[n]
+shape edges[more]
+shape grid[n, m]
+clear own
+";
+
+/// Name, number of axes, and whether it can be written.
+const ARRAYS: [(&str, usize, bool); 9] = [
+    ("x", 1, false),
+    ("bytes", 1, false),
+    ("table", 1, false),
+    ("y", 1, true),
+    ("z", 1, true),
+    ("edges", 1, true),
+    ("grid", 2, true),
+    ("count", 0, true),
+    ("own", 1, true),
+];
+
+pub fn constant(rng: &mut Rng, ty: Type) -> Scalar {
+    const FLOATS: [f64; 10] = [0.0, -0.0, 1.0, -1.0, 0.5, 4.0, 0.1, 1e-40, f64::INFINITY, f64::NAN];
+    let small = i128::from(rng.i8(-2..5));
+    match (ty, rng.u8(..8)) {
+        (Type::Bool, _) => Scalar::new(rng.bool()),
+        (Type::F32, _) => Scalar::new(rng.choice(FLOATS).unwrap() as f32),
+        (Type::F64, _) => Scalar::new(rng.choice(FLOATS).unwrap()),
+        (_, 0) => Scalar::from_integer(ty, (1 << rng.choice([5, 31, 31, 32, 63]).unwrap()) - small),
+        _ => Scalar::from_integer(ty, small),
+    }
+}
+
+/// The contents of an input or a param, the same for one seed.
+pub fn argument(seed: u64, name: &str) -> Memory {
+    let rng = &mut Rng::with_seed(seed << 8 | u64::from(name.as_bytes()[0]));
+    let length = rng.usize(..6);
+    let (sizes, values) = match name {
+        "x" => (vec![length as i128], (0..length).map(|_| constant(rng, Type::I32)).collect()),
+        "bytes" => (
+            vec![length as i128],
+            (0..length).map(|_| Scalar::new(rng.i32(0..256) % 253)).collect(),
+        ),
+        "p" => (vec![], vec![constant(rng, Type::I32)]),
+        "q" => (vec![], vec![constant(rng, Type::I64)]),
+        _ => (vec![], vec![constant(rng, Type::F32)]),
+    };
+    Memory { sizes, values }
+}
+
+/// If `is_lowered`, accesses are written as the loader leaves them.
+pub fn program(seed: u64, is_lowered: bool) -> String {
+    let mut generator = Generator {
+        rng: Rng::with_seed(seed),
+        is_lowered,
+        text: DECLARATIONS.into(),
+        registers: Vec::new(),
+        names: 0,
+        functions: Vec::new(),
+    };
+    for _ in 0..generator.rng.usize(..3) {
+        generator.function();
+    }
+    generator.line(format!("fn main(){PROLOGUE}"));
+    generator.registers = ["n", "m"].map(|name| Register::fixed(name, Type::I32)).into();
+    generator.statements(Place { can_stage: true, ..Place::default() }, 12);
+    generator.show_registers(0);
+    generator.text
+}
+
+#[derive(Clone)]
+struct Register {
+    name: String,
+    ty: Type,
+    is_writable: bool,
+}
+
+impl Register {
+    fn fixed(name: &str, ty: Type) -> Self {
+        Self { name: name.into(), ty, is_writable: false }
+    }
+}
+
+/// What may stand at a place.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    depth: u32,
+    can_stage: bool,
+    in_stage: bool,
+    can_break: bool,
+    can_continue: bool,
+    can_leave: bool,
+    returns: Option<Type>,
+}
+
+struct Generator {
+    rng: Rng,
+    is_lowered: bool,
+    text: String,
+    registers: Vec<Register>,
+    names: u32,
+    /// The type that each takes, after an `i32`, and gives; and whether it may hold a stage.
+    functions: Vec<(Type, bool)>,
+}
+
+impl Generator {
+    fn line(&mut self, line: impl AsRef<str>) {
+        self.text += line.as_ref();
+        self.text.push('\n');
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn any_type(&mut self) -> Type {
+        if self.rng.bool() { Type::I32 } else { self.pick(&Type::ALL) }
+    }
+
+    fn integer_type(&mut self) -> Type {
+        self.pick(&[Type::I32, Type::I32, Type::I32, Type::I32, Type::U32, Type::I64, Type::U64])
+    }
+
+    fn declare(&mut self, ty: Type, is_writable: bool) -> String {
+        self.names += 1;
+        let name = format!("v{}", self.names);
+        self.registers.push(Register { name: name.clone(), ty, is_writable });
+        name
+    }
+
+    /// A register in scope, more likely a recent one.
+    fn register(&mut self, accept: impl Fn(&Register) -> bool) -> Option<String> {
+        let found: Vec<_> = self.registers.iter().rev().filter(|it| accept(it)).collect();
+        let reach = if self.rng.bool() { found.len() } else { found.len().min(3) };
+        self.rng.choice(&found[..reach]).map(|it| it.name.clone())
+    }
+
+    fn value(&mut self, ty: Type) -> String {
+        match self.register(|it| it.ty == ty) {
+            Some(name) if self.rng.u8(..4) > 0 => name,
+            _ if ty == Type::Bool && self.rng.u8(..8) > 0 => self.comparison(),
+            _ if ty == Type::Bool => self.rng.bool().to_string(),
+            _ => format!("{ty}({})", constant(&mut self.rng, ty)),
+        }
+    }
+
+    /// Puts a result in an old register or a new one.
+    fn assign(&mut self, ty: Type, code: String) -> String {
+        let old =
+            self.register(|it| it.ty == ty && it.is_writable).filter(|_| self.rng.u8(..3) == 0);
+        let name = old.unwrap_or_else(|| self.declare(ty, true));
+        self.line(format!("{name}: {ty} = {code}"));
+        name
+    }
+
+    fn fresh(&mut self, ty: Type, code: String) -> String {
+        let name = self.declare(ty, false);
+        self.line(format!("{name} = {code}"));
+        name
+    }
+
+    fn comparison(&mut self) -> String {
+        let ty = self.any_type();
+        let op = self.pick(if ty == Type::Bool {
+            &["and", "or", "eq"]
+        } else {
+            &["lt", "le", "lt", "eq", "ne"]
+        });
+        let (a, b) = (self.value(ty), self.value(ty));
+        self.assign(Type::Bool, format!("{op} {a}, {b}"))
+    }
+
+    fn operation(&mut self) {
+        use Op::*;
+        let common =
+            [Mov, Mov, Add, Add, Add, Sub, Sub, Mul, Min, Max, Select, Neg, Not, ToI32, ToI64];
+        let rare = Op::ALL.iter().filter(|&&op| op <= F64FromBits);
+        let op =
+            if self.rng.bool() { self.pick(&common) } else { *self.pick(&Vec::from_iter(rare)) };
+        let Some(signature) = op.signature(self.any_type()) else { return };
+        let operands: Vec<_> = signature.operands().map(|ty| self.value(ty)).collect();
+        self.assign(signature.result, format!("{} {}", op.mnemonic(), operands.join(", ")));
+    }
+
+    /// An index that is in `0..size`, or nearly, or by luck. Any `if` that it opens is counted.
+    fn index(&mut self, size: &str, open: &mut u32) -> (String, Type) {
+        let ty = self.integer_type();
+        let size =
+            if ty == Type::I32 { size.into() } else { self.fresh(ty, format!("to_{ty} {size}")) };
+        let (value, slip) = (self.value(ty), self.pick(&[0, 0, 0, 0, 0, 0, 1, -1]));
+        let literal = |value: i128| format!("{ty}({})", Scalar::from_integer(ty, value));
+        let index = match self.rng.u8(..12) {
+            0 => value,
+            1 => self.fresh(ty, format!("mod {value}, {size}")),
+            2 | 3 => {
+                let last = self.fresh(ty, format!("sub {size}, {}", literal(1)));
+                let low = self.fresh(ty, format!("max {value}, {}", literal(0)));
+                self.fresh(ty, format!("min {low}, {last}"))
+            }
+            4..8 => {
+                let start = literal(self.pick(&[0, 0, 1]));
+                let margin = literal(self.pick(&[0, 0, 1]));
+                let end = self.fresh(ty, format!("sub {size}, {margin}"));
+                let dots = self.pick(&["..", "..", "..", "..", "..="]);
+                *open += 1;
+                self.fresh(ty, format!("for {start}{dots}{end}"))
+            }
+            _ => {
+                let low = self.fresh(Type::Bool, format!("le {}, {value}", literal(0)));
+                let high = self.fresh(Type::Bool, format!("lt {value}, {size}"));
+                let both = self.fresh(Type::Bool, format!("and {low}, {high}"));
+                self.line(format!("if {both}"));
+                *open += 1;
+                value
+            }
+        };
+        (self.fresh(ty, format!("add {index}, {}", literal(slip))), ty)
+    }
+
+    fn access(&mut self, place: Place) {
+        let (array, axes, is_writable) = self.pick(&ARRAYS);
+        let (scope, mut open) = (self.registers.len(), 0);
+        let mut indices = Vec::new();
+        for axis in 0..axes {
+            let size = self.fresh(Type::I32, format!("dim {array}, {axis}"));
+            indices.push((self.index(&size, &mut open), size));
+        }
+        let mut position = "0".to_string();
+        for (axis, ((index, ty), size)) in
+            indices.iter().enumerate().filter(|_| self.is_lowered).collect::<Vec<_>>()
+        {
+            self.line(format!("check {array}, {axis}, {index}, {size}"));
+            let narrow = if *ty == Type::I32 { "mov" } else { "to_i32" };
+            let index = self.fresh(Type::I32, format!("{narrow} {index}"));
+            position = self.fresh(Type::I32, format!("fma {position}, {size}, {index}"));
+        }
+        let indices: Vec<_> = indices.into_iter().map(|((index, _), _)| index).collect();
+        let element =
+            if axes == 0 { array.into() } else { format!("{array}[{}]", indices.join(", ")) };
+        for _ in 0..self.rng.u8(1..4) {
+            let value = self.value(Type::I32);
+            let is_shared = !matches!(array, "own" | "edges");
+            match (self.rng.u8(..if is_writable { 6 } else { 1 }), self.is_lowered) {
+                (0..3, false) => drop(self.assign(Type::I32, format!("load {element}"))),
+                (0..3, true) => {
+                    drop(self.assign(Type::I32, format!("read {array}, {position}, 0")))
+                }
+                (3, false) if is_shared => self.line(format!("atomic add {element}, {value}")),
+                (3, true) if is_shared => {
+                    self.assign(Type::I32, format!("update add {array}, {position}, {value}"));
+                }
+                (_, false) => self.line(format!("store {element}, {value}")),
+                // The loader saturates before it writes.
+                (_, true) if array == "edges" => {
+                    self.line(format!("write edges, {position}, 0, 7"))
+                }
+                (_, true) => self.line(format!("write {array}, {position}, 0, {value}")),
+            }
+            if self.rng.bool() {
+                self.statements(
+                    Place {
+                        depth: place.depth + 2,
+                        can_continue: false,
+                        can_break: false,
+                        ..place
+                    },
+                    1,
+                );
+            }
+        }
+        if open > 0 {
+            self.show_registers(scope);
+            self.registers.truncate(scope);
+            (0..open).for_each(|_| self.line("end"));
+        }
+    }
+
+    /// Makes some of the registers from `first` on observable.
+    fn show_registers(&mut self, first: usize) {
+        for index in first..self.registers.len() {
+            if self.rng.u8(..3) == 0 {
+                self.line(format!("print \"{{}}\", {}", self.registers[index].name));
+            }
+        }
+    }
+
+    fn statements(&mut self, place: Place, most: u32) {
+        for _ in 0..self.rng.u32(1..=most) {
+            let inner = Place { depth: place.depth + 1, ..place };
+            match self.rng.u8(..if place.depth < 4 { 24 } else { 14 }) {
+                0..9 => self.operation(),
+                9 => {
+                    let (name, ty) =
+                        self.pick(&[("p", Type::I32), ("q", Type::I64), ("g", Type::F32)]);
+                    let code = if self.is_lowered {
+                        format!("read {name}, 0, 0")
+                    } else {
+                        format!("load {name}")
+                    };
+                    self.assign(ty, code);
+                }
+                10 => self.call(place),
+                11 => self.effect(place),
+                12 => self.jump(place),
+                13 => drop(self.comparison()),
+                14..17 => self.access(place),
+                17..20 => self.branch(inner),
+                20 => {
+                    self.line("block");
+                    self.arm(
+                        Place { can_leave: true, can_break: false, can_continue: false, ..inner },
+                        "end",
+                    );
+                }
+                21 if place.can_stage => self.stage(inner),
+                21 | 22 => {
+                    let (range, ty) = self.range();
+                    self.fresh(ty, format!("for {range}"));
+                    self.arm(Place { can_break: true, can_continue: true, ..inner }, "end");
+                    self.registers.pop();
+                }
+                _ => self.while_loop(inner),
+            }
+        }
+    }
+
+    fn arm(&mut self, place: Place, closer: &str) {
+        let scope = self.registers.len();
+        self.statements(place, 5);
+        if self.rng.bool() {
+            self.show_registers(scope);
+        }
+        if self.rng.u8(..5) == 0 {
+            self.jump(place);
+        }
+        self.registers.truncate(scope);
+        self.line(closer);
+    }
+
+    fn branch(&mut self, place: Place) {
+        let condition = self.value(Type::Bool);
+        self.line(format!("if {condition}"));
+        if self.rng.bool() {
+            self.arm(place, "else");
+        }
+        self.arm(place, "end");
+    }
+
+    fn range(&mut self) -> (String, Type) {
+        let ty = self.integer_type();
+        let start = self.value(ty);
+        let end = match self.rng.u8(..4) {
+            0 => self.value(ty),
+            length => self.fresh(ty, format!("add {start}, {ty}({length})")),
+        };
+        (format!("{start}{}{end}", self.pick(&["..", "..="])), ty)
+    }
+
+    fn while_loop(&mut self, place: Place) {
+        let turns = self.declare(Type::I32, false);
+        let scope = self.registers.len();
+        self.line(format!("{turns} = mov 0\nloop\n{turns} = add {turns}, 1"));
+        self.statements(Place { can_break: false, can_continue: false, ..place }, 2);
+        let (early, wanted) =
+            (self.fresh(Type::Bool, format!("lt {turns}, 4")), self.value(Type::Bool));
+        let condition = self.fresh(Type::Bool, format!("and {early}, {wanted}"));
+        self.line(format!("while {condition}"));
+        self.arm(Place { can_break: true, can_continue: true, ..place }, "end");
+        self.registers.truncate(scope);
+    }
+
+    fn stage(&mut self, place: Place) {
+        let (range, ty) = self.range();
+        let seed = self.value(Type::I32);
+        self.line(format!("slot = and {seed}, 1"));
+        let outer = self.registers.clone();
+        self.registers.iter_mut().for_each(|it| it.is_writable = false);
+        let counters = [self.declare(ty, false), self.declare(Type::I32, false)].join(", ");
+        let size = self.pick(&["2", "slot"]);
+        self.line(format!("{counters} = parallel {range}, 0..={size}\nclear own"));
+        let inside = Place { depth: place.depth, in_stage: true, ..Place::default() };
+        if self.is_lowered {
+            let total = self.declare(Type::I32, true);
+            self.line(format!("{total} = mov 0\nblock"));
+            self.arm(Place { can_leave: true, ..inside }, "end");
+            self.line(format!("total add sums[slot], {total}\nend"));
+        } else {
+            self.arm(Place { can_continue: true, ..inside }, "end");
+        }
+        self.registers = outer;
+    }
+
+    fn jump(&mut self, place: Place) {
+        let returned = place.returns.map(|ty| format!("return {}", self.value(ty)));
+        let jumps = [
+            (place.can_break, "break"),
+            (place.can_continue, "continue"),
+            (place.can_leave, "leave"),
+        ];
+        let jumps = jumps.into_iter().filter(|&(is_allowed, _)| is_allowed).map(|(_, jump)| jump);
+        let Some(jump) = self.rng.choice(Vec::from_iter(jumps.chain(returned.as_deref()))) else {
+            return;
+        };
+        if self.rng.u8(..4) == 0 {
+            return self.line(jump);
+        }
+        let (a, b) = (self.value(Type::I32), self.value(Type::I32));
+        let condition = self.fresh(Type::Bool, format!("lt {a}, {b}"));
+        self.line(format!("if {condition}\n{jump}\nend"));
+    }
+
+    fn effect(&mut self, place: Place) {
+        let ty = self.any_type();
+        let (value, integer) = (self.value(ty), self.value(Type::I32));
+        match self.rng.u8(..6) {
+            0 => {
+                let other = self.value(Type::I32);
+                let holds = self.fresh(Type::Bool, format!("ne {integer}, {other}"));
+                self.line(format!("assert {holds}, \"failed with {{}}\", {value}"));
+            }
+            1 => self.line("clear own"),
+            2..5 if place.can_stage => self.line("swap y, z"),
+            2..5 if place.in_stage && !self.is_lowered => {
+                self.line(format!("reduce add sums[slot], {integer}"))
+            }
+            _ => self.line(format!("print \"saw {{}}\", {value}")),
+        }
+    }
+
+    fn call(&mut self, place: Place) {
+        let Some(id) = self.rng.choice(0..self.functions.len()) else { return };
+        let (ty, can_stage) = self.functions[id];
+        if place.can_stage || !can_stage {
+            let (a, b) = (self.value(Type::I32), self.value(ty));
+            self.assign(ty, format!("call f{id}({a}, {b})"));
+        }
+    }
+
+    fn function(&mut self) {
+        let (ty, can_stage) = (self.any_type(), self.rng.u8(..3) == 0);
+        self.registers.clear();
+        let (a, b) = (self.declare(Type::I32, true), self.declare(ty, true));
+        self.line(format!("fn f{}({a}: i32, {b}: {ty}) -> {ty}", self.functions.len()));
+        self.statements(Place { depth: 2, can_stage, returns: Some(ty), ..Place::default() }, 6);
+        let result = self.value(ty);
+        self.line(format!("return {result}"));
+        self.functions.push((ty, can_stage));
+    }
+}
