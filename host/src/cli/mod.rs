@@ -1,6 +1,66 @@
 //! The `gpuvm` command.
+//!
+//! A run goes in this order, so that mistakes show early and cost nothing: load the script, open
+//! the outputs ([`deliver`]), read the inputs ([`bind`]), run, write every output, and only then
+//! put the outputs in place.
+
+/// An [`Error::Input`] with a formatted message.
+macro_rules! mistake {
+    ($($message:tt)*) => { $crate::Error::Input(format!($($message)*)) };
+}
+
+mod args;
+mod arrays;
+mod bind;
+mod compare;
+mod deliver;
+#[allow(dead_code, reason = "`eval` is not wired in yet")]
+mod files;
+mod input;
+mod inspect;
+mod names;
+mod number;
+mod param;
+mod run;
+mod show;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{Error, Result};
+use args::Command;
+
+/// The exit status of a trap, a time-out or a mismatch.
+const FAILED: u8 = 1;
+/// The exit status of a bad script, input or call. `clap` uses it too.
+const REFUSED: u8 = 2;
 
 /// Runs the command on this process's arguments.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::from(2)
+pub fn main() -> ExitCode {
+    files::silence_decoder_panics();
+    execute(Command::parse()).unwrap_or_else(|error| {
+        terminal::report(&error);
+        let failed = matches!(error, Error::Trap(_) | Error::Timeout(_));
+        ExitCode::from(if failed { FAILED } else { REFUSED })
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run { script, data, job } => run::run(&script, &data, &job)?,
+        Command::Compare { script, data, limits } => {
+            if !compare::compare(&script, &data, &limits)? {
+                return Ok(ExitCode::from(FAILED));
+            }
+        }
+        Command::Asm { script, output } => inspect::asm(&script, output)?,
+        Command::Disasm { script } => inspect::disasm(&script)?,
+        Command::Check { script } => inspect::check(&script)?,
+        Command::Ptx { script, limits } => inspect::ptx(&script, &limits)?,
+        Command::Info => inspect::info()?,
+        Command::Completions { shell } => inspect::completions(shell)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,183 @@
+//! The command's grammar and help.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, ValueHint};
+
+use super::number::Numeric;
+use crate::{Options, Tier};
+
+const EXAMPLES: &str = "\
+Examples:
+  gpuvm run blur.gs -i photo=cat.png -p radius=3 -o blurred=soft.png
+  gpuvm eval 'sqrt(x**2 + y**2)' -i points.csv -o r.csv
+  gpuvm asm blur.gs -o blur.gvm
+  gpuvm compare blur.gs -i photo=cat.png
+
+Exit status: 0 done; 1 a trap, time-out or mismatch; 2 a bad script, input or call.";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  gpuvm run blur.gs -i photo=cat.png -p radius=3 -o blurred=soft.png
+  gpuvm run fit.gs -i data.csv --json              # columns bind to inputs by name
+  gpuvm run kmeans.gs -i points=data.csv:x,y       # two columns as one input
+  gpuvm run heat.gs -i plate.npy --repeat 100 --stats
+
+Files: .npy, .npz, .csv, .tsv, .parquet, .png, .jpg; `-` is standard input or output.";
+
+/// Runs scripts and formulas on the GPU, or on the CPU, with the same bits.
+#[derive(Parser)]
+#[command(name = "gpuvm", bin_name = "gpuvm", version, after_help = EXAMPLES)]
+pub enum Command {
+    /// Run a script
+    #[command(after_help = RUN_EXAMPLES)]
+    Run {
+        /// A .gs, .gasm or .gvm file
+        script: PathBuf,
+        #[command(flatten)]
+        data: Data,
+        #[command(flatten)]
+        job: Job,
+    },
+    /// Run a script on every available tier, and show where they differ
+    #[command(after_help = "Example:\n  gpuvm compare blur.gs -i photo=cat.png -p radius=3")]
+    Compare {
+        /// A .gs, .gasm or .gvm file
+        script: PathBuf,
+        #[command(flatten)]
+        data: Data,
+        #[command(flatten)]
+        limits: Limits,
+    },
+    /// Report a script's errors and warnings without running it
+    #[command(after_help = "Example:\n  gpuvm check blur.gs")]
+    Check {
+        /// A .gs, .gasm or .gvm file
+        script: PathBuf,
+    },
+    /// Compile a script or assembly text to bytecode
+    #[command(after_help = "Example:\n  gpuvm asm blur.gs -o blur.gvm")]
+    Asm {
+        /// A .gs or .gasm file
+        script: PathBuf,
+        /// The file to write [default: the script's, ending in .gvm]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Print a script's bytecode as assembly text
+    #[command(after_help = "Example:\n  gpuvm disasm blur.gvm > blur.gasm")]
+    Disasm {
+        /// A .gs, .gasm or .gvm file
+        script: PathBuf,
+    },
+    /// Print the PTX that the JIT makes of each stage
+    #[command(after_help = "Example:\n  gpuvm ptx blur.gs --fast-math")]
+    Ptx {
+        /// A .gs, .gasm or .gvm file
+        script: PathBuf,
+        #[command(flatten)]
+        limits: Limits,
+    },
+    /// Describe this machine's CPU and GPUs
+    Info,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(gpuvm completions bash)")]
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
+}
+
+// What goes into a run.
+#[derive(Args)]
+pub struct Data {
+    /// An input. Without NAME, columns or arrays bind by name; FILE:a,b picks columns
+    #[arg(short, long = "input", value_name = "[NAME=]FILE", value_hint = ValueHint::FilePath)]
+    pub inputs: Vec<String>,
+    /// A param, such as radius=3, wrap=true, tint=1,0.5,0 or light.power=2
+    #[arg(short, long = "param", value_name = "NAME=VALUE")]
+    pub params: Vec<String>,
+}
+
+// Where a run happens, and what becomes of its results.
+#[derive(Args)]
+pub struct Job {
+    /// Where a result goes. Without NAME, the only array result, or all as columns
+    #[arg(short, long = "output", value_name = "[NAME=]FILE", value_hint = ValueHint::FilePath)]
+    pub outputs: Vec<String>,
+    /// Print the other results in full, as one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// What runs the stages
+    #[arg(long, env = "GPUVM_TIER", default_value = "auto", value_parser = tier())]
+    pub tier: Tier,
+    #[command(flatten)]
+    pub limits: Limits,
+    /// Run this many times, so that hot code is promoted
+    #[arg(long, value_name = "N", default_value = "1", value_parser = repeats)]
+    pub repeat: NonZeroU64,
+    /// Show each stage's tier, launches and times on standard error
+    #[arg(long)]
+    pub stats: bool,
+}
+
+// The settings that every tier shares.
+#[derive(Args)]
+pub struct Limits {
+    /// Trap when an item enters more loop bodies than this
+    #[arg(long, value_name = "N", value_parser = count)]
+    fuel: Option<u64>,
+    /// Stop a run that takes longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Permit fused, reordered and approximate arithmetic; tiers may then differ
+    #[arg(long)]
+    fast_math: bool,
+    /// Which GPU, as `gpuvm info` numbers them
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: usize,
+}
+
+impl Limits {
+    pub fn options(&self, tier: Tier) -> Options {
+        let &Self { fuel, timeout, fast_math, device } = self;
+        Options { tier, fuel, timeout, fast_math, device, ..Options::default() }
+    }
+}
+
+fn tier() -> impl TypedValueParser<Value = Tier> {
+    // An environment variable that is set but empty counts as unset.
+    let unset = clap::builder::PossibleValue::new("").hide(true);
+    let names = ["auto".into(), "cpu".into(), "interp".into(), "jit".into(), unset];
+    PossibleValuesParser::new(names).map(|name| name.parse().unwrap_or_default())
+}
+
+fn count(text: &str) -> Result<u64, &'static str> {
+    u64::parse(&text.replace('_', "")).ok_or("expected a whole number, such as 1000 or 1e6")
+}
+
+fn repeats(text: &str) -> Result<NonZeroU64, &'static str> {
+    NonZeroU64::new(count(text)?).ok_or("expected at least 1")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    // A century is as good as for ever, and a deadline that far off cannot overflow.
+    const CENTURY: f64 = 3.2e9;
+    match text.parse::<f64>() {
+        Ok(seconds) if seconds > 0.0 => Ok(Duration::from_secs_f64(seconds.min(CENTURY))),
+        _ => Err("expected a number of seconds above 0, such as 30 or 0.5"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        super::Command::command().debug_assert();
+    }
+}

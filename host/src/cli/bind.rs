@@ -1,0 +1,346 @@
+//! Gives each input and param of a script its value, from `-i` and `-p`.
+
+use std::path::Path;
+
+use super::args::Data;
+use super::files::{self, Content, Table};
+use super::input::{Argument, Input};
+use super::names::{self, counted, declared_type, list};
+use super::{arrays, param};
+use crate::{Array, Declaration, Result, Role};
+
+/// The arguments of a run, by name.
+pub fn arguments(declarations: &[Declaration], data: &Data) -> Result<Vec<(String, Array)>> {
+    let wanted = declarations.iter().filter(|declaration| declaration.role != Role::Out).collect();
+    let mut plan = Plan { wanted, values: Vec::new(), files: Vec::new() };
+    for argument in &data.params {
+        plan.add_param(argument)?;
+    }
+    let mut inputs =
+        data.inputs.iter().map(|text| Argument::parse(text)).collect::<Result<Vec<_>>>()?;
+    // What is given by name comes first, and leaves the rest to the other files.
+    inputs.sort_by_key(|argument| argument.name.is_none());
+    let mut unnamed = Vec::new();
+    for argument in inputs {
+        match argument.name {
+            Some(name) => plan.add_named(name, argument)?,
+            None => unnamed.push(Input::open(argument, sought(&plan.unbound()))?),
+        }
+    }
+    plan.add_unnamed(unnamed)?;
+    plan.check_complete()?;
+
+    let Plan { mut values, files, .. } = plan;
+    for (input, bindings) in files {
+        let arrays = read(&input, &bindings)?;
+        for (Binding { declaration, .. }, array) in bindings.into_iter().zip(arrays) {
+            check_shape(&input, declaration, &array)?;
+            values.push((declaration.name.clone(), array));
+        }
+    }
+    Ok(values)
+}
+
+/// Where everything comes from. It is complete before the bulk of any file is read.
+struct Plan<'a> {
+    wanted: Vec<&'a Declaration>,
+    values: Vec<(String, Array)>,
+    files: Vec<(Input<'a>, Vec<Binding<'a>>)>,
+}
+
+struct Binding<'a> {
+    declaration: &'a Declaration,
+    /// The file's columns or its one array that make up the value; none if it is the whole file.
+    members: Vec<usize>,
+}
+
+impl<'a> Plan<'a> {
+    fn is_bound(&self, name: &str) -> bool {
+        let mut bindings = self.files.iter().flat_map(|(_, bindings)| bindings);
+        self.values.iter().any(|(bound, _)| bound == name)
+            || bindings.any(|binding| binding.declaration.name == name)
+    }
+
+    fn unbound(&self) -> Vec<&'a Declaration> {
+        self.wanted.iter().copied().filter(|wanted| !self.is_bound(&wanted.name)).collect()
+    }
+
+    fn check_unbound(&self, declarations: &[&Declaration]) -> Result<()> {
+        match declarations.iter().find(|declaration| self.is_bound(&declaration.name)) {
+            Some(declaration) => Err(mistake!("`{}` is given twice", declaration.name)),
+            None => Ok(()),
+        }
+    }
+
+    fn add_param(&mut self, argument: &str) -> Result<()> {
+        let (name, text) = param::split(argument)?;
+        let (params, inputs): (Vec<&Declaration>, Vec<_>) =
+            self.wanted.iter().partition(|d| d.role == Role::Param);
+        if inputs.iter().any(|input| input.name == name) {
+            return Err(mistake!("`{name}` is an input, not a param: give it with -i {name}=FILE"));
+        }
+        match names::select(&params, name, "param")?[..] {
+            [declaration] if declaration.name == name => {
+                self.check_unbound(&[declaration])?;
+                self.values.push((name.to_owned(), param::parse(declaration, text)?));
+                Ok(())
+            }
+            ref fields => {
+                let fields = list(fields.iter().map(|field| &field.name));
+                Err(mistake!("`{name}` is a struct: give {fields} each with a -p of its own"))
+            }
+        }
+    }
+
+    fn add_named(&mut self, name: &str, argument: Argument<'a>) -> Result<()> {
+        let declarations = names::select(&self.wanted, name, "input")?;
+        self.check_unbound(&declarations)?;
+        let input = Input::open(argument, sought(&declarations))?;
+        let bindings = match declarations[..] {
+            [declaration] if declaration.name == name => vec![bind_whole(&input, declaration)?],
+            _ => bind_fields(&input, name, &declarations)?,
+        };
+        self.files.push((input, bindings));
+        Ok(())
+    }
+
+    fn add_unnamed(&mut self, inputs: Vec<Input<'a>>) -> Result<()> {
+        let (by_member, whole): (Vec<_>, Vec<_>) = inputs
+            .into_iter()
+            .partition(|input| input.has_members() && input.argument.picks.is_empty());
+        let open = self.unbound();
+        for input in by_member {
+            let mut bindings = Vec::new();
+            for &declaration in &open {
+                // A column is no value for a param, though an `.npz` file's array is.
+                if declaration.role == Role::Param && matches!(input.content, Content::Table(_)) {
+                    continue;
+                }
+                if let Some(members) = find_members(&input, declaration, &open)? {
+                    self.check_unbound(&[declaration]).map_err(|why| input.error(why))?;
+                    bindings.push(Binding { declaration, members });
+                }
+            }
+            self.files.push((input, bindings));
+        }
+        for input in whole {
+            let binding = bind_whole(&input, self.implied_by(&input)?)?;
+            self.files.push((input, vec![binding]));
+        }
+        Ok(())
+    }
+
+    /// The input that a file with no name is for: the only one left, or the file's namesake.
+    fn implied_by(&self, input: &Input) -> Result<&'a Declaration> {
+        let path = input.argument.path;
+        let stem = Path::new(path).file_stem().unwrap_or_default();
+        let mut open = self.unbound();
+        open.retain(|declaration| declaration.role != Role::Param);
+        match open[..] {
+            [] => Err(input.error("the script has no input left for it")),
+            [only] => Ok(only),
+            [first, ..] => {
+                open.iter().copied().find(|input| *input.name == *stem).ok_or_else(|| {
+                    let (all, first) = (list(open.iter().map(|input| &input.name)), &first.name);
+                    mistake!("say which of {all} {path} is for, as in -i {first}={path}")
+                })
+            }
+        }
+    }
+
+    fn check_complete(&self) -> Result<()> {
+        let unnamed = self.files.iter().filter(|(input, _)| input.argument.name.is_none());
+        let searched = unnamed.filter(|(input, _)| input.has_members());
+        let offers: String =
+            searched.map(|(input, _)| format!("; {}", input.describe_members())).collect();
+        if let Some(missing) = self.unbound().into_iter().find(|wanted| !wanted.has_default) {
+            let (name, ty) = (&missing.name, declared_type(missing));
+            return Err(match missing.role {
+                Role::Param => {
+                    mistake!("the param `{name}` ({ty}) is missing: add -p {name}=VALUE")
+                }
+                _ => mistake!("the input `{name}` ({ty}) is missing: add -i {name}=FILE{offers}"),
+            });
+        }
+        match self.files.iter().find(|(_, bindings)| bindings.is_empty()) {
+            Some((input, _)) => Err(input
+                .error(format_args!("the script uses none of it; {}", input.describe_members()))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The names under which a file may hold `declaration`: a struct's field also goes without the
+/// struct's name, unless that would be ambiguous among `all`.
+fn spellings<'a>(declaration: &'a Declaration, all: &[&Declaration]) -> Vec<&'a str> {
+    fn field(declaration: &Declaration) -> &str {
+        declaration.name.split_once('.').map_or(&declaration.name, |(_, field)| field)
+    }
+    let mut spellings = vec![declaration.name.as_str()];
+    if all.iter().filter(|other| field(other) == field(declaration)).count() == 1 {
+        spellings.push(field(declaration));
+    }
+    spellings
+}
+
+fn sought(declarations: &[&Declaration]) -> Vec<String> {
+    declarations.iter().flat_map(|d| spellings(d, declarations)).map(str::to_owned).collect()
+}
+
+/// The members that hold `declaration` under its own name.
+fn find_members(
+    input: &Input,
+    declaration: &Declaration,
+    all: &[&Declaration],
+) -> Result<Option<Vec<usize>>> {
+    for name in spellings(declaration, all) {
+        let members = match (&input.content, &declaration.shape[..]) {
+            (Content::Table(_), &[_, width]) => find_components(input, name, width)?,
+            (Content::Table(_), [_, _, ..]) => None,
+            _ => input.find(name)?.map(|member| vec![member]),
+        };
+        if members.is_some() {
+            return Ok(members);
+        }
+    }
+    Ok(None)
+}
+
+/// The columns `v_0`, `v_1`… as results are written, or a vector's `v.x`, `v_x` or `vx`….
+fn find_components(input: &Input, name: &str, width: Option<usize>) -> Result<Option<Vec<usize>>> {
+    let mut numbered = Vec::new();
+    while let Some(column) = input.find(&files::component_name(name, numbered.len()))? {
+        numbered.push(column);
+    }
+    if !numbered.is_empty() {
+        return Ok(Some(numbered));
+    }
+    let Some(width @ 2..=4) = width else { return Ok(None) };
+    for joint in [".", "_", ""] {
+        let columns =
+            "xyzw"[..width].chars().map(|axis| input.find(&format!("{name}{joint}{axis}")));
+        if let Some(columns) = columns.collect::<Result<_>>()? {
+            return Ok(Some(columns));
+        }
+    }
+    Ok(None)
+}
+
+/// Binds a whole file, or the columns picked from it, to one declaration.
+fn bind_whole<'a>(input: &Input, declaration: &'a Declaration) -> Result<Binding<'a>> {
+    let name = &declaration.name;
+    let members = match (&input.content, &declaration.shape[..]) {
+        (Content::Array(_) | Content::Image(_), _) => Vec::new(),
+        (Content::Archive(_), _) | (Content::Table(_), [] | [_]) => vec![input.chosen_one(name)?],
+        (Content::Table(_), &[_, width]) => {
+            let unpicked = input.argument.picks.is_empty();
+            let named = if unpicked { find_components(input, name, width)? } else { None };
+            let columns = named.map_or_else(|| input.chosen(), Ok)?;
+            if let Some(width) = width.filter(|&width| width != columns.len()) {
+                return Err(mistake!(
+                    "`{name}` takes {}, not {}; {}; pick them, as in -i {name}={}:a,b",
+                    counted(width, "column"),
+                    columns.len(),
+                    input.describe_members(),
+                    input.argument.path,
+                ));
+            }
+            columns
+        }
+        (Content::Table(_), _) => {
+            let ty = declared_type(declaration);
+            return Err(input.error(format_args!("a table has two axes, but `{name}` is {ty}")));
+        }
+    };
+    Ok(Binding { declaration, members })
+}
+
+/// Binds the fields of the struct `name`: by their names, or in order to the columns picked.
+fn bind_fields<'a>(
+    input: &Input,
+    name: &str,
+    fields: &[&'a Declaration],
+) -> Result<Vec<Binding<'a>>> {
+    if !input.has_members() {
+        return Err(input.error(format_args!("the struct `{name}` takes a table or an .npz file")));
+    }
+    if input.argument.picks.is_empty() {
+        let bind = |&declaration: &&'a Declaration| {
+            let missing =
+                || mistake!("`{}` is missing: {}", declaration.name, input.describe_members());
+            let members = find_members(input, declaration, fields)?.ok_or_else(missing)?;
+            Ok(Binding { declaration, members })
+        };
+        return fields.iter().map(bind).collect();
+    }
+    let width = |field: &Declaration| match (&input.content, &field.shape[..]) {
+        (Content::Table(_), &[_, Some(width)]) => width,
+        _ => 1,
+    };
+    let mut picked = input.chosen()?.into_iter();
+    let needed = fields.iter().map(|field| width(field)).sum();
+    if picked.len() != needed {
+        let (needed, picked) = (counted(needed, "column"), picked.len());
+        return Err(input.error(format_args!("the struct `{name}` takes {needed}, not {picked}")));
+    }
+    let bind = |&declaration: &&'a Declaration| Binding {
+        declaration,
+        members: picked.by_ref().take(width(declaration)).collect(),
+    };
+    Ok(fields.iter().map(bind).collect())
+}
+
+/// The value of each binding, in its declared element type.
+fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
+    let read_one = |Binding { declaration, members }: &Binding| {
+        let Declaration { name, dtype, shape, .. } = declaration;
+        let array = match &input.content {
+            Content::Array(npy) => npy.read()?,
+            Content::Archive(archive) => archive.read(members[0])?,
+            Content::Image(image) => image.to_array(*dtype, shape)?,
+            Content::Table(_) => unreachable!("tables are read in one pass"),
+        };
+        let shape = array.shape().to_vec();
+        arrays::convert(array, *dtype, |position, value| {
+            let place = arrays::indices(&shape, position);
+            input.error(format_args!(
+                "`{name}` is {dtype}, which cannot hold the {value} at {place}"
+            ))
+        })
+    };
+    match &input.content {
+        Content::Table(table) => read_table(&**table, bindings),
+        _ => bindings.iter().map(read_one).collect(),
+    }
+}
+
+fn read_table(table: &dyn Table, bindings: &[Binding]) -> Result<Vec<Array>> {
+    let wanted: Vec<_> = bindings
+        .iter()
+        .flat_map(|binding| {
+            binding.members.iter().map(|&column| (column, binding.declaration.dtype))
+        })
+        .collect();
+    let mut columns = files::join_chunks(&wanted, table.chunks(&wanted)?)?.into_iter();
+    let assemble = |Binding { declaration, members }: &Binding| {
+        let mut own: Vec<Array> = columns.by_ref().take(members.len()).collect();
+        match declaration.shape.len() {
+            0 if own[0].len() == 1 => arrays::reshape(&own[0], &[]),
+            0 | 1 => Ok(own.remove(0)),
+            _ => arrays::stack(declaration.dtype, &own),
+        }
+    };
+    bindings.iter().map(assemble).collect()
+}
+
+/// The runtime checks this too, but does not know the file.
+fn check_shape(input: &Input, declaration: &Declaration, array: &Array) -> Result<()> {
+    let (declared, found) = (&declaration.shape, array.shape());
+    let fits =
+        |(declared, found): (&Option<usize>, &usize)| declared.is_none_or(|size| size == *found);
+    if declared.len() == found.len() && declared.iter().zip(found).all(fits) {
+        return Ok(());
+    }
+    let (name, ty) = (&declaration.name, declared_type(declaration));
+    Err(input.error(format_args!("its shape is {found:?}, but `{name}` is {ty}")))
+}

@@ -1,0 +1,286 @@
+//! PNG and JPEG files.
+
+use std::io::{self, BufWriter, Cursor, Read, Write};
+
+use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::PngEncoder;
+use image::metadata::Orientation;
+use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageReader};
+use rayon::prelude::*;
+
+use super::{Format, Source, Writer, decoding};
+use crate::cli::arrays::{convert, indices};
+use crate::cli::number::Numeric;
+use crate::cli::terminal::{Outlet, Progress};
+use crate::{Array, DType, Result};
+
+const JPEG_QUALITY: u8 = 92;
+
+/// A decoded image, upright.
+pub struct Image {
+    name: String,
+    pixels: DynamicImage,
+    /// The value of a white sample in the file: 1 for a one-bit image.
+    white: u16,
+}
+
+impl Image {
+    pub fn open(source: &Source) -> Result<Self> {
+        let _progress = Progress::start(format!("reading {}", source.name()), 1);
+        let mut bytes = Vec::new();
+        source.reader()?.read_to_end(&mut bytes).map_err(|error| source.error(error))?;
+        let pixels = decoding(|| decode(&bytes)).map_err(|why| {
+            source.error(format_args!("the image cannot be read: {}", why.trim_end()))
+        })?;
+        let white = match (bytes.starts_with(b"\x89PNG"), bytes.get(24..26)) {
+            // The header's bit depth, and its colour type for grey.
+            (true, Some(&[depth @ 1..8, 0])) => (1 << depth) - 1,
+            _ => decoded_white(&pixels),
+        };
+        Ok(Self { name: source.name().to_owned(), pixels, white })
+    }
+
+    pub fn channels(&self) -> usize {
+        self.pixels.color().channel_count().into()
+    }
+
+    /// The image with the axes of `shape`: in 0..1 for a float `dtype`, and else its samples, in a
+    /// type that the caller converts.
+    pub fn to_array(&self, dtype: DType, shape: &[Option<usize>]) -> Result<Array> {
+        let mut size = vec![self.pixels.height() as usize, self.pixels.width() as usize];
+        match *shape {
+            [_, _] => {}
+            [_, _, None] => size.push(self.channels()),
+            [_, _, Some(channels @ 1..=4)] => size.push(channels),
+            _ => return Err(mistake!("{}: an image binds to {IMAGE_SHAPES}", self.name)),
+        }
+        let white = f64::from(self.white);
+        match dtype {
+            DType::F32 => self.map(&size, |level| level as f32),
+            DType::F64 => self.map(&size, |level| level),
+            DType::Bool => self.map(&size, |level| level >= 0.5),
+            _ => self.map(&size, |level| (level * white).round() as u16),
+        }
+    }
+
+    /// An array of what `store` makes of each level in 0..1.
+    fn map<T: Numeric + Send>(
+        &self,
+        shape: &[usize],
+        store: impl Fn(f64) -> T + Sync,
+    ) -> Result<Array> {
+        let mut array = Array::zeros(T::DTYPE, shape)?;
+        let (wanted, channels) = (shape.get(2).copied().unwrap_or(1), self.channels());
+        let (bytes, white) = (self.pixels.as_bytes(), f64::from(decoded_white(&self.pixels)));
+        let sample = |index: usize| match white {
+            255.0 => f64::from(bytes[index]),
+            _ => f64::from(u16::from_ne_bytes([bytes[2 * index], bytes[2 * index + 1]])),
+        };
+        let pixels = array.as_mut_slice().unwrap_or_default().par_chunks_mut(wanted);
+        pixels.enumerate().for_each(|(index, pixel)| {
+            let channel = |channel| sample(index * channels + channel);
+            let [r, g, b] = if channels < 3 { [channel(0); 3] } else { [0, 1, 2].map(channel) };
+            let alpha = if channels.is_multiple_of(2) { channel(channels - 1) } else { white };
+            // Rec. 601, in whole numbers so that grey stays exactly itself.
+            let luma = || (299.0 * r + 587.0 * g + 114.0 * b) / 1000.0;
+            let samples = if wanted < 3 { [luma(), alpha, 0.0, 0.0] } else { [r, g, b, alpha] };
+            pixel
+                .iter_mut()
+                .zip(samples)
+                .for_each(|(value, sample)| *value = store(sample / white));
+        });
+        Ok(array)
+    }
+}
+
+const IMAGE_SHAPES: &str = "T[h, w], vecN[h, w], or T[h, w, c] with c from 1 to 4";
+
+/// The decoder widens samples of fewer than 8 bits.
+fn decoded_white(pixels: &DynamicImage) -> u16 {
+    if pixels.color().bytes_per_pixel() > pixels.color().channel_count() { u16::MAX } else { 255 }
+}
+
+fn decode(bytes: &[u8]) -> Result<DynamicImage, Box<dyn std::error::Error>> {
+    /// Eight one-bit pixels a byte, at deflate's best ratio. JPEG comes nowhere near.
+    const MOST_PIXELS_PER_BYTE: u64 = 8 * 1032;
+    if bytes.starts_with(&[0xff, 0xd8]) && !jpeg_is_complete(bytes) {
+        return Err("it is cut short".into());
+    }
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    reader.no_limits();
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > bytes.len() as u64 * MOST_PIXELS_PER_BYTE {
+        return Err(
+            format!("{} bytes are too few for {width} by {height} pixels", bytes.len()).into()
+        );
+    }
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut pixels = DynamicImage::from_decoder(decoder)?;
+    pixels.apply_orientation(orientation);
+    Ok(pixels)
+}
+
+/// Whether an end marker follows the first scan. The decoder would fill what is missing with grey.
+fn jpeg_is_complete(bytes: &[u8]) -> bool {
+    let mut rest = &bytes[2..];
+    // A segment before the scan may hold a thumbnail, which has an end marker of its own.
+    while let [0xff, 0xc0..=0xd9 | 0xdb..=0xfe, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    memchr::memmem::find(rest, &[0xff, 0xd9]).is_some()
+}
+
+/// Says why `format` cannot hold an array of `shape`, if it cannot.
+pub fn check(format: Format, shape: &[Option<usize>]) -> Result<(), String> {
+    match shape {
+        [Some(0), _, ..] | [_, Some(0), ..] => Err("it is empty".into()),
+        [_, _, Some(2 | 4)] if format == Format::Jpeg => Err("JPEG has no alpha; use .png".into()),
+        [_, _] | [_, _, None | Some(1..=4)] => Ok(()),
+        _ => Err(format!("that takes {IMAGE_SHAPES}")),
+    }
+}
+
+pub fn writer(format: Format, out: Outlet) -> Box<dyn Writer> {
+    Box::new(ImageWriter { format, out: BufWriter::new(out) })
+}
+
+/// Takes its array whole.
+struct ImageWriter {
+    format: Format,
+    out: BufWriter<Outlet>,
+}
+
+impl Writer for ImageWriter {
+    fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
+        use ExtendedColorType::*;
+        let samples = samples(arrays[0], self.format).map_err(io::Error::other)?;
+        let (shape, bytes) = (samples.shape(), samples.as_bytes());
+        let colours = match samples.dtype() {
+            DType::U8 => [L8, La8, Rgb8, Rgba8],
+            _ => [L16, La16, Rgb16, Rgba16],
+        };
+        let colour = colours[shape.get(2).map_or(0, |channels| channels - 1)];
+        let (height, width) = (shape[0] as u32, shape[1] as u32);
+        let written = match self.format {
+            Format::Jpeg => JpegEncoder::new_with_quality(&mut self.out, JPEG_QUALITY)
+                .write_image(bytes, width, height, colour),
+            _ => PngEncoder::new(&mut self.out).write_image(bytes, width, height, colour),
+        };
+        written.map_err(io::Error::other)
+    }
+
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+/// `array` as `u8`s, or as `u16`s if they are needed and `format` has them.
+fn samples(array: &Array, format: Format) -> Result<Array> {
+    fn levels<T: Numeric>(array: &Array) -> Result<Array> {
+        // The cast saturates, and takes NaN to 0.
+        let level = |value: &T| (value.number().to_f64() * 255.0 + 0.5) as u8;
+        let levels: Vec<u8> = array.as_slice().unwrap_or_default().iter().map(level).collect();
+        Array::new(array.shape(), &levels)
+    }
+    let exactly = |dtype, most| {
+        convert(array.clone(), dtype, |position, value| {
+            let place = indices(array.shape(), position);
+            mistake!("the {value} at {place} is not a sample from 0 to {most}")
+        })
+    };
+    match (array.dtype(), format) {
+        (DType::F32, _) => levels::<f32>(array),
+        (DType::F64, _) => levels::<f64>(array),
+        (DType::Bool, _) => levels::<bool>(array),
+        (_, Format::Jpeg) => exactly(DType::U8, 255),
+        (DType::U16, _) => Ok(array.clone()),
+        _ => exactly(DType::U8, 255).or_else(|_| exactly(DType::U16, 65535)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{message, source, written};
+    use super::*;
+
+    const GREY: [Option<usize>; 2] = [None, None];
+
+    fn open(bytes: &[u8]) -> Result<Image> {
+        Image::open(&source("a.png", bytes))
+    }
+
+    fn trip<T: Numeric>(shape: &[usize], values: &[T]) -> Image {
+        open(&written(Format::Png, &[("a", &Array::new(shape, values).unwrap())]).unwrap()).unwrap()
+    }
+
+    fn with_channels(count: usize) -> [Option<usize>; 3] {
+        [None, None, Some(count)]
+    }
+
+    #[test]
+    fn floats_are_clamped_and_rounded() {
+        let image = trip(&[1, 5], &[-1f32, f32::NAN, 0.5, 0.499, f32::INFINITY]);
+        assert_eq!(
+            image.to_array(DType::U8, &GREY),
+            Array::new(&[1, 5], &[0u16, 0, 128, 127, 255])
+        );
+    }
+
+    #[test]
+    fn integers_keep_their_values_or_are_refused() {
+        let image = trip(&[1, 2], &[7, 300]);
+        assert_eq!(image.to_array(DType::I32, &GREY), Array::new(&[1, 2], &[7u16, 300]));
+        assert_eq!(
+            image.to_array(DType::F64, &GREY),
+            Array::new(&[1, 2], &[7.0 / 65535.0, 300.0 / 65535.0])
+        );
+        let negative = Array::new(&[1, 2], &[7, -1]).unwrap();
+        let error = written(Format::Png, &[("a", &negative)]).unwrap_err();
+        assert_eq!(error, "the -1 at [0, 1] is not a sample from 0 to 65535");
+    }
+
+    #[test]
+    fn channels_adapt() {
+        let (grey, red) = (trip(&[1, 1], &[51u8]), trip(&[1, 1, 4], &[255u8, 0, 0, 51]));
+        assert_eq!(
+            grey.to_array(DType::F32, &with_channels(4)),
+            Array::new(&[1, 1, 4], &[0.2f32, 0.2, 0.2, 1.0])
+        );
+        assert_eq!(
+            red.to_array(DType::F32, &with_channels(3)),
+            Array::new(&[1, 1, 3], &[1f32, 0.0, 0.0])
+        );
+        assert_eq!(
+            red.to_array(DType::F32, &with_channels(2)),
+            Array::new(&[1, 1, 2], &[0.299f32, 0.2])
+        );
+        assert!(message(red.to_array(DType::F32, &[None])).contains("an image binds to"));
+    }
+
+    #[test]
+    fn jpeg_orientation_is_applied() {
+        let left_is_white: Vec<bool> = (0..8 * 16).map(|index| index % 16 < 8).collect();
+        let plain = written(Format::Jpeg, &[("a", &Array::new(&[8, 16], &left_is_white).unwrap())])
+            .unwrap();
+        // One tag: orientation 6, to be turned clockwise.
+        let exif = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+        let turned = open(&[&plain[..2], exif, &plain[2..]].concat()).unwrap();
+        let top_is_white: Vec<bool> = (0..16 * 8).map(|index| index < 64).collect();
+        assert_eq!(turned.to_array(DType::Bool, &GREY), Array::new(&[16, 8], &top_is_white));
+    }
+
+    #[test]
+    fn truncated_files_are_refused() {
+        let noise: Vec<u8> = (0..1024u32).map(|index| (index * index % 251) as u8).collect();
+        for format in [Format::Png, Format::Jpeg] {
+            let bytes = written(format, &[("a", &Array::new(&[32, 32], &noise).unwrap())]).unwrap();
+            for end in [4, 30, bytes.len() / 2, bytes.len() - 40] {
+                assert!(
+                    message(open(&bytes[..end])).contains("cannot be read"),
+                    "{format:?} {end}"
+                );
+            }
+        }
+    }
+}

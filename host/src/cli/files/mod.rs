@@ -1,0 +1,156 @@
+//! The file formats. Readers and writers of tables work in chunks of rows, so that a table need
+//! not fit in memory.
+
+mod csv;
+mod destination;
+mod format;
+mod image;
+mod npy;
+mod parquet;
+mod source;
+mod table;
+
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+
+use super::terminal;
+use crate::{Array, DType, Result, Script};
+pub use destination::Destination;
+pub use format::{Format, extension};
+pub use source::Source;
+pub use table::{Kind, Table, component_name, join_chunks};
+
+/// What an input file holds.
+pub enum Content {
+    Array(npy::Npy),
+    Archive(npy::Npz),
+    Table(Box<dyn Table>),
+    Image(image::Image),
+}
+
+/// Opens a data file. The names `sought` in it help to tell a table's header from its title.
+pub fn read(source: Source, sought: &[String]) -> Result<Content> {
+    Ok(match Format::of_source(&source)? {
+        Format::Npy => Content::Array(npy::Npy(source)),
+        Format::Npz => Content::Archive(npy::Npz::open(source)?),
+        Format::Csv | Format::Tsv => Content::Table(Box::new(csv::Csv::open(source, sought)?)),
+        Format::Parquet => Content::Table(Box::new(parquet::Parquet::open(source)?)),
+        Format::Png | Format::Jpeg => Content::Image(image::Image::open(&source)?),
+    })
+}
+
+/// What is known of a result before its rows are.
+#[derive(Clone)]
+pub struct Head {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+impl Head {
+    pub fn of(name: &str, array: &Array) -> Self {
+        Self { name: name.to_owned(), dtype: array.dtype(), shape: array.shape().to_vec() }
+    }
+}
+
+/// Writes the results whose [`Head`]s it was made with.
+pub trait Writer {
+    /// Takes all the results whole, or the next rows of the only one. It is called at least once.
+    fn append(&mut self, arrays: &[&Array]) -> io::Result<()>;
+    fn finish(self: Box<Self>) -> io::Result<()>;
+}
+
+/// Loads a `.gvm` file, a `.gasm` file or else a script, and shows its warnings.
+pub fn load_script(path: &Path) -> Result<Script> {
+    let source = Source::open(path)?;
+    let mut bytes = Vec::new();
+    source.reader()?.read_to_end(&mut bytes).map_err(|error| source.error(error))?;
+    let (name, extension) = (source.name(), extension(path));
+    if extension == "gvm" {
+        return Script::from_bytes(name, &bytes);
+    }
+    if Format::of_path(path).is_some() {
+        return Err(source.error("this is data, not a script; data goes after -i"));
+    }
+    let text = decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    if text.contains('\0') {
+        return Err(source.error("this is not text; the name of a bytecode file ends in .gvm"));
+    }
+    let script = match &*extension {
+        "gasm" => Script::assemble(name, &text)?,
+        _ => Script::compile(name, &text)?,
+    };
+    script.warnings().iter().for_each(|warning| terminal::diagnose(warning));
+    Ok(script)
+}
+
+/// Text in the encoding of its byte-order mark, or else UTF-8, or failing that Windows-1252.
+fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => text,
+        _ => encoding_rs::WINDOWS_1252.decode(bytes).0,
+    }
+}
+
+thread_local! {
+    static DECODING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a library's decoder. Some of them meet a damaged file with a panic, which this turns into
+/// an error.
+fn decoding<T, E: ToString>(decoder: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    DECODING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(decoder));
+    DECODING.set(false);
+    outcome.map_err(|_| "it contradicts itself")?.map_err(|error| error.to_string())
+}
+
+/// Keeps the panics that [`decoding`] catches off standard error.
+pub fn silence_decoder_panics() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if !DECODING.get() {
+            report(panic);
+        }
+    }));
+}
+
+#[cfg(test)]
+mod testing {
+    use std::io::Write;
+
+    use super::*;
+
+    /// A file called `name` that holds `bytes`.
+    pub fn source(name: &str, bytes: &[u8]) -> Source {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(bytes).unwrap();
+        Source::new(name.into(), file).unwrap()
+    }
+
+    /// The bytes of `results` in `format`.
+    pub fn written(format: Format, results: &[(&str, &Array)]) -> Result<Vec<u8>, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let heads = results.iter().map(|(name, array)| Head::of(name, array)).collect();
+        let mut writer = format.writer(heads, terminal::Outlet(file.reopen().unwrap()))?;
+        let arrays: Vec<&Array> = results.iter().map(|(_, array)| *array).collect();
+        writer.append(&arrays).and_then(|()| writer.finish()).map_err(|error| error.to_string())?;
+        Ok(std::fs::read(file).unwrap())
+    }
+
+    /// An array of each type, holding its extremes.
+    pub fn extremes() -> Vec<Array> {
+        macro_rules! extremes {
+            ($($rust:ident)*) => { vec![$(Array::new(&[2], &[$rust::MIN, $rust::MAX]).unwrap()),*] };
+        }
+        let mut arrays = extremes!(i8 u8 i16 u16 i32 u32 i64 u64 f32 f64);
+        arrays.push(Array::new(&[2], &[false, true]).unwrap());
+        arrays
+    }
+
+    pub fn message<T>(result: Result<T>) -> String {
+        result.err().expect("an error").to_string()
+    }
+}

@@ -1,0 +1,61 @@
+use super::super::testing::{extremes, message, source, written};
+use super::super::{Format, join_chunks};
+use super::*;
+
+/// Written by pyarrow: three rows in two row groups, with a codec to each of the first columns.
+const SAMPLE: &[u8] = include_bytes!("pyarrow.parquet");
+
+fn column(bytes: &[u8], name: &str, dtype: DType) -> Result<Array> {
+    let table = Parquet::open(source("t.parquet", bytes))?;
+    let index = table.columns().iter().position(|column| column.name == name);
+    let wanted = [(index.ok_or_else(|| mistake!("no `{name}`"))?, dtype)];
+    Ok(join_chunks(&wanted, table.chunks(&wanted)?)?.remove(0))
+}
+
+#[test]
+fn codecs_and_types_of_another_writer() {
+    for name in ["snappy", "gzip", "zstd", "lz4", "brotli", "half", "decimal", "p.x"] {
+        assert_eq!(
+            column(SAMPLE, name, DType::F32),
+            Array::new(&[3], &[1.5f32, -2.0, 0.25]),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_null_is_nan_or_an_error() {
+    assert_eq!(column(SAMPLE, "gaps", DType::F64), Array::new(&[3], &[7.0, f64::NAN, f64::NAN]));
+    let refusal = |name| message(column(SAMPLE, name, DType::I32));
+    assert_eq!(refusal("gaps"), "t.parquet: row 2, column `gaps`: i32 cannot hold a null");
+    assert_eq!(refusal("zstd"), "t.parquet: row 1, column `zstd`: i32 cannot hold 1.5");
+    for (name, contents) in
+        [("who", "text or bytes"), ("when", "dates or times"), ("list", "lists")]
+    {
+        assert_eq!(
+            refusal(name),
+            format!("t.parquet: column `{name}` cannot be read: it holds {contents}")
+        );
+    }
+}
+
+#[test]
+fn every_type_survives_a_trip() {
+    for array in extremes().into_iter().chain([Array::zeros(DType::F32, &[0]).unwrap()]) {
+        let bytes = written(Format::Parquet, &[("y", &array)]).unwrap();
+        assert_eq!(column(&bytes, "y", array.dtype()), Ok(array));
+    }
+}
+
+#[test]
+fn damage_is_an_error_and_not_a_panic() {
+    let bytes =
+        written(Format::Parquet, &[("y", &Array::new(&[2], &[1.5, 2.5]).unwrap())]).unwrap();
+    assert!(message(column(&bytes[..bytes.len() - 1], "y", DType::F64)).contains("cut short"));
+    let refused = (0..bytes.len()).filter(|&position| {
+        let mut damaged = bytes.clone();
+        damaged[position] ^= 0x45;
+        column(&damaged, "y", DType::F64).is_err()
+    });
+    assert!(refused.count() > 20);
+}

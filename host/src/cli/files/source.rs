@@ -1,0 +1,65 @@
+//! A file to read.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// An input that can be read more than once.
+pub struct Source {
+    name: String,
+    file: File,
+    len: u64,
+}
+
+impl Source {
+    /// `-` is standard input. What comes from a pipe is first copied to a temporary file.
+    pub fn open(path: &Path) -> Result<Self> {
+        fn spool(mut pipe: impl io::Read) -> io::Result<File> {
+            let mut file = tempfile::tempfile()?;
+            io::copy(&mut pipe, &mut file)?;
+            Ok(file)
+        }
+        let open = || {
+            if path == "-" {
+                return Self::new("standard input".into(), spool(io::stdin())?);
+            }
+            if path.is_dir() {
+                return Err(io::Error::other("it is a folder"));
+            }
+            let file = File::open(path)?;
+            let file = if file.metadata()?.is_file() { file } else { spool(file)? };
+            Self::new(path.display().to_string(), file)
+        };
+        open().map_err(|error| mistake!("cannot read {}: {error}", path.display()))
+    }
+
+    pub(super) fn new(name: String, file: File) -> io::Result<Self> {
+        Ok(Self { name, len: file.metadata()?.len(), file })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The file, from its start. All readers share one position.
+    pub fn reader(&self) -> Result<&File> {
+        (&self.file).rewind().map_err(|error| self.error(error))?;
+        Ok(&self.file)
+    }
+
+    /// How far the latest reader has come.
+    pub fn position(&self) -> u64 {
+        (&self.file).stream_position().unwrap_or(0)
+    }
+
+    pub fn error(&self, why: impl Display) -> Error {
+        mistake!("{}: {why}", self.name)
+    }
+}

@@ -1,0 +1,165 @@
+//! `-i [NAME=]FILE[:a,b]`: one input file, and looking things up in it.
+
+use std::path::Path;
+
+use super::files::{self, Content, Source};
+use super::names::{self, list};
+use super::terminal;
+use crate::{Error, Result};
+
+/// The parts of an `-i` argument.
+#[derive(Debug, PartialEq)]
+pub struct Argument<'a> {
+    pub name: Option<&'a str>,
+    pub path: &'a str,
+    pub picks: Vec<&'a str>,
+}
+
+impl<'a> Argument<'a> {
+    /// Whatever names an existing file is a file, though it may hold `=` or `:`.
+    pub fn parse(text: &'a str) -> Result<Self> {
+        let existing = |name, text: &'a str| {
+            let ends = text.rmatch_indices(':').map(|(colon, _)| colon);
+            let mut paths = [text.len()].into_iter().chain(ends).map(|end| &text[..end]);
+            let path = paths.find(|&path| path == "-" || Path::new(path).exists())?;
+            let picks = text.get(path.len() + 1..).into_iter().flat_map(|picks| picks.split(','));
+            Some(Self {
+                name,
+                path,
+                picks: picks.map(|pick| pick.trim().trim_matches('`')).collect(),
+            })
+        };
+        let named = names::split(text);
+        existing(None, text).or_else(|| existing(Some(named?.0), named?.1)).ok_or_else(|| {
+            let path = named.map_or(text, |(_, path)| path);
+            let why = std::fs::metadata(path).err().map(|error| error.to_string());
+            mistake!("cannot read {path}: {}", why.unwrap_or_default())
+        })
+    }
+}
+
+/// An open input file.
+pub struct Input<'a> {
+    pub argument: Argument<'a>,
+    pub content: Content,
+    /// The names that will be looked for.
+    sought: Vec<String>,
+}
+
+impl<'a> Input<'a> {
+    pub fn open(argument: Argument<'a>, mut sought: Vec<String>) -> Result<Self> {
+        if !argument.picks.is_empty() {
+            sought = argument.picks.iter().map(|&pick| pick.to_owned()).collect();
+        }
+        let content = files::read(Source::open(Path::new(argument.path))?, &sought)?;
+        let input = Self { argument, content, sought };
+        if !input.has_members() && !input.argument.picks.is_empty() {
+            return Err(input.error("only a table or an .npz file has columns to pick"));
+        }
+        Ok(input)
+    }
+
+    pub fn error(&self, why: impl std::fmt::Display) -> Error {
+        mistake!("{}: {why}", self.argument.path)
+    }
+
+    /// Whether it holds columns or arrays that have names of their own.
+    pub fn has_members(&self) -> bool {
+        matches!(self.content, Content::Table(_) | Content::Archive(_))
+    }
+
+    pub fn members(&self) -> Vec<&str> {
+        match &self.content {
+            Content::Table(table) => table.columns().iter().map(|column| &*column.name).collect(),
+            Content::Archive(archive) => archive.names().iter().map(String::as_str).collect(),
+            Content::Array(_) | Content::Image(_) => Vec::new(),
+        }
+    }
+
+    /// What the file offers, for a message.
+    pub fn describe_members(&self) -> String {
+        let kind = if matches!(self.content, Content::Table(_)) { "columns" } else { "arrays" };
+        let named = self.members().into_iter().filter(|name| !name.is_empty());
+        format!("the {kind} of {} are {}", self.argument.path, list(named))
+    }
+
+    /// The position of the column or array called `name`.
+    pub fn find(&self, name: &str) -> Result<Option<usize>> {
+        match names::positions(&self.members(), name, &self.sought)[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(only)),
+            [a, b, ..] => Err(self.error(format_args!(
+                "`{name}` could be column {} or column {}; rename one of them",
+                a + 1,
+                b + 1
+            ))),
+        }
+    }
+
+    /// The members that make up the file as one array: those picked, or else all that hold numbers.
+    pub fn chosen(&self) -> Result<Vec<usize>> {
+        let pick = |name: &&str| {
+            let missing = || mistake!("there is no `{name}` to pick: {}", self.describe_members());
+            self.find(name)?.ok_or_else(missing)
+        };
+        let chosen: Vec<usize> = match &self.content {
+            _ if !self.argument.picks.is_empty() => {
+                self.argument.picks.iter().map(pick).collect::<Result<_>>()?
+            }
+            Content::Table(table) => {
+                let columns = table.columns();
+                let holding = |kind| (0..columns.len()).filter(move |&at| columns[at].kind == kind);
+                let text: Vec<_> = holding(files::Kind::Text).map(|at| &columns[at].name).collect();
+                if !text.is_empty() {
+                    let (path, text) = (self.argument.path, list(text));
+                    terminal::warn(format_args!("{path}: left out for holding no numbers: {text}"));
+                }
+                holding(files::Kind::Numbers).collect()
+            }
+            _ => (0..self.members().len()).collect(),
+        };
+        if chosen.is_empty() {
+            return Err(self.error("no column holds numbers"));
+        }
+        Ok(chosen)
+    }
+
+    /// The one member that stands for the input `name`.
+    pub fn chosen_one(&self, name: &str) -> Result<usize> {
+        if self.argument.picks.is_empty()
+            && let Some(namesake) = self.find(name)?
+        {
+            return Ok(namesake);
+        }
+        match self.chosen()?[..] {
+            [only] => Ok(only),
+            ref several => Err(mistake!(
+                "`{name}` takes just one, and {}; pick one, as in -i {name}={}:{}",
+                self.describe_members(),
+                self.argument.path,
+                self.members()[several[0]],
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_existing_file_is_a_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("k=1 12:30.csv");
+        std::fs::write(&path, "").unwrap();
+        let path = path.to_str().unwrap();
+
+        assert_eq!(Argument::parse(path), Ok(Argument { name: None, path, picks: vec![] }));
+        assert_eq!(
+            Argument::parse(&format!("p={path}:a:b, `c d`")),
+            Ok(Argument { name: Some("p"), path, picks: vec!["a:b", "c d"] })
+        );
+        let error = Argument::parse("p=absent.csv").unwrap_err().to_string();
+        assert!(error.starts_with("cannot read absent.csv: "), "{error}");
+    }
+}

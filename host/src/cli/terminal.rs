@@ -1,0 +1,172 @@
+//! Standard output, standard error, and progress.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use clap::builder::styling::AnsiColor;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::{Error, Result};
+
+/// Whether there is work that must be finished even when nobody reads the output any more.
+static MUST_FINISH: AtomicBool = AtomicBool::new(false);
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// From now on, output to a closed pipe is dropped and the command goes on.
+pub fn finish_even_if_unread() {
+    MUST_FINISH.store(true, Ordering::Relaxed);
+}
+
+/// A file or pipe to write to. When a pipe's reader leaves, the command ends quietly.
+pub struct Outlet(pub File);
+
+impl Outlet {
+    pub fn stdout() -> io::Result<Self> {
+        #[cfg(unix)]
+        let handle = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
+        #[cfg(windows)]
+        let handle =
+            std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned()?;
+        Ok(Self(handle.into()))
+    }
+}
+
+impl Write for Outlet {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let on_screen = self.0.is_terminal();
+        let mut write = || self.0.write(bytes);
+        unless_closed(if on_screen { without_bar(write) } else { write() }, bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl Seek for Outlet {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.0.seek(position)
+    }
+}
+
+fn unless_closed<T>(result: io::Result<T>, dropped: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+        Err(_) if MUST_FINISH.load(Ordering::Relaxed) => Ok(dropped),
+        Err(_) => {
+            bar().iter().for_each(ProgressBar::finish_and_clear);
+            std::process::exit(0)
+        }
+        written => written,
+    }
+}
+
+/// Writes a line to standard output.
+pub fn print(line: impl Display) -> Result<()> {
+    let written = without_bar(|| writeln!(io::stdout(), "{line}"));
+    unless_closed(written, ()).map_err(|error| mistake!("cannot write to standard output: {error}"))
+}
+
+/// Writes a line to standard error, in colour only where that is welcome.
+pub fn note(line: impl Display) {
+    // There is nowhere left to report a failure.
+    let _ = without_bar(|| writeln!(anstream::stderr(), "{line}"));
+}
+
+pub fn warn(message: impl Display) {
+    diagnose(&format!("warning: {message}"));
+}
+
+pub fn report(error: &Error) {
+    match error {
+        Error::Compile(text) => diagnose(text),
+        _ => diagnose(&format!("error: {error}")),
+    }
+}
+
+/// Shows text in which lines that start with `error:` or `warning:` stand out.
+pub fn diagnose(text: &str) {
+    for line in text.lines() {
+        let (label, rest) = line.split_once(':').unwrap_or_default();
+        let style = match label {
+            "error" => AnsiColor::Red.on_default().bold(),
+            "warning" => AnsiColor::Yellow.on_default().bold(),
+            _ => {
+                note(line);
+                continue;
+            }
+        };
+        note(format_args!("{style}{label}:{style:#}{rest}"));
+    }
+}
+
+fn bar() -> MutexGuard<'static, Option<ProgressBar>> {
+    BAR.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn without_bar<T>(write: impl FnOnce() -> T) -> T {
+    let bar = bar().clone();
+    match bar {
+        Some(bar) => bar.suspend(write),
+        None => write(),
+    }
+}
+
+/// Shows work in progress while it lives, if the work lasts and standard error is a terminal.
+/// Of nested ones, only the outermost shows.
+pub struct Progress(Option<(ProgressBar, mpsc::Sender<()>)>);
+
+impl Progress {
+    /// A bar for `steps` steps, or a spinner if there is only one.
+    pub fn start(activity: String, steps: u64) -> Self {
+        const PATIENCE: Duration = Duration::from_millis(500);
+        const TICK: Duration = Duration::from_millis(100);
+
+        let mut current = bar();
+        if current.is_some() || !io::stderr().is_terminal() {
+            return Self(None);
+        }
+        let template = match steps {
+            0 | 1 => "{spinner} {msg} ({elapsed})",
+            _ => "{spinner} {msg} {wide_bar} {percent}% ({eta} left)",
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::with_draw_target(Some(steps), ProgressDrawTarget::hidden())
+            .with_style(style)
+            .with_message(activity);
+        *current = Some(bar.clone());
+
+        let (alive, dropped) = mpsc::channel::<()>();
+        let shown = bar.clone();
+        std::thread::spawn(move || {
+            let lasts = |time| dropped.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            if lasts(PATIENCE) {
+                shown.set_draw_target(ProgressDrawTarget::stderr());
+                while lasts(TICK) {
+                    shown.tick();
+                }
+            }
+        });
+        Self(Some((bar, alive)))
+    }
+
+    pub fn reach(&self, step: u64) {
+        if let Some((bar, _)) = &self.0 {
+            bar.set_position(step);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some((shown, _)) = &self.0 {
+            shown.finish_and_clear();
+            *bar() = None;
+        }
+    }
+}
