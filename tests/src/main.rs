@@ -6,6 +6,7 @@ mod emulator;
 mod generated;
 mod harness;
 mod operations;
+mod programs;
 mod ptxas;
 mod reference;
 mod runs;
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
     scripts::register(&mut suite);
     operations::register(&mut suite);
     runs::register(&mut suite);
+    programs::register(&mut suite);
     generated::register(&mut suite);
     ptxas::register(&mut suite);
     suite.run()
