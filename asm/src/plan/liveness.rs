@@ -45,6 +45,11 @@ impl Liveness {
                 last_needed[index] = last_needed[index].max(entered_since.map_or(at, |l| l.1));
             }
             match step {
+                // Results arrive together, so even one that is never read needs a slot of its own.
+                Step::Call(call) => call.results.iter().for_each(|result| {
+                    let last = &mut last_needed[result.index as usize];
+                    *last = (*last).max(at + 1);
+                }),
                 Step::Head(label, _) => loops.push((at, ends[label])),
                 Step::Repeat(_) => drop(loops.pop()),
                 Step::Branch { to, .. } | Step::Jump(to) => {
