@@ -12,6 +12,7 @@
 //! | [`hoist`] | Moves invariant work out of loops and stages. |
 //! | [`dead`] | Removes what no effect depends on. |
 //! | [`schedule`] | Orders straight-line code for few live values and long chains. |
+//! | [`recompute`] | Computes cheap values again instead of holding many. |
 //! | [`coalesce`] | Puts values back in their variables, and numbers the registers. |
 //!
 //! `simplify` tidies up after `selects` and `hoist`, and [`unused`] ends by dropping the functions,
@@ -33,6 +34,7 @@ mod facts;
 mod hoist;
 mod inline;
 mod interval;
+mod recompute;
 mod schedule;
 mod selects;
 mod simplify;
@@ -81,5 +83,8 @@ fn optimise_body(function: &mut Function, arrays: &Arrays) {
     }
     dead::remove(&mut body, arrays);
     schedule::schedule(&mut body, arrays);
+    if recompute::recompute(&mut body) {
+        dead::remove(&mut body, arrays);
+    }
     coalesce::coalesce(body, function);
 }

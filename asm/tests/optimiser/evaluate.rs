@@ -262,7 +262,7 @@ impl Machine<'_> {
             (Op::Read, _) => return Ok(Some(memory.values[unchecked() + values[1].bits as usize])),
             (Op::Write, _) => memory.values[unchecked() + values[1].bits as usize] = last.unwrap(),
             (Op::Check, _) => {
-                drop(check(integer(values[0]), integer(values[1]), integer(values[2]))?)
+                check(integer(values[0]), integer(values[1]), integer(values[2]))?;
             }
             (Op::Clear, _) => memory.values.fill(zero),
             (Op::Store, _) => {
