@@ -1,6 +1,57 @@
 //! The script compiler.
+//!
+//! [`syntax`] turns the text into a tree. One walk over that tree then checks types and emits
+//! code, plainly, leaving all cleverness to the optimiser. [`compiler`] holds that walk's state,
+//! and each other module is a part of it. Three things keep it to one walk:
+//!
+//! - [`code`] lets instructions be put in at an earlier place.
+//! - A value whose type comes from its context, such as `i / n`, stays [`open`] until it is used.
+//! - A [`function`] is checked where it stands, and compiled later for each way it is called.
+//!
+//! When all the code is there, [`sharing`] checks what the items of each stage do to each other's
+//! elements, and [`link`] puts the program together.
+
+mod arithmetic;
+mod assign;
+mod builtin;
+mod call;
+mod choice;
+mod code;
+mod compiler;
+mod constant;
+mod declare;
+mod expression;
+mod function;
+mod geometry;
+mod link;
+mod open;
+mod operator;
+mod place;
+mod print;
+mod random;
+mod scope;
+mod sharing;
+mod stage;
+mod statement;
+mod storage;
+mod syntax;
+mod types;
+mod value;
 
 use crate::{Diagnostic, Program};
+use compiler::{Compiler, Dialect};
+
+/// The longest text that is compiled. Places in it are 32-bit numbers.
+const MAX_SOURCE_BYTES: usize = 64 << 20;
+
+/// The most errors, and the most warnings, that one text gets.
+const MAX_ERRORS: usize = 20;
+
+/// Says that an error has been recorded.
+#[derive(Clone, Copy, Debug)]
+struct Failed;
+
+type Result<T, E = Failed> = std::result::Result<T, E>;
 
 /// A script as bytecode, not yet optimised.
 #[derive(Debug)]
@@ -10,6 +61,9 @@ pub struct Compiled {
 }
 
 /// Compiles `source`, the text of the file `name`.
-pub fn compile(_name: &str, _source: &str) -> Result<Compiled, Vec<Diagnostic>> {
-    Err(vec![Diagnostic::error(0..0, "the script compiler is not written yet")])
+pub fn compile(name: &str, source: &str) -> Result<Compiled, Vec<Diagnostic>> {
+    let (tree, statements) = syntax::parse_script(source)?;
+    let mut compiler = Compiler::new(name, source, &tree, Dialect::SCRIPT);
+    compiler.statements(&statements);
+    compiler.link()
 }

@@ -1,0 +1,319 @@
+//! Operators, and the built-ins that work on each component alike.
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use smallvec::SmallVec;
+
+use super::code::{type_of, whole};
+use super::compiler::Compiler;
+use super::syntax::{Relation, Site};
+use super::types::{Ty, widens};
+use super::value::{Form, Operands, Value};
+use super::{Result, operator};
+use crate::Diagnostic;
+use crate::program::Operand;
+
+/// A function from scalars of one type to that type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Op(Op),
+    /// `where`, on a condition that is already a `bool`.
+    Select(Operand),
+    Sign,
+    Fract,
+    Clamp,
+    Mix,
+    Step,
+    Smoothstep,
+}
+
+impl Rule {
+    pub fn takes(self, ty: Type) -> bool {
+        match self {
+            // These have a plain meaning for integers, though no instruction.
+            Self::Op(
+                Op::Abs | Op::Floor | Op::Ceil | Op::Trunc | Op::Round | Op::Fmin | Op::Fmax,
+            )
+            | Self::Sign
+            | Self::Clamp => ty != Type::Bool,
+            Self::Op(op) => op.signature(ty).is_some(),
+            Self::Select(_) => true,
+            Self::Fract | Self::Mix | Self::Step | Self::Smoothstep => ty.is_float(),
+        }
+    }
+
+    pub fn arity(self) -> usize {
+        match self {
+            Self::Op(op) => {
+                let signature = op.signature(Type::F32).or_else(|| op.signature(Type::I32));
+                signature.map_or(0, |signature| signature.operands().count())
+            }
+            Self::Sign | Self::Fract => 1,
+            Self::Select(_) | Self::Step => 2,
+            Self::Clamp | Self::Mix | Self::Smoothstep => 3,
+        }
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::Op(op) => operator::symbol(op).into(),
+            _ => format!("{self:?}").to_lowercase(),
+        }
+    }
+}
+
+/// The type in which values meet.
+#[derive(Clone, Copy)]
+pub enum Joint {
+    Typed(Ty),
+    /// The context chooses; with none it is this type.
+    Open(Type),
+}
+
+impl Joint {
+    pub fn natural(self) -> Ty {
+        match self {
+            Self::Typed(ty) => ty,
+            Self::Open(ty) => Ty::Scalar(ty),
+        }
+    }
+}
+
+impl Compiler<'_> {
+    pub fn joint(&mut self, values: &[Value], site: Site) -> Result<Joint> {
+        let mut typed: Option<(Ty, Value)> = None;
+        let mut open: Option<(Type, Value)> = None;
+        let mut needs_64_bits = false;
+        for &value in values {
+            match (value.form, self.natural_type(value), typed) {
+                (Form::Open(_), Ty::Scalar(ty), _) => {
+                    let is_stronger = |(other, _): (Type, _)| {
+                        ty.is_float() || (other == self.dialect.integer && ty != other)
+                    };
+                    open = if open.is_none_or(is_stronger) { Some((ty, value)) } else { open };
+                }
+                (_, ty, None) => typed = Some((ty, value)),
+                (_, ty, Some((other, _))) if meets_as(ty, other) => {}
+                (_, ty, Some((other, _))) if meets_as(other, ty) => typed = Some((ty, value)),
+                (_, _, Some((_, other))) => return self.cannot_mix(other, value, site),
+            }
+        }
+        if let Some((Ty::Scalar(ty @ (Type::I32 | Type::U32)), _)) = typed {
+            needs_64_bits = values.iter().any(|value| match value.form {
+                Form::Open(id) => self.open(id).constant().is_some_and(|it| it.get(ty).is_none()),
+                _ => false,
+            });
+        }
+        Ok(match (typed, open) {
+            (Some((Ty::Scalar(Type::Bool) | Ty::Struct(_) | Ty::Rng, one)), Some((_, other))) => {
+                return self.cannot_mix(one, other, site);
+            }
+            (Some((Ty::Scalar(ty), _)), Some((float, _)))
+                if ty.is_integer() && float.is_float() =>
+            {
+                Joint::Open(float)
+            }
+            (Some(_), _) if needs_64_bits => Joint::Typed(Ty::Scalar(Type::I64)),
+            (Some((ty, _)), _) => Joint::Typed(ty),
+            (None, open) => Joint::Open(open.map_or(self.dialect.integer, |(ty, _)| ty)),
+        })
+    }
+
+    fn cannot_mix<T>(&mut self, left: Value, right: Value, site: Site) -> Result<T> {
+        let cast = |value: Value, ty: Type| format!("`{ty}({})`", self.quote(value.site));
+        let help = match (self.natural_type(left), self.natural_type(right)) {
+            (Ty::Scalar(Type::Bool), Ty::Scalar(ty)) => Some(cast(left, ty)),
+            (Ty::Scalar(ty), Ty::Scalar(Type::Bool)) => Some(cast(right, ty)),
+            (Ty::Scalar(a), Ty::Scalar(b)) => {
+                Some(format!("{} or {}", cast(left, b), cast(right, a)))
+            }
+            (Ty::Scalar(_), Ty::Vector(_)) => Some(cast(left, Type::F32)),
+            (Ty::Vector(_), Ty::Scalar(_)) => Some(cast(right, Type::F32)),
+            _ => None,
+        };
+        let message = format!("cannot mix {} and {}", self.describe(left), self.describe(right));
+        let help = help.map(|casts| format!("write {casts}"));
+        Err(self.report(Diagnostic { help, ..Diagnostic::error(site.span(), message) }))
+    }
+
+    /// `rule` on numbers or vectors, which are first brought to one type.
+    pub fn apply(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
+        let joint = self.joint_for(rule, args, site)?;
+        self.check_operands(rule, joint.natural(), site)?;
+        self.code.line = site.line;
+        match joint {
+            Joint::Open(default) => Ok(self.defer(rule, args, default, site)),
+            Joint::Typed(Ty::Scalar(ty)) => {
+                let mut operands = Operands::new();
+                for &arg in args {
+                    operands.push(self.operand_for(arg, ty)?);
+                }
+                Ok(Value::scalar(self.expand(rule, ty, &operands), site))
+            }
+            Joint::Typed(ty) => self.apply_to_lanes(rule, args, ty, site),
+        }
+    }
+
+    fn apply_to_lanes(&mut self, rule: Rule, args: &[Value], ty: Ty, site: Site) -> Result<Value> {
+        let args: SmallVec<[Operands; 3]> =
+            args.iter().map(|&arg| self.spread(arg, ty)).collect::<Result<_>>()?;
+        let mut lanes = Operands::new();
+        for lane in 0..args[0].len() {
+            let operands: Operands = args.iter().map(|arg| arg[lane]).collect();
+            lanes.push(self.expand(rule, type_of(operands[0]), &operands));
+        }
+        Ok(self.assemble(ty, &lanes, site))
+    }
+
+    fn joint_for(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Joint> {
+        let is_power = rule == Rule::Op(Op::Pow);
+        let gives_float = !rule.takes(Type::I32)
+            || (is_power && self.known_integer(args[1]).is_some_and(|exponent| exponent < 0));
+        // A 32-bit count says nothing of the type of what is shifted, or raised to a power.
+        if let (Rule::Op(Op::Shl | Op::Shr | Op::Pow), &[left, right]) = (rule, args)
+            && let (Form::Scalar(count), Ty::Scalar(ty)) = (right.form, self.natural_type(left))
+            && let count @ (Type::I32 | Type::U32) = type_of(count)
+            && ty.is_integer()
+            && !gives_float
+        {
+            return Ok(match left.form {
+                Form::Open(_) if count == Type::U32 => Joint::Open(count),
+                Form::Open(_) => Joint::Open(ty),
+                _ => Joint::Typed(Ty::Scalar(ty)),
+            });
+        }
+        let joint = self.joint(args, site)?;
+        let is_integer = matches!(joint.natural(), Ty::Scalar(ty) if ty.is_integer());
+        Ok(if is_integer && gives_float { Joint::Open(self.dialect.float) } else { joint })
+    }
+
+    pub fn check_operands(&mut self, rule: Rule, ty: Ty, site: Site) -> Result<()> {
+        let takes = match ty {
+            Ty::Scalar(ty) => rule.takes(ty),
+            Ty::Vector(_) => rule.takes(Type::F32),
+            Ty::Struct(_) | Ty::Rng => matches!(rule, Rule::Select(_)),
+        };
+        if takes { Ok(()) } else { self.wrong_operands(rule, ty, site) }
+    }
+
+    fn wrong_operands<T>(&mut self, rule: Rule, ty: Ty, site: Site) -> Result<T> {
+        let kinds = if rule.takes(Type::F32) { "numbers" } else { "integers" };
+        let message = format!("`{}` takes {kinds}, not `{}`", rule.name(), self.type_name(ty));
+        let help = match (rule, ty) {
+            (_, Ty::Struct(_) | Ty::Rng) => return self.fail(site, message),
+            (_, Ty::Scalar(Type::Bool)) => "a cast such as `i32(flag)` gives 0 or 1",
+            (Rule::Op(Op::Xor), _) => "for a power, write `**`",
+            _ => "`i32(x)` gives a float's whole part, and `to_bits(x)` its bits",
+        };
+        self.fail_with(site, message, help)
+    }
+
+    /// The code for `rule` at `ty`. The operands are converted to that type.
+    pub fn expand(&mut self, rule: Rule, ty: Type, operands: &[Operand]) -> Operand {
+        if let (Rule::Op(Op::Pow), &[base, exponent]) = (rule, operands) {
+            return self.power(base, exponent, ty);
+        }
+        let operands: Operands = operands.iter().map(|&it| self.code.convert(it, ty)).collect();
+        let (zero, one, code) = (whole(ty, 0), whole(ty, 1), &mut self.code);
+        match (rule, &operands[..]) {
+            (Rule::Op(op @ (Op::FloorDiv | Op::Mod)), &[a, b]) if ty.is_integer() => {
+                let is_defined = code.op(Op::Ne, [b, zero]);
+                self.require(is_defined, "division by zero", None);
+                self.code.op(op, [a, b])
+            }
+            (Rule::Op(Op::Fmin), &[a, b]) if ty.is_integer() => code.op(Op::Min, [a, b]),
+            (Rule::Op(Op::Fmax), &[a, b]) if ty.is_integer() => code.op(Op::Max, [a, b]),
+            // Rounding an integer, or `abs` of an unsigned one.
+            (Rule::Op(op), &[a]) if op.signature(ty).is_none() => a,
+            (Rule::Op(op), &[a]) => code.op(op, [a]),
+            (Rule::Op(op), &[a, b]) => code.op(op, [a, b]),
+            (Rule::Op(op), &[a, b, c]) => code.op(op, [a, b, c]),
+            (Rule::Select(condition), &[a, b]) => code.op(Op::Select, [condition, a, b]),
+            (Rule::Sign, &[x]) => {
+                // Adding zero turns -0 into 0, and leaves a NaN.
+                let rest = code.op(Op::Add, [x, zero]);
+                let is_negative = code.op(Op::Lt, [x, zero]);
+                let rest = code.op(Op::Select, [is_negative, whole(ty, -1), rest]);
+                let is_positive = code.op(Op::Lt, [zero, x]);
+                code.op(Op::Select, [is_positive, one, rest])
+            }
+            (Rule::Fract, &[x]) => {
+                let floor = code.op(Op::Floor, [x]);
+                code.op(Op::Sub, [x, floor])
+            }
+            (Rule::Clamp, &[x, low, high]) => {
+                let raised = code.op(Op::Max, [x, low]);
+                code.op(Op::Min, [raised, high])
+            }
+            (Rule::Mix, &[a, b, t]) => {
+                let rest = code.op(Op::Sub, [one, t]);
+                let parts = [code.op(Op::Mul, [a, rest]), code.op(Op::Mul, [b, t])];
+                code.op(Op::Add, parts)
+            }
+            (Rule::Step, &[edge, x]) => {
+                let is_below = code.op(Op::Lt, [x, edge]);
+                code.op(Op::Select, [is_below, zero, one])
+            }
+            (Rule::Smoothstep, &[low, high, x]) => self.smoothstep(low, high, x, ty),
+            _ => unreachable!("the number of arguments was checked"),
+        }
+    }
+
+    fn smoothstep(&mut self, low: Operand, high: Operand, x: Operand, ty: Type) -> Operand {
+        let spans = [x, high].map(|end| self.code.op(Op::Sub, [end, low]));
+        let t = self.code.op(Op::Div, spans);
+        let t = self.expand(Rule::Clamp, ty, &[t, whole(ty, 0), whole(ty, 1)]);
+        let (square, twice) = (self.code.op(Op::Mul, [t, t]), self.code.op(Op::Add, [t, t]));
+        let slope = self.code.op(Op::Sub, [whole(ty, 3), twice]);
+        self.code.op(Op::Mul, [square, slope])
+    }
+
+    fn power(&mut self, base: Operand, exponent: Operand, ty: Type) -> Operand {
+        if ty.is_integer() && type_of(exponent).is_signed() {
+            let is_defined = self.code.op(Op::Le, [whole(type_of(exponent), 0), exponent]);
+            self.require(is_defined, "negative exponent {}", Some(exponent));
+        }
+        let [base, exponent] = [base, exponent].map(|it| self.code.convert(it, ty));
+        let is = |value| exponent == Scalar::from_integer(ty, value).into();
+        if is(2) || is(3) || is(4) {
+            let square = self.code.op(Op::Mul, [base, base]);
+            let factor = if is(3) { base } else { square };
+            if is(2) { square } else { self.code.op(Op::Mul, [square, factor]) }
+        } else if is(-1) && ty.is_float() {
+            self.code.op(Op::Div, [whole(ty, 1), base])
+        } else {
+            self.code.op(Op::Pow, [base, exponent])
+        }
+    }
+
+    pub fn compare(&mut self, relation: Relation, left: Value, right: Value) -> Result<Operand> {
+        let site = left.site.to(right.site);
+        let (op, is_reversed) = match relation {
+            Relation::Equal => (Op::Eq, false),
+            Relation::Unequal => (Op::Ne, false),
+            Relation::Less => (Op::Lt, false),
+            Relation::AtMost => (Op::Le, false),
+            Relation::Greater => (Op::Lt, true),
+            Relation::AtLeast => (Op::Le, true),
+        };
+        match self.joint(&[left, right], site)?.natural() {
+            Ty::Scalar(ty) if op.signature(ty).is_some() => {
+                let [a, b] = [self.coerce_scalar(left, ty)?, self.coerce_scalar(right, ty)?];
+                Ok(self.code.op(op, if is_reversed { [b, a] } else { [a, b] }))
+            }
+            Ty::Scalar(_) => self.fail(site, "`bool`s have no order"),
+            ty => {
+                let message = format!("`{}`s cannot be compared", self.type_name(ty));
+                self.fail_with(site, message, "compare their parts, one by one")
+            }
+        }
+    }
+}
+
+/// Whether a `ty` that meets an `other` becomes one.
+fn meets_as(ty: Ty, other: Ty) -> bool {
+    match (ty, other) {
+        (Ty::Scalar(ty), Ty::Scalar(other)) => widens(ty, other),
+        (Ty::Scalar(ty), Ty::Vector(_)) => widens(ty, Type::F32),
+        _ => ty == other,
+    }
+}

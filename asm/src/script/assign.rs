@@ -1,0 +1,185 @@
+//! Assignment, plain and compound.
+
+use gpuvm_kernel::Op;
+
+use super::arithmetic::Rule;
+use super::code::{type_of, whole};
+use super::compiler::Compiler;
+use super::place::{Cell, Home, Place, View};
+use super::scope::{Mutability, Symbol};
+use super::sharing::Action;
+use super::syntax::{ExprId, Name, Site};
+use super::types::Ty;
+use super::value::{Lanes, Operands, Value};
+use super::{Result, builtin};
+use crate::Diagnostic;
+use crate::program::{ArrayId, Operand, Role};
+
+impl<'s> Compiler<'s> {
+    /// `target = value`, or with an operation, `target += value`.
+    pub fn assign(&mut self, target: ExprId, op: Option<Op>, value: ExprId) -> Result<()> {
+        let site = self.tree[target].site;
+        let place = self.writable_place(target)?;
+        let value = self.expression(value)?;
+        self.code.line = site.line;
+        let Home::Picked(lanes, index) = place.home else {
+            return self.update(place, op, value, site);
+        };
+        let value = Value::scalar(self.coerce(value, place.ty)?[0], value.site);
+        for lane in 0..lanes.len() {
+            let is_this = self.code.op(Op::Eq, [index, whole(type_of(index), lane as i128)]);
+            self.code.emit(Op::If, [is_this]);
+            let place = Place { home: Home::Registers(lanes.slice(lane, 1)), ..place };
+            self.update(place, op, value, site)?;
+            self.code.emit(Op::End, []);
+        }
+        Ok(())
+    }
+
+    pub fn writable_place(&mut self, target: ExprId) -> Result<Place> {
+        let site = self.tree[target].site;
+        let Some(root) = self.tree.root(target) else {
+            return self.fail(site, "only a variable or an element can be assigned to");
+        };
+        self.check_mutable(root)?;
+        let place = self.place(target)?;
+        let lanes = match place.home {
+            Home::Memory(view @ View { rank: 1.., .. }) => return self.is_no_value(view, site),
+            Home::Memory(view) => {
+                self.check_writable(view.first, site)?;
+                view.components.unwrap_or_default()
+            }
+            Home::Registers(lanes) | Home::Picked(lanes, _) => lanes,
+        };
+        let lanes = self.operands(lanes);
+        if lanes.len() <= 4 && (1..lanes.len()).any(|lane| lanes[..lane].contains(&lanes[lane])) {
+            return self.fail(site, "this names a component twice, so it cannot be assigned to");
+        }
+        Ok(place)
+    }
+
+    fn check_mutable(&mut self, name: Name<'s>) -> Result<()> {
+        let (text, binding) = (name.text, self.scope.find(name.text));
+        let copy = format!("change a copy of it: `var copy = {text}`");
+        let (what, help) = match binding.map(|binding| binding.symbol) {
+            None if builtin::find(text).is_some() => {
+                ("built in", format!("declare your own: `var {text} = …`"))
+            }
+            None => {
+                let failure = self.resolve(name).map(drop);
+                if let Some(error) = self.errors.list.last_mut() {
+                    error.help.get_or_insert_with(|| format!("declare it: `var {text} = …`"));
+                }
+                return failure;
+            }
+            Some(Symbol::Local(_, Mutability::Let)) => ("a `let`", "declare it with `var`".into()),
+            Some(Symbol::Constant(_)) => ("a constant", "declare it with `var`".into()),
+            Some(Symbol::Local(_, Mutability::Counter)) => ("a loop variable", copy),
+            Some(Symbol::Local(_, Mutability::Size) | Symbol::Size(..)) => {
+                ("an array's size", copy)
+            }
+            Some(_) => return Ok(()),
+        };
+        let mut error =
+            Diagnostic::error(name.site.span(), format!("`{text}` is {what}, so it cannot change"));
+        error.related.extend(binding.map(|it| (it.name.site.span(), "declared here".into())));
+        Err(self.report(error.with_help(help)))
+    }
+
+    pub fn check_writable(&mut self, array: ArrayId, site: Site) -> Result<()> {
+        let array = &self.program[array];
+        let (what, help) = match array.role {
+            Role::In => ("an input", "declare it `inout` to change it in place"),
+            Role::Param => ("a param", "copy it to a `var`, and change that"),
+            Role::Const => ("a constant", "declare it with `var`"),
+            _ => return Ok(()),
+        };
+        self.fail_with(site, format!("`{}` is {what}, so it cannot change", array.name), help)
+    }
+
+    fn update(&mut self, place: Place, op: Option<Op>, value: Value, site: Site) -> Result<()> {
+        if self.is_shared(place) {
+            if let Some(op) = op.filter(|op| *op == Op::Sub || Op::COMBINERS.contains(op)) {
+                return self.contribute(place, op, value, site);
+            }
+            self.check_not_outer_variable(place, site)?;
+        }
+        let value = match op {
+            None => value,
+            Some(op) => {
+                let old = self.read(place, site)?;
+                self.combined(old, op, value)?
+            }
+        };
+        let lanes = self.coerce(value, place.ty)?;
+        self.write(place, &lanes, site);
+        Ok(())
+    }
+
+    /// `old op value`, for assigning to where `old` came from.
+    fn combined(&mut self, old: Value, op: Op, value: Value) -> Result<Value> {
+        let site = old.site.to(value.site);
+        let ty = self.natural_type(old);
+        if op == Op::Div && matches!(ty, Ty::Scalar(ty) if ty.is_integer()) {
+            let message = format!("`/` gives a float, but this holds `{}`", self.type_name(ty));
+            return self.fail_with(site, message, "write `//=`");
+        }
+        let result = self.apply(Rule::Op(op), &[old, value], site)?;
+        if self.natural_type(result) != ty {
+            // The operand is at fault, so let the error name that.
+            self.spread(value, ty)?;
+        }
+        Ok(result)
+    }
+
+    /// The lanes that `target op= value` combines into its target, and the combiner that does it.
+    pub fn contribution(
+        &mut self,
+        ty: Ty,
+        op: Op,
+        value: Value,
+        site: Site,
+    ) -> Result<(Op, Operands)> {
+        self.check_operands(Rule::Op(op), ty, site.to(value.site))?;
+        let lanes = self.spread(value, ty)?;
+        Ok(match op {
+            Op::Sub => (Op::Add, lanes.iter().map(|&lane| self.code.op(Op::Neg, [lane])).collect()),
+            _ => (op, lanes),
+        })
+    }
+
+    pub fn write(&mut self, place: Place, values: &[Operand], site: Site) {
+        self.code.line = site.line;
+        match place.home {
+            Home::Memory(view) => {
+                for (cell, &value) in self.cells(place.ty, view).iter().zip(values) {
+                    self.note_access(cell, Action::Store, site);
+                    self.store(cell, value);
+                }
+            }
+            Home::Registers(lanes) | Home::Picked(lanes, _) => self.set_all(lanes, values),
+        }
+    }
+
+    pub fn store(&mut self, cell: &Cell, value: Operand) -> super::code::Mark {
+        self.code.emit(Op::Store, cell.operands().chain([value]))
+    }
+
+    fn set_all(&mut self, lanes: Lanes, values: &[Operand]) {
+        let registers = self.operands(lanes);
+        // In `v = v.yx`, the second value is gone by the time that its turn comes.
+        let values: Operands =
+            (values.iter().enumerate())
+                .map(|(lane, &value)| {
+                    if registers[..lane].contains(&value) {
+                        self.code.snapshot(value)
+                    } else {
+                        value
+                    }
+                })
+                .collect();
+        for (register, value) in registers.iter().filter_map(|lane| lane.reg()).zip(values) {
+            self.code.set(register, value);
+        }
+    }
+}

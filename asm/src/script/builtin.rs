@@ -1,0 +1,323 @@
+//! The names that every script starts with.
+
+use gpuvm_kernel::{Element, Op, Scalar, Type};
+
+use super::Result;
+use super::arithmetic::Rule;
+use super::compiler::Compiler;
+use super::geometry::Geometry;
+use super::place::{Home, Place};
+use super::syntax::{ExprId, Name, Site};
+use super::types::Ty;
+use super::value::Value;
+use crate::program::{ArrayId, Operand};
+
+#[derive(Clone, Copy)]
+pub enum Builtin {
+    Number(f64),
+    Cast(Element),
+    Vector(u8),
+    RngType,
+    Componentwise(Rule),
+    Inspect(Inspection),
+    FromBits(Op, Type),
+    Geometry(Geometry),
+    Where,
+    Sample,
+    Rng,
+    Swap,
+    Assert,
+    Print,
+}
+
+/// A question about a float.
+#[derive(Clone, Copy)]
+pub enum Inspection {
+    IsNan,
+    IsInf,
+    IsFinite,
+    Bits,
+}
+
+macro_rules! builtins {
+    ($($($name:literal)|+ => $builtin:expr,)+) => {
+        pub const NAMES: &[&str] = &[$($($name,)+)+];
+
+        pub fn find(name: &str) -> Option<Builtin> {
+            use Builtin::*;
+            Some(match name {
+                $($($name)|+ => $builtin,)+
+                _ => return None,
+            })
+        }
+    };
+}
+
+const fn op(op: Op) -> Builtin {
+    Builtin::Componentwise(Rule::Op(op))
+}
+
+builtins! {
+    "pi" => Number(std::f64::consts::PI),
+    "inf" => Number(f64::INFINITY),
+    "nan" => Number(f64::NAN),
+
+    "bool" => Cast(Element::Bool),
+    "i8" => Cast(Element::I8),
+    "u8" => Cast(Element::U8),
+    "i16" => Cast(Element::I16),
+    "u16" => Cast(Element::U16),
+    "i32" => Cast(Element::I32),
+    "u32" => Cast(Element::U32),
+    "i64" => Cast(Element::I64),
+    "u64" => Cast(Element::U64),
+    "f32" => Cast(Element::F32),
+    "f64" => Cast(Element::F64),
+    "vec2" => Vector(2),
+    "vec3" => Vector(3),
+    "vec4" => Vector(4),
+    "Rng" => RngType,
+
+    "abs" | "absolute" | "fabs" => op(Op::Abs),
+    "min" | "minimum" => op(Op::Min),
+    "max" | "maximum" => op(Op::Max),
+    "fmin" => op(Op::Fmin),
+    "fmax" => op(Op::Fmax),
+    "floor" => op(Op::Floor),
+    "ceil" => op(Op::Ceil),
+    "trunc" => op(Op::Trunc),
+    "round" | "rint" => op(Op::Round),
+    "sqrt" => op(Op::Sqrt),
+    "rsqrt" => op(Op::Rsqrt),
+    "cbrt" => op(Op::Cbrt),
+    "exp" => op(Op::Exp),
+    "exp2" => op(Op::Exp2),
+    "expm1" => op(Op::Expm1),
+    "log" => op(Op::Log),
+    "log2" => op(Op::Log2),
+    "log10" => op(Op::Log10),
+    "log1p" => op(Op::Log1p),
+    "pow" | "power" => op(Op::Pow),
+    "sin" => op(Op::Sin),
+    "cos" => op(Op::Cos),
+    "tan" => op(Op::Tan),
+    "asin" | "arcsin" => op(Op::Asin),
+    "acos" | "arccos" => op(Op::Acos),
+    "atan" | "arctan" => op(Op::Atan),
+    "atan2" | "arctan2" => op(Op::Atan2),
+    "sinh" => op(Op::Sinh),
+    "cosh" => op(Op::Cosh),
+    "tanh" => op(Op::Tanh),
+    "asinh" | "arcsinh" => op(Op::Asinh),
+    "acosh" | "arccosh" => op(Op::Acosh),
+    "atanh" | "arctanh" => op(Op::Atanh),
+    "erf" => op(Op::Erf),
+    "hypot" => op(Op::Hypot),
+    "fma" => op(Op::Fma),
+    "copysign" => op(Op::Copysign),
+    "popcount" => op(Op::Popcount),
+    "clz" => op(Op::Clz),
+    "ctz" => op(Op::Ctz),
+    "sign" => Componentwise(Rule::Sign),
+    "fract" => Componentwise(Rule::Fract),
+    "clamp" | "clip" => Componentwise(Rule::Clamp),
+    "mix" => Componentwise(Rule::Mix),
+    "step" => Componentwise(Rule::Step),
+    "smoothstep" => Componentwise(Rule::Smoothstep),
+
+    "isnan" => Inspect(Inspection::IsNan),
+    "isinf" => Inspect(Inspection::IsInf),
+    "isfinite" => Inspect(Inspection::IsFinite),
+    "to_bits" => Inspect(Inspection::Bits),
+    "f32_from_bits" => FromBits(Op::F32FromBits, Type::U32),
+    "f64_from_bits" => FromBits(Op::F64FromBits, Type::U64),
+
+    "dot" => Geometry(self::Geometry::Dot),
+    "cross" => Geometry(self::Geometry::Cross),
+    "length" => Geometry(self::Geometry::Length),
+    "normalize" => Geometry(self::Geometry::Normalize),
+    "reflect" => Geometry(self::Geometry::Reflect),
+
+    "where" => Where,
+    "sample" => Sample,
+    "rng" => Rng,
+    "swap" => Swap,
+    "assert" => Assert,
+    "print" => Print,
+}
+
+/// What to write for a name from another language.
+pub fn advice(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "True" => "write `true`",
+        "False" => "write `false`",
+        "int" | "int32" => "write `i32`",
+        "uint" | "uint32" => "write `u32`",
+        "long" | "int64" => "write `i64`",
+        "float" | "float32" => "write `f32`",
+        "double" | "float64" => "write `f64`",
+        "ln" => "write `log`",
+        "lerp" => "write `mix`",
+        "mod" | "fmod" => "write `a % b`",
+        "np" | "numpy" | "math" => "functions need no prefix: write `sin(x)`",
+        "len" => "a size has the name that the array's declaration gives it: the `n` of `f32[n]`",
+        _ => return None,
+    })
+}
+
+impl<'s> Compiler<'s> {
+    pub fn builtin(
+        &mut self,
+        builtin: Builtin,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<Option<Value>> {
+        let value = match builtin {
+            Builtin::Componentwise(rule) => self.componentwise(rule, name, args, site),
+            Builtin::Cast(element) => self.conversion(element, name, args, site),
+            Builtin::Vector(len) => self.vector(len, args, site),
+            Builtin::Inspect(inspection) => self.inspect(inspection, name, args, site),
+            Builtin::FromBits(op, ty) => self.reinterpret(op, ty, name, args, site),
+            Builtin::Geometry(function) => self.geometry(function, name, args, site),
+            Builtin::Where => self.pick_either(name, args, site),
+            Builtin::Sample => self.sample(name, args, site),
+            Builtin::Rng => self.new_generator(name, args, site),
+            Builtin::Swap => return self.swap(name, args, site).map(|()| None),
+            Builtin::Assert => return self.assert(args, site).map(|()| None),
+            Builtin::Print => return self.print(args, site).map(|()| None),
+            Builtin::RngType => {
+                self.fail_with(name.site, "`Rng` is a type", "write `rng(seed, i)`")
+            }
+            Builtin::Number(_) => self.is_not_callable(name.site),
+        };
+        value.map(Some)
+    }
+
+    pub fn exactly<const N: usize>(
+        &mut self,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<[ExprId; N]> {
+        args.try_into().map_err(|_| self.report(Self::wrong_count(name.text, N, args.len(), site)))
+    }
+
+    fn only_value(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<Value> {
+        let [arg] = self.exactly(name, args, site)?;
+        self.expression(arg)
+    }
+
+    fn componentwise(
+        &mut self,
+        rule: Rule,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<Value> {
+        let arity = rule.arity();
+        let takes_more = matches!(rule, Rule::Op(Op::Min | Op::Max));
+        if args.len() < arity || (args.len() > arity && !takes_more) {
+            return Err(self.report(Self::wrong_count(name.text, arity, args.len(), site)));
+        }
+        let mut values = [self.expression(args[0])?; 3];
+        for position in 1..arity {
+            values[position] = self.expression(args[position])?;
+        }
+        let mut result = self.apply(rule, &values[..arity], site)?;
+        for &arg in &args[arity..] {
+            let next = self.expression(arg)?;
+            result = self.apply(rule, &[result, next], site)?;
+        }
+        Ok(result)
+    }
+
+    fn conversion(
+        &mut self,
+        element: Element,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<Value> {
+        if element.narrow_range().is_some() {
+            return self.narrow_is_no_value(element, name);
+        }
+        let value = self.only_value(name, args, site)?;
+        Ok(Value::scalar(self.cast(value, element.value_type())?, site))
+    }
+
+    fn reinterpret(
+        &mut self,
+        op: Op,
+        ty: Type,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<Value> {
+        let bits = self.only_value(name, args, site)?;
+        let bits = self.coerce_scalar(bits, ty)?;
+        Ok(Value::scalar(self.code.op(op, [bits]), site))
+    }
+
+    fn inspect(
+        &mut self,
+        inspection: Inspection,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<Value> {
+        let value = self.only_value(name, args, site)?;
+        let ty = match self.natural_type(value) {
+            Ty::Scalar(ty) if ty.is_float() => ty,
+            _ => self.dialect.float,
+        };
+        let x = self.coerce_scalar(value, ty)?;
+        let infinity = self.code.convert(Scalar::new(f32::INFINITY).into(), ty);
+        let mut compare_size = |op| {
+            let size = self.code.op(Op::Abs, [x]);
+            self.code.op(op, [size, infinity])
+        };
+        let result = match inspection {
+            Inspection::IsInf => compare_size(Op::Eq),
+            Inspection::IsFinite => compare_size(Op::Lt),
+            Inspection::IsNan => self.code.op(Op::Ne, [x, x]),
+            Inspection::Bits => self.code.op(Op::ToBits, [x]),
+        };
+        Ok(Value::scalar(result, site))
+    }
+
+    /// `where(condition, a, b)`.
+    fn pick_either(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<Value> {
+        let [condition, a, b] = self.exactly(name, args, site)?;
+        let condition = self.condition(condition)?;
+        let arms = [self.expression(a)?, self.expression(b)?];
+        self.apply(Rule::Select(condition), &arms, site)
+    }
+
+    fn swap(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<()> {
+        let [first, second] = self.exactly(name, args, site)?;
+        self.sequential("`swap`", site, "swap")?;
+        let (place, view) = self.any_array(first)?;
+        let other = self.array_argument(second, self.stored_of(place, view), view.rank)?;
+        for (arg, view) in [(first, view), (second, other)] {
+            let site = self.tree[arg].site;
+            self.check_writable(view.first, site)?;
+            if view.indices.len() > 0 {
+                return self.fail(site, "`swap` takes whole arrays, not rows");
+            }
+            self.make_shared(Place { home: Home::Memory(view), ..place });
+        }
+        let sizes = self.program[view.first].sizes.iter().zip(&self.program[other.first].sizes);
+        if let Some((a, b)) =
+            sizes.filter_map(|(a, b)| a.fixed().zip(b.fixed())).find(|(a, b)| a != b)
+        {
+            return self
+                .fail(site, format!("`swap` takes arrays of one shape, not sizes {a} and {b}"));
+        }
+        for (array, offset) in self.arrays_of(place).zip(0..) {
+            let partner = Operand::Array(ArrayId(other.first.0 + offset));
+            self.code.emit(Op::Swap, [array.into(), partner]);
+        }
+        Ok(())
+    }
+}

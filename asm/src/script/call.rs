@@ -1,0 +1,219 @@
+//! Calls of the script's own functions and structs.
+
+use gpuvm_kernel::Op;
+use smallvec::{SmallVec, smallvec};
+
+use super::Result;
+use super::code::{Class, type_of};
+use super::compiler::{Compiler, counted};
+use super::function::{Key, Param};
+use super::place::{Place, View};
+use super::scope::Symbol;
+use super::syntax::{ExprId, ExprKind, Name, Site};
+use super::types::{Stored, StructId, Ty};
+use super::value::{Operands, Value};
+use crate::Diagnostic;
+use crate::program::{Operand, Reg};
+
+impl<'s> Compiler<'s> {
+    /// Any call. Gives its value, if it has one.
+    pub fn call(&mut self, callee: ExprId, args: &[ExprId], site: Site) -> Result<Option<Value>> {
+        let name = match self.tree[callee].kind {
+            ExprKind::Name(text) => Name { text, site: self.tree[callee].site },
+            ExprKind::Field(base, method) => {
+                return self.method(base, method, args, site).map(Some);
+            }
+            _ => return self.is_not_callable(self.tree[callee].site),
+        };
+        match self.resolve(name)? {
+            Symbol::Builtin(builtin) => self.builtin(builtin, name, args, site),
+            Symbol::Function(function) => self.call_function(function, args, site),
+            Symbol::Struct(id) => self.construct(id, args, site).map(Some),
+            _ => self.is_not_callable(name.site),
+        }
+    }
+
+    pub fn is_not_callable<T>(&mut self, site: Site) -> Result<T> {
+        let text = self.quote(site);
+        let help = match self.scope.find(text).map(|binding| binding.symbol) {
+            Some(_) if super::builtin::find(text).is_some() => {
+                "it hides the built-in of that name; rename it".into()
+            }
+            Some(Symbol::Stored(place)) if place.array().is_some() => {
+                format!("to index it, write `{text}[…]`")
+            }
+            _ => "to multiply, write `*`".into(),
+        };
+        self.fail_with(site, format!("`{text}` is not a function"), help)
+    }
+
+    pub fn wrong_count(name: &str, expected: usize, found: usize, site: Site) -> Diagnostic {
+        let expected = counted(expected, "argument", "arguments");
+        Diagnostic::error(site.span(), format!("`{name}` takes {expected}, not {found}"))
+    }
+
+    fn call_function(
+        &mut self,
+        function: usize,
+        args: &[ExprId],
+        site: Site,
+    ) -> Result<Option<Value>> {
+        self.check_call(function, args.len(), site)?;
+        let mut key = Key { function, ..Key::default() };
+        let (mut operands, mut rngs) = (Operands::new(), Operands::new());
+        for (position, &arg) in args.iter().enumerate() {
+            match self.functions.declared[function].params[position] {
+                Param::Value(Ty::Rng) => {
+                    let lanes = self.rng_argument(arg, &rngs)?;
+                    rngs.extend_from_slice(&lanes);
+                    operands.extend(lanes);
+                }
+                Param::Value(ty) => {
+                    let value = self.expression(arg)?;
+                    operands.extend(self.coerce(value, ty)?);
+                }
+                Param::Array(stored, rank) => {
+                    let view = self.array_argument(arg, stored, rank)?;
+                    let indices = self.operands(view.indices);
+                    key.arrays.push((view.first, indices.iter().map(|&it| type_of(it)).collect()));
+                    operands.extend(indices);
+                }
+            }
+        }
+        self.emit_call(key, &operands, &rngs, site)
+    }
+
+    fn check_call(&mut self, function: usize, count: usize, site: Site) -> Result<()> {
+        let declared = &self.functions.declared[function];
+        let name = declared.syntax.name;
+        if count != declared.params.len() {
+            let error = Self::wrong_count(name.text, declared.params.len(), count, site);
+            return Err(self.report(error.with_related(name.site.span(), "declared here")));
+        }
+        match declared.sequential {
+            Some(cause) => self.sequential(
+                &format!("`{}`, which reaches a `{cause}`,", name.text),
+                site,
+                cause,
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn emit_call(
+        &mut self,
+        mut key: Key,
+        operands: &[Operand],
+        rngs: &[Operand],
+        site: Site,
+    ) -> Result<Option<Value>> {
+        let declared = &self.functions.declared[key.function];
+        let (result, touches_shared) = (declared.result, declared.touches_shared);
+        self.body.touches_shared |= touches_shared;
+        if let Some(stage) = &self.body.stage
+            && (touches_shared || key.arrays.iter().any(|&(array, _)| self.is_shared_array(array)))
+        {
+            key.stage =
+                Some((stage.rank, operands.iter().map(|&it| self.counter_position(it)).collect()));
+        }
+        let types = result.map(|ty| self.lane_types(ty)).unwrap_or_default();
+        let results: SmallVec<[Reg; 4]> =
+            types.into_iter().map(|ty| self.code.register(ty, Class::Fixed)).collect();
+        if !self.is_only_checking() {
+            let is_shared = key.stage.is_some();
+            let id = self.request(key, site)?;
+            self.body.uses.callees.extend(is_shared.then_some(id));
+            self.code.line = site.line;
+            let all = results.iter().copied().chain(rngs.iter().filter_map(|lane| lane.reg()));
+            self.code.push(Op::Call, all, [id.into()].into_iter().chain(operands.iter().copied()));
+        }
+        let lanes: Operands = results.into_iter().map(Operand::Reg).collect();
+        Ok(result.map(|ty| self.assemble(ty, &lanes, site)))
+    }
+
+    fn rng_argument(&mut self, arg: ExprId, others: &[Operand]) -> Result<Operands> {
+        let lanes = self.generator(arg)?;
+        if others.contains(&lanes[0]) {
+            return self.fail(self.tree[arg].site, "one `Rng` cannot be passed twice");
+        }
+        Ok(lanes)
+    }
+
+    /// An array or a row, of any type.
+    pub fn any_array(&mut self, arg: ExprId) -> Result<(Place, View)> {
+        let place = self.place(arg)?;
+        match place.array() {
+            Some(view) => Ok((place, view)),
+            None => self.fail(
+                self.tree[arg].site,
+                format!("expected an array, found `{}`", self.type_name(place.ty)),
+            ),
+        }
+    }
+
+    pub fn stored_of(&self, place: Place, view: View) -> Stored {
+        Stored { ty: place.ty, ..Stored::of(self.program[view.first].element) }
+    }
+
+    pub fn array_type_name(&self, stored: Stored, rank: u8) -> String {
+        format!("{}[{}]", self.stored_name(stored), vec!["_"; rank.into()].join(", "))
+    }
+
+    pub fn array_argument(&mut self, arg: ExprId, stored: Stored, rank: u8) -> Result<View> {
+        let (place, view) = self.any_array(arg)?;
+        let found = self.stored_of(place, view);
+        if (found, view.rank) == (stored, rank) {
+            return Ok(view);
+        }
+        let site = self.tree[arg].site;
+        let [wanted, found] =
+            [(stored, rank), (found, view.rank)].map(|(ty, rank)| self.array_type_name(ty, rank));
+        let mut error =
+            Diagnostic::error(site.span(), format!("expected `{wanted}`, found `{found}`"));
+        error.help =
+            (view.rank == rank + 1).then(|| format!("a row is written `{}[i]`", self.quote(site)));
+        Err(self.report(error))
+    }
+
+    /// `P(x = 1.0, v = vec3(0.0))`.
+    fn construct(&mut self, id: StructId, args: &[ExprId], site: Site) -> Result<Value> {
+        let mut given: SmallVec<[Option<Operands>; 1]> =
+            smallvec![None; self.structure(id).fields.len()];
+        for &arg in args {
+            let ExprKind::Named(name, value) = self.tree[arg].kind else {
+                return self.unnamed_field(id, &given, self.tree[arg].site);
+            };
+            let position = self.field_position(id, name)?;
+            let value = self.expression(value)?;
+            let lanes = self.coerce(value, self.structure(id).fields[position].ty)?;
+            if given[position].replace(lanes).is_some() {
+                return self.fail(name.site, format!("`{}` is given twice", name.text));
+            }
+        }
+        if let Some(field) = self.missing_field(id, &given) {
+            return self.fail(
+                site,
+                format!("`{}` also needs a value for `{field}`", self.structure(id).name),
+            );
+        }
+        let lanes: Operands = given.into_iter().flatten().flatten().collect();
+        Ok(self.assemble(Ty::Struct(id), &lanes, site))
+    }
+
+    fn missing_field(&self, id: StructId, given: &[Option<Operands>]) -> Option<&'s str> {
+        Some(self.structure(id).fields[given.iter().position(Option::is_none)?].name)
+    }
+
+    fn unnamed_field<T>(
+        &mut self,
+        id: StructId,
+        given: &[Option<Operands>],
+        site: Site,
+    ) -> Result<T> {
+        let help = self
+            .missing_field(id, given)
+            .map(|name| format!("write `{name} = {}`", self.quote(site)));
+        let error = Diagnostic::error(site.span(), "a struct's fields are given by name");
+        Err(self.report(Diagnostic { help, ..error }))
+    }
+}

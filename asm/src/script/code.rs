@@ -1,0 +1,186 @@
+//! A function's instructions while they are being written.
+//!
+//! They form a linked list, so that code can go in at an earlier [`Mark`]: the registers of an
+//! `if` expression are declared before it, for example, but get their type after it.
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use smallvec::SmallVec;
+
+use crate::program::{Instr, Operand, Reg};
+
+/// An instruction, or an empty place between two. New code goes in before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark(u32);
+
+impl Mark {
+    const START: Self = Self(0);
+    /// The end of the prologue, whose registers all the rest of the function can read.
+    pub const PROLOGUE: Self = Self(1);
+    pub const END: Self = Self(2);
+}
+
+struct Cell {
+    instr: Option<Instr>,
+    previous: Mark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Keeps its value once an expression has given it.
+    Fixed,
+    /// Fixed, and written in the prologue.
+    Hoisted,
+    /// Part of a variable.
+    Variable,
+}
+
+pub struct Code {
+    cells: Vec<Cell>,
+    classes: Vec<Class>,
+    /// New instructions go before this.
+    pub cursor: Mark,
+    /// The line that new instructions get.
+    pub line: u32,
+}
+
+impl Default for Code {
+    fn default() -> Self {
+        let ends = [Mark::START, Mark::START, Mark::PROLOGUE];
+        let cells = ends.map(|previous| Cell { instr: None, previous }).into();
+        Self { cells, classes: Vec::new(), cursor: Mark::END, line: 1 }
+    }
+}
+
+impl Code {
+    fn insert(&mut self, instr: Option<Instr>) -> Mark {
+        let mark = Mark(self.cells.len() as u32);
+        let previous = std::mem::replace(&mut self.cells[self.cursor.0 as usize].previous, mark);
+        self.cells.push(Cell { instr, previous });
+        mark
+    }
+
+    /// Keeps this place, to come back to.
+    pub fn mark(&mut self) -> Mark {
+        self.insert(None)
+    }
+
+    pub fn push(
+        &mut self,
+        op: Op,
+        results: impl IntoIterator<Item = Reg>,
+        operands: impl IntoIterator<Item = Operand>,
+    ) -> Mark {
+        self.insert(Some(Instr::new(op, results, operands, self.line)))
+    }
+
+    /// Adds a statement that has no results.
+    pub fn emit(&mut self, op: Op, operands: impl IntoIterator<Item = Operand>) -> Mark {
+        self.push(op, [], operands)
+    }
+
+    /// Adds an instruction whose one result is a new register.
+    pub fn define(
+        &mut self,
+        op: Op,
+        ty: Type,
+        operands: impl IntoIterator<Item = Operand>,
+    ) -> Operand {
+        let class = if self.cursor == Mark::PROLOGUE { Class::Hoisted } else { Class::Fixed };
+        let result = self.register(ty, class);
+        self.push(op, [result], operands);
+        result.into()
+    }
+
+    /// The result of an operation that takes these operands; a constant if they all are.
+    pub fn op<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
+        let constants: SmallVec<[Scalar; 3]> = operands.iter().map_while(|a| a.scalar()).collect();
+        if constants.len() == N
+            && let Some(result) = op.evaluate(&constants)
+        {
+            return result.into();
+        }
+        let signature = op.signature(type_of(operands[N - 1])).expect("types were checked");
+        self.define(op, signature.result, operands)
+    }
+
+    /// `value` as a cast would give it.
+    pub fn convert(&mut self, value: Operand, ty: Type) -> Operand {
+        let op = match ty {
+            _ if type_of(value) == ty => return value,
+            Type::Bool => return self.op(Op::Ne, [value, Scalar::zero(type_of(value)).into()]),
+            Type::I32 => Op::ToI32,
+            Type::U32 => Op::ToU32,
+            Type::I64 => Op::ToI64,
+            Type::U64 => Op::ToU64,
+            Type::F32 => Op::ToF32,
+            Type::F64 => Op::ToF64,
+        };
+        self.op(op, [value])
+    }
+
+    /// A new register that holds `value`.
+    pub fn copy(&mut self, value: Operand, class: Class) -> Reg {
+        let register = self.register(type_of(value), class);
+        self.set(register, value);
+        register
+    }
+
+    pub fn set(&mut self, register: Reg, value: Operand) {
+        self.push(Op::Mov, [register], [value]);
+    }
+
+    pub fn register(&mut self, ty: Type, class: Class) -> Reg {
+        self.classes.push(class);
+        Reg { index: self.register_count() - 1, ty }
+    }
+
+    pub fn register_count(&self) -> u32 {
+        self.classes.len() as u32
+    }
+
+    pub fn class(&self, register: Reg) -> Class {
+        self.classes[register.index as usize]
+    }
+
+    /// `value`, in a form that later assignments cannot change.
+    pub fn snapshot(&mut self, value: Operand) -> Operand {
+        match value {
+            Operand::Reg(reg) if self.class(reg) == Class::Variable => {
+                self.copy(value, Class::Fixed).into()
+            }
+            _ => value,
+        }
+    }
+
+    /// The instructions from the cursor back to `mark`.
+    pub fn since(&self, mark: Mark) -> impl Iterator<Item = &Instr> {
+        let cell = |mark: Mark| &self.cells[mark.0 as usize];
+        std::iter::successors(Some(cell(self.cursor).previous), move |&at| Some(cell(at).previous))
+            .take_while(move |&at| at != mark)
+            .filter_map(move |at| cell(at).instr.as_ref())
+    }
+
+    /// The instruction at `mark`, to replace or to take out.
+    pub fn slot(&mut self, mark: Mark) -> &mut Option<Instr> {
+        &mut self.cells[mark.0 as usize].instr
+    }
+
+    pub fn finish(mut self) -> Vec<Instr> {
+        let (mut code, mut at) = (Vec::with_capacity(self.cells.len()), Mark::END);
+        while at != Mark::START {
+            code.extend(self.slot(at).take());
+            at = self.cells[at.0 as usize].previous;
+        }
+        code.reverse();
+        code
+    }
+}
+
+pub fn type_of(value: Operand) -> Type {
+    value.ty().expect("a value is a register or a constant")
+}
+
+/// `value` as a constant `ty`.
+pub fn whole(ty: Type, value: i128) -> Operand {
+    Scalar::from_integer(ty, value).into()
+}

@@ -1,0 +1,181 @@
+//! The state of one compilation.
+
+use gpuvm_kernel::{Op, Type};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::code::{Code, Mark};
+use super::function::{Functions, Returns};
+use super::open::Open;
+use super::scope::Scope;
+use super::sharing::Uses;
+use super::stage::Stage;
+use super::storage::Storage;
+use super::syntax::{Site, Tree};
+use super::types::Struct;
+use super::{Failed, MAX_ERRORS, Result};
+use crate::program::{ArrayId, FunctionId, Operand, TextId};
+use crate::{Diagnostic, Program};
+
+/// The types that numbers have when nothing says otherwise.
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    pub integer: Type,
+    pub float: Type,
+}
+
+impl Dialect {
+    pub const SCRIPT: Self = Self { integer: Type::I32, float: Type::F32 };
+}
+
+pub struct Compiler<'s> {
+    pub source: &'s str,
+    pub tree: &'s Tree<'s>,
+    pub dialect: Dialect,
+    /// Its arrays and texts; the functions are added when it is linked.
+    pub program: Program,
+    text_ids: FxHashMap<String, TextId>,
+    pub storage: Storage,
+    pub scope: Scope<'s>,
+    pub structs: Vec<Struct<'s>>,
+    pub functions: Functions<'s>,
+    /// What each finished stage does to shared arrays.
+    pub stages: Vec<Uses>,
+    /// The store that each [`Lanes`](super::value::Lanes) points into.
+    pub lanes: Vec<Operand>,
+    pub opens: Vec<Open>,
+    /// The function being compiled, and its code.
+    pub body: Body,
+    pub code: Code,
+    pub errors: Reports,
+    pub warnings: Reports,
+}
+
+/// What is known of the function being compiled.
+#[derive(Default)]
+pub struct Body {
+    /// `None` for top-level code.
+    pub returns: Option<Returns>,
+    /// `None` for top-level code, and while a function is only being checked.
+    pub instance: Option<FunctionId>,
+    /// The call for which this instance was made.
+    pub caller: Option<Site>,
+    /// The blocks that are open.
+    pub depth: u32,
+    /// Whether the innermost loop has a `break`; `None` outside the loops of this stage or function.
+    pub has_break: Option<bool>,
+    pub stage: Option<Stage>,
+    /// What the open stage, or else the function, does to shared arrays.
+    pub uses: Uses,
+    /// The sizes and params that the prologue has read, by instruction, array and axis or component.
+    pub hoisted: FxHashMap<(Op, ArrayId, u32), Operand>,
+    /// Whether the sizes of an array are being compiled, which may name no variable.
+    pub is_sizing: bool,
+    /// A `parallel` or `swap` that the function reaches.
+    pub sequential: Option<&'static str>,
+    /// Whether the function, or one that it calls, names a writable array from outside it.
+    pub touches_shared: bool,
+}
+
+/// Diagnostics, at most one for each place, since a function may be compiled many times.
+#[derive(Default)]
+pub struct Reports {
+    pub list: Vec<Diagnostic>,
+    places: FxHashSet<(usize, usize)>,
+}
+
+impl Reports {
+    pub fn add(&mut self, report: Diagnostic) -> Failed {
+        if !self.is_full() && self.places.insert((report.span.start, report.span.end)) {
+            self.list.push(report);
+        }
+        Failed
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.list.len() >= MAX_ERRORS
+    }
+
+    pub fn sorted(mut self) -> Vec<Diagnostic> {
+        self.list.sort_by_key(|report| report.span.start);
+        self.list
+    }
+}
+
+impl<'s> Compiler<'s> {
+    pub fn new(name: &str, source: &'s str, tree: &'s Tree<'s>, dialect: Dialect) -> Self {
+        Self {
+            source,
+            tree,
+            dialect,
+            program: Program { source_name: name.into(), ..Program::default() },
+            text_ids: FxHashMap::default(),
+            storage: Storage::default(),
+            scope: Scope::default(),
+            structs: Vec::new(),
+            functions: Functions::new(source.len()),
+            stages: Vec::new(),
+            lanes: Vec::new(),
+            opens: Vec::new(),
+            body: Body::default(),
+            code: Code::default(),
+            errors: Reports::default(),
+            warnings: Reports::default(),
+        }
+    }
+
+    /// Runs `emit` with the cursor at `mark`.
+    pub fn at<T>(&mut self, mark: Mark, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let (cursor, line) = (std::mem::replace(&mut self.code.cursor, mark), self.code.line);
+        let result = emit(self);
+        (self.code.cursor, self.code.line) = (cursor, line);
+        result
+    }
+
+    pub fn text_id(&mut self, text: &str) -> TextId {
+        self.text_ids.get(text).copied().unwrap_or_else(|| {
+            let id = TextId(self.program.texts.len() as u32);
+            self.program.texts.push(text.into());
+            self.text_ids.insert(text.into(), id);
+            id
+        })
+    }
+
+    /// Traps unless `condition` holds, with `value` for the `{}` in `message`.
+    pub fn require(&mut self, condition: Operand, message: &str, value: Option<Operand>) {
+        if condition != Operand::constant(true) {
+            let message = self.text_id(message).into();
+            self.code.emit(Op::Assert, [condition, message].into_iter().chain(value));
+        }
+    }
+
+    /// The source at `site` for use in a message, or `…` if it would not fit one.
+    pub fn quote(&self, site: Site) -> &'s str {
+        let text = &self.source[site.span()];
+        if text.len() > 40 || text.contains('\n') { "…" } else { text }
+    }
+
+    pub fn report(&mut self, error: Diagnostic) -> Failed {
+        self.errors.add(match self.body.caller {
+            Some(call) => error.with_related(call.span(), "in this call"),
+            None => error,
+        })
+    }
+
+    pub fn fail<T>(&mut self, site: Site, message: impl Into<String>) -> Result<T> {
+        Err(self.report(Diagnostic::error(site.span(), message)))
+    }
+
+    pub fn fail_with<T>(
+        &mut self,
+        site: Site,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Result<T> {
+        Err(self.report(Diagnostic::error(site.span(), message).with_help(help)))
+    }
+}
+
+/// "1 axis" or "2 axes".
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,0 +1,298 @@
+//! `let`, `var`, `const`, `param`, `in`, `out` and `inout`.
+
+use gpuvm_kernel::{Op, Scalar};
+
+use super::Result;
+use super::code::Class;
+use super::compiler::{Compiler, counted};
+use super::place::{Home, Place, Target, View};
+use super::scope::{Mutability, Symbol};
+use super::storage::Extent;
+use super::syntax::{Declaration, ExprId, ExprKind, Keyword, Site};
+use super::types::{Stored, Ty};
+use super::value::{Form, Operands, Value};
+use crate::program::{ArrayId, Operand, Role};
+
+/// The first value of an array, or of a scalar param: its lanes in row-major order.
+struct Contents {
+    stored: Stored,
+    extents: Vec<Extent>,
+    lanes: Vec<Operand>,
+}
+
+impl<'s> Compiler<'s> {
+    pub fn declare(&mut self, declaration: &Declaration<'s>, keyword: Site) {
+        let is_array = declaration.ty.is_some_and(|ty| !self.tree[ty.sizes].is_empty())
+            || declaration.value.is_some_and(|id| matches!(self.tree[id].kind, ExprKind::List(_)));
+        let mut interface = |role| {
+            self.at_top_level(keyword).and_then(|()| self.interface_array(declaration, role))
+        };
+        let symbol = match declaration.keyword {
+            Keyword::In => interface(Role::In),
+            Keyword::Out => interface(Role::Out),
+            Keyword::InOut => interface(Role::InOut),
+            Keyword::Param => interface(Role::Param),
+            Keyword::Const | Keyword::Let if is_array => self.table(declaration),
+            Keyword::Var if is_array => self.variable_array(declaration),
+            Keyword::Const => self.constant(declaration),
+            Keyword::Let => self.binding(declaration),
+            Keyword::Var => self.variable(declaration),
+        };
+        self.bind(declaration.name, symbol);
+    }
+
+    /// The type and lanes of a declaration that is not of an array.
+    fn initial(
+        &mut self,
+        declaration: &Declaration<'s>,
+        value: Option<Value>,
+    ) -> Result<(Ty, Operands)> {
+        let written = declaration.ty.map(|ty| self.value_type(ty)).transpose()?;
+        match (written.or(value.map(|value| self.natural_type(value))), value) {
+            (Some(ty), Some(value)) => Ok((ty, self.coerce(value, ty)?)),
+            (Some(Ty::Rng) | None, _) => self.fail_with(
+                declaration.name.site,
+                "an `Rng` needs a seed",
+                "write `= rng(seed, i)`",
+            ),
+            (Some(ty), None) => Ok((
+                ty,
+                self.lane_types(ty).into_iter().map(|ty| Scalar::zero(ty).into()).collect(),
+            )),
+        }
+    }
+
+    fn variable(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
+        let value = declaration.value.map(|id| self.expression(id)).transpose()?;
+        let (ty, lanes) = self.initial(declaration, value)?;
+        Ok(self.new_variable(ty, &lanes))
+    }
+
+    pub fn new_variable(&mut self, ty: Ty, lanes: &[Operand]) -> Symbol {
+        let lanes: Operands =
+            lanes.iter().map(|&it| self.code.copy(it, Class::Variable).into()).collect();
+        Symbol::Local(self.in_registers(ty, &lanes), Mutability::Variable)
+    }
+
+    fn binding(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
+        let id = declaration.value.expect("the parser saw to that");
+        let target = self.target(id)?;
+        if let (Target::Place(place), None) = (target, declaration.ty)
+            && let Some(view) = place.array()
+        {
+            return Ok(self.row(place, view));
+        }
+        let value = self.value_of(target, self.tree[id].site)?;
+        let (ty, lanes) = self.initial(declaration, Some(value))?;
+        // A constant gets a register too, since a `let` must not count as one.
+        let fixed = |&lane: &Operand| match lane {
+            Operand::Const(_) => self.code.copy(lane, Class::Fixed).into(),
+            _ => self.code.snapshot(lane),
+        };
+        let lanes: Operands = lanes.iter().map(fixed).collect();
+        Ok(Symbol::Local(self.in_registers(ty, &lanes), Mutability::Let))
+    }
+
+    /// `let row = a[i]`, which is another name for those elements.
+    fn row(&mut self, place: Place, view: View) -> Symbol {
+        let indices = self.operands(view.indices);
+        let indices: Operands = indices.iter().map(|&index| self.code.snapshot(index)).collect();
+        let place =
+            Place { home: Home::Memory(View { indices: self.keep(&indices), ..view }), ..place };
+        Symbol::Local(place, Mutability::Variable)
+    }
+
+    fn constant(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
+        let start = self.code.mark();
+        let value = self.expression(declaration.value.expect("the parser saw to that"))?;
+        let is_open = matches!(value.form, Form::Open(_)) && declaration.ty.is_none();
+        if is_open && !self.is_pending(value) {
+            return Ok(Symbol::Constant(value));
+        }
+        let (ty, lanes) = self.initial(declaration, Some(value))?;
+        if self.code.since(start).any(|instr| instr.op == Op::Assert)
+            && lanes.iter().all(|it| it.reg().is_none())
+        {
+            return self.fail(value.site, "working out this constant would trap");
+        }
+        self.known(
+            &lanes,
+            value.site,
+            "use `let` for a value that is worked out as the script runs",
+        )?;
+        Ok(Symbol::Constant(self.assemble(ty, &lanes, value.site)))
+    }
+
+    fn known(&mut self, lanes: &[Operand], site: Site, help: &str) -> Result<Vec<Scalar>> {
+        match lanes.iter().map(|lane| lane.scalar()).collect() {
+            Some(values) => Ok(values),
+            None => self.fail_with(site, "this is not known before the script runs", help),
+        }
+    }
+
+    fn interface_array(&mut self, declaration: &Declaration<'s>, role: Role) -> Result<Symbol> {
+        let Contents { stored, extents, lanes } = self.contents(declaration, role)?;
+        let place = self.new_array(declaration.name, role, stored, &extents)?;
+        if let Some(default) = declaration.value {
+            self.set_values(place, &lanes, self.tree[default].site)?;
+        }
+        if role == Role::Param && extents.is_empty() {
+            // The first read goes in the prologue, and later ones share its registers.
+            self.read(place, declaration.name.site)?;
+        }
+        Ok(Symbol::Stored(place))
+    }
+
+    fn table(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
+        if let Some(&place) = self.storage.in_functions.get(&declaration.name.site) {
+            return Ok(Symbol::Stored(place));
+        }
+        let Contents { stored, extents, lanes } = self.contents(declaration, Role::Const)?;
+        let place = self.new_array(declaration.name, Role::Const, stored, &extents)?;
+        self.set_values(
+            place,
+            &lanes,
+            declaration.value.map_or(declaration.name.site, |id| self.tree[id].site),
+        )?;
+        Ok(Symbol::Stored(place))
+    }
+
+    /// Gives a table its values, or a param its default.
+    fn set_values(&mut self, place: Place, lanes: &[Operand], site: Site) -> Result<()> {
+        let values = self.known(
+            lanes,
+            site,
+            "only a `var` can start with values that are worked out as it runs",
+        )?;
+        let Home::Memory(view) = place.home else { unreachable!("arrays are in memory") };
+        let arrays: Vec<ArrayId> =
+            self.cells(place.ty, view).iter().map(|cell| cell.array).collect();
+        for (value, id) in values.into_iter().zip(arrays.into_iter().cycle()) {
+            let array = &mut self.program.arrays[id.0 as usize];
+            let element = array.element;
+            if element
+                .narrow_range()
+                .is_some_and(|(low, high)| !(low..=high).contains(&value.get()))
+            {
+                return self.fail(site, format!("{value} does not fit `{element}`"));
+            }
+            array.values.get_or_insert_default().push(value);
+        }
+        Ok(())
+    }
+
+    fn variable_array(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
+        let Declaration { name, .. } = *declaration;
+        let is_outermost = self.body.depth == 0;
+        let may_be_shared = self.body.returns.is_none() && self.edge().is_none();
+        let role = if may_be_shared { Role::Scratch } else { Role::Private };
+        let Contents { stored, extents, lanes } = self.contents(declaration, role)?;
+        let is_small = self.is_small(stored, &extents);
+        let role = if !is_outermost && is_small { Role::Private } else { role };
+        let place = match self.storage.in_functions.get(&name.site) {
+            Some(&place) => place,
+            None => self.new_array(name, role, stored, &extents)?,
+        };
+        if !is_outermost {
+            self.clear(place);
+        }
+        let width = self.lane_types(stored.ty).len();
+        for (position, lanes) in lanes.chunks(width).enumerate() {
+            let element = self.element_at(place, &extents, position, name.site)?;
+            self.write(element, lanes, name.site);
+        }
+        Ok(Symbol::Stored(place))
+    }
+
+    /// The element at a row-major `position`, in an array of fixed sizes.
+    fn element_at(
+        &mut self,
+        array: Place,
+        extents: &[Extent],
+        position: usize,
+        site: Site,
+    ) -> Result<Place> {
+        let sizes =
+            || extents.iter().filter_map(|extent| extent.size.fixed()).map(|size| size as usize);
+        let mut stride: usize = sizes().product();
+        sizes().try_fold(array, |place, size| {
+            stride /= size;
+            let index = Operand::constant((position / stride % size) as i32);
+            self.index(place, Value::scalar(index, site), site)
+        })
+    }
+
+    /// The type, the sizes and any first value of something in memory.
+    fn contents(&mut self, declaration: &Declaration<'s>, role: Role) -> Result<Contents> {
+        let written = match declaration.ty {
+            Some(ty) => {
+                let stored = self.stored_type(ty.name);
+                let extents = self.extents(ty, role, stored.is_ok())?;
+                Some((stored?, extents))
+            }
+            None => None,
+        };
+        let Some(id) = declaration.value else {
+            let (stored, extents) = written.expect("the parser saw to that");
+            return Ok(Contents { stored, extents, lanes: Vec::new() });
+        };
+        let extents = match &written {
+            Some((_, extents)) => extents.clone(),
+            None => self.extents_of_list(id),
+        };
+        let mut elements = Vec::new();
+        self.elements(id, &extents, &mut elements)?;
+        let stored = match written {
+            Some((stored, _)) => stored,
+            None => match self.joint(&elements, self.tree[id].site)?.natural() {
+                Ty::Rng => return self.fail(self.tree[id].site, "an `Rng` cannot be stored"),
+                ty => Stored { ty, narrow: None },
+            },
+        };
+        let mut lanes = Vec::with_capacity(elements.len());
+        for element in elements {
+            lanes.extend(self.coerce(element, stored.ty)?);
+        }
+        Ok(Contents { stored, extents, lanes })
+    }
+
+    fn extents_of_list(&self, mut id: ExprId) -> Vec<Extent> {
+        let mut extents = Vec::new();
+        while let ExprKind::List(items) = self.tree[id].kind {
+            extents.push(Extent::fixed(self.tree[items].len() as u32));
+            id = self.tree[items][0];
+        }
+        extents
+    }
+
+    /// Compiles nested lists that must have the sizes `extents`.
+    fn elements(&mut self, id: ExprId, extents: &[Extent], all: &mut Vec<Value>) -> Result<()> {
+        let (tree, site) = (self.tree, self.tree[id].site);
+        let Some((extent, inner)) = extents.split_first() else {
+            all.push(self.expression(id)?);
+            return Ok(());
+        };
+        let Some(size) = extent.size.fixed() else {
+            let help = "it starts at zero; fill it in a stage";
+            return self.fail_with(
+                site,
+                "only an array of constant size takes a first value",
+                help,
+            );
+        };
+        let expected = counted(size as usize, "element", "elements");
+        match tree[id].kind {
+            ExprKind::List(items) if tree[items].len() == size as usize => {
+                tree[items].iter().try_for_each(|&item| self.elements(item, inner, all))
+            }
+            ExprKind::List(items) => {
+                self.fail(site, format!("expected {expected}, found {}", tree[items].len()))
+            }
+            _ => self.fail_with(
+                site,
+                format!("expected a list of {expected}"),
+                "a list looks like `[1, 2, 3]`",
+            ),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The walk over an expression.
+
+use gpuvm_kernel::{Op, Type};
+use smallvec::SmallVec;
+
+use super::Result;
+use super::arithmetic::Rule;
+use super::compiler::Compiler;
+use super::syntax::{Binary, ExprId, ExprKind, Site, Unary};
+use super::types::Ty;
+use super::value::Value;
+use crate::program::Operand;
+
+impl<'s> Compiler<'s> {
+    pub fn expression(&mut self, id: ExprId) -> Result<Value> {
+        let (tree, site) = (self.tree, self.tree[id].site);
+        match tree[id].kind {
+            ExprKind::Integer(value) => Ok(self.integer_literal(value, site)),
+            ExprKind::Float(single, double) => Ok(self.float_literal(single, double, site)),
+            ExprKind::Bool(value) => Ok(Value::scalar(Operand::constant(value), site)),
+            ExprKind::Name(_) | ExprKind::Index(..) | ExprKind::Field(..) => self.path_value(id),
+            ExprKind::Unary(operator, operand) => self.unary(operator, operand, site),
+            ExprKind::Binary(..) => self.operators(id),
+            ExprKind::Compare(first, ref links) => {
+                let first = self.expression(first)?;
+                Ok(Value::scalar(self.comparisons(first, links)?, site))
+            }
+            ExprKind::If(condition, ref arms) => self.choice(condition, arms, site),
+            ExprKind::Call(callee, args) => match self.call(callee, &tree[args], site)? {
+                Some(value) => Ok(value),
+                None => self.fail(site, "this call gives no value"),
+            },
+            ExprKind::Text(_) => self.fail(site, "only `print` and `assert` take text"),
+            ExprKind::Named(..) => self.fail(site, "only a struct is built from named values"),
+            ExprKind::List(_) => self.fail_with(
+                site,
+                "a list can only be the first value of a `const`, `param` or `var`",
+                "a vector is written `vec3(x, y, z)`",
+            ),
+        }
+    }
+
+    pub fn condition(&mut self, id: ExprId) -> Result<Operand> {
+        let value = self.expression(id)?;
+        self.coerce_scalar(value, Type::Bool)
+    }
+
+    fn unary(&mut self, operator: Unary, operand: ExprId, site: Site) -> Result<Value> {
+        let value = self.expression(operand)?;
+        match (operator, self.natural_type(value)) {
+            (Unary::Not, _) => {
+                let condition = self.coerce_scalar(value, Type::Bool)?;
+                Ok(Value::scalar(self.code.op(Op::Not, [condition]), site))
+            }
+            (Unary::Minus, _) => self.apply(Rule::Op(Op::Neg), &[value], site),
+            (Unary::Invert, _) => self.apply(Rule::Op(Op::Not), &[value], site),
+            (Unary::Plus, Ty::Scalar(Type::Bool) | Ty::Struct(_) | Ty::Rng) => {
+                self.fail(site, format!("`+` takes numbers, not {}", self.describe(value)))
+            }
+            (Unary::Plus, _) => Ok(Value { site, ..value }),
+        }
+    }
+
+    /// A long sum leans left, so its left operands are walked by a loop.
+    fn operators(&mut self, mut id: ExprId) -> Result<Value> {
+        let mut spine = SmallVec::<[(Binary, ExprId, Site); 4]>::new();
+        while let ExprKind::Binary(operator, left, right) = self.tree[id].kind {
+            spine.push((operator, right, self.tree[id].site));
+            id = left;
+        }
+        let mut left = self.expression(id)?;
+        while let Some((operator, right, site)) = spine.pop() {
+            left = match operator {
+                Binary::Arithmetic(op) => {
+                    let right = self.expression(right)?;
+                    self.apply(Rule::Op(op), &[left, right], site)
+                }
+                Binary::And => self.logic(Op::And, left, right, site),
+                Binary::Or => self.logic(Op::Or, left, right, site),
+            }?;
+        }
+        Ok(left)
+    }
+
+    fn logic(&mut self, op: Op, left: Value, right: ExprId, site: Site) -> Result<Value> {
+        let left = self.coerce_scalar(left, Type::Bool)?;
+        Ok(Value::scalar(self.short_circuit(op, left, |this| this.condition(right))?, site))
+    }
+}

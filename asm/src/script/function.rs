@@ -1,0 +1,380 @@
+//! Functions.
+//!
+//! Bytecode passes no arrays, so a function is compiled once for each set of arrays that it is
+//! given: an *instance*. A row's leading indices become params, and an `Rng` goes in as params
+//! and comes back as results. Instances wait in a queue, so a chain of calls takes no stack.
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::code::{Class, Code};
+use super::compiler::{Body, Compiler};
+use super::place::{Home, Place, View};
+use super::scope::{Mutability, Symbol};
+use super::sharing::Uses;
+use super::stage::Stage;
+use super::statement::Flow;
+use super::syntax::{self, ExprId, ExprKind, Name, Site};
+use super::types::{Stored, Ty};
+use super::value::Operands;
+use super::{Failed, Result};
+use crate::program::{ArrayId, FunctionId, Operand, Reg, Role, Size};
+
+/// The source that may be compiled as instances, in bytes: this, and 16 times the script.
+const INSTANCE_ALLOWANCE: usize = 4 << 20;
+
+pub struct Functions<'s> {
+    pub declared: Vec<Declared<'s>>,
+    /// Until the program is linked, a [`FunctionId`] is a position here.
+    pub instances: Vec<Instance>,
+    ids: FxHashMap<Key, FunctionId>,
+    queue: Vec<(FunctionId, Key, Site)>,
+    allowance: usize,
+    /// The block function of Philox, once something has needed it.
+    pub philox: Option<FunctionId>,
+}
+
+#[derive(Clone)]
+pub struct Declared<'s> {
+    pub syntax: &'s syntax::Function<'s>,
+    pub params: SmallVec<[Param; 4]>,
+    pub result: Option<Ty>,
+    /// How many top-level bindings it sees.
+    visible: usize,
+    /// As in [`Body`].
+    pub sequential: Option<&'static str>,
+    pub touches_shared: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Param {
+    Value(Ty),
+    Array(Stored, u8),
+}
+
+/// What tells one instance from another.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub function: usize,
+    /// The first array of each array argument, and the types of a row's leading indices.
+    pub arrays: SmallVec<[(ArrayId, SmallVec<[Type; 4]>); 2]>,
+    /// For a function that can reach what items share: the rank of the stage that calls it, and
+    /// for each argument lane, the position of the counter that it is.
+    pub stage: Option<(u8, SmallVec<[Option<u8>; 8]>)>,
+}
+
+#[derive(Default)]
+pub struct Instance {
+    pub name: String,
+    /// An instance calls only those of a lower order.
+    pub order: usize,
+    pub params: Vec<Reg>,
+    pub results: Vec<Type>,
+    pub code: Code,
+    pub uses: Uses,
+}
+
+/// What a `return` must give.
+pub struct Returns {
+    pub ty: Option<Ty>,
+    /// The lanes of the `Rng` params.
+    rngs: Operands,
+}
+
+const OWN_NAME: [&str; 2] = ["cannot call itself", "there is no recursion; use a loop"];
+
+impl Functions<'_> {
+    pub fn new(source_len: usize) -> Self {
+        Self {
+            declared: Vec::new(),
+            instances: Vec::new(),
+            ids: FxHashMap::default(),
+            queue: Vec::new(),
+            allowance: INSTANCE_ALLOWANCE.saturating_add(source_len.saturating_mul(16)),
+            philox: None,
+        }
+    }
+
+    pub fn instance(&self, id: FunctionId) -> &Instance {
+        &self.instances[id.0 as usize]
+    }
+
+    pub fn code_mut(&mut self, id: FunctionId) -> &mut Code {
+        &mut self.instances[id.0 as usize].code
+    }
+
+    pub fn add(&mut self, instance: Instance) -> FunctionId {
+        self.instances.push(instance);
+        FunctionId(self.instances.len() as u32 - 1)
+    }
+}
+
+impl<'s> Compiler<'s> {
+    /// Whether the code being made will be thrown away, since it only serves to find errors.
+    pub fn is_only_checking(&self) -> bool {
+        self.body.returns.is_some() && self.body.instance.is_none()
+    }
+
+    pub fn declare_function(&mut self, syntax: &'s syntax::Function<'s>, keyword: Site) {
+        let symbol =
+            self.at_top_level(keyword).and_then(|()| self.signature(syntax)).map(|declared| {
+                self.functions.declared.push(declared);
+                self.check_function(self.functions.declared.len() - 1)
+            });
+        self.bind(syntax.name, symbol);
+    }
+
+    fn signature(&mut self, syntax: &'s syntax::Function<'s>) -> Result<Declared<'s>> {
+        let (mut params, mut names) = (SmallVec::new(), rustc_hash::FxHashSet::default());
+        for &(name, ty) in &syntax.params {
+            if !names.insert(name.text) && name.text != "_" {
+                return self
+                    .fail(name.site, format!("there is already a parameter `{}`", name.text));
+            }
+            params.push(match self.tree[ty.sizes].len() {
+                0 => Param::Value(self.value_type(ty)?),
+                rank => Param::Array(self.stored_type(ty.name)?, rank.min(u8::MAX.into()) as u8),
+            });
+        }
+        let result = syntax.result.map(|ty| self.value_type(ty)).transpose()?;
+        let visible = self.scope.len();
+        Ok(Declared { syntax, params, result, visible, sequential: None, touches_shared: false })
+    }
+
+    /// Compiles a function against arrays that stand in for any, to report its errors at once.
+    fn check_function(&mut self, function: usize) -> Symbol {
+        let declared = self.functions.declared[function].clone();
+        let array_count = self.program.arrays.len();
+        let mut key = Key { function, ..Key::default() };
+        for (&param, &(name, _)) in declared.params.iter().zip(&declared.syntax.params) {
+            if let Param::Array(stored, rank) = param {
+                key.arrays.push((ArrayId(self.program.arrays.len() as u32), SmallVec::new()));
+                let sizes = vec![Size::Named(String::new()); rank.into()];
+                if self.add_arrays(name, Role::Scratch, stored, &sizes).is_err() {
+                    return Symbol::Failed;
+                }
+            }
+        }
+        let (_, body) = self.compile_function(&key, Body::default());
+        self.program.arrays.truncate(array_count);
+        let declared = &mut self.functions.declared[function];
+        (declared.sequential, declared.touches_shared) = (body.sequential, body.touches_shared);
+        Symbol::Function(function)
+    }
+
+    /// The instance for `key`, which is compiled later if it is new.
+    pub fn request(&mut self, key: Key, call: Site) -> Result<FunctionId> {
+        if let Some(&id) = self.functions.ids.get(&key) {
+            return Ok(id);
+        }
+        let syntax = self.functions.declared[key.function].syntax;
+        let Some(left) =
+            self.functions.allowance.checked_sub(syntax.name.site.to(syntax.end).span().len())
+        else {
+            let message =
+                format!("`{}` is called with too many different sets of arrays", syntax.name.text);
+            return self.fail_with(
+                call,
+                message,
+                "it is compiled once for each; pass rows of one array",
+            );
+        };
+        self.functions.allowance = left;
+        let id = self.functions.add(Instance::default());
+        self.functions.ids.insert(key.clone(), id);
+        self.functions.queue.push((id, key, call));
+        Ok(id)
+    }
+
+    pub fn compile_instances(&mut self) {
+        while let Some((id, key, call)) =
+            self.functions.queue.pop().filter(|_| !self.errors.is_full())
+        {
+            let body = Body { instance: Some(id), caller: Some(call), ..Body::default() };
+            let (instance, body) = self.compile_function(&key, body);
+            self.functions.instances[id.0 as usize] = Instance { uses: body.uses, ..instance };
+        }
+    }
+
+    fn compile_function(&mut self, key: &Key, body: Body) -> (Instance, Body) {
+        let declared = self.functions.declared[key.function].clone();
+        let syntax = declared.syntax;
+        let outer = (std::mem::replace(&mut self.body, body), std::mem::take(&mut self.code));
+        let first_binding = self.scope.len();
+        self.scope.hidden = declared.visible..first_binding;
+        self.code.line = syntax.name.site.line;
+        self.body.returns = Some(Returns { ty: declared.result, rngs: Operands::new() });
+
+        let params = self.bind_params(&declared, key);
+        // Its own name means what it meant before, so that a function can wrap a built-in.
+        if self.scope.find(syntax.name.text).is_none()
+            && super::builtin::find(syntax.name.text).is_none()
+        {
+            self.scope.bind(syntax.name, Symbol::Unfinished(&OWN_NAME));
+        }
+        let flow = self.block(&syntax.body);
+        let results = self.finish_function(&declared, flow);
+
+        self.scope.truncate(first_binding);
+        self.scope.hidden = 0..0;
+        let (body, code) = (
+            std::mem::replace(&mut self.body, outer.0),
+            std::mem::replace(&mut self.code, outer.1),
+        );
+        let (name, order) = (syntax.name.text.into(), key.function + 1);
+        (Instance { name, order, params, results, code, uses: Uses::default() }, body)
+    }
+
+    fn bind_params(&mut self, declared: &Declared<'s>, key: &Key) -> Vec<Reg> {
+        let (mut params, mut arrays) = (Vec::new(), key.arrays.iter());
+        let mut views = SmallVec::<[_; 2]>::new();
+        for (&param, &(name, written)) in declared.params.iter().zip(&declared.syntax.params) {
+            let mut receive = |this: &mut Self, types: &[Type]| -> Operands {
+                let first = params.len();
+                params.extend(types.iter().map(|&ty| this.code.register(ty, Class::Fixed)));
+                params[first..].iter().map(|&reg| reg.into()).collect()
+            };
+            let symbol = match param {
+                Param::Value(ty) => {
+                    let lanes = receive(self, &self.lane_types(ty));
+                    self.value_param(ty, &lanes, declared.syntax.assigned.contains(name.text))
+                }
+                Param::Array(stored, rank) => {
+                    let (first, indices) = arrays.next().expect("the key has each array");
+                    let indices = receive(self, indices);
+                    let view = View {
+                        first: *first,
+                        indices: self.keep(&indices),
+                        rank,
+                        components: None,
+                    };
+                    views.push((name, view, written.sizes));
+                    Symbol::Stored(Place { ty: stored.ty, home: Home::Memory(view) })
+                }
+            };
+            self.scope.bind(name, symbol);
+        }
+        self.body.stage = key.stage.as_ref().map(|(rank, positions)| {
+            let counters = params.iter().zip(positions).filter_map(|(&reg, &it)| Some((reg, it?)));
+            Stage { rank: *rank, counters: counters.collect(), edge: None }
+        });
+        // New names come first, since a size may use one that a later axis gives.
+        let tree = self.tree;
+        let axes = views.iter().flat_map(|&(name, view, sizes)| {
+            (view.indices.len() as u32..)
+                .zip(&tree[sizes])
+                .map(move |(axis, &id)| (name, view, axis, id))
+        });
+        let checked: Vec<_> =
+            axes.filter(|&(_, view, axis, id)| !self.bind_size(view.first, axis, id)).collect();
+        for (name, view, axis, id) in checked {
+            // The body is worth checking whatever is wrong here.
+            let _: Result<()> = self.check_size(name, view, axis, id);
+        }
+        params
+    }
+
+    fn value_param(&mut self, ty: Ty, lanes: &[Operand], is_assigned: bool) -> Symbol {
+        if !is_assigned && ty != Ty::Rng {
+            return Symbol::Local(self.in_registers(ty, lanes), Mutability::Let);
+        }
+        let symbol = self.new_variable(ty, lanes);
+        if let (Symbol::Local(Place { ty: Ty::Rng, home: Home::Registers(lanes) }, _), true) =
+            (symbol, true)
+        {
+            let lanes = self.operands(lanes);
+            self.body.returns.iter_mut().for_each(|returns| returns.rngs.extend_from_slice(&lanes));
+        }
+        symbol
+    }
+
+    /// Binds the size `id` to an axis of a param, if it is a name that is neither a constant nor
+    /// from this signature.
+    fn bind_size(&mut self, array: ArrayId, axis: u32, id: ExprId) -> bool {
+        let ExprKind::Name(text) = self.tree[id].kind else { return false };
+        let is_known = self.scope.find(text).is_some_and(|binding| {
+            binding.position >= self.scope.hidden.end
+                || matches!(binding.symbol, Symbol::Constant(_))
+        });
+        if !is_known {
+            // Never a constant, so that all instances are typed alike.
+            let size = self.size(array, axis);
+            let size =
+                if size.reg().is_some() { size } else { self.code.copy(size, Class::Fixed).into() };
+            let place = self.in_registers(Ty::Scalar(Type::I32), &[size]);
+            self.scope.bind(
+                Name { text, site: self.tree[id].site },
+                Symbol::Local(place, Mutability::Size),
+            );
+        }
+        !is_known
+    }
+
+    fn check_size(&mut self, name: Name<'s>, view: View, axis: u32, id: ExprId) -> Result<()> {
+        let site = self.tree[id].site;
+        let wanted = self.expression(id)?;
+        let (wanted, size) = (self.coerce_scalar(wanted, Type::I32)?, self.size(view.first, axis));
+        let axis = axis - view.indices.len() as u32;
+        let message = |size: &str| {
+            format!("axis {axis} of `{}` has size {size}, not `{}`", name.text, self.quote(site))
+        };
+        if let Some(size) = size.scalar().filter(|_| wanted.reg().is_none() && wanted != size) {
+            return self.fail(site, message(&size.to_string()));
+        }
+        let message = super::print::escape(&message("\0")).replacen('\0', "{}", 1);
+        let agree = self.code.op(Op::Eq, [size, wanted]);
+        self.require(agree, &message, Some(size));
+        Ok(())
+    }
+
+    /// Ends the code with a `return` if there are results, and gives their types.
+    fn finish_function(&mut self, declared: &Declared<'s>, flow: Flow) -> Vec<Type> {
+        let syntax = declared.syntax;
+        if let (Some(ty), Flow::Continues) = (declared.result, flow) {
+            let message = format!("`{}` can end without a result", syntax.name.text);
+            let help = format!("`return` a value of type `{}` on every path", self.type_name(ty));
+            let _: Result<(), Failed> = self.fail_with(syntax.end, message, help);
+        }
+        let types = declared.result.map(|ty| self.lane_types(ty)).unwrap_or_default();
+        let mut results: Operands = types.into_iter().map(|ty| Scalar::zero(ty).into()).collect();
+        results.extend(self.body.returns.iter().flat_map(|returns| returns.rngs.clone()));
+        let ends_with_return = matches!(syntax.body.last(), Some(last) if matches!(last.kind, syntax::StmtKind::Return(_)));
+        if !results.is_empty() && !ends_with_return {
+            self.code.line = syntax.end.line;
+            self.code.emit(Op::Return, results.iter().copied());
+        }
+        results.into_iter().map(super::code::type_of).collect()
+    }
+
+    /// `return`.
+    pub fn leave(&mut self, value: Option<ExprId>, keyword: Site) -> Result<()> {
+        self.stays_in_stage(keyword)?;
+        let mut results = match (self.body.returns.as_ref().map(|returns| returns.ty), value) {
+            (None | Some(None), None) => Operands::new(),
+            (Some(Some(ty)), Some(id)) => {
+                let value = self.expression(id)?;
+                self.coerce(value, ty)?
+            }
+            (Some(Some(ty)), None) => {
+                return self
+                    .fail(keyword, format!("this needs a value of type `{}`", self.type_name(ty)));
+            }
+            (Some(None), Some(id)) => {
+                let value = self.expression(id)?;
+                let help = format!(
+                    "write `-> {}` after its parameters",
+                    self.type_name(self.natural_type(value))
+                );
+                return self.fail_with(value.site, "this function has no result", help);
+            }
+            (None, Some(id)) => {
+                let site = self.tree[id].site;
+                return self.fail_with(site, "a script returns no value", "assign it to an `out`");
+            }
+        };
+        results.extend(self.body.returns.iter().flat_map(|returns| returns.rngs.clone()));
+        self.code.emit(Op::Return, results);
+        Ok(())
+    }
+}

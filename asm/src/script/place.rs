@@ -1,0 +1,371 @@
+//! Names, elements, fields and swizzles: where a value is, before it is read or written.
+
+use gpuvm_kernel::{Op, Type};
+use smallvec::{SmallVec, smallvec};
+
+use super::Result;
+use super::builtin::Builtin;
+use super::code::{Mark, type_of, whole};
+use super::compiler::{Compiler, counted};
+use super::scope::{Symbol, nearest};
+use super::sharing::Action;
+use super::syntax::{ExprId, ExprKind, Name, Site};
+use super::types::{StructId, Ty};
+use super::value::{Lanes, Operands, Value};
+use crate::Diagnostic;
+use crate::program::{ArrayId, Operand, Role};
+
+/// A value's home, or an array of them.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub ty: Ty,
+    pub home: Home,
+}
+
+#[derive(Clone, Copy)]
+pub enum Home {
+    Registers(Lanes),
+    /// The component of a vector in registers that a run-time index picks.
+    Picked(Lanes, Operand),
+    Memory(View),
+}
+
+#[derive(Clone, Copy)]
+pub struct View {
+    /// The array of the type's first leaf. Those of the others follow it.
+    pub first: ArrayId,
+    /// The indices given so far.
+    pub indices: Lanes,
+    /// The axes that have no index yet, not counting a vector's.
+    pub rank: u8,
+    /// The components chosen from a vector, as indices of its last axis.
+    pub components: Option<Lanes>,
+}
+
+/// One scalar in memory.
+pub struct Cell {
+    pub array: ArrayId,
+    pub indices: Operands,
+}
+
+/// What a path leads to.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Place(Place),
+    Value(Value),
+}
+
+impl Place {
+    pub fn whole_array(ty: Ty, first: ArrayId, rank: usize) -> Self {
+        let view = View { first, indices: Lanes::default(), rank: rank as u8, components: None };
+        Self { ty, home: Home::Memory(view) }
+    }
+
+    /// The view, if this is an array or a row.
+    pub fn array(self) -> Option<View> {
+        if let Home::Memory(view @ View { rank: 1.., .. }) = self.home { Some(view) } else { None }
+    }
+}
+
+impl Cell {
+    /// The operands of a `load`, which those of other accesses also hold.
+    pub fn operands(&self) -> impl Iterator<Item = Operand> {
+        [self.array.into()].into_iter().chain(self.indices.iter().copied())
+    }
+}
+
+impl<'s> Compiler<'s> {
+    pub fn path_value(&mut self, id: ExprId) -> Result<Value> {
+        let target = self.target(id)?;
+        self.value_of(target, self.tree[id].site)
+    }
+
+    pub fn value_of(&mut self, target: Target, site: Site) -> Result<Value> {
+        match target {
+            Target::Value(value) => Ok(value),
+            Target::Place(place) => self.read(place, site),
+        }
+    }
+
+    /// Follows any expression as far as it can be followed without reading a place.
+    pub fn target(&mut self, id: ExprId) -> Result<Target> {
+        let (tree, site) = (self.tree, self.tree[id].site);
+        match tree[id].kind {
+            ExprKind::Name(text) => self.named(Name { text, site }),
+            ExprKind::Field(base, name) => {
+                let base = self.place(base)?;
+                self.field(base, name).map(Target::Place)
+            }
+            ExprKind::Index(base, indices) => {
+                let mut place = self.place(base)?;
+                for &index in &tree[indices] {
+                    let index = self.expression(index)?;
+                    self.code.line = site.line;
+                    place = self.index(place, index, tree[base].site)?;
+                }
+                Ok(Target::Place(place))
+            }
+            _ => self.expression(id).map(Target::Value),
+        }
+    }
+
+    pub fn place(&mut self, id: ExprId) -> Result<Place> {
+        match self.target(id)? {
+            Target::Place(place) => Ok(place),
+            Target::Value(value) => {
+                let lanes = self.settled(value)?;
+                Ok(self.in_registers(self.natural_type(value), &lanes))
+            }
+        }
+    }
+
+    pub fn in_registers(&mut self, ty: Ty, lanes: &[Operand]) -> Place {
+        Place { ty, home: Home::Registers(self.keep(lanes)) }
+    }
+
+    fn named(&mut self, name: Name<'s>) -> Result<Target> {
+        let Name { text, site } = name;
+        Ok(Target::Value(match self.resolve(name)? {
+            Symbol::Local(place, _) | Symbol::Stored(place) => return Ok(Target::Place(place)),
+            Symbol::Constant(value) => Value { site, ..value },
+            Symbol::Size(array, axis) => Value::scalar(self.size(array, axis), site),
+            Symbol::Builtin(Builtin::Number(value)) => {
+                self.float_literal(value as f32, value, site)
+            }
+            _ => {
+                let help = format!("call it: `{text}(…)`");
+                return self.fail_with(site, format!("`{text}` is not a value"), help);
+            }
+        }))
+    }
+
+    pub fn index(&mut self, base: Place, index: Value, site: Site) -> Result<Place> {
+        let index = self.integer(index, "an index")?;
+        if let Some(view) = base.array() {
+            let mut indices = self.operands(view.indices);
+            indices.push(index);
+            let view = View { indices: self.keep(&indices), rank: view.rank - 1, ..view };
+            return Ok(Place { home: Home::Memory(view), ..base });
+        }
+        let Ty::Vector(len) = base.ty else {
+            let text = self.quote(site);
+            return self.fail(
+                site,
+                match base.home {
+                    Home::Memory(view) if view.indices.len() > 0 => {
+                        let axes = counted(view.indices.len(), "axis", "axes");
+                        format!("too many indices for `{text}`, as its array has {axes}")
+                    }
+                    _ => format!(
+                        "`{text}` has no elements: its type is `{}`",
+                        self.type_name(base.ty)
+                    ),
+                },
+            );
+        };
+        let known = index.scalar().and_then(|index| index.as_integer());
+        if let Some(component) = known.filter(|index| (0..len.into()).contains(index)) {
+            return Ok(self.swizzle(base, &[component as usize]));
+        }
+        let bound = |this: &mut Self, op, operands| {
+            let message = format!("index {{}} is outside a `vec{len}`");
+            let is_inside = this.code.op(op, operands);
+            this.require(is_inside, &message, Some(index));
+        };
+        bound(self, Op::Le, [whole(type_of(index), 0), index]);
+        bound(self, Op::Lt, [index, whole(type_of(index), len.into())]);
+        let home = match base.home {
+            Home::Registers(lanes) | Home::Picked(lanes, _) => Home::Picked(lanes, index),
+            Home::Memory(view) => {
+                let component = view.components.map_or(index, |all| self.pick(all, index));
+                Home::Memory(View { components: Some(self.keep(&[component])), ..view })
+            }
+        };
+        Ok(Place { ty: Ty::Scalar(Type::F32), home })
+    }
+
+    /// The one of `lanes` that `index`, which is in range, stands for.
+    fn pick(&mut self, lanes: Lanes, index: Operand) -> Operand {
+        let lanes = self.operands(lanes);
+        (1..).zip(&lanes[1..]).fold(lanes[0], |rest, (position, &lane)| {
+            let is_this = self.code.op(Op::Eq, [index, whole(type_of(index), position)]);
+            self.code.op(Op::Select, [is_this, lane, rest])
+        })
+    }
+
+    fn field(&mut self, base: Place, name: Name<'s>) -> Result<Place> {
+        let Name { text, site } = name;
+        match base.ty {
+            _ if base.array().is_some() => self.fail_with(
+                site,
+                format!("an array has no field `{text}`"),
+                "index it first; its sizes have the names that its declaration gives them",
+            ),
+            Ty::Struct(id) => self.struct_field(base, id, name),
+            Ty::Vector(len) => {
+                let alphabets = ["xyzw", "rgba"].map(|all| &all[..len.into()]);
+                let spell = |all: &str| text.chars().map(|c| all.find(c)).collect();
+                match alphabets.into_iter().find_map::<SmallVec<[usize; 4]>, _>(spell) {
+                    Some(components) if components.len() <= 4 => {
+                        Ok(self.swizzle(base, &components))
+                    }
+                    _ => self.fail_with(
+                        site,
+                        format!("`vec{len}` has no component `{text}`"),
+                        format!("use up to four of `{}`, or of `{}`", alphabets[0], alphabets[1]),
+                    ),
+                }
+            }
+            ty => self.fail(site, format!("`{}` has no field `{text}`", self.type_name(ty))),
+        }
+    }
+
+    fn struct_field(&mut self, base: Place, id: StructId, name: Name<'s>) -> Result<Place> {
+        let position = self.field_position(id, name)?;
+        let field = self.structure(id).fields[position];
+        let home = match base.home {
+            Home::Memory(view) => Home::Memory(View {
+                first: ArrayId(view.first.0 + field.first_leaf as u32),
+                ..view
+            }),
+            Home::Registers(lanes) | Home::Picked(lanes, _) => {
+                Home::Registers(lanes.slice(field.first_lane, self.lane_types(field.ty).len()))
+            }
+        };
+        Ok(Place { ty: field.ty, home })
+    }
+
+    pub fn field_position(&mut self, id: StructId, name: Name<'s>) -> Result<usize> {
+        let structure = self.structure(id);
+        let names = || structure.fields.iter().map(|field| field.name);
+        if let Some(position) = names().position(|other| other == name.text) {
+            return Ok(position);
+        }
+        let message = format!("`{}` has no field `{}`", structure.name, name.text);
+        let help = nearest(name.text, names())
+            .unwrap_or_else(|| format!("it has `{}`", names().collect::<Vec<_>>().join("`, `")));
+        self.fail_with(name.site, message, help)
+    }
+
+    fn swizzle(&mut self, base: Place, components: &[usize]) -> Place {
+        let all = match base.home {
+            Home::Memory(View { components: None, .. }) => axis_indices(4),
+            Home::Memory(View { components: Some(lanes), .. })
+            | Home::Registers(lanes)
+            | Home::Picked(lanes, _) => self.operands(lanes),
+        };
+        let chosen: Operands = components.iter().map(|&component| all[component]).collect();
+        let lanes = self.keep(&chosen);
+        let ty =
+            if chosen.len() == 1 { Ty::Scalar(Type::F32) } else { Ty::Vector(chosen.len() as u8) };
+        match base.home {
+            Home::Memory(view) => {
+                Place { ty, home: Home::Memory(View { components: Some(lanes), ..view }) }
+            }
+            _ => Place { ty, home: Home::Registers(lanes) },
+        }
+    }
+
+    /// Where each lane of a value in memory is.
+    pub fn cells(&self, ty: Ty, view: View) -> SmallVec<[Cell; 1]> {
+        let cell = |array, last: Option<Operand>| {
+            let mut indices = self.operands(view.indices);
+            indices.extend(last);
+            Cell { array, indices }
+        };
+        if let Some(components) = view.components {
+            return self
+                .operands(components)
+                .iter()
+                .map(|&it| cell(view.first, Some(it)))
+                .collect();
+        }
+        let mut cells = smallvec![];
+        for (array, leaf) in (view.first.0..).map(ArrayId).zip(self.leaves(ty)) {
+            match leaf.components {
+                Some(len) => {
+                    cells.extend(axis_indices(len).iter().map(|&it| cell(array, Some(it))))
+                }
+                None => cells.push(cell(array, None)),
+            }
+        }
+        cells
+    }
+
+    pub fn read(&mut self, place: Place, site: Site) -> Result<Value> {
+        self.code.line = site.line;
+        let lanes = match place.home {
+            _ if place.ty == Ty::Rng => {
+                let help = "pass it to a function, or make another with `rng(seed, i)`";
+                return self.fail_with(site, "an `Rng` cannot be copied", help);
+            }
+            Home::Registers(lanes) => {
+                self.note_read(lanes, site);
+                self.operands(lanes)
+            }
+            Home::Picked(lanes, index) => {
+                self.note_read(lanes, site);
+                smallvec![self.pick(lanes, index)]
+            }
+            Home::Memory(view @ View { rank: 0, .. }) => {
+                self.cells(place.ty, view).iter().map(|cell| self.load(cell, site)).collect()
+            }
+            Home::Memory(view) => return self.is_no_value(view, site),
+        };
+        Ok(self.assemble(place.ty, &lanes, site))
+    }
+
+    pub fn is_no_value<T>(&mut self, view: View, site: Site) -> Result<T> {
+        let text = self.quote(site);
+        let indices = ["i", "j", "k", "l", "m", "n", "o", "p"][..view.rank.into()].join(", ");
+        let error = Diagnostic::error(site.span(), format!("`{text}` is an array, not one value"))
+            .with_help(format!("take its elements one by one, in a loop: `{text}[{indices}]`"));
+        Err(self.report(error))
+    }
+
+    pub fn load(&mut self, cell: &Cell, site: Site) -> Operand {
+        let array = &self.program[cell.array];
+        let ty = array.element.value_type();
+        let position =
+            cell.indices.iter().zip(&array.sizes).try_fold(0, |position, (index, size)| {
+                let index = u32::try_from(index.scalar()?.as_integer()?).ok()?;
+                let size = size.fixed().filter(|&size| index < size)?;
+                u32::checked_mul(position, size)?.checked_add(index)
+            });
+        match (array.role, position, &array.values) {
+            (Role::Const, Some(position), Some(values)) => values[position as usize].into(),
+            (Role::Param, Some(position), _) => self.hoisted(Op::Load, ty, cell, position),
+            _ => {
+                self.note_access(cell, Action::Load, site);
+                self.code.define(Op::Load, ty, cell.operands())
+            }
+        }
+    }
+
+    /// The size of `array` along `axis`.
+    pub fn size(&mut self, array: ArrayId, axis: u32) -> Operand {
+        // An input's new names are used before its array is made.
+        let sizes = self.program.arrays.get(array.0 as usize).map(|array| &array.sizes);
+        match sizes.and_then(|sizes| sizes[axis as usize].fixed()) {
+            Some(size) => whole(Type::I32, size.into()),
+            None => {
+                let query = Cell { array, indices: smallvec![whole(Type::I32, axis.into())] };
+                self.hoisted(Op::Dim, Type::I32, &query, axis)
+            }
+        }
+    }
+
+    /// Reads what never changes once, in the prologue, so that all its uses share one register.
+    fn hoisted(&mut self, op: Op, ty: Type, cell: &Cell, position: u32) -> Operand {
+        let key = (op, cell.array, position);
+        self.body.hoisted.get(&key).copied().unwrap_or_else(|| {
+            let value = self.at(Mark::PROLOGUE, |this| this.code.define(op, ty, cell.operands()));
+            self.body.hoisted.insert(key, value);
+            value
+        })
+    }
+}
+
+fn axis_indices(len: u8) -> Operands {
+    (0..len).map(|index| whole(Type::I32, index.into())).collect()
+}

@@ -1,0 +1,161 @@
+//! What each name stands for.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::builtin::{self, Builtin};
+use super::compiler::Compiler;
+use super::place::Place;
+use super::syntax::{Name, Site};
+use super::types::StructId;
+use super::value::Value;
+use super::{Failed, Result};
+use crate::Diagnostic;
+use crate::program::ArrayId;
+
+#[derive(Clone, Copy)]
+pub enum Symbol {
+    Constant(Value),
+    /// Something in registers.
+    Local(Place, Mutability),
+    /// An array, param or result.
+    Stored(Place),
+    /// The size of an input along an axis.
+    Size(ArrayId, u32),
+    Struct(StructId),
+    /// A position in [`Functions`](super::function::Functions).
+    Function(usize),
+    Builtin(Builtin),
+    /// A name that cannot be used yet, with the reason and a remedy.
+    Unfinished(&'static [&'static str; 2]),
+    /// Its declaration had an error, so its uses need no more.
+    Failed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mutability {
+    Variable,
+    Let,
+    Counter,
+    Size,
+}
+
+#[derive(Clone, Copy)]
+pub struct Binding<'s> {
+    pub name: Name<'s>,
+    pub symbol: Symbol,
+    /// How many bindings were made before it.
+    pub position: usize,
+}
+
+#[derive(Default)]
+pub struct Scope<'s> {
+    bindings: Vec<Binding<'s>>,
+    /// The positions of each name's bindings, ascending.
+    positions: FxHashMap<&'s str, SmallVec<[u32; 4]>>,
+    /// In a function, the top-level bindings made after it. Its own come after these.
+    pub hidden: Range<usize>,
+}
+
+impl<'s> Scope<'s> {
+    pub fn len(&self) -> usize {
+        self.bindings.len()
+    }
+
+    pub fn bind(&mut self, name: Name<'s>, symbol: Symbol) {
+        let position = self.len();
+        self.positions.entry(name.text).or_default().push(position as u32);
+        self.bindings.push(Binding { name, symbol, position });
+    }
+
+    /// Forgets all but the first `len` bindings.
+    pub fn truncate(&mut self, len: usize) {
+        for binding in self.bindings.drain(len..) {
+            self.positions.get_mut(binding.name.text).and_then(SmallVec::pop);
+        }
+    }
+
+    /// Marks all but the first `len` bindings as failed.
+    pub fn poison(&mut self, len: usize) {
+        self.bindings[len..].iter_mut().for_each(|binding| binding.symbol = Symbol::Failed);
+    }
+
+    pub fn find(&self, name: &str) -> Option<Binding<'s>> {
+        let mut positions = &self.positions.get(name)?[..];
+        if self.hidden.contains(&(*positions.last()? as usize)) {
+            positions = &positions[..positions.partition_point(|&p| p < self.hidden.start as u32)];
+        }
+        Some(self.bindings[*positions.last()? as usize])
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'s str> {
+        let visible = self.bindings.iter().filter(|it| !self.hidden.contains(&it.position));
+        visible.rev().map(|binding| binding.name.text)
+    }
+}
+
+impl<'s> Compiler<'s> {
+    /// Binds `name` to what its declaration made, even if that failed.
+    pub fn bind(&mut self, name: Name<'s>, symbol: Result<Symbol>) {
+        self.scope.bind(name, symbol.unwrap_or(Symbol::Failed));
+    }
+
+    pub fn resolve(&mut self, name: Name<'s>) -> Result<Symbol> {
+        let Some(binding) = self.scope.find(name.text) else {
+            return builtin::find(name.text).map(Symbol::Builtin).ok_or_else(|| self.unknown(name));
+        };
+        let (problem, help) = match binding.symbol {
+            Symbol::Failed => return Err(Failed),
+            Symbol::Unfinished(&[problem, help]) => (problem, help),
+            Symbol::Local(..) if binding.position < self.scope.hidden.end => (
+                "is a top-level variable, which a function cannot see",
+                "pass it as an argument, or make it a `const` or a `param`",
+            ),
+            Symbol::Local(..) if self.body.is_sizing => (
+                "is not known before the script runs, so it cannot size an array",
+                "use constants, params and the sizes of inputs",
+            ),
+            Symbol::Stored(place) | Symbol::Local(place, _) => {
+                self.note_array(place, binding.position);
+                return Ok(binding.symbol);
+            }
+            symbol => return Ok(symbol),
+        };
+        let error = Diagnostic::error(name.site.span(), format!("`{}` {problem}", name.text))
+            .with_related(binding.name.site.span(), "declared here")
+            .with_help(help);
+        Err(self.report(error))
+    }
+
+    fn unknown(&mut self, name: Name<'s>) -> Failed {
+        let mut error =
+            Diagnostic::error(name.site.span(), format!("unknown name `{}`", name.text));
+        error.help = builtin::advice(name.text).map(Into::into).or_else(|| {
+            let near = nearest(name.text, self.scope.names().chain(builtin::NAMES.iter().copied()));
+            near.or_else(|| self.comment_advice(name.site))
+        });
+        self.report(error)
+    }
+
+    /// In `x = 1 // note`, the note reads as a divisor.
+    fn comment_advice(&self, site: Site) -> Option<String> {
+        let follows_slashes = self.source[..site.start as usize].trim_end().ends_with("//");
+        follows_slashes.then(|| "`//` divides; a comment starts with `#`".into())
+    }
+}
+
+/// Advice that names the candidate which `name` is most likely a slip for.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    const LONGEST: usize = 64;
+    let (lower, tolerance) = (name.to_lowercase(), name.chars().count().min(LONGEST) / 3);
+    let is_plausible = |other: &&str| other.len().abs_diff(name.len()) <= tolerance;
+    let candidates = candidates.into_iter().filter(|other| other.len() <= LONGEST);
+    let (_, best) = candidates
+        .filter(is_plausible)
+        .map(|other| (strsim::osa_distance(&lower, &other.to_lowercase()), other))
+        .filter(|&(distance, _)| distance <= tolerance)
+        .min_by_key(|&(distance, _)| distance)?;
+    Some(format!("did you mean `{best}`?"))
+}

@@ -1,0 +1,316 @@
+//! What the items of a stage do to each other's elements, through its calls too.
+//!
+//! Two accesses to one array meet unless they have different constants along some axis.
+//!
+//! | When this meets | this | |
+//! |---|---|---|
+//! | a reduction or atomic | a load or store | error |
+//! | a reduction or atomic | an update of another of the three kinds | all become atomic |
+//! | a reduction | one with another combiner | error |
+//! | a write | any access, where just one of the two is to the item's own element | warning |
+
+use gpuvm_kernel::{Element, Op};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::code::Mark;
+use super::compiler::Compiler;
+use super::operator;
+use super::syntax::Site;
+use crate::Diagnostic;
+use crate::program::{ArrayId, FunctionId, Operand};
+
+/// Past so many ways to reach one array, constants are no longer told apart, which keeps the
+/// pairs few.
+const MAX_DISTINCT: usize = 256;
+
+/// What a stage, or a function that one calls, does to shared arrays.
+#[derive(Default)]
+pub struct Uses {
+    pub accesses: Vec<Access>,
+    pub callees: Vec<FunctionId>,
+}
+
+#[derive(Clone)]
+pub struct Access {
+    pub array: ArrayId,
+    pub pattern: Pattern,
+    pub action: Action,
+    pub site: Site,
+    /// Whose code it is in; `None` for top-level code.
+    pub function: Option<FunctionId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Load,
+    Store,
+    /// A load, an operation with `value`, and the store `at`.
+    Owned {
+        with: Op,
+        at: Mark,
+        value: Operand,
+    },
+    Reduce {
+        with: Op,
+        at: Mark,
+    },
+    Atomic {
+        with: Op,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    /// How many counters the stage has.
+    pub rank: u8,
+    pub indices: SmallVec<[Index; 4]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Index {
+    /// The stage's counter at this position, bare.
+    Counter(u8),
+    Constant(u32),
+    /// The same for every item.
+    Uniform,
+    Varying,
+}
+
+impl Action {
+    fn combiner(self) -> Option<Op> {
+        match self {
+            Self::Load | Self::Store => None,
+            Self::Owned { with, .. } | Self::Reduce { with, .. } | Self::Atomic { with } => {
+                Some(with)
+            }
+        }
+    }
+
+    fn is_shared_update(self) -> bool {
+        matches!(self, Self::Reduce { .. } | Self::Atomic { .. })
+    }
+}
+
+impl Pattern {
+    /// A bit for each counter among `indices`.
+    fn counters<'a>(indices: impl IntoIterator<Item = &'a Index>) -> u32 {
+        let bit = |index: &Index| if let Index::Counter(axis) = index { 1 << axis } else { 0 };
+        indices.into_iter().fold(0, |all, index| all | bit(index))
+    }
+
+    pub fn is_owned(&self) -> bool {
+        Self::counters(&self.indices) + 1 == 1 << self.rank
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        (Self::counters(&self.indices) + 1).is_power_of_two() && !self.is_varying()
+    }
+
+    fn is_varying(&self) -> bool {
+        self.indices.contains(&Index::Varying)
+    }
+
+    fn meets(&self, other: &Self) -> bool {
+        let mut pairs = self.indices.iter().zip(&other.indices);
+        !pairs.any(|pair| matches!(pair, (Index::Constant(a), Index::Constant(b)) if a != b))
+    }
+
+    /// Whether only one item can reach an element by both.
+    fn has_one_owner_with(&self, other: &Self) -> bool {
+        let same = self.indices.iter().zip(&other.indices).filter(|(a, b)| a == b);
+        Self::counters(same.map(|(index, _)| index)) + 1 == 1 << self.rank
+    }
+}
+
+/// One of each kind of access.
+fn distinct(accesses: &[Access]) -> Vec<Access> {
+    let unique = |mut accesses: Vec<Access>| {
+        let mut seen = FxHashSet::default();
+        accesses.retain(|Access { pattern, action, .. }| {
+            seen.insert((pattern.clone(), std::mem::discriminant(action), action.combiner()))
+        });
+        accesses
+    };
+    let mut accesses = unique(accesses.to_vec());
+    if accesses.len() <= MAX_DISTINCT {
+        return accesses;
+    }
+    for index in accesses.iter_mut().flat_map(|access| &mut access.pattern.indices) {
+        if let Index::Constant(_) = index {
+            *index = Index::Uniform;
+        }
+    }
+    unique(accesses)
+}
+
+impl Compiler<'_> {
+    pub fn check_sharing(&mut self) {
+        for stage in std::mem::take(&mut self.stages) {
+            let Uses { mut accesses, mut callees } = stage;
+            let mut seen = FxHashSet::default();
+            while let Some(callee) = callees.pop() {
+                if seen.insert(callee) {
+                    let uses = &self.functions.instance(callee).uses;
+                    accesses.extend_from_slice(&uses.accesses);
+                    callees.extend(&uses.callees);
+                }
+            }
+            accesses.sort_by_key(|access| access.array);
+            for accesses in accesses.chunk_by(|a, b| a.array == b.array) {
+                self.check_array(accesses);
+            }
+        }
+    }
+
+    /// Checks all that one stage does to one array.
+    fn check_array(&mut self, accesses: &[Access]) {
+        if accesses.iter().all(|access| matches!(access.action, Action::Load)) {
+            return;
+        }
+        let (kinds, mut needs_atomics) = (distinct(accesses), false);
+        for write in kinds.iter().filter(|access| !matches!(access.action, Action::Load)) {
+            for other in kinds.iter().filter(|other| other.pattern.meets(&write.pattern)) {
+                if write.action.is_shared_update() {
+                    needs_atomics |= self.check_shared_update(write, other);
+                } else if !other.action.is_shared_update() {
+                    self.check_plain_write(write, other);
+                }
+            }
+        }
+        for access in accesses {
+            if needs_atomics {
+                self.make_atomic(access);
+            }
+            if needs_atomics || matches!(access.action, Action::Atomic { .. }) {
+                self.check_order(access);
+            }
+        }
+    }
+
+    /// Gives whether the two are safe together only as atomics.
+    fn check_shared_update(&mut self, update: &Access, other: &Access) -> bool {
+        let name = &self.program[update.array].name;
+        let is_mixed = update.action.combiner() != other.action.combiner();
+        let error = match (update.action, other.action) {
+            (_, Action::Load) => read_of_total(name, other.site, update.site),
+            (_, Action::Store) => Diagnostic::error(
+                other.site.span(),
+                format!("`{name}` cannot be overwritten in a stage that combines into it"),
+            )
+            .with_related(update.site.span(), "combined into here")
+            .with_help("set it in an earlier stage; results and scratch arrays start at zero"),
+            (Action::Reduce { .. }, Action::Reduce { .. }) if !is_mixed => return false,
+            _ if is_mixed && update.site.start > other.site.start => {
+                return !matches!(other.action, Action::Reduce { .. } | Action::Atomic { .. });
+            }
+            (Action::Reduce { .. }, Action::Reduce { .. }) => {
+                two_combiners(name, other.site, update.site)
+            }
+            (first, second) => {
+                if is_mixed {
+                    let warning = two_combiners(name, other.site, update.site);
+                    self.warnings.add(Diagnostic { is_error: false, ..warning });
+                }
+                return std::mem::discriminant(&first) != std::mem::discriminant(&second);
+            }
+        };
+        self.errors.add(error);
+        false
+    }
+
+    fn check_plain_write(&mut self, write: &Access, other: &Access) {
+        let (name, own) = (&self.program[write.array].name, &write.pattern);
+        let warning = if !own.is_owned() && !own.is_varying() {
+            let message = format!("race: several items may store to this element of `{name}`");
+            Diagnostic::warning(write.site.span(), message).with_help(
+                "index it by every loop variable, or combine with `+=`, `min=` or `max=`",
+            )
+        } else if (own.is_owned() || other.pattern.is_owned())
+            && !own.has_one_owner_with(&other.pattern)
+        {
+            let (verb, help) = match other.action {
+                Action::Load => {
+                    ("read", "write to a second array, and `swap` them after the stage")
+                }
+                _ if other.pattern.is_owned() && other.site.start <= write.site.start => return,
+                _ => {
+                    ("write", "let each item write only the element that its loop variables index")
+                }
+            };
+            let message =
+                format!("race: this may {verb} an element of `{name}` that another item writes");
+            Diagnostic::warning(other.site.span(), message)
+                .with_related(write.site.span(), "written here")
+                .with_help(help)
+        } else {
+            return;
+        };
+        self.warnings.add(warning);
+    }
+
+    fn make_atomic(&mut self, access: &Access) {
+        let (with, at, value) = match access.action {
+            Action::Owned { with, at, value } => (with, at, Some(value)),
+            Action::Reduce { with, at } => (with, at, None),
+            _ => return,
+        };
+        let array = &self.program[access.array];
+        if array.element.size() < 4 {
+            self.errors.add(too_narrow(
+                &array.name,
+                array.element,
+                operator::symbol(with),
+                access.site,
+            ));
+        }
+        let code = access.function.map_or(&mut self.code, |id| self.functions.code_mut(id));
+        let Some(instr) = code.slot(at).as_mut().filter(|instr| instr.op != Op::Atomic) else {
+            return;
+        };
+        instr.op = Op::Atomic;
+        if let Some(value) = value {
+            instr.operands.pop();
+            instr.operands.push(value);
+            instr.operands.insert(0, Operand::Combiner(with));
+        }
+    }
+
+    fn check_order(&mut self, atomic: &Access) {
+        let array = &self.program[atomic.array];
+        if atomic.action.combiner() == Some(Op::Add) && array.element.value_type().is_float() {
+            let message = format!(
+                "the order of this atomic float sum varies, so `{}` may differ from run to run",
+                array.name
+            );
+            let help = match atomic.action {
+                Action::Atomic { .. } if atomic.pattern.is_reduction() => {
+                    "return the value, and add it in the stage itself, where the order is fixed"
+                }
+                _ => "sum integers, or index it only by the first loop variables and constants",
+            };
+            self.warnings.add(Diagnostic::warning(atomic.site.span(), message).with_help(help));
+        }
+    }
+}
+
+pub fn read_of_total(name: &str, read: Site, update: Site) -> Diagnostic {
+    let message = format!("`{name}` cannot be read in a stage that combines into it");
+    Diagnostic::error(read.span(), message)
+        .with_related(update.span(), "combined into here")
+        .with_help("its value is complete only when the stage ends, so read it after that")
+}
+
+pub fn two_combiners(name: &str, second: Site, first: Site) -> Diagnostic {
+    Diagnostic::error(second.span(), format!("one stage combines into `{name}` in two ways"))
+        .with_related(first.span(), "the other way is here")
+        .with_help(
+            "the result would depend on the order of the items; use two targets, or two stages",
+        )
+}
+
+pub fn too_narrow(name: &str, element: Element, symbol: &str, site: Site) -> Diagnostic {
+    let message = format!("items cannot share `{element}` elements through `{symbol}=`");
+    Diagnostic::error(site.span(), message)
+        .with_help(format!("give `{name}` a type of 32 or 64 bits, such as `i32`"))
+}

@@ -1,0 +1,320 @@
+//! Stages, and how their items update what they share.
+//!
+//! | The target of `+=` is | and becomes |
+//! |---|---|
+//! | the item's own variable or private array | a plain update |
+//! | an element indexed by all the counters | a plain update |
+//! | an outer variable | a `reduce` into an array that stands in for it |
+//! | an element indexed by the first counters, and values from outside | a `reduce` |
+//! | any other element, or one of the last kind from inside a function | an `atomic` |
+
+use gpuvm_kernel::{Element, Op, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::code::{Class, Mark};
+use super::compiler::Compiler;
+use super::place::{Cell, Home, Place, View};
+use super::scope::{Mutability, Symbol};
+use super::sharing::{self, Access, Action, Index, Pattern};
+use super::syntax::{Block, Range, Site};
+use super::types::Ty;
+use super::value::{Lanes, Operands, Value};
+use super::{Result, operator};
+use crate::Diagnostic;
+use crate::program::{Array, ArrayId, MAX_AXES, Operand, Reg, Role};
+
+/// The stage that the code runs in.
+pub struct Stage {
+    pub rank: u8,
+    /// The registers that hold a counter, with its position. In a function these are params.
+    pub counters: SmallVec<[(Reg, u8); 4]>,
+    /// `None` in a function that a stage calls.
+    pub edge: Option<Edge>,
+}
+
+/// The border between a stage and the code around it.
+pub struct Edge {
+    pub site: Site,
+    before: Mark,
+    /// The registers and bindings below these are outside.
+    first_register: u32,
+    first_binding: usize,
+    /// The outer variables that the stage reads.
+    reads: FxHashMap<Reg, Site>,
+    /// The outer variables that it reduces into.
+    totals: FxHashMap<Reg, Total>,
+}
+
+#[derive(Clone, Copy)]
+struct Total {
+    array: ArrayId,
+    with: Op,
+    site: Site,
+}
+
+const OWN_COUNTER: [&str; 2] = [
+    "belongs to the same stage, so it cannot bound it",
+    "loop over the whole range, and skip the rest with `continue`",
+];
+
+impl<'s> Compiler<'s> {
+    pub fn stage(
+        &mut self,
+        ranges: &'s [Range<'s>],
+        block: &'s Block<'s>,
+        site: Site,
+    ) -> Result<()> {
+        self.sequential("`parallel`", site, "parallel")?;
+        if let Some(range) = ranges.get(MAX_AXES) {
+            let message = format!("a stage may have at most {MAX_AXES} loop variables");
+            return self.fail(range.counter.site, message);
+        }
+        let first_binding = self.scope.len();
+        let mut bounds = SmallVec::<[_; 2]>::new();
+        for range in ranges {
+            bounds.push(self.range(range));
+            self.scope.bind(range.counter, Symbol::Unfinished(&OWN_COUNTER));
+        }
+        let (before, first_register) = (self.code.mark(), self.code.register_count());
+        let mut counters = SmallVec::<[Reg; 4]>::new();
+        for (range, bounds) in ranges.iter().zip(&bounds) {
+            counters.extend(self.bind_counter(range, *bounds));
+        }
+        self.code.line = site.line;
+        self.code.push(Op::Parallel, counters.clone(), bounds.into_iter().flatten().flatten());
+
+        let (reads, totals) = Default::default();
+        self.body.stage = Some(Stage {
+            rank: counters.len() as u8,
+            counters: counters.into_iter().zip(0..).collect(),
+            edge: Some(Edge { site, before, first_register, first_binding, reads, totals }),
+        });
+        let outer = (std::mem::take(&mut self.body.uses), self.body.has_break.take());
+        self.block(block);
+        self.code.line = site.line;
+        self.code.emit(Op::End, []);
+        self.scope.truncate(first_binding);
+        let uses = std::mem::replace(&mut self.body.uses, outer.0);
+        self.body.has_break = outer.1;
+        if !self.is_only_checking() {
+            self.stages.push(uses);
+        }
+        if let Some(edge) = self.body.stage.take().and_then(|stage| stage.edge) {
+            self.collect_totals(&edge);
+        }
+        Ok(())
+    }
+
+    /// Declares a loop's counter, unless its `bounds` had an error.
+    pub fn bind_counter(&mut self, range: &Range<'s>, bounds: Result<[Operand; 3]>) -> Option<Reg> {
+        let ty = bounds.map(|[start, ..]| super::code::type_of(start));
+        let counter = ty.map(|ty| self.code.register(ty, Class::Fixed));
+        let place = counter.map(|reg| self.in_registers(Ty::Scalar(reg.ty), &[reg.into()]));
+        self.bind(range.counter, place.map(|place| Symbol::Local(place, Mutability::Counter)));
+        counter.ok()
+    }
+
+    /// Moves each reduced variable into its array before the stage, and back after it.
+    fn collect_totals(&mut self, edge: &Edge) {
+        let mut totals: Vec<_> = edge.totals.iter().collect();
+        totals.sort_by_key(|(variable, _)| variable.index);
+        for (&variable, total) in totals {
+            if let Some(&read) = edge.reads.get(&variable) {
+                let error = sharing::read_of_total(self.quote(total.site), read, total.site);
+                self.report(error);
+            }
+            self.at(edge.before, |this| {
+                this.code.emit(Op::Store, [total.array.into(), variable.into()])
+            });
+            self.code.push(Op::Load, [variable], [total.array.into()]);
+        }
+    }
+
+    /// Notes that `what` is about to run, which must be between stages because of `keyword`.
+    pub fn sequential(&mut self, what: &str, site: Site, keyword: &'static str) -> Result<()> {
+        let Some(edge) = self.edge() else {
+            self.body.sequential.get_or_insert(keyword);
+            return Ok(());
+        };
+        let help = match what {
+            "`parallel`" => "give the outer stage another range, or loop here with `for`",
+            _ => "move it between the stages",
+        };
+        let error = Diagnostic::error(site.span(), format!("{what} cannot run inside a stage"))
+            .with_related(edge.site.span(), "the stage starts here");
+        Err(self.report(error.with_help(help)))
+    }
+
+    pub fn edge(&self) -> Option<&Edge> {
+        self.body.stage.as_ref()?.edge.as_ref()
+    }
+
+    fn edge_mut(&mut self) -> Option<&mut Edge> {
+        self.body.stage.as_mut()?.edge.as_mut()
+    }
+
+    fn is_outer(&self, register: Reg) -> bool {
+        self.edge().is_some_and(|edge| {
+            register.index < edge.first_register || self.code.class(register) == Class::Hoisted
+        })
+    }
+
+    /// The position of the stage's counter that `value` is.
+    pub fn counter_position(&self, value: Operand) -> Option<u8> {
+        let counters = &self.body.stage.as_ref()?.counters;
+        counters.iter().find(|(counter, _)| value == (*counter).into()).map(|&(_, axis)| axis)
+    }
+
+    /// Whether other items can write `array`, when this runs in a stage.
+    pub fn is_shared_array(&self, array: ArrayId) -> bool {
+        let role = self.program[array].role;
+        role.is_writable() && role != Role::Private
+    }
+
+    pub fn is_shared(&self, place: Place) -> bool {
+        match place.home {
+            Home::Memory(view) => self.body.stage.is_some() && self.is_shared_array(view.first),
+            Home::Registers(lanes) | Home::Picked(lanes, _) => {
+                self.operands(lanes)[0].reg().is_some_and(|register| self.is_outer(register))
+            }
+        }
+    }
+
+    /// Notes the use of the array that the binding at `position` names.
+    pub fn note_array(&mut self, place: Place, position: usize) {
+        let Home::Memory(view) = place.home else { return };
+        self.body.touches_shared |=
+            position < self.scope.hidden.end && self.is_shared_array(view.first);
+        // An array from outside a stage is one for all its items, wherever it was declared.
+        if self.program[view.first].role == Role::Private
+            && self.edge().is_some_and(|edge| position < edge.first_binding)
+        {
+            self.make_shared(place);
+        }
+    }
+
+    pub fn note_read(&mut self, lanes: Lanes, site: Site) {
+        if self.edge().is_none() {
+            return;
+        }
+        for register in self.operands(lanes).iter().filter_map(|lane| lane.reg()) {
+            if self.code.class(register) == Class::Variable
+                && let Some(edge) = self.edge_mut().filter(|it| register.index < it.first_register)
+            {
+                edge.reads.entry(register).or_insert(site);
+            }
+        }
+    }
+
+    pub fn note_access(&mut self, cell: &Cell, action: Action, site: Site) {
+        if let Some(pattern) = self.pattern(cell).filter(|_| self.is_shared_array(cell.array)) {
+            let function = self.body.instance;
+            self.body.uses.accesses.push(Access {
+                array: cell.array,
+                pattern,
+                action,
+                site,
+                function,
+            });
+        }
+    }
+
+    fn pattern(&self, cell: &Cell) -> Option<Pattern> {
+        let rank = self.body.stage.as_ref()?.rank;
+        let classify = |&index: &Operand| match (self.counter_position(index), index) {
+            (Some(position), _) => Index::Counter(position),
+            (_, Operand::Reg(register)) if !self.is_outer(register) => Index::Varying,
+            _ => (index.scalar().and_then(|index| index.as_integer()))
+                .and_then(|index| index.try_into().ok())
+                .map_or(Index::Uniform, Index::Constant),
+        };
+        Some(Pattern { rank, indices: cell.indices.iter().map(classify).collect() })
+    }
+
+    /// Refuses to overwrite a shared `place` that is a variable or a scalar result.
+    pub fn check_not_outer_variable(&mut self, place: Place, site: Site) -> Result<()> {
+        if matches!(place.home, Home::Memory(View { indices, .. }) if indices.len() > 0) {
+            return Ok(());
+        }
+        let message =
+            format!("all the items share `{}`, so none may overwrite it", self.quote(site));
+        let help = match place.ty {
+            Ty::Rng => "give each item its own, inside the stage: `var r = rng(seed, i)`",
+            Ty::Scalar(Type::Bool) => "combine into it with `|=`, `&=` or `^=`",
+            _ => {
+                "combine into it with `+=`, `-=`, `min=` or `max=`, or declare it inside the stage"
+            }
+        };
+        self.fail_with(site, message, help)
+    }
+
+    /// `place op= value`, for a shared `place` and an `op` that can be done in any order.
+    pub fn contribute(&mut self, place: Place, op: Op, value: Value, site: Site) -> Result<()> {
+        let (with, lanes) = self.contribution(place.ty, op, value, site)?;
+        match place.home {
+            Home::Memory(view) => (self.cells(place.ty, view).iter().zip(lanes))
+                .try_for_each(|(cell, lane)| self.contribute_to_cell(cell, with, lane, site)),
+            Home::Registers(variables) | Home::Picked(variables, _) => {
+                let variables: Operands = self.operands(variables);
+                (variables.iter().filter_map(|it| it.reg()).zip(lanes)).try_for_each(
+                    |(variable, lane)| self.contribute_to_variable(variable, with, lane, site),
+                )
+            }
+        }
+    }
+
+    fn contribute_to_variable(
+        &mut self,
+        variable: Reg,
+        with: Op,
+        value: Operand,
+        site: Site,
+    ) -> Result<()> {
+        let fresh = Total { array: ArrayId(self.program.arrays.len() as u32), with, site };
+        let edge = self.edge_mut().expect("an outer variable is outside an edge");
+        let total = *edge.totals.entry(variable).or_insert(fresh);
+        if total.array == fresh.array {
+            self.program.arrays.push(Array {
+                name: self.quote(site).replace('`', ""),
+                role: Role::Scratch,
+                element: Element::of(variable.ty),
+                sizes: Vec::new(),
+                values: None,
+            });
+        } else if total.with != with {
+            return Err(self.report(sharing::two_combiners(self.quote(site), site, total.site)));
+        }
+        self.code.emit(Op::Reduce, [Operand::Combiner(with), total.array.into(), value]);
+        Ok(())
+    }
+
+    fn contribute_to_cell(
+        &mut self,
+        cell: &Cell,
+        with: Op,
+        value: Operand,
+        site: Site,
+    ) -> Result<()> {
+        let pattern = self.pattern(cell).expect("a shared element is in a stage");
+        let Array { name, element, .. } = &self.program[cell.array];
+        if pattern.is_owned() {
+            let old = self.code.define(Op::Load, element.value_type(), cell.operands());
+            let new = self.code.op(with, [old, value]);
+            let at = self.store(cell, new);
+            self.note_access(cell, Action::Owned { with, at, value }, site);
+            return Ok(());
+        }
+        let is_reduction = pattern.is_reduction() && self.edge().is_some();
+        if element.size() < 4 && !(is_reduction && *element == Element::Bool) {
+            let error = sharing::too_narrow(name, *element, operator::symbol(with), site);
+            return Err(self.report(error));
+        }
+        let operands = [Operand::Combiner(with)].into_iter().chain(cell.operands()).chain([value]);
+        let at = self.code.emit(if is_reduction { Op::Reduce } else { Op::Atomic }, operands);
+        let action =
+            if is_reduction { Action::Reduce { with, at } } else { Action::Atomic { with } };
+        self.note_access(cell, action, site);
+        Ok(())
+    }
+}

@@ -1,0 +1,272 @@
+//! Making the arrays that hold a declaration, and giving them their sizes.
+
+use gpuvm_kernel::{Element, Op, Type};
+use rustc_hash::FxHashMap;
+
+use super::code::{Class, Mark, whole};
+use super::compiler::Compiler;
+use super::place::{Home, Place};
+use super::scope::Symbol;
+use super::syntax::{ExprId, ExprKind, Name, Site, TypeExpr};
+use super::types::Stored;
+use super::value::Operands;
+use super::{Failed, Result};
+use crate::Diagnostic;
+use crate::program::{Array, ArrayId, FunctionId, Instr, MAX_AXES, Operand, Role, Size};
+use crate::verify::limits::{MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
+
+/// The largest array in a block of top-level code that is kept private. A larger one is scratch.
+const SMALL_BYTES: u64 = 1 << 10;
+
+/// What is known of the arrays beyond what the program says.
+#[derive(Default)]
+pub struct Storage {
+    /// The names of the inputs, params and results, with where each is declared.
+    pub interface: FxHashMap<String, Site>,
+    /// The arrays that functions declare, which all instances of a function share.
+    pub in_functions: FxHashMap<Site, Place>,
+    private_count: usize,
+    private_bytes: u64,
+    /// Where each `clear` is; `None` for top-level code.
+    clears: Vec<(Option<FunctionId>, Mark)>,
+}
+
+/// The size of an array along one axis.
+#[derive(Clone)]
+pub struct Extent {
+    pub size: Size,
+    /// An `i32`, in the prologue.
+    pub value: Operand,
+}
+
+impl Extent {
+    pub fn fixed(size: u32) -> Self {
+        Self { size: Size::Fixed(size), value: whole(Type::I32, size.into()) }
+    }
+}
+
+impl<'s> Compiler<'s> {
+    /// The sizes of the next array to be made. An input's new names are bound, to nothing
+    /// unless its type `is_sound`.
+    pub fn extents(&mut self, ty: TypeExpr<'s>, role: Role, is_sound: bool) -> Result<Vec<Extent>> {
+        let (tree, first_new) = (self.tree, self.scope.len());
+        let next = ArrayId(self.program.arrays.len() as u32);
+        let is_input = matches!(role, Role::In | Role::InOut);
+        // New names come first, since `f32[n + 1, n]` may use one before its axis.
+        for (axis, &id) in (0..).zip(&tree[ty.sizes]) {
+            if let ExprKind::Name(text) = tree[id].kind
+                && is_input
+                && self.scope.find(text).is_none()
+            {
+                let size = self.at(Mark::PROLOGUE, |this| {
+                    this.code.define(
+                        Op::Dim,
+                        Type::I32,
+                        [next.into(), whole(Type::I32, axis.into())],
+                    )
+                });
+                self.body.hoisted.insert((Op::Dim, next, axis), size);
+                self.scope.bind(Name { text, site: tree[id].site }, Symbol::Size(next, axis));
+            }
+        }
+        let extents: Result<Vec<_>> =
+            tree[ty.sizes].iter().map(|&id| self.extent(id, role)).collect();
+        if extents.is_err() || !is_sound {
+            self.scope.poison(first_new);
+            return Err(Failed);
+        }
+        extents
+    }
+
+    pub fn extent(&mut self, id: ExprId, role: Role) -> Result<Extent> {
+        let site = self.tree[id].site;
+        let value = self.at(Mark::PROLOGUE, |this| {
+            let start = this.code.mark();
+            this.body.is_sizing = true;
+            let value = this.expression(id).and_then(|size| this.coerce_scalar(size, Type::I32));
+            this.body.is_sizing = false;
+            if value.is_ok() && !this.code.since(start).all(|instr| this.suits_prologue(instr)) {
+                let help =
+                    "use arithmetic and `where` on constants, params and the sizes of inputs";
+                return this.fail_with(site, "this size is not known before the script runs", help);
+            }
+            value
+        })?;
+        let help = match (value.scalar().map(|size| size.get::<i32>()), role) {
+            (Some(size @ 0..), _) => return Ok(Extent::fixed(size as u32)),
+            (Some(size), _) => return self.fail(site, format!("an array's size cannot be {size}")),
+            (None, Role::Private) => "use a `const`, or declare the array at the top level",
+            (None, Role::Param) => "use a `const`, or declare the array with `in`",
+            (None, Role::Const) => "use a `const`",
+            (None, _) => {
+                let text =
+                    self.source[site.span()].split_whitespace().collect::<Vec<_>>().join(" ");
+                return Ok(Extent { size: Size::Named(text.replace('`', "")), value });
+            }
+        };
+        self.fail_with(site, format!("the size of a {} array must be constant", role.name()), help)
+    }
+
+    fn suits_prologue(&self, instr: &Instr) -> bool {
+        match (instr.op, instr.array()) {
+            (Op::Load, Some(array)) => {
+                matches!(self.program[array].role, Role::Param | Role::Const)
+            }
+            (op, _) => op.is_operation() || matches!(op, Op::Assert | Op::Dim),
+        }
+    }
+
+    pub fn is_small(&self, stored: Stored, extents: &[Extent]) -> bool {
+        let lanes = self.lane_types(stored.ty).len() as u64;
+        let bytes = extents
+            .iter()
+            .try_fold(lanes * 4, |bytes, it| bytes.checked_mul(it.size.fixed()?.into()));
+        bytes.is_some_and(|bytes| bytes <= SMALL_BYTES)
+    }
+
+    /// Adds an array for each leaf of the type, without sizing them.
+    pub fn add_arrays(
+        &mut self,
+        name: Name<'s>,
+        role: Role,
+        stored: Stored,
+        sizes: &[Size],
+    ) -> Result<Place> {
+        let first = ArrayId(self.program.arrays.len() as u32);
+        let mut most_axes = 0;
+        for leaf in self.leaves(stored.ty) {
+            let mut sizes = sizes.to_vec();
+            sizes.extend(leaf.components.map(|len| Size::Fixed(len.into())));
+            most_axes = most_axes.max(sizes.len());
+            let element = stored.narrow.unwrap_or(Element::of(leaf.ty));
+            let name = format!("{}{}", name.text, leaf.path);
+            self.program.arrays.push(Array { name, role, element, sizes, values: None });
+        }
+        if most_axes > MAX_AXES {
+            let message = format!("an array may have at most {MAX_AXES} axes, a vector's included");
+            return self.fail(name.site, message);
+        }
+        Ok(Place::whole_array(stored.ty, first, sizes.len()))
+    }
+
+    pub fn new_array(
+        &mut self,
+        name: Name<'s>,
+        role: Role,
+        stored: Stored,
+        extents: &[Extent],
+    ) -> Result<Place> {
+        let sizes: Vec<Size> = extents.iter().map(|extent| extent.size.clone()).collect();
+        let place = self.add_arrays(name, role, stored, &sizes)?;
+        for id in self.arrays_of(place) {
+            if role.is_argument() || role.is_result() {
+                self.claim_name(id, name.site)?;
+            } else if role == Role::Private && !self.is_only_checking() {
+                self.claim_private(id, name.site)?;
+            }
+            if self.program[id].fixed_len().is_none() {
+                self.shape(id, extents);
+            }
+        }
+        if self.body.instance.is_some() {
+            self.storage.in_functions.insert(name.site, place);
+        }
+        Ok(place)
+    }
+
+    /// The array of each leaf of something in memory.
+    pub fn arrays_of(&self, place: Place) -> impl Iterator<Item = ArrayId> + use<> {
+        let first = if let Home::Memory(view) = place.home { view.first.0 } else { 0 };
+        (first..).take(self.leaves(place.ty).len()).map(ArrayId)
+    }
+
+    fn claim_name(&mut self, id: ArrayId, site: Site) -> Result<()> {
+        let name = &self.program[id].name;
+        let Some(earlier) = self.storage.interface.insert(name.clone(), site) else {
+            return Ok(());
+        };
+        let message = format!("there is already an input, param or result `{name}`");
+        let error = Diagnostic::error(site.span(), message)
+            .with_related(earlier.span(), "declared here")
+            .with_help("callers know them by name; an input that is also a result is `inout`");
+        Err(self.report(error))
+    }
+
+    fn claim_private(&mut self, id: ArrayId, site: Site) -> Result<()> {
+        let array = &self.program[id];
+        let bytes = array.fixed_len().unwrap_or(0).saturating_mul(array.element.size() as u64);
+        let Storage { private_count: count, private_bytes: total, .. } = &mut self.storage;
+        (*count, *total) = (*count + 1, total.saturating_add(bytes));
+        let message = if *total > MAX_PRIVATE_BYTES {
+            format!("private arrays may take at most {} KiB in all", MAX_PRIVATE_BYTES >> 10)
+        } else if *count > MAX_PRIVATE_ARRAYS {
+            format!("a script may have at most {MAX_PRIVATE_ARRAYS} private arrays")
+        } else {
+            return Ok(());
+        };
+        // Only the array that goes over the limit is blamed.
+        (*count, *total) = (0, 0);
+        self.fail_with(site, message, "declare it at the top level, with an axis for the items")
+    }
+
+    fn shape(&mut self, id: ArrayId, extents: &[Extent]) {
+        let mut sizes: Operands = extents.iter().map(|extent| extent.value).collect();
+        self.body
+            .hoisted
+            .extend((0..).zip(&sizes).map(|(axis, &size)| ((Op::Dim, id, axis), size)));
+        let components = self.program[id].sizes.get(extents.len()).and_then(Size::fixed);
+        sizes.extend(components.map(|len| whole(Type::I32, len.into())));
+        self.at(Mark::PROLOGUE, |this| {
+            this.code.emit(Op::Shape, [id.into()].into_iter().chain(sizes))
+        });
+    }
+
+    /// Sets an array to zero, each time that its declaration is reached.
+    pub fn clear(&mut self, place: Place) {
+        for id in self.arrays_of(place) {
+            let at = self.code.emit(Op::Clear, [id.into()]);
+            if !self.is_only_checking() {
+                self.storage.clears.push((self.body.instance, at));
+            }
+        }
+    }
+
+    /// Turns a private array into scratch, since a stage or `swap` needs it to be shared.
+    pub fn make_shared(&mut self, place: Place) {
+        for id in self.arrays_of(place) {
+            let role = &mut self.program.arrays[id.0 as usize].role;
+            if *role == Role::Private {
+                *role = Role::Scratch;
+            }
+        }
+    }
+
+    /// Replaces each `clear` of a scratch array by a stage that stores zeros.
+    pub fn expand_clears(&mut self) {
+        for (function, at) in std::mem::take(&mut self.storage.clears) {
+            let code = function.map_or(&mut self.code, |id| self.functions.code_mut(id));
+            let is_scratch = |clear: &mut Instr| {
+                clear.array().is_some_and(|id| self.program[id].role == Role::Scratch)
+            };
+            let Some(clear) = code.slot(at).take_if(is_scratch) else { continue };
+            let (array, target) =
+                (&self.program[clear.array().expect("a clear has one")], clear.operands[0]);
+            (code.cursor, code.line) = (at, clear.line);
+            let mut ranges = Vec::new();
+            for axis in 0..array.sizes.len() {
+                let size =
+                    code.define(Op::Dim, Type::I32, [target, whole(Type::I32, axis as i128)]);
+                ranges.extend([whole(Type::I32, 0), size, Operand::constant(false)]);
+            }
+            let counters: Vec<_> =
+                array.sizes.iter().map(|_| code.register(Type::I32, Class::Fixed)).collect();
+            code.push(Op::Parallel, counters.iter().copied(), ranges);
+            let indices = counters.into_iter().map(Operand::Reg);
+            code.emit(
+                Op::Store,
+                [target].into_iter().chain(indices).chain([whole(array.element.value_type(), 0)]),
+            );
+            code.emit(Op::End, []);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Text to tokens. Nothing fails here: the parser reports what it cannot use.
+
+use logos::{Lexer, Logos};
+
+use super::Site;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Token {
+    pub kind: Kind,
+    pub site: Site,
+    /// Whether it is the first on its line, which may end a statement.
+    pub starts_line: bool,
+}
+
+// Tokens of unbounded length are finished by callbacks, since the generated automaton recurses
+// once a character in unoptimised builds.
+#[rustfmt::skip]
+#[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    #[regex(r"[ \t\r\x0C]", |lexer| take_while(lexer, |c| c == ' '))]
+    #[token("#", |lexer| take_while(lexer, |c| c != '\n'))] Blank,
+    #[token("\n")] Newline,
+
+    #[regex(r"[A-Za-z_]|[^\x00-\x7F]", name)] Name,
+    #[token("`", |lexer| quoted(lexer, '`'))] QuotedName,
+    #[token("\"", |lexer| quoted(lexer, '"'))] Text,
+    #[regex(r"\.?[0-9]", number)] Number,
+
+    #[token("(")] OpenParen,    #[token(")")] CloseParen,
+    #[token("[")] OpenBracket,  #[token("]")] CloseBracket,
+    #[token("{")] OpenBrace,    #[token("}")] CloseBrace,
+    #[token(",")] Comma,        #[token(";")] Semicolon,
+    #[token(":")] Colon,        #[token("->")] Arrow,
+    #[token(".")] Dot,          #[token("=")] Assign,
+    #[token("..")] Until,       #[token("..=")] Through,
+
+    #[token("+")] Plus,         #[token("-")] Minus,
+    #[token("*")] Star,         #[token("**")] Power,
+    #[token("/")] Slash,        #[token("//")] FloorSlash,
+    #[token("%")] Percent,      #[token("~")] Tilde,
+    #[token("&")] Ampersand,    #[token("|")] Bar,
+    #[token("<<")] ShiftLeft,   #[token(">>")] ShiftRight,
+    #[token("^")] Caret,
+    #[regex(r"([-+*/%&|^]|\*\*|//|<<|>>)=")] CompoundAssign,
+
+    #[token("==")] Equal,       #[token("!=")] Unequal,
+    #[token("<")] Less,         #[token("<=")] AtMost,
+    #[token(">")] Greater,      #[token(">=")] AtLeast,
+
+    /// A stray character, or what another language would have taken.
+    #[token("&&")] #[token("||")] #[token("/*")] Foreign,
+
+    And, Break, Const, Continue, Else, False, Fn, For, If, In, Let, Not, Or, Parallel, Return,
+    Struct, True, Var, While,
+
+    End,
+}
+
+/// `out`, `inout`, `param`, `extern` and `use` are not here: they are names, except at the start
+/// of a declaration.
+pub fn keyword(word: &str) -> Option<Kind> {
+    Some(match word {
+        "and" => Kind::And,
+        "break" => Kind::Break,
+        "const" => Kind::Const,
+        "continue" => Kind::Continue,
+        "else" => Kind::Else,
+        "false" => Kind::False,
+        "fn" => Kind::Fn,
+        "for" => Kind::For,
+        "if" => Kind::If,
+        "in" => Kind::In,
+        "let" => Kind::Let,
+        "not" => Kind::Not,
+        "or" => Kind::Or,
+        "parallel" => Kind::Parallel,
+        "return" => Kind::Return,
+        "struct" => Kind::Struct,
+        "true" => Kind::True,
+        "var" => Kind::Var,
+        "while" => Kind::While,
+        _ => return None,
+    })
+}
+
+/// The tokens of `source`, which is shorter than 4 GiB. The last is [`Kind::End`].
+pub fn tokens(source: &str) -> Vec<Token> {
+    let mut lexer = Kind::lexer(source);
+    if source.starts_with('\u{FEFF}') {
+        lexer.bump('\u{FEFF}'.len_utf8());
+    }
+    let mut tokens = Vec::with_capacity(source.len() / 2 + 1);
+    let (mut line, mut starts_line) = (1, true);
+    while let Some(kind) = lexer.next() {
+        let kind = match kind.unwrap_or(Kind::Foreign) {
+            Kind::Blank => continue,
+            Kind::Newline => {
+                (line, starts_line) = (line + 1, true);
+                continue;
+            }
+            Kind::Name => keyword(lexer.slice()).unwrap_or(Kind::Name),
+            kind => kind,
+        };
+        let site = Site { start: lexer.span().start as u32, end: lexer.span().end as u32, line };
+        tokens.push(Token { kind, site, starts_line: std::mem::take(&mut starts_line) });
+    }
+    let last = tokens.last().map_or(Site { start: 0, end: 0, line }, |token| token.site);
+    tokens.push(Token {
+        kind: Kind::End,
+        site: Site { start: last.end, ..last },
+        starts_line: true,
+    });
+    tokens
+}
+
+fn take_while(lexer: &mut Lexer<Kind>, mut belongs: impl FnMut(char) -> bool) {
+    let rest = lexer.remainder();
+    lexer.bump(rest.find(|c| !belongs(c)).unwrap_or(rest.len()));
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+fn name(lexer: &mut Lexer<Kind>) -> bool {
+    let is_name = lexer.slice().starts_with(|c: char| c.is_alphabetic() || c == '_');
+    if is_name {
+        take_while(lexer, is_word);
+    }
+    is_name
+}
+
+/// Takes all up to the closing `quote`, and says whether the line has one.
+fn quoted(lexer: &mut Lexer<Kind>, quote: char) -> bool {
+    let mut is_escaped = false;
+    take_while(lexer, |c| {
+        let belongs = c != '\n' && c != '\r' && (c != quote || is_escaped);
+        is_escaped = quote == '"' && c == '\\' && !is_escaped;
+        belongs
+    });
+    let is_closed = lexer.remainder().starts_with(quote);
+    lexer.bump(usize::from(is_closed));
+    is_closed
+}
+
+/// Takes trailing letters too, so that `1.5f` is refused as a whole.
+fn number(lexer: &mut Lexer<Kind>) {
+    take_while(lexer, is_word);
+    let is_decimal = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_');
+    let rest = lexer.remainder();
+    if is_decimal(lexer.slice()) && rest.starts_with('.') && !rest.starts_with("..") {
+        lexer.bump(1);
+        take_while(lexer, is_word);
+    }
+    let (text, rest) = (lexer.slice(), lexer.remainder());
+    let is_hex = text.starts_with("0x") || text.starts_with("0X");
+    if !is_hex && text.ends_with(['e', 'E']) && rest.starts_with(['+', '-']) {
+        lexer.bump(1);
+        take_while(lexer, is_word);
+    }
+}

@@ -1,0 +1,55 @@
+//! The values of number and string tokens.
+
+use std::borrow::Cow;
+
+use super::{ExprKind, Site};
+use crate::Diagnostic;
+
+pub fn number(text: &str, site: Site) -> Result<ExprKind<'static>, Diagnostic> {
+    let digits = if text.contains('_') { text.replace('_', "").into() } else { Cow::from(text) };
+    let (radix, whole) = match digits.split_at_checked(2) {
+        Some(("0x" | "0X", rest)) => (16, rest),
+        _ => (10, &*digits),
+    };
+    if !whole.is_empty() && whole.chars().all(|c| c.is_digit(radix)) {
+        return i128::from_str_radix(whole, radix).map(ExprKind::Integer).map_err(|_| {
+            Diagnostic::error(site.span(), "this integer is too large")
+                .with_help("write it as a float, such as `1e40`")
+        });
+    }
+    if let (Ok(single), Ok(double)) = (digits.parse(), digits.parse()) {
+        return Ok(ExprKind::Float(single, double));
+    }
+    let error = Diagnostic::error(site.span(), format!("`{text}` is not a number"));
+    let (value, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
+    Err(match suffix {
+        "f" | "F" => error.with_help(format!("numbers take no suffix: write `f32({value})`")),
+        "u" | "U" => error.with_help(format!("numbers take no suffix: write `u32({value})`")),
+        "i32" | "u32" | "i64" | "u64" | "f32" | "f64" => {
+            error.with_help(format!("numbers take no suffix: write `{suffix}({value})`"))
+        }
+        _ if value.is_empty() || value == "0" || suffix.starts_with(['e', 'E']) => {
+            error.with_help("numbers look like `42`, `1_000`, `0xFF`, `.5` and `1e-3`")
+        }
+        _ => error.with_help(format!("to multiply, write `{value} * {suffix}`")),
+    })
+}
+
+/// `quoted` has its quotation marks.
+pub fn text(quoted: &str, site: Site) -> Result<ExprKind<'static>, Diagnostic> {
+    let mut chars = quoted[1..quoted.len() - 1].chars();
+    let mut text = String::new();
+    while let Some(c) = chars.next() {
+        text.push(match (c == '\\').then(|| chars.next()).flatten() {
+            None => c,
+            Some('n') => '\n',
+            Some('t') => '\t',
+            Some(c @ ('\\' | '"')) => c,
+            Some(c) => {
+                return Err(Diagnostic::error(site.span(), format!("`\\{c}` is not an escape"))
+                    .with_help(r#"the escapes are `\n`, `\t`, `\"` and `\\`"#));
+            }
+        });
+    }
+    Ok(ExprKind::Text(text))
+}

@@ -1,0 +1,225 @@
+//! A script's text as a tree.
+//!
+//! Expressions live in one flat list and name each other by position, so a sum of 10,000 terms is
+//! built and dropped without recursion. Everything that does recurse is held to [`MAX_NESTING`].
+
+mod expression;
+mod lexer;
+mod literal;
+mod parser;
+mod statement;
+
+use gpuvm_kernel::Op;
+use rustc_hash::FxHashSet;
+
+use crate::diagnostic::Span;
+pub use parser::{parse_formula, parse_script};
+
+/// How many blocks, brackets and operators may be waiting for their end at one place.
+pub const MAX_NESTING: u32 = 256;
+
+/// A stretch of the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub start: u32,
+    pub end: u32,
+    /// The line that a trap here reports, from 1.
+    pub line: u32,
+}
+
+impl Site {
+    pub fn span(self) -> Span {
+        self.start as usize..self.end as usize
+    }
+
+    /// From the start of this to the end of `last`.
+    pub fn to(self, last: Self) -> Self {
+        Self { end: last.end, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'s> {
+    /// Without backticks.
+    pub text: &'s str,
+    pub site: Site,
+}
+
+#[derive(Debug, Default)]
+pub struct Tree<'s> {
+    pub exprs: Vec<Expr<'s>>,
+    lists: Vec<ExprId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ExprId(u32);
+
+/// Arguments, indices or elements.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct List {
+    start: u32,
+    end: u32,
+}
+
+impl<'s> std::ops::Index<ExprId> for Tree<'s> {
+    type Output = Expr<'s>;
+    fn index(&self, id: ExprId) -> &Expr<'s> {
+        &self.exprs[id.0 as usize]
+    }
+}
+
+impl std::ops::Index<List> for Tree<'_> {
+    type Output = [ExprId];
+    fn index(&self, list: List) -> &[ExprId] {
+        &self.lists[list.start as usize..list.end as usize]
+    }
+}
+
+impl<'s> Tree<'s> {
+    /// The `a` of `a[i].x`.
+    pub fn root(&self, mut id: ExprId) -> Option<Name<'s>> {
+        loop {
+            match self[id].kind {
+                ExprKind::Name(text) => return Some(Name { text, site: self[id].site }),
+                ExprKind::Index(base, _) | ExprKind::Field(base, _) => id = base,
+                _ => return None,
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Expr<'s> {
+    pub kind: ExprKind<'s>,
+    pub site: Site,
+}
+
+#[derive(Debug)]
+pub enum ExprKind<'s> {
+    Integer(i128),
+    /// Rounded to each type straight from the digits.
+    Float(f32, f64),
+    Bool(bool),
+    Text(String),
+    Name(&'s str),
+    Unary(Unary, ExprId),
+    Binary(Binary, ExprId, ExprId),
+    /// `a < b <= c`.
+    Compare(ExprId, Vec<(Relation, ExprId)>),
+    Call(ExprId, List),
+    /// `name = value`, as an argument.
+    Named(Name<'s>, ExprId),
+    Index(ExprId, List),
+    Field(ExprId, Name<'s>),
+    /// `[a, b, c]`.
+    List(List),
+    If(ExprId, Box<[Arm<'s>; 2]>),
+}
+
+/// One side of an `if` expression. It assigns to nothing, so no variable changes in the middle
+/// of an expression.
+#[derive(Debug)]
+pub struct Arm<'s> {
+    pub declarations: Block<'s>,
+    pub value: ExprId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unary {
+    Plus,
+    Minus,
+    Invert,
+    Not,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Arithmetic(Op),
+    And,
+    Or,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+pub type Block<'s> = Vec<Stmt<'s>>;
+
+#[derive(Debug)]
+pub struct Stmt<'s> {
+    pub kind: StmtKind<'s>,
+    /// Its first token.
+    pub site: Site,
+}
+
+#[derive(Debug)]
+pub enum StmtKind<'s> {
+    Declare(Declaration<'s>),
+    Struct(Name<'s>, Vec<(Name<'s>, TypeExpr<'s>)>),
+    Function(Box<Function<'s>>),
+    /// `target = value`, or with an operation, `target += value`.
+    Assign(ExprId, Option<Op>, ExprId),
+    Expr(ExprId),
+    /// The `if` and each `else if`, then the `else`.
+    If(Vec<(ExprId, Block<'s>)>, Option<Block<'s>>),
+    While(ExprId, Block<'s>),
+    For(Range<'s>, Block<'s>),
+    Parallel(Vec<Range<'s>>, Block<'s>),
+    Break,
+    Continue,
+    Return(Option<ExprId>),
+}
+
+#[derive(Debug)]
+pub struct Declaration<'s> {
+    pub keyword: Keyword,
+    pub name: Name<'s>,
+    pub ty: Option<TypeExpr<'s>>,
+    pub value: Option<ExprId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keyword {
+    In,
+    Out,
+    InOut,
+    Param,
+    Const,
+    Let,
+    Var,
+}
+
+/// `f32`, or `vec3[h, w]`.
+#[derive(Clone, Copy, Debug)]
+pub struct TypeExpr<'s> {
+    pub name: Name<'s>,
+    pub sizes: List,
+    pub site: Site,
+}
+
+#[derive(Debug)]
+pub struct Function<'s> {
+    pub name: Name<'s>,
+    pub params: Vec<(Name<'s>, TypeExpr<'s>)>,
+    pub result: Option<TypeExpr<'s>>,
+    pub body: Block<'s>,
+    /// The names that the body assigns to.
+    pub assigned: FxHashSet<&'s str>,
+    /// The closing brace.
+    pub end: Site,
+}
+
+/// `counter in start..end`.
+#[derive(Debug)]
+pub struct Range<'s> {
+    pub counter: Name<'s>,
+    pub start: ExprId,
+    pub end: ExprId,
+    pub is_inclusive: bool,
+}

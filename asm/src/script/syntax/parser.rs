@@ -1,0 +1,257 @@
+//! The parser's place in the tokens, its errors, and how it carries on after one.
+
+use rustc_hash::FxHashSet;
+
+use super::lexer::{self, Kind, Token};
+use super::{Block, ExprId, MAX_NESTING, Name, Site, Tree};
+use crate::Diagnostic;
+use crate::script::{Failed, MAX_ERRORS, MAX_SOURCE_BYTES, Result};
+
+pub struct Parser<'s> {
+    source: &'s str,
+    tokens: Vec<Token>,
+    pub position: usize,
+    /// The `(` and `[` that are open. Inside one, a line end means nothing.
+    pub brackets: u32,
+    pub nesting: u32,
+    pub tree: Tree<'s>,
+    /// The items of lists that are still being read.
+    pub items: Vec<ExprId>,
+    /// The names assigned to since the last `fn`.
+    pub assigned: FxHashSet<&'s str>,
+    errors: Vec<Diagnostic>,
+}
+
+pub fn parse_script(source: &str) -> Result<(Tree<'_>, Block<'_>), Vec<Diagnostic>> {
+    let mut parser = Parser::new(source)?;
+    let mut block = parser.statements();
+    while parser.peek() == Kind::CloseBrace && !parser.has_given_up() {
+        let site = parser.advance();
+        parser.fail(Diagnostic::error(site.span(), "this `}` closes nothing"));
+        block.extend(parser.statements());
+    }
+    parser.finish(Ok(block))
+}
+
+/// Parses one expression, in which `^` is `**`.
+pub fn parse_formula(source: &str) -> Result<(Tree<'_>, ExprId), Vec<Diagnostic>> {
+    let mut parser = Parser::new(source)?;
+    for token in parser.tokens.iter_mut().filter(|token| token.kind == Kind::Caret) {
+        token.kind = Kind::Power;
+    }
+    parser.brackets = 1;
+    let formula = parser.expression().and_then(|formula| match parser.peek() {
+        Kind::End => Ok(formula),
+        _ => Err(parser.unexpected("an operator or the end of the formula")),
+    });
+    parser.finish(formula)
+}
+
+impl<'s> Parser<'s> {
+    fn new(source: &'s str) -> Result<Self, Vec<Diagnostic>> {
+        if source.len() > MAX_SOURCE_BYTES {
+            let message = format!("the text is longer than {} MiB", MAX_SOURCE_BYTES >> 20);
+            return Err(vec![Diagnostic::error(0..0, message)]);
+        }
+        let tokens = lexer::tokens(source);
+        Ok(Self {
+            source,
+            tree: Tree { exprs: Vec::with_capacity(tokens.len() / 2), lists: Vec::new() },
+            tokens,
+            position: 0,
+            brackets: 0,
+            nesting: 0,
+            items: Vec::new(),
+            assigned: FxHashSet::default(),
+            errors: Vec::new(),
+        })
+    }
+
+    fn finish<T>(self, parsed: Result<T>) -> Result<(Tree<'s>, T), Vec<Diagnostic>> {
+        match parsed {
+            Ok(parsed) if self.errors.is_empty() => Ok((self.tree, parsed)),
+            _ => Err(self.errors),
+        }
+    }
+
+    /// The token `distance` after the next.
+    pub fn ahead(&self, distance: usize) -> Token {
+        self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
+    }
+
+    pub fn peek(&self) -> Kind {
+        self.tokens[self.position].kind
+    }
+
+    /// The next token, unless a line end stops the statement before it.
+    pub fn peek_on_line(&self) -> Kind {
+        let token = self.tokens[self.position];
+        if token.starts_line && self.brackets == 0 { Kind::End } else { token.kind }
+    }
+
+    /// Where the next token is.
+    pub fn here(&self) -> Site {
+        self.tokens[self.position].site
+    }
+
+    /// Where the last token was.
+    pub fn behind(&self) -> Site {
+        self.tokens[self.position.saturating_sub(1)].site
+    }
+
+    pub fn text(&self, site: Site) -> &'s str {
+        &self.source[site.span()]
+    }
+
+    pub fn advance(&mut self) -> Site {
+        let site = self.here();
+        self.position += usize::from(self.peek() != Kind::End);
+        site
+    }
+
+    pub fn eat(&mut self, kind: Kind) -> bool {
+        let found = self.peek() == kind;
+        self.position += usize::from(found);
+        found
+    }
+
+    pub fn eat_on_line(&mut self, kind: Kind) -> bool {
+        self.peek_on_line() == kind && self.eat(kind)
+    }
+
+    pub fn expect(&mut self, kind: Kind, what: &str) -> Result<Site> {
+        if self.peek() == kind { Ok(self.advance()) } else { Err(self.unexpected(what)) }
+    }
+
+    /// Expects the partner of the bracket at `opener`.
+    pub fn close(&mut self, kind: Kind, what: &str, opener: Site) -> Result<Site> {
+        if self.peek() == kind {
+            return Ok(self.advance());
+        }
+        let error = self.expected(what).with_related(opener.span(), "this is still open");
+        Err(self.fail(error))
+    }
+
+    pub fn name(&mut self) -> Result<Name<'s>> {
+        let (site, text) = (self.here(), self.text(self.here()));
+        let text = match self.peek() {
+            Kind::Name => text,
+            Kind::QuotedName if text.len() > 2 => &text[1..text.len() - 1],
+            _ if lexer::keyword(text).is_some() => {
+                let error = Diagnostic::error(site.span(), format!("`{text}` is a keyword"))
+                    .with_help(format!("choose another name, or put it in backticks: `{text}`"));
+                return Err(self.fail(error));
+            }
+            _ => return Err(self.unexpected("a name")),
+        };
+        self.advance();
+        Ok(Name { text, site })
+    }
+
+    /// Goes one level deeper. The caller lowers `nesting` again.
+    pub fn descend(&mut self) -> Result<()> {
+        self.nesting += 1;
+        if self.nesting <= MAX_NESTING {
+            return Ok(());
+        }
+        let message = format!("this is nested more than {MAX_NESTING} levels deep");
+        let error = Diagnostic::error(self.here().span(), message)
+            .with_help("move a part of it into a `let` or a function");
+        Err(self.fail(error))
+    }
+
+    pub fn fail(&mut self, error: Diagnostic) -> Failed {
+        // Every open block meets the same end of the text; once is enough.
+        if !self.has_given_up() && self.errors.last().is_none_or(|last| last.span != error.span) {
+            self.errors.push(error);
+        }
+        Failed
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.errors.len() >= MAX_ERRORS
+    }
+
+    pub fn unexpected(&mut self, what: &str) -> Failed {
+        self.fail(self.expected(what))
+    }
+
+    /// The error for finding the next token in place of `what`.
+    pub fn expected(&self, what: &str) -> Diagnostic {
+        let (site, found) = (self.here(), self.text(self.here()));
+        let message = match (self.peek(), found.chars().next()) {
+            (_, None) => format!("expected {what}, but the text ends"),
+            (Kind::Foreign, Some(quote @ ('"' | '`'))) => {
+                format!("the closing {quote} is missing from this line")
+            }
+            (Kind::Foreign, Some(c)) if !c.is_ascii_graphic() => {
+                format!("expected {what}, found the character U+{:04X}", u32::from(c))
+            }
+            _ => format!("expected {what}, found `{found}`"),
+        };
+        Diagnostic {
+            help: self.advice().map(Into::into),
+            ..Diagnostic::error(site.span(), message)
+        }
+    }
+
+    /// What someone who knows another language may have meant by the next token.
+    fn advice(&self) -> Option<&'static str> {
+        let line = self.tokens[..=self.position].iter().rev();
+        let mut line = line.take_while(|token| token.site.line == self.here().line);
+        let first = self.text(line.clone().last()?.site);
+        let doubles =
+            |sign| self.text(self.behind()) == sign && self.behind().end == self.here().start;
+        Some(match (self.text(self.here()), first) {
+            ("&&", _) => "write `and`",
+            ("||", _) => "write `or`",
+            ("!", _) => "write `not`",
+            ("/*", _) => "a comment starts with `#`",
+            _ if line.any(|token| token.kind == Kind::FloorSlash) => {
+                "`//` divides; a comment starts with `#`"
+            }
+            ("?", _) => "write `if condition { a } else { b }`",
+            ("'", _) => "text stands in double quotes",
+            ("as", _) => "a cast looks like `f32(x)`",
+            (_, "elif") => "write `else if`",
+            (_, "def" | "function" | "func") => "a function looks like `fn f(x: f32) -> f32 { … }`",
+            (_, "int" | "float" | "double") => "a variable looks like `var x: f32 = 0.0`",
+            (":", "if" | "else" | "while" | "for" | "parallel" | "fn") => {
+                "a block stands in braces"
+            }
+            ("=", "if" | "while" | "assert") => "to compare, write `==`",
+            ("if", _) => "write `if condition { a } else { b }`",
+            (".." | "..=", _) => "a range stands only after the `in` of `for` or `parallel`",
+            _ if doubles("+") => "to count up, write `+= 1`",
+            _ if doubles("-") => "to count down, write `-= 1`",
+            _ => return None,
+        })
+    }
+
+    /// Skips the bad statement that began at the token `start`, with any blocks that it has.
+    pub fn recover(&mut self, start: usize) {
+        let failure = std::mem::replace(&mut self.position, start);
+        let (mut braces, mut brackets) = (0u32, 0u32);
+        loop {
+            let Token { kind, starts_line, .. } = self.ahead(0);
+            let is_past = braces == 0 && self.position > start && self.position >= failure;
+            match kind {
+                Kind::End => return,
+                Kind::CloseBrace if braces == 0 => return,
+                Kind::Let | Kind::Var | Kind::Const | Kind::Fn | Kind::Parallel
+                    if is_past && starts_line =>
+                {
+                    return;
+                }
+                Kind::Else => {}
+                _ if is_past && starts_line && brackets == 0 => return,
+                Kind::OpenBrace => braces += 1,
+                Kind::CloseBrace => braces -= 1,
+                Kind::OpenParen | Kind::OpenBracket => brackets += 1,
+                Kind::CloseParen | Kind::CloseBracket => brackets = brackets.saturating_sub(1),
+                _ => {}
+            }
+            self.position += 1;
+        }
+    }
+}

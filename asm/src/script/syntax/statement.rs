@@ -1,0 +1,247 @@
+//! Statements and declarations.
+
+use gpuvm_kernel::Op;
+
+use super::lexer::Kind;
+use super::parser::Parser;
+use super::{Block, Declaration, Function, Keyword, List, Name, Range, Stmt, StmtKind, TypeExpr};
+use crate::Diagnostic;
+use crate::script::{Failed, Result, operator};
+
+impl<'s> Parser<'s> {
+    /// The statements up to a `}` or the end. A bad one is reported and left out.
+    pub fn statements(&mut self) -> Block<'s> {
+        let mut block = Vec::new();
+        loop {
+            while self.eat(Kind::Semicolon) {}
+            if matches!(self.peek(), Kind::CloseBrace | Kind::End) || self.has_given_up() {
+                return block;
+            }
+            let (start, nesting) = (self.position, self.nesting);
+            match self.statement() {
+                Ok(statement) => block.push(statement),
+                Err(Failed) => {
+                    (self.nesting, self.brackets) = (nesting, 0);
+                    self.recover(start);
+                }
+            }
+        }
+    }
+
+    fn block(&mut self) -> Result<Block<'s>> {
+        let opener = self.expect(Kind::OpenBrace, "`{`")?;
+        self.descend()?;
+        let block = self.statements();
+        self.nesting -= 1;
+        self.close(Kind::CloseBrace, "`}`", opener)?;
+        Ok(block)
+    }
+
+    pub fn statement(&mut self) -> Result<Stmt<'s>> {
+        let site = self.here();
+        let kind = match self.peek() {
+            Kind::If => self.branches(),
+            Kind::While => self.while_loop(),
+            Kind::For => self.for_loop(),
+            Kind::Parallel => self.stage(),
+            Kind::Fn => self.function(),
+            Kind::Struct => self.structure(),
+            Kind::Break | Kind::Continue | Kind::Return => self.jump(),
+            _ => self.declaration_or_assignment(),
+        }?;
+        // A statement that ends with a block needs nothing after it.
+        if self.text(self.behind()) != "}" && !self.is_at_statement_end() {
+            return Err(self.unexpected("the end of the statement"));
+        }
+        Ok(Stmt { kind, site })
+    }
+
+    fn is_at_statement_end(&self) -> bool {
+        matches!(self.peek_on_line(), Kind::Semicolon | Kind::CloseBrace | Kind::End)
+    }
+
+    fn declaration_or_assignment(&mut self) -> Result<StmtKind<'s>> {
+        let (site, next) = (self.here(), self.ahead(1));
+        let names_one = matches!(next.kind, Kind::Name | Kind::QuotedName) && !next.starts_line;
+        // `out max= x` assigns to a variable called `out`.
+        let is_result = names_one && self.ahead(2).kind != Kind::Assign;
+        let keyword = match (self.text(site), next.kind) {
+            ("let", _) => Keyword::Let,
+            ("var", _) => Keyword::Var,
+            ("const", _) => Keyword::Const,
+            ("in", _) => Keyword::In,
+            ("out", _) if is_result => Keyword::Out,
+            ("inout", _) if is_result => Keyword::InOut,
+            ("param", _) if names_one => Keyword::Param,
+            ("extern", Kind::Fn) => return Err(self.unsupported("extern fn")),
+            ("use", Kind::Text) => return Err(self.unsupported("use")),
+            _ => return self.assignment(),
+        };
+        self.advance();
+        self.declaration(keyword).map(StmtKind::Declare)
+    }
+
+    fn unsupported(&mut self, feature: &str) -> Failed {
+        let message = format!("`{feature}` is not supported yet");
+        self.fail(Diagnostic::error(self.here().span(), message))
+    }
+
+    fn declaration(&mut self, keyword: Keyword) -> Result<Declaration<'s>> {
+        let name = self.name()?;
+        if keyword == Keyword::Let && name.text == "mut" && self.peek_on_line() == Kind::Name {
+            let error = self.expected("`=`").with_help("write `var` for `let mut`");
+            return Err(self.fail(error));
+        }
+        let ty = self.eat_on_line(Kind::Colon).then(|| self.type_expr()).transpose()?;
+        let value = self.eat_on_line(Kind::Assign).then(|| self.expression()).transpose()?;
+        let text = self.text(name.site);
+        let (problem, help) = match (keyword, ty, value) {
+            _ if !self.is_at_statement_end() => {
+                return Ok(Declaration { keyword, name, ty, value });
+            }
+            (Keyword::In | Keyword::Out | Keyword::InOut, None, _) => {
+                ("needs a type", format!("write `{text}: f32[n]`, for example"))
+            }
+            (Keyword::In | Keyword::InOut, _, Some(_)) => {
+                ("takes no value", "a `param` can have a default".into())
+            }
+            (Keyword::Out, _, Some(_)) => {
+                ("takes no value", "a result starts at zero; assign to it on the next line".into())
+            }
+            (Keyword::Param | Keyword::Var, None, None) => {
+                ("needs a type or a value", format!("write `{text}: f32` or `{text} = 1.0`"))
+            }
+            (Keyword::Const | Keyword::Let, _, None) => {
+                ("needs a value", "only a `var` can be given its value later".into())
+            }
+            _ => return Ok(Declaration { keyword, name, ty, value }),
+        };
+        let error = Diagnostic::error(name.site.span(), format!("`{}` {problem}", name.text));
+        Err(self.fail(error.with_help(help)))
+    }
+
+    fn type_expr(&mut self) -> Result<TypeExpr<'s>> {
+        if !matches!(self.peek(), Kind::Name | Kind::QuotedName) {
+            return Err(self.unexpected("a type, such as `f32` or `f32[n]`"));
+        }
+        let name = self.name()?;
+        let is_array = self.peek_on_line() == Kind::OpenBracket;
+        let sizes = if is_array { self.filled_list("a size")? } else { List::default() };
+        Ok(TypeExpr { name, sizes, site: name.site.to(self.behind()) })
+    }
+
+    fn typed_name(&mut self) -> Result<(Name<'s>, TypeExpr<'s>)> {
+        let name = self.name()?;
+        self.expect(Kind::Colon, "`:` and a type")?;
+        Ok((name, self.type_expr()?))
+    }
+
+    fn assignment(&mut self) -> Result<StmtKind<'s>> {
+        let target = self.expression()?;
+        let (text, next) = (self.text(self.here()), self.ahead(1));
+        let touches_equals = next.kind == Kind::Assign && next.site.start == self.here().end;
+        let op = match self.peek_on_line() {
+            Kind::Assign => None,
+            Kind::CompoundAssign => operator::from_symbol(&text[..text.len() - 1]),
+            Kind::Name if touches_equals && matches!(text, "min" | "max") => {
+                self.advance();
+                Op::from_mnemonic(text)
+            }
+            _ => return Ok(StmtKind::Expr(target)),
+        };
+        self.advance();
+        self.assigned.extend(self.tree.root(target).map(|name| name.text));
+        Ok(StmtKind::Assign(target, op, self.expression()?))
+    }
+
+    fn branches(&mut self) -> Result<StmtKind<'s>> {
+        let mut arms = Vec::new();
+        while self.eat(Kind::If) {
+            arms.push((self.expression()?, self.block()?));
+            if !self.eat(Kind::Else) {
+                return Ok(StmtKind::If(arms, None));
+            }
+        }
+        Ok(StmtKind::If(arms, Some(self.block()?)))
+    }
+
+    fn while_loop(&mut self) -> Result<StmtKind<'s>> {
+        self.advance();
+        Ok(StmtKind::While(self.expression()?, self.block()?))
+    }
+
+    fn for_loop(&mut self) -> Result<StmtKind<'s>> {
+        self.advance();
+        Ok(StmtKind::For(self.range()?, self.block()?))
+    }
+
+    fn stage(&mut self) -> Result<StmtKind<'s>> {
+        self.advance();
+        let mut ranges = vec![self.range()?];
+        while self.eat(Kind::Comma) {
+            ranges.push(self.range()?);
+        }
+        Ok(StmtKind::Parallel(ranges, self.block()?))
+    }
+
+    fn range(&mut self) -> Result<Range<'s>> {
+        if self.peek() == Kind::OpenParen {
+            return Err(self.unexpected("a range, such as `i in 0..n`"));
+        }
+        let counter = self.name()?;
+        self.expect(Kind::In, "`in` and a range")?;
+        let start = self.expression()?;
+        let is_inclusive = self.eat(Kind::Through);
+        if !is_inclusive {
+            self.expect(Kind::Until, "`..`, as in `0..n`")?;
+        }
+        Ok(Range { counter, start, end: self.expression()?, is_inclusive })
+    }
+
+    fn jump(&mut self) -> Result<StmtKind<'s>> {
+        let keyword = self.peek();
+        self.advance();
+        Ok(match keyword {
+            Kind::Break => StmtKind::Break,
+            Kind::Continue => StmtKind::Continue,
+            _ if self.is_at_statement_end() => StmtKind::Return(None),
+            _ => StmtKind::Return(Some(self.expression()?)),
+        })
+    }
+
+    fn function(&mut self) -> Result<StmtKind<'s>> {
+        self.advance();
+        let name = self.name()?;
+        let opener = self.expect(Kind::OpenParen, "`(`")?;
+        let mut params = Vec::new();
+        while self.peek() != Kind::CloseParen {
+            params.push(self.typed_name()?);
+            if !self.eat(Kind::Comma) {
+                break;
+            }
+        }
+        self.close(Kind::CloseParen, "`,` or `)`", opener)?;
+        let result = self.eat(Kind::Arrow).then(|| self.type_expr()).transpose()?;
+        self.assigned = Default::default();
+        let body = self.block()?;
+        let (assigned, end) = (std::mem::take(&mut self.assigned), self.behind());
+        Ok(StmtKind::Function(Box::new(Function { name, params, result, body, assigned, end })))
+    }
+
+    fn structure(&mut self) -> Result<StmtKind<'s>> {
+        self.advance();
+        let name = self.name()?;
+        let opener = self.expect(Kind::OpenBrace, "`{`")?;
+        let mut fields = Vec::new();
+        loop {
+            fields.push(self.typed_name()?);
+            let is_parted =
+                self.eat(Kind::Comma) || self.eat(Kind::Semicolon) || self.ahead(0).starts_line;
+            if !is_parted || matches!(self.peek(), Kind::CloseBrace | Kind::End) {
+                break;
+            }
+        }
+        self.close(Kind::CloseBrace, "`,` or `}`", opener)?;
+        Ok(StmtKind::Struct(name, fields))
+    }
+}
