@@ -21,13 +21,19 @@ struct Loaded {
 impl Script {
     /// Compiles a script. `name` stands for it in messages.
     pub fn compile(name: &str, source: &str) -> Result<Self> {
-        let render = |all: &[Diagnostic]| -> Vec<String> {
-            all.iter().map(|diagnostic| diagnostic.render(name, source)).collect()
-        };
-        let script::Compiled { mut program, warnings } = script::compile(name, source)
-            .map_err(|errors| Error::Compile(render(&errors).join("\n\n")))?;
+        let script::Compiled { program, warnings } =
+            script::compile(name, source).map_err(|errors| rejection(name, source, &errors))?;
+        Self::optimised(name, program, render(name, source, &warnings))
+    }
+
+    /// The script for what the compiler has made.
+    pub(crate) fn optimised(
+        name: &str,
+        mut program: Program,
+        warnings: Vec<String>,
+    ) -> Result<Self> {
         optimise::optimise(&mut program);
-        Ok(Self::new(verify(name, program)?, render(&warnings)))
+        Ok(Self::new(verify(name, program)?, warnings))
     }
 
     /// Assembles `.gasm` text. `name` stands for it in messages.
@@ -76,6 +82,14 @@ impl Script {
     pub fn run(&self, inputs: &Inputs, options: &Options) -> Result<Outputs> {
         runtime::run(&self.0.program, &self.0.preparations, inputs, options)
     }
+}
+
+fn render(name: &str, source: &str, diagnostics: &[Diagnostic]) -> Vec<String> {
+    diagnostics.iter().map(|diagnostic| diagnostic.render(name, source)).collect()
+}
+
+pub(crate) fn rejection(name: &str, source: &str, errors: &[Diagnostic]) -> Error {
+    Error::Compile(render(name, source, errors).join("\n\n"))
 }
 
 fn verify(name: &str, program: Program) -> Result<Verified> {

@@ -4,6 +4,7 @@ use gpuvm_kernel::{Op, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Code, Mark};
+use super::formula::Broadcast;
 use super::function::{Functions, Returns};
 use super::open::Open;
 use super::scope::Scope;
@@ -46,6 +47,8 @@ pub struct Compiler<'s> {
     /// The function being compiled, and its code.
     pub body: Body,
     pub code: Code,
+    /// Set while a formula over whole arrays is compiled.
+    pub broadcast: Option<Broadcast>,
     pub errors: Reports,
     pub warnings: Reports,
 }
@@ -118,6 +121,7 @@ impl<'s> Compiler<'s> {
             opens: Vec::new(),
             body: Body::default(),
             code: Code::default(),
+            broadcast: None,
             errors: Reports::default(),
             warnings: Reports::default(),
         }

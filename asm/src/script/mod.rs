@@ -21,6 +21,7 @@ mod compiler;
 mod constant;
 mod declare;
 mod expression;
+pub mod formula;
 mod function;
 mod geometry;
 mod link;

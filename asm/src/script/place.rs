@@ -83,6 +83,11 @@ impl<'s> Compiler<'s> {
     pub fn value_of(&mut self, target: Target, site: Site) -> Result<Value> {
         match target {
             Target::Value(value) => Ok(value),
+            Target::Place(place @ Place { home: Home::Memory(view), .. })
+                if self.broadcast.is_some() =>
+            {
+                self.broadcast_element(place, view, site)
+            }
             Target::Place(place) => self.read(place, site),
         }
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::builtin::{self, Builtin};
 use super::compiler::Compiler;
 use super::place::Place;
-use super::syntax::{Name, Site};
+use super::syntax::Name;
 use super::types::StructId;
 use super::value::Value;
 use super::{Failed, Result};
@@ -131,18 +131,23 @@ impl<'s> Compiler<'s> {
 
     fn unknown(&mut self, name: Name<'s>) -> Failed {
         let mut error =
-            Diagnostic::error(name.site.span(), format!("unknown name `{}`", name.text));
-        error.help = builtin::advice(name.text).map(Into::into).or_else(|| {
-            let near = nearest(name.text, self.scope.names().chain(builtin::NAMES.iter().copied()));
-            near.or_else(|| self.comment_advice(name.site))
-        });
+            unknown_name(name, self.scope.names().chain(builtin::NAMES.iter().copied()));
+        // In `x = 1 // note`, the note reads as a divisor.
+        if self.source[..name.site.start as usize].trim_end().ends_with("//") {
+            let comment = "`//` divides; a comment starts with `#`";
+            error.help =
+                Some(error.help.map_or(comment.into(), |near| format!("{near} ({comment})")));
+        }
         self.report(error)
     }
+}
 
-    /// In `x = 1 // note`, the note reads as a divisor.
-    fn comment_advice(&self, site: Site) -> Option<String> {
-        let follows_slashes = self.source[..site.start as usize].trim_end().ends_with("//");
-        follows_slashes.then(|| "`//` divides; a comment starts with `#`".into())
+pub fn unknown_name<'a>(name: Name, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+    let help =
+        builtin::advice(name.text).map(Into::into).or_else(|| nearest(name.text, candidates));
+    Diagnostic {
+        help,
+        ..Diagnostic::error(name.site.span(), format!("unknown name `{}`", name.text))
     }
 }
 
