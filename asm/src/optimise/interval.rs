@@ -82,8 +82,10 @@ impl Interval {
         Self::new(self.low.min(other.low), self.high.max(other.high))
     }
 
+    /// There is one empty interval, so that bounds cannot run away in code that never runs.
     pub fn intersection(self, other: Self) -> Self {
-        Self::new(self.low.max(other.low), self.high.min(other.high))
+        let (low, high) = (self.low.max(other.low), self.high.min(other.high));
+        if low <= high { Self::new(low, high) } else { Self::new(1, 0) }
     }
 
     pub fn shifted(self, by: i128) -> Self {
