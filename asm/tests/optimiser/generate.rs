@@ -1,5 +1,8 @@
 //! Random assembly, rich in what the optimiser acts on: reassigned registers, jumps, repeated
 //! subexpressions, constants at the ends of their types, and indices that are nearly in range.
+//!
+//! Each program draws on only a few types, operations, arrays and kinds of statement, so that
+//! those meet each other often.
 
 use fastrand::Rng;
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -79,8 +82,17 @@ pub fn argument(seed: u64, name: &str) -> Memory {
 
 /// If `is_lowered`, accesses are written as the loader leaves them.
 pub fn program(seed: u64, is_lowered: bool) -> String {
+    use Op::*;
+    let mut rng = Rng::with_seed(seed);
+    let common = [Mov, Add, Add, Sub, Mul, Min, Max, Select, Neg, Not, ToI32, ToU32, ToI64, ToU64];
+    let exact: Vec<_> = Op::ALL.iter().copied().filter(|&op| op <= F64FromBits).collect();
     let mut generator = Generator {
-        rng: Rng::with_seed(seed),
+        types: [vec![Type::I32], draw(&mut rng, &Type::ALL, seed as usize % 3)].concat(),
+        ops: [draw(&mut rng, &common, 5), draw(&mut rng, &exact, 4), vec![Add]].concat(),
+        arrays: draw(&mut rng, &ARRAYS, 2),
+        kinds: [draw(&mut rng, &KINDS, 6), vec![Kind::Operation; 3]].concat(),
+        reuse_percent: rng.u8(..80),
+        rng,
         is_lowered,
         text: DECLARATIONS.into(),
         registers: Vec::new(),
@@ -92,10 +104,35 @@ pub fn program(seed: u64, is_lowered: bool) -> String {
     }
     generator.line(format!("fn main(){PROLOGUE}"));
     generator.registers = ["n", "m"].map(|name| Register::fixed(name, Type::I32)).into();
+    (0..3).for_each(|_| generator.param());
     generator.statements(Place { can_stage: true, ..Place::default() }, 12);
     generator.show_registers(0);
     generator.text
 }
+
+fn draw<T: Copy>(rng: &mut Rng, choices: &[T], count: usize) -> Vec<T> {
+    (0..count).map(|_| choices[rng.usize(..choices.len())]).collect()
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Operation,
+    Comparison,
+    Call,
+    Effect,
+    Jump,
+    Access,
+    If,
+    Block,
+    For,
+    While,
+    Stage,
+}
+
+const KINDS: [Kind; 13] = {
+    use Kind::*;
+    [Comparison, Call, Effect, Jump, Access, Access, If, If, If, Block, For, While, Stage]
+};
 
 #[derive(Clone)]
 struct Register {
@@ -124,6 +161,12 @@ struct Place {
 
 struct Generator {
     rng: Rng,
+    types: Vec<Type>,
+    ops: Vec<Op>,
+    arrays: Vec<(&'static str, usize, bool)>,
+    kinds: Vec<Kind>,
+    /// How often a result goes to an old register.
+    reuse_percent: u8,
     is_lowered: bool,
     text: String,
     registers: Vec<Register>,
@@ -143,11 +186,11 @@ impl Generator {
     }
 
     fn any_type(&mut self) -> Type {
-        if self.rng.bool() { Type::I32 } else { self.pick(&Type::ALL) }
+        self.types[self.rng.usize(..self.types.len())]
     }
 
     fn integer_type(&mut self) -> Type {
-        self.pick(&[Type::I32, Type::I32, Type::I32, Type::I32, Type::U32, Type::I64, Type::U64])
+        Some(self.any_type()).filter(|ty| ty.is_integer()).unwrap_or(Type::I32)
     }
 
     fn declare(&mut self, ty: Type, is_writable: bool) -> String {
@@ -175,8 +218,8 @@ impl Generator {
 
     /// Puts a result in an old register or a new one.
     fn assign(&mut self, ty: Type, code: String) -> String {
-        let old =
-            self.register(|it| it.ty == ty && it.is_writable).filter(|_| self.rng.u8(..3) == 0);
+        let old = self.register(|it| it.ty == ty && it.is_writable);
+        let old = old.filter(|_| self.rng.u8(..100) < self.reuse_percent);
         let name = old.unwrap_or_else(|| self.declare(ty, true));
         self.line(format!("{name}: {ty} = {code}"));
         name
@@ -200,12 +243,7 @@ impl Generator {
     }
 
     fn operation(&mut self) {
-        use Op::*;
-        let common =
-            [Mov, Mov, Add, Add, Add, Sub, Sub, Mul, Min, Max, Select, Neg, Not, ToI32, ToI64];
-        let rare = Op::ALL.iter().filter(|&&op| op <= F64FromBits);
-        let op =
-            if self.rng.bool() { self.pick(&common) } else { *self.pick(&Vec::from_iter(rare)) };
+        let op = self.ops[self.rng.usize(..self.ops.len())];
         let Some(signature) = op.signature(self.any_type()) else { return };
         let operands: Vec<_> = signature.operands().map(|ty| self.value(ty)).collect();
         self.assign(signature.result, format!("{} {}", op.mnemonic(), operands.join(", ")));
@@ -247,7 +285,7 @@ impl Generator {
     }
 
     fn access(&mut self, place: Place) {
-        let (array, axes, is_writable) = self.pick(&ARRAYS);
+        let (array, axes, is_writable) = self.arrays[self.rng.usize(..self.arrays.len())];
         let (scope, mut open) = (self.registers.len(), 0);
         let mut indices = Vec::new();
         for axis in 0..axes {
@@ -285,6 +323,9 @@ impl Generator {
                 }
                 (_, true) => self.line(format!("write {array}, {position}, 0, {value}")),
             }
+            if place.can_stage && self.rng.u8(..4) == 0 {
+                self.line("swap y, z");
+            }
             if self.rng.bool() {
                 self.statements(
                     Place {
@@ -307,7 +348,7 @@ impl Generator {
     /// Makes some of the registers from `first` on observable.
     fn show_registers(&mut self, first: usize) {
         for index in first..self.registers.len() {
-            if self.rng.u8(..3) == 0 {
+            if self.rng.bool() {
                 self.line(format!("print \"{{}}\", {}", self.registers[index].name));
             }
         }
@@ -316,40 +357,50 @@ impl Generator {
     fn statements(&mut self, place: Place, most: u32) {
         for _ in 0..self.rng.u32(1..=most) {
             let inner = Place { depth: place.depth + 1, ..place };
-            match self.rng.u8(..if place.depth < 4 { 24 } else { 14 }) {
-                0..9 => self.operation(),
-                9 => {
-                    let (name, ty) =
-                        self.pick(&[("p", Type::I32), ("q", Type::I64), ("g", Type::F32)]);
-                    let code = if self.is_lowered {
-                        format!("read {name}, 0, 0")
-                    } else {
-                        format!("load {name}")
-                    };
-                    self.assign(ty, code);
+            match self.kinds[self.rng.usize(..self.kinds.len())] {
+                Kind::Operation if self.rng.u8(..8) == 0 => self.param(),
+                Kind::Operation => self.operation(),
+                Kind::Comparison => {
+                    let result = self.comparison();
+                    self.line(format!("print \"{{}}\", {result}"));
                 }
-                10 => self.call(place),
-                11 => self.effect(place),
-                12 => self.jump(place),
-                13 => drop(self.comparison()),
-                14..17 => self.access(place),
-                17..20 => self.branch(inner),
-                20 => {
+                Kind::Call => self.call(place),
+                Kind::Effect => self.effect(place),
+                Kind::Jump => self.jump(place),
+                _ if place.depth >= 4 => self.operation(),
+                Kind::Access => self.access(place),
+                Kind::If => self.branch(inner),
+                Kind::Block => {
                     self.line("block");
                     self.arm(
                         Place { can_leave: true, can_break: false, can_continue: false, ..inner },
                         "end",
                     );
                 }
-                21 if place.can_stage => self.stage(inner),
-                21 | 22 => {
+                Kind::Stage if place.can_stage => self.stage(inner),
+                Kind::Stage | Kind::For => {
                     let (range, ty) = self.range();
                     self.fresh(ty, format!("for {range}"));
                     self.arm(Place { can_break: true, can_continue: true, ..inner }, "end");
                     self.registers.pop();
                 }
-                _ => self.while_loop(inner),
+                Kind::While => self.while_loop(inner),
             }
+        }
+    }
+
+    fn param(&mut self) {
+        let (name, ty) = match self.any_type() {
+            ty if ty.is_float() => ("g", Type::F32),
+            ty if ty.is_wide() => ("q", Type::I64),
+            _ => ("p", Type::I32),
+        };
+        let code =
+            if self.is_lowered { format!("read {name}, 0, 0") } else { format!("load {name}") };
+        let value = self.assign(ty, code);
+        let wanted = self.any_type();
+        if wanted != ty && wanted != Type::Bool {
+            self.assign(wanted, format!("to_{wanted} {value}"));
         }
     }
 
@@ -448,7 +499,6 @@ impl Generator {
                 self.line(format!("assert {holds}, \"failed with {{}}\", {value}"));
             }
             1 => self.line("clear own"),
-            2..5 if place.can_stage => self.line("swap y, z"),
             2..5 if place.in_stage && !self.is_lowered => {
                 self.line(format!("reduce add sums[slot], {integer}"))
             }
