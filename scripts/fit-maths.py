@@ -152,10 +152,8 @@ class Fit:
 
     def __init__(self, polynomial: Polynomial) -> None:
         self.terms = polynomial.terms
-        middle, radius = (
-            (polynomial.high + polynomial.low) / 2,
-            (polynomial.high - polynomial.low) / 2,
-        )
+        middle = (polynomial.high + polynomial.low) / 2
+        radius = (polynomial.high - polynomial.low) / 2
         nodes = [middle + radius * mp.cospi(mp.mpf(i + 0.5) / NODES) for i in range(NODES)]
         self.targets = [polynomial.target(x) for x in nodes]
         self.weights = [abs(polynomial.weight(x)) for x in nodes]
@@ -209,9 +207,8 @@ def coefficients(polynomial: Polynomial, kind: str) -> list[Real]:
     if kind == "f64":
         allowed = error(0) * 1.1 + 0.1
         short = bisect(range(1, fit.terms + 1), allowed, key=error)
-    print(
-        f"{kind} {polynomial.name}: {fit.terms} terms, {short} short, error {mp.nstr(error(short), 3)}"
-    )
+    worst = mp.nstr(error(short), 3)
+    print(f"{kind} {polynomial.name}: {fit.terms} terms, {short} short, error {worst}")
     return fit.rounded(precision, short)
 
 

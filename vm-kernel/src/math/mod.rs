@@ -4,6 +4,9 @@
 //! operations and selects. With no branch or table on its common path, it vectorises on the CPU
 //! and never splits a warp on the GPU. Lanes with a special argument compute rubbish along with
 //! the others, and a select at the end replaces it.
+//!
+//! Where `is_huge_angle` or `is_long_division` holds, the common path's result is rubbish too. The
+//! instruction table then calls the `_huge` or `_long` form, which stays out of line.
 
 mod arc;
 #[rustfmt::skip]
