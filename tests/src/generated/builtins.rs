@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::{Op, Op::*, Scalar, Type};
 
-use super::tree::Value;
+use super::tree::{Cell, Value};
 use crate::reference::{apply, convert};
 
 type Builtin = fn(&[Value]) -> Value;
@@ -65,6 +65,25 @@ pub fn small_power(all: &[Value]) -> Value {
         3 => each(Mul, &square, &all[0]),
         _ => each(Mul, &square, &square),
     }
+}
+
+/// A bilinear read of an image of floats or vectors: along the rows, and then between them.
+pub fn sample(image: &Cell, uv: &Value) -> Value {
+    let around = |size: usize, coordinate: Scalar| {
+        let position = (coordinate.get::<f32>() * size as f32 - 0.5).clamp(0.0, size as f32 - 1.0);
+        let weight = vec![convert(Scalar::new(position - position.floor()), image.data[0].ty)];
+        ([position as usize, (position as usize + 1).min(size - 1)], weight)
+    };
+    let (rows, down) = around(image.shape[0], uv[1]);
+    let (columns, across) = around(image.shape[1], uv[0]);
+    let stride = image.ty.parts().len();
+    let [upper, lower] = rows.map(|row| {
+        let texel =
+            |column| image.data[(row * image.shape[1] + column) * stride..][..stride].to_vec();
+        let [left, right] = columns.map(texel);
+        mix(&[left, right, across.clone()])
+    });
+    mix(&[upper, lower, down])
 }
 
 fn mix(all: &[Value]) -> Value {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuvm_kernel::{Op, Scalar};
 
+use super::builtins;
 use super::tree::{Action, Argument, Block, Cell, Counter, Expr, Place, Program, Slot, Value};
 use crate::reference::{self, whole};
 use crate::values::{Values, unflatten};
@@ -278,6 +279,10 @@ impl Machine<'_> {
                 self.value(&parts[if holds { 1 } else { 2 }])?
             }
             Expr::Call(function, arguments) => self.call(*function, arguments)?,
+            Expr::Sample(slot, uv) => {
+                let uv = self.value(uv)?;
+                builtins::sample(&self.cells[*slot], &uv)
+            }
             Expr::Draw(slot) => {
                 let state = &mut self.cells[self.views[*slot].cell].data;
                 state[2].bits += 1;

@@ -196,8 +196,7 @@ fn variety() -> Outcome {
     ensure!((2..PROGRAMS / 3).contains(&traps), "{traps} of {PROGRAMS} programs trap");
     let (zero, nan) = (zero / arrays, nan / arrays);
     ensure!(zero < 0.5 && nan < 0.05, "of the results, {zero:.2} are zero and {nan:.2} NaN");
-    let features =
-        "struct|inout|const|while|break|continue|return|swap(|rng(|assert(|print(|min=|u8[|..=";
+    let features = "struct|inout|const|while|break|continue|return|swap(|sample(|rng(|assert(|print(|min=|u8[|..=";
     let missing: Vec<_> = features.split('|').filter(|word| !text.contains(word)).collect();
     ensure!(missing.is_empty(), "no program has {missing:?}");
     Ok(())

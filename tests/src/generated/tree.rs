@@ -69,6 +69,8 @@ pub enum Expr {
     /// A condition and two arms, of which one is evaluated.
     Choose(Box<[Expr; 3]>),
     Call(usize, Vec<Argument>),
+    /// An image, and where to read it.
+    Sample(Slot, Box<Expr>),
     /// The next word of an `Rng`, whose cell holds its seed, stream and position.
     Draw(Slot),
 }

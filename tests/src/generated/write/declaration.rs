@@ -101,6 +101,11 @@ impl Writer {
 
     /// A param, a constant or a table.
     fn constant(&mut self) {
+        if self.chance(15) {
+            let ty = self.any_type();
+            let name = self.cell("c", ty, Vec::new(), Access::Read);
+            return self.global("param", name);
+        }
         let (ty, is_table) = (Ty::Scalar(self.number_type()), self.chance(30));
         let extents = Vec::from_iter(is_table.then(|| Extent::fixed(self.random.usize(1..=8))));
         let name = self.cell("c", ty, extents, Access::Read);

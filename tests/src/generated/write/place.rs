@@ -17,6 +17,16 @@ impl Writer {
         Some(Code::atom(text, Expr::Read(place)).pick(&path))
     }
 
+    /// A `sample` of an image whose texels are `ty`s, if there is one to read.
+    pub(super) fn sample(&mut self, ty: &Ty, depth: usize) -> Option<Code> {
+        let is_image = |name: &Name| name.extents.len() == 2 && name.ty == *ty;
+        let image =
+            self.name_where(|name| is_image(name) && matches!(name.access, Access::Read))?;
+        let uv = Code::apply(Op::Sin, vec![self.expression(&Ty::Vector(2), depth)]);
+        let text = format!("sample({}, {})", image.text, uv.text);
+        Some(Code::atom(text, Expr::Sample(image.slot, Box::new(uv.expr))))
+    }
+
     /// `name` with an index for each of its first `axes`, as its access allows.
     pub(super) fn place(&mut self, name: &Name, axes: usize, depth: usize) -> (String, Place) {
         let mut indices = match &name.access {
