@@ -51,10 +51,10 @@ impl Picture {
 }
 
 pub fn mandelbrot(target: Target) -> Outcome {
-    let size = [("width", Array::scalar(90)), ("height", Array::scalar(60))];
-    let results = run("mandelbrot.gs", target, &size)?;
-    // The set's area is about 1.5066. Giving up on slow points adds a little.
-    results.expect("area", &[1.52], 0.02)?;
+    let params = [("width", 90), ("height", 60), ("limit", 100)];
+    let results = run("mandelbrot.gs", target, &params.map(|(name, n)| (name, Array::scalar(n))))?;
+    // The set's area is about 1.5066. Giving up on slow points adds a few percent.
+    results.expect("area", &[1.5066 * 1.025], 1.5066 * 0.025)?;
 
     for (at, colour) in results.get("image")?.chunks(3).enumerate() {
         let (x, y) = ((at % 90) as f64 * 0.04 - 2.48, (at / 90) as f64 * 0.04 - 1.18);
