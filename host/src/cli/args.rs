@@ -28,6 +28,13 @@ Examples:
 
 Files: .npy, .npz, .csv, .tsv, .parquet, .png, .jpg; `-` is standard input or output.";
 
+const EVAL_EXAMPLES: &str = "\
+Examples:
+  gpuvm eval 'sqrt(x**2 + y**2)' -i points.csv -o r.csv
+  gpuvm eval '`Unit price` * (1 + rate)' -i sales.parquet -p rate=0.2 --json
+  gpuvm eval 'a - mean' -i a=samples.npy -i mean=mean.npy -o centred.npy
+  gpuvm eval '1 - photo' -i photo=cat.png -o negative.png";
+
 /// Runs scripts and formulas on the GPU, or on the CPU, with the same bits.
 #[derive(Parser)]
 #[command(name = "gpuvm", bin_name = "gpuvm", version, after_help = EXAMPLES)]
@@ -37,6 +44,17 @@ pub enum Command {
     Run {
         /// A .gs, .gasm or .gvm file
         script: PathBuf,
+        #[command(flatten)]
+        data: Data,
+        #[command(flatten)]
+        job: Job,
+    },
+    /// Evaluate a formula over columns or arrays
+    #[command(after_help = EVAL_EXAMPLES)]
+    Eval {
+        /// One expression, whose free names are columns, arrays or params
+        #[arg(allow_hyphen_values = true)]
+        formula: String,
         #[command(flatten)]
         data: Data,
         #[command(flatten)]

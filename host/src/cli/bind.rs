@@ -1,7 +1,5 @@
 //! Gives each input and param of a script its value, from `-i` and `-p`.
 
-use std::path::Path;
-
 use super::args::Data;
 use super::files::{self, Content, Table};
 use super::input::{Argument, Input};
@@ -79,7 +77,7 @@ impl<'a> Plan<'a> {
         if inputs.iter().any(|input| input.name == name) {
             return Err(mistake!("`{name}` is an input, not a param: give it with -i {name}=FILE"));
         }
-        match names::select(&params, name, "param")?[..] {
+        match select(&params, name, "param")?[..] {
             [declaration] if declaration.name == name => {
                 self.check_unbound(&[declaration])?;
                 self.values.push((name.to_owned(), param::parse(declaration, text)?));
@@ -93,7 +91,7 @@ impl<'a> Plan<'a> {
     }
 
     fn add_named(&mut self, name: &str, argument: Argument<'a>) -> Result<()> {
-        let declarations = names::select(&self.wanted, name, "input")?;
+        let declarations = select(&self.wanted, name, "input")?;
         self.check_unbound(&declarations)?;
         let input = Input::open(argument, sought(&declarations))?;
         let bindings = match declarations[..] {
@@ -105,9 +103,8 @@ impl<'a> Plan<'a> {
     }
 
     fn add_unnamed(&mut self, inputs: Vec<Input<'a>>) -> Result<()> {
-        let (by_member, whole): (Vec<_>, Vec<_>) = inputs
-            .into_iter()
-            .partition(|input| input.has_members() && input.argument.picks.is_empty());
+        let (by_member, whole): (Vec<_>, Vec<_>) =
+            inputs.into_iter().partition(Input::binds_by_member);
         let open = self.unbound();
         for input in by_member {
             let mut bindings = Vec::new();
@@ -133,18 +130,16 @@ impl<'a> Plan<'a> {
     /// The input that a file with no name is for: the only one left, or the file's namesake.
     fn implied_by(&self, input: &Input) -> Result<&'a Declaration> {
         let path = input.argument.path;
-        let stem = Path::new(path).file_stem().unwrap_or_default();
+        let stem = input.stem();
         let mut open = self.unbound();
         open.retain(|declaration| declaration.role != Role::Param);
         match open[..] {
             [] => Err(input.error("the script has no input left for it")),
             [only] => Ok(only),
-            [first, ..] => {
-                open.iter().copied().find(|input| *input.name == *stem).ok_or_else(|| {
-                    let (all, first) = (list(open.iter().map(|input| &input.name)), &first.name);
-                    mistake!("say which of {all} {path} is for, as in -i {first}={path}")
-                })
-            }
+            [first, ..] => open.iter().copied().find(|input| input.name == stem).ok_or_else(|| {
+                let (all, first) = (list(open.iter().map(|input| &input.name)), &first.name);
+                mistake!("say which of {all} {path} is for, as in -i {first}={path}")
+            }),
         }
     }
 
@@ -168,6 +163,11 @@ impl<'a> Plan<'a> {
             None => Ok(()),
         }
     }
+}
+
+fn select<'a>(all: &[&'a Declaration], name: &str, kind: &str) -> Result<Vec<&'a Declaration>> {
+    let known: Vec<&str> = all.iter().map(|declaration| &*declaration.name).collect();
+    Ok(names::select(&known, name, kind)?.into_iter().map(|index| all[index]).collect())
 }
 
 /// The names under which a file may hold `declaration`: a struct's field also goes without the

@@ -22,41 +22,38 @@ struct Target {
     destination: Destination,
     /// `None` for the null device, which takes anything.
     format: Option<Format>,
-    results: Vec<String>,
+    /// Which of the results it takes.
+    results: Vec<usize>,
 }
 
 struct Started {
     writer: Box<dyn Writer>,
     /// What it writes to, for messages.
     name: String,
-    /// Which of the results it takes.
     results: Vec<usize>,
 }
 
 impl Delivery {
-    /// Opens the outputs, and refuses all that can be seen to go wrong from the declarations.
-    pub fn plan(results: &[&Declaration], job: &Job) -> Result<Self> {
+    /// Opens the outputs. Each of the `results` is a name, and whether it is an array.
+    pub fn plan(results: &[(&str, bool)], job: &Job) -> Result<Self> {
+        let known: Vec<&str> = results.iter().map(|&(name, _)| name).collect();
         let mut requests = Vec::new();
         for argument in &job.outputs {
             // In `runs/k=1.csv` there is no name.
-            let is_name =
-                |name: &str| !name.contains('/') || results.iter().any(|r| r.name == name);
+            let is_name = |name: &str| !name.contains('/') || known.contains(&name);
             requests.push(match names::split(argument).filter(|(name, _)| is_name(name)) {
-                Some((name, path)) => (Some(names::select(results, name, "result")?), path),
+                Some((name, path)) => (Some(names::select(&known, name, "result")?), path),
                 None => (None, argument.as_str()),
             });
         }
-        let named: Vec<_> =
-            requests.iter().flat_map(|(named, _)| named).flatten().copied().collect();
-        let mut others = results.to_vec();
-        others.retain(|result| !named.contains(result));
-        if others.iter().any(|result| !result.shape.is_empty()) {
-            others.retain(|result| !result.shape.is_empty());
-        }
+        let named: Vec<&usize> = requests.iter().flat_map(|(named, _)| named).flatten().collect();
+        let others = (0..results.len()).filter(|index| !named.contains(&index));
+        let (arrays, scalars): (Vec<_>, Vec<_>) = others.partition(|&index| results[index].1);
+        let unnamed = if arrays.is_empty() { scalars } else { arrays };
 
         let mut targets: Vec<Target> = Vec::new();
-        for (named, path) in &requests {
-            let target = Target::open(Path::new(path), named.as_ref().unwrap_or(&others))?;
+        for (named, path) in requests {
+            let target = Target::open(Path::new(path), named.unwrap_or_else(|| unnamed.clone()))?;
             let destination = &target.destination;
             if targets.iter().any(|other| other.destination.is_same(destination)) {
                 return Err(
@@ -74,32 +71,48 @@ impl Delivery {
         Ok(Self { targets, json: job.json, writers: Vec::new() })
     }
 
+    /// Refuses the results that their declarations show not to fit their files.
+    pub fn check(&self, declarations: &[&Declaration]) -> Result<()> {
+        let outline =
+            |&index: &usize| (&*declarations[index].name, declarations[index].shape.clone());
+        self.targets.iter().try_for_each(|Target { destination, format, results }| {
+            let outlines: Vec<_> = results.iter().map(outline).collect();
+            format
+                .map_or(Ok(()), |format| format.check(&outlines))
+                .map_err(|why| destination.error(why))
+        })
+    }
+
+    /// Whether a result may come a few rows at a time.
+    pub fn takes_chunks(&self) -> bool {
+        !self.targets.iter().any(|target| target.format.is_some_and(Format::is_image))
+    }
+
     /// Whether a result is written to standard output in a file's format.
     pub fn takes_stdout(&self) -> bool {
         self.targets.iter().any(|target| target.destination.is_stdout())
     }
 
     pub fn begin(&mut self, heads: &[Head]) -> Result<()> {
-        let chosen = |test: &dyn Fn(&String) -> bool| -> (Vec<usize>, Vec<Head>) {
-            heads.iter().cloned().enumerate().filter(|(_, head)| test(&head.name)).unzip()
-        };
+        let heads_of =
+            |results: &[usize]| results.iter().map(|&index| heads[index].clone()).collect();
         for Target { destination, format, results } in &self.targets {
             let Some(format) = format else { continue };
-            let (results, heads) = chosen(&|name| results.contains(name));
-            let writer = format
-                .writer(heads, destination.outlet()?)
-                .map_err(|why| destination.error(why))?;
-            self.writers.push(Started { writer, name: destination.name().to_owned(), results });
+            let writer = format.writer(heads_of(results), destination.outlet()?);
+            let writer = writer.map_err(|why| destination.error(why))?;
+            let (name, results) = (destination.name().to_owned(), results.clone());
+            self.writers.push(Started { writer, name, results });
         }
 
-        let (results, heads) =
-            chosen(&|name| !self.targets.iter().any(|t| t.results.contains(name)));
+        let is_sent =
+            |index: &usize| self.targets.iter().any(|target| target.results.contains(index));
+        let results: Vec<usize> = (0..heads.len()).filter(|index| !is_sent(index)).collect();
         let name = "standard output".to_owned();
         let out: Box<dyn io::Write> = match self.takes_stdout() {
             true => Box::new(io::stderr()),
             false => Box::new(Outlet::stdout().map_err(|error| failure(&name, error))?),
         };
-        let writer = show::writer(heads, self.json, BufWriter::new(out));
+        let writer = show::writer(heads_of(&results), self.json, BufWriter::new(out));
         self.writers.push(Started { writer, name, results });
         Ok(())
     }
@@ -123,7 +136,7 @@ impl Delivery {
 }
 
 impl Target {
-    fn open(path: &Path, results: &[&Declaration]) -> Result<Self> {
+    fn open(path: &Path, results: Vec<usize>) -> Result<Self> {
         let destination = Destination::open(path)?;
         if results.is_empty() {
             return Err(destination.error("there is no result left for it"));
@@ -139,12 +152,6 @@ impl Target {
                 return Err(destination.error(format_args!("end its name in {}", Format::ENDINGS)));
             }
         };
-        if let Some(format) = format {
-            let shapes: Vec<_> =
-                results.iter().map(|result| (&*result.name, result.shape.clone())).collect();
-            format.check(&shapes).map_err(|why| destination.error(why))?;
-        }
-        let results = results.iter().map(|result| result.name.clone()).collect();
         Ok(Self { destination, format, results })
     }
 }

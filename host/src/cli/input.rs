@@ -44,15 +44,18 @@ pub struct Input<'a> {
     pub content: Content,
     /// The names that will be looked for.
     sought: Vec<String>,
+    picks_are_sought: bool,
 }
 
 impl<'a> Input<'a> {
     pub fn open(argument: Argument<'a>, mut sought: Vec<String>) -> Result<Self> {
+        let is_sought = |pick: &&str| sought.iter().any(|name| names::alike(name, pick));
+        let picks_are_sought = argument.picks.iter().all(is_sought);
         if !argument.picks.is_empty() {
             sought = argument.picks.iter().map(|&pick| pick.to_owned()).collect();
         }
         let content = files::read(Source::open(Path::new(argument.path))?, &sought)?;
-        let input = Self { argument, content, sought };
+        let input = Self { argument, content, sought, picks_are_sought };
         if !input.has_members() && !input.argument.picks.is_empty() {
             return Err(input.error("only a table or an .npz file has columns to pick"));
         }
@@ -68,7 +71,27 @@ impl<'a> Input<'a> {
         matches!(self.content, Content::Table(_) | Content::Archive(_))
     }
 
-    pub fn members(&self) -> Vec<&str> {
+    /// Whether, given no name, its members go to their namesakes, rather than all of it to one.
+    pub fn binds_by_member(&self) -> bool {
+        self.has_members() && self.picks_are_sought
+    }
+
+    /// The file's name without its folder and extension.
+    pub fn stem(&self) -> &'a str {
+        Path::new(self.argument.path).file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+    }
+
+    /// The members that have names, or those of them that are picked.
+    pub fn offered(&self) -> Vec<&str> {
+        self.members().into_iter().filter(|name| !name.is_empty() && self.is_picked(name)).collect()
+    }
+
+    fn is_picked(&self, name: &str) -> bool {
+        let picks = &self.argument.picks;
+        picks.is_empty() || picks.iter().any(|pick| names::alike(pick, name))
+    }
+
+    fn members(&self) -> Vec<&str> {
         match &self.content {
             Content::Table(table) => table.columns().iter().map(|column| &*column.name).collect(),
             Content::Archive(archive) => archive.names().iter().map(String::as_str).collect(),
@@ -86,6 +109,7 @@ impl<'a> Input<'a> {
     /// The position of the column or array called `name`.
     pub fn find(&self, name: &str) -> Result<Option<usize>> {
         match names::positions(&self.members(), name, &self.sought)[..] {
+            _ if !self.is_picked(name) => Ok(None),
             [] => Ok(None),
             [only] => Ok(Some(only)),
             [a, b, ..] => Err(self.error(format_args!(
@@ -119,7 +143,9 @@ impl<'a> Input<'a> {
             _ => (0..self.members().len()).collect(),
         };
         if chosen.is_empty() {
-            return Err(self.error("no column holds numbers"));
+            return Err(
+                self.error("no column holds numbers; commas, semicolons or tabs must part them")
+            );
         }
         Ok(chosen)
     }

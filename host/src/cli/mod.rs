@@ -14,7 +14,7 @@ mod arrays;
 mod bind;
 mod compare;
 mod deliver;
-#[allow(dead_code, reason = "`eval` is not wired in yet")]
+mod eval;
 mod files;
 mod input;
 mod inspect;
@@ -50,6 +50,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { script, data, job } => run::run(&script, &data, &job)?,
+        Command::Eval { formula, data, job } => eval::eval(&formula, &data, &job)?,
         Command::Compare { script, data, limits } => {
             if !compare::compare(&script, &data, &limits)? {
                 return Ok(ExitCode::from(FAILED));

@@ -37,30 +37,20 @@ pub fn split(argument: &str) -> Option<(&str, &str)> {
     quoted.or_else(|| argument.split_once('=').map(|(name, rest)| (name.trim(), rest)))
 }
 
-/// What `name` stands for among the script's `kind`s: one of them, or the fields of a struct.
-pub fn select<'a>(
-    declarations: &[&'a Declaration],
-    name: &str,
-    kind: &str,
-) -> Result<Vec<&'a Declaration>> {
-    if let Some(&exact) = declarations.iter().find(|declaration| declaration.name == name) {
+/// The positions of what `name` stands for among a script's `kind`s: one of them, or the fields of
+/// a struct.
+pub fn select(known: &[&str], name: &str, kind: &str) -> Result<Vec<usize>> {
+    if let Some(exact) = known.iter().position(|known| *known == name) {
         return Ok(vec![exact]);
     }
     let prefix = format!("{name}.");
-    let fields: Vec<_> =
-        declarations.iter().copied().filter(|d| d.name.starts_with(&prefix)).collect();
+    let fields: Vec<usize> =
+        (0..known.len()).filter(|&at| known[at].starts_with(&prefix)).collect();
     if fields.is_empty() {
-        let known = list(declarations.iter().map(|declaration| &declaration.name));
-        return Err(mistake!(
-            "there is no {kind} `{name}`; there {}",
-            are(declarations.len(), &known)
-        ));
+        let are = if known.len() == 1 { "is only" } else { "are" };
+        return Err(mistake!("there is no {kind} `{name}`; there {are} {}", list(known)));
     }
     Ok(fields)
-}
-
-fn are(count: usize, list: &str) -> String {
-    format!("{} {list}", if count == 1 { "is only" } else { "are" })
 }
 
 /// Whether two names are the same but for letter case and runs of spaces.

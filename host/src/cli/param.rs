@@ -3,7 +3,7 @@
 use super::names;
 use super::number::{Number, Numeric, truth, with_type};
 use crate::array::element_count;
-use crate::{Array, Declaration, Result};
+use crate::{Array, DType, Declaration, Result, Role};
 
 /// Splits `NAME=VALUE`.
 pub fn split(argument: &str) -> Result<(&str, &str)> {
@@ -31,6 +31,25 @@ pub fn parse(declaration: &Declaration, text: &str) -> Result<Array> {
     })
 }
 
+/// A formula's `NAME=VALUE`, which has the type that it is written in. Several values are an array.
+pub fn untyped(argument: &str) -> Result<(&str, Array)> {
+    let (name, text) = split(argument)?;
+    let words = words(text);
+    let is_integer =
+        |word: &&str| word.contains("0x") || word.replace('_', "").parse::<i128>().is_ok();
+    let dtype = if words.iter().all(|word| truth(word).is_some()) {
+        DType::Bool
+    } else if words.iter().all(is_integer) {
+        DType::I64
+    } else {
+        DType::F64
+    };
+    let shape = if words.len() == 1 { Vec::new() } else { vec![Some(words.len())] };
+    let declaration =
+        Declaration { name: name.into(), role: Role::Param, dtype, shape, has_default: false };
+    Ok((name, parse(&declaration, text)?))
+}
+
 /// The values in `1,2`, `[1, 2]` or `vec2(1, 2)`.
 fn words(text: &str) -> Vec<&str> {
     let text = text.trim();
@@ -42,7 +61,7 @@ fn words(text: &str) -> Vec<&str> {
 /// A literal as a script writes it.
 fn literal<T: Numeric>(word: &str) -> Option<T> {
     if let Some(value) = truth(word) {
-        return T::from_number(Number::Bool(value)).filter(|_| T::DTYPE == crate::DType::Bool);
+        return T::from_number(Number::Bool(value)).filter(|_| T::DTYPE == DType::Bool);
     }
     let word = word.replace('_', "");
     let (sign, magnitude) = word.strip_prefix('-').map_or((1, &*word), |rest| (-1, rest));
@@ -58,7 +77,6 @@ fn literal<T: Numeric>(word: &str) -> Option<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DType, Role};
 
     fn param(dtype: DType, shape: &[usize], text: &str) -> Result<Array> {
         let shape = shape.iter().copied().map(Some).collect();

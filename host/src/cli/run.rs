@@ -15,7 +15,10 @@ pub fn run(path: &Path, data: &Data, job: &Job) -> Result<()> {
     let declarations = script.declarations();
     let results: Vec<_> =
         declarations.iter().filter(|d| matches!(d.role, Role::Out | Role::InOut)).collect();
-    let mut delivery = Delivery::plan(&results, job)?;
+    let outlines: Vec<_> =
+        results.iter().map(|result| (&*result.name, !result.shape.is_empty())).collect();
+    let mut delivery = Delivery::plan(&outlines, job)?;
+    delivery.check(&results)?;
     let arguments = bind::arguments(&declarations, data)?;
     let inputs: Inputs = arguments.iter().map(|(name, array)| (name.as_str(), array)).collect();
 
@@ -41,7 +44,11 @@ pub fn run(path: &Path, data: &Data, job: &Job) -> Result<()> {
 }
 
 /// The outputs of the last of `--repeat` runs, with the stats of all.
-pub fn repeat(job: &Job, activity: String, run: impl Fn() -> Result<Outputs>) -> Result<Outputs> {
+pub fn repeat(
+    job: &Job,
+    activity: String,
+    mut run: impl FnMut() -> Result<Outputs>,
+) -> Result<Outputs> {
     let progress = Progress::start(activity, job.repeat.get());
     let mut outputs = run()?;
     for done in 1..job.repeat.get() {

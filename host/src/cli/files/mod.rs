@@ -20,7 +20,7 @@ use crate::{Array, DType, Result, Script};
 pub use destination::Destination;
 pub use format::{Format, extension};
 pub use source::Source;
-pub use table::{Kind, Table, component_name, join_chunks};
+pub use table::{Chunks, Kind, Survey, Table, component_name, join_chunks};
 
 /// What an input file holds.
 pub enum Content {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 
 use super::super::table::{Column, Kind};
 use super::blocks::LONGEST_RECORD;
-use super::cell::{Holds, Mark, Style, tidy};
+use super::cell::{Holds, Mark, Style, quote, tidy};
 use super::{decode, record_start, records, write};
 use crate::cli::{names, terminal};
 
@@ -45,6 +45,16 @@ impl Row {
         self.cells.iter().any(|(_, holds)| *holds == wanted)
     }
 
+    fn count(&self, wanted: Holds) -> usize {
+        self.cells.iter().filter(|(_, holds)| *holds == wanted).count()
+    }
+
+    /// How many of its cells are names that are `sought`.
+    fn found(&self, sought: &[String]) -> usize {
+        let is_sought = |name: &&String| sought.iter().any(|sought| names::alike(name, sought));
+        column_names(self).iter().filter(is_sought).count()
+    }
+
     fn texts(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().map(|(text, _)| text.as_str())
     }
@@ -68,20 +78,20 @@ impl Layout {
         let width = usual_width(few).ok_or_else(|| io::Error::other("the file is blank"))?;
         let is_title = |row: &Row| row.cells.len() == 1 && width > 1 && row.has(Holds::Text);
 
-        let (names, data, start): (Vec<String>, _, _) =
-            match find_header(few, width, &is_title, sought) {
-                Some(index) => (column_names(&rows[index]), &rows[index + 1..], rows[index].end),
-                None => {
-                    let data = &rows[rows.iter().take_while(|row| is_title(row)).count()..];
-                    if looks_like_column_numbers(data) {
-                        terminal::warn(format_args!(
-                            "{name}: the first row, 0, 1…, is read as data, not names"
-                        ));
-                    }
-                    let names = (1..=width).map(|number| format!("column{number}")).collect();
-                    (names, data, data.first().map_or(0, |row| row.start))
-                }
-            };
+        let header = find_header(few, width, &is_title, sought);
+        let first =
+            header.map_or_else(|| rows.iter().take_while(|row| is_title(row)).count(), |at| at + 1);
+        let (header, data) = (header.map(|index| &rows[index]), &rows[first..]);
+        if let Some(doubt) = doubt(header, data, sought) {
+            terminal::warn(format_args!("{name}: {doubt}"));
+        }
+        let (names, start) = match header {
+            Some(header) => (column_names(header), header.end),
+            None => {
+                let names = (1..=width).map(|number| format!("column{number}")).collect();
+                (names, data.first().map_or(0, |row| row.start))
+            }
+        };
 
         let holding = |column, holds| data.iter().any(|row| row.holds(column) == holds);
         let least_cells =
@@ -173,6 +183,17 @@ fn choose_delimiter(sample: &[u8]) -> u8 {
     DELIMITERS.into_iter().min_by_key(|&delimiter| Reverse(fit(delimiter))).unwrap_or(b',')
 }
 
+/// A row's claim to be the header, weightiest part first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    sought_names: usize,
+    is_above_data: bool,
+    distinct_names: usize,
+    is_uncommented: bool,
+    paragraph: usize,
+    index: Reverse<usize>,
+}
+
 /// Which row names the columns. Those above it are titles, and all below it are data, so a row of
 /// units is an error rather than a guess.
 fn find_header(
@@ -194,23 +215,19 @@ fn find_header(
     let first_data = rows.iter().position(is_data).unwrap_or(rows.len());
 
     let rank = |(index, row): (usize, &Row)| {
-        let is_sought = |name: &&String| sought.iter().any(|sought| names::alike(name, sought));
         let may_be_header = has_names(row) || (index == 0 && row.has(Holds::Text));
-        let found =
-            if may_be_header { column_names(row).iter().filter(is_sought).count() } else { 0 };
-        let stands_above = index < first_data && has_names(row);
         let words = row.cells.iter().filter(|(_, holds)| *holds == Holds::Text);
-        let distinct = words.map(|(text, _)| text).collect::<BTreeSet<_>>().len();
-        ((found > 0 || stands_above) && !is_title(row)).then_some((
-            found,
-            stands_above,
-            distinct,
-            !row.is_comment(),
-            row.paragraph,
-            Reverse(index),
-        ))
+        let rank = Rank {
+            sought_names: if may_be_header { row.found(sought) } else { 0 },
+            is_above_data: index < first_data && has_names(row),
+            distinct_names: words.map(|(text, _)| text).collect::<BTreeSet<_>>().len(),
+            is_uncommented: !row.is_comment(),
+            paragraph: row.paragraph,
+            index: Reverse(index),
+        };
+        ((rank.sought_names > 0 || rank.is_above_data) && !is_title(row)).then_some(rank)
     };
-    let best = rows.iter().enumerate().filter_map(rank).max().map(|(.., Reverse(index))| index);
+    let best = rows.iter().enumerate().filter_map(rank).max().map(|rank| rank.index.0);
     // pandas writes `,0,1,2` over columns that have no names.
     best.or_else(|| {
         (rows[0].cells[0].0.is_empty() && counts_up(rows[0].texts().skip(1))).then_some(0)
@@ -230,10 +247,20 @@ fn counts_up<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
     texts.enumerate().all(|(index, text)| text == index.to_string())
 }
 
-fn looks_like_column_numbers(rows: &[Row]) -> bool {
-    matches!(rows, [first, second, ..] if first.cells.len() > 1
-        && counts_up(first.texts())
-        && second.texts().all(|text| text.contains('.')))
+/// Why the choice of header may be wrong, where nothing else would show it.
+fn doubt(header: Option<&Row>, data: &[Row], sought: &[String]) -> Option<String> {
+    if let Some(header) = header {
+        let is_doubtful = header.count(Holds::Value) >= header.count(Holds::Text)
+            && header.has(Holds::Text)
+            && header.found(sought) == 0;
+        let start = quote(&header.cells[0].0);
+        return is_doubtful
+            .then(|| format!("the row that starts with {start} is read as names, not data"));
+    }
+    let [first, second, ..] = data else { return None };
+    let has_fractions = second.texts().all(|text| text.contains('.'));
+    (first.cells.len() > 1 && counts_up(first.texts()) && has_fractions)
+        .then(|| "the first row, 0, 1…, is read as data, not names".into())
 }
 
 /// A column's own numbers decide its decimal mark; failing that the other columns', if they agree;

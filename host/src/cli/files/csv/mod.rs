@@ -35,7 +35,7 @@ pub struct Csv {
     block_bytes: usize,
 }
 
-const BLOCKS_PER_CHUNK: usize = 64;
+const BLOCKS_PER_CHUNK: usize = 32;
 
 /// What is wrong, at an offset into the text.
 pub struct Fault {

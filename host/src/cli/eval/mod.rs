@@ -1,0 +1,99 @@
+//! `gpuvm eval`.
+
+mod operands;
+mod rows;
+
+use super::args::{Data, Job};
+use super::deliver::Delivery;
+use super::files::Head;
+use super::run::repeat;
+use super::terminal::{self, Progress};
+use crate::formula::Formula;
+use crate::{Array, Error, Options, Outputs, Result, Stats};
+use operands::Operands;
+use rows::Rows;
+
+const RESULT: &str = "result";
+
+pub fn eval(text: &str, data: &Data, job: &Job) -> Result<()> {
+    let formula = Formula::parse(text)?;
+    let mut delivery = Delivery::plan(&[(RESULT, true)], job)?;
+    let operands = Operands::resolve(&formula, data)?;
+    let mut whole = operands.arrays()?;
+    let mut tables = operands.tables()?;
+    let options = job.limits.options(job.tier);
+    let mut evaluator = Evaluator { formula, job, options, stats: Stats::default() };
+
+    match tables.pop_if(|table| delivery.takes_chunks() && table.can_stream_beside(&whole)) {
+        Some(table) if tables.is_empty() => evaluator.stream(table, &whole, &mut delivery)?,
+        last => {
+            for table in tables.into_iter().chain(last) {
+                whole.extend(table.whole()?);
+            }
+            let result = evaluator.evaluate(whole.iter(), 0)?;
+            delivery.begin(&[Head::of(RESULT, &result)])?;
+            delivery.append(&[&result])?;
+        }
+    }
+    delivery.finish()?;
+    if job.stats {
+        terminal::note(evaluator.stats);
+    }
+    Ok(())
+}
+
+/// A free name, and its value.
+type Operand<'a> = (&'a str, Array);
+
+/// Evaluates a formula over one chunk after another, as if they were one run.
+struct Evaluator<'a> {
+    formula: Formula<'a>,
+    job: &'a Job,
+    options: Options,
+    stats: Stats,
+}
+
+impl Evaluator<'_> {
+    fn stream(&mut self, table: Rows, whole: &[Operand], delivery: &mut Delivery) -> Result<()> {
+        let (rows, mut done) = (table.len(), 0);
+        let progress = Progress::start("evaluating".into(), rows as u64);
+        for (index, chunk) in table.chunks()?.enumerate() {
+            let result = self.evaluate(chunk?.iter().chain(whole), done)?;
+            if index == 0 {
+                let mut head = Head::of(RESULT, &result);
+                head.shape[0] = rows;
+                delivery.begin(&[head])?;
+            }
+            delivery.append(&[&result])?;
+            done += result.shape()[0];
+            progress.reach(done as u64);
+        }
+        if done == rows { Ok(()) } else { Err(mistake!("the table changed while it was read")) }
+    }
+
+    fn evaluate<'o>(
+        &mut self,
+        operands: impl Iterator<Item = &'o Operand<'o>>,
+        first_row: usize,
+    ) -> Result<Array> {
+        let operands: Vec<(&str, &Array)> = operands.map(|(name, array)| (*name, array)).collect();
+        let spent = self.stats.elapsed.div_f64(self.job.repeat.get() as f64);
+        let timeout = self.options.timeout;
+        let options = Options {
+            timeout: timeout.map(|all| all.saturating_sub(spent)),
+            ..self.options.clone()
+        };
+        match repeat(self.job, "evaluating".into(), || self.formula.run(&operands, &options)) {
+            Ok(Outputs { mut arrays, stats }) => {
+                self.stats.merge(&stats);
+                Ok(arrays.remove(0).1)
+            }
+            Err(Error::Trap(mut trap)) => {
+                trap.item.iter_mut().take(1).for_each(|row| *row += first_row as i128);
+                Err(Error::Trap(trap))
+            }
+            Err(Error::Timeout(part)) => Err(Error::Timeout(timeout.unwrap_or(part))),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Finds a formula's free names among the params and files.
+
+use super::Operand;
+use super::rows::{Rows, Use};
+use crate::cli::args::Data;
+use crate::cli::files::Content;
+use crate::cli::input::{Argument, Input};
+use crate::cli::{names, param, terminal};
+use crate::formula::Formula;
+use crate::{DType, Result};
+
+pub struct Operands<'a> {
+    params: Vec<Operand<'a>>,
+    /// Each file, with what the formula takes from it.
+    files: Vec<(Input<'a>, Vec<Use<'a>>)>,
+}
+
+/// Where a name's value may be found.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Param,
+    /// The whole of a file.
+    File(usize),
+    /// A column or array of a file.
+    Member(usize),
+}
+
+impl<'a> Operands<'a> {
+    pub fn resolve(formula: &Formula<'a>, data: &'a Data) -> Result<Self> {
+        let params =
+            data.params.iter().map(|text| param::untyped(text)).collect::<Result<Vec<_>>>()?;
+        let sought: Vec<String> = formula.candidates().map(str::to_owned).collect();
+        let open = |text: &'a String| Input::open(Argument::parse(text)?, sought.clone());
+        let inputs = data.inputs.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let offers = offers(formula, &params, &inputs)?;
+
+        let mut uses: Vec<Vec<Use>> = inputs.iter().map(|_| Vec::new()).collect();
+        let needs = formula.needs(&offers.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
+        for need in &needs {
+            let (name, is_elementwise) = (need.name, need.is_elementwise);
+            let mut origins = offers.iter().filter(|offer| offer.0 == name).map(|offer| offer.1);
+            let origin = origins.next();
+            let (file, members) = match (origin, origins.find(|&other| Some(other) != origin)) {
+                (Some(Origin::Member(first)), Some(Origin::Member(second))) => {
+                    let [first, second] = [first, second].map(|file| inputs[file].argument.path);
+                    return Err(mistake!(
+                        "`{name}` is in both {first} and {second}; choose with -i {name}=FILE:{name}"
+                    ));
+                }
+                (Some(Origin::Member(file)), _) => (file, Vec::from_iter(inputs[file].find(name)?)),
+                (Some(Origin::File(file)), _) => match inputs[file].content {
+                    Content::Archive(_) => (file, vec![inputs[file].chosen_one(name)?]),
+                    Content::Table(_) => (file, inputs[file].chosen()?),
+                    Content::Array(_) | Content::Image(_) => (file, Vec::new()),
+                },
+                (Some(Origin::Param) | None, _) => continue,
+            };
+            uses[file].push(Use { name, members, is_elementwise });
+        }
+
+        let (params, unused): (Vec<_>, Vec<_>) =
+            params.into_iter().partition(|(name, _)| needs.iter().any(|need| need.name == *name));
+        let (files, unread): (Vec<_>, Vec<_>) =
+            inputs.into_iter().zip(uses).partition(|(_, uses)| !uses.is_empty());
+        for name in unused
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(unread.iter().map(|(input, _)| input.argument.path))
+        {
+            terminal::warn(format_args!("the formula does not use `{name}`"));
+        }
+        Ok(Self { params, files })
+    }
+
+    /// The params, and all else that is not in a table.
+    pub fn arrays(&self) -> Result<Vec<Operand<'a>>> {
+        let mut arrays = self.params.clone();
+        for (input, uses) in &self.files {
+            for Use { name, members, .. } in uses {
+                let array = match &input.content {
+                    Content::Array(npy) => npy.read()?,
+                    Content::Archive(archive) => archive.read(members[0])?,
+                    Content::Image(image) if image.channels() == 1 => {
+                        image.to_array(DType::F32, &[None; 2])?
+                    }
+                    Content::Image(image) => image.to_array(DType::F32, &[None; 3])?,
+                    Content::Table(_) => continue,
+                };
+                arrays.push((name, array));
+            }
+        }
+        Ok(arrays)
+    }
+
+    pub fn tables(&self) -> Result<Vec<Rows<'_>>> {
+        let tables = self.files.iter().filter_map(|(input, uses)| match &input.content {
+            Content::Table(table) => Some(Rows::survey(&**table, uses)),
+            _ => None,
+        });
+        tables.collect()
+    }
+}
+
+/// Every name on offer. Those that the user gave come before a file's own.
+fn offers<'a: 'i, 'i>(
+    formula: &Formula<'a>,
+    params: &[Operand<'a>],
+    inputs: &'i [Input<'a>],
+) -> Result<Vec<(&'i str, Origin)>> {
+    let mut offers: Vec<(&str, Origin)> = Vec::new();
+    let named = inputs
+        .iter()
+        .enumerate()
+        .filter_map(|(file, input)| Some((input.argument.name?, Origin::File(file))));
+    for (name, origin) in params.iter().map(|(name, _)| (*name, Origin::Param)).chain(named) {
+        if offers.iter().any(|offer| offer.0 == name) {
+            return Err(mistake!("`{name}` is given twice"));
+        }
+        offers.push((name, origin));
+    }
+
+    let unnamed = || inputs.iter().enumerate().filter(|(_, input)| input.argument.name.is_none());
+    for (file, input) in unnamed().filter(|(_, input)| input.binds_by_member()) {
+        let members = input.offered();
+        // A column `PI` does not take the place of `pi`.
+        let respelt = formula.candidates().filter(|name| {
+            !is_built_in(name) && members.iter().any(|member| names::alike(member, name))
+        });
+        let respelt = respelt.filter(|name| !matches!(input.find(name), Ok(None)));
+        offers.extend(
+            members.iter().copied().chain(respelt).map(|name| (name, Origin::Member(file))),
+        );
+    }
+
+    // Any other file is called as it is on disk, or else is the one name that is still missing.
+    for (file, input) in unnamed().filter(|(_, input)| !input.binds_by_member()) {
+        let known: Vec<&str> = offers.iter().map(|&(name, _)| name).collect();
+        let mut missing =
+            formula.candidates().filter(|name| !known.contains(name) && !is_built_in(name));
+        let completes = |name: &&str| formula.needs(&[&known[..], &[name]].concat()).is_ok();
+        let stem = input.stem();
+        let is_mentioned = formula.candidates().any(|name| name == stem);
+        let name = if is_mentioned { stem } else { missing.find(completes).unwrap_or(stem) };
+        offers.push((name, Origin::File(file)));
+    }
+    Ok(offers)
+}
+
+fn is_built_in(name: &str) -> bool {
+    Formula::parse(&format!("`{name}`")).is_ok_and(|alone| alone.needs(&[]).is_ok())
+}
