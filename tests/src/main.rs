@@ -2,6 +2,7 @@
 //! `tests/README.md` says how to run it and how to add to it.
 
 mod awkward;
+mod cli;
 mod emulator;
 mod generated;
 mod harness;
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
         return gpuvm::cli::main();
     }
     let mut suite = harness::Suite::default();
+    cli::register(&mut suite);
     emulator::register(&mut suite);
     scripts::register(&mut suite);
     operations::register(&mut suite);
