@@ -27,7 +27,8 @@ pub fn register(suite: &mut Suite) {
     for seed in 0..GENERATED {
         suite.add(format!("ptxas/generated/{seed}"), move || {
             assemble(OLDEST, || {
-                let (source, options) = generated::sample(seed);
+                let (source, mut options) = generated::sample(seed);
+                options.fast_math = seed % 4 == 0;
                 Ok(Script::compile("generated.gs", &source)?.ptx(&options))
             })
         });

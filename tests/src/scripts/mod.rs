@@ -10,7 +10,8 @@ use std::{fs, io};
 
 use gpuvm::Script;
 
-use crate::harness::{Suite, root};
+use crate::ensure;
+use crate::harness::{Outcome, Suite, root};
 use crate::target::Target;
 use directive::{Scale, Spec};
 
@@ -37,6 +38,7 @@ impl Source {
 }
 
 pub fn register(suite: &mut Suite) {
+    suite.add("script tests/wrong expectations fail", wrong_expectations_fail);
     let sources = match all() {
         Ok(sources) => sources,
         Err(error) => return suite.add("scripts", move || Err(error.into())),
@@ -102,4 +104,34 @@ fn code_blocks(document: &str, page: &str) -> Vec<Source> {
         Source { name, text, is_example: true }
     };
     page.match_indices(FENCE).map(block).collect()
+}
+
+/// A directive that is not met must fail its test, or all the rest would prove nothing.
+fn wrong_expectations_fail() -> Outcome {
+    let passes = |code: &str, directive: &str| {
+        let text = format!("out y: f32[2]\n# {directive}\n{code}");
+        let source = Source { name: "probe.gs".into(), text, is_example: false };
+        Spec::parse(&source).is_ok_and(|spec| match spec.errors.is_empty() {
+            true => check::runs(&source, &spec, Target::CPU).is_ok(),
+            false => check::diagnostics(&source, &spec).is_ok(),
+        })
+    };
+    let stage = "parallel i in 0..2 { assert(i < 1, \"no\") }";
+    for (code, right, wrong) in [
+        ("y[1] = 2", "expect: y = [0, 2]", "expect: y = [-0, 2]"),
+        ("y[1] = 2", "expect: y[1] = 2", "expect: y = [[0, 2]]"),
+        ("y[1] = 2", "expect: sum(y) = 2.05 within 0.1", "expect: sum(y) = 2.2 within 0.1"),
+        ("y[1] = nan", "expect: y[1] = nan", "expect: y[1] = 0 within inf"),
+        ("y[1] = 2", "expect: y[0] = 0", "expects: y[0] = 0"),
+        ("y[1] = 2", "expect: y[0] = 0", "fuel: 5"),
+        ("print(\"a\")", "prints: a", "prints: b"),
+        (stage, "trap: no (item 1)", "trap: no (item 0)"),
+        (stage, "trap: no (item 1)", "timeout: 100"),
+        ("y[1] = z", "error: `z`", "error: something else"),
+        ("y[1] = 2", "expect: y[0] = 0", "warning: race"),
+    ] {
+        ensure!(passes(code, right), "`{right}` fails for {code}");
+        ensure!(!passes(code, wrong), "`{wrong}` passes for {code}");
+    }
+    Ok(())
 }

@@ -36,7 +36,7 @@ impl Writer {
                 let path = Path::between(&whole, ty, &mut self.random);
                 path.map(|path| self.expression(&whole, below).pick(&path))
             }
-            6 if !matches!(ty, Ty::Struct(..)) && ty.parts()[0].is_float() => {
+            6..9 if !matches!(ty, Ty::Struct(..)) && ty.parts()[0].is_float() => {
                 self.sample(ty, below)
             }
             _ => None,

@@ -23,7 +23,7 @@ pub fn program(mut random: fastrand::Rng) -> Program {
     let mut writer = Writer {
         numbers: Type::ALL[1..].iter().copied().filter(|ty| is_wide || !ty.is_wide()).collect(),
         oddness: if random.u32(..4) == 0 { 15 } else { 0 },
-        hazards: if random.u32(..4) == 0 { 3 } else { 0 },
+        hazards: if random.u32(..5) == 0 { 3 } else { 0 },
         random,
         program: Program::default(),
         structure: None,

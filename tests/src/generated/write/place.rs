@@ -42,7 +42,7 @@ impl Writer {
                 // Which name and axis a trap gives for a field or an argument is left open.
                 _ if !matches!(name.ty, Ty::Struct(..))
                     && !name.text.starts_with("arg")
-                    && self.hazard(4) =>
+                    && self.hazard(2) =>
                 {
                     self.loose_index(extent)
                 }
