@@ -243,7 +243,10 @@ e: i32[2, 0] = []
             ("c", &count(&[2, 2])),
             ("d", &count(&[2, 0])),
         ];
-        let expected = r#"{"a\"":["nan","-inf",-0.0,1e300],"b":18446744073709551615,"c":[[0,1],[2,3]],"d":[[],[]]}"#;
+        let expected = concat!(
+            r#"{"a\"":["nan","-inf",-0.0,1e300],"b":18446744073709551615,"#,
+            r#""c":[[0,1],[2,3]],"d":[[],[]]}"#
+        );
         assert_eq!(whole(true, &results).trim_end(), expected);
         assert_eq!(whole(true, &[]), "{}\n");
     }

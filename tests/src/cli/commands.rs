@@ -1,5 +1,6 @@
 //! Each command, its options and its exit status.
 
+use gpuvm::{Options, Script};
 use serde_json::json;
 
 use super::{DOUBLE, Folder, Printed, cases, same};
@@ -9,10 +10,11 @@ use crate::target::{Target, require_card};
 
 pub fn register(suite: &mut Suite) {
     cases!(suite:
-        results_are_printed, bytecode_round_trips, scripts_load_in_any_encoding, check_locates_faults,
-        traps_and_limits_give_status_1, bad_calls_give_status_2, repeats_are_counted,
-        a_missing_gpu_is_an_error, compare_names_every_tier, compare_finds_the_gpu_tiers_alike,
-        descriptions_need_no_gpu, colour_is_optional,
+        results_are_printed, bytecode_round_trips, scripts_load_in_any_encoding,
+        check_locates_faults, traps_and_limits_give_status_1, bad_calls_give_status_2,
+        repeats_are_counted, a_missing_gpu_is_an_error, compare_names_every_tier,
+        compare_finds_the_gpu_tiers_alike, descriptions_need_no_gpu, ptx_is_the_jit_s,
+        colour_is_optional,
     );
     suite.add_on(Target::NATIVE, "cli/the_tier_is_obeyed", the_tier_is_obeyed);
 }
@@ -146,6 +148,14 @@ fn descriptions_need_no_gpu(folder: &Folder) -> Outcome {
         ensure!(stdout.contains(expected), "`{line}` does not say `{expected}`:\n{stdout}");
     }
     Ok(())
+}
+
+fn ptx_is_the_jit_s(folder: &Folder) -> Outcome {
+    let mut options = Options::default();
+    options.fuel = Some(10);
+    let modules = Script::compile("double.gs", DOUBLE)?.ptx(&options);
+    let expected: String = modules.into_iter().map(|module| module + "\n").collect();
+    folder.prints("ptx double.gs --fuel 10", &expected)
 }
 
 fn colour_is_optional(folder: &Folder) -> Outcome {

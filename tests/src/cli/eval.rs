@@ -25,10 +25,11 @@ fn formulas_read_columns_and_params(folder: &Folder) -> Outcome {
     folder.write("empty.csv", "x\n")?;
     folder.prints("eval 'sqrt(x**2 + y^2)' -i t.csv", "result: f64[2] = [5.0, 13.0]\n")?;
     folder.prints("eval 'x > 0' -i empty.csv -o -", "result\n")?;
-    gives(folder, "'-`Unit price (€)` * k' -i t.csv -p k=3", json!([-0.30000000000000004, "nan"]))?;
+    gives(folder, "'-`Unit price (€)` * k' -i t.csv -p k=3", json!([-0.1 * 3.0, "nan"]))?;
     gives(folder, "'x + y' -i t.csv -p y=0.5", json!([3.5, 5.5]))?;
     gives(folder, "'x + y' -i t.csv:y -i x.csv", json!([5.0, 14.5]))?;
     gives(folder, "'y - y[0]' -i t.csv", json!([0.0, 8.0]))?;
+    gives(folder, "'if true { let unread = y; 2 } else { 3 }' -i t.csv", json!(2))?;
     gives(folder, "'floor(y * pi)' -i t.csv", json!([12.0, 37.0]))?;
     gives(folder, "'n // 2' -p n=9007199254740995", json!(4_503_599_627_370_497i64))
 }
@@ -55,6 +56,7 @@ fn formula_mistakes_are_explained(folder: &Folder) -> Outcome {
     [
         ("'x +' -i x.csv", "formula:1:"),
         ("'x + why' -i x.csv", "formula:1:5"),
+        ("'x + unheard_of' -i x.csv", "the names are `x`\n"),
         ("x -i x.csv -i ./x.csv", "`x` is in both x.csv and ./x.csv"),
         ("k -p k=1 -p k=2", "`k` is given twice"),
         ("k -p k=one", "`one` is not a value"),

@@ -113,6 +113,8 @@ fn standard_input_is_a_file(folder: &Folder) -> Outcome {
 
 fn numpy_s_layouts_agree(folder: &Folder) -> Outcome {
     folder.write("a.gs", "inout a: i32[p, q, r]")?;
+    let counting =
+        [0, 12].map(|plane| [0, 4, 8].map(|row| [0, 1, 2, 3].map(|at| plane + row + at)));
     for layout in [
         "big_endian_fortran",
         "big_endian_standard",
@@ -120,10 +122,7 @@ fn numpy_s_layouts_agree(folder: &Folder) -> Outcome {
         "little_endian_standard",
     ] {
         folder.borrow(&format!("npy/example_f64_{layout}.npy"), "a.npy")?;
-        same(
-            folder.json("run a.gs -i a.npy")?,
-            json!({"a": [[[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]], [[12, 13, 14, 15], [16, 17, 18, 19], [20, 21, 22, 23]]]}),
-        )?;
+        same(&folder.json("run a.gs -i a.npy")?["a"], &json!(counting))?;
     }
     Ok(())
 }

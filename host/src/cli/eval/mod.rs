@@ -30,9 +30,7 @@ pub fn eval(text: &str, data: &Data, job: &Job) -> Result<()> {
             for table in tables.into_iter().chain(last) {
                 whole.extend(table.whole()?);
             }
-            let result = evaluator.evaluate(whole.iter(), 0)?;
-            delivery.begin(&[Head::of(RESULT, &result)])?;
-            delivery.append(&[&result])?;
+            deliver_whole(&evaluator.evaluate(whole.iter(), 0)?, &mut delivery)?;
         }
     }
     delivery.finish()?;
@@ -40,6 +38,11 @@ pub fn eval(text: &str, data: &Data, job: &Job) -> Result<()> {
         terminal::note(evaluator.stats);
     }
     Ok(())
+}
+
+fn deliver_whole(result: &Array, delivery: &mut Delivery) -> Result<()> {
+    delivery.begin(&[Head::of(RESULT, result)])?;
+    delivery.append(&[result])
 }
 
 /// A free name, and its value.
@@ -58,8 +61,13 @@ impl Evaluator<'_> {
         let (rows, mut done) = (table.len(), 0);
         let progress = Progress::start("evaluating".into(), rows as u64);
         for (index, chunk) in table.chunks()?.enumerate() {
-            let result = self.evaluate(chunk?.iter().chain(whole), done)?;
+            let chunk = chunk?;
+            let result = self.evaluate(chunk.iter().chain(whole), done)?;
             if index == 0 {
+                // A formula can name a column and yet never read it.
+                if !result.shape().starts_with(chunk[0].1.shape()) {
+                    return deliver_whole(&result, delivery);
+                }
                 let mut head = Head::of(RESULT, &result);
                 head.shape[0] = rows;
                 delivery.begin(&[head])?;

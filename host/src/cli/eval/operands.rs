@@ -44,7 +44,7 @@ impl<'a> Operands<'a> {
                 (Some(Origin::Member(first)), Some(Origin::Member(second))) => {
                     let [first, second] = [first, second].map(|file| inputs[file].argument.path);
                     return Err(mistake!(
-                        "`{name}` is in both {first} and {second}; choose with -i {name}=FILE:{name}"
+                        "`{name}` is in both {first} and {second}; add -i {name}=FILE:{name}"
                     ));
                 }
                 (Some(Origin::Member(file)), _) => (file, Vec::from_iter(inputs[file].find(name)?)),
@@ -62,11 +62,8 @@ impl<'a> Operands<'a> {
             params.into_iter().partition(|(name, _)| needs.iter().any(|need| need.name == *name));
         let (files, unread): (Vec<_>, Vec<_>) =
             inputs.into_iter().zip(uses).partition(|(_, uses)| !uses.is_empty());
-        for name in unused
-            .iter()
-            .map(|(name, _)| *name)
-            .chain(unread.iter().map(|(input, _)| input.argument.path))
-        {
+        let unread = unread.iter().map(|(input, _)| input.argument.path);
+        for name in unused.iter().map(|(name, _)| *name).chain(unread) {
             terminal::warn(format_args!("the formula does not use `{name}`"));
         }
         Ok(Self { params, files })
@@ -122,11 +119,10 @@ fn offers<'a: 'i, 'i>(
     let unnamed = || inputs.iter().enumerate().filter(|(_, input)| input.argument.name.is_none());
     for (file, input) in unnamed().filter(|(_, input)| input.binds_by_member()) {
         let members = input.offered();
-        // A column `PI` does not take the place of `pi`.
+        // Names in another letter case, though a column `PI` does not take the place of `pi`.
         let respelt = formula.candidates().filter(|name| {
-            !is_built_in(name) && members.iter().any(|member| names::alike(member, name))
+            !members.contains(name) && !is_built_in(name) && !matches!(input.find(name), Ok(None))
         });
-        let respelt = respelt.filter(|name| !matches!(input.find(name), Ok(None)));
         offers.extend(
             members.iter().copied().chain(respelt).map(|name| (name, Origin::Member(file))),
         );

@@ -167,7 +167,7 @@ fn temporary_names() -> tempfile::Builder<'static, 'static> {
     builder
 }
 
-/// Files that have no name until they are complete, so that not even a killed run leaves one behind.
+/// Files that have no name until they are complete, so that even a killed run leaves none.
 #[cfg(target_os = "linux")]
 mod nameless {
     use std::os::fd::AsRawFd;

@@ -264,7 +264,8 @@ mod tests {
         let plain = written(Format::Jpeg, &[("a", &Array::new(&[8, 16], &left_is_white).unwrap())])
             .unwrap();
         // One tag: orientation 6, to be turned clockwise.
-        let exif = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+        let exif = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\
+            \0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
         let turned = open(&[&plain[..2], exif, &plain[2..]].concat()).unwrap();
         let top_is_white: Vec<bool> = (0..16 * 8).map(|index| index < 64).collect();
         assert_eq!(turned.to_array(DType::Bool, &GREY), Array::new(&[16, 8], &top_is_white));

@@ -143,7 +143,9 @@ mod testing {
     /// An array of each type, holding its extremes.
     pub fn extremes() -> Vec<Array> {
         macro_rules! extremes {
-            ($($rust:ident)*) => { vec![$(Array::new(&[2], &[$rust::MIN, $rust::MAX]).unwrap()),*] };
+            ($($rust:ident)*) => {
+                vec![$(Array::new(&[2], &[$rust::MIN, $rust::MAX]).unwrap()),*]
+            };
         }
         let mut arrays = extremes!(i8 u8 i16 u16 i32 u32 i64 u64 f32 f64);
         arrays.push(Array::new(&[2], &[false, true]).unwrap());

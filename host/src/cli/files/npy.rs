@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::mem::ManuallyDrop;
 
 use npyz::half::f16;
 use npyz::zip::write::FileOptions;
@@ -214,12 +215,14 @@ impl Writer for NpyWriter {
 }
 
 pub fn archive_writer(heads: Vec<Head>, out: Outlet) -> Box<dyn Writer> {
-    Box::new(NpzWriter { unstarted: heads.into_iter(), zip: ZipWriter::new(BufWriter::new(out)) })
+    let zip = ManuallyDrop::new(ZipWriter::new(BufWriter::new(out)));
+    Box::new(NpzWriter { unstarted: heads.into_iter(), zip })
 }
 
 struct NpzWriter {
     unstarted: std::vec::IntoIter<Head>,
-    zip: ZipWriter<BufWriter<Outlet>>,
+    /// Dropped after a failure, it would try to finish and print the failure again.
+    zip: ManuallyDrop<ZipWriter<BufWriter<Outlet>>>,
 }
 
 impl Writer for NpzWriter {
@@ -230,7 +233,7 @@ impl Writer for NpzWriter {
         for array in arrays {
             if let Some(head) = self.unstarted.next() {
                 self.zip.start_file(format!("{}.npy", head.name), options)?;
-                write_header(&head, &mut self.zip)?;
+                write_header(&head, &mut *self.zip)?;
             }
             self.zip.write_all(array.as_bytes())?;
         }

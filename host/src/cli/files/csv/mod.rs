@@ -1,8 +1,8 @@
 //! CSV and TSV files, as people save them.
 //!
 //! [`layout`] works out the delimiter, header and decimal marks from the start of the file.
-//! [`blocks`] then cuts the rest between records, so that all cores can parse it, and [`cell`] reads
-//! each number. The text stays bytes throughout: only names and odd cells are ever decoded.
+//! [`blocks`] then cuts the rest between records, so that all cores can parse it, and [`cell`]
+//! reads each number. The text stays bytes: only names and odd cells are ever decoded.
 
 mod blocks;
 mod cell;

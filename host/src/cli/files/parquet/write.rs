@@ -1,6 +1,7 @@
 //! Results as a Parquet file.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical};
@@ -50,28 +51,40 @@ fn field(name: &str, dtype: DType) -> Result<TypePtr> {
 impl Writer for SerializedFileWriter<Outlet> {
     fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
         let rows = rows_and_width(arrays[0].shape()).0;
-        for start in (0..rows).step_by(GROUP_ROWS) {
-            let mut group = self.next_row_group()?;
-            for array in arrays {
-                let width = rows_and_width(array.shape()).1;
-                for offset in 0..width {
-                    let rows = start..rows.min(start + GROUP_ROWS);
-                    let mut column = group.next_column()?.ok_or_else(mismatch)?;
-                    write_column(
-                        column.untyped(),
-                        rows.map(|row| element(array, row * width + offset)),
-                    )?;
-                    column.close()?;
-                }
-            }
-            group.close()?;
-        }
-        Ok(())
+        let mut groups =
+            (0..rows).step_by(GROUP_ROWS).map(|start| start..rows.min(start + GROUP_ROWS));
+        groups.try_for_each(|rows| write_group(self, arrays, rows)).map_err(cause)
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {
-        Ok(self.close().map(drop)?)
+        self.close().map(drop).map_err(cause)
     }
+}
+
+/// The system's own error, where that is what went wrong.
+fn cause(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => io::Error::other(cause),
+        error => error.into(),
+    }
+}
+
+fn write_group(
+    file: &mut SerializedFileWriter<Outlet>,
+    arrays: &[&Array],
+    rows: Range<usize>,
+) -> Result<()> {
+    let mut group = file.next_row_group()?;
+    for array in arrays {
+        let width = rows_and_width(array.shape()).1;
+        for offset in 0..width {
+            let values = rows.clone().map(|row| element(array, row * width + offset));
+            let mut column = group.next_column()?.ok_or_else(mismatch)?;
+            write_column(column.untyped(), values)?;
+            column.close()?;
+        }
+    }
+    group.close().map(drop)
 }
 
 fn write_column(column: &mut ColumnWriter, values: impl Iterator<Item = Number>) -> Result<usize> {
