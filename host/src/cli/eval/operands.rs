@@ -5,7 +5,7 @@ use super::rows::{Rows, Use};
 use crate::cli::args::Data;
 use crate::cli::files::Content;
 use crate::cli::input::{Argument, Input};
-use crate::cli::{names, param, terminal};
+use crate::cli::{param, terminal};
 use crate::formula::Formula;
 use crate::{DType, Result};
 
