@@ -1,8 +1,10 @@
 # A time-out stops an item in mid-loop. The run before it leaves the kernel compiled, and the run
 # after it shows that no harm was done.
-param turns = 2         # given[long]: turns = 100000000
+param turns: i32        # given[before]: turns = 2
+                        # given[long]: turns = 100000000
+                        # timeout[long]: 0.05
+                        # given[after]: turns = 1
 out y: u32[40]          # expect: y[39] = 1
-# given[after]: turns = 1
 
 parallel i in 0..40 {
     var x = u32(1)
