@@ -85,7 +85,7 @@ impl Suite {
 fn report<'a>(name: &str, message: &'a str) -> &'a str {
     static REPORTS: AtomicUsize = AtomicUsize::new(0);
     if REPORTS.fetch_add(1, Ordering::Relaxed) < FULL_REPORTS {
-        eprint!("{}", format_args!("\nFAILED {name}\n{message}\n\n").to_string());
+        eprintln!("\nFAILED {name}\n{message}\n");
     }
     message.lines().next().unwrap_or_default()
 }

@@ -89,7 +89,8 @@ impl Writer {
     /// Mixes most of the variables after the first `known` into the digest. The rest may be dead.
     pub(super) fn observe(&mut self, known: usize, block: &mut Block) {
         let Some(digest) = self.scope.digest.clone() else { return };
-        for name in self.scope.names[known..].to_vec() {
+        let fresh = self.scope.names[known..].to_vec();
+        for name in fresh {
             if name.is_readable() && self.chance(80) {
                 let (text, place) = self.place(&name, name.extents.len(), 1);
                 let words = Self::words(Code::atom(text, Expr::Read(place)), &name.ty);
