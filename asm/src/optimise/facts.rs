@@ -209,12 +209,8 @@ impl<'a> Facts<'a> {
         let Some(reg) = value.reg().filter(|_| value != goal.base && self.step()) else {
             return false;
         };
-        let mut next = self.knowledge[reg].ceiling;
-        while let Some(ceiling) = next.map(|index| self.ceilings[index as usize]) {
-            if self.reaches(ceiling.value, gap - ceiling.gap, goal) {
-                return true;
-            }
-            next = ceiling.earlier.filter(|_| self.step());
+        if self.has_ceiling_below(reg, gap, goal) {
+            return true;
         }
         match (sum, self.definition(value)) {
             (Some((base, offset)), _) => self.reaches(base, gap + offset, goal),
@@ -232,6 +228,18 @@ impl<'a> Facts<'a> {
             }
             _ => false,
         }
+    }
+
+    fn has_ceiling_below(&mut self, reg: Reg, gap: i128, goal: Goal) -> bool {
+        // Equal values are each other's ceilings. Hiding the list keeps the search from circling.
+        let latest = self.knowledge[reg].ceiling.take();
+        let (mut next, mut found) = (latest, false);
+        while let Some(ceiling) = next.map(|index| self.ceilings[index as usize]) {
+            found = self.reaches(ceiling.value, gap - ceiling.gap, goal);
+            next = ceiling.earlier.filter(|_| !found && self.step());
+        }
+        self.knowledge[reg].ceiling = latest;
+        found
     }
 
     fn step(&mut self) -> bool {

@@ -1,38 +1,91 @@
 //! Moves work that does not change from turn to turn, or from item to item, out of loops and stages.
 
-use gpuvm_kernel::Op;
+use gpuvm_kernel::{Op, Type};
 
 use super::arrays::Arrays;
-use super::body::Body;
+use super::body::{Body, bare};
 use super::cells::{self, Cell, PerCell};
 use super::structure;
+use crate::program::{Instr, Operand};
 
 /// Returns whether anything moved.
 ///
 /// A get of an outer variable always leaves its stage. The indices of a reduction rely on that.
 pub fn hoist(body: &mut Body, arrays: &Arrays) -> bool {
-    let Body { code, registers, .. } = body;
-    // By cell, the earliest position from which it holds what it holds now.
-    let mut settled = PerCell::<usize>::new(registers.count());
+    if !body.code.iter().any(|instr| structure::repeats(instr.op)) {
+        return false;
+    }
+    let mut places = places(body, arrays);
+    if places.iter().all(|place| place.side == Side::Unmoved) {
+        return false;
+    }
+    add_guards(body, &mut places);
+    let mut order: Vec<usize> = (0..places.len()).collect();
+    order.sort_by_key(|&position| places[position]);
+    structure::reorder(&mut body.code, order);
+    true
+}
+
+/// Where an instruction is to stand: beside the one that is now at `position`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    position: usize,
+    side: Side,
+}
+
+/// An unchecked read is safe only where it was sure to run. So to leave a `for`, it needs a
+/// **guard**: an `if` around the loop, which tests that the range is not empty.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Side {
+    #[default]
+    Before,
+    Guard,
+    Guarded,
+    Unmoved,
+    After,
+}
+
+impl Side {
+    fn of(self, position: usize) -> Place {
+        Place { position, side: self }
+    }
+}
+
+fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Place> {
+    // By cell, the earliest place from which it holds what it holds now.
+    let mut settled = PerCell::<Place>::new(registers.count());
     // The opcode and position of each open block, outermost first.
     let mut open = Vec::<(Op, usize)>::new();
-    // By instruction, the position in front of which it is to stand.
+    // The latest instruction that may keep the next from running.
+    let mut last_doubt = 0;
     let mut places = Vec::with_capacity(code.len());
     for (position, instr) in code.iter().enumerate() {
-        let mut place = None;
-        if arrays.may_speculate(instr) && registers.set_by(instr).is_none() {
+        let mut place = Side::Unmoved.of(position);
+        if !arrays.is_pure(instr) {
+            if !matches!(instr.op, Op::Write | Op::Update | Op::If | Op::Else | Op::End) {
+                last_doubt = position;
+            }
+        } else if registers.set_by(instr).is_none() {
             let inputs = instr.reads().map(Cell::Register).chain(arrays.cells_read_by(instr));
-            let earliest = inputs.map(|cell| settled.get(cell)).max().unwrap_or(0);
-            let invariant_in = &open[open.partition_point(|&(_, start)| start < earliest)..];
-            place = destination(invariant_in, instr.op.is_heavy());
+            let earliest = inputs.map(|cell| settled.get(cell)).max().unwrap_or_default();
+            let outside = open.partition_point(|&(_, start)| Side::Before.of(start) < earliest);
+            if arrays.may_speculate(instr)
+                && let Some(start) = destination(&open[outside..], instr.op.is_heavy())
+            {
+                place = Side::Before.of(start);
+            } else if open.last() == Some(&(Op::For, last_doubt))
+                && earliest <= Side::Guarded.of(last_doubt)
+            {
+                place = Side::Guarded.of(last_doubt);
+            }
         }
-        places.push(place.unwrap_or(position));
+        places.push(place);
         for cell in cells::written_by(instr) {
-            settled.replace(cell, place.unwrap_or(position + 1));
+            settled.replace(cell, place);
         }
         if structure::repeats(instr.op) {
             for cell in cells::written_in_block(&code[position + 1..]) {
-                settled.replace(cell, position + 1);
+                settled.replace(cell, place);
             }
         }
         if instr.opens_block() {
@@ -40,13 +93,25 @@ pub fn hoist(body: &mut Body, arrays: &Arrays) -> bool {
         }
         open.pop_if(|_| instr.op == Op::End);
     }
-    if places.iter().enumerate().all(|(position, &place)| place == position) {
-        return false;
+    places
+}
+
+fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<Place>) {
+    let guarded = places.iter().filter(|place| place.side == Side::Guarded);
+    let mut loops: Vec<usize> = guarded.map(|place| place.position).collect();
+    loops.dedup();
+    for start in loops {
+        let end = start + 1 + structure::until(&[], &code[start + 1..]).len();
+        let Instr { ref operands, line, .. } = code[start];
+        let test = if operands[2] == Operand::constant(true) { Op::Le } else { Op::Lt };
+        let runs = registers.new_value(Type::Bool);
+        code.extend([
+            Instr::new(test, [runs], [operands[0], operands[1]], line),
+            Instr::new(Op::If, [], [runs.into()], line),
+            bare(Op::End, line),
+        ]);
+        places.extend([Side::Guard.of(start), Side::Guard.of(start), Side::After.of(end)]);
     }
-    let mut order: Vec<usize> = (0..code.len()).collect();
-    order.sort_by_key(|&position| (places[position], places[position] == position));
-    structure::reorder(code, order);
-    true
 }
 
 /// The outermost of `blocks` that is worth leaving.

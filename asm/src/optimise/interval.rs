@@ -57,8 +57,8 @@ impl Interval {
             }
             // A divisor of 0 gives 0.
             (Mod, &[_, b]) if b.low >= 0 => Self::new(0, (b.high - 1).max(0)),
-            (Shl, &[a, b]) if b.is_shift() => a.times(Self::new(1 << b.low, 1 << b.high))?,
-            (Shr, &[a, b]) if b.is_shift() => a.corners(b, |a, b| Some(a >> b))?,
+            (Shl, &[a, b]) => a.corners(b, |a, b| (0..32).contains(&b).then(|| a << b))?,
+            (Shr, &[a, b]) if b.low >= 0 => a.corners(b, |a, b| Some(a >> b.clamp(0, 64)))?,
             (Shr, &[a, _]) if a.low >= 0 => Self::new(0, a.high),
             (And, &[a, b]) => {
                 Self::new(0, [a, b].iter().filter(|x| x.low >= 0).map(|x| x.high).min()?)
@@ -109,10 +109,5 @@ impl Interval {
         let (a, b) = (f(self.low, other.low)?, f(self.low, other.high)?);
         let (c, d) = (f(self.high, other.low)?, f(self.high, other.high)?);
         Some(Self::new(a.min(b).min(c).min(d), a.max(b).max(c).max(d)))
-    }
-
-    /// Whether these are counts by which every integer type shifts as a number would.
-    fn is_shift(self) -> bool {
-        (0..32).contains(&self.low) && (0..32).contains(&self.high)
     }
 }

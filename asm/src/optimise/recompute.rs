@@ -1,8 +1,8 @@
 //! Computes a cheap value again where that saves holding it for long.
 //!
 //! Sharing every subexpression of a large formula can leave hundreds of values live at once. So a
-//! run may hold only a few cheap ones, and makes room by dropping the one that it needs last, as
-//! an ideal cache would.
+//! run may hold only a few, and makes room by dropping the cheap one that it needs last, as an
+//! ideal cache would.
 
 use gpuvm_kernel::Op;
 use smallvec::SmallVec;
@@ -11,8 +11,8 @@ use super::body::{Body, PerRegister, rename};
 use super::structure;
 use crate::program::{Instr, Reg};
 
-/// How many cheap values a run may hold: the first of these that does not make it too long.
-const CAPACITIES: [usize; 3] = [12, 24, 48];
+/// How many values a run should hold: the first of these that does not make it too long.
+const CAPACITIES: [usize; 4] = [12, 16, 24, 48];
 const MAX_GROWTH_PERCENT: usize = 25;
 /// A cheap value takes at most this many light operations, starting from anchors.
 const MAX_COST: u32 = 12;
@@ -100,13 +100,14 @@ impl<'a> Planner<'a> {
                 self.values[instr.results[0]].cost = self.cost(instr, run);
             }
         }
+        let dear = self.dear_values_held(run);
         let start = order.len();
         let limit = start + run.len() + run.len() * MAX_GROWTH_PERCENT / 100;
         CAPACITIES.into_iter().any(|capacity| {
             self.held.clear();
-            let fits = run.clone().all(|position| {
+            let fits = run.clone().zip(&dear).all(|(position, &dear)| {
                 self.place(position, order);
-                self.make_room(position, capacity);
+                self.make_room(position, capacity.saturating_sub(dear).max(capacity / 4));
                 order.len() <= limit
             });
             if !fits {
@@ -124,6 +125,23 @@ impl<'a> Planner<'a> {
         let cost = 1 + instr.reads().map(operand_cost).sum::<Option<u32>>()?;
         let last_use = *self.values[instr.results[0]].uses.last()? as usize;
         (cost <= MAX_COST && last_use < run.end).then_some(cost)
+    }
+
+    /// After each instruction, how many of the run's values that are not cheap are still needed.
+    fn dear_values_held(&self, run: &Run) -> Vec<usize> {
+        let mut last_uses = vec![0; run.len()];
+        let mut held = 0;
+        let after = |position: usize| {
+            for value in self.code[position].results.iter().map(|&reg| &self.values[reg]) {
+                if let (None, Some(&last_use)) = (value.cost, value.uses.last()) {
+                    held += 1;
+                    last_uses[(last_use as usize).clamp(position, run.end - 1) - run.start] += 1;
+                }
+            }
+            held -= last_uses[position - run.start];
+            held
+        };
+        run.clone().map(after).collect()
     }
 
     /// Recurses no deeper than [`MAX_COST`].

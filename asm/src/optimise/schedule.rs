@@ -208,10 +208,12 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// Places what frees a slot and is ready, unless `next` would use the latest result.
+    /// Places what frees a slot and is ready, if `next` is about to take one and start a chain.
     fn place_last_users(&mut self, next: usize) {
         let latest = self.order.last().map_or(&[][..], |&latest| &self.code[latest].results);
-        if self.code[next].reads().any(|reg| latest.contains(&reg)) {
+        let next = &self.code[next];
+        let is_free = |reg: Reg| latest.contains(&reg) || self.last_user(reg).is_some();
+        if next.results.is_empty() || next.reads().any(is_free) {
             return;
         }
         while let Some(position) = self.last_users.pop() {

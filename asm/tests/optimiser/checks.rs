@@ -40,6 +40,7 @@ fn checks_that_cannot_fail_go() {
         "k = parallel 1..n; i = sub k, 1; check i",
         "k = parallel 0..n; i = for 0..k; check i",
         "k = parallel 0..n; next = add k, 1; i = for next..n; check i",
+        "i = for 0..n; c = eq i, a; if c; check i",
         "both = min n, m; i = for 0..both; check i",
         "last = sub n, 1; k = parallel 0..n; i = sub last, k; check i",
         "last = sub n, 1; k = parallel 0..n; i = max a, 0; i = min i, last; check i",

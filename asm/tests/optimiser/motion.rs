@@ -71,6 +71,50 @@ fn what_may_trap_or_change_stays_in_its_loop() {
 }
 
 #[test]
+fn an_unchecked_read_leaves_a_loop_only_if_that_is_sure_to_reach_it() {
+    assert_snapshot!(listing(r#"
+        in x: i32[8]
+        out y: i32[8]
+        fn main()
+            i = parallel 0..8
+                j = for 0..i
+                    sure = read x, i, 0
+                    sure = neg sure
+                    written = read y, i, 0
+                    odd = eq j, 3
+                    if odd
+                        in_branch = read x, i, 1
+                        write y, j, 0, in_branch
+                    end
+                    check x, 0, written, 8
+                    after_check = read x, i, 2
+                    print "{} {}", sure, after_check
+                end
+            end
+    "#), @r#"
+    fn main()
+        r0 = parallel 0..8
+            r1 = lt 0, r0
+            if r1
+                r2 = read x, r0, 0
+                r3 = neg r2
+                r4 = for 0..r0
+                    r5 = read y, r0, 0
+                    r6 = eq r4, 3
+                    if r6
+                        r7 = read x, r0, 1
+                        write y, r4, 0, r7
+                    end
+                    check x, 0, r5, 8
+                    r8 = read x, r0, 2
+                    print "{} {}", r3, r8
+                end
+            end
+        end
+    "#);
+}
+
+#[test]
 fn a_heavy_operation_leaves_its_branch_only_to_leave_a_stage() {
     assert_snapshot!(listing(r#"
         param gain: f32
