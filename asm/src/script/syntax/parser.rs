@@ -111,7 +111,10 @@ impl<'s> Parser<'s> {
 
     pub fn eat(&mut self, kind: Kind) -> bool {
         let found = self.peek() == kind;
-        self.position += usize::from(found);
+        // Not `+= usize::from(found)`, which Rust 1.95 miscompiles: rust-lang/rust#158206.
+        if found {
+            self.position += 1;
+        }
         found
     }
 
