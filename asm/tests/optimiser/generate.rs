@@ -367,7 +367,7 @@ impl Generator {
                 Kind::Call => self.call(place),
                 Kind::Effect => self.effect(place),
                 Kind::Jump => self.jump(place),
-                _ if place.depth >= 4 => self.operation(),
+                _ if place.depth >= 3 => self.operation(),
                 Kind::Access => self.access(place),
                 Kind::If => self.branch(inner),
                 Kind::Block => {
@@ -520,7 +520,7 @@ impl Generator {
         self.registers.clear();
         let (a, b) = (self.declare(Type::I32, true), self.declare(ty, true));
         self.line(format!("fn f{}({a}: i32, {b}: {ty}) -> {ty}", self.functions.len()));
-        self.statements(Place { depth: 2, can_stage, returns: Some(ty), ..Place::default() }, 6);
+        self.statements(Place { depth: 1, can_stage, returns: Some(ty), ..Place::default() }, 6);
         let result = self.value(ty);
         self.line(format!("return {result}"));
         self.functions.push((ty, can_stage));

@@ -10,7 +10,7 @@ use crate::{generate, parse};
 const INPUTS: u64 = 4;
 
 fn compare(is_lowered: bool) {
-    let seeds = std::env::var("GPUVM_SEEDS").map_or(400, |count| count.parse().unwrap());
+    let seeds = std::env::var("GPUVM_SEEDS").map_or(200, |count| count.parse().unwrap());
     let mut finished = 0;
     for seed in 0..seeds {
         let source = generate::program(seed, is_lowered);

@@ -102,6 +102,7 @@ fn cheap_shared_values_are_computed_again() {
 }
 
 #[test]
-fn dear_shared_values_are_held() {
-    assert!(peak_live(&optimised(&boxes(10))) > 40);
+fn computing_again_adds_at_most_a_quarter() {
+    let all_shared = (100 + 15) * 10 + 300 * 5;
+    assert!(optimised_length(&boxes(10)) <= all_shared * 5 / 4);
 }
