@@ -2,6 +2,7 @@
 
 use gpuvm_asm::Diagnostic;
 use gpuvm_asm::script::formula::{self, Input, Need};
+use rustc_hash::FxHashMap;
 
 use crate::script::rejection;
 use crate::{Array, Error, Inputs, Options, Outputs, Result, Script};
@@ -45,8 +46,9 @@ impl<'s> Formula<'s> {
     /// needed is ignored.
     pub fn run(&mut self, operands: &[(&str, &Array)], options: &Options) -> Result<Outputs> {
         let offered: Vec<&str> = operands.iter().map(|&(name, _)| name).collect();
-        let find = |need: &Need| operands.iter().copied().find(|&(name, _)| name == need.name);
-        let operands: Vec<_> = self.needs(&offered)?.iter().filter_map(find).collect();
+        let arrays: FxHashMap<&str, &Array> = operands.iter().copied().collect();
+        let needs = self.needs(&offered)?;
+        let operands: Vec<_> = needs.iter().map(|need| (need.name, arrays[need.name])).collect();
         let variant = self.variant(operands.iter().map(describe).collect())?;
         check_shapes(&operands, &variant.broadcast_axes)?;
         let arrays = operands.iter().map(|&(_, array)| array);

@@ -137,6 +137,17 @@ impl Compiler<'_> {
 
     /// `rule` on numbers or vectors, which are first brought to one type.
     pub fn apply(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
+        // A count need not fit the type of what it shifts: `bits >> -1` is 0.
+        if let (Rule::Op(Op::Shl | Op::Shr), &[bits, count @ Value { form: Form::Open(_), .. }]) =
+            (rule, args)
+            && let Some(known) = self.known_integer(count).and_then(|it| i32::try_from(it).ok())
+        {
+            return self.apply(
+                rule,
+                &[bits, Value::scalar(Operand::constant(known), count.site)],
+                site,
+            );
+        }
         let joint = self.joint_for(rule, args, site)?;
         self.check_operands(rule, joint.natural(), site)?;
         self.code.line = site.line;

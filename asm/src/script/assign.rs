@@ -3,12 +3,12 @@
 use gpuvm_kernel::Op;
 
 use super::arithmetic::Rule;
-use super::code::{type_of, whole};
+use super::code::{Mark, type_of, whole};
 use super::compiler::Compiler;
 use super::place::{Cell, Home, Place, View};
 use super::scope::{Mutability, Symbol};
 use super::sharing::Action;
-use super::syntax::{ExprId, Name, Site};
+use super::syntax::{ExprId, ExprKind, Name, Site};
 use super::types::Ty;
 use super::value::{Lanes, Operands, Value};
 use super::{Result, builtin};
@@ -21,6 +21,7 @@ impl<'s> Compiler<'s> {
         let site = self.tree[target].site;
         let place = self.writable_place(target)?;
         let value = self.expression(value)?;
+        self.check_not_whole_by_mistake(target, place, value)?;
         self.code.line = site.line;
         let Home::Picked(lanes, index) = place.home else {
             return self.update(place, op, value, site);
@@ -34,6 +35,33 @@ impl<'s> Compiler<'s> {
             self.code.emit(Op::End, []);
         }
         Ok(())
+    }
+
+    /// After `var sum = 0`, adding a float is more likely the declaration's fault.
+    fn check_not_whole_by_mistake(
+        &mut self,
+        target: ExprId,
+        place: Place,
+        value: Value,
+    ) -> Result<()> {
+        let (ExprKind::Name(name), Home::Registers(_)) = (&self.tree[target].kind, place.home)
+        else {
+            return Ok(());
+        };
+        let (Ty::Scalar(ty), Ty::Scalar(found)) = (place.ty, self.natural_type(value)) else {
+            return Ok(());
+        };
+        if !ty.is_integer() || !found.is_float() {
+            return Ok(());
+        }
+        let message = format!("`{name}` holds `{ty}`, but this is {}", self.describe(value));
+        let mut error = Diagnostic::error(value.site.span(), message);
+        error
+            .related
+            .extend(self.scope.find(name).map(|it| (it.name.site.span(), "declared here".into())));
+        let cast = format!("`{ty}({})`", self.quote(value.site));
+        Err(self
+            .report(error.with_help(format!("declare it as `{name}: {found}`, or cast: {cast}"))))
     }
 
     pub fn writable_place(&mut self, target: ExprId) -> Result<Place> {
@@ -161,7 +189,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn store(&mut self, cell: &Cell, value: Operand) -> super::code::Mark {
+    pub fn store(&mut self, cell: &Cell, value: Operand) -> Mark {
         self.code.emit(Op::Store, cell.operands().chain([value]))
     }
 

@@ -3,7 +3,6 @@
 use gpuvm_kernel::Op;
 use smallvec::{SmallVec, smallvec};
 
-use super::Result;
 use super::code::{Class, type_of};
 use super::compiler::{Compiler, counted};
 use super::function::{Key, Param};
@@ -12,6 +11,7 @@ use super::scope::Symbol;
 use super::syntax::{ExprId, ExprKind, Name, Site};
 use super::types::{Stored, StructId, Ty};
 use super::value::{Operands, Value};
+use super::{Result, builtin};
 use crate::Diagnostic;
 use crate::program::{Operand, Reg};
 
@@ -36,7 +36,7 @@ impl<'s> Compiler<'s> {
     pub fn is_not_callable<T>(&mut self, site: Site) -> Result<T> {
         let text = self.quote(site);
         let help = match self.scope.find(text).map(|binding| binding.symbol) {
-            Some(_) if super::builtin::find(text).is_some() => {
+            Some(_) if builtin::find(text).is_some() => {
                 "it hides the built-in of that name; rename it".into()
             }
             Some(Symbol::Stored(place)) if place.array().is_some() => {

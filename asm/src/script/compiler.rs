@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::sharing::Uses;
 use super::stage::Stage;
 use super::storage::Storage;
-use super::syntax::{Site, Tree};
+use super::syntax::{Site, Stmt, Tree};
 use super::types::Struct;
 use super::{Failed, MAX_ERRORS, Result};
 use crate::program::{ArrayId, FunctionId, Operand, TextId};
@@ -31,6 +31,8 @@ impl Dialect {
 pub struct Compiler<'s> {
     pub source: &'s str,
     pub tree: &'s Tree<'s>,
+    /// A script's outermost statements.
+    pub top_level: &'s [Stmt<'s>],
     pub dialect: Dialect,
     /// Its arrays and texts; the functions are added when it is linked.
     pub program: Program,
@@ -109,6 +111,7 @@ impl<'s> Compiler<'s> {
         Self {
             source,
             tree,
+            top_level: &[],
             dialect,
             program: Program { source_name: name.into(), ..Program::default() },
             text_ids: FxHashMap::default(),

@@ -105,6 +105,13 @@ impl<'s> Compiler<'s> {
     fn constant(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
         let start = self.code.mark();
         let value = self.expression(declaration.value.expect("the parser saw to that"))?;
+        if self.natural_type(value) == Ty::Rng {
+            return self.fail_with(
+                value.site,
+                "an `Rng` changes as it is used",
+                "declare it with `var`",
+            );
+        }
         let is_open = matches!(value.form, Form::Open(_)) && declaration.ty.is_none();
         if is_open && !self.is_pending(value) {
             return Ok(Symbol::Constant(value));

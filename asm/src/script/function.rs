@@ -5,10 +5,10 @@
 //! and comes back as results. Instances wait in a queue, so a chain of calls takes no stack.
 
 use gpuvm_kernel::{Op, Scalar, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::code::{Class, Code};
+use super::code::{Class, Code, type_of};
 use super::compiler::{Body, Compiler};
 use super::place::{Home, Place, View};
 use super::scope::{Mutability, Symbol};
@@ -18,7 +18,7 @@ use super::statement::Flow;
 use super::syntax::{self, ExprId, ExprKind, Name, Site};
 use super::types::{Stored, Ty};
 use super::value::Operands;
-use super::{Failed, Result};
+use super::{Result, builtin, print};
 use crate::program::{ArrayId, FunctionId, Operand, Reg, Role, Size};
 
 /// The source that may be compiled as instances, in bytes: this, and 16 times the script.
@@ -126,7 +126,7 @@ impl<'s> Compiler<'s> {
     }
 
     fn signature(&mut self, syntax: &'s syntax::Function<'s>) -> Result<Declared<'s>> {
-        let (mut params, mut names) = (SmallVec::new(), rustc_hash::FxHashSet::default());
+        let (mut params, mut names) = (SmallVec::new(), FxHashSet::default());
         for &(name, ty) in &syntax.params {
             if !names.insert(name.text) && name.text != "_" {
                 return self
@@ -208,8 +208,7 @@ impl<'s> Compiler<'s> {
 
         let params = self.bind_params(&declared, key);
         // Its own name means what it meant before, so that a function can wrap a built-in.
-        if self.scope.find(syntax.name.text).is_none()
-            && super::builtin::find(syntax.name.text).is_none()
+        if self.scope.find(syntax.name.text).is_none() && builtin::find(syntax.name.text).is_none()
         {
             self.scope.bind(syntax.name, Symbol::Unfinished(&OWN_NAME));
         }
@@ -280,9 +279,7 @@ impl<'s> Compiler<'s> {
             return Symbol::Local(self.in_registers(ty, lanes), Mutability::Let);
         }
         let symbol = self.new_variable(ty, lanes);
-        if let (Symbol::Local(Place { ty: Ty::Rng, home: Home::Registers(lanes) }, _), true) =
-            (symbol, true)
-        {
+        if let Symbol::Local(Place { ty: Ty::Rng, home: Home::Registers(lanes) }, _) = symbol {
             let lanes = self.operands(lanes);
             self.body.returns.iter_mut().for_each(|returns| returns.rngs.extend_from_slice(&lanes));
         }
@@ -322,7 +319,7 @@ impl<'s> Compiler<'s> {
         if let Some(size) = size.scalar().filter(|_| wanted.reg().is_none() && wanted != size) {
             return self.fail(site, message(&size.to_string()));
         }
-        let message = super::print::escape(&message("\0")).replacen('\0', "{}", 1);
+        let message = print::escape(&message("\0")).replacen('\0', "{}", 1);
         let agree = self.code.op(Op::Eq, [size, wanted]);
         self.require(agree, &message, Some(size));
         Ok(())
@@ -334,7 +331,7 @@ impl<'s> Compiler<'s> {
         if let (Some(ty), Flow::Continues) = (declared.result, flow) {
             let message = format!("`{}` can end without a result", syntax.name.text);
             let help = format!("`return` a value of type `{}` on every path", self.type_name(ty));
-            let _: Result<(), Failed> = self.fail_with(syntax.end, message, help);
+            let _: Result<()> = self.fail_with(syntax.end, message, help);
         }
         let types = declared.result.map(|ty| self.lane_types(ty)).unwrap_or_default();
         let mut results: Operands = types.into_iter().map(|ty| Scalar::zero(ty).into()).collect();
@@ -344,7 +341,7 @@ impl<'s> Compiler<'s> {
             self.code.line = syntax.end.line;
             self.code.emit(Op::Return, results.iter().copied());
         }
-        results.into_iter().map(super::code::type_of).collect()
+        results.into_iter().map(type_of).collect()
     }
 
     /// `return`.

@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Result;
 use super::arithmetic::Rule;
-use super::code::whole;
+use super::code::{type_of, whole};
 use super::compiler::Compiler;
 use super::place::{Place, View};
 use super::syntax::{ExprId, Name, Site};
@@ -184,7 +184,7 @@ impl<'s> Compiler<'s> {
     }
 
     fn blend(&mut self, a: &[Operand], b: &[Operand], weight: Operand) -> Operands {
-        let ty = super::code::type_of(a[0]);
+        let ty = type_of(a[0]);
         a.iter().zip(b).map(|(&a, &b)| self.expand(Rule::Mix, ty, &[a, b, weight])).collect()
     }
 }

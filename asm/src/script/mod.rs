@@ -36,6 +36,8 @@ mod stage;
 mod statement;
 mod storage;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod types;
 mod value;
 
@@ -65,6 +67,7 @@ pub struct Compiled {
 pub fn compile(name: &str, source: &str) -> Result<Compiled, Vec<Diagnostic>> {
     let (tree, statements) = syntax::parse_script(source)?;
     let mut compiler = Compiler::new(name, source, &tree, Dialect::SCRIPT);
+    compiler.top_level = &statements;
     compiler.statements(&statements);
     compiler.link()
 }

@@ -66,9 +66,14 @@ impl Open {
 
     /// The type to compute in, for a result that becomes a `ty`.
     fn working_type(&self, ty: Type) -> Type {
-        let Node::Apply(Application { rule, .. }) = self.node else { return ty };
-        let needs_integers = !rule.takes(ty) || matches!(rule, Rule::Op(Op::FloorDiv | Op::Mod));
-        if self.default.is_integer() && ty.is_float() && needs_integers { self.default } else { ty }
+        match self.node {
+            _ if self.default.is_float() || ty.is_integer() => ty,
+            Node::Apply(Application { rule: Rule::Select(_), .. }) => ty,
+            // Integer arithmetic stays exact, with the room that the float suggests.
+            Node::Apply(Application { rule: Rule::Op(Op::Pow), .. }) => Type::I64,
+            _ if ty.is_wide() => Type::I64,
+            _ => self.default,
+        }
     }
 }
 
@@ -103,6 +108,7 @@ impl Compiler<'_> {
             _ => None,
         };
         let constants: Option<SmallVec<[Constant; 3]>> = args.iter().map(constant).collect();
+        let constants = constants.filter(|_| !matches!(rule, Rule::Select(Operand::Reg(_))));
         let node = match constants.and_then(|args| self.fold(rule, &args, default.is_float())) {
             Some(constant) => Node::Constant(constant),
             None => {

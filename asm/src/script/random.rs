@@ -3,7 +3,6 @@
 
 use gpuvm_kernel::{Op, Scalar, Type};
 
-use super::Result;
 use super::code::{Class, Code, type_of, whole};
 use super::compiler::Compiler;
 use super::function::Instance;
@@ -12,6 +11,7 @@ use super::scope::nearest;
 use super::syntax::{ExprId, Name, Site};
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
+use super::{Result, builtin};
 use crate::program::{Operand, Reg};
 
 /// A generator's `u32`s: the stream (2), the key (2), the next block's number, how many words of
@@ -107,7 +107,7 @@ impl<'s> Compiler<'s> {
         let Name { text, .. } = method;
         if !METHODS.contains(&text) {
             self.target(base)?;
-            let help = match super::builtin::find(text) {
+            let help = match builtin::find(text) {
                 Some(_) => {
                     format!("it is a function: `{text}({})`", self.quote(self.tree[base].site))
                 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::builtin::{self, Builtin};
 use super::compiler::Compiler;
 use super::place::Place;
-use super::syntax::Name;
+use super::syntax::{Name, SLASHES, Stmt};
 use super::types::StructId;
 use super::value::Value;
 use super::{Failed, Result};
@@ -132,11 +132,18 @@ impl<'s> Compiler<'s> {
     fn unknown(&mut self, name: Name<'s>) -> Failed {
         let mut error =
             unknown_name(name, self.scope.names().chain(builtin::NAMES.iter().copied()));
-        // In `x = 1 // note`, the note reads as a divisor.
-        if self.source[..name.site.start as usize].trim_end().ends_with("//") {
-            let comment = "`//` divides; a comment starts with `#`";
+        let mut declared = self.top_level.iter().filter_map(Stmt::declared_name);
+        if let Some(later) =
+            declared.find(|it| it.text == name.text && it.site.start > name.site.start)
+        {
+            error = error.with_related(later.site.span(), "declared here");
+            error.help = Some("a name can be used only below its declaration".into());
+        } else if self.source[..name.site.start as usize].trim_end().ends_with("//") {
+            // In `x = 1 // note`, the note reads as a divisor.
             error.help =
-                Some(error.help.map_or(comment.into(), |near| format!("{near} ({comment})")));
+                Some(error.help.map_or(SLASHES.into(), |near| format!("{near} ({SLASHES})")));
+        } else if self.body.is_sizing {
+            error.help.get_or_insert("only an input names a new size; make this a `param`".into());
         }
         self.report(error)
     }

@@ -9,6 +9,8 @@
 //! | a reduction | one with another combiner | error |
 //! | a write | any access, where just one of the two is to the item's own element | warning |
 
+use std::mem::discriminant;
+
 use gpuvm_kernel::{Element, Op};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -29,6 +31,8 @@ const MAX_DISTINCT: usize = 256;
 pub struct Uses {
     pub accesses: Vec<Access>,
     pub callees: Vec<FunctionId>,
+    /// Whether the stage plainly has just one item, which races with nothing.
+    pub is_alone: bool,
 }
 
 #[derive(Clone)]
@@ -128,7 +132,7 @@ fn distinct(accesses: &[Access]) -> Vec<Access> {
     let unique = |mut accesses: Vec<Access>| {
         let mut seen = FxHashSet::default();
         accesses.retain(|Access { pattern, action, .. }| {
-            seen.insert((pattern.clone(), std::mem::discriminant(action), action.combiner()))
+            seen.insert((pattern.clone(), discriminant(action), action.combiner()))
         });
         accesses
     };
@@ -147,7 +151,7 @@ fn distinct(accesses: &[Access]) -> Vec<Access> {
 impl Compiler<'_> {
     pub fn check_sharing(&mut self) {
         for stage in std::mem::take(&mut self.stages) {
-            let Uses { mut accesses, mut callees } = stage;
+            let Uses { mut accesses, mut callees, is_alone } = stage;
             let mut seen = FxHashSet::default();
             while let Some(callee) = callees.pop() {
                 if seen.insert(callee) {
@@ -158,13 +162,13 @@ impl Compiler<'_> {
             }
             accesses.sort_by_key(|access| access.array);
             for accesses in accesses.chunk_by(|a, b| a.array == b.array) {
-                self.check_array(accesses);
+                self.check_array(accesses, is_alone);
             }
         }
     }
 
     /// Checks all that one stage does to one array.
-    fn check_array(&mut self, accesses: &[Access]) {
+    fn check_array(&mut self, accesses: &[Access], is_alone: bool) {
         if accesses.iter().all(|access| matches!(access.action, Action::Load)) {
             return;
         }
@@ -173,7 +177,7 @@ impl Compiler<'_> {
             for other in kinds.iter().filter(|other| other.pattern.meets(&write.pattern)) {
                 if write.action.is_shared_update() {
                     needs_atomics |= self.check_shared_update(write, other);
-                } else if !other.action.is_shared_update() {
+                } else if !other.action.is_shared_update() && !is_alone {
                     self.check_plain_write(write, other);
                 }
             }
@@ -192,27 +196,16 @@ impl Compiler<'_> {
     fn check_shared_update(&mut self, update: &Access, other: &Access) -> bool {
         let name = &self.program[update.array].name;
         let is_mixed = update.action.combiner() != other.action.combiner();
+        let mixture = || two_combiners(name, [update.site, other.site]);
         let error = match (update.action, other.action) {
             (_, Action::Load) => read_of_total(name, other.site, update.site),
-            (_, Action::Store) => Diagnostic::error(
-                other.site.span(),
-                format!("`{name}` cannot be overwritten in a stage that combines into it"),
-            )
-            .with_related(update.site.span(), "combined into here")
-            .with_help("set it in an earlier stage; results and scratch arrays start at zero"),
-            (Action::Reduce { .. }, Action::Reduce { .. }) if !is_mixed => return false,
-            _ if is_mixed && update.site.start > other.site.start => {
-                return !matches!(other.action, Action::Reduce { .. } | Action::Atomic { .. });
-            }
-            (Action::Reduce { .. }, Action::Reduce { .. }) => {
-                two_combiners(name, other.site, update.site)
-            }
+            (_, Action::Store) => store_to_total(name, other.site, update.site),
+            (Action::Reduce { .. }, Action::Reduce { .. }) if is_mixed => mixture(),
             (first, second) => {
                 if is_mixed {
-                    let warning = two_combiners(name, other.site, update.site);
-                    self.warnings.add(Diagnostic { is_error: false, ..warning });
+                    self.warnings.add(Diagnostic { is_error: false, ..mixture() });
                 }
-                return std::mem::discriminant(&first) != std::mem::discriminant(&second);
+                return discriminant(&first) != discriminant(&second);
             }
         };
         self.errors.add(error);
@@ -301,7 +294,16 @@ pub fn read_of_total(name: &str, read: Site, update: Site) -> Diagnostic {
         .with_help("its value is complete only when the stage ends, so read it after that")
 }
 
-pub fn two_combiners(name: &str, second: Site, first: Site) -> Diagnostic {
+fn store_to_total(name: &str, store: Site, update: Site) -> Diagnostic {
+    let message = format!("`{name}` cannot be overwritten in a stage that combines into it");
+    Diagnostic::error(store.span(), message)
+        .with_related(update.span(), "combined into here")
+        .with_help("set it in an earlier stage; results and scratch arrays start at zero")
+}
+
+pub fn two_combiners(name: &str, mut sites: [Site; 2]) -> Diagnostic {
+    sites.sort_by_key(|site| site.start);
+    let [first, second] = sites;
     Diagnostic::error(second.span(), format!("one stage combines into `{name}` in two ways"))
         .with_related(first.span(), "the other way is here")
         .with_help(

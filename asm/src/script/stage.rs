@@ -12,11 +12,11 @@ use gpuvm_kernel::{Element, Op, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::code::{Class, Mark};
+use super::code::{Class, Mark, type_of};
 use super::compiler::Compiler;
 use super::place::{Cell, Home, Place, View};
 use super::scope::{Mutability, Symbol};
-use super::sharing::{self, Access, Action, Index, Pattern};
+use super::sharing::{self, Access, Action, Index, Pattern, Uses};
 use super::syntax::{Block, Range, Site};
 use super::types::Ty;
 use super::value::{Lanes, Operands, Value};
@@ -58,6 +58,12 @@ const OWN_COUNTER: [&str; 2] = [
     "loop over the whole range, and skip the rest with `continue`",
 ];
 
+fn has_one_value(&[start, end, is_inclusive]: &[Operand; 3]) -> bool {
+    let [start, end] = [start, end].map(|bound| bound.scalar()?.as_integer());
+    let last = end.map(|end| end - i128::from(is_inclusive == Operand::constant(false)));
+    start.is_some() && start == last
+}
+
 impl<'s> Compiler<'s> {
     pub fn stage(
         &mut self,
@@ -81,6 +87,7 @@ impl<'s> Compiler<'s> {
         for (range, bounds) in ranges.iter().zip(&bounds) {
             counters.extend(self.bind_counter(range, *bounds));
         }
+        let is_alone = bounds.iter().flatten().all(has_one_value);
         self.code.line = site.line;
         self.code.push(Op::Parallel, counters.clone(), bounds.into_iter().flatten().flatten());
 
@@ -98,7 +105,7 @@ impl<'s> Compiler<'s> {
         let uses = std::mem::replace(&mut self.body.uses, outer.0);
         self.body.has_break = outer.1;
         if !self.is_only_checking() {
-            self.stages.push(uses);
+            self.stages.push(Uses { is_alone, ..uses });
         }
         if let Some(edge) = self.body.stage.take().and_then(|stage| stage.edge) {
             self.collect_totals(&edge);
@@ -108,7 +115,7 @@ impl<'s> Compiler<'s> {
 
     /// Declares a loop's counter, unless its `bounds` had an error.
     pub fn bind_counter(&mut self, range: &Range<'s>, bounds: Result<[Operand; 3]>) -> Option<Reg> {
-        let ty = bounds.map(|[start, ..]| super::code::type_of(start));
+        let ty = bounds.map(|[start, ..]| type_of(start));
         let counter = ty.map(|ty| self.code.register(ty, Class::Fixed));
         let place = counter.map(|reg| self.in_registers(Ty::Scalar(reg.ty), &[reg.into()]));
         self.bind(range.counter, place.map(|place| Symbol::Local(place, Mutability::Counter)));
@@ -283,7 +290,7 @@ impl<'s> Compiler<'s> {
                 values: None,
             });
         } else if total.with != with {
-            return Err(self.report(sharing::two_combiners(self.quote(site), site, total.site)));
+            return Err(self.report(sharing::two_combiners(self.quote(site), [site, total.site])));
         }
         self.code.emit(Op::Reduce, [Operand::Combiner(with), total.array.into(), value]);
         Ok(())

@@ -5,7 +5,7 @@ use gpuvm_kernel::Op;
 use super::code::Class;
 use super::compiler::Compiler;
 use super::syntax::{
-    Binary, Block, ExprId, ExprKind, Range, Relation, Site, Stmt, StmtKind, Unary,
+    Binary, Block, CARRY_ON, ExprId, ExprKind, Range, Relation, Site, Stmt, StmtKind, Unary,
 };
 use super::types::Ty;
 use super::{Failed, Result};
@@ -31,8 +31,9 @@ impl<'s> Compiler<'s> {
                 break;
             }
             self.code.line = statement.site.line;
+            // One that was meant to give the result is not blamed again for failing to.
             let fallback = match statement.kind {
-                StmtKind::Return(_) => Flow::Leaves,
+                StmtKind::Return(_) | StmtKind::Expr(_) => Flow::Leaves,
                 _ => Flow::Continues,
             };
             flow = flow.min(self.statement(statement).unwrap_or(fallback));
@@ -90,9 +91,7 @@ impl<'s> Compiler<'s> {
             ExprKind::Compare(_, ref links) if links[0].0 == Relation::Equal => {
                 "to assign, write `=`"
             }
-            _ if self.starts_with_sign(id) => {
-                "to carry on the line above, end that with the operator"
-            }
+            _ if self.starts_with_sign(id) => CARRY_ON,
             _ if self.body.returns.as_ref().is_some_and(|returns| returns.ty.is_some()) => {
                 "to give it as the result, write `return` before it"
             }

@@ -4,7 +4,7 @@ use gpuvm_kernel::{Element, Type};
 use smallvec::{SmallVec, smallvec};
 
 use super::Result;
-use super::builtin::Builtin;
+use super::builtin::{self, Builtin};
 use super::compiler::Compiler;
 use super::random;
 use super::scope::Symbol;
@@ -108,7 +108,13 @@ impl<'s> Compiler<'s> {
     }
 
     fn named_type(&mut self, name: Name<'s>) -> Result<Stored> {
-        let ty = match self.resolve(name)? {
+        // Only a struct hides a type, so a script may have functions from `f1` to `f99`.
+        let symbol =
+            match (self.scope.find(name.text).map(|it| it.symbol), builtin::find(name.text)) {
+                (Some(Symbol::Struct(_)), _) | (_, None) => self.resolve(name)?,
+                (_, Some(builtin)) => Symbol::Builtin(builtin),
+            };
+        let ty = match symbol {
             Symbol::Builtin(Builtin::Cast(element)) => return Ok(Stored::of(element)),
             Symbol::Builtin(Builtin::Vector(len)) => Ty::Vector(len),
             Symbol::Builtin(Builtin::RngType) => Ty::Rng,

@@ -57,6 +57,10 @@ fn relation(kind: Kind) -> Option<Relation> {
     })
 }
 
+pub fn is_infix(kind: Kind) -> bool {
+    infix(kind).is_some() || relation(kind).is_some()
+}
+
 impl<'s> Parser<'s> {
     pub fn expression(&mut self) -> Result<ExprId> {
         self.operators(Level::Or)
@@ -187,6 +191,7 @@ impl<'s> Parser<'s> {
         let (opener, base) = (self.advance(), self.items.len());
         let is_call = closer == Kind::CloseParen;
         self.brackets += 1;
+        self.descend()?;
         while self.peek() != closer {
             let is_named = is_call && self.ahead(1).kind == Kind::Assign;
             let item = if is_named { self.named()? } else { self.expression()? };
@@ -196,7 +201,7 @@ impl<'s> Parser<'s> {
             }
         }
         self.close(closer, if is_call { "`,` or `)`" } else { "`,` or `]`" }, opener)?;
-        self.brackets -= 1;
+        (self.brackets, self.nesting) = (self.brackets - 1, self.nesting - 1);
         let start = self.tree.lists.len() as u32;
         self.tree.lists.extend(self.items.drain(base..));
         Ok(List { start, end: self.tree.lists.len() as u32 })

@@ -15,8 +15,15 @@ use rustc_hash::FxHashSet;
 use crate::diagnostic::Span;
 pub use parser::{parse_formula, parse_script};
 
-/// How many blocks, brackets and operators may be waiting for their end at one place.
+/// How many blocks, brackets and operators may be waiting for their end at one place. A call, an
+/// index and an `if` expression count twice, as they take about twice the stack.
 pub const MAX_NESTING: u32 = 256;
+
+/// Advice for a line that starts with an operator.
+pub const CARRY_ON: &str = "to carry on the line above, end that with the operator";
+
+/// Advice for a comment in another language's style.
+pub const SLASHES: &str = "`//` divides; a comment starts with `#`";
 
 /// A stretch of the source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -156,6 +163,16 @@ pub struct Stmt<'s> {
     pub kind: StmtKind<'s>,
     /// Its first token.
     pub site: Site,
+}
+
+impl<'s> Stmt<'s> {
+    pub fn declared_name(&self) -> Option<Name<'s>> {
+        match &self.kind {
+            StmtKind::Declare(Declaration { name, .. }) | StmtKind::Struct(name, _) => Some(*name),
+            StmtKind::Function(function) => Some(function.name),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
+use super::expression::is_infix;
 use super::lexer::{self, Kind, Token};
-use super::{Block, ExprId, MAX_NESTING, Name, Site, Tree};
+use super::{Block, CARRY_ON, ExprId, MAX_NESTING, Name, SLASHES, Site, Tree};
 use crate::Diagnostic;
 use crate::script::{Failed, MAX_ERRORS, MAX_SOURCE_BYTES, Result};
 
@@ -203,16 +204,12 @@ impl<'s> Parser<'s> {
         let line = self.tokens[..=self.position].iter().rev();
         let mut line = line.take_while(|token| token.site.line == self.here().line);
         let first = self.text(line.clone().last()?.site);
-        let doubles =
-            |sign| self.text(self.behind()) == sign && self.behind().end == self.here().start;
         Some(match (self.text(self.here()), first) {
             ("&&", _) => "write `and`",
             ("||", _) => "write `or`",
             ("!", _) => "write `not`",
             ("/*", _) => "a comment starts with `#`",
-            _ if line.any(|token| token.kind == Kind::FloorSlash) => {
-                "`//` divides; a comment starts with `#`"
-            }
+            _ if line.any(|token| token.kind == Kind::FloorSlash) => SLASHES,
             ("?", _) => "write `if condition { a } else { b }`",
             ("'", _) => "text stands in double quotes",
             ("as", _) => "a cast looks like `f32(x)`",
@@ -225,8 +222,7 @@ impl<'s> Parser<'s> {
             ("=", "if" | "while" | "assert") => "to compare, write `==`",
             ("if", _) => "write `if condition { a } else { b }`",
             (".." | "..=", _) => "a range stands only after the `in` of `for` or `parallel`",
-            _ if doubles("+") => "to count up, write `+= 1`",
-            _ if doubles("-") => "to count down, write `-= 1`",
+            _ if self.ahead(0).starts_line && is_infix(self.peek()) => CARRY_ON,
             _ => return None,
         })
     }

@@ -64,7 +64,9 @@ impl<'s> Parser<'s> {
         let (site, next) = (self.here(), self.ahead(1));
         let names_one = matches!(next.kind, Kind::Name | Kind::QuotedName) && !next.starts_line;
         // `out max= x` assigns to a variable called `out`.
-        let is_result = names_one && self.ahead(2).kind != Kind::Assign;
+        let combines =
+            matches!(self.text(next.site), "min" | "max") && self.ahead(2).kind == Kind::Assign;
+        let is_result = names_one && !combines;
         let keyword = match (self.text(site), next.kind) {
             ("let", _) => Keyword::Let,
             ("var", _) => Keyword::Var,
@@ -137,6 +139,14 @@ impl<'s> Parser<'s> {
     }
 
     fn assignment(&mut self) -> Result<StmtKind<'s>> {
+        let [first, second] = [self.ahead(1), self.ahead(2)];
+        if let doubled @ ("++" | "--") = self.text(first.site.to(second.site)) {
+            let error = Diagnostic::error(
+                first.site.to(second.site).span(),
+                format!("there is no `{doubled}`"),
+            );
+            return Err(self.fail(error.with_help(format!("write `{}= 1`", &doubled[1..]))));
+        }
         let target = self.expression()?;
         let (text, next) = (self.text(self.here()), self.ahead(1));
         let touches_equals = next.kind == Kind::Assign && next.site.start == self.here().end;
@@ -190,6 +200,9 @@ impl<'s> Parser<'s> {
         }
         let counter = self.name()?;
         self.expect(Kind::In, "`in` and a range")?;
+        if (self.text(self.here()), self.ahead(1).kind) == ("range", Kind::OpenParen) {
+            return Err(self.unexpected("a range, such as `0..n`"));
+        }
         let start = self.expression()?;
         let is_inclusive = self.eat(Kind::Through);
         if !is_inclusive {
