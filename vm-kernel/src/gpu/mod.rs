@@ -1,6 +1,48 @@
-//! Code that runs only on the GPU.
+//! Code that runs only on the GPU: the kernels, and the functions that the JIT calls or splices in.
+//!
+//! # Safety
+//! Nothing here checks its input, and the `unsafe` functions all ask the same. The frame must be one
+//! that the host made from a verified program: the verifier has then seen to types, scopes and
+//! calls, lowering has put a check before each access that needs one, and the loader has sized
+//! shared memory and scratch for the slots and rows that the code names. Functions that shuffle or
+//! vote must be reached by the whole warp, which holds as all its threads decode the same code.
+#![allow(unsafe_op_in_unsafe_fn)]
 
+#[macro_use]
+mod ptx;
+#[macro_use]
+mod dispatch;
+
+mod atomic;
+mod compute;
+mod fold;
+mod interpreter;
+mod items;
+mod memory;
+mod status;
+mod total;
+
+use crate::launch::{FoldFrame, Frame};
+
+/// The interpreter for stages whose values all have 32 bits.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn interpret_narrow(frame: &Frame) {
+    interpreter::interpret::<[u32; 8]>(frame);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn interpret_wide(frame: &Frame) {
+    interpreter::interpret::<[u64; 4]>(frame);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn fold(frame: &FoldFrame) {
+    fold::finish_targets(frame);
+}
+
+/// No path leads here. PTX's `trap` would spoil a context that other libraries may share.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
+    // SAFETY: ending a thread touches no memory.
+    unsafe { core::arch::asm!("exit;", options(noreturn)) }
 }

@@ -72,6 +72,13 @@ macro_rules! instructions {
             }
         }
 
+        /// Calls a macro with `$first`, then each operation and type: `Mov bool Mov i32` and so on.
+        macro_rules! with_operations {
+            ($callback:ident $first:tt) => {
+                $callback!($first $($($($name $ty)+)+)+)
+            };
+        }
+
         /// A type for each operation, which implements `Operation` for the types that it takes.
         pub mod operations {
             $($(#[doc = $doc])+ pub struct $name<T>(core::marker::PhantomData<T>);)+

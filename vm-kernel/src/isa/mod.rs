@@ -8,6 +8,7 @@
 #[macro_use]
 mod define;
 mod integer;
+#[macro_use]
 mod table;
 
 pub use table::{Op, operations};
@@ -136,6 +137,15 @@ impl Signature {
 
     pub fn operands(&self) -> impl Iterator<Item = Type> + use<> {
         self.operands.into_iter().flatten()
+    }
+
+    pub const fn arity(&self) -> usize {
+        1 + self.operands[1].is_some() as usize + self.operands[2].is_some() as usize
+    }
+
+    /// The type by which the table tells one row's operations apart.
+    pub const fn last_operand(&self) -> Type {
+        self.operands[self.arity() - 1].unwrap()
     }
 
     /// Whether any of the types takes 64 bits.

@@ -1,0 +1,79 @@
+//! Atomic updates, for the interpreter and for the JIT to splice in.
+
+use crate::isa::{Operation, operations};
+use crate::{Bits, Op, Type};
+
+/// The hardware's `f32` sum flushes subnormals, which cannot show beside a value this large.
+const LEAST_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
+
+/// Combines `value` into the element at `at`, and gives its old value.
+#[inline(always)]
+pub unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {
+    let ty = const { O::Output::TYPE.unwrap() };
+    macro_rules! atom {
+        ($kind:literal) => {
+            if ty.is_wide() {
+                value!(reg64 u64, concat!("atom.global.", $kind, "64 {}, [{}], {};"), reg64 at, reg64 value)
+            } else {
+                value!(reg32 u32, concat!("atom.global.", $kind, "32 {}, [{}], {};"), reg64 at, reg32 value as u32).into()
+            }
+        };
+    }
+    match (O::OP, ty) {
+        (Op::Add, Type::F32) if f32::from_word(value).abs() < LEAST_NATIVE_SUMMAND => exchange::<O>(at, value),
+        (Op::Add, Type::F32 | Type::F64) => atom!("add.f"),
+        (_, Type::F32 | Type::F64) => exchange::<O>(at, value),
+        (Op::Add, _) => atom!("add.u"),
+        (Op::Min, Type::I32 | Type::I64) => atom!("min.s"),
+        (Op::Max, Type::I32 | Type::I64) => atom!("max.s"),
+        (Op::Min, _) => atom!("min.u"),
+        (Op::Max, _) => atom!("max.u"),
+        (Op::And, _) => atom!("and.b"),
+        (Op::Or, _) => atom!("or.b"),
+        _ => atom!("xor.b"),
+    }
+}
+
+/// Compares and swaps until no other thread has come between.
+#[inline(always)]
+unsafe fn exchange<O: Operation>(at: u64, value: u64) -> u64 {
+    let is_wide = const { O::Output::TYPE.unwrap().is_wide() };
+    let mut old = match is_wide {
+        true => value!(reg64 u64, "ld.volatile.global.u64 {}, [{}];", reg64 at),
+        false => value!(reg32 u32, "ld.volatile.global.u32 {}, [{}];", reg64 at).into(),
+    };
+    loop {
+        let new = O::apply_words(old, value, 0);
+        let found = match is_wide {
+            _ if new == old => old,
+            true => value!(reg64 u64, "atom.global.cas.b64 {}, [{}], {}, {};", reg64 at, reg64 old, reg64 new),
+            false => {
+                value!(reg32 u32, "atom.global.cas.b32 {}, [{}], {}, {};", reg64 at, reg32 old as u32, reg32 new as u32).into()
+            }
+        };
+        if found == old {
+            return old;
+        }
+        old = found;
+    }
+}
+
+macro_rules! export {
+    ($($name:ident $mnemonic:literal [$($ty:ident)+])*) => {$($(
+        const _: () = {
+            #[unsafe(export_name = concat!("atomic_", $mnemonic, "_", stringify!($ty)))]
+            unsafe extern "C" fn export(at: u64, value: <$ty as Bits>::Word) -> <$ty as Bits>::Word {
+                Bits::from_word(update::<operations::$name<$ty>>(at, value.to_word()))
+            }
+        };
+    )+)*};
+}
+
+export! {
+    Add "add" [i32 u32 i64 u64 f32 f64]
+    Min "min" [i32 u32 i64 u64 f32 f64]
+    Max "max" [i32 u32 i64 u64 f32 f64]
+    And "and" [i32 u32 i64 u64]
+    Or "or" [i32 u32 i64 u64]
+    Xor "xor" [i32 u32 i64 u64]
+}

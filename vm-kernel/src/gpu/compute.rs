@@ -1,0 +1,88 @@
+//! The handlers of the operations, in each of their forms.
+
+use super::dispatch::Handler;
+use super::interpreter::Warp;
+use super::items::Items;
+use super::ptx;
+use crate::isa::{Cost, Operation, Signature};
+use crate::stream::{Form, Instruction, flag};
+use crate::{Bits, Op};
+
+#[inline(always)]
+pub unsafe fn handle<O: Operation, const FORM: usize>(warp: &mut Warp<impl Items>, instruction: Instruction) {
+    warp.handle::<O, FORM>(instruction);
+}
+
+impl<I: Items> Warp<'_, I> {
+    #[inline(always)]
+    unsafe fn handle<O: Operation, const FORM: usize>(&mut self, instruction: Instruction) {
+        if const { !Handler::<O, FORM>::EXISTS || Handler::<O, FORM>::IS_WIDE && !I::IS_WIDE } {
+            core::hint::unreachable_unchecked()
+        } else if const { matches!(Handler::<O, FORM>::FORM, Form::Atomic) } {
+            self.update::<O>(instruction);
+        } else if const { matches!(Handler::<O, FORM>::FORM, Form::Total) } {
+            self.total::<O>(instruction.b, instruction.c);
+        } else {
+            let arity = const { Signature::of::<O>().arity() };
+            let [a, b, c] = self.operands(Handler::<O, FORM>::FORM, arity, instruction);
+            apply::<O, I>(a, b, c).to_accumulator();
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn operands(&self, form: Form, arity: usize, instruction: Instruction) -> [I; 3] {
+        let (own, b) = (I::accumulator(), instruction.b);
+        let scalar = || self.scalar_b(instruction);
+        match form {
+            Form::Slot => [own, self.slot(b), own],
+            Form::Scalar => [own, scalar(), own],
+            Form::SlotFirst => [self.slot(b), own, own],
+            Form::ScalarFirst => [scalar(), own, own],
+            Form::General if arity > 1 => {
+                let (b, c) = (self.b(instruction), if arity > 2 { self.c(instruction) } else { own });
+                match () {
+                    _ if !instruction.has(flag::SECOND | flag::THIRD) => [own, b, c],
+                    _ if arity == 2 || instruction.has(flag::SECOND) => [b, own, c],
+                    _ => [b, c, own],
+                }
+            }
+            _ => [own; 3],
+        }
+    }
+}
+
+#[inline(always)]
+fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> I {
+    if const { !is_unrolled::<O, I>() } {
+        return apply_in_turns::<O, I>(a, b);
+    }
+    let typed = |j| (Bits::from_word(a.get(j)), Bits::from_word(b.get(j)), Bits::from_word(c.get(j)));
+    let mut is_rare = false;
+    I::for_each(|j| is_rare |= O::is_rare(typed(j).0, typed(j).1, typed(j).2));
+    if is_rare {
+        return apply_in_turns::<O, I>(a, b);
+    }
+    I::each(|j| O::common(typed(j).0, typed(j).1, typed(j).2).to_word())
+}
+
+/// A copy of every heavy operation for each item would take the driver many seconds to compile, so
+/// only the commonest have that, at the interpreter's own width.
+const fn is_unrolled<O: Operation, I: Items>() -> bool {
+    let result = Signature::of::<O>().result;
+    let is_common = matches!(O::OP, Op::Div | Op::Sqrt | Op::Exp | Op::Log | Op::Sin | Op::Cos);
+    matches!(O::COST, Cost::Light) || is_common && result.is_wide() == I::IS_WIDE
+}
+
+/// Works on two items at a time, and moves the rest along, as registers cannot be indexed.
+#[inline(always)]
+fn apply_in_turns<O: Operation, I: Items>(mut a: I, mut b: I) -> I {
+    let mut turns = ptx::opaque(I::COUNT / 2);
+    loop {
+        a = a.shift_in([0, 1].map(|j| O::apply_words(a.get(j), b.get(j), 0)));
+        b = b.shift_in([b.get(0), b.get(1)]);
+        turns -= 1;
+        if turns == 0 {
+            return a;
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! The interpreter loop.
+//!
+//! The 32 threads of a warp share one instruction pointer in hardware, so they are fastest when
+//! they all do the same thing. Here they always do: each decodes the same instruction, and applies
+//! it to its own items. When the *script* branches, no thread does. The items that take the branch
+//! lose their bit in `active` and note the label that they wait at, and the warp runs on for the
+//! others. Arithmetic ignores the mask; it matters only to memory, to traps, and to variables that
+//! a waiting item will read again.
+//!
+//! Warps know nothing of each other. Each takes units of the grid until none is left.
+
+use core::marker::PhantomData;
+use core::mem::offset_of;
+
+use super::compute::handle;
+use super::items::{Items, LANE_BYTES};
+use super::memory::Stored;
+use super::{ptx, status};
+use crate::grid::MAX_AXES;
+use crate::launch::{Frame, WARP};
+use crate::stream::statement::*;
+use crate::stream::{Instruction, SLOT_BYTES, flag};
+
+/// Tiles, turns and calls between looks at the status.
+const POLL_INTERVAL: u32 = 128;
+
+/// What one thread holds of its warp's state.
+pub struct Warp<'a, I> {
+    pub frame: &'a Frame,
+    items: PhantomData<I>,
+    /// Bit `j` is set if item `j` is running.
+    pub active: u32,
+    /// The label at which each item waits, or 0. One that has trapped neither runs nor waits.
+    waiting: [u32; 8],
+    /// The address of this thread's part of slot 0.
+    slots: u32,
+    pub unit: u32,
+    /// The number, in the unit, of the tile's first item.
+    pub tile: u32,
+    /// Lane `a` holds these for axis `a`: the unit's first counter, and the offsets that exist.
+    first_counter: u64,
+    room: u32,
+    ticks: u32,
+}
+
+/// The host has cancelled the stage, or a lower item than any of ours has trapped.
+struct Stopped;
+
+#[inline(always)]
+pub unsafe fn interpret<I: Items>(frame: &Frame) {
+    I::declare_accumulator();
+    I::splat(0).to_accumulator();
+    let slots = ptx::thread() / WARP * frame.interpreter.shared_slots * SLOT_BYTES;
+    let mut warp = Warp {
+        frame,
+        items: PhantomData::<I>,
+        active: 0,
+        waiting: [0; 8],
+        slots: ptx::opaque(ptx::shared_memory() + slots + ptx::lane() * LANE_BYTES),
+        unit: ptx::from_lane(warp_number(), 0),
+        tile: 0,
+        first_counter: 0,
+        room: 0,
+        ticks: 0,
+    };
+    while warp.unit < frame.grid.units {
+        // Asked for now, so that the answer has come by the time that it is needed.
+        let taken = if ptx::lane() == 0 { status::take_unit(frame) } else { 0 };
+        if warp.run_unit().is_err() {
+            return;
+        }
+        warp.unit = ptx::blocks() * (ptx::threads() / WARP) + ptx::from_lane(taken, 0);
+    }
+}
+
+fn warp_number() -> u32 {
+    (ptx::block() * ptx::threads() + ptx::thread()) / WARP
+}
+
+impl<I: Items> Warp<'_, I> {
+    #[inline(always)]
+    unsafe fn run_unit(&mut self) -> Result<(), Stopped> {
+        let Frame { grid, interpreter, .. } = self.frame;
+        let axis = &grid.axes[ptx::lane() as usize % MAX_AXES];
+        let origin = axis.origin(self.unit);
+        (self.first_counter, self.room) = (axis.counter.start.wrapping_add(origin), axis.room(origin));
+        self.tile = 0;
+        while self.tile >> grid.unit_bits == 0 {
+            self.tick()?;
+            self.active = self.items_inside();
+            self.run(if ptx::any(self.active) { interpreter.code } else { interpreter.totals })?;
+            self.tile += WARP * I::COUNT;
+        }
+        Ok(())
+    }
+
+    unsafe fn items_inside(&self) -> u32 {
+        let grid = &self.frame.grid;
+        let mut inside = (1 << I::COUNT) - 1;
+        // A tile's last item lies farthest along every axis.
+        let last = grid.axes[ptx::lane() as usize % MAX_AXES].offset(self.tile + WARP * I::COUNT - 1);
+        if ptx::any(u32::from((ptx::lane() < grid.rank as u32) & (last >= self.room))) {
+            for (lane, axis) in (0..).zip(grid.axes()) {
+                let room = ptx::from_lane(self.room, lane);
+                inside &= I::mask(|j| axis.offset(self.number(j)) < room);
+            }
+        }
+        inside
+    }
+
+    #[inline(always)]
+    unsafe fn run(&mut self, mut at: u64) -> Result<(), Stopped> {
+        let mut instruction = fetch(at);
+        loop {
+            // Fetching ahead hides the wait behind this instruction's work.
+            at += size_of::<Instruction>() as u64;
+            let mut next = fetch(at);
+            let Instruction { b, c, .. } = instruction;
+            let mut jump_if = |condition: bool| {
+                if condition {
+                    at = at.wrapping_add_signed((c as i32).into());
+                    next = fetch(at);
+                }
+            };
+
+            if instruction.has(flag::LOAD) {
+                self.slot(instruction.load_offset()).to_accumulator();
+            }
+            dispatch!(instruction.handler(), handle(self, instruction) {
+                END => return Ok(()),
+                SPLAT => self.scalar_b(instruction).to_accumulator(),
+                COUNTER => self.counter(b, c).to_accumulator(),
+                FILL => I::from_row(self.row_part(b)).to_slot(self.slots + c),
+                SPILL => I::accumulator().to_row(self.row_part(b)),
+                READ_U8 => self.read::<u8>(c),
+                READ_I8 => self.read::<i8>(c),
+                READ_U16 => self.read::<u16>(c),
+                READ_I16 => self.read::<i16>(c),
+                READ_32 => self.read::<u32>(c),
+                READ_64 if I::IS_WIDE => self.read::<u64>(c),
+                WRITE_8 => self.write::<u8>(instruction),
+                WRITE_16 => self.write::<u16>(instruction),
+                WRITE_32 => self.write::<u32>(instruction),
+                WRITE_64 if I::IS_WIDE => self.write::<u64>(instruction),
+                READ_PRIVATE => self.read_private(c),
+                WRITE_PRIVATE => self.write_private(instruction),
+                CLEAR => self.clear(c, b),
+                CHECK => {
+                    let (indices, sizes) = (I::accumulator(), self.b(instruction));
+                    self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), c, indices, sizes);
+                }
+                ASSERT => self.trap(!truths::<I>(), c, self.b(instruction), I::splat(0)),
+                BRANCH => {
+                    self.branch(instruction);
+                    jump_if(!ptx::any(self.active));
+                }
+                JUMP => {
+                    self.wait_at(b, self.active);
+                    jump_if(true);
+                }
+                LABEL => {
+                    self.wake(b);
+                    jump_if(!ptx::any(self.active));
+                }
+                REPEAT => {
+                    self.tick()?;
+                    jump_if(ptx::any(self.active));
+                }
+                BRANCH_REPEAT => {
+                    self.branch(instruction);
+                    self.tick()?;
+                    jump_if(ptx::any(self.active));
+                }
+                CALL => {
+                    self.tick()?;
+                    I::splat(b.into()).to_accumulator();
+                    jump_if(true);
+                }
+                RETURN => {
+                    let offset = ptx::from_lane(I::accumulator().get(0) as u32, 0);
+                    at = self.frame_word(offset_of!(Frame, interpreter.code)) + u64::from(offset);
+                    next = fetch(at);
+                }
+                PAD => I::accumulator().blend(self.active, self.scalar_b(instruction)).to_accumulator(),
+                PARTIALS => self.write_partials(b),
+            });
+            if instruction.has(flag::STORE) {
+                let offset = instruction.store_offset();
+                if instruction.has(flag::BLEND) {
+                    I::accumulator().blend(self.active, self.slot(offset)).to_accumulator();
+                }
+                I::accumulator().to_slot(self.slots + offset);
+            }
+            instruction = next;
+        }
+    }
+
+    unsafe fn branch(&mut self, instruction: Instruction) {
+        let flip = if instruction.has(flag::WHEN_TRUE) { 0 } else { !0 };
+        self.wait_at(instruction.b, self.active & (truths::<I>() ^ flip));
+    }
+
+    fn wait_at(&mut self, label: u32, items: u32) {
+        I::for_each(|j| {
+            let waiting = &mut self.waiting[j as usize];
+            *waiting = if items & 1 << j != 0 { label } else { *waiting };
+        });
+        self.active &= !items;
+    }
+
+    fn wake(&mut self, label: u32) {
+        self.active |= I::mask(|j| self.waiting[j as usize] == label);
+        I::for_each(|j| {
+            let waiting = &mut self.waiting[j as usize];
+            *waiting = if *waiting == label { 0 } else { *waiting };
+        });
+    }
+
+    /// Stops the active items among `failing`.
+    unsafe fn trap(&mut self, failing: u32, site: u32, values: I, sizes: I) {
+        let failing = failing & self.active;
+        if !ptx::any(failing) {
+            return;
+        }
+        self.active &= !failing;
+        if failing != 0 {
+            let lowest = failing.trailing_zeros();
+            let (mut value, mut size) = (0, 0);
+            I::for_each(|j| (value, size) = if j == lowest { (values.get(j), sizes.get(j)) } else { (value, size) });
+            status::report_trap(self.frame, self.unit, self.number(lowest), site, value, size as u32);
+        }
+        ptx::reconverge();
+    }
+
+    unsafe fn tick(&mut self) -> Result<(), Stopped> {
+        self.ticks = self.ticks.wrapping_add(1);
+        let is_due = self.ticks.is_multiple_of(POLL_INTERVAL);
+        if is_due && ptx::any(status::should_stop(self.frame, self.unit)) { Err(Stopped) } else { Ok(()) }
+    }
+
+    unsafe fn counter(&self, axis: u32, high_bits: u32) -> I {
+        let first = ptx::by_halves(self.first_counter, I::IS_WIDE, |half| ptx::from_lane(half, axis));
+        let offset = |j| self.frame.grid.axes[axis as usize % MAX_AXES].offset(self.number(j));
+        let bits = u64::from(high_bits) << 32 | u64::from(u32::MAX);
+        I::each(|j| first.wrapping_add(offset(j).into()) & bits)
+    }
+
+    /// The number, in the unit, of this thread's item `j`.
+    pub fn number(&self, j: u32) -> u32 {
+        ptx::opaque(self.tile + ptx::lane()) + WARP * j
+    }
+
+    pub unsafe fn slot(&self, offset: u32) -> I {
+        I::from_slot(self.slots + offset)
+    }
+
+    pub unsafe fn argument(&self, number: u32) -> u64 {
+        self.frame_word(size_of::<Frame>() + 8 * number as usize)
+    }
+
+    /// Loads a word of the frame here and now. LLVM would hoist a plain read out of the loop, and
+    /// spend a register on it for good.
+    pub unsafe fn frame_word(&self, offset: usize) -> u64 {
+        ptx::constant_word(self.frame_address(offset))
+    }
+
+    fn frame_address(&self, offset: usize) -> u64 {
+        (core::ptr::from_ref(self.frame).addr() + offset) as u64
+    }
+
+    unsafe fn scalar(&self, operand: u32, is_argument: bool) -> I {
+        let at = self.frame_address(size_of::<Frame>() + 8 * operand as usize);
+        I::splat(I::Word::load_or(at, is_argument.into(), operand.into()))
+    }
+
+    pub unsafe fn scalar_b(&self, instruction: Instruction) -> I {
+        self.scalar(instruction.b, instruction.has(flag::B_ARGUMENT))
+    }
+
+    pub unsafe fn b(&self, instruction: Instruction) -> I {
+        if instruction.has(flag::B_SLOT) { self.slot(instruction.b) } else { self.scalar_b(instruction) }
+    }
+
+    pub unsafe fn c(&self, instruction: Instruction) -> I {
+        if instruction.has(flag::C_SLOT) {
+            self.slot(instruction.c)
+        } else {
+            self.scalar(instruction.c, instruction.has(flag::C_ARGUMENT))
+        }
+    }
+
+    /// The address of one of this warp's rows.
+    pub unsafe fn row(&self, row: u32) -> u64 {
+        let rows = self.frame_word(offset_of!(Frame, interpreter.rows));
+        let rows_before = u64::from(warp_number()) * u64::from(rows as u32) + u64::from(row);
+        self.frame_word(offset_of!(Frame, interpreter.scratch)) + rows_before * u64::from(SLOT_BYTES)
+    }
+
+    /// The address of this thread's part of a row that holds a slot.
+    unsafe fn row_part(&self, row: u32) -> u64 {
+        self.row(row) + u64::from(ptx::lane() * LANE_BYTES)
+    }
+}
+
+/// The mask of items whose accumulator is true. An item that is not active may hold anything.
+unsafe fn truths<I: Items>() -> u32 {
+    let conditions = I::accumulator();
+    I::mask(|j| conditions.get(j) & 1 != 0)
+}
+
+unsafe fn fetch(at: u64) -> Instruction {
+    let (handler, flags, b, c);
+    core::arch::asm!(
+        "ld.global.nc.v4.u32 {{{}, {}, {}, {}}}, [{}];",
+        out(reg32) handler, out(reg32) flags, out(reg32) b, out(reg32) c, in(reg64) at,
+        options(nostack, readonly),
+    );
+    Instruction { handler, flags, b, c }
+}

@@ -1,0 +1,109 @@
+//! The handlers that reach arrays. Only active items do, as only their positions have been checked.
+
+use core::arch::asm;
+
+use super::interpreter::Warp;
+use super::items::Items;
+use super::{atomic, ptx};
+use crate::isa::Operation;
+use crate::launch::WARP;
+use crate::stream::{Instruction, SLOT_BYTES};
+
+/// An element as it lies in memory. Neither access branches, so a thread's loads overlap.
+pub trait Stored {
+    /// The element at `at` if `is_wanted` is not 0, and otherwise `other`.
+    unsafe fn load_or(at: u64, is_wanted: u32, other: u64) -> u64;
+    unsafe fn store(at: u64, word: u64, is_wanted: u32);
+}
+
+macro_rules! stored {
+    ($($rust:ident $suffix:literal $class:ident $word:ident;)*) => {$(
+        impl Stored for $rust {
+            unsafe fn load_or(at: u64, is_wanted: u32, other: u64) -> u64 {
+                let mut word = other as $word;
+                asm!(
+                    concat!("{{ .reg .pred %on; setp.ne.u32 %on, {2}, 0; @%on ld.global.", $suffix, " {0}, [{1}]; }}"),
+                    inout($class) word, in(reg64) at, in(reg32) is_wanted, options(nostack, readonly),
+                );
+                word.into()
+            }
+
+            unsafe fn store(at: u64, word: u64, is_wanted: u32) {
+                asm!(
+                    concat!("{{ .reg .pred %on; setp.ne.u32 %on, {2}, 0; @%on st.global.", $suffix, " [{1}], {0}; }}"),
+                    in($class) word as $word, in(reg64) at, in(reg32) is_wanted, options(nostack),
+                );
+            }
+        }
+    )*};
+}
+
+stored! {
+    u8 "u8" reg32 u32;
+    i8 "s8" reg32 u32;
+    u16 "u16" reg32 u32;
+    i16 "s16" reg32 u32;
+    u32 "u32" reg32 u32;
+    u64 "u64" reg64 u64;
+}
+
+/// The address of an element. That of an item which is not active may be anything.
+fn element<E>(array: u64, position: u64) -> u64 {
+    array.wrapping_add(position.wrapping_mul(size_of::<E>() as u64))
+}
+
+impl<I: Items> Warp<'_, I> {
+    pub unsafe fn read<E: Stored>(&mut self, argument: u32) {
+        let (array, positions) = (self.argument(argument), I::accumulator());
+        I::each(|j| E::load_or(element::<E>(array, positions.get(j)), self.active & 1 << j, positions.get(j))).to_accumulator();
+    }
+
+    pub unsafe fn write<E: Stored>(&self, instruction: Instruction) {
+        let (array, positions) = (self.argument(instruction.c), self.b(instruction));
+        let values = I::accumulator();
+        I::for_each(|j| {
+            E::store(element::<E>(array, positions.get(j)), values.get(j), self.active & 1 << j);
+        });
+    }
+
+    pub unsafe fn update<O: Operation>(&mut self, instruction: Instruction) {
+        let (array, mut positions) = (self.argument(instruction.c), self.b(instruction));
+        let (mut active, mut values) = (self.active, I::accumulator());
+        for _ in 0..ptx::opaque(I::COUNT) {
+            let at = element::<O::Output>(array, positions.get(0));
+            let old = if active & 1 != 0 { atomic::update::<O>(at, values.get(0)) } else { 0 };
+            (values, positions, active) = (values.shift_in([old]), positions.shift_in([0]), active >> 1);
+        }
+        ptx::reconverge();
+        values.to_accumulator();
+    }
+
+    pub unsafe fn read_private(&mut self, row: u32) {
+        let (first, positions) = (self.private(row), I::accumulator());
+        I::each(|j| I::Word::load_or(Self::item_in(first, positions.get(j), j), self.active & 1 << j, 0)).to_accumulator();
+    }
+
+    pub unsafe fn write_private(&self, instruction: Instruction) {
+        self.store_private(self.private(instruction.c), self.b(instruction), I::accumulator());
+    }
+
+    pub unsafe fn clear(&self, first_row: u32, rows: u32) {
+        let first = self.private(first_row);
+        for row in 0..rows {
+            self.store_private(first, I::splat(row.into()), I::splat(0));
+        }
+    }
+
+    unsafe fn store_private(&self, first: u64, positions: I, values: I) {
+        I::for_each(|j| I::Word::store(Self::item_in(first, positions.get(j), j), values.get(j), self.active & 1 << j));
+    }
+
+    /// The address of this thread's first item, in a row that holds an element of a private array.
+    unsafe fn private(&self, row: u32) -> u64 {
+        element::<I::Word>(self.row(row), ptx::lane().into())
+    }
+
+    fn item_in(first: u64, position: u64, j: u32) -> u64 {
+        element::<I::Word>(first + u64::from(position as u32) * u64::from(SLOT_BYTES), (WARP * j).into())
+    }
+}

@@ -1,0 +1,77 @@
+//! The PTX instructions that Rust has no words for.
+
+use core::arch::{asm, global_asm};
+
+global_asm!(".extern .shared .align 16 .b8 shared_memory[];");
+
+/// The value that a snippet leaves in `{0}`, given its other operands.
+macro_rules! value {
+    ($class:ident $ty:ty, $text:expr $(, $in_class:ident $input:expr)* $(; $($option:ident),+)?) => {{
+        let value: $ty;
+        core::arch::asm!($text, out($class) value, $(in($in_class) $input,)* options(nostack $($(, $option)+)?));
+        value
+    }};
+}
+
+macro_rules! special_registers {
+    ($($name:ident $register:literal)*) => {$(
+        pub fn $name() -> u32 {
+            // SAFETY: it only reads a register or an address.
+            unsafe { value!(reg32 u32, concat!("mov.u32 {}, ", $register, ";"); nomem) }
+        }
+    )*};
+}
+
+special_registers! {
+    lane "%laneid"
+    thread "%tid.x"
+    threads "%ntid.x"
+    block "%ctaid.x"
+    blocks "%nctaid.x"
+    shared_memory "shared_memory"
+}
+
+/// `word` as the thread in `lane` has it.
+pub unsafe fn from_lane(word: u32, lane: u32) -> u32 {
+    value!(reg32 u32, "shfl.sync.idx.b32 {}, {}, {}, 31, -1;", reg32 word, reg32 lane)
+}
+
+/// `word` as the thread has it whose lane differs from ours in the bits of `difference`.
+pub unsafe fn from_neighbour(word: u32, difference: u32) -> u32 {
+    value!(reg32 u32, "shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", reg32 word, reg32 difference)
+}
+
+/// Applies a shuffle to a word, or to both halves if it `is_wide`.
+pub fn by_halves(word: u64, is_wide: bool, shuffle: impl Fn(u32) -> u32) -> u64 {
+    let high = if is_wide { shuffle((word >> 32) as u32) } else { 0 };
+    u64::from(high) << 32 | u64::from(shuffle(word as u32))
+}
+
+/// Whether any thread of the warp has a bit set.
+pub unsafe fn any(bits: u32) -> bool {
+    0 != value!(
+        reg32 u32,
+        "{{ .reg .pred %any; setp.ne.u32 %any, {1}, 0; vote.sync.any.pred %any, %any, -1; selp.u32 {0}, 1, 0, %any; }}",
+        reg32 bits
+    )
+}
+
+/// Waits until the warp's threads are together again, after code that only some of them ran.
+pub unsafe fn reconverge() {
+    asm!("bar.warp.sync -1;", options(nostack));
+}
+
+pub unsafe fn wait_for_block() {
+    asm!("bar.sync 0;", options(nostack));
+}
+
+/// `word`, where LLVM cannot see what it is.
+pub fn opaque(word: u32) -> u32 {
+    // SAFETY: it only copies a register.
+    unsafe { value!(reg32 u32, "mov.b32 {}, {};", reg32 word; nomem) }
+}
+
+/// A word of device memory that does not change during the kernel.
+pub unsafe fn constant_word(at: u64) -> u64 {
+    value!(reg64 u64, "ld.global.nc.u64 {}, [{}];", reg64 at; readonly)
+}

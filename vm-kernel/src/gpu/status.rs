@@ -1,0 +1,50 @@
+//! Reads and writes of a stage's [`Status`]. Compiled kernels call these too.
+
+use core::mem::offset_of;
+
+use crate::launch::{Failure, Frame, Status};
+
+pub unsafe fn take_unit(frame: &Frame) -> u32 {
+    let at = frame.status + offset_of!(Status, units_taken) as u64;
+    value!(reg32 u32, "atom.global.add.u32 {}, [{}], 1;", reg64 at)
+}
+
+/// The lowest item that has trapped so far, or else a value above every item.
+unsafe fn lowest_failing(status: u64) -> u64 {
+    let at = status + offset_of!(Status, failure) as u64;
+    let word = value!(reg64 u64, "ld.volatile.global.u64 {}, [{}];", reg64 at);
+    if word == u64::MAX { word } else { word >> 16 }
+}
+
+unsafe fn is_cancelled(status: u64) -> bool {
+    let at = status + offset_of!(Status, cancelled) as u64;
+    0 != value!(reg32 u32, "ld.volatile.global.u32 {}, [{}];", reg64 at)
+}
+
+/// Whether the stage has ended early, so that its results do not count.
+pub unsafe fn has_failed(status: u64) -> bool {
+    is_cancelled(status) | (lowest_failing(status) != u64::MAX)
+}
+
+/// Not 0 if nothing that this unit or a later one does can matter any more.
+#[cold]
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn should_stop(frame: &Frame, unit: u32) -> u32 {
+    let (is_cancelled, lowest) = (is_cancelled(frame.status), lowest_failing(frame.status));
+    u32::from(is_cancelled || lowest != u64::MAX && lowest < frame.grid.item(unit, 0))
+}
+
+#[cold]
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn report_trap(frame: &Frame, unit: u32, number: u32, site: u32, value: u64, size: u32) {
+    let item = frame.grid.item(unit, number);
+    // When every item traps, most can see that they are not the lowest.
+    if item < lowest_failing(frame.status) {
+        let first = frame.status + offset_of!(Status, failure) as u64;
+        for (at, word) in (first..).step_by(8).zip(Failure { item, site, value, size }.to_words()) {
+            core::arch::asm!("red.global.min.u64 [{}], {};", in(reg64) at, in(reg64) word, options(nostack));
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What a kernel finds in device memory when it starts. Each kernel's one parameter is the address
+//! of a frame, and the interpreter and compiled kernels take the same one.
+
+use crate::grid::Grid;
+use crate::reduction::Fold;
+
+pub const WARP: u32 = 32;
+
+/// What a stage's kernel reads. Its arguments, as 64-bit words, follow at once.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Frame {
+    pub grid: Grid,
+    /// The address of the [`Status`].
+    pub status: u64,
+    /// All zero for a compiled kernel.
+    pub interpreter: Setup,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Setup {
+    /// The address of the first instruction.
+    pub code: u64,
+    /// The address of the instructions that hand in an item's totals, which run in empty tiles too.
+    pub totals: u64,
+    /// The address of the first warp's rows: slot-sized pieces of device memory, for spilled slots,
+    /// private arrays and the stacks of reductions.
+    pub scratch: u64,
+    /// What each warp has.
+    pub rows: u32,
+    pub shared_slots: u32,
+}
+
+/// What kernels and the host tell each other during a stage.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Status {
+    /// The lowest failure. Each word holds an item above 16 bits of its report, so an atomic
+    /// minimum on each leaves the whole report of the lowest item, and needs no lock.
+    pub failure: [u64; 8],
+    /// Set by the host to stop the kernel.
+    pub cancelled: u32,
+    /// Units that warps have asked for, after the one that each starts with.
+    pub units_taken: u32,
+}
+
+/// What a tier records of a trap. The least is that of the lowest item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Failure {
+    pub item: u64,
+    /// Which check failed.
+    pub site: u32,
+    pub value: u64,
+    /// The size that an index was checked against.
+    pub size: u32,
+}
+
+/// What the `fold` kernel reads.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct FoldFrame {
+    pub fold: Fold,
+    pub status: u64,
+    pub partials: u64,
+    pub array: u64,
+    pub element_bytes: u64,
+    /// The combiner's handler, in [`Form::Total`](crate::stream::Form::Total).
+    pub combiner: u32,
+    /// `1 << group_bits` neighbouring threads of a block share each target.
+    pub group_bits: u32,
+}
+
+impl Status {
+    pub const START: Self = Self { failure: [u64::MAX; 8], cancelled: 0, units_taken: 0 };
+}
+
+impl Failure {
+    #[inline(always)]
+    pub fn to_words(self) -> [u64; 8] {
+        let halves = [u64::from(self.site) | u64::from(self.size) << 32, self.value];
+        core::array::from_fn(|at| self.item << 16 | halves[at / 4] >> (at % 4 * 16) & 0xFFFF)
+    }
+
+    pub fn from_words(words: [u64; 8]) -> Option<Self> {
+        let join = |words: &[u64]| words.iter().rfold(0, |high, word| high << 16 | word & 0xFFFF);
+        let (place, value) = (join(&words[..4]), join(&words[4..]));
+        let failure = Self { item: words[0] >> 16, site: place as u32, value, size: (place >> 32) as u32 };
+        (words != Status::START.failure).then_some(failure)
+    }
+}

@@ -1,0 +1,213 @@
+//! The instructions that the interpreter kernel decodes. The host makes them when it loads a stage,
+//! and they are free to change.
+//!
+//! A warp holds one value for each item of its tile in hardware registers, the **accumulator**, and
+//! the others in **slots** of shared memory. Every instruction has the same three parts:
+//!
+//! 1. With [`flag::LOAD`], the accumulator is filled from a slot.
+//! 2. The handler works on the accumulator, with `b` and `c`.
+//! 3. With [`flag::STORE`], the accumulator is copied to a slot.
+//!
+//! So a result that only the next instruction uses never touches memory, and one that is kept costs
+//! no instruction of its own.
+
+use crate::isa::Signature;
+use crate::{Op, Type};
+
+/// A slot holds a 32-bit value for each of 256 items, or a 64-bit value for each of 128.
+pub const SLOT_BYTES: u32 = 1024;
+
+/// A tile has `1 << tile_bits` items. The wide interpreter is for stages with 64-bit values.
+pub const fn tile_bits(is_wide: bool) -> u32 {
+    if is_wide { 7 } else { 8 }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Instruction {
+    /// A [`statement`] or an operation's [`handler`], with the slot to load in the upper half.
+    pub handler: u32,
+    /// The [`flag`]s, with the slot to store in the upper half.
+    pub flags: u32,
+    /// As an operand, a constant unless a flag says otherwise.
+    pub b: u32,
+    pub c: u32,
+}
+
+impl Instruction {
+    pub fn set_load(&mut self, slot: u32) {
+        self.handler |= slot << 16;
+        self.flags |= flag::LOAD;
+    }
+
+    pub fn set_store(&mut self, slot: u32) {
+        self.flags |= slot << 16 | flag::STORE;
+    }
+
+    pub fn handler(self) -> u32 {
+        self.handler & 0xFFFF
+    }
+
+    pub fn has(self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub fn load_offset(self) -> u32 {
+        (self.handler >> 16) * SLOT_BYTES
+    }
+
+    pub fn store_offset(self) -> u32 {
+        (self.flags >> 16) * SLOT_BYTES
+    }
+}
+
+pub mod flag {
+    pub const LOAD: u32 = 1;
+    pub const STORE: u32 = 1 << 1;
+    /// The store leaves the values of items that are not active as they are.
+    pub const BLEND: u32 = 1 << 2;
+    /// The operand is a slot's offset in bytes.
+    pub const B_SLOT: u32 = 1 << 3;
+    pub const C_SLOT: u32 = 1 << 4;
+    /// The operand is the number of one of the frame's arguments.
+    pub const B_ARGUMENT: u32 = 1 << 5;
+    pub const C_ARGUMENT: u32 = 1 << 6;
+    /// In [`Form::General`](super::Form::General), the accumulator is this operand, not the first.
+    pub const SECOND: u32 = 1 << 7;
+    pub const THIRD: u32 = 1 << 8;
+    /// A branch is taken by items whose condition is true, not false.
+    pub const WHEN_TRUE: u32 = 1 << 9;
+}
+
+/// The handlers that are not operations. `c` of a jump counts bytes from the next instruction.
+pub mod statement {
+    macro_rules! numbered {
+        ($number:expr; $(#[$doc:meta])* $name:ident $($rest:tt)*) => {
+            $(#[$doc])*
+            pub const $name: u32 = $number;
+            numbered!($name + 1; $($rest)*);
+        };
+        ($count:expr;) => {
+            pub(super) const COUNT: u32 = $count;
+        };
+    }
+
+    numbered! { 0;
+        /// Ends the tile.
+        END
+        /// Gives the constant or argument `b`.
+        SPLAT
+        /// Gives the counter of axis `b`, with `c` as a mask for its upper half.
+        COUNTER
+        /// Copies row `b` to the slot at offset `c`.
+        FILL
+        /// Copies the accumulator to row `b`.
+        SPILL
+        /// Gives the elements at the accumulator's positions, of the array at argument `c`.
+        READ_U8 READ_I8 READ_U16 READ_I16 READ_32 READ_64
+        /// Writes the accumulator at the positions `b`, of the array at argument `c`.
+        WRITE_8 WRITE_16 WRITE_32 WRITE_64
+        /// The same two for a private array, which has a row for each element, from row `c`.
+        READ_PRIVATE WRITE_PRIVATE
+        /// Zeroes `b` rows from row `c`.
+        CLEAR
+        /// Traps at site `c` unless the accumulator is below `b`.
+        CHECK
+        /// Traps at site `c`, reporting `b`, unless the accumulator is true.
+        ASSERT
+        /// Items that take the branch wait at label `b`. Jumps if none is left.
+        BRANCH
+        /// Every active item waits at label `b`. Jumps.
+        JUMP
+        /// Wakes the items that wait at label `b`. Jumps if none is active.
+        LABEL
+        /// Jumps back if any item is active.
+        REPEAT
+        /// As `BRANCH`, but goes on as `REPEAT`.
+        BRANCH_REPEAT
+        /// Gives `b`, the offset of the code to return to. Jumps.
+        CALL
+        /// Goes to the offset in the accumulator.
+        RETURN
+        /// Gives the accumulator for active items, and the constant or argument `b` for the rest.
+        PAD
+        /// Writes the partials that [`Form::Total`](super::Form::Total) has made, with the same `b`.
+        PARTIALS
+    }
+}
+
+/// Where an operation finds its operands. The cheap, common operations have a handler for each way,
+/// so that they test no flag and copy no register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The accumulator, and `b` and `c` as the flags say.
+    General,
+    /// The accumulator, then a slot.
+    Slot,
+    /// The accumulator, then a constant or argument.
+    Scalar,
+    SlotFirst,
+    ScalarFirst,
+    /// The accumulator twice.
+    Twice,
+    /// Combines the accumulator into the array at argument `c`, at the positions `b`.
+    Atomic,
+    /// Reduces the accumulator, with a stack in row `c`. Argument `b` is the address of the
+    /// partials, and the next is the levels within a unit.
+    Total,
+}
+
+impl Form {
+    pub const ALL: [Self; 8] = {
+        use Form::*;
+        [General, Slot, Scalar, SlotFirst, ScalarFirst, Twice, Atomic, Total]
+    };
+
+    /// Whether the operation has a handler in this form.
+    pub const fn suits(self, op: Op, signature: Signature) -> bool {
+        let is_specialised = signature.arity() == 2 && !op.is_heavy();
+        let ty = signature.last_operand();
+        if handled_as(op, ty) as u8 != ty as u8 {
+            return false;
+        }
+        match self {
+            Self::General => !is_specialised,
+            Self::Slot | Self::Scalar => is_specialised,
+            Self::SlotFirst | Self::ScalarFirst => is_specialised && !op.commutes(),
+            Self::Twice => matches!(op, Op::Mul),
+            Self::Atomic | Self::Total => op.is_combiner(),
+        }
+    }
+}
+
+/// The type whose handlers serve an operation at `ty`. Many only move bits about, or take no notice
+/// of signs, and fewer handlers make the kernel quicker to compile.
+pub const fn handled_as(op: Op, ty: Type) -> Type {
+    use Op::*;
+    let ignores_type = matches!(op, Mov | Select | And | Or | Xor);
+    let ignores_sign = matches!(op, Add | Sub | Mul | Fma | Neg | Not | Shl | Popcount | Clz | Ctz | Eq | Ne);
+    match ignores_type || ignores_sign && ty.is_integer() {
+        true if ty.is_wide() => Type::U64,
+        true => Type::U32,
+        false => ty,
+    }
+}
+
+/// The number of the handler for an operation whose last operand is a `ty`. The numbers are dense,
+/// so that dispatch is one jump through a table.
+pub const fn handler(op: Op, ty: Type, form: Form) -> u32 {
+    macro_rules! number_in_order {
+        ([] $($name:ident $ty:ident)*) => {{
+            let mut first_handlers = [[0; Type::ALL.len()]; 256];
+            let mut next = statement::COUNT;
+            $(
+                first_handlers[Op::$name as usize][<$ty as crate::Bits>::TYPE.unwrap() as usize] = next;
+                next += Form::ALL.len() as u32;
+            )*
+            let _ = next;
+            first_handlers
+        }};
+    }
+    static FIRST_HANDLERS: [[u32; Type::ALL.len()]; 256] = with_operations!(number_in_order []);
+    FIRST_HANDLERS[op as usize][ty as usize] + form as u32
+}
