@@ -1,9 +1,9 @@
 //! Slow things that are made once, by whoever needs them first or by a thread of their own.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Condvar, Mutex, OnceLock};
 
-use crate::{Result, lock};
+use crate::{Error, Result, lock};
 
 /// A value, or the reason that it could not be made.
 pub struct Lazy<T> {
@@ -24,13 +24,12 @@ impl<T> Lazy<T> {
         self.value.get_or_init(make).as_ref().map_err(Clone::clone)
     }
 
-    /// The outcome, if it is known yet.
-    pub fn peek(&self) -> Option<&Result<T>> {
-        self.value.get()
+    pub fn ready(&self) -> Option<&T> {
+        self.value.get()?.as_ref().ok()
     }
 
-    pub fn ready(&self) -> Option<&T> {
-        self.peek()?.as_ref().ok()
+    pub fn error(&self) -> Option<&Error> {
+        self.value.get()?.as_ref().err()
     }
 
     /// Whether the caller is the first to set about making the value.
@@ -59,15 +58,23 @@ pub fn spawn(task: impl FnOnce() + Send + 'static) {
     });
 }
 
-pub fn is_busy() -> bool {
-    *lock(&RUNNING) > 0
+/// Makes the process's exit wait for every task, since the driver's own exit handlers free what a
+/// compile is using. Handlers run last first, so call this after the driver has started.
+pub fn finish_before_exit() {
+    extern "C" fn wait() {
+        drop(ENDED.wait_while(lock(&RUNNING), |count| *count > 0));
+    }
+    // SAFETY: `wait` may be called at any time, and does not unwind.
+    unsafe { libc::atexit(wait) };
 }
 
-/// Waits until every task has ended.
-pub fn wait() {
-    drop(
-        ENDED
-            .wait_while(lock(&RUNNING), |count| *count > 0)
-            .unwrap_or_else(PoisonError::into_inner),
-    );
+/// Ends the process at once, with no exit handlers, if a task would otherwise hold it up.
+#[cfg(feature = "cli")]
+pub fn exit_if_busy(status: u8) {
+    use std::io::Write as _;
+    if *lock(&RUNNING) > 0 {
+        let _ = std::io::stdout().flush();
+        // SAFETY: it takes any status, and the system frees what the process holds.
+        unsafe { libc::_exit(status.into()) }
+    }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::grid::{Counter, Grid};
+use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::{Fold, Targets};
 
 pub struct Job<'a> {
@@ -30,17 +31,6 @@ pub enum Outcome {
     Done,
     Trapped(Failure),
     TimedOut,
-}
-
-/// What a tier records of a trap. The least is that of the lowest item.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Failure {
-    pub item: u64,
-    /// A position in the plan's sites.
-    pub site: u32,
-    pub value: u64,
-    /// The size that an index was checked against.
-    pub size: u32,
 }
 
 impl Job<'_> {

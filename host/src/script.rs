@@ -5,7 +5,9 @@ use std::sync::Arc;
 use gpuvm_asm::program::{self, Size};
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, optimise, script};
 
-use crate::runtime::{self, Preparations};
+use crate::gpu::driver::OLDEST_ARCHITECTURE;
+use crate::gpu::jit;
+use crate::runtime::{self, Key, Preparations};
 use crate::{Array, DType, Error, Options, Result, Stats};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
@@ -74,8 +76,14 @@ impl Script {
     }
 
     /// The PTX module that the JIT makes of each stage. It needs no GPU, and its layout may change.
-    pub fn ptx(&self, _options: &Options) -> Vec<String> {
-        Vec::new()
+    pub fn ptx(&self, options: &Options) -> Vec<String> {
+        let key = Key::of(options);
+        let plan = &self.0.preparations.get(&self.0.program, key).plan;
+        let target = jit::Target {
+            architecture: OLDEST_ARCHITECTURE,
+            is_interruptible: key.is_interruptible,
+        };
+        plan.stages.iter().map(|stage| jit::emit(plan, stage, target).ptx).collect()
     }
 
     /// Runs the script. Each input must have the declared element type.

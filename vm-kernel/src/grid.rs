@@ -123,11 +123,6 @@ impl Grid {
             outer * axis.counter.count + axis.origin(unit) + u64::from(axis.offset(number))
         })
     }
-
-    /// The levels of a reduction that happen inside a unit, if it keeps the first `kept` axes.
-    pub fn levels_in_unit(&self, kept: usize) -> u32 {
-        self.axes().iter().skip(kept).map(|axis| axis.bits).sum()
-    }
 }
 
 pub fn ceil_log2(count: u64) -> u32 {

@@ -1,8 +1,9 @@
 //! What a kernel finds in device memory when it starts. Each kernel's one parameter is the address
 //! of a frame, and the interpreter and compiled kernels take the same one.
 
-use crate::grid::Grid;
+use crate::grid::{Grid, MAX_AXES};
 use crate::reduction::Fold;
+use crate::stream::Instruction;
 
 pub const WARP: u32 = 32;
 
@@ -39,7 +40,11 @@ pub struct Status {
     /// The lowest failure. Each word holds an item above 16 bits of its report, so an atomic
     /// minimum on each leaves the whole report of the lowest item, and needs no lock.
     pub failure: [u64; 8],
-    /// Set by the host to stop the kernel.
+    /// The nanoseconds that the kernel may run, and the card's time when it first looked at them.
+    /// The host can be held up in the driver, so a kernel keeps to a time limit by itself.
+    pub time_limit: u64,
+    pub started: u64,
+    /// Set to stop the kernel.
     pub cancelled: u32,
     /// Units that warps have asked for, after the one that each starts with.
     pub units_taken: u32,
@@ -71,8 +76,36 @@ pub struct FoldFrame {
     pub group_bits: u32,
 }
 
+macro_rules! as_bytes {
+    ($($name:ty: $bytes:expr;)*) => {$(
+        const _: () = assert!(size_of::<$name>() == $bytes, "the fields leave a gap");
+
+        impl $name {
+            pub fn as_bytes(&self) -> &[u8] {
+                // SAFETY: it is integers alone, and its size is the sum of theirs.
+                unsafe { core::slice::from_raw_parts(core::ptr::from_ref(self).cast(), $bytes) }
+            }
+        }
+    )*};
+}
+
+const GRID_BYTES: usize = MAX_AXES * 32 + 16;
+
+as_bytes! {
+    Status: 88;
+    Frame: GRID_BYTES + 8 + 32;
+    FoldFrame: GRID_BYTES + MAX_AXES * 24 + 32 + 40;
+    Instruction: 16;
+}
+
 impl Status {
-    pub const START: Self = Self { failure: [u64::MAX; 8], cancelled: 0, units_taken: 0 };
+    pub const START: Self = Self {
+        failure: [u64::MAX; 8],
+        time_limit: u64::MAX,
+        started: u64::MAX,
+        cancelled: 0,
+        units_taken: 0,
+    };
 }
 
 impl Failure {
@@ -85,7 +118,8 @@ impl Failure {
     pub fn from_words(words: [u64; 8]) -> Option<Self> {
         let join = |words: &[u64]| words.iter().rfold(0, |high, word| high << 16 | word & 0xFFFF);
         let (place, value) = (join(&words[..4]), join(&words[4..]));
-        let failure = Self { item: words[0] >> 16, site: place as u32, value, size: (place >> 32) as u32 };
+        let failure =
+            Self { item: words[0] >> 16, site: place as u32, value, size: (place >> 32) as u32 };
         (words != Status::START.failure).then_some(failure)
     }
 }

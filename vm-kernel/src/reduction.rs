@@ -74,13 +74,13 @@ pub struct Fold {
 }
 
 impl Fold {
-    /// Each unit leaves `1 << partial_bits` partials.
-    pub fn partial_bits(&self) -> u32 {
-        self.grid.unit_bits - self.grid.levels_in_unit(self.kept())
+    /// The levels of the reduction that happen inside a unit.
+    pub fn levels_in_unit(&self) -> u32 {
+        self.grid.axes().iter().skip(self.kept()).map(|axis| axis.bits).sum()
     }
 
     pub fn partial_count(&self) -> u64 {
-        u64::from(self.grid.units) << self.partial_bits()
+        u64::from(self.grid.units) << (self.grid.unit_bits - self.levels_in_unit())
     }
 
     /// The levels of the tree over one target's partials.
@@ -101,7 +101,7 @@ impl Fold {
             number += (offset & ((1 << axis.bits) - 1)) << axis.shift;
         }
         let number_in_unit = (unit << self.grid.unit_bits) + number;
-        (number_in_unit >> self.grid.levels_in_unit(self.kept()), position)
+        (number_in_unit >> self.levels_in_unit(), position)
     }
 
     /// The total of subtree number `subtree`, of `levels` levels, of the target whose partials

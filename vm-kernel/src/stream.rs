@@ -95,6 +95,8 @@ pub mod statement {
     numbered! { 0;
         /// Ends the tile.
         END
+        /// Leaves the accumulator as it is.
+        KEEP
         /// Gives the constant or argument `b`.
         SPLAT
         /// Gives the counter of axis `b`, with `c` as a mask for its upper half.
@@ -171,7 +173,7 @@ impl Form {
             return false;
         }
         match self {
-            Self::General => !is_specialised,
+            Self::General => !is_specialised && !matches!(op, Op::Mov),
             Self::Slot | Self::Scalar => is_specialised,
             Self::SlotFirst | Self::ScalarFirst => is_specialised && !op.commutes(),
             Self::Twice => matches!(op, Op::Mul),
@@ -184,8 +186,9 @@ impl Form {
 /// of signs, and fewer handlers make the kernel quicker to compile.
 pub const fn handled_as(op: Op, ty: Type) -> Type {
     use Op::*;
-    let ignores_type = matches!(op, Mov | Select | And | Or | Xor);
-    let ignores_sign = matches!(op, Add | Sub | Mul | Fma | Neg | Not | Shl | Popcount | Clz | Ctz | Eq | Ne);
+    let ignores_type = matches!(op, Select | And | Or | Xor);
+    let ignores_sign =
+        matches!(op, Add | Sub | Mul | Fma | Neg | Not | Shl | Popcount | Clz | Ctz | Eq | Ne);
     match ignores_type || ignores_sign && ty.is_integer() {
         true if ty.is_wide() => Type::U64,
         true => Type::U32,

@@ -263,6 +263,14 @@ impl Code {
         self.steps().any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. }))
     }
 
+    /// Whether any value takes 64 bits.
+    pub fn is_wide(&self) -> bool {
+        let variables = self.routines.iter().flat_map(|routine| routine.types.iter().copied());
+        let results = self.routines.iter().flat_map(|routine| routine.results.iter().copied());
+        let values = self.steps().flat_map(Step::reads).chain(results);
+        variables.chain(values.map(Value::ty)).any(Type::is_wide)
+    }
+
     pub fn has_loops(&self) -> bool {
         self.steps().any(|step| matches!(step, Step::Head(..)))
     }

@@ -40,20 +40,23 @@ const REFUSED: u8 = 2;
 /// Runs the command on this process's arguments.
 pub fn main() -> ExitCode {
     files::silence_decoder_panics();
-    execute(Command::parse()).unwrap_or_else(|error| {
+    let status = execute(Command::parse()).unwrap_or_else(|error| {
         terminal::report(&error);
         let failed = matches!(error, Error::Trap(_) | Error::Timeout(_));
-        ExitCode::from(if failed { FAILED } else { REFUSED })
-    })
+        if failed { FAILED } else { REFUSED }
+    });
+    crate::background::exit_if_busy(status);
+    ExitCode::from(status)
 }
 
-fn execute(command: Command) -> Result<ExitCode> {
+/// Gives the exit status.
+fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Run { script, data, job } => run::run(&script, &data, &job)?,
         Command::Eval { formula, data, job } => eval::eval(&formula, &data, &job)?,
         Command::Compare { script, data, limits } => {
             if !compare::compare(&script, &data, &limits)? {
-                return Ok(ExitCode::from(FAILED));
+                return Ok(FAILED);
             }
         }
         Command::Asm { script, output } => inspect::asm(&script, output)?,
@@ -63,5 +66,5 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Info => inspect::info()?,
         Command::Completions { shell } => inspect::completions(shell)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }

@@ -22,17 +22,19 @@ mod compute;
 mod masks;
 mod worker;
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
+use std::thread::available_parallelism;
 
 use gpuvm_kernel::grid::{Cut, Grid};
+use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Fold;
 use rayon::prelude::*;
 
 pub use compile::Code;
 use worker::Worker;
 
-use crate::job::{Failure, Job, Outcome};
+use crate::job::{Job, Outcome};
 use crate::{Error, Result};
 
 /// The operations that repay waking one more thread.
@@ -53,7 +55,14 @@ pub fn describe() -> (&'static str, usize) {
             }
         }
     }
-    (family(), rayon::current_num_threads())
+    (family(), threads())
+}
+
+/// Asking rayon would start its threads, which a small job never needs.
+pub fn threads() -> usize {
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+    *THREADS
 }
 
 /// What the threads of one job share.

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use gpuvm_asm::plan::Value;
+use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Stack;
 
 use super::access::{self, Columns};
@@ -11,7 +12,6 @@ use super::column::{CHUNK, Column, Tile};
 use super::compile::Action;
 use super::{Team, masks, out_of_memory};
 use crate::Result;
-use crate::job::Failure;
 
 /// Tiles, turns and calls between looks at the clock.
 const POLL_INTERVAL: u32 = 64;
@@ -224,7 +224,7 @@ impl<'a> Worker<'a> {
     fn total(&mut self, reduction: usize) {
         let Team { grid, code, folds, tile_bits, .. } = self.team;
         let (total, (fold, partials)) = (&code.totals[reduction], &folds[reduction]);
-        let levels = grid.unit_bits - fold.partial_bits();
+        let levels = fold.levels_in_unit();
         let in_tile = levels.min(*tile_bits);
         (total.select)(self.tile.view(), &total.operands, total.column);
         (total.halve)(self.tile.view(), total.column, in_tile);

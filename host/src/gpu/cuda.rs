@@ -13,12 +13,11 @@ use cudarc::driver::sys::{
     CUresult,
 };
 
-use super::driver::{Address, Card, Driver, Function, Shape};
+use super::driver::{Address, Card, Driver, Function, OLDEST_ARCHITECTURE, Shape};
 use crate::{Error, Result};
 
 /// Every call made here exists in this version. `cudarc` panics on one that is missing.
 const OLDEST_DRIVER: u32 = 12000;
-const OLDEST_ARCHITECTURE: u32 = 75;
 
 /// `CU_STREAM_PER_THREAD`: the calling thread's own stream in the current context.
 const STREAM: sys::CUstream = without_provenance_mut(2);

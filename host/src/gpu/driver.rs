@@ -4,6 +4,9 @@ use std::time::Instant;
 
 use crate::Result;
 
+/// Turing, the oldest architecture that the kernels are written for.
+pub const OLDEST_ARCHITECTURE: u32 = 75;
+
 /// An address in device memory.
 pub type Address = u64;
 

@@ -16,7 +16,8 @@ use gpuvm_asm::Verified;
 use gpuvm_asm::plan::Plan;
 
 use buffer::Buffer;
-pub use prepared::{Key, Preparations, Prepared};
+use prepared::Prepared;
+pub use prepared::{Key, Preparations};
 
 use crate::stats::StageStats;
 use crate::{Error, Inputs, Options, Outputs, Result, Stats};

@@ -8,7 +8,9 @@ use gpuvm_asm::lower::{Settings, lower};
 use gpuvm_asm::plan::{Label, Plan, Step};
 use rustc_hash::FxHashMap;
 
-use crate::{Options, cpu, lock};
+use crate::background::Lazy;
+use crate::gpu::{interp, jit};
+use crate::{Options, Tier, cpu, lock};
 
 /// The plans that a script keeps. Each amount of fuel has its own, so there must be a limit.
 const KEPT_PLANS: usize = 8;
@@ -45,6 +47,8 @@ pub struct Prepared {
 #[derive(Default)]
 pub struct PreparedStage {
     pub cpu: OnceLock<cpu::Code>,
+    pub interp: Lazy<interp::Code>,
+    pub jit: Lazy<jit::Code>,
     pub history: Mutex<History>,
 }
 
@@ -53,6 +57,11 @@ pub struct PreparedStage {
 pub struct History {
     /// The time spent on either interpreter.
     pub interpreted: Duration,
+    /// The seconds that the CPU tier last took for each operation of the estimate.
+    pub cpu_operation: Option<f64>,
+    /// The highest tier that `auto` has given it.
+    pub best_tier: Option<Tier>,
+    pub is_failure_told: bool,
 }
 
 /// The most recently used comes last.

@@ -33,7 +33,7 @@ impl<'a> Run<'a> {
         }
         let start = Instant::now();
         let outcome = engine.run(&job)?;
-        self.record(index, &engine, &job, start.elapsed());
+        self.record(index, engine, &job, start.elapsed());
 
         self.print_log(stage)?;
         match outcome {

@@ -1,26 +1,67 @@
 //! Chooses the tier that runs a stage.
+//!
+//! `auto` never waits for a compiler of its own accord. It starts on the CPU, starts the GPU on
+//! another thread once a script has kept the CPU busy, moves there when that has become the cheaper
+//! place, and has a stage compiled once it has been interpreted for as long as compiling will take.
+//! It does wait for the GPU to start if one stage alone would take the CPU longer than that.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Run;
-use crate::gpu::{self, Gpu};
+use gpuvm_asm::plan::{Plan, Stage};
+
+use super::prepared::{History, PreparedStage};
+use super::{Prepared, Run};
+use crate::gpu::{self, Device, Gpu, interp, jit};
 use crate::job::{Job, Outcome};
 use crate::stats::TierStats;
-use crate::{Options, Result, Tier, cpu};
+use crate::{Options, Result, Tier, background, cpu, lock};
+
+// Rough costs, in seconds. They only steer `auto`.
+const CPU_OPERATION: f64 = 0.15e-9;
+const GPU_OPERATION: f64 = 0.5e-12;
+const GPU_LAUNCH: f64 = 25e-6;
+const BYTE_COPIED: f64 = 0.1e-9;
+const COMPILE: f64 = 15e-3;
+const COMPILE_A_STEP: f64 = 0.15e-3;
+/// The CPU time in one stage that repays waiting for a GPU, and in all that repays starting one.
+const WORTH_WAITING: f64 = 1.0;
+const WORTH_STARTING: f64 = 0.05;
+
+/// The driver sets a compiled kernel's private arrays aside for every thread that the card can hold,
+/// so a stage with more elements than this stays on the interpreter.
+const MOST_PROMOTED_PRIVATE: u32 = 4096;
 
 /// A tier, with its code for one stage.
+#[derive(Clone, Copy)]
 pub enum Engine<'a> {
     Cpu(&'a cpu::Code),
+    Interp(&'a interp::Code),
+    Jit(&'a jit::Code),
 }
 
 impl Engine<'_> {
-    pub fn gpu(&self) -> Option<&'static Gpu> {
-        None
+    pub fn gpu(self) -> Option<&'static Gpu> {
+        match self {
+            Self::Cpu(_) => None,
+            Self::Interp(code) => Some(code.gpu()),
+            Self::Jit(code) => Some(code.gpu()),
+        }
     }
 
-    pub fn run(&self, job: &Job) -> Result<Outcome> {
+    pub fn run(self, job: &Job) -> Result<Outcome> {
         match self {
             Self::Cpu(code) => cpu::run(job, code),
+            Self::Interp(code) => code.run(job),
+            Self::Jit(code) => code.run(job),
+        }
+    }
+
+    fn tier(self) -> Tier {
+        match self {
+            Self::Cpu(_) => Tier::Cpu,
+            Self::Interp(_) => Tier::Interp,
+            Self::Jit(_) => Tier::Jit,
         }
     }
 }
@@ -28,19 +69,128 @@ impl Engine<'_> {
 /// A GPU tier that is asked for by name must be there, whether or not a stage needs it.
 pub fn check_available(options: &Options) -> Result<()> {
     if matches!(options.tier, Tier::Interp | Tier::Jit) {
-        gpu::card(options.device)?;
+        Device::numbered(options.device).open()?;
     }
     Ok(())
 }
 
-impl<'a> Run<'a> {
-    pub(super) fn choose_engine(&mut self, stage: usize, job: &Job) -> Result<Engine<'a>> {
-        let code = &self.prepared.stages[stage].cpu;
-        Ok(Engine::Cpu(code.get_or_init(|| cpu::Code::new(job.plan, job.stage))))
+impl Prepared {
+    /// The code of a stage for a tier other than `auto`, made now if need be.
+    fn engine(&self, index: usize, tier: Tier) -> Result<Engine<'_>> {
+        let (plan, stage, code) = (&self.plan, &self.plan.stages[index], &self.stages[index]);
+        let gpu = || Device::numbered(self.key.device).open();
+        Ok(match tier {
+            Tier::Interp => Engine::Interp(
+                code.interp
+                    .get(|| interp::Code::new(gpu()?, plan, stage, self.key.shared_slots))?,
+            ),
+            Tier::Jit => Engine::Jit(
+                code.jit.get(|| jit::Code::new(gpu()?, plan, stage, self.key.is_interruptible))?,
+            ),
+            _ => Engine::Cpu(code.cpu.get_or_init(|| cpu::Code::new(plan, stage))),
+        })
     }
 
-    pub(super) fn record(&mut self, stage: usize, _engine: &Engine, _job: &Job, time: Duration) {
-        let stats = TierStats { tier: Tier::Cpu, runs: 1, launches: 0, total: time, best: time };
-        self.stats.stages[stage].add(stats);
+    /// A failure is kept with the code, and the stage stays where it is.
+    fn make_in_background(self: &Arc<Self>, index: usize, tier: Tier) {
+        let prepared = self.clone();
+        background::spawn(move || drop(prepared.engine(index, tier)));
     }
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn choose_engine(&mut self, index: usize, job: &Job<'a>) -> Result<Engine<'a>> {
+        let tier = self.options.tier;
+        let chosen = if tier == Tier::Auto { self.gpu_if_it_pays(index, job) } else { None };
+        chosen.map_or_else(|| self.prepared.engine(index, tier), Ok)
+    }
+
+    fn gpu_if_it_pays(&mut self, index: usize, job: &Job<'a>) -> Option<Engine<'a>> {
+        let (prepared, code) = (self.prepared, &self.prepared.stages[index]);
+        let history = *lock(&code.history);
+        let on_cpu = job.work
+            * history.cpu_operation.unwrap_or_else(|| CPU_OPERATION / cpu::threads() as f64);
+        let saving = on_cpu - (GPU_LAUNCH + job.work * GPU_OPERATION);
+        let buffers =
+            self.shared_arrays(job.stage).map(|(array, _)| &self.buffers[array.0 as usize]);
+        let extra_bytes: f64 =
+            buffers.map(|b| b.bytes_to_upload() as f64 - b.bytes_to_download() as f64).sum();
+        // Arrays stay where they are put, so the savings of many short stages can repay one copy.
+        let pays = self.forgone + saving > extra_bytes * BYTE_COPIED;
+        self.forgone += saving.max(0.0);
+        if !pays {
+            return None;
+        }
+
+        let gpu = Device::numbered(prepared.key.device).gpu.ready();
+        if gpu.is_some() && is_hot(job.plan, job.stage, history) && code.jit.claim() {
+            prepared.make_in_background(index, Tier::Jit);
+        }
+        let is_warm = gpu.is_some_and(|gpu| interp::is_warm(gpu, job.stage));
+        let engine = match code.jit.ready() {
+            Some(compiled) => Engine::Jit(compiled),
+            None if is_warm || on_cpu > WORTH_WAITING => {
+                prepared.engine(index, Tier::Interp).ok()?
+            }
+            None => {
+                if history.interpreted.as_secs_f64() > WORTH_STARTING && code.interp.claim() {
+                    prepared.make_in_background(index, Tier::Interp);
+                }
+                return None;
+            }
+        };
+        self.forgone = 0.0;
+        Some(engine)
+    }
+
+    pub(super) fn record(&mut self, index: usize, engine: Engine, job: &Job, time: Duration) {
+        let (tier, code) = (engine.tier(), &self.prepared.stages[index]);
+        let launches = if tier == Tier::Cpu { 0 } else { gpu::launches(job) };
+        self.stats.stages[index].add(TierStats {
+            tier,
+            runs: 1,
+            launches,
+            total: time,
+            best: time,
+        });
+
+        let mut history = lock(&code.history);
+        if tier != Tier::Jit {
+            history.interpreted += time;
+        }
+        if tier == Tier::Cpu {
+            history.cpu_operation = Some(time.as_secs_f64() / job.work);
+        }
+        if self.options.tier == Tier::Auto {
+            let news = news(code, &mut history, tier);
+            self.stats.events.extend(news.map(|news| format!("line {}: {news}", job.stage.line)));
+        }
+    }
+}
+
+fn is_hot(plan: &Plan, stage: &Stage, history: History) -> bool {
+    let seconds = history.interpreted.as_secs_f64();
+    seconds > COMPILE
+        && seconds > COMPILE + COMPILE_A_STEP * stage.code.steps().count() as f64
+        && plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE
+}
+
+/// What `--stats` has not yet told of a stage that has just run on `tier`.
+fn news(code: &PreparedStage, history: &mut History, tier: Tier) -> Option<String> {
+    let milliseconds = history.interpreted.as_secs_f64() * 1e3;
+    if history.best_tier.is_none_or(|best| rank(tier) > rank(best)) {
+        return Some(match history.best_tier.replace(tier) {
+            None => format!("started on {tier}"),
+            Some(from) => {
+                format!("promoted from {from} to {tier}, after {milliseconds:.1} ms interpreted")
+            }
+        });
+    }
+    let error = code.interp.error().or(code.jit.error())?;
+    (!std::mem::replace(&mut history.is_failure_told, true))
+        .then(|| format!("stays on {tier}: {error}"))
+}
+
+fn rank(tier: Tier) -> usize {
+    [Tier::Cpu, Tier::Interp, Tier::Jit].iter().take_while(|&&lower| lower != tier).count()
 }

@@ -20,7 +20,9 @@ pub unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {
         };
     }
     match (O::OP, ty) {
-        (Op::Add, Type::F32) if f32::from_word(value).abs() < LEAST_NATIVE_SUMMAND => exchange::<O>(at, value),
+        (Op::Add, Type::F32) if f32::from_word(value).abs() < LEAST_NATIVE_SUMMAND => {
+            exchange::<O>(at, value)
+        }
         (Op::Add, Type::F32 | Type::F64) => atom!("add.f"),
         (_, Type::F32 | Type::F64) => exchange::<O>(at, value),
         (Op::Add, _) => atom!("add.u"),

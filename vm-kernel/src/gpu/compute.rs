@@ -9,7 +9,10 @@ use crate::stream::{Form, Instruction, flag};
 use crate::{Bits, Op};
 
 #[inline(always)]
-pub unsafe fn handle<O: Operation, const FORM: usize>(warp: &mut Warp<impl Items>, instruction: Instruction) {
+pub unsafe fn handle<O: Operation, const FORM: usize>(
+    warp: &mut Warp<impl Items>,
+    instruction: Instruction,
+) {
     warp.handle::<O, FORM>(instruction);
 }
 
@@ -39,7 +42,8 @@ impl<I: Items> Warp<'_, I> {
             Form::SlotFirst => [self.slot(b), own, own],
             Form::ScalarFirst => [scalar(), own, own],
             Form::General if arity > 1 => {
-                let (b, c) = (self.b(instruction), if arity > 2 { self.c(instruction) } else { own });
+                let (b, c) =
+                    (self.b(instruction), if arity > 2 { self.c(instruction) } else { own });
                 match () {
                     _ if !instruction.has(flag::SECOND | flag::THIRD) => [own, b, c],
                     _ if arity == 2 || instruction.has(flag::SECOND) => [b, own, c],
@@ -56,7 +60,8 @@ fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> I {
     if const { !is_unrolled::<O, I>() } {
         return apply_in_turns::<O, I>(a, b);
     }
-    let typed = |j| (Bits::from_word(a.get(j)), Bits::from_word(b.get(j)), Bits::from_word(c.get(j)));
+    let typed =
+        |j| (Bits::from_word(a.get(j)), Bits::from_word(b.get(j)), Bits::from_word(c.get(j)));
     let mut is_rare = false;
     I::for_each(|j| is_rare |= O::is_rare(typed(j).0, typed(j).1, typed(j).2));
     if is_rare {

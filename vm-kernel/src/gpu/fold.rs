@@ -32,7 +32,10 @@ pub unsafe fn finish_targets(frame: &FoldFrame) {
         }
         ptx::wait_for_block();
         if own_level > level {
-            total = combine(total, value!(reg64 u64, "ld.shared.u64 {}, [{}];", reg32 place(1 << level)));
+            total = combine(
+                total,
+                value!(reg64 u64, "ld.shared.u64 {}, [{}];", reg32 place(1 << level)),
+            );
         }
     }
 

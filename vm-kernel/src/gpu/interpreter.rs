@@ -83,7 +83,8 @@ impl<I: Items> Warp<'_, I> {
         let Frame { grid, interpreter, .. } = self.frame;
         let axis = &grid.axes[ptx::lane() as usize % MAX_AXES];
         let origin = axis.origin(self.unit);
-        (self.first_counter, self.room) = (axis.counter.start.wrapping_add(origin), axis.room(origin));
+        (self.first_counter, self.room) =
+            (axis.counter.start.wrapping_add(origin), axis.room(origin));
         self.tile = 0;
         while self.tile >> grid.unit_bits == 0 {
             self.tick()?;
@@ -98,7 +99,8 @@ impl<I: Items> Warp<'_, I> {
         let grid = &self.frame.grid;
         let mut inside = (1 << I::COUNT) - 1;
         // A tile's last item lies farthest along every axis.
-        let last = grid.axes[ptx::lane() as usize % MAX_AXES].offset(self.tile + WARP * I::COUNT - 1);
+        let last =
+            grid.axes[ptx::lane() as usize % MAX_AXES].offset(self.tile + WARP * I::COUNT - 1);
         if ptx::any(u32::from((ptx::lane() < grid.rank as u32) & (last >= self.room))) {
             for (lane, axis) in (0..).zip(grid.axes()) {
                 let room = ptx::from_lane(self.room, lane);
@@ -128,6 +130,7 @@ impl<I: Items> Warp<'_, I> {
             }
             dispatch!(instruction.handler(), handle(self, instruction) {
                 END => return Ok(()),
+                KEEP => {}
                 SPLAT => self.scalar_b(instruction).to_accumulator(),
                 COUNTER => self.counter(b, c).to_accumulator(),
                 FILL => I::from_row(self.row_part(b)).to_slot(self.slots + c),
@@ -226,8 +229,18 @@ impl<I: Items> Warp<'_, I> {
         if failing != 0 {
             let lowest = failing.trailing_zeros();
             let (mut value, mut size) = (0, 0);
-            I::for_each(|j| (value, size) = if j == lowest { (values.get(j), sizes.get(j)) } else { (value, size) });
-            status::report_trap(self.frame, self.unit, self.number(lowest), site, value, size as u32);
+            I::for_each(|j| {
+                (value, size) =
+                    if j == lowest { (values.get(j), sizes.get(j)) } else { (value, size) }
+            });
+            status::report_trap(
+                self.frame,
+                self.unit,
+                self.number(lowest),
+                site,
+                value,
+                size as u32,
+            );
         }
         ptx::reconverge();
     }
@@ -235,11 +248,16 @@ impl<I: Items> Warp<'_, I> {
     unsafe fn tick(&mut self) -> Result<(), Stopped> {
         self.ticks = self.ticks.wrapping_add(1);
         let is_due = self.ticks.is_multiple_of(POLL_INTERVAL);
-        if is_due && ptx::any(status::should_stop(self.frame, self.unit)) { Err(Stopped) } else { Ok(()) }
+        if is_due && ptx::any(status::should_stop(self.frame, self.unit)) {
+            Err(Stopped)
+        } else {
+            Ok(())
+        }
     }
 
     unsafe fn counter(&self, axis: u32, high_bits: u32) -> I {
-        let first = ptx::by_halves(self.first_counter, I::IS_WIDE, |half| ptx::from_lane(half, axis));
+        let first =
+            ptx::by_halves(self.first_counter, I::IS_WIDE, |half| ptx::from_lane(half, axis));
         let offset = |j| self.frame.grid.axes[axis as usize % MAX_AXES].offset(self.number(j));
         let bits = u64::from(high_bits) << 32 | u64::from(u32::MAX);
         I::each(|j| first.wrapping_add(offset(j).into()) & bits)
@@ -278,7 +296,11 @@ impl<I: Items> Warp<'_, I> {
     }
 
     pub unsafe fn b(&self, instruction: Instruction) -> I {
-        if instruction.has(flag::B_SLOT) { self.slot(instruction.b) } else { self.scalar_b(instruction) }
+        if instruction.has(flag::B_SLOT) {
+            self.slot(instruction.b)
+        } else {
+            self.scalar_b(instruction)
+        }
     }
 
     pub unsafe fn c(&self, instruction: Instruction) -> I {
@@ -293,7 +315,8 @@ impl<I: Items> Warp<'_, I> {
     pub unsafe fn row(&self, row: u32) -> u64 {
         let rows = self.frame_word(offset_of!(Frame, interpreter.rows));
         let rows_before = u64::from(warp_number()) * u64::from(rows as u32) + u64::from(row);
-        self.frame_word(offset_of!(Frame, interpreter.scratch)) + rows_before * u64::from(SLOT_BYTES)
+        self.frame_word(offset_of!(Frame, interpreter.scratch))
+            + rows_before * u64::from(SLOT_BYTES)
     }
 
     /// The address of this thread's part of a row that holds a slot.

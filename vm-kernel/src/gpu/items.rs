@@ -57,7 +57,9 @@ pub trait Items: Copy {
 
     /// Drops the first `N` items, and appends `last`.
     fn shift_in<const N: usize>(self, last: [u64; N]) -> Self {
-        Self::each(|j| if j + (N as u32) < Self::COUNT { self.get(j + N as u32) } else { last[j as usize % N] })
+        Self::each(|j| {
+            if j + (N as u32) < Self::COUNT { self.get(j + N as u32) } else { last[j as usize % N] }
+        })
     }
 }
 

@@ -55,7 +55,14 @@ fn element<E>(array: u64, position: u64) -> u64 {
 impl<I: Items> Warp<'_, I> {
     pub unsafe fn read<E: Stored>(&mut self, argument: u32) {
         let (array, positions) = (self.argument(argument), I::accumulator());
-        I::each(|j| E::load_or(element::<E>(array, positions.get(j)), self.active & 1 << j, positions.get(j))).to_accumulator();
+        I::each(|j| {
+            E::load_or(
+                element::<E>(array, positions.get(j)),
+                self.active & 1 << j,
+                positions.get(j),
+            )
+        })
+        .to_accumulator();
     }
 
     pub unsafe fn write<E: Stored>(&self, instruction: Instruction) {
@@ -72,7 +79,8 @@ impl<I: Items> Warp<'_, I> {
         for _ in 0..ptx::opaque(I::COUNT) {
             let at = element::<O::Output>(array, positions.get(0));
             let old = if active & 1 != 0 { atomic::update::<O>(at, values.get(0)) } else { 0 };
-            (values, positions, active) = (values.shift_in([old]), positions.shift_in([0]), active >> 1);
+            (values, positions, active) =
+                (values.shift_in([old]), positions.shift_in([0]), active >> 1);
         }
         ptx::reconverge();
         values.to_accumulator();
@@ -80,7 +88,10 @@ impl<I: Items> Warp<'_, I> {
 
     pub unsafe fn read_private(&mut self, row: u32) {
         let (first, positions) = (self.private(row), I::accumulator());
-        I::each(|j| I::Word::load_or(Self::item_in(first, positions.get(j), j), self.active & 1 << j, 0)).to_accumulator();
+        I::each(|j| {
+            I::Word::load_or(Self::item_in(first, positions.get(j), j), self.active & 1 << j, 0)
+        })
+        .to_accumulator();
     }
 
     pub unsafe fn write_private(&self, instruction: Instruction) {
@@ -95,7 +106,13 @@ impl<I: Items> Warp<'_, I> {
     }
 
     unsafe fn store_private(&self, first: u64, positions: I, values: I) {
-        I::for_each(|j| I::Word::store(Self::item_in(first, positions.get(j), j), values.get(j), self.active & 1 << j));
+        I::for_each(|j| {
+            I::Word::store(
+                Self::item_in(first, positions.get(j), j),
+                values.get(j),
+                self.active & 1 << j,
+            )
+        });
     }
 
     /// The address of this thread's first item, in a row that holds an element of a private array.
@@ -104,6 +121,9 @@ impl<I: Items> Warp<'_, I> {
     }
 
     fn item_in(first: u64, position: u64, j: u32) -> u64 {
-        element::<I::Word>(first + u64::from(position as u32) * u64::from(SLOT_BYTES), (WARP * j).into())
+        element::<I::Word>(
+            first + u64::from(position as u32) * u64::from(SLOT_BYTES),
+            (WARP * j).into(),
+        )
     }
 }

@@ -1,7 +1,9 @@
 //! Reads and writes of a stage's [`Status`]. Compiled kernels call these too.
 
+use core::arch::asm;
 use core::mem::offset_of;
 
+use super::ptx;
 use crate::launch::{Failure, Frame, Status};
 
 pub unsafe fn take_unit(frame: &Frame) -> u32 {
@@ -21,6 +23,25 @@ unsafe fn is_cancelled(status: u64) -> bool {
     0 != value!(reg32 u32, "ld.volatile.global.u32 {}, [{}];", reg64 at)
 }
 
+/// Cancels the stage if it has run out of time.
+unsafe fn keep_time(status: u64) {
+    let limit = ptx::constant_word(status + offset_of!(Status, time_limit) as u64);
+    if limit == u64::MAX {
+        return;
+    }
+    let (at, now) = (
+        status + offset_of!(Status, started) as u64,
+        value!(reg64 u64, "mov.u64 {}, %globaltimer;"),
+    );
+    let started = value!(reg64 u64, "ld.volatile.global.u64 {}, [{}];", reg64 at);
+    if started == u64::MAX {
+        asm!("red.global.min.u64 [{}], {};", in(reg64) at, in(reg64) now, options(nostack));
+    } else if now.saturating_sub(started) > limit {
+        let at = status + offset_of!(Status, cancelled) as u64;
+        asm!("st.volatile.global.u32 [{}], 1;", in(reg64) at, options(nostack));
+    }
+}
+
 /// Whether the stage has ended early, so that its results do not count.
 pub unsafe fn has_failed(status: u64) -> bool {
     is_cancelled(status) | (lowest_failing(status) != u64::MAX)
@@ -31,6 +52,7 @@ pub unsafe fn has_failed(status: u64) -> bool {
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn should_stop(frame: &Frame, unit: u32) -> u32 {
+    keep_time(frame.status);
     let (is_cancelled, lowest) = (is_cancelled(frame.status), lowest_failing(frame.status));
     u32::from(is_cancelled || lowest != u64::MAX && lowest < frame.grid.item(unit, 0))
 }
@@ -38,13 +60,20 @@ pub unsafe extern "C" fn should_stop(frame: &Frame, unit: u32) -> u32 {
 #[cold]
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn report_trap(frame: &Frame, unit: u32, number: u32, site: u32, value: u64, size: u32) {
+pub unsafe extern "C" fn report_trap(
+    frame: &Frame,
+    unit: u32,
+    number: u32,
+    site: u32,
+    value: u64,
+    size: u32,
+) {
     let item = frame.grid.item(unit, number);
     // When every item traps, most can see that they are not the lowest.
     if item < lowest_failing(frame.status) {
         let first = frame.status + offset_of!(Status, failure) as u64;
         for (at, word) in (first..).step_by(8).zip(Failure { item, site, value, size }.to_words()) {
-            core::arch::asm!("red.global.min.u64 [{}], {};", in(reg64) at, in(reg64) word, options(nostack));
+            asm!("red.global.min.u64 [{}], {};", in(reg64) at, in(reg64) word, options(nostack));
         }
     }
 }

@@ -26,20 +26,26 @@ impl<I: Items> Warp<'_, I> {
 
         // Neighbours are in other lanes for the first five levels, and then in this thread.
         for level in 0..ptx::opaque(levels.min(WARP.ilog2())) {
-            let neighbour = |word| ptx::by_halves(word, is_wide, |half| ptx::from_neighbour(half, 1 << level));
+            let neighbour =
+                |word| ptx::by_halves(word, is_wide, |half| ptx::from_neighbour(half, 1 << level));
             totals = I::each(|j| combine(totals.get(j), neighbour(totals.get(j))));
         }
         for step in [1, 2, 4] {
             totals = I::each(|j| match j % (2 * step) {
-                0 if step < I::COUNT && (WARP * step).ilog2() < levels => combine(totals.get(j), totals.get(j + step)),
+                0 if step < I::COUNT && (WARP * step).ilog2() < levels => {
+                    combine(totals.get(j), totals.get(j + step))
+                }
                 _ => totals.get(j),
             });
         }
 
         let mut first = totals.get(0);
         if levels > tile_bits && ptx::lane() == 0 {
-            let stack = &mut *core::ptr::with_exposed_provenance_mut::<Stack>(self.row(stack_row) as usize);
-            first = stack.push((self.tile >> tile_bits).into(), levels - tile_bits, first, combine).unwrap_or(0);
+            let stack =
+                &mut *core::ptr::with_exposed_provenance_mut::<Stack>(self.row(stack_row) as usize);
+            first = stack
+                .push((self.tile >> tile_bits).into(), levels - tile_bits, first, combine)
+                .unwrap_or(0);
         }
         ptx::reconverge();
         I::each(|j| if j == 0 { first } else { totals.get(j) }).to_accumulator();
@@ -54,7 +60,11 @@ impl<I: Items> Warp<'_, I> {
         let (totals, first) = (I::accumulator(), self.number(0));
         I::for_each(|j| {
             let number = first + WARP * j;
-            u64::store(unit + 8 * u64::from(number >> levels), totals.get(j), (number & subtree == last_tile).into());
+            u64::store(
+                unit + 8 * u64::from(number >> levels),
+                totals.get(j),
+                (number & subtree == last_tile).into(),
+            );
         });
     }
 }

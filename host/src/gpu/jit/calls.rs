@@ -1,0 +1,168 @@
+//! Calls: of the script's functions, and of the library's for traps and time-outs.
+
+use gpuvm_asm::plan::Call;
+
+use super::emitter::{Emitter, load};
+use super::text::{Operand, bits, label, ptx};
+
+/// Tiles, turns and calls between looks at the status.
+const POLL_INTERVAL: u32 = 1024;
+
+/// A value as a call passes it: its size, and its text.
+type Word = (&'static str, String);
+
+impl Emitter<'_> {
+    /// The registers that each routine hands on to those that it calls.
+    fn context(&self) -> Vec<Word> {
+        let Self { target, private, .. } = self;
+        let all = [
+            ("b64", "%frame", true),
+            ("b32", "%unit", true),
+            ("b32", "%number", true),
+            ("b64", "%private", private.1 > 0),
+            ("b32", "%ticks", target.is_interruptible),
+        ];
+        all.into_iter().filter(|word| word.2).map(|(bits, name, _)| (bits, name.into())).collect()
+    }
+
+    /// A routine that is not the entry. Its results come back 8 bytes apart, with `%ticks` last.
+    pub fn function(&mut self, index: usize) -> String {
+        let routine = &self.code.routines[index];
+        self.begin_routine(index, 1);
+        let (mut parameters, mut opening) = (Vec::new(), String::new());
+        for (bits, name) in self.context() {
+            ptx!(opening, "ld.param.{bits} {name}, [given{}]", parameters.len());
+            parameters.push(format!(".param .{bits} given{}", parameters.len()));
+        }
+        for &param in &routine.params {
+            let name = format!("given{}", parameters.len());
+            load(&mut opening, "param", bits(param.ty), self.register(param), &name);
+            parameters.push(format!(".param .{} {name}", bits(param.ty)));
+        }
+
+        routine.steps.iter().for_each(|step| self.step(step));
+        for (at, &result) in routine.results.iter().enumerate() {
+            let word = self.word(result);
+            ptx!(self.text, "st.param.{} [results+{}], {word}", bits(word.ty()), 8 * at);
+        }
+        if self.target.is_interruptible {
+            ptx!(self.text, "st.param.b32 [results+{}], %ticks", 8 * routine.results.len());
+        }
+        ptx!(self.text, "ret");
+        let (bytes, body) = (self.result_bytes(routine.results.len()), self.end_routine(&opening));
+        format!(
+            ".func (.param .align 8 .b8 results[{bytes}]) routine{index}({})\n{body}",
+            parameters.join(", ")
+        )
+    }
+
+    fn result_bytes(&self, results: usize) -> usize {
+        8 * (results + usize::from(self.target.is_interruptible)).max(1)
+    }
+
+    pub fn call(&mut self, call: &Call) {
+        let mut words = self.context();
+        for &argument in &call.arguments {
+            let word = self.word(argument);
+            words.push((bits(word.ty()), word.to_string()));
+        }
+        let mut receive = String::new();
+        for (at, &result) in call.results.iter().enumerate() {
+            load(
+                &mut receive,
+                "param",
+                bits(result.ty),
+                self.register(result),
+                &format!("out+{}", 8 * at),
+            );
+        }
+        if self.target.is_interruptible {
+            ptx!(receive, "ld.param.b32 %ticks, [out+{}]", 8 * call.results.len());
+        }
+        let out = format!(".align 8 .b8 out[{}]", self.result_bytes(call.results.len()));
+        write_call(
+            &mut self.text,
+            &format!("routine{}", call.routine),
+            &words,
+            Some((&out, &receive)),
+        );
+    }
+
+    /// Reports a trap and ends the thread if `condition` holds. Its later items are all higher.
+    pub fn trap_if(&mut self, condition: &str, site: u32, value: Operand, size: Operand) {
+        let unique = self.unique();
+        ptx!(self.text, "@{condition} bra TRAP{unique}");
+        let report = *self.report.get_or_insert(unique);
+        label!(self.cold, "TRAP{unique}");
+        ptx!(self.cold, "mov.b32 %site, {site}");
+        ptx!(self.cold, "mov.b32 %size, {size}");
+        if value.ty().is_wide() {
+            ptx!(self.cold, "mov.b64 %at, {value}");
+        } else {
+            ptx!(self.cold, "mov.b32 %word, {value}");
+            ptx!(self.cold, "cvt.u64.u32 %at, %word");
+        }
+        // The first trap of a routine makes the call for them all.
+        if report != unique {
+            return ptx!(self.cold, "bra REPORT{report}");
+        }
+        label!(self.cold, "REPORT{report}");
+        let words = [
+            ("b64", "%frame"),
+            ("b32", "%unit"),
+            ("b32", "%number"),
+            ("b32", "%site"),
+            ("b64", "%at"),
+            ("b32", "%size"),
+        ];
+        write_call(
+            &mut self.cold,
+            "report_trap",
+            &words.map(|(bits, name)| (bits, name.into())),
+            None,
+        );
+        ptx!(self.cold, "exit");
+    }
+
+    /// Now and then, ends the thread if the stage has been cancelled.
+    pub fn tick(&mut self) {
+        if !self.target.is_interruptible {
+            return;
+        }
+        let unique = self.unique();
+        ptx!(self.text, "and.b32 %word, %ticks, {}", POLL_INTERVAL - 1);
+        ptx!(self.text, "add.u32 %ticks, %ticks, 1");
+        ptx!(self.text, "setp.ne.u32 %test, %word, 0");
+        ptx!(self.text, "@%test bra POLLED{unique}");
+        let words = [("b64", "%frame".into()), ("b32", "%unit".into())];
+        write_call(
+            &mut self.text,
+            "should_stop",
+            &words,
+            Some((".b32 out", "    ld.param.b32 %word, [out];\n")),
+        );
+        ptx!(self.text, "setp.ne.u32 %test, %word, 0");
+        ptx!(self.text, "@%test exit");
+        label!(self.text, "POLLED{unique}");
+    }
+}
+
+/// `result` is the declaration of the parameter `out`, and the code that reads it.
+fn write_call(text: &mut String, name: &str, words: &[Word], result: Option<(&str, &str)>) {
+    *text += "    {\n";
+    for (index, (bits, word)) in words.iter().enumerate() {
+        ptx!(text, ".param .{bits} in{index}");
+        ptx!(text, "st.param.{bits} [in{index}], {word}");
+    }
+    let parameters =
+        (0..words.len()).map(|index| format!("in{index}")).collect::<Vec<_>>().join(", ");
+    match result {
+        Some((declaration, receive)) => {
+            ptx!(text, ".param {declaration}");
+            ptx!(text, "call (out), {name}, ({parameters})");
+            *text += receive;
+        }
+        None => ptx!(text, "call {name}, ({parameters})"),
+    }
+    *text += "    }\n";
+}

@@ -1,0 +1,207 @@
+//! The state of the PTX being written for a stage: its registers, arguments and operations.
+
+use gpuvm_asm::plan::{Code, Plan, Value, Var};
+use gpuvm_asm::program::{ArrayId, Role};
+use gpuvm_kernel::launch::Frame;
+use gpuvm_kernel::{Op, Scalar, Type};
+use rustc_hash::FxHashMap;
+
+use super::Target;
+use super::splice::splice;
+use super::text::{Operand, bits, ptx, typed};
+use crate::gpu::launch::{Argument, Arguments};
+
+/// The arguments that a routine loads once, at its start. Any more would crowd its registers, and
+/// are loaded where they are used.
+pub const KEPT_ARGUMENTS: usize = 32;
+
+pub struct Emitter<'a> {
+    pub plan: &'a Plan,
+    pub code: &'a Code,
+    pub target: Target,
+    pub arguments: Arguments,
+    /// The bytes of local memory that each private array takes, and the bytes in all.
+    pub private: (FxHashMap<ArrayId, std::ops::Range<u64>>, u64),
+    /// The routine being written.
+    pub text: String,
+    /// Its paths that end in a trap, which stand at its end.
+    pub cold: String,
+    /// The number of its label that reports a trap, once it has one.
+    pub report: Option<u32>,
+    /// Which of a thread's items variables belong to.
+    pub item: u32,
+    variables: u32,
+    registers: u32,
+    kept: FxHashMap<Argument, Operand>,
+    preamble: String,
+    uniques: u32,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(plan: &'a Plan, code: &'a Code, target: Target) -> Self {
+        let mut private = (FxHashMap::default(), 0);
+        for id in code.arrays.iter().map(|access| access.array) {
+            let (array, start) = (plan.array(id), private.1);
+            if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
+                private.1 += (len * array.element.size() as u64).next_multiple_of(8);
+                private.0.insert(id, start..private.1);
+            }
+        }
+        Self {
+            plan,
+            code,
+            target,
+            arguments: Arguments::default(),
+            private,
+            text: String::new(),
+            cold: String::new(),
+            report: None,
+            item: 0,
+            variables: 0,
+            registers: 0,
+            kept: FxHashMap::default(),
+            preamble: String::new(),
+            uniques: 0,
+        }
+    }
+
+    pub fn begin_routine(&mut self, routine: usize, items: u32) {
+        self.variables = self.code.routines[routine].types.len() as u32;
+        self.registers = self.variables * items;
+        self.kept.clear();
+        self.report = None;
+    }
+
+    /// The routine's body, in braces. `opening` must set `%frame`.
+    pub fn end_routine(&mut self, opening: &str) -> String {
+        let mut body = String::from("{\n");
+        let count = self.registers.max(1);
+        ptx!(body, ".reg .pred %c<{count}>, %test");
+        ptx!(body, ".reg .b32 %n<{count}>, %unit, %number, %ticks, %word, %site, %size");
+        ptx!(body, ".reg .b64 %w<{count}>, %frame, %private, %at");
+        body += opening;
+        for part in [&mut self.preamble, &mut self.text, &mut self.cold] {
+            body += &std::mem::take(part);
+        }
+        body + "}\n\n"
+    }
+
+    /// A number for a label that no other has.
+    pub fn unique(&mut self) -> u32 {
+        self.uniques += 1;
+        self.uniques
+    }
+
+    pub fn temporary(&mut self, ty: Type) -> Operand {
+        self.registers += 1;
+        Operand::Register(self.registers - 1, ty)
+    }
+
+    pub fn copy_of(&mut self, word: Operand) -> Operand {
+        let copy = self.temporary(word.ty());
+        ptx!(self.text, "mov.{} {copy}, {word}", bits(word.ty()));
+        copy
+    }
+
+    pub fn register(&self, var: Var) -> Operand {
+        Operand::Register(self.item * self.variables + var.index, var.ty)
+    }
+
+    pub fn operand(&mut self, value: Value) -> Operand {
+        match value {
+            Value::Var(var) => self.register(var),
+            Value::Const(Scalar { ty: Type::Bool, bits }) => {
+                let condition = self.temporary(Type::Bool);
+                ptx!(self.text, "setp.ne.u32 {condition}, {bits}, 0");
+                condition
+            }
+            Value::Const(constant) => Operand::Literal(constant),
+            Value::Uniform(index, ty) => self.argument(Argument::Uniform(index), ty),
+        }
+    }
+
+    pub fn argument(&mut self, argument: Argument, ty: Type) -> Operand {
+        if let Some(&register) = self.kept.get(&argument) {
+            return register;
+        }
+        let register = self.temporary(ty);
+        let offset = size_of::<Frame>() + 8 * self.arguments.number(argument) as usize;
+        let mut text = &mut self.text;
+        if self.kept.len() < KEPT_ARGUMENTS {
+            self.kept.insert(argument, register);
+            text = &mut self.preamble;
+        }
+        load(text, "global.nc", bits(ty), register, &format!("%frame+{offset}"));
+        register
+    }
+
+    /// `value` in a form that memory and calls take: a `bool` becomes 0 or 1.
+    pub fn word(&mut self, value: Value) -> Operand {
+        let operand = self.operand(value);
+        if operand.ty() != Type::Bool {
+            return operand;
+        }
+        let word = self.temporary(Type::U32);
+        ptx!(self.text, "selp.u32 {word}, 1, 0, {operand}");
+        word
+    }
+
+    /// Conditions live in predicate registers, so what makes and uses them is written here. Every
+    /// other operation is the library's.
+    pub fn compute(&mut self, op: Op, result: Operand, values: &[Value]) {
+        let ty = values[values.len() - 1].ty();
+        let (mnemonic, suffix) = (op.mnemonic(), typed(ty));
+        let opcode = match (op, ty) {
+            (Op::Mov, _) | (Op::And | Op::Or | Op::Xor | Op::Not, Type::Bool) => {
+                format!("{mnemonic}.{suffix}")
+            }
+            (_, Type::Bool) => return self.compute_on_words(op, result, values),
+            (Op::Ne, Type::F32 | Type::F64) => format!("setp.neu.{suffix}"),
+            (Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => format!("setp.{mnemonic}.{suffix}"),
+            (Op::Select, _) => format!("selp.{suffix}"),
+            // With no rounding mode given, the driver's compiler may fuse them.
+            (Op::Add | Op::Sub | Op::Mul, Type::F32 | Type::F64)
+                if self.plan.settings.fast_math =>
+            {
+                format!("{mnemonic}.{suffix}")
+            }
+            _ => return self.compute_on_words(op, result, values),
+        };
+        let mut operands: Vec<String> =
+            values.iter().map(|&value| self.operand(value).to_string()).collect();
+        operands.rotate_left(usize::from(op == Op::Select));
+        ptx!(self.text, "{opcode} {result}, {}", operands.join(", "));
+    }
+
+    fn compute_on_words(&mut self, op: Op, result: Operand, values: &[Value]) {
+        let words: Vec<Operand> = values.iter().map(|&value| self.word(value)).collect();
+        let word = if result.ty() == Type::Bool { self.temporary(Type::U32) } else { result };
+        self.splice("op", op, values[values.len() - 1].ty(), &words, word);
+        if word != result {
+            ptx!(self.text, "setp.ne.u32 {result}, {word}, 0");
+        }
+    }
+
+    /// Pastes in the library's function `{family}_{op}_{ty}`.
+    pub fn splice(
+        &mut self,
+        family: &str,
+        op: Op,
+        ty: Type,
+        arguments: &[Operand],
+        result: Operand,
+    ) {
+        let (name, unique) = (format!("{family}_{}_{ty}", op.mnemonic()), self.unique());
+        splice(&mut self.text, self.target.architecture, &name, arguments, result, unique);
+    }
+}
+
+/// Loads a register of any type, a condition included.
+pub fn load(text: &mut String, space: &str, suffix: &str, to: Operand, from: &str) {
+    if to.ty() == Type::Bool {
+        ptx!(text, "ld.{space}.{suffix} %word, [{from}]");
+        ptx!(text, "setp.ne.u32 {to}, %word, 0");
+    } else {
+        ptx!(text, "ld.{space}.{suffix} {to}, [{from}]");
+    }
+}

@@ -1,0 +1,122 @@
+//! The `jit` tier: PTX for one stage, with registers for its variables and real branches.
+//!
+//! A warp takes one unit of the grid. Each thread runs one item at a time, or several side by side
+//! if the body is short and straight, so that more loads are in flight.
+
+mod calls;
+mod emitter;
+mod kernel;
+mod splice;
+mod steps;
+mod text;
+mod totals;
+
+use gpuvm_asm::plan::{Liveness, Plan, Slots, Stage, Step};
+use gpuvm_kernel::grid::Grid;
+use gpuvm_kernel::launch::{Setup, WARP};
+
+use super::driver::{Function, OLDEST_ARCHITECTURE, Shape};
+use super::launch::{self, Argument, Launch};
+use super::{Gpu, library};
+use crate::Result;
+use crate::job::{Job, Outcome};
+
+const ENTRY: &str = "stage";
+const WARPS_A_BLOCK: u32 = 4;
+/// Units for each multiprocessor: many, so that the card stays full to the end, but fewer where
+/// each leaves a partial to fold.
+const UNITS: u32 = 1024;
+const REDUCING_UNITS: u32 = 128;
+
+/// What the PTX is for, beside its stage.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub architecture: u32,
+    /// Whether loops look out for a time-out.
+    pub is_interruptible: bool,
+}
+
+pub struct Module {
+    pub ptx: String,
+    arguments: Vec<Argument>,
+    tile_bits: u32,
+}
+
+/// A stage's kernel, on one card.
+pub struct Code {
+    gpu: &'static Gpu,
+    kernel: Box<dyn Function>,
+    arguments: Vec<Argument>,
+    tile_bits: u32,
+}
+
+pub fn emit(plan: &Plan, stage: &Stage, target: Target) -> Module {
+    let items = items_a_thread(stage);
+    let (code, arguments) =
+        kernel::emit(plan, stage, target, items, blocks_at_once(stage, target, items));
+    Module {
+        ptx: library::module(target.architecture, &code),
+        arguments,
+        tile_bits: (WARP * items).ilog2(),
+    }
+}
+
+/// Items that run side by side must not branch apart, nor trap: the lowest has to come first.
+fn items_a_thread(stage: &Stage) -> u32 {
+    let mut size = 0;
+    for step in stage.code.steps() {
+        size += match step {
+            Step::Compute { op, .. } if op.is_heavy() => 16,
+            Step::Compute { .. } | Step::Read { .. } | Step::Write { .. } => 1,
+            _ => return 1,
+        };
+    }
+    if size <= 128 { 4 } else { 1 }
+}
+
+/// The blocks that a multiprocessor should hold, which caps the registers of a thread. Left to
+/// itself, the driver's compiler spends so many on long code that too few warps fit.
+fn blocks_at_once(stage: &Stage, target: Target, items: u32) -> u32 {
+    let liveness: Vec<_> = stage.code.routines.iter().map(Liveness::of).collect();
+    let slots =
+        Slots::allocate(&stage.code, &liveness, 0, |_, var| 1 + u32::from(var.ty.is_wide()));
+    let kept = stage.code.uniforms.len() + 2 * stage.code.arrays.len();
+    match slots.count * items + kept.min(emitter::KEPT_ARGUMENTS) as u32 {
+        // Turing holds only 1,024 threads.
+        ..=20 if target.architecture > OLDEST_ARCHITECTURE => 12,
+        ..=52 => 8,
+        53..=110 => 4,
+        _ => 2,
+    }
+}
+
+impl Code {
+    pub fn new(
+        gpu: &'static Gpu,
+        plan: &Plan,
+        stage: &Stage,
+        is_interruptible: bool,
+    ) -> Result<Self> {
+        let target = Target { architecture: gpu.card().architecture, is_interruptible };
+        let Module { ptx, arguments, tile_bits } = emit(plan, stage, target);
+        gpu.prepare_for(stage)?;
+        Ok(Self { gpu, kernel: gpu.load(&ptx, ENTRY)?, arguments, tile_bits })
+    }
+
+    pub fn gpu(&self) -> &'static Gpu {
+        self.gpu
+    }
+
+    pub fn run(&self, job: &Job) -> Result<Outcome> {
+        let units = if job.stage.reductions.is_empty() { UNITS } else { REDUCING_UNITS };
+        let units = job.units.unwrap_or(units * self.gpu.card().multiprocessors);
+        let grid = Grid::new(&job.counters, launch::cut_for(job.stage), self.tile_bits, units);
+        let shape = Shape {
+            blocks: grid.units.div_ceil(WARPS_A_BLOCK),
+            threads: WARPS_A_BLOCK * WARP,
+            shared_bytes: 0,
+        };
+        let (kernel, arguments) = (&*self.kernel, &self.arguments);
+        self.gpu.run(job, &Launch { kernel, shape, grid, interpreter: Setup::default(), arguments })
+    }
+}

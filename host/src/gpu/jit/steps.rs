@@ -1,0 +1,132 @@
+//! The PTX for each kind of step.
+
+use gpuvm_asm::plan::{Place, Step, Value};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::{Element, Scalar, Type};
+
+use super::emitter::{Emitter, load};
+use super::text::{Operand, label, ptx, typed};
+use crate::gpu::launch::Argument;
+
+/// A private array up to this size is cleared without a loop, so that it can stay in registers.
+const UNROLLED_CLEAR_BYTES: u64 = 256;
+
+impl Emitter<'_> {
+    pub fn step(&mut self, step: &Step) {
+        match *step {
+            Step::Compute { op, result, ref operands } => {
+                self.compute(op, self.register(result), operands)
+            }
+            Step::Read { result, place } => {
+                let (space, address) = self.address(place);
+                let space = if self.code.writes(place.array) { space } else { "global.nc" };
+                let (suffix, result) = (self.stored_as(place.array), self.register(result));
+                load(&mut self.text, space, suffix, result, &address);
+            }
+            Step::Write { place, value } => {
+                let (value, suffix) = (self.word(value), self.stored_as(place.array));
+                let (space, address) = self.address(place);
+                ptx!(self.text, "st.{space}.{suffix} [{address}], {value}");
+            }
+            Step::Update { with, result, place, value } => {
+                let arguments = [self.element(place), self.operand(value)];
+                self.splice("atomic", with, result.ty, &arguments, self.register(result));
+            }
+            Step::Clear(array) => self.clear(array),
+            Step::Check { index, size, site } => self.check(index, size, site),
+            Step::Assert { condition, value, site } => {
+                let (condition, value) = (self.operand(condition), self.word(value));
+                self.trap_if(
+                    &format!("!{condition}"),
+                    site,
+                    value,
+                    Operand::Literal(Scalar::new(0)),
+                );
+            }
+            Step::Branch { condition, when, to } => {
+                let condition = self.operand(condition);
+                ptx!(self.text, "@{}{condition} bra L{}", if when { "" } else { "!" }, to.0);
+            }
+            Step::Jump(to) => ptx!(self.text, "bra L{}", to.0),
+            Step::Label(label) | Step::Head(label, _) => label!(self.text, "L{}", label.0),
+            Step::Repeat(head) => {
+                self.tick();
+                ptx!(self.text, "bra L{}", head.0);
+            }
+            Step::Call(ref call) => {
+                self.tick();
+                self.call(call);
+            }
+            Step::Command(_) => unreachable!("a stage gives no commands"),
+        }
+    }
+
+    fn stored_as(&self, array: ArrayId) -> &'static str {
+        match self.plan.array(array).element {
+            Element::Bool | Element::U8 => "u8",
+            Element::I8 => "s8",
+            Element::U16 => "u16",
+            Element::I16 => "s16",
+            element => typed(element.value_type()),
+        }
+    }
+
+    /// The state space of a place, and what goes between the brackets.
+    fn address(&mut self, place: Place) -> (&'static str, String) {
+        let space = if self.private.0.contains_key(&place.array) { "local" } else { "global" };
+        let element = self.element(place);
+        let offset = u64::from(place.offset) * self.plan.array(place.array).element.size() as u64;
+        if offset > i32::MAX as u64 {
+            ptx!(self.text, "add.u64 %at, {element}, {offset}");
+            return (space, "%at".into());
+        }
+        (space, format!("{element}+{offset}"))
+    }
+
+    /// The address of the element at a place's position, without its offset.
+    fn element(&mut self, place: Place) -> Operand {
+        let first = match self.private.0.get(&place.array) {
+            Some(bytes) => {
+                ptx!(self.text, "add.u64 %at, %private, {}", bytes.start);
+                "%at".into()
+            }
+            None => self.argument(Argument::Array(place.array, 0), Type::U64).to_string(),
+        };
+        let (position, address) = (self.operand(place.position), self.temporary(Type::U64));
+        let multiply = if position.ty().is_wide() { "mad.lo.s64" } else { "mad.wide.s32" };
+        ptx!(
+            self.text,
+            "{multiply} {address}, {position}, {}, {first}",
+            self.plan.array(place.array).element.size()
+        );
+        address
+    }
+
+    fn clear(&mut self, array: ArrayId) {
+        let bytes = self.private.0[&array].clone();
+        if bytes.end - bytes.start <= UNROLLED_CLEAR_BYTES {
+            return bytes
+                .step_by(4)
+                .for_each(|at| ptx!(self.text, "st.local.b32 [%private+{at}], 0"));
+        }
+        let (end, unique) = (self.temporary(Type::U64), self.unique());
+        ptx!(self.text, "add.u64 %at, %private, {}", bytes.start);
+        ptx!(self.text, "add.u64 {end}, %private, {}", bytes.end);
+        label!(self.text, "CLEAR{unique}");
+        ptx!(self.text, "st.local.b64 [%at], 0");
+        ptx!(self.text, "add.u64 %at, %at, 8");
+        ptx!(self.text, "setp.lt.u64 %test, %at, {end}");
+        ptx!(self.text, "@%test bra CLEAR{unique}");
+    }
+
+    fn check(&mut self, index: Value, size: Value, site: u32) {
+        let (index, size) = (self.operand(index), self.operand(size));
+        if index.ty().is_wide() {
+            ptx!(self.text, "cvt.u64.u32 %at, {size}");
+            ptx!(self.text, "setp.ge.u64 %test, {index}, %at");
+        } else {
+            ptx!(self.text, "setp.ge.u32 %test, {index}, {size}");
+        }
+        self.trap_if("%test", site, index, size);
+    }
+}

@@ -1,0 +1,179 @@
+//! Reduces the items' totals to partials, in the order that [`gpuvm_kernel::reduction`] gives.
+//!
+//! Shuffles combine the totals of a warp's items. The stack that then combines a unit's tiles is one
+//! register: lane `n` holds the value that waits at level `n`.
+
+use gpuvm_asm::plan::Stage;
+use gpuvm_kernel::launch::WARP;
+use gpuvm_kernel::{Op, Scalar, Type};
+
+use super::emitter::Emitter;
+use super::text::{Operand, bits, label, ptx};
+use crate::gpu::launch::Argument;
+
+const LANE_LEVELS: u32 = WARP.ilog2();
+
+pub struct Totals {
+    trees: Vec<Tree>,
+    unit_bits: Operand,
+}
+
+/// One reduction. A `bool` is reduced as a word.
+struct Tree {
+    index: usize,
+    with: Op,
+    identity: Scalar,
+    levels: Operand,
+    stack: Operand,
+}
+
+impl Totals {
+    pub fn new(out: &mut Emitter, stage: &Stage, unit_bits: Operand) -> Self {
+        let trees = stage.reductions.iter().enumerate().map(|(index, reduction)| {
+            let Scalar { ty, bits } = reduction.identity;
+            let identity = Scalar { ty: if ty == Type::Bool { Type::U32 } else { ty }, bits };
+            let levels = out.argument(Argument::Levels(index), Type::U32);
+            Tree {
+                index,
+                with: reduction.with,
+                identity,
+                levels,
+                stack: out.copy_of(Operand::Literal(identity)),
+            }
+        });
+        Self { trees: trees.collect(), unit_bits }
+    }
+
+    /// A register for each total, which holds the identity until [`keep`](Self::keep) sets it.
+    pub fn start(&self, out: &mut Emitter) -> Vec<Operand> {
+        self.trees.iter().map(|tree| out.copy_of(Operand::Literal(tree.identity))).collect()
+    }
+
+    pub fn keep(&self, out: &mut Emitter, pending: &[Operand]) {
+        for (&total, pending) in out.code.entry().results.iter().zip(pending) {
+            let total = out.word(total);
+            ptx!(out.text, "mov.{} {pending}, {total}", bits(pending.ty()));
+        }
+    }
+
+    /// Goes to `otherwise` unless every reduction has this many levels within a unit.
+    pub fn require_levels(&self, out: &mut Emitter, levels: u32, otherwise: &str) {
+        for tree in &self.trees {
+            ptx!(out.text, "setp.lt.u32 %test, {}, {levels}", tree.levels);
+            ptx!(out.text, "@%test bra {otherwise}");
+        }
+    }
+
+    /// Reduces one item of each thread.
+    pub fn reduce_warp(&self, out: &mut Emitter, pending: &[Operand]) {
+        for (tree, &total) in self.trees.iter().zip(pending) {
+            let unique = out.unique();
+            for level in 0..LANE_LEVELS {
+                ptx!(out.text, "setp.eq.u32 %test, {}, {level}", tree.levels);
+                ptx!(out.text, "@%test bra WHOLE{unique}");
+                tree.combine_with_lane(out, total, total, level);
+            }
+            self.finish(out, tree, total, LANE_LEVELS, unique);
+        }
+    }
+
+    /// Reduces several items of each thread. At each of the first levels, neighbouring lanes share
+    /// out the items that they have left, so that each shuffle serves two of them.
+    pub fn reduce_tile(&self, out: &mut Emitter, items: u32) {
+        for (tree, &total) in self.trees.iter().zip(&out.code.entry().results) {
+            let of_item = |item| {
+                out.item = item;
+                out.word(total)
+            };
+            let mut totals: Vec<Operand> = (0..items).map(of_item).collect();
+            let (ty, item_levels) = (tree.identity.ty, items.ilog2());
+            for level in 0..item_levels {
+                let is_odd = out.temporary(Type::Bool);
+                ptx!(out.text, "and.b32 %word, %number, {}", 1 << level);
+                ptx!(out.text, "setp.ne.u32 {is_odd}, %word, 0");
+                let share = |pair: &[Operand]| {
+                    let (kept, sent) = (out.temporary(ty), out.temporary(ty));
+                    ptx!(out.text, "selp.{} {kept}, {}, {}, {is_odd}", bits(ty), pair[1], pair[0]);
+                    ptx!(out.text, "selp.{} {sent}, {}, {}, {is_odd}", bits(ty), pair[0], pair[1]);
+                    tree.combine_with_lane(out, kept, sent, level);
+                    kept
+                };
+                totals = totals.chunks(2).map(share).collect();
+            }
+            // The low bits of the lane now say which item's total it holds.
+            for level in (item_levels..LANE_LEVELS).chain(0..item_levels) {
+                tree.combine_with_lane(out, totals[0], totals[0], level);
+            }
+            let unique = out.unique();
+            self.finish(out, tree, totals[0], LANE_LEVELS + item_levels, unique);
+        }
+    }
+
+    /// Takes `total`, which every lane has and which covers `levels` levels, up the stack. At the
+    /// label `WHOLE`, it has all of its levels, and is written as a partial.
+    fn finish(&self, out: &mut Emitter, tree: &Tree, total: Operand, levels: u32, unique: u32) {
+        let (level, waiting) =
+            (out.copy_of(Operand::Literal(Scalar::new(levels))), out.temporary(total.ty()));
+        let is_first = out.temporary(Type::Bool);
+        label!(out.text, "CLIMB{unique}");
+        ptx!(out.text, "setp.eq.u32 %test, {level}, {}", tree.levels);
+        ptx!(out.text, "@%test bra WHOLE{unique}");
+        ptx!(out.text, "bfe.u32 %word, %number, {level}, 1");
+        ptx!(out.text, "setp.eq.u32 {is_first}, %word, 0");
+        ptx!(out.text, "@{is_first} bra WAIT{unique}");
+        shuffle(out, "idx", waiting, tree.stack, &level.to_string());
+        out.splice("op", tree.with, total.ty(), &[waiting, total], total);
+        ptx!(out.text, "add.u32 {level}, {level}, 1");
+        ptx!(out.text, "bra CLIMB{unique}");
+
+        label!(out.text, "WAIT{unique}");
+        ptx!(out.text, "and.b32 %word, %number, {}", WARP - 1);
+        ptx!(out.text, "setp.eq.u32 %test, %word, {level}");
+        ptx!(out.text, "selp.{} {1}, {total}, {1}, %test", bits(total.ty()), tree.stack);
+        ptx!(out.text, "bra REDUCED{unique}");
+
+        label!(out.text, "WHOLE{unique}");
+        self.write_partial(out, tree, total);
+        label!(out.text, "REDUCED{unique}");
+    }
+
+    /// Of the lanes that hold the same partial, the first writes it.
+    fn write_partial(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
+        let (partials, word) =
+            (out.argument(Argument::Partials(tree.index), Type::U64), out.temporary(Type::U64));
+        ptx!(out.text, "min.u32 %word, {}, {LANE_LEVELS}", tree.levels);
+        ptx!(out.text, "bfe.u32 %word, %number, 0, %word");
+        ptx!(out.text, "setp.eq.u32 %test, %word, 0");
+        ptx!(out.text, "cvt.u64.u32 %at, %unit");
+        ptx!(out.text, "shl.b64 %at, %at, {}", self.unit_bits);
+        ptx!(out.text, "mad.wide.u32 %at, %number, 1, %at");
+        ptx!(out.text, "shr.u64 %at, %at, {}", tree.levels);
+        ptx!(out.text, "mad.lo.u64 %at, %at, 8, {partials}");
+        ptx!(
+            out.text,
+            "{} {word}, {total}",
+            if total.ty().is_wide() { "mov.b64" } else { "cvt.u64.u32" }
+        );
+        ptx!(out.text, "@%test st.global.b64 [%at], {word}");
+    }
+}
+
+impl Tree {
+    /// Combines into `total` the `sent` of the lane that differs from this one in bit `level`.
+    fn combine_with_lane(&self, out: &mut Emitter, total: Operand, sent: Operand, level: u32) {
+        let received = out.temporary(total.ty());
+        shuffle(out, "bfly", received, sent, &(1 << level).to_string());
+        out.splice("op", self.with, total.ty(), &[total, received], total);
+    }
+}
+
+fn shuffle(out: &mut Emitter, mode: &str, to: Operand, from: Operand, lane: &str) {
+    if !to.ty().is_wide() {
+        return ptx!(out.text, "shfl.sync.{mode}.b32 {to}, {from}, {lane}, 31, -1");
+    }
+    let [low, high] = [Type::U32; 2].map(|ty| out.temporary(ty));
+    ptx!(out.text, "mov.b64 {{{low}, {high}}}, {from}");
+    shuffle(out, mode, low, low, lane);
+    shuffle(out, mode, high, high, lane);
+    ptx!(out.text, "mov.b64 {to}, {{{low}, {high}}}");
+}
