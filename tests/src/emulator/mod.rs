@@ -3,6 +3,8 @@
 mod driver;
 mod instructions;
 mod kernels;
+mod operations;
+mod planted;
 
 use std::sync::LazyLock;
 
@@ -21,6 +23,8 @@ pub fn device() -> usize {
 pub fn register(suite: &mut Suite) {
     instructions::register(suite);
     kernels::register(suite);
+    operations::register(suite);
+    planted::register(suite);
 }
 
 /// Adds a test that the evaluator and a real card must both pass, which keeps them alike.
