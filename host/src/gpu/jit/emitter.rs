@@ -155,6 +155,12 @@ impl<'a> Emitter<'a> {
             (Op::Mov, _) | (Op::And | Op::Or | Op::Xor | Op::Not, Type::Bool) => {
                 format!("{mnemonic}.{suffix}")
             }
+            (Op::Select, Type::Bool) => {
+                let (condition, a, b) =
+                    (self.operand(values[0]), self.word(values[1]), self.word(values[2]));
+                ptx!(self.text, "selp.u32 %word, {a}, {b}, {condition}");
+                return ptx!(self.text, "setp.ne.u32 {result}, %word, 0");
+            }
             (_, Type::Bool) => return self.compute_on_words(op, result, values),
             (Op::Ne, Type::F32 | Type::F64) => format!("setp.neu.{suffix}"),
             (Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => format!("setp.{mnemonic}.{suffix}"),

@@ -112,6 +112,7 @@ impl<'a> Parser<'a> {
         while self.tokens.peek().starts_with('.') {
             match self.tokens.take() {
                 ".noreturn" => {}
+                ".pragma" => self.tokens.skip_statement(),
                 ".minnctapersm" | ".maxnreg" => _ = self.tokens.integer()?,
                 ".maxntid" | ".reqntid" => {
                     let mut threads = self.tokens.integer()?;

@@ -24,8 +24,8 @@ pub fn complete(module: &Module, warp: &mut [Thread]) {
         }
         let all_there = match collective {
             Collective::ActiveMask => true,
-            Collective::Sync => arrived == named & !gone,
-            _ => arrived == named,
+            // Lanes that have exited are not waited for, and a shuffle from one gives poison.
+            _ => arrived == named & !gone,
         };
         if all_there {
             for lane in lanes(arrived) {
