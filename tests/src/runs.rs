@@ -19,9 +19,9 @@ pub fn register(suite: &mut Suite) {
     suite.add("runs/philox known answers", philox_known_answers);
     suite.add_on(Target::NATIVE, "runs/prospero", prospero);
     suite.add_on(Target::ALL, "runs/doubling calls", doubling_calls);
-    suite.add_on(Target::NATIVE, "runs/many live values", many_live_values);
+    suite.add_on(Target::ALL, "runs/many live values", many_live_values);
     suite.add_on(Target::NATIVE, "runs/bounded printing", bounded_printing);
-    suite.add_on(Target::NATIVE, "runs/threads share a script", threads_share_a_script);
+    suite.add_on(Target::ALL, "runs/threads share a script", threads_share_a_script);
     suite.add("runs/a bad script fails alike twice", bad_script_twice);
     suite.add("[auto] runs/promotion", promotion);
 }

@@ -20,11 +20,8 @@ use tree::Program;
 
 const DEFAULT_PROGRAMS: u64 = 200;
 const SEEDS_A_TEST: u64 = 10;
-/// The emulated targets get one test of so many.
-const EMULATED_SHARE: u64 = 10;
 /// Programs that take the evaluator more steps are passed over.
-const MOST_STEPS: usize = 600_000;
-const MOST_EMULATED_STEPS: usize = 40_000;
+const MOST_STEPS: usize = 400_000;
 /// A run may drop lines, if there are more than so many.
 const MOST_PRINTED: usize = 100;
 /// Shrinking takes many compiles, so only the first failures get it, and only for so long.
@@ -33,16 +30,14 @@ const SHRINKING_TIME: Duration = Duration::from_secs(15);
 
 pub fn register(suite: &mut Suite) {
     if let Some(seed) = setting("GPUVM_TEST_SEED") {
-        println!("{}", Sample::new(seed, MOST_STEPS).listing());
+        println!("{}", Sample::new(seed).listing());
         return suite
             .add_on(Target::ALL, format!("generated/{seed}"), move |target| check(seed, target));
     }
     let count = setting("GPUVM_TEST_PROGRAMS").unwrap_or(DEFAULT_PROGRAMS);
     for test in 0..count.div_ceil(SEEDS_A_TEST) {
         let seeds = test * SEEDS_A_TEST..count.min((test + 1) * SEEDS_A_TEST);
-        let is_emulated = test % EMULATED_SHARE == 0 && seeds.start < DEFAULT_PROGRAMS;
-        let targets = if is_emulated { Target::ALL } else { Target::NATIVE };
-        suite.add_on(targets, format!("generated/{seeds:?}"), move |target| {
+        suite.add_on(Target::ALL, format!("generated/{seeds:?}"), move |target| {
             seeds.clone().try_for_each(|seed| check(seed, target))
         });
     }
@@ -51,7 +46,7 @@ pub fn register(suite: &mut Suite) {
 
 /// The script of a seed, and the options that it runs with.
 pub fn sample(seed: u64) -> (String, Options) {
-    let sample = Sample::new(seed, MOST_STEPS);
+    let sample = Sample::new(seed);
     (sample.program.lines.join("\n"), sample.options(Options::default()))
 }
 
@@ -63,11 +58,11 @@ struct Sample {
 }
 
 impl Sample {
-    fn new(seed: u64, most_steps: usize) -> Self {
+    fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         loop {
             let program = write::program(random.fork());
-            let Some(mut answer) = evaluate(&program, None, most_steps) else { continue };
+            let Some(mut answer) = evaluate(&program, None, MOST_STEPS) else { continue };
             // Just enough fuel, or else too little: a tier that counts one unit amiss shows.
             let used = answer.fuel_used;
             let fuel = match random.u32(..20) {
@@ -77,7 +72,7 @@ impl Sample {
                 _ => None,
             };
             if fuel.is_some_and(|fuel| fuel < used) {
-                answer = evaluate(&program, fuel, most_steps).expect("it stops sooner");
+                answer = evaluate(&program, fuel, MOST_STEPS).expect("it stops sooner");
             }
             let tuning = Tuning {
                 shared_slots: (random.u32(..3) == 0).then(|| random.u32(2..12)),
@@ -163,8 +158,7 @@ impl Sample {
 
 fn check(seed: u64, target: Target) -> Outcome {
     static FAILURES: AtomicUsize = AtomicUsize::new(0);
-    let mut sample =
-        Sample::new(seed, if target.emulated { MOST_EMULATED_STEPS } else { MOST_STEPS });
+    let mut sample = Sample::new(seed);
     let options = sample.options(target.options()?);
     let script = sample.compile().map_err(|error| format!("GPUVM_TEST_SEED={seed}: {error}"))?;
     let Err(mut difference) = sample.compare(&script, &options) else { return Ok(()) };
@@ -181,7 +175,7 @@ fn variety() -> Outcome {
     const PROGRAMS: usize = 60;
     let (mut traps, mut arrays, mut zero, mut nan, mut text) = (0, 0.0, 0.0, 0.0, String::new());
     for seed in 0..PROGRAMS {
-        let Sample { program, answer, .. } = Sample::new(seed as u64, MOST_EMULATED_STEPS);
+        let Sample { program, answer, .. } = Sample::new(seed as u64);
         text += &program.lines.concat();
         traps += usize::from(answer.ending.is_err());
         for (_, array) in answer.ending.unwrap_or_default() {

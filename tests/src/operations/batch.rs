@@ -39,7 +39,7 @@ enum Input {
 
 impl Batch {
     pub fn check(&self, target: Target) -> Outcome {
-        let (most_items, most_rounds) = if target.emulated { (37, 1) } else { (900, usize::MAX) };
+        let (most_items, most_rounds) = if target.emulated { (97, 2) } else { (900, usize::MAX) };
         let (most_items, rounds) = match self.kind.has_params {
             true => (most_items.min(67), most_rounds.min(self.base())),
             false => (most_items, 1),

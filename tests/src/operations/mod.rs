@@ -57,7 +57,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("operations/table", table);
     let sweeps = [
         ("forms", Target::ALL, cases(every_form)),
-        ("constants", Target::NATIVE, cases(every_constant)),
+        ("constants", Target::ALL, cases(every_constant)),
         ("top level", &[Target::CPU], cases(|types, _| vec![vec![Form::Loaded; types.len()]])),
     ];
     for (sweep, targets, cases) in sweeps {
