@@ -55,13 +55,9 @@ impl<'s> Compiler<'s> {
             return Ok(());
         }
         let message = format!("`{name}` holds `{ty}`, but this is {}", self.describe(value));
-        let mut error = Diagnostic::error(value.site.span(), message);
-        error
-            .related
-            .extend(self.scope.find(name).map(|it| (it.name.site.span(), "declared here".into())));
-        let cast = format!("`{ty}({})`", self.quote(value.site));
-        Err(self
-            .report(error.with_help(format!("declare it as `{name}: {found}`, or cast: {cast}"))))
+        let help =
+            format!("declare it as `{name}: {found}`, or cast: `{ty}({})`", self.quote(value.site));
+        Err(self.report_about(name, Diagnostic::error(value.site.span(), message).with_help(help)))
     }
 
     pub fn writable_place(&mut self, target: ExprId) -> Result<Place> {
@@ -87,31 +83,24 @@ impl<'s> Compiler<'s> {
     }
 
     fn check_mutable(&mut self, name: Name<'s>) -> Result<()> {
-        let (text, binding) = (name.text, self.scope.find(name.text));
-        let copy = format!("change a copy of it: `var copy = {text}`");
-        let (what, help) = match binding.map(|binding| binding.symbol) {
-            None if builtin::find(text).is_some() => {
-                ("built in", format!("declare your own: `var {text} = …`"))
-            }
-            None => {
-                let failure = self.resolve(name).map(drop);
-                if let Some(error) = self.errors.list.last_mut() {
-                    error.help.get_or_insert_with(|| format!("declare it: `var {text} = …`"));
-                }
-                return failure;
-            }
-            Some(Symbol::Local(_, Mutability::Let)) => ("a `let`", "declare it with `var`".into()),
-            Some(Symbol::Constant(_)) => ("a constant", "declare it with `var`".into()),
-            Some(Symbol::Local(_, Mutability::Counter)) => ("a loop variable", copy),
-            Some(Symbol::Local(_, Mutability::Size) | Symbol::Size(..)) => {
-                ("an array's size", copy)
-            }
+        const VAR: &str = "declare it with `var`";
+        const COPY: &str = "copy it to a `var`, and change that";
+        let Name { text, site } = name;
+        let (what, help) = match self.scope.find(text).map(|binding| binding.symbol) {
+            Some(Symbol::Local(_, Mutability::Let)) => ("a `let`", VAR),
+            Some(Symbol::Constant(_)) => ("a constant", VAR),
+            Some(Symbol::Local(_, Mutability::Counter)) => ("a loop variable", COPY),
+            Some(Symbol::Local(_, Mutability::Size) | Symbol::Size(..)) => ("a size", COPY),
             Some(_) => return Ok(()),
+            None if builtin::find(text).is_some() => ("built in", "declare your own, with `var`"),
+            None => {
+                let mut error = self.unknown(name);
+                error.help.get_or_insert(format!("declare it: `var {text} = …`"));
+                return Err(self.report(error));
+            }
         };
-        let mut error =
-            Diagnostic::error(name.site.span(), format!("`{text}` is {what}, so it cannot change"));
-        error.related.extend(binding.map(|it| (it.name.site.span(), "declared here".into())));
-        Err(self.report(error.with_help(help)))
+        let message = format!("`{text}` is {what}, so it cannot change");
+        Err(self.report_about(text, Diagnostic::error(site.span(), message).with_help(help)))
     }
 
     pub fn check_writable(&mut self, array: ArrayId, site: Site) -> Result<()> {
@@ -196,16 +185,12 @@ impl<'s> Compiler<'s> {
     fn set_all(&mut self, lanes: Lanes, values: &[Operand]) {
         let registers = self.operands(lanes);
         // In `v = v.yx`, the second value is gone by the time that its turn comes.
-        let values: Operands =
-            (values.iter().enumerate())
-                .map(|(lane, &value)| {
-                    if registers[..lane].contains(&value) {
-                        self.code.snapshot(value)
-                    } else {
-                        value
-                    }
-                })
-                .collect();
+        let mut values = Operands::from_slice(values);
+        for (lane, value) in values.iter_mut().enumerate() {
+            if registers[..lane].contains(value) {
+                *value = self.code.snapshot(*value);
+            }
+        }
         for (register, value) in registers.iter().filter_map(|lane| lane.reg()).zip(values) {
             self.code.set(register, value);
         }

@@ -45,13 +45,18 @@ pub struct Code {
 
 impl Default for Code {
     fn default() -> Self {
-        let ends = [Mark::START, Mark::START, Mark::PROLOGUE];
-        let cells = ends.map(|previous| Cell { instr: None, previous }).into();
-        Self { cells, classes: Vec::new(), cursor: Mark::END, line: 1 }
+        Self::with_capacity(0)
     }
 }
 
 impl Code {
+    pub fn with_capacity(instructions: usize) -> Self {
+        let ends = [Mark::START, Mark::START, Mark::PROLOGUE];
+        let mut cells = Vec::with_capacity(instructions + ends.len());
+        cells.extend(ends.map(|previous| Cell { instr: None, previous }));
+        Self { cells, classes: Vec::with_capacity(instructions), cursor: Mark::END, line: 1 }
+    }
+
     fn insert(&mut self, instr: Option<Instr>) -> Mark {
         let mark = Mark(self.cells.len() as u32);
         let previous = std::mem::replace(&mut self.cells[self.cursor.0 as usize].previous, mark);
@@ -93,9 +98,9 @@ impl Code {
 
     /// The result of an operation that takes these operands; a constant if they all are.
     pub fn op<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
-        let constants: SmallVec<[Scalar; 3]> = operands.iter().map_while(|a| a.scalar()).collect();
-        if constants.len() == N
-            && let Some(result) = op.evaluate(&constants)
+        let constants = operands.iter().map(|operand| operand.scalar());
+        if constants.clone().all(|constant| constant.is_some())
+            && let Some(result) = op.evaluate(&constants.flatten().collect::<SmallVec<[_; 3]>>())
         {
             return result.into();
         }
@@ -149,6 +154,14 @@ impl Code {
                 self.copy(value, Class::Fixed).into()
             }
             _ => value,
+        }
+    }
+
+    /// As [`snapshot`](Self::snapshot), and never a constant, which is typed by other rules.
+    pub fn pin(&mut self, value: Operand) -> Operand {
+        match value {
+            Operand::Const(_) => self.copy(value, Class::Fixed).into(),
+            _ => self.snapshot(value),
         }
     }
 

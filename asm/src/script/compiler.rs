@@ -66,12 +66,12 @@ pub struct Body {
     pub caller: Option<Site>,
     /// The blocks that are open.
     pub depth: u32,
-    /// Whether the innermost loop has a `break`; `None` outside the loops of this stage or function.
+    /// Whether the innermost loop has a `break`; `None` if this stage or function has none open.
     pub has_break: Option<bool>,
     pub stage: Option<Stage>,
     /// What the open stage, or else the function, does to shared arrays.
     pub uses: Uses,
-    /// The sizes and params that the prologue has read, by instruction, array and axis or component.
+    /// The sizes and params that the prologue has read, by instruction, array and position.
     pub hoisted: FxHashMap<(Op, ArrayId, u32), Operand>,
     /// Whether the sizes of an array are being compiled, which may name no variable.
     pub is_sizing: bool,
@@ -121,9 +121,9 @@ impl<'s> Compiler<'s> {
             functions: Functions::new(source.len()),
             stages: Vec::new(),
             lanes: Vec::new(),
-            opens: Vec::new(),
+            opens: Vec::with_capacity(tree.exprs.len() / 4),
             body: Body::default(),
-            code: Code::default(),
+            code: Code::with_capacity(tree.exprs.len()),
             broadcast: None,
             errors: Reports::default(),
             warnings: Reports::default(),

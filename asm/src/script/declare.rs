@@ -65,13 +65,13 @@ impl<'s> Compiler<'s> {
     fn variable(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
         let value = declaration.value.map(|id| self.expression(id)).transpose()?;
         let (ty, lanes) = self.initial(declaration, value)?;
-        Ok(self.new_variable(ty, &lanes))
+        let lanes = self.variables(&lanes);
+        Ok(Symbol::Local(self.in_registers(ty, &lanes), Mutability::Variable))
     }
 
-    pub fn new_variable(&mut self, ty: Ty, lanes: &[Operand]) -> Symbol {
-        let lanes: Operands =
-            lanes.iter().map(|&it| self.code.copy(it, Class::Variable).into()).collect();
-        Symbol::Local(self.in_registers(ty, &lanes), Mutability::Variable)
+    /// Copies of `lanes` that can be assigned to.
+    pub fn variables(&mut self, lanes: &[Operand]) -> Operands {
+        lanes.iter().map(|&lane| self.code.copy(lane, Class::Variable).into()).collect()
     }
 
     fn binding(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
@@ -84,12 +84,7 @@ impl<'s> Compiler<'s> {
         }
         let value = self.value_of(target, self.tree[id].site)?;
         let (ty, lanes) = self.initial(declaration, Some(value))?;
-        // A constant gets a register too, since a `let` must not count as one.
-        let fixed = |&lane: &Operand| match lane {
-            Operand::Const(_) => self.code.copy(lane, Class::Fixed).into(),
-            _ => self.code.snapshot(lane),
-        };
-        let lanes: Operands = lanes.iter().map(fixed).collect();
+        let lanes: Operands = lanes.iter().map(|&lane| self.code.pin(lane)).collect();
         Ok(Symbol::Local(self.in_registers(ty, &lanes), Mutability::Let))
     }
 
@@ -122,11 +117,8 @@ impl<'s> Compiler<'s> {
         {
             return self.fail(value.site, "working out this constant would trap");
         }
-        self.known(
-            &lanes,
-            value.site,
-            "use `let` for a value that is worked out as the script runs",
-        )?;
+        let help = "use `let` for a value that is worked out as the script runs";
+        self.known(&lanes, value.site, help)?;
         Ok(Symbol::Constant(self.assemble(ty, &lanes, value.site)))
     }
 
@@ -156,21 +148,15 @@ impl<'s> Compiler<'s> {
         }
         let Contents { stored, extents, lanes } = self.contents(declaration, Role::Const)?;
         let place = self.new_array(declaration.name, Role::Const, stored, &extents)?;
-        self.set_values(
-            place,
-            &lanes,
-            declaration.value.map_or(declaration.name.site, |id| self.tree[id].site),
-        )?;
+        let list = declaration.value.expect("the parser saw to that");
+        self.set_values(place, &lanes, self.tree[list].site)?;
         Ok(Symbol::Stored(place))
     }
 
     /// Gives a table its values, or a param its default.
     fn set_values(&mut self, place: Place, lanes: &[Operand], site: Site) -> Result<()> {
-        let values = self.known(
-            lanes,
-            site,
-            "only a `var` can start with values that are worked out as it runs",
-        )?;
+        let help = "only a `var` can start with values that are worked out as it runs";
+        let values = self.known(lanes, site, help)?;
         let Home::Memory(view) = place.home else { unreachable!("arrays are in memory") };
         let arrays: Vec<ArrayId> =
             self.cells(place.ty, view).iter().map(|cell| cell.array).collect();

@@ -12,7 +12,7 @@ use super::compiler::{Compiler, Dialect};
 use super::place::{Place, View};
 use super::scope::{Symbol, unknown_name};
 use super::storage::Extent;
-use super::syntax::{self, ExprId, ExprKind, Name, Site, StmtKind, Tree};
+use super::syntax::{self, ExprId, ExprKind, Name, Site, Stmt, Tree};
 use super::types::{Stored, Ty};
 use super::value::Value;
 use super::{MAX_ERRORS, Result};
@@ -127,31 +127,32 @@ impl<'s> Formula<'s> {
 }
 
 fn free_names<'s>(tree: &Tree<'s>) -> Vec<FreeName<'s>> {
-    // A name has one use in the tree, so its site tells it from all others.
-    let (mut called, mut indexed) = (FxHashSet::default(), FxHashSet::default());
-    let mut declared = FxHashSet::default();
+    #[derive(Clone, Copy, PartialEq)]
+    enum Usage {
+        Value,
+        Indexed,
+        Called,
+    }
+    let (mut usages, mut declared) = (vec![Usage::Value; tree.exprs.len()], FxHashSet::default());
     for expr in &tree.exprs {
         match &expr.kind {
-            ExprKind::Index(base, _) => indexed.extend([tree[*base].site]),
+            ExprKind::Index(base, _) => usages[base.position()] = Usage::Indexed,
             ExprKind::Call(callee, args) => {
-                called.insert(tree[*callee].site);
+                usages[callee.position()] = Usage::Called;
                 if let (ExprKind::Name("sample"), [image, ..]) = (&tree[*callee].kind, &tree[*args])
                 {
-                    indexed.insert(tree[*image].site);
+                    usages[image.position()] = Usage::Indexed;
                 }
             }
             ExprKind::If(_, arms) => {
-                for statement in arms.iter().flat_map(|arm| &arm.declarations) {
-                    if let StmtKind::Declare(declaration) = &statement.kind {
-                        declared.insert(declaration.name.text);
-                    }
-                }
+                let declarations = arms.iter().flat_map(|arm| &arm.declarations);
+                declared.extend(declarations.filter_map(Stmt::declared_name).map(|name| name.text));
             }
             _ => {}
         }
     }
     let (mut names, mut positions) = (Vec::new(), FxHashMap::default());
-    for expr in tree.exprs.iter().filter(|expr| !called.contains(&expr.site)) {
+    for (expr, usage) in tree.exprs.iter().zip(usages).filter(|it| it.1 != Usage::Called) {
         let ExprKind::Name(text) = expr.kind else { continue };
         let position = *positions.entry(text).or_insert_with(|| {
             let is_number = matches!(builtin::find(text), Some(Builtin::Number(_)));
@@ -160,7 +161,7 @@ fn free_names<'s>(tree: &Tree<'s>) -> Vec<FreeName<'s>> {
             names.push(FreeName { name, is_elementwise: true, is_optional });
             names.len() - 1
         });
-        names[position].is_elementwise &= !indexed.contains(&expr.site);
+        names[position].is_elementwise &= usage == Usage::Value;
     }
     names
 }

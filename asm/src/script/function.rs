@@ -8,18 +8,16 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::code::{Class, Code, type_of};
+use super::code::{Code, type_of};
 use super::compiler::{Body, Compiler};
-use super::place::{Home, Place, View};
-use super::scope::{Mutability, Symbol};
+use super::scope::Symbol;
 use super::sharing::Uses;
-use super::stage::Stage;
 use super::statement::Flow;
-use super::syntax::{self, ExprId, ExprKind, Name, Site};
+use super::syntax::{self, ExprId, Site, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
-use super::{Result, builtin, print};
-use crate::program::{ArrayId, FunctionId, Operand, Reg, Role, Size};
+use super::{Result, builtin};
+use crate::program::{ArrayId, FunctionId, Reg, Role, Size};
 
 /// The source that may be compiled as instances, in bytes: this, and 16 times the script.
 const INSTANCE_ALLOWANCE: usize = 4 << 20;
@@ -79,7 +77,7 @@ pub struct Instance {
 pub struct Returns {
     pub ty: Option<Ty>,
     /// The lanes of the `Rng` params.
-    rngs: Operands,
+    pub rngs: Operands,
 }
 
 const OWN_NAME: [&str; 2] = ["cannot call itself", "there is no recursion; use a loop"];
@@ -168,17 +166,13 @@ impl<'s> Compiler<'s> {
         if let Some(&id) = self.functions.ids.get(&key) {
             return Ok(id);
         }
-        let syntax = self.functions.declared[key.function].syntax;
-        let Some(left) =
-            self.functions.allowance.checked_sub(syntax.name.site.to(syntax.end).span().len())
+        let syntax::Function { name, end, .. } = *self.functions.declared[key.function].syntax;
+        let Some(left) = self.functions.allowance.checked_sub(name.site.to(end).span().len())
         else {
             let message =
-                format!("`{}` is called with too many different sets of arrays", syntax.name.text);
-            return self.fail_with(
-                call,
-                message,
-                "it is compiled once for each; pass rows of one array",
-            );
+                format!("`{}` is called with too many different sets of arrays", name.text);
+            let help = "it is compiled once for each; pass rows of one array";
+            return self.fail_with(call, message, help);
         };
         self.functions.allowance = left;
         let id = self.functions.add(Instance::default());
@@ -217,112 +211,10 @@ impl<'s> Compiler<'s> {
 
         self.scope.truncate(first_binding);
         self.scope.hidden = 0..0;
-        let (body, code) = (
-            std::mem::replace(&mut self.body, outer.0),
-            std::mem::replace(&mut self.code, outer.1),
-        );
+        let body = std::mem::replace(&mut self.body, outer.0);
+        let code = std::mem::replace(&mut self.code, outer.1);
         let (name, order) = (syntax.name.text.into(), key.function + 1);
         (Instance { name, order, params, results, code, uses: Uses::default() }, body)
-    }
-
-    fn bind_params(&mut self, declared: &Declared<'s>, key: &Key) -> Vec<Reg> {
-        let (mut params, mut arrays) = (Vec::new(), key.arrays.iter());
-        let mut views = SmallVec::<[_; 2]>::new();
-        for (&param, &(name, written)) in declared.params.iter().zip(&declared.syntax.params) {
-            let mut receive = |this: &mut Self, types: &[Type]| -> Operands {
-                let first = params.len();
-                params.extend(types.iter().map(|&ty| this.code.register(ty, Class::Fixed)));
-                params[first..].iter().map(|&reg| reg.into()).collect()
-            };
-            let symbol = match param {
-                Param::Value(ty) => {
-                    let lanes = receive(self, &self.lane_types(ty));
-                    self.value_param(ty, &lanes, declared.syntax.assigned.contains(name.text))
-                }
-                Param::Array(stored, rank) => {
-                    let (first, indices) = arrays.next().expect("the key has each array");
-                    let indices = receive(self, indices);
-                    let view = View {
-                        first: *first,
-                        indices: self.keep(&indices),
-                        rank,
-                        components: None,
-                    };
-                    views.push((name, view, written.sizes));
-                    Symbol::Stored(Place { ty: stored.ty, home: Home::Memory(view) })
-                }
-            };
-            self.scope.bind(name, symbol);
-        }
-        self.body.stage = key.stage.as_ref().map(|(rank, positions)| {
-            let counters = params.iter().zip(positions).filter_map(|(&reg, &it)| Some((reg, it?)));
-            Stage { rank: *rank, counters: counters.collect(), edge: None }
-        });
-        // New names come first, since a size may use one that a later axis gives.
-        let tree = self.tree;
-        let axes = views.iter().flat_map(|&(name, view, sizes)| {
-            (view.indices.len() as u32..)
-                .zip(&tree[sizes])
-                .map(move |(axis, &id)| (name, view, axis, id))
-        });
-        let checked: Vec<_> =
-            axes.filter(|&(_, view, axis, id)| !self.bind_size(view.first, axis, id)).collect();
-        for (name, view, axis, id) in checked {
-            // The body is worth checking whatever is wrong here.
-            let _: Result<()> = self.check_size(name, view, axis, id);
-        }
-        params
-    }
-
-    fn value_param(&mut self, ty: Ty, lanes: &[Operand], is_assigned: bool) -> Symbol {
-        if !is_assigned && ty != Ty::Rng {
-            return Symbol::Local(self.in_registers(ty, lanes), Mutability::Let);
-        }
-        let symbol = self.new_variable(ty, lanes);
-        if let Symbol::Local(Place { ty: Ty::Rng, home: Home::Registers(lanes) }, _) = symbol {
-            let lanes = self.operands(lanes);
-            self.body.returns.iter_mut().for_each(|returns| returns.rngs.extend_from_slice(&lanes));
-        }
-        symbol
-    }
-
-    /// Binds the size `id` to an axis of a param, if it is a name that is neither a constant nor
-    /// from this signature.
-    fn bind_size(&mut self, array: ArrayId, axis: u32, id: ExprId) -> bool {
-        let ExprKind::Name(text) = self.tree[id].kind else { return false };
-        let is_known = self.scope.find(text).is_some_and(|binding| {
-            binding.position >= self.scope.hidden.end
-                || matches!(binding.symbol, Symbol::Constant(_))
-        });
-        if !is_known {
-            // Never a constant, so that all instances are typed alike.
-            let size = self.size(array, axis);
-            let size =
-                if size.reg().is_some() { size } else { self.code.copy(size, Class::Fixed).into() };
-            let place = self.in_registers(Ty::Scalar(Type::I32), &[size]);
-            self.scope.bind(
-                Name { text, site: self.tree[id].site },
-                Symbol::Local(place, Mutability::Size),
-            );
-        }
-        !is_known
-    }
-
-    fn check_size(&mut self, name: Name<'s>, view: View, axis: u32, id: ExprId) -> Result<()> {
-        let site = self.tree[id].site;
-        let wanted = self.expression(id)?;
-        let (wanted, size) = (self.coerce_scalar(wanted, Type::I32)?, self.size(view.first, axis));
-        let axis = axis - view.indices.len() as u32;
-        let message = |size: &str| {
-            format!("axis {axis} of `{}` has size {size}, not `{}`", name.text, self.quote(site))
-        };
-        if let Some(size) = size.scalar().filter(|_| wanted.reg().is_none() && wanted != size) {
-            return self.fail(site, message(&size.to_string()));
-        }
-        let message = print::escape(&message("\0")).replacen('\0', "{}", 1);
-        let agree = self.code.op(Op::Eq, [size, wanted]);
-        self.require(agree, &message, Some(size));
-        Ok(())
     }
 
     /// Ends the code with a `return` if there are results, and gives their types.
@@ -336,8 +228,8 @@ impl<'s> Compiler<'s> {
         let types = declared.result.map(|ty| self.lane_types(ty)).unwrap_or_default();
         let mut results: Operands = types.into_iter().map(|ty| Scalar::zero(ty).into()).collect();
         results.extend(self.body.returns.iter().flat_map(|returns| returns.rngs.clone()));
-        let ends_with_return = matches!(syntax.body.last(), Some(last) if matches!(last.kind, syntax::StmtKind::Return(_)));
-        if !results.is_empty() && !ends_with_return {
+        let last = syntax.body.last().map(|statement| &statement.kind);
+        if !results.is_empty() && !matches!(last, Some(StmtKind::Return(_))) {
             self.code.line = syntax.end.line;
             self.code.emit(Op::Return, results.iter().copied());
         }

@@ -27,6 +27,7 @@ mod geometry;
 mod link;
 mod open;
 mod operator;
+mod parameters;
 mod place;
 mod print;
 mod random;

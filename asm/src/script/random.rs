@@ -91,7 +91,7 @@ impl<'s> Compiler<'s> {
             target => {
                 let value = self.value_of(target, site)?;
                 let lanes = self.coerce(value, Ty::Rng)?;
-                Ok(lanes.iter().map(|&lane| self.code.copy(lane, Class::Variable).into()).collect())
+                Ok(self.variables(&lanes))
             }
         }
     }

@@ -104,7 +104,9 @@ impl<'s> Compiler<'s> {
 
     pub fn resolve(&mut self, name: Name<'s>) -> Result<Symbol> {
         let Some(binding) = self.scope.find(name.text) else {
-            return builtin::find(name.text).map(Symbol::Builtin).ok_or_else(|| self.unknown(name));
+            return builtin::find(name.text)
+                .map(Symbol::Builtin)
+                .ok_or_else(|| self.report(self.unknown(name)));
         };
         let (problem, help) = match binding.symbol {
             Symbol::Failed => return Err(Failed),
@@ -123,13 +125,19 @@ impl<'s> Compiler<'s> {
             }
             symbol => return Ok(symbol),
         };
-        let error = Diagnostic::error(name.site.span(), format!("`{}` {problem}", name.text))
-            .with_related(binding.name.site.span(), "declared here")
-            .with_help(help);
-        Err(self.report(error))
+        let error = Diagnostic::error(name.site.span(), format!("`{}` {problem}", name.text));
+        Err(self.report_about(name.text, error.with_help(help)))
     }
 
-    fn unknown(&mut self, name: Name<'s>) -> Failed {
+    /// Reports an error, and shows where `name` is declared.
+    pub fn report_about(&mut self, name: &str, error: Diagnostic) -> Failed {
+        self.report(match self.scope.find(name) {
+            Some(binding) => error.with_related(binding.name.site.span(), "declared here"),
+            None => error,
+        })
+    }
+
+    pub fn unknown(&self, name: Name<'s>) -> Diagnostic {
         let mut error =
             unknown_name(name, self.scope.names().chain(builtin::NAMES.iter().copied()));
         let mut declared = self.top_level.iter().filter_map(Stmt::declared_name);
@@ -145,7 +153,7 @@ impl<'s> Compiler<'s> {
         } else if self.body.is_sizing {
             error.help.get_or_insert("only an input names a new size; make this a `param`".into());
         }
-        self.report(error)
+        error
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Token {
 #[rustfmt::skip]
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    #[regex(r"[ \t\r\x0C]", |lexer| take_while(lexer, |c| c == ' '))]
+    #[regex(r"[ \t\r\x0C]")]
     #[token("#", |lexer| take_while(lexer, |c| c != '\n'))] Blank,
     #[token("\n")] Newline,
 
@@ -89,9 +89,12 @@ pub fn tokens(source: &str) -> Vec<Token> {
     if source.starts_with('\u{FEFF}') {
         lexer.bump('\u{FEFF}'.len_utf8());
     }
-    let mut tokens = Vec::with_capacity(source.len() / 2 + 1);
+    let mut tokens = Vec::with_capacity(source.len() * 2 / 3 + 1);
     let (mut line, mut starts_line) = (1, true);
-    while let Some(kind) = lexer.next() {
+    loop {
+        // Spaces are most of the blanks, and too simple to start the automaton for.
+        lexer.bump(lexer.remainder().bytes().take_while(|&byte| byte == b' ').count());
+        let Some(kind) = lexer.next() else { break };
         let kind = match kind.unwrap_or(Kind::Foreign) {
             Kind::Blank => continue,
             Kind::Newline => {

@@ -6,7 +6,11 @@ use super::{ExprKind, Site};
 use crate::Diagnostic;
 
 pub fn number(text: &str, site: Site) -> Result<ExprKind<'static>, Diagnostic> {
-    let digits = if text.contains('_') { text.replace('_', "").into() } else { Cow::from(text) };
+    let digits = if text.as_bytes().contains(&b'_') {
+        text.replace('_', "").into()
+    } else {
+        Cow::from(text)
+    };
     let (radix, whole) = match digits.split_at_checked(2) {
         Some(("0x" | "0X", rest)) => (16, rest),
         _ => (10, &*digits),

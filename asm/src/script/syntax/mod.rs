@@ -61,6 +61,13 @@ pub struct Tree<'s> {
 #[derive(Clone, Copy, Debug)]
 pub struct ExprId(u32);
 
+impl ExprId {
+    /// Where it is in [`Tree::exprs`].
+    pub fn position(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// Arguments, indices or elements.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct List {
@@ -71,7 +78,7 @@ pub struct List {
 impl<'s> std::ops::Index<ExprId> for Tree<'s> {
     type Output = Expr<'s>;
     fn index(&self, id: ExprId) -> &Expr<'s> {
-        &self.exprs[id.0 as usize]
+        &self.exprs[id.position()]
     }
 }
 

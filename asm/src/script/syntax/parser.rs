@@ -57,7 +57,7 @@ impl<'s> Parser<'s> {
         let tokens = lexer::tokens(source);
         Ok(Self {
             source,
-            tree: Tree { exprs: Vec::with_capacity(tokens.len() / 2), lists: Vec::new() },
+            tree: Tree { exprs: Vec::with_capacity(tokens.len() * 2 / 3), lists: Vec::new() },
             tokens,
             position: 0,
             brackets: 0,

@@ -114,9 +114,8 @@ fn doubling_chains_compile_at_once() {
     let functions = lines(40, |k| {
         format!("fn f{}(a: f32[n], i: i32) {{ var own: f32[2]; f{k}(a, i); f{k}(own, 0) }}", k + 1)
     });
-    let script = format!(
-        "out y: f32[4]\nfn f0(a: f32[n], i: i32) {{ a[i] += 1 }}\n{functions}parallel i in 0..4 {{ f40(y, i) }}"
-    );
+    let first = "out y: f32[4]\nfn f0(a: f32[n], i: i32) { a[i] += 1 }";
+    let script = format!("{first}\n{functions}parallel i in 0..4 {{ f40(y, i) }}");
     // Each function is given `y`, and the private array of each one after it.
     assert_eq!(outcome(&script), Ok(41 * 42 / 2 + 1));
     let constants = lines(100, |k| format!("const c{} = c{k} + c{k}", k + 1));

@@ -1,0 +1,118 @@
+//! What a function's parameters, and the sizes named in them, stand for in one instance.
+
+use gpuvm_kernel::{Op, Type};
+use smallvec::SmallVec;
+
+use super::Result;
+use super::code::Class;
+use super::compiler::Compiler;
+use super::function::{Declared, Key, Param};
+use super::place::{Home, Place, View};
+use super::print::escape;
+use super::scope::{Binding, Mutability, Symbol};
+use super::stage::Stage;
+use super::syntax::{ExprId, ExprKind, Name};
+use super::types::Ty;
+use super::value::Operands;
+use crate::program::{Operand, Reg};
+
+/// One axis of an array parameter.
+#[derive(Clone, Copy)]
+struct Axis<'s> {
+    parameter: Name<'s>,
+    view: View,
+    /// Counted from the parameter's first axis, which need not be its array's.
+    position: u32,
+    written: ExprId,
+}
+
+impl<'s> Compiler<'s> {
+    /// Gives the registers that the instance receives.
+    pub fn bind_params(&mut self, declared: &Declared<'s>, key: &Key) -> Vec<Reg> {
+        let (mut params, mut arrays) = (Vec::new(), key.arrays.iter());
+        let mut axes = SmallVec::<[Axis; 4]>::new();
+        for (&param, &(name, written)) in declared.params.iter().zip(&declared.syntax.params) {
+            let symbol = match param {
+                Param::Value(ty) => {
+                    let lanes = self.receive(&self.lane_types(ty), &mut params);
+                    self.value_param(ty, &lanes, declared.syntax.assigned.contains(name.text))
+                }
+                Param::Array(stored, rank) => {
+                    let &(first, ref indices) = arrays.next().expect("the key has each array");
+                    let indices = self.receive(indices, &mut params);
+                    let view = View { first, indices: self.keep(&indices), rank, components: None };
+                    let axis =
+                        |(position, &written)| Axis { parameter: name, view, position, written };
+                    axes.extend((0..).zip(&self.tree[written.sizes]).map(axis));
+                    Symbol::Stored(Place { ty: stored.ty, home: Home::Memory(view) })
+                }
+            };
+            self.scope.bind(name, symbol);
+        }
+        self.body.stage = key.stage.as_ref().map(|(rank, positions)| {
+            let counters = params.iter().zip(positions).filter_map(|(&reg, &it)| Some((reg, it?)));
+            Stage { rank: *rank, counters: counters.collect(), edge: None }
+        });
+        // New names come first, since a size may use one that a later axis gives.
+        axes.retain(|axis| !self.bind_size(*axis));
+        for axis in axes {
+            // The body is worth checking whatever is wrong here.
+            let _: Result<()> = self.check_size(axis);
+        }
+        params
+    }
+
+    fn receive(&mut self, types: &[Type], params: &mut Vec<Reg>) -> Operands {
+        let first = params.len();
+        params.extend(types.iter().map(|&ty| self.code.register(ty, Class::Fixed)));
+        params[first..].iter().map(|&register| register.into()).collect()
+    }
+
+    fn value_param(&mut self, ty: Ty, lanes: &[Operand], is_assigned: bool) -> Symbol {
+        if !is_assigned && ty != Ty::Rng {
+            return Symbol::Local(self.in_registers(ty, lanes), Mutability::Let);
+        }
+        let lanes = self.variables(lanes);
+        if let (Ty::Rng, Some(returns)) = (ty, &mut self.body.returns) {
+            returns.rngs.extend_from_slice(&lanes);
+        }
+        Symbol::Local(self.in_registers(ty, &lanes), Mutability::Variable)
+    }
+
+    fn size_along(&mut self, Axis { view, position, .. }: Axis) -> Operand {
+        self.size(view.first, view.indices.len() as u32 + position)
+    }
+
+    /// Binds an axis's name, unless that is a constant or from this signature, and says whether
+    /// it did.
+    fn bind_size(&mut self, axis: Axis<'s>) -> bool {
+        let ExprKind::Name(text) = self.tree[axis.written].kind else { return false };
+        let is_known = |Binding { symbol, position, .. }| {
+            position >= self.scope.hidden.end || matches!(symbol, Symbol::Constant(_))
+        };
+        if self.scope.find(text).is_some_and(is_known) {
+            return false;
+        }
+        // Never a constant, so that all instances are typed alike.
+        let size = self.size_along(axis);
+        let size = self.code.pin(size);
+        let place = self.in_registers(Ty::Scalar(Type::I32), &[size]);
+        let name = Name { text, site: self.tree[axis.written].site };
+        self.scope.bind(name, Symbol::Local(place, Mutability::Size));
+        true
+    }
+
+    fn check_size(&mut self, axis: Axis<'s>) -> Result<()> {
+        let written = self.expression(axis.written)?;
+        let (wanted, size) = (self.coerce_scalar(written, Type::I32)?, self.size_along(axis));
+        let before = format!("axis {} of `{}` has size", axis.position, axis.parameter.text);
+        let after = format!("not `{}`", self.quote(written.site));
+        let agree = self.code.op(Op::Eq, [size, wanted]);
+        if let (Some(size), true) = (size.scalar(), agree == Operand::constant(false)) {
+            return self.fail(written.site, format!("{before} {size}, {after}"));
+        }
+        self.code.line = written.site.line;
+        self.require(agree, &format!("{} {{}}, {}", escape(&before), escape(&after)), Some(size));
+        Ok(())
+    }
+}
