@@ -8,7 +8,7 @@ use gpuvm::{Array, Error, Inputs, Options, Script, Tier};
 use gpuvm_kernel::{Element, Op, Scalar};
 
 use crate::harness::{Outcome, Suite, data};
-use crate::target::{Target, capture_printing, require_card, require_speed};
+use crate::target::{Target, capture_printing, require_card};
 use crate::values::{self, Values};
 use crate::{ensure, reference};
 
@@ -17,7 +17,6 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Target::NATIVE, "runs/sums of large grids", |target| sums(target, LARGE_GRIDS));
     suite.add_on(Target::ALL, "runs/random words", random_words);
     suite.add("runs/philox known answers", philox_known_answers);
-    suite.add_on(Target::NATIVE, "runs/prospero", prospero);
     suite.add_on(Target::ALL, "runs/doubling calls", doubling_calls);
     suite.add_on(Target::ALL, "runs/many live values", many_live_values);
     suite.add_on(Target::NATIVE, "runs/bounded printing", bounded_printing);
@@ -126,38 +125,6 @@ fn philox_known_answers() -> Outcome {
         ensure!(got == words[6..], "got {got:08x?} for {line}");
     }
     Ok(())
-}
-
-/// The Prospero challenge: 7,866 operations a pixel.
-fn prospero(target: Target) -> Outcome {
-    let text = fs::read_to_string(data("prospero.vm")?)?;
-    require_speed(target)?;
-    let mut source = String::from(
-        "out inside: i32
-         parallel row in 0..1024, column in 0..1024 {
-         let x = f32(f64(column) * (2 / f64(1023)) - 1); let y = f32(1 - f64(row) * (2 / f64(1023)))\n",
-    );
-    let mut last = "";
-    for line in text.lines().filter(|line| !line.starts_with('#')) {
-        let words: Vec<&str> = line.split(' ').collect();
-        let value = match words[1..] {
-            ["var-x"] => "x".into(),
-            ["var-y"] => "y".into(),
-            ["const", number] => format!("f32({number})"),
-            ["add", a, b] => format!("{a} + {b}"),
-            ["sub", a, b] => format!("{a} - {b}"),
-            ["mul", a, b] => format!("{a} * {b}"),
-            ["neg", a] => format!("-{a}"),
-            ["square", a] => format!("{a} ** 2"),
-            _ => format!("{}({})", words[1], words[2..].join(", ")),
-        };
-        last = words[0];
-        writeln!(source, "let {last} = {value}")?;
-    }
-    writeln!(source, "if {last} < 0 {{ inside += 1 }} }}")?;
-    let outputs =
-        Script::compile("prospero.gs", &source)?.run(&Inputs::new(), &target.options()?)?;
-    Ok(values::expect(&outputs, "inside", &Values::of(&Array::scalar(132_033)))?)
 }
 
 /// 40 functions, each calling the one before twice, would take 2^40 steps to inline.

@@ -64,14 +64,6 @@ pub fn require_card() -> Outcome {
     })
 }
 
-/// Skips a test that would take a few CPU cores minutes, unless `GPUVM_TEST_HUGE=1`.
-pub fn require_speed(target: Target) -> Outcome {
-    match target.is_card() || flag("GPUVM_TEST_HUGE") {
-        true => Ok(()),
-        false => Err(Stop::Skipped("GPUVM_TEST_HUGE is not set".into())),
-    }
-}
-
 /// Sends the lines that a run prints to the receiver.
 pub fn capture_printing(options: &mut Options) -> mpsc::Receiver<String> {
     let (sender, receiver) = mpsc::channel();

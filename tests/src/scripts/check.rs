@@ -11,8 +11,8 @@ use super::Source;
 use super::directive::{Case, Ending, Expected, Located, Scale, Spec};
 use super::literal::{Literal, sizes};
 use crate::ensure;
-use crate::harness::Outcome;
-use crate::target::{Target, capture_printing, require_speed};
+use crate::harness::{Outcome, Stop, flag};
+use crate::target::{Target, capture_printing};
 use crate::values::{self, Values};
 
 /// The size of each open axis of an example's input that no directive gives.
@@ -85,8 +85,8 @@ pub fn diagnostics(source: &Source, spec: &Spec) -> Outcome {
 
 /// Runs each case of a script, in each variant.
 pub fn runs(source: &Source, spec: &Spec, target: Target) -> Outcome {
-    if spec.scale == Scale::Huge {
-        require_speed(target)?;
+    if spec.scale == Scale::Huge && !target.is_card() && !flag("GPUVM_TEST_HUGE") {
+        return Err(Stop::Skipped("GPUVM_TEST_HUGE is not set".into()));
     }
     diagnostics(source, spec)?;
     let script = source.load()?;
