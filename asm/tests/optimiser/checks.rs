@@ -77,6 +77,7 @@ fn checks_that_can_fail_stay() {
         "i = parallel 0..m; check i",
         "k = for 0..n; i = add k, 1; check i",
         "k = for 0..n; i = sub n, k; check i",
+        "n = min n, 99; k = for 0..n; d = for 0..=1; i = add k, d; check i",
         // `n` may be 0.
         "last = sub n, 1; i = max a, 0; i = min i, last; check i",
         "last = sub n, 1; i = min a, last; i = max i, 0; check i",

@@ -220,6 +220,37 @@ fn a_function_that_returns_from_a_block_stays_and_shares_sizes() {
 }
 
 #[test]
+fn a_leave_stays_if_it_skips_anything() {
+    assert_snapshot!(listing(r#"
+        param p: bool
+        fn main()
+            c = load p
+            block
+                if c
+                    print "then"
+                    leave
+                else
+                    print "else"
+                end
+                print "after"
+                leave
+            end
+    "#), @r#"
+    fn main()
+        r0 = load p
+        block
+            if r0
+                print "then"
+                leave
+            else
+                print "else"
+            end
+            print "after"
+        end
+    "#);
+}
+
+#[test]
 fn a_skipped_item_becomes_an_if() {
     assert_snapshot!(listing(r#"
         in x: i32[64]

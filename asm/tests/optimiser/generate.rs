@@ -270,7 +270,16 @@ impl Generator {
                 let end = self.fresh(ty, format!("sub {size}, {margin}"));
                 let dots = self.pick(&["..", "..", "..", "..", "..="]);
                 *open += 1;
-                self.fresh(ty, format!("for {start}{dots}{end}"))
+                let counter = self.fresh(ty, format!("for {start}{dots}{end}"));
+                match self.rng.u8(..4) {
+                    // The same on every turn, and in range only because there is a turn.
+                    0 => self.fresh(ty, format!("mod {value}, {size}")),
+                    1 => {
+                        let step = self.fresh(ty, format!("and {value}, {}", literal(1)));
+                        self.fresh(ty, format!("add {counter}, {step}"))
+                    }
+                    _ => counter,
+                }
             }
             _ => {
                 let low = self.fresh(Type::Bool, format!("le {}, {value}", literal(0)));

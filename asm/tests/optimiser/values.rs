@@ -143,6 +143,28 @@ fn an_accumulator_is_updated_in_place() {
 }
 
 #[test]
+fn a_new_value_does_not_replace_an_old_one_that_is_still_needed() {
+    assert_snapshot!(listing(r#"
+        in next: i32[8]
+        fn main()
+            at = mov 0
+            i = for 0..8
+                following = load next[at]
+                print "{}", at
+                at = mov following
+            end
+    "#), @r#"
+    fn main()
+        r0 = mov 0
+        r1 = for 0..8
+            r2 = load next[r0]
+            print "{}", r0
+            r0 = mov r2
+        end
+    "#);
+}
+
+#[test]
 fn a_load_is_reused_until_its_array_may_have_changed() {
     assert_snapshot!(listing(r#"
         in x: i32[4]
