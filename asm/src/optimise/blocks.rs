@@ -42,6 +42,8 @@ struct Open {
     has_else: bool,
     /// How many `if`s have been stretched to this block's end.
     stretched: usize,
+    /// How many of those have their old `end` still to come.
+    stale_ends: usize,
 }
 
 fn leaves_to_elses(function: &mut Function, mut spare_depth: usize) {
@@ -50,23 +52,24 @@ fn leaves_to_elses(function: &mut Function, mut spare_depth: usize) {
     let mut open = Vec::<Open>::new();
     for instr in input {
         match (instr.op, &mut open[..]) {
-            (op, _) if instr.opens_block() => open.push(Open { op, has_else: false, stretched: 0 }),
-            (Op::Else, [.., branch]) => branch.has_else = true,
-            (
-                Op::End,
-                [.., block @ Open { op: Op::Block, .. }, Open { op: Op::If, has_else: false, .. }],
-            ) if spare_depth > 0 && code.pop_if(|last| last.op == Op::Leave).is_some() => {
+            (op, _) if instr.opens_block() => {
+                open.push(Open { op, has_else: false, stretched: 0, stale_ends: 0 });
+            }
+            (Op::Else | Op::End, [.., block, branch])
+                if (block.op, branch.op, branch.has_else) == (Op::Block, Op::If, false)
+                    && spare_depth > 0
+                    && code.pop_if(|last| last.op == Op::Leave).is_some() =>
+            {
                 block.stretched += 1;
+                block.stale_ends += usize::from(instr.op == Op::Else);
                 spare_depth -= 1;
                 open.pop();
-                if let Some(mut branch) = code.pop_if(|last| last.op == Op::If) {
-                    let opposite = function.new_register(Type::Bool);
-                    code.push(Instr::new(Op::Not, [opposite], [branch.operands[0]], branch.line));
-                    branch.operands[0] = opposite.into();
-                    code.push(branch);
-                } else {
-                    code.push(bare(Op::Else, instr.line));
-                }
+                open_other_arm(&mut code, function, instr.line);
+                continue;
+            }
+            (Op::Else, [.., branch]) => branch.has_else = true,
+            (Op::End, [.., block]) if block.stale_ends > 0 => {
+                block.stale_ends -= 1;
                 continue;
             }
             (Op::End, [.., block]) => {
@@ -79,6 +82,17 @@ fn leaves_to_elses(function: &mut Function, mut spare_depth: usize) {
         code.push(instr);
     }
     function.code = code;
+}
+
+/// Adds an `else` or, if the first arm is empty, turns its condition round.
+fn open_other_arm(code: &mut Vec<Instr>, function: &mut Function, line: u32) {
+    let Some(mut branch) = code.pop_if(|last| last.op == Op::If) else {
+        return code.push(bare(Op::Else, line));
+    };
+    let opposite = function.new_register(Type::Bool);
+    code.push(Instr::new(Op::Not, [opposite], [branch.operands[0]], branch.line));
+    branch.operands[0] = opposite.into();
+    code.push(branch);
 }
 
 /// Removes each `leave` that skips nothing, and then each `block` that has no `leave`.

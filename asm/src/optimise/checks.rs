@@ -24,6 +24,7 @@ enum Rewrite {
 pub fn eliminate(body: &mut Body, arrays: &Arrays) -> bool {
     let mut analysis =
         Analysis { arrays, facts: Facts::new(body.registers.count()), open: Vec::new() };
+    learn_short_circuits(body, &mut analysis.facts);
     let mut rewrites = Vec::new();
     let mut follows_jump = false;
     for (position, instr) in body.code.iter().enumerate() {
@@ -46,6 +47,31 @@ pub fn eliminate(body: &mut Body, arrays: &Arrays) -> bool {
     }
     structure::retain(&mut body.code, |position| removed.binary_search(&position).is_err());
     removed.len() < count
+}
+
+/// Finds each `a and b` that is still a branch, whose result holds only if `a` does:
+/// `v = mov a; if a; ..; end; result = mov v`.
+fn learn_short_circuits(Body { code, registers, .. }: &Body, facts: &mut Facts) {
+    // For each open block, the variable that is false if it is skipped, and its condition.
+    let mut open = Vec::new();
+    for (position, instr) in code.iter().enumerate() {
+        if instr.opens_block() {
+            let copy =
+                code[..position].last().filter(|copy| (copy.op, instr.op) == (Op::Mov, Op::If));
+            open.push(copy.and_then(|copy| {
+                let pair = [copy.results[0].into(), copy.operands[0]];
+                let variable = registers.set_by(copy).or(registers.got_by(copy))?;
+                pair.contains(&instr.operands[0]).then_some((variable, instr.operands[0]))
+            }));
+        } else if let (Op::Else, Some(innermost)) = (instr.op, open.last_mut()) {
+            *innermost = None;
+        } else if let Some(Some((variable, condition))) = open.pop_if(|_| instr.op == Op::End)
+            && let Some(get) = code.get(position + 1)
+            && registers.got_by(get) == Some(variable)
+        {
+            facts.learn_premise(get.results[0].into(), condition);
+        }
+    }
 }
 
 struct Block {

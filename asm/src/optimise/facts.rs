@@ -7,6 +7,7 @@
 //! Values do not change, so a fact holds until the end of the arm in which it was learnt.
 
 use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashMap;
 
 use super::body::PerRegister;
 use super::interval::Interval;
@@ -43,6 +44,8 @@ struct Goal {
 
 pub struct Facts<'a> {
     definitions: PerRegister<Option<&'a Instr>>,
+    /// For a `bool`, another that holds whenever it does.
+    premises: FxHashMap<Operand, Operand>,
     knowledge: PerRegister<Knowledge>,
     ceilings: Vec<Ceiling>,
     /// Each change, with what it replaced.
@@ -54,6 +57,7 @@ impl<'a> Facts<'a> {
     pub fn new(registers: usize) -> Self {
         Self {
             definitions: PerRegister::new(registers, None),
+            premises: FxHashMap::default(),
             knowledge: PerRegister::new(registers, Knowledge { bounds: None, ceiling: None }),
             ceilings: Vec::new(),
             log: Vec::new(),
@@ -153,6 +157,11 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Learns that `condition` can hold only if `premise` does.
+    pub fn learn_premise(&mut self, condition: Operand, premise: Operand) {
+        self.premises.insert(condition, premise);
+    }
+
     /// Learns that `condition` is `truth`.
     pub fn assume(&mut self, condition: Operand, truth: bool) {
         self.steps_left = SEARCH_STEPS;
@@ -164,6 +173,9 @@ impl<'a> Facts<'a> {
             return;
         }
         self.update(condition, Interval::new(truth.into(), truth.into()), None);
+        if let Some(&premise) = self.premises.get(&condition).filter(|_| truth) {
+            self.follow(premise, true);
+        }
         let Some((op, operands)) = self.definition(condition) else { return };
         match (op, truth, operands) {
             (Op::Not, _, &[a]) => self.follow(a, !truth),

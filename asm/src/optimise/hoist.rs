@@ -1,4 +1,4 @@
-//! Moves work that does not change from turn to turn, or from item to item, out of loops and stages.
+//! Moves work that is the same for every turn or item out of its loop or stage.
 
 use gpuvm_kernel::{Op, Type};
 

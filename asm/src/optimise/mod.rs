@@ -49,8 +49,8 @@ use inline::Inliner;
 
 /// Makes a valid program faster without changing its results, traps or use of fuel.
 ///
-/// Functions, texts and arrays are renumbered, since unused ones go. Of arrays, only constant and
-/// private ones do.
+/// Unused functions, texts, and constant and private arrays go, so the others are renumbered.
+/// A register declared in a `block` must be declared nowhere else, as in verified code.
 pub fn optimise(program: &mut Program) {
     unused::remove_functions(program);
     let arrays = Arrays::new(&program.arrays, &program.functions);

@@ -115,7 +115,7 @@ impl<'a> Scheduler<'a> {
                 self.place_effect(position);
             }
         }
-        // What only later runs use goes first, so that a condition is computed just before its `if`.
+        // What only later runs use goes first, so that a condition comes just before its `if`.
         for (position, instr) in (self.run_start..).zip(run) {
             if self.nodes[position].is_waiting && self.is_root(instr.results[0], end) {
                 self.place_tree(position);
@@ -127,7 +127,7 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// Whether the users of `value` come after `end`, on average. If not, one of them will place it.
+    /// Whether the users of `value` come after `end`, on average. If not, one will place it.
     fn is_root(&self, value: Reg, end: usize) -> bool {
         let Value { users, user_sum, .. } = self.values[value];
         users == 0 || user_sum > users as usize * end

@@ -1,4 +1,4 @@
-//! Which index checks are proved away. Each case that must keep its check has a value that fails it.
+//! Which index checks are proved away. Where one must stay, some input fails it.
 
 use gpuvm_kernel::Op;
 
@@ -41,6 +41,7 @@ fn checks_that_cannot_fail_go() {
         "k = parallel 0..n; i = for 0..k; check i",
         "k = parallel 0..n; next = add k, 1; i = for next..n; check i",
         "i = for 0..n; c = eq i, a; if c; check i",
+        "i = max a, 0; c = lt i, n; if c; v = read x, i, 0; c = lt v, 0; end; if c; check i",
         "both = min n, m; i = for 0..both; check i",
         "last = sub n, 1; k = parallel 0..n; i = sub last, k; check i",
         "last = sub n, 1; k = parallel 0..n; i = max a, 0; i = min i, last; check i",
@@ -98,6 +99,8 @@ fn checks_that_can_fail_stay() {
         "i = max a, 0; c = le n, i; k = for 0..b; if c; break; end; end; check i",
         "i = max a, 0; c = lt i, n; loop; while c; break; end; check i",
         "i = max a, 0; c = lt i, n; d = lt b, 0; c = or c, d; if c; check i",
+        "i = max a, 0; c = lt i, n; if c; print \"\"; else; c = lt b, 0; end; if c; check i",
+        "i = max a, 0; c = le n, i; if c; print \"\"; c = lt b, 0; end; if c; else; check i",
         "n = mov 15; i = and a, 15; check i",
         "n = mov 16; i = shr a, 28; check i",
         "n = mov 255; i = read bytes, a, 0; check i",

@@ -106,10 +106,11 @@ fn early_returns_become_selects() {
             low = lt v, 0.0
             if low
                 return 0.0
-            end
-            high = lt 1.0, v
-            if high
-                return 1.0
+            else
+                high = lt 1.0, v
+                if high
+                    return 1.0
+                end
             end
             v = mul v, v
             return v
@@ -228,9 +229,9 @@ fn a_leave_stays_if_it_skips_anything() {
             block
                 if c
                     print "then"
-                    leave
                 else
                     print "else"
+                    leave
                 end
                 print "after"
                 leave
@@ -241,9 +242,9 @@ fn a_leave_stays_if_it_skips_anything() {
         block
             if r0
                 print "then"
-                leave
             else
                 print "else"
+                leave
             end
             print "after"
         end

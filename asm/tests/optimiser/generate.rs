@@ -285,12 +285,25 @@ impl Generator {
                 let low = self.fresh(Type::Bool, format!("le {}, {value}", literal(0)));
                 let high = self.fresh(Type::Bool, format!("lt {value}, {size}"));
                 let both = self.fresh(Type::Bool, format!("and {low}, {high}"));
+                let both = self.short_circuit(both);
                 self.line(format!("if {both}"));
                 *open += 1;
                 value
             }
         };
         (self.fresh(ty, format!("add {index}, {}", literal(slip))), ty)
+    }
+
+    /// `first` alone, or joined to another condition by a branch that cannot be a `select`.
+    fn short_circuit(&mut self, first: String) -> String {
+        let Some(arm) = self.pick(&[None, None, None, Some(""), Some(""), Some("else")]) else {
+            return first;
+        };
+        let (second, both) = (self.value(Type::Bool), self.declare(Type::Bool, false));
+        self.line(format!(
+            "{both} = mov {first}\nif {both}\nprint \"\"\n{arm}\n{both} = mov {second}\nend"
+        ));
+        both
     }
 
     fn access(&mut self, place: Place) {

@@ -7,6 +7,7 @@ mod generate;
 mod motion;
 mod random;
 mod scale;
+mod scripts;
 mod values;
 
 use gpuvm_asm::optimise::optimise;
