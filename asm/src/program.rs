@@ -6,12 +6,19 @@
 //! loop's test and body are one block), so no register can be read before it is written.
 //! Vectors and structs are gone by now, and all that is not a register is an array: a scalar param
 //! or result is an array with no axes, and a `vec3[n]` is an `f32[n, 3]`.
+//!
+//! A program is a script or a **chunk**: some of the bodies that are supplied for an [`Extern`].
+//! A chunk has no `main`, and its arrays start with the script's; any more are private.
 
 use gpuvm_kernel::{Bits, Element, Op, Scalar, Type};
 use smallvec::SmallVec;
 
 /// The most axes that an array or a stage may have.
 pub const MAX_AXES: usize = gpuvm_kernel::grid::MAX_AXES;
+
+/// In a chunk, a body's lines count from its own first. The script's functions that it calls keep
+/// their lines in the script, with this bit set.
+pub const SCRIPT_LINE: u32 = 1 << 31;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
@@ -26,6 +33,36 @@ pub struct Program {
     /// axis. Before the last `shape` stand only operations, `assert`, `dim`, and `load`s of params
     /// and constants, so that a run with bad arguments changes nothing.
     pub functions: Vec<Function>,
+    pub externs: Vec<Extern>,
+    /// The source that bodies are compiled against: the script's declarations, down to its last
+    /// `extern fn`, each on its own line of the script. Only the compiler reads it.
+    pub scope: String,
+    /// A chunk's bodies, in order. A script has none.
+    pub exports: Vec<FunctionId>,
+}
+
+/// One way in which a table of bodies is called. Bytecode passes no arrays, so bodies are compiled
+/// once for each set of arrays that they are given.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extern {
+    /// Unique among the externs.
+    pub name: String,
+    /// An array whose role is [`Role::Table`].
+    pub table: ArrayId,
+    pub params: Vec<Type>,
+    pub results: Vec<Type>,
+    /// What is given for each array parameter of the `extern fn`. Only the compiler reads it.
+    pub arrays: Vec<Given>,
+}
+
+/// An array, or a row of one, as an argument of an `extern fn`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Given {
+    /// For an array of structs, that of the first field.
+    pub array: ArrayId,
+    /// Whether the elements are params, and also results if the array is writable. Otherwise a
+    /// row's leading indices are params.
+    pub is_copied: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +92,9 @@ pub enum Role {
     Scratch,
     /// Each item has its own, of fixed sizes. Top-level code counts as an item.
     Private,
+    /// Stands for the bodies that the caller gives for an `extern fn`. It has `u32` elements, which
+    /// no instruction touches, and at most one axis.
+    Table,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,6 +138,7 @@ pub enum Operand {
     Const(Scalar),
     Array(ArrayId),
     Function(FunctionId),
+    Extern(ExternId),
     Text(TextId),
     Combiner(Op),
 }
@@ -136,25 +177,40 @@ macro_rules! ids {
 ids! {
     ArrayId: arrays of Array, Array, array;
     FunctionId: functions of Function, Function, function;
+    ExternId: externs of Extern, Extern, external;
     TextId: texts of String, Text, text;
+}
+
+impl Program {
+    pub fn is_chunk(&self) -> bool {
+        !self.exports.is_empty()
+    }
 }
 
 impl Role {
     /// Every role, indexed by its code in `.gvm` files.
-    pub const ALL: [Self; 7] =
-        [Self::In, Self::Out, Self::InOut, Self::Param, Self::Const, Self::Scratch, Self::Private];
+    pub const ALL: [Self; 8] = [
+        Self::In,
+        Self::Out,
+        Self::InOut,
+        Self::Param,
+        Self::Const,
+        Self::Scratch,
+        Self::Private,
+        Self::Table,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["in", "out", "inout", "param", "const", "scratch", "private"][self as usize]
+        ["in", "out", "inout", "param", "const", "scratch", "private", "table"][self as usize]
     }
 
     pub fn is_writable(self) -> bool {
-        !matches!(self, Self::In | Self::Param | Self::Const)
+        !matches!(self, Self::In | Self::Param | Self::Const | Self::Table)
     }
 
     /// Whether the caller supplies the contents.
     pub fn is_argument(self) -> bool {
-        matches!(self, Self::In | Self::InOut | Self::Param)
+        matches!(self, Self::In | Self::InOut | Self::Param | Self::Table)
     }
 
     pub fn is_result(self) -> bool {

@@ -168,6 +168,9 @@ impl<'a> Assembler<'a> {
             Kind::Function => {
                 draft.push(self.functions.find(&cursor.name("a function")?, "function")?, span);
             }
+            Kind::Extern => {
+                draft.push(self.externs.find(&cursor.name("an extern")?, "extern")?, span);
+            }
             Kind::Text => draft.push(self.intern(cursor.string()?), span),
             Kind::Combiner => draft.push(Operand::Combiner(mnemonic(cursor, "a combiner")?), span),
             Kind::Condition | Kind::Integer | Kind::Constant => {
@@ -203,12 +206,16 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    /// Values for the function or text named before them, or else the function's own results.
+    /// Values for the function, extern or text named before them, or else the function's own results.
     fn list(&self, cursor: &mut Cursor, draft: &mut Draft) -> Parsed {
         if let Some(callee) = draft.instr.function() {
             cursor.expect("(")?;
             let types = self.program[callee].params.iter().map(|param| param.ty);
             return draft.push_values(cursor.list(")", |cursor| self.value(cursor))?, types);
+        }
+        if let Some(callee) = draft.instr.external() {
+            let types = self.program[callee].params.iter().copied();
+            return draft.push_values(cursor.series(|cursor| self.value(cursor))?, types);
         }
         let current = self.program.functions.last().filter(|_| draft.instr.text().is_none());
         let types = current.into_iter().flat_map(|function| &function.results);
@@ -234,6 +241,9 @@ impl<'a> Assembler<'a> {
             Results::Size => vec![Type::I32],
             Results::Counters => {
                 instr.operands.iter().step_by(RANGE_WIDTH).filter_map(|start| start.ty()).collect()
+            }
+            Results::Returned if let Some(id) = instr.external() => {
+                self.program[id].results.clone()
             }
             Results::Returned => {
                 instr.function().map(|id| self.program[id].results.clone()).unwrap_or_default()

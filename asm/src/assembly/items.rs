@@ -1,4 +1,4 @@
-//! Parses a file line by line: directives, arrays and the headers of functions.
+//! Parses a file line by line: directives, arrays, externs and the headers of functions.
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +8,9 @@ use super::literal::{Literal, unsigned};
 use super::scope::{Names, Registers};
 use super::spans::{FunctionSpans, Spans};
 use crate::Program;
-use crate::program::{Array, ArrayId, Function, FunctionId, Reg, Role, Size, TextId};
+use crate::program::{
+    Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Reg, Role, Size, TextId,
+};
 
 /// The program so far. Instructions go to its last function.
 #[derive(Default)]
@@ -16,6 +18,7 @@ pub(super) struct Assembler<'a> {
     pub program: Program,
     pub spans: Spans,
     pub arrays: Names<'a, ArrayId>,
+    pub externs: Names<'a, ExternId>,
     pub functions: Names<'a, FunctionId>,
     pub texts: FxHashMap<String, TextId>,
     pub registers: Registers<'a>,
@@ -45,12 +48,14 @@ impl<'a> Assembler<'a> {
             self.directive(cursor)
         } else if let Some(role) = Role::ALL.into_iter().find(|role| role.name() == keyword) {
             self.array(cursor, role)
+        } else if keyword == "extern" {
+            self.external(cursor)
         } else if keyword == "fn" {
             self.function(cursor)
         } else if self.program.functions.is_empty() {
             Err(cursor.expected("an array's role or `fn`").with_help(
-                "the roles are `in`, `out`, `inout`, `param`, `const`, `scratch` and `private`, \
-                 and top-level code goes under `fn main()`",
+                "the roles are `in`, `out`, `inout`, `param`, `const`, `scratch`, `private` and \
+                 `table`, and top-level code goes under `fn main()`",
             ))
         } else {
             self.instruction(cursor, has_results)
@@ -58,8 +63,12 @@ impl<'a> Assembler<'a> {
     }
 
     fn directive(&mut self, cursor: &mut Cursor) -> Parsed {
-        cursor.expect(".source")?;
-        self.program.source_name = cursor.string()?;
+        if cursor.eat(".scope") {
+            self.program.scope += &cursor.string()?;
+        } else {
+            cursor.expect(".source")?;
+            self.program.source_name = cursor.string()?;
+        }
         Ok(())
     }
 
@@ -87,6 +96,35 @@ impl<'a> Assembler<'a> {
         };
         self.arrays.define(&name, ArrayId(self.program.arrays.len() as u32));
         self.program.arrays.push(Array { name: name.text.into(), role, element, sizes, values });
+        Ok(())
+    }
+
+    /// `extern f(f32, i32) -> f32 from table with a, copy b`.
+    fn external(&mut self, cursor: &mut Cursor<'a>) -> Parsed {
+        let first = cursor.span();
+        cursor.take();
+        let name = cursor.name("the extern's name")?;
+        cursor.expect("(")?;
+        let params = cursor.list(")", Cursor::ty)?;
+        let results = if cursor.eat("->") { cursor.series(Cursor::ty)? } else { Vec::new() };
+        cursor.expect("from")?;
+        let table = self.arrays.find(&cursor.name("a table")?, "array")?;
+        let given = |cursor: &mut Cursor| {
+            // An array may itself be called `copy`.
+            let is_alone = matches!(cursor.second_text(), "," | "\n" | "");
+            let is_copied = !is_alone && cursor.eat("copy");
+            Ok(Given { array: self.arrays.find(&cursor.name("an array")?, "array")?, is_copied })
+        };
+        let arrays = if cursor.eat("with") { cursor.series(given)? } else { Vec::new() };
+        self.spans.externs.push(cursor.span_from(&first));
+        self.externs.define(&name, ExternId(self.program.externs.len() as u32));
+        self.program.externs.push(Extern {
+            name: name.text.into(),
+            table,
+            params,
+            results,
+            arrays,
+        });
         Ok(())
     }
 

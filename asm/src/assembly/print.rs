@@ -10,7 +10,7 @@ use super::literal;
 use super::syntax::gap;
 use crate::Program;
 use crate::fields::{RANGE_WIDTH, fields};
-use crate::program::{Array, Function, Instr, Operand, Reg, Size};
+use crate::program::{Array, ArrayId, Extern, Function, Instr, Operand, Reg, Size};
 
 const INDENT: usize = 4;
 /// Deeper blocks are indented no further, which keeps the text in proportion to the code.
@@ -23,13 +23,41 @@ const VALUES_A_LINE: usize = 8;
 pub fn disassemble(program: &Program) -> String {
     fmt::from_fn(|f| {
         writeln!(f, ".source {}", quoted(&program.source_name, '"'))?;
+        scope(f, &program.scope)?;
         if !program.arrays.is_empty() {
             writeln!(f)?;
         }
         program.arrays.iter().try_for_each(|it| array(f, it))?;
+        program.externs.iter().try_for_each(|it| external(f, program, it))?;
         program.functions.iter().try_for_each(|function| Listing { program, function }.write(f))
     })
     .to_string()
+}
+
+/// A directive for each line, with the empty lines before it.
+fn scope(f: &mut Formatter, mut text: &str) -> fmt::Result {
+    while !text.is_empty() {
+        let rest = text.trim_start_matches('\n').split_once('\n').map_or("", |(_, rest)| rest);
+        writeln!(f, ".scope {}", quoted(&text[..text.len() - rest.len()], '"'))?;
+        text = rest;
+    }
+    Ok(())
+}
+
+fn external(f: &mut Formatter, program: &Program, external: &Extern) -> fmt::Result {
+    let Extern { params, results, arrays, .. } = external;
+    let array = |id: ArrayId| name(program.arrays.get(id.0 as usize).map_or("", |it| &it.name));
+    write!(f, "extern {}({})", name(&external.name), commas(params.iter()))?;
+    if !results.is_empty() {
+        write!(f, " -> {}", commas(results.iter()))?;
+    }
+    write!(f, " from {}", array(external.table))?;
+    if !arrays.is_empty() {
+        let copy = |is_copied| if is_copied { "copy " } else { "" };
+        let arrays = arrays.iter().map(|it| format!("{}{}", copy(it.is_copied), array(it.array)));
+        write!(f, " with {}", commas(arrays))?;
+    }
+    writeln!(f)
 }
 
 fn array(f: &mut Formatter, array: &Array) -> fmt::Result {
@@ -154,7 +182,7 @@ impl Listing<'_> {
 
     /// `implied` is the type that the assembler would give a bare literal here.
     fn operand(&self, operand: Operand, implied: Option<Type>) -> impl Display {
-        let Program { arrays, functions, texts, .. } = self.program;
+        let Program { arrays, functions, externs, texts, .. } = self.program;
         fmt::from_fn(move |f| {
             let written = match operand {
                 Operand::Reg(reg) => Some(register(reg).fmt(f)),
@@ -164,6 +192,7 @@ impl Listing<'_> {
                 Operand::Function(id) => {
                     functions.get(id.0 as usize).map(|it| name(&it.name).fmt(f))
                 }
+                Operand::Extern(id) => externs.get(id.0 as usize).map(|it| name(&it.name).fmt(f)),
                 Operand::Text(id) => texts.get(id.0 as usize).map(|it| quoted(it, '"').fmt(f)),
             };
             written.unwrap_or_else(|| write!(f, "<missing {operand:?}>"))

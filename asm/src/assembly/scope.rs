@@ -10,7 +10,7 @@ use super::lexer::Name;
 use crate::Diagnostic;
 use crate::program::{Function, Reg};
 
-/// One namespace: the arrays, the functions, or a function's registers.
+/// One namespace: the arrays, the externs, the functions, or a function's registers.
 pub(super) struct Names<'a, T>(FxHashMap<Cow<'a, str>, T>);
 
 impl<T> Default for Names<'_, T> {

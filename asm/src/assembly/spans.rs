@@ -6,6 +6,7 @@ use crate::verify::{Place, Site};
 #[derive(Default)]
 pub(super) struct Spans {
     pub arrays: Vec<Span>,
+    pub externs: Vec<Span>,
     pub functions: Vec<FunctionSpans>,
 }
 
@@ -26,6 +27,7 @@ impl Spans {
         match place {
             Place::Program => &(0..0),
             Place::Array(id) => &self.arrays[id.0 as usize],
+            Place::Extern(id) => &self.externs[id.0 as usize],
             Place::Function(id) => &self.functions[id.0 as usize].header,
             Place::Instr(site) => &instr(site).whole,
             Place::Operand(site, index) => &instr(site).operands[index],

@@ -3,21 +3,29 @@
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::wire::{Decoded, Reader};
-use super::{ARRAYS, DecodeError, FUNCTIONS, LINES, MAGIC, OLDEST_VERSION, TEXTS, VERSION, lead};
+use super::{
+    ARRAYS, DecodeError, EXTERNS, FUNCTIONS, LINES, MAGIC, OLDEST_VERSION, TEXTS, VERSION, lead,
+};
 use crate::Program;
 use crate::fields::arity;
 use crate::program::{
-    Array, ArrayId, Function, FunctionId, Instr, Operand, Reg, Role, Size, TextId,
+    Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Instr, Operand, Reg, Role, Size,
+    TextId,
 };
 
 pub fn decode(bytes: &[u8]) -> Result<Program, DecodeError> {
-    let [mut arrays, mut texts, mut functions, mut lines] = sections(contents(bytes)?)?;
+    let ([mut arrays, mut texts, mut functions, mut lines], externs) = sections(contents(bytes)?)?;
     let mut program = Program {
         source_name: lines.string()?,
         arrays: arrays.list(array)?,
         texts: texts.list(Reader::string)?,
         functions: functions.list(function)?,
+        ..Program::default()
     };
+    if let Some(mut externs) = externs {
+        (program.externs, program.scope) = (externs.list(external)?, externs.string()?);
+        externs.finish()?;
+    }
     let mut line = 0u32;
     for instr in program.functions.iter_mut().flat_map(|function| &mut function.code) {
         let next = i64::from(line).saturating_add(lines.signed()?);
@@ -45,9 +53,9 @@ fn contents(file: &[u8]) -> Decoded<Reader<'_>> {
     Ok(Reader::new(contents, offset))
 }
 
-/// The sections that every file has, wherever they stand.
-fn sections(mut file: Reader) -> Decoded<[Reader; 4]> {
-    let mut known = [ARRAYS, TEXTS, FUNCTIONS, LINES].map(|tag| (tag, None));
+/// The sections that every file has, and that of the externs, wherever they stand.
+fn sections(mut file: Reader) -> Decoded<([Reader; 4], Option<Reader>)> {
+    let mut known = [ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS].map(|tag| (tag, None));
     while !file.is_empty() {
         let tag = file.bytes(ARRAYS.len())?;
         let name = tag.escape_ascii();
@@ -58,10 +66,11 @@ fn sections(mut file: Reader) -> Decoded<[Reader; 4]> {
             None => return Err(file.unknown(format!("section (`{name}`)"))),
         }
     }
-    let [arrays, texts, functions, lines] = known.map(|(tag, section)| {
+    let [required @ .., (_, externs)] = known;
+    let [arrays, texts, functions, lines] = required.map(|(tag, section)| {
         section.ok_or_else(|| file.malformed(format!("no `{}` section", tag.escape_ascii())))
     });
-    Ok([arrays?, texts?, functions?, lines?])
+    Ok(([arrays?, texts?, functions?, lines?], externs))
 }
 
 fn array(input: &mut Reader) -> Decoded<Array> {
@@ -84,8 +93,22 @@ fn array(input: &mut Reader) -> Decoded<Array> {
     Ok(Array { name, role, element, sizes, values })
 }
 
+fn ty(input: &mut Reader) -> Decoded<Type> {
+    input.one_of(&Type::ALL, "type")
+}
+
+fn external(input: &mut Reader) -> Decoded<Extern> {
+    Ok(Extern {
+        name: input.string()?,
+        table: ArrayId(input.unsigned()?),
+        params: input.list(ty)?,
+        results: input.list(ty)?,
+        arrays: input
+            .list(|it| Ok(Given { array: ArrayId(it.unsigned()?), is_copied: it.flag()? }))?,
+    })
+}
+
 fn function(input: &mut Reader) -> Decoded<Function> {
-    let ty = |input: &mut Reader| input.one_of(&Type::ALL, "type");
     let mut registers = Registers::default();
     let name = input.string()?;
     let params = input.list(|input| Ok(registers.declare(ty(input)?)))?;
@@ -121,6 +144,7 @@ impl Registers {
         Ok(match input.unsigned()? {
             lead::ARRAY => ArrayId(input.unsigned()?).into(),
             lead::FUNCTION => FunctionId(input.unsigned()?).into(),
+            lead::EXTERN => ExternId(input.unsigned()?).into(),
             lead::TEXT => TextId(input.unsigned()?).into(),
             lead::COMBINER => Operand::Combiner(opcode(input)?),
             lead @ lead::NEWEST_REGISTER.. => self.declared(input, lead)?.into(),

@@ -3,8 +3,8 @@
 use gpuvm_kernel::{Element, Scalar, Type};
 
 use super::wire::Writer;
-use super::{ARRAYS, FUNCTIONS, LINES, MAGIC, TEXTS, Tag, VERSION, lead};
-use crate::program::{Array, Function, Instr, Operand, Reg, Size};
+use super::{ARRAYS, EXTERNS, FUNCTIONS, LINES, MAGIC, TEXTS, Tag, VERSION, lead};
+use crate::program::{Array, Extern, Function, Instr, Operand, Reg, Size};
 use crate::{Program, Verified};
 
 pub fn encode(program: &Verified) -> Vec<u8> {
@@ -15,6 +15,12 @@ pub fn encode(program: &Verified) -> Vec<u8> {
     section(&mut file, TEXTS, |out| out.list(&program.texts, |out, text| out.sized(text)));
     section(&mut file, FUNCTIONS, |out| out.list(&program.functions, function));
     section(&mut file, LINES, |out| lines(out, program));
+    if !program.externs.is_empty() || !program.scope.is_empty() {
+        section(&mut file, EXTERNS, |out| {
+            out.list(&program.externs, external);
+            out.sized(&program.scope);
+        });
+    }
     file.bytes(&crc32fast::hash(&file.0).to_le_bytes());
     file.0
 }
@@ -41,6 +47,17 @@ fn array(out: &mut Writer, array: &Array) {
     if let Some(values) = &array.values {
         out.list(values, |out, value| out.fixed(value.bits, array.element.size()));
     }
+}
+
+fn external(out: &mut Writer, external: &Extern) {
+    out.sized(&external.name);
+    out.unsigned(external.table.0);
+    out.list(&external.params, |out, &ty| out.unsigned(ty as u8));
+    out.list(&external.results, |out, &ty| out.unsigned(ty as u8));
+    out.list(&external.arrays, |out, given| {
+        out.unsigned(given.array.0);
+        out.unsigned(given.is_copied);
+    });
 }
 
 fn function(out: &mut Writer, function: &Function) {
@@ -76,6 +93,7 @@ impl Registers {
             Operand::Const(value) => return constant(out, value),
             Operand::Array(id) => (lead::ARRAY, id.0),
             Operand::Function(id) => (lead::FUNCTION, id.0),
+            Operand::Extern(id) => (lead::EXTERN, id.0),
             Operand::Text(id) => (lead::TEXT, id.0),
             Operand::Combiner(op) => {
                 out.unsigned(lead::COMBINER);

@@ -32,6 +32,8 @@ const ARRAYS: Tag = *b"ARRS";
 const TEXTS: Tag = *b"TEXT";
 const FUNCTIONS: Tag = *b"FUNS";
 const LINES: Tag = *b"LINE";
+/// Only in a program that has externs or a scope.
+const EXTERNS: Tag = *b"EXTS";
 
 /// The number that starts an operand. Below `ARRAY` it is a type's code: that of the constant which
 /// follows or, for a result, of a new register.
@@ -40,6 +42,7 @@ mod lead {
     pub const FUNCTION: u64 = 13;
     pub const TEXT: u64 = 14;
     pub const COMBINER: u64 = 15;
+    pub const EXTERN: u64 = 16;
     /// The newest register. Each higher number is one register older, so most take one byte.
     pub const NEWEST_REGISTER: u64 = 20;
 }

@@ -26,7 +26,7 @@ pub fn spare_depth(functions: &[Function]) -> usize {
         }
         nestings.push(deepest);
     }
-    let spare = MAX_NESTING.saturating_sub(nestings.last().copied().unwrap_or(0));
+    let spare = MAX_NESTING.saturating_sub(nestings.into_iter().max().unwrap_or(0));
     MAX_ELSES.min(spare / functions.len().clamp(1, MAX_CALL_DEPTH + 1))
 }
 

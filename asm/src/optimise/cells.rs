@@ -19,7 +19,7 @@ pub fn written_by(instr: &Instr) -> impl Iterator<Item = Cell> {
     use Op::*;
     let memory = match instr.op {
         Store | Atomic | Reduce | Clear | Write | Update | Total => instr.array().map(Cell::Array),
-        Call | Swap => Some(Cell::Memory),
+        Call | Invoke | Swap => Some(Cell::Memory),
         _ => None,
     };
     instr.results.iter().copied().map(Cell::Register).chain(memory)

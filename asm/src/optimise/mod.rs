@@ -50,6 +50,7 @@ use inline::Inliner;
 /// Makes a valid program faster without changing its results, traps or use of fuel.
 ///
 /// Unused functions, texts, and constant and private arrays go, so the others are renumbered.
+/// A script with a table, and a chunk, keep all their arrays, since they must agree on the ids.
 /// A register declared in a `block` must be declared nowhere else, as in verified code.
 pub fn optimise(program: &mut Program) {
     unused::remove_functions(program);

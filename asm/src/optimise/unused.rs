@@ -6,7 +6,8 @@ use crate::program::{Operand, Role};
 pub fn remove_functions(program: &mut Program) {
     let [_, .., _] = program.functions[..] else { return };
     let mut used = vec![false; program.functions.len()];
-    used[program.functions.len() - 1] = true;
+    used[program.functions.len() - 1] = !program.is_chunk();
+    program.exports.iter().for_each(|id| used[id.0 as usize] = true);
     // A function calls only those before it, so one sweep backwards finds them all.
     for (index, function) in program.functions.iter().enumerate().rev() {
         if used[index] {
@@ -16,6 +17,7 @@ pub fn remove_functions(program: &mut Program) {
         }
     }
     let ids = compact(&mut program.functions, &used);
+    program.exports.iter_mut().for_each(|id| id.0 = ids[id.0 as usize]);
     for operand in operands(program) {
         if let Operand::Function(id) = operand {
             id.0 = ids[id.0 as usize];
@@ -25,7 +27,8 @@ pub fn remove_functions(program: &mut Program) {
 
 pub fn remove_texts_and_arrays(program: &mut Program) {
     let mut used_texts = vec![false; program.texts.len()];
-    let is_local = |role| matches!(role, Role::Const | Role::Private);
+    let are_shared = program.is_chunk() || program.arrays.iter().any(|it| it.role == Role::Table);
+    let is_local = |role| !are_shared && matches!(role, Role::Const | Role::Private);
     let mut used_arrays: Vec<bool> = program.arrays.iter().map(|a| !is_local(a.role)).collect();
     for operand in operands(program) {
         match operand {

@@ -1,20 +1,22 @@
-//! The rules for arrays and for the headers of functions.
+//! The rules for arrays, externs and the headers of functions.
 
-use gpuvm_kernel::Scalar;
+use gpuvm_kernel::{Element, Scalar};
 use rustc_hash::FxHashSet;
 
 use super::indices::check_constant;
-use super::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES, MAX_REGISTERS};
+use super::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use super::{Checked, Fault, Place, counted, with_ids};
 use crate::Program;
-use crate::program::{Array, ArrayId, FunctionId, Role, Size};
+use crate::program::{Array, ArrayId, ExternId, FunctionId, Role, Size};
 
 pub(super) fn check(program: &Program) -> Checked {
+    ensure!(!program.is_chunk(), Place::Program, "a script can have no exports");
     check_arrays(&program.arrays)?;
+    check_externs(program)?;
     check_functions(program)
 }
 
-fn check_arrays(arrays: &[Array]) -> Checked {
+pub(super) fn check_arrays(arrays: &[Array]) -> Checked {
     let mut names = FxHashSet::default();
     let (mut private_arrays, mut private_bytes) = (0, 0u64);
     for (id, array) in with_ids(arrays, ArrayId) {
@@ -49,6 +51,10 @@ fn check_array(array: &Array, place: Place) -> Checked {
     if matches!(role, Role::Param | Role::Const | Role::Private) {
         ensure!(len.is_some(), place, "the sizes of a `{}` array must be fixed", role.name());
     }
+    if role == Role::Table {
+        ensure!(array.element == Element::U32, place, "a table's elements must be `u32`");
+        ensure!(array.sizes.len() <= 1, place, "a table may have at most 1 axis");
+    }
     match (role, &array.values) {
         (Role::Param | Role::Const, Some(values)) => {
             ensure!(
@@ -76,16 +82,25 @@ fn check_value(array: &Array, value: Scalar, place: Place) -> Checked {
     Ok(())
 }
 
+fn check_externs(program: &Program) -> Checked {
+    let mut names = FxHashSet::default();
+    for (id, external) in with_ids(&program.externs, ExternId) {
+        let (place, name) = (Place::Extern(id), &external.name);
+        ensure!(names.insert(name), place, "there is already an extern `{name}`");
+        for ArrayId(id) in external.arrays.iter().map(|it| it.array).chain([external.table]) {
+            ensure!((id as usize) < program.arrays.len(), place, "there is no array {id}");
+        }
+        let table = &program[external.table];
+        ensure!(table.role == Role::Table, place, "`{}` is not a table", table.name);
+    }
+    Ok(())
+}
+
 fn check_functions(program: &Program) -> Checked {
     let mut names = FxHashSet::default();
     for (id, function) in with_ids(&program.functions, FunctionId) {
         let (place, name) = (Place::Function(id), &function.name);
         ensure!(names.insert(name), place, "there is already a function `{name}`");
-        ensure!(
-            function.register_count <= MAX_REGISTERS,
-            place,
-            "a function may have at most {MAX_REGISTERS} registers"
-        );
         if names.len() == program.functions.len() {
             ensure!(name == "main", place, "the last function must be `main`");
             let is_bare = function.params.is_empty() && function.results.is_empty();

@@ -2,12 +2,18 @@
 
 use gpuvm_kernel::{Scalar, Type};
 
+use super::limits::MAX_REGISTERS;
 use super::{Checked, Fault, Place, sites, with_ids};
 use crate::Program;
-use crate::program::{ArrayId, FunctionId, Operand, Reg, TextId};
+use crate::program::{ArrayId, ExternId, FunctionId, Operand, Reg, TextId};
 
 pub(super) fn check(program: &Program) -> Checked {
     for (id, function) in with_ids(&program.functions, FunctionId) {
+        ensure!(
+            function.register_count <= MAX_REGISTERS,
+            Place::Function(id),
+            "a function may have at most {MAX_REGISTERS} registers"
+        );
         let mut types = RegisterTypes(vec![None; function.register_count as usize]);
         for &param in &function.params {
             types.check(param, Place::Function(id))?;
@@ -24,6 +30,10 @@ pub(super) fn check(program: &Program) -> Checked {
                     Operand::Array(ArrayId(array)) => {
                         let exists = (array as usize) < program.arrays.len();
                         ensure!(exists, place, "there is no array {array}");
+                    }
+                    Operand::Extern(ExternId(id)) => {
+                        let exists = (id as usize) < program.externs.len();
+                        ensure!(exists, place, "there is no extern {id}");
                     }
                     Operand::Text(TextId(text)) => {
                         let exists = (text as usize) < program.texts.len();

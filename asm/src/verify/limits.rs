@@ -1,4 +1,6 @@
 //! How large a program's parts may be. A limit may rise in a later release, but never fall.
+//!
+//! A script and each chunk of bodies are measured apart, but a chunk has its script's arrays.
 
 pub use crate::program::MAX_AXES;
 

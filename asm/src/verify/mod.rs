@@ -14,6 +14,8 @@
 //!    the first counters, with one combiner an element.
 //! 5. [`prologue`]: `main` gives each array its shape, once, before anything else happens.
 //!
+//! A chunk of bodies has the rules of [`chunk`] in place of those for `main`.
+//!
 //! All along, the [`limits`] hold. Then [`canonical`] renumbers registers and texts.
 //!
 //! What is **not** checked: that indices are in range and sizes are not negative or too large for
@@ -32,6 +34,7 @@ macro_rules! ensure {
 }
 
 mod canonical;
+mod chunk;
 mod declarations;
 mod indices;
 pub mod limits;
@@ -41,9 +44,9 @@ mod structure;
 mod types;
 
 use crate::Program;
-use crate::program::{ArrayId, FunctionId, Instr};
+use crate::program::{ArrayId, ExternId, FunctionId, Instr};
 
-/// A program that has passed [`verify`], which alone can make one.
+/// A program that has passed [`verify`] or [`verify_bodies`], which alone can make one.
 ///
 /// It is in canonical form. Each register is declared in one place, and they are numbered from 0
 /// in the order of those places, params first. Texts are distinct, and in order of first use.
@@ -72,6 +75,7 @@ pub enum Place {
     Program,
     Array(ArrayId),
     Function(FunctionId),
+    Extern(ExternId),
     Instr(Site),
     Operand(Site, usize),
     Result(Site, usize),
@@ -84,7 +88,32 @@ pub struct Site {
     pub position: usize,
 }
 
-pub fn verify(mut program: Program) -> Result<Verified, VerifyError> {
+/// Verifies a script.
+pub fn verify(program: Program) -> Result<Verified, VerifyError> {
+    verify_with(program, |program| {
+        declarations::check(program)?;
+        check_code(program)?;
+        prologue::check(program)
+    })
+}
+
+/// Verifies a chunk of bodies for one of `script`'s externs.
+pub fn verify_bodies(
+    script: &Verified,
+    id: ExternId,
+    chunk: Program,
+) -> Result<Verified, VerifyError> {
+    verify_with(chunk, |chunk| {
+        chunk::check_declarations(script, &script[id], chunk)?;
+        chunk::check_instructions(script, chunk)?;
+        check_code(chunk)
+    })
+}
+
+fn verify_with(
+    mut program: Program,
+    check: impl FnOnce(&Program) -> Checked,
+) -> Result<Verified, VerifyError> {
     check(&program).map_err(|Fault { place, message }| VerifyError {
         place,
         message,
@@ -94,12 +123,10 @@ pub fn verify(mut program: Program) -> Result<Verified, VerifyError> {
     Ok(Verified(program))
 }
 
-fn check(program: &Program) -> Checked {
-    declarations::check(program)?;
+fn check_code(program: &Program) -> Checked {
     indices::check(program)?;
     types::check(program)?;
-    structure::check(program)?;
-    prologue::check(program)
+    structure::check(program)
 }
 
 type Checked<T = ()> = Result<T, Fault>;
@@ -128,6 +155,7 @@ impl Place {
             Self::Program => "the program".into(),
             Self::Array(id) => format!("array `{}`", program[id].name),
             Self::Function(id) => format!("function `{}`", program[id].name),
+            Self::Extern(id) => format!("extern `{}`", program[id].name),
             Self::Instr(site) => instr(site),
             Self::Operand(site, index) => format!("{}, operand {}", instr(site), index + 1),
             Self::Result(site, index) => format!("{}, result {}", instr(site), index + 1),

@@ -30,6 +30,14 @@ pub(super) fn check(program: &Program) -> Checked {
         };
         summaries.push(walk.function(id)?);
     }
+    for &id in &program.exports {
+        let needs = &summaries[id.0 as usize].needs;
+        if let Some(missing) = Set::default().add_missing(needs, &Set::default()) {
+            let name = &program[private.array(missing)].name;
+            let message = format!("this body uses the private array `{name}` with no `clear`");
+            return Err(Fault::new(Place::Function(id), message));
+        }
+    }
     Ok(())
 }
 
@@ -333,7 +341,8 @@ impl<'a> Walk<'a> {
         let Some(missing) = self.summary.needs.add_missing(arrays, &self.cleared) else {
             return Ok(());
         };
-        let is_main = site.function.0 as usize + 1 == self.program.functions.len();
+        let is_main = !self.program.is_chunk()
+            && site.function.0 as usize + 1 == self.program.functions.len();
         ensure!(
             self.stage.is_none() && !is_main,
             Place::Instr(site),

@@ -84,6 +84,9 @@ impl Checker<'_> {
                 let starts = self.instr.operands.iter().step_by(RANGE_WIDTH);
                 self.results(starts.filter_map(|start| start.ty()))
             }
+            Results::Returned if let Some(callee) = self.instr.external() => {
+                self.results(self.program[callee].results.iter().copied())
+            }
             Results::Returned => {
                 let callee = self.instr.function().expect("the operands were checked");
                 self.results(self.program[callee].results.iter().copied())
@@ -101,6 +104,7 @@ impl Checker<'_> {
         match kind {
             Kind::Array => name("an array", |it| matches!(it, Operand::Array(_))),
             Kind::Function => name("a function", |it| matches!(it, Operand::Function(_))),
+            Kind::Extern => name("an extern", |it| matches!(it, Operand::Extern(_))),
             Kind::Text => name("a text", |it| matches!(it, Operand::Text(_))),
             Kind::Combiner => name("a combiner", |it| matches!(it, Operand::Combiner(_))),
             Kind::Condition => self.value_of(first, Type::Bool),
@@ -127,9 +131,11 @@ impl Checker<'_> {
         }
     }
 
-    /// Values for the text or function named before them, or else the function's own results.
+    /// Values for the extern, text or function named before them, or else the function's own results.
     fn list(&self, mut positions: Range<usize>) -> Checked {
-        if let Some(text) = self.instr.text() {
+        if let (Op::Invoke, Some(callee)) = (self.instr.op, self.instr.external()) {
+            self.values(positions, self.program[callee].params.iter().copied())
+        } else if let Some(text) = self.instr.text() {
             let most = if self.instr.op == Op::Assert { 1 } else { MAX_PRINT_VALUES };
             let (place, count) = (self.whole(), positions.len());
             ensure!(count <= most, place, "at most {} can be shown", values(most));
@@ -157,6 +163,9 @@ impl Checker<'_> {
                 ensure!(exists, self.at(1), "`{name}` has no axis {axis}");
             }
             (Op::Shape, _) => self.shape(array)?,
+            _ if role == Role::Table => {
+                return Err(Fault::new(place, format!("`{name}` is a table, so has no elements")));
+            }
             (Op::Store, _) => self.writable(array)?,
             (Op::Clear, _) => ensure!(role == Role::Private, place, "`{name}` is not private"),
             (Op::Atomic | Op::Reduce, &[Operand::Combiner(with), ..]) => {

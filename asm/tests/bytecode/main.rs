@@ -1,6 +1,7 @@
 //! Tests of the assembler, the disassembler, the verifier and the file format.
 
 mod cases;
+mod chunks;
 mod files;
 mod limits;
 mod manual;
@@ -12,7 +13,8 @@ use gpuvm_asm::assembly::{assemble, disassemble};
 use gpuvm_asm::file::{decode, encode};
 use gpuvm_asm::{Verified, verify};
 
-/// Every role, element type, kind of operand and stored instruction of format version 1.
+/// Every role, element type, kind of operand and stored instruction of format version 1, but for
+/// those of externs.
 const SAMPLE: &str = include_str!("version-1.gasm");
 
 fn assembled(source: &str) -> Verified {

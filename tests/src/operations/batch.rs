@@ -155,7 +155,7 @@ impl Builder {
         }
         self.main.code.push(Instr::new(Op::End, [], [], 1));
         let (arrays, functions) = (self.arrays.clone(), vec![self.main.clone()]);
-        Program { source_name: "operations".into(), arrays, texts: Vec::new(), functions }
+        Program { source_name: "operations".into(), arrays, functions, ..Program::default() }
     }
 
     fn case(&mut self, row: Operand, case: &Case) {

@@ -52,6 +52,8 @@ pub enum Kind {
     Array,
     /// A function's name.
     Function,
+    /// An extern's name.
+    Extern,
     /// A string.
     Text,
     /// One of [`Op::COMBINERS`].
@@ -87,7 +89,7 @@ pub enum Results {
     Size,
     /// One for each range, of that range's type. Nothing else may write a counter.
     Counters,
-    /// As many as the function returns.
+    /// As many as the function or extern returns.
     Returned,
 }
 

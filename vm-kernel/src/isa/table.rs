@@ -340,6 +340,9 @@ instructions! {
         0x8B Call "call" (function: Function, arguments: Values) -> Returned;
         /// Leaves the function with its results.
         0x8C Return "return" (results: Values) -> None;
+        /// Calls the body at `index` of a table that is supplied at run time. An index outside the
+        /// table traps; a table with no axis holds one body.
+        0x8D Invoke "invoke" (callee: Extern, index: Integer, arguments: Values) -> Returned;
 
         /// Sets the sizes of an array that the script makes, or checks those of an input.
         0x90 Shape "shape" (array: Array, sizes: Sizes) -> None;

@@ -1,0 +1,54 @@
+//! The rules for a chunk of bodies, which runs wherever its script says `invoke`.
+
+use gpuvm_kernel::Op;
+
+use super::{Checked, Fault, Place, declarations, sites, with_ids};
+use crate::Program;
+use crate::program::{ArrayId, Extern, FunctionId, Role};
+
+pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Program) -> Checked {
+    let whole = Place::Program;
+    ensure!(chunk.is_chunk(), whole, "a chunk must have a body");
+    ensure!(chunk.externs.is_empty(), whole, "a chunk can have no externs");
+    let is_based = chunk.arrays.starts_with(&script.arrays);
+    ensure!(is_based, whole, "a chunk's arrays must start with the script's");
+    if chunk.arrays.len() > script.arrays.len() {
+        for (id, array) in with_ids(&chunk.arrays, ArrayId).skip(script.arrays.len()) {
+            let is_private = array.role == Role::Private;
+            ensure!(is_private, Place::Array(id), "a chunk's own arrays must be private");
+        }
+        declarations::check_arrays(&chunk.arrays)?;
+    }
+    for &id in &chunk.exports {
+        let Some(body) = chunk.functions.get(id.0 as usize) else {
+            return Err(Fault::new(whole, format!("there is no function {}", id.0)));
+        };
+        ensure!(
+            body.params.iter().map(|param| &param.ty).eq(&wanted.params)
+                && body.results == wanted.results,
+            Place::Function(id),
+            "its params and results are not those of the extern `{}`",
+            wanted.name
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn check_instructions(script: &Program, chunk: &Program) -> Checked {
+    for (id, _) in with_ids(&chunk.functions, FunctionId) {
+        for (site, instr) in sites(chunk, id).filter(|(_, instr)| !instr.op.is_operation()) {
+            let (place, op) = (Place::Instr(site), instr.op);
+            ensure!(
+                !matches!(op, Op::Parallel | Op::Swap | Op::Shape | Op::Print | Op::Invoke),
+                place,
+                "`{}` cannot stand in a body",
+                op.mnemonic()
+            );
+            if let Some(array) = instr.array().and_then(|id| script.arrays.get(id.0 as usize)) {
+                let name = &array.name;
+                ensure!(array.role != Role::Private, place, "`{name}` is private to the script");
+            }
+        }
+    }
+    Ok(())
+}
