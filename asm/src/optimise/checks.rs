@@ -2,7 +2,8 @@
 //! ranges of their operands decide. `simplify` then drops the `assert`s and `if`s on those.
 //!
 //! A removed `check` leaves an unchecked access, so memory safety rests on this pass and on
-//! [`Facts`]. It rests too on no pass moving such an access up, out of the facts' reach.
+//! [`Facts`]. It rests too on an item stopping at its first trap, and on no pass letting such an
+//! access run where it would not have.
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
