@@ -165,7 +165,11 @@ fn faults() -> Outcome {
         ("ld.shared.u32 %r0, [room+1024];", "outside dynamic shared memory of 1024 bytes"),
         ("cvta.shared.u64 %d0, room; ld.global.u32 %r0, [%d0];", "not in global memory"),
         ("ld.u64 %d0, [%data]; ld.u32 %r0, [%d0];", "in freed memory"),
-        ("setp.eq.u32 %p0, %thread, 3; @!%p0 vote.sync.all.pred %p0, %p0, -1;", "mask 0xffffffff"),
+        // Lane 3 stays away from the vote without exiting, so the others wait for it.
+        (
+            "setp.eq.u32 %p0, %thread, 3; @!%p0 vote.sync.all.pred %p0, %p0, -1; bar.sync 0;",
+            "mask 0xffffffff",
+        ),
         ("shfl.sync.idx.b32 %r0, %r0, 0, 31, 0xffff;", "mask 0x0000ffff"),
         ("and.b32 %r0, %thread, 1; bar.sync %r0;", "different barriers"),
         ("list: .branchtargets end; brx.idx %thread, list; end:", "outside 1 branch targets"),
