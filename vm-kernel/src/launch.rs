@@ -1,11 +1,38 @@
-//! What a kernel finds in device memory when it starts. Each kernel's one parameter is the address
-//! of a frame, and the interpreter and compiled kernels take the same one.
+//! What a kernel finds in device memory when it starts. Each kernel's one parameter is an address:
+//! that of a [`Frame`] for a compiled kernel, and that of a [`Batch`] of frames for the interpreter
+//! and for `fold`.
 
 use crate::grid::{Grid, MAX_AXES};
 use crate::reduction::Fold;
 use crate::stream::Instruction;
 
 pub const WARP: u32 = 32;
+
+/// The jobs that share a launch, with their units numbered one after another. For `fold` a unit is
+/// a block, and it needs only `jobs`. An [`Entry`] for each job follows at once.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Batch {
+    pub jobs: u32,
+    pub units: u32,
+    /// The counter that warps take units from. Each starts with the unit of its own number, so this
+    /// starts at the number of warps.
+    pub next_unit: u32,
+    /// What each warp has, of these and of `rows`: the most that any job needs.
+    pub shared_slots: u32,
+    pub rows: u64,
+    /// The address of the first warp's rows: slot-sized pieces of device memory, for spilled slots,
+    /// private arrays and the stacks of reductions.
+    pub scratch: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(8))]
+pub struct Entry {
+    pub first_unit: u32,
+    /// How many bytes before the batch the job's frame lies.
+    pub frame: u32,
+}
 
 /// What a stage's kernel reads. Its arguments, as 64-bit words, follow at once.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,12 +52,8 @@ pub struct Setup {
     pub code: u64,
     /// The address of the instructions that hand in an item's totals, which run in empty tiles too.
     pub totals: u64,
-    /// The address of the first warp's rows: slot-sized pieces of device memory, for spilled slots,
-    /// private arrays and the stacks of reductions.
-    pub scratch: u64,
-    /// What each warp has.
-    pub rows: u32,
-    pub shared_slots: u32,
+    /// The number, in the batch, of the unit after this job's last.
+    pub end_unit: u64,
 }
 
 /// What kernels and the host tell each other during a stage.
@@ -45,9 +68,7 @@ pub struct Status {
     pub time_limit: u64,
     pub started: u64,
     /// Set to stop the kernel.
-    pub cancelled: u32,
-    /// Units that warps have asked for, after the one that each starts with.
-    pub units_taken: u32,
+    pub cancelled: u64,
 }
 
 /// What a tier records of a trap. The least is that of the lowest item.
@@ -92,20 +113,17 @@ macro_rules! as_bytes {
 const GRID_BYTES: usize = MAX_AXES * 32 + 16;
 
 as_bytes! {
+    Batch: 32;
+    Entry: 8;
     Status: 88;
-    Frame: GRID_BYTES + 8 + 32;
+    Frame: GRID_BYTES + 8 + 24;
     FoldFrame: GRID_BYTES + MAX_AXES * 24 + 32 + 40;
     Instruction: 16;
 }
 
 impl Status {
-    pub const START: Self = Self {
-        failure: [u64::MAX; 8],
-        time_limit: u64::MAX,
-        started: u64::MAX,
-        cancelled: 0,
-        units_taken: 0,
-    };
+    pub const START: Self =
+        Self { failure: [u64::MAX; 8], time_limit: u64::MAX, started: u64::MAX, cancelled: 0 };
 }
 
 impl Failure {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use gpuvm_asm::plan::Stage;
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::grid::{Cut, Grid};
-use gpuvm_kernel::launch::{Failure, FoldFrame, Frame, Setup, Status};
+use gpuvm_kernel::launch::{Batch, Entry, Failure, FoldFrame, Frame, Setup, Status};
 use gpuvm_kernel::reduction::Fold;
 use gpuvm_kernel::stream::{Form, handled_as, handler};
 use rustc_hash::FxHashMap;
@@ -52,7 +52,7 @@ pub struct Launch<'a> {
     pub kernel: &'a dyn Function,
     pub shape: Shape,
     pub grid: Grid,
-    pub interpreter: Setup,
+    pub interpreter: Option<(Batch, Setup)>,
     pub arguments: &'a [Argument],
 }
 
@@ -87,26 +87,43 @@ impl Gpu {
 
         // One allocation and one copy: the status, the frame, its arguments, and each fold's frame.
         let frame_bytes = size_of::<Status>() + size_of::<Frame>() + 8 * launch.arguments.len();
-        let memory = self.allocate(frame_bytes + folds.len() * size_of::<FoldFrame>())?;
+        let memory =
+            self.allocate(frame_bytes + 40 + folds.len() * (40 + size_of::<FoldFrame>()))?;
         let status = memory.address();
-        let frame = Frame { grid: launch.grid, status, interpreter: launch.interpreter };
+        let frame = Frame {
+            grid: launch.grid,
+            status,
+            interpreter: launch.interpreter.unwrap_or_default().1,
+        };
         let left = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let time_limit = left.and_then(|left| left.as_nanos().try_into().ok()).unwrap_or(u64::MAX);
         let mut bytes =
             [Status { time_limit, ..Status::START }.as_bytes(), frame.as_bytes()].concat();
         let word = |&argument: &Argument| resolve(argument, job, &folds, &partials);
         bytes.extend(launch.arguments.iter().map(word).flat_map(u64::to_le_bytes));
+        let append = |bytes: &mut Vec<u8>, batch: Batch, frame: usize| {
+            let at = bytes.len();
+            bytes.extend(batch.as_bytes());
+            bytes.extend(Entry { first_unit: 0, frame: (at - frame) as u32 }.as_bytes());
+            status + at as u64
+        };
+        let parameter = match launch.interpreter {
+            Some((batch, _)) => append(&mut bytes, batch, size_of::<Status>()),
+            None => status + size_of::<Status>() as u64,
+        };
         let mut fold_launches = Vec::new();
         for (index, fold) in folds.iter().enumerate().filter(|(_, fold)| fold.targets.count > 0) {
             let frame = fold_frame(job, index, *fold, status, partials[index].address());
-            fold_launches.push((fold_shape(&frame), status + bytes.len() as u64));
+            let at = bytes.len();
             bytes.extend(frame.as_bytes());
+            let batch = Batch { jobs: 1, ..Batch::default() };
+            fold_launches.push((fold_shape(&frame), append(&mut bytes, batch, at)));
         }
         memory.upload(0, &bytes)?;
 
         // SAFETY: the frame was made for this kernel. The job holds the arrays, and the rest lives
         // here; all of it is freed in the order of this thread's work, so after the kernels.
-        unsafe { launch.kernel.launch(launch.shape, status + size_of::<Status>() as u64)? };
+        unsafe { launch.kernel.launch(launch.shape, parameter)? };
         for (shape, frame) in fold_launches {
             // SAFETY: as above.
             unsafe { self.fold_kernel()?.launch(shape, frame)? };

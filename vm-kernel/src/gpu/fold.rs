@@ -1,17 +1,18 @@
-//! The kernel that ends a reduction. A group of threads takes each target: every thread folds one
+//! The kernel that ends reductions. A group of threads takes each target: every thread folds one
 //! subtree of its partials, and the group then combines those in shared memory.
 
 use super::dispatch::Handler;
 use super::memory::Stored;
-use super::{ptx, status};
+use super::{batch, ptx, status};
 use crate::isa::Operation;
-use crate::launch::FoldFrame;
+use crate::launch::{Batch, FoldFrame};
 use crate::stream::Form;
 
-pub unsafe fn finish_targets(frame: &FoldFrame) {
+pub unsafe fn finish_targets(batch: *const Batch) {
+    let (frame, block) = batch::find::<FoldFrame>(batch, ptx::block());
     let FoldFrame { ref fold, partials, array, element_bytes, combiner, group_bits, .. } = *frame;
     let combine = |a, b| combine(combiner, a, b);
-    let thread = u64::from(ptx::block()) * u64::from(ptx::threads()) + u64::from(ptx::thread());
+    let thread = u64::from(block) * u64::from(ptx::threads()) + u64::from(ptx::thread());
     let (target, member) = (thread >> group_bits, ptx::thread() & ((1 << group_bits) - 1));
     // A stage that ended early has left some partials unwritten.
     let has_work = target < fold.targets.count && !status::has_failed(frame.status);

@@ -7,7 +7,8 @@
 //! others. Arithmetic ignores the mask; it matters only to memory, to traps, and to variables that
 //! a waiting item will read again.
 //!
-//! Warps know nothing of each other. Each takes units of the grid until none is left.
+//! Warps know nothing of each other. Each takes units of the batch until none is left, and so may
+//! run one script after another.
 
 use core::marker::PhantomData;
 use core::mem::offset_of;
@@ -15,9 +16,9 @@ use core::mem::offset_of;
 use super::compute::handle;
 use super::items::{Items, LANE_BYTES};
 use super::memory::Stored;
-use super::{ptx, status};
+use super::{batch, ptx, status};
 use crate::grid::MAX_AXES;
-use crate::launch::{Frame, WARP};
+use crate::launch::{Batch, Frame, WARP};
 use crate::stream::statement::*;
 use crate::stream::{Instruction, SLOT_BYTES, flag};
 
@@ -26,6 +27,8 @@ const POLL_INTERVAL: u32 = 128;
 
 /// What one thread holds of its warp's state.
 pub struct Warp<'a, I> {
+    batch: *const Batch,
+    /// That of the job which `unit` belongs to.
     pub frame: &'a Frame,
     items: PhantomData<I>,
     /// Bit `j` is set if item `j` is running.
@@ -43,33 +46,41 @@ pub struct Warp<'a, I> {
     ticks: u32,
 }
 
-/// The host has cancelled the stage, or a lower item than any of ours has trapped.
+/// The job is cancelled, or a lower item than any of ours has trapped.
 struct Stopped;
 
 #[inline(always)]
-pub unsafe fn interpret<I: Items>(frame: &Frame) {
+pub unsafe fn interpret<I: Items>(batch: *const Batch) {
     I::declare_accumulator();
     I::splat(0).to_accumulator();
-    let slots = ptx::thread() / WARP * frame.interpreter.shared_slots * SLOT_BYTES;
-    let mut warp = Warp {
-        frame,
-        items: PhantomData::<I>,
-        active: 0,
-        waiting: [0; 8],
-        slots: ptx::opaque(ptx::shared_memory() + slots + ptx::lane() * LANE_BYTES),
-        unit: ptx::from_lane(warp_number(), 0),
-        tile: 0,
-        first_counter: 0,
-        room: 0,
-        ticks: 0,
-    };
-    while warp.unit < frame.grid.units {
-        // Asked for now, so that the answer has come by the time that it is needed.
-        let taken = if ptx::lane() == 0 { status::take_unit(frame) } else { 0 };
+    let slots = ptx::thread() / WARP * (*batch).shared_slots * SLOT_BYTES;
+    let slots = ptx::opaque(ptx::shared_memory() + slots + ptx::lane() * LANE_BYTES);
+    let (mut next, mut ticks) = (ptx::from_lane(warp_number(), 0), 0);
+    while next < (*batch).units {
+        let (frame, unit) = batch::find::<Frame>(batch, next);
+        let mut warp = Warp {
+            batch,
+            frame,
+            items: PhantomData::<I>,
+            active: 0,
+            waiting: [0; 8],
+            slots,
+            unit,
+            tile: 0,
+            first_counter: 0,
+            room: 0,
+            ticks,
+        };
+        // Asked for now, the next unit has come by the time that it is needed. But one of another
+        // job must not be held up behind this one, which may never end.
+        let is_last_job = frame.interpreter.end_unit as u32 == (*batch).units;
+        let mut taken = batch::take_unit(batch, is_last_job, 0);
         if warp.run_unit().is_err() {
-            return;
+            batch::skip_to(batch, warp.frame_word(offset_of!(Frame, interpreter.end_unit)) as u32);
+            taken = 0;
         }
-        warp.unit = ptx::blocks() * (ptx::threads() / WARP) + ptx::from_lane(taken, 0);
+        taken = batch::take_unit(batch, taken == 0, taken);
+        (next, ticks) = (ptx::from_lane(taken, 0), warp.ticks);
     }
 }
 
@@ -313,10 +324,10 @@ impl<I: Items> Warp<'_, I> {
 
     /// The address of one of this warp's rows.
     pub unsafe fn row(&self, row: u32) -> u64 {
-        let rows = self.frame_word(offset_of!(Frame, interpreter.rows));
-        let rows_before = u64::from(warp_number()) * u64::from(rows as u32) + u64::from(row);
-        self.frame_word(offset_of!(Frame, interpreter.scratch))
-            + rows_before * u64::from(SLOT_BYTES)
+        let word = |offset| ptx::constant_word((self.batch.addr() + offset) as u64);
+        let rows = word(offset_of!(Batch, rows)) as u32;
+        let rows_before = u64::from(warp_number()) * u64::from(rows) + u64::from(row);
+        word(offset_of!(Batch, scratch)) + rows_before * u64::from(SLOT_BYTES)
     }
 
     /// The address of this thread's part of a row that holds a slot.

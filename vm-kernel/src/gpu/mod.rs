@@ -14,6 +14,7 @@ mod ptx;
 mod dispatch;
 
 mod atomic;
+mod batch;
 mod compute;
 mod fold;
 mod interpreter;
@@ -22,22 +23,22 @@ mod memory;
 mod status;
 mod total;
 
-use crate::launch::{FoldFrame, Frame};
+use crate::launch::Batch;
 
 /// The interpreter for stages whose values all have 32 bits.
 #[unsafe(no_mangle)]
-unsafe extern "ptx-kernel" fn interpret_narrow(frame: &Frame) {
-    interpreter::interpret::<[u32; 8]>(frame);
+unsafe extern "ptx-kernel" fn interpret_narrow(batch: *const Batch) {
+    interpreter::interpret::<[u32; 8]>(batch);
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "ptx-kernel" fn interpret_wide(frame: &Frame) {
-    interpreter::interpret::<[u64; 4]>(frame);
+unsafe extern "ptx-kernel" fn interpret_wide(batch: *const Batch) {
+    interpreter::interpret::<[u64; 4]>(batch);
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "ptx-kernel" fn fold(frame: &FoldFrame) {
-    fold::finish_targets(frame);
+unsafe extern "ptx-kernel" fn fold(batch: *const Batch) {
+    fold::finish_targets(batch);
 }
 
 /// No path leads here. PTX's `trap` would spoil a context that other libraries may share.

@@ -6,11 +6,6 @@ use core::mem::offset_of;
 use super::ptx;
 use crate::launch::{Failure, Frame, Status};
 
-pub unsafe fn take_unit(frame: &Frame) -> u32 {
-    let at = frame.status + offset_of!(Status, units_taken) as u64;
-    value!(reg32 u32, "atom.global.add.u32 {}, [{}], 1;", reg64 at)
-}
-
 /// The lowest item that has trapped so far, or else a value above every item.
 unsafe fn lowest_failing(status: u64) -> u64 {
     let at = status + offset_of!(Status, failure) as u64;

@@ -5,7 +5,7 @@ mod select;
 
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::grid::Grid;
-use gpuvm_kernel::launch::{Setup, WARP};
+use gpuvm_kernel::launch::{Batch, Setup, WARP};
 use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, tile_bits};
 
 use super::driver::{Function, Shape};
@@ -114,13 +114,20 @@ impl Code {
 
         let scratch = self.gpu.allocate((u64::from(blocks) * block_scratch) as usize)?;
         let code = self.instructions.address();
-        let interpreter = Setup {
+        let setup = Setup {
             code,
             totals: code + (self.totals * size_of::<Instruction>()) as u64,
-            scratch: scratch.address(),
-            rows: self.rows,
-            shared_slots: self.shared_slots,
+            end_unit: grid.units.into(),
         };
+        let batch = Batch {
+            jobs: 1,
+            units: grid.units,
+            next_unit: blocks * WARPS_A_BLOCK,
+            shared_slots: self.shared_slots,
+            rows: self.rows.into(),
+            scratch: scratch.address(),
+        };
+        let interpreter = Some((batch, setup));
         let shared_bytes = WARPS_A_BLOCK * self.shared_slots * SLOT_BYTES;
         let shape = Shape { blocks, threads: WARPS_A_BLOCK * WARP, shared_bytes };
         self.gpu.run(

@@ -13,7 +13,7 @@ mod totals;
 
 use gpuvm_asm::plan::{Liveness, Plan, Slots, Stage, Step};
 use gpuvm_kernel::grid::Grid;
-use gpuvm_kernel::launch::{Setup, WARP};
+use gpuvm_kernel::launch::WARP;
 
 use super::driver::{Function, OLDEST_ARCHITECTURE, Shape};
 use super::launch::{self, Argument, Launch};
@@ -117,6 +117,6 @@ impl Code {
             shared_bytes: 0,
         };
         let (kernel, arguments) = (&*self.kernel, &self.arguments);
-        self.gpu.run(job, &Launch { kernel, shape, grid, interpreter: Setup::default(), arguments })
+        self.gpu.run(job, &Launch { kernel, shape, grid, interpreter: None, arguments })
     }
 }
