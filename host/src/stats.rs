@@ -15,6 +15,17 @@ pub struct Stats {
     /// Promotions and the like, in order.
     #[doc(hidden)]
     pub events: Vec<String>,
+    #[doc(hidden)]
+    pub kernels: KernelStats,
+}
+
+/// Where a card's kernels have come from, since the process began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KernelStats {
+    /// From the driver's compiler.
+    pub compiled: u64,
+    /// From the cache on disk.
+    pub read: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +54,7 @@ impl Stats {
     /// Adds a later run of the same script.
     pub fn merge(&mut self, later: &Self) {
         self.elapsed += later.elapsed;
+        self.kernels = later.kernels;
         self.events.extend_from_slice(&later.events);
         for (index, stage) in later.stages.iter().enumerate() {
             match self.stages.get_mut(index) {
@@ -82,6 +94,10 @@ impl std::fmt::Display for Stats {
                     "line {line:<6} {tier:<6} {runs:>9} {launches:>9} {total:>11.3} {best:>11.3}"
                 )?;
             }
+        }
+        let KernelStats { compiled, read } = self.kernels;
+        if compiled + read > 0 {
+            writeln!(f, "kernels: {compiled} compiled, {read} read from the cache")?;
         }
         write!(f, "{:.3} ms in all", milliseconds(self.elapsed))
     }

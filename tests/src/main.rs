@@ -19,6 +19,9 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     if std::env::var_os(harness::AS_COMMAND).is_some() {
+        if harness::flag(harness::EMULATED_CARD) {
+            emulator::install_for_command();
+        }
         return gpuvm::cli::main();
     }
     let mut suite = harness::Suite::default();

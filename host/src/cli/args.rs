@@ -101,6 +101,15 @@ pub enum Command {
     },
     /// Describe this machine's CPU and GPUs
     Info,
+    /// Show or empty the cache of compiled kernels
+    #[command(after_help = "Example:\n  gpuvm cache --clear\n\nGPUVM_CACHE_DIR moves the cache.")]
+    Cache {
+        /// Remove every entry
+        #[arg(long)]
+        clear: bool,
+        #[arg(value_parser = ["clear"], hide = true)]
+        action: Option<String>,
+    },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(gpuvm completions bash)")]
     Completions {

@@ -12,6 +12,7 @@ macro_rules! mistake {
 mod args;
 mod arrays;
 mod bind;
+mod cache;
 mod compare;
 mod deliver;
 mod eval;
@@ -64,6 +65,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Check { script } => inspect::check(&script)?,
         Command::Ptx { script, limits } => inspect::ptx(&script, &limits)?,
         Command::Info => inspect::info()?,
+        Command::Cache { clear, action } => cache::cache(clear || action.is_some())?,
         Command::Completions { shell } => inspect::completions(shell)?,
     }
     Ok(0)

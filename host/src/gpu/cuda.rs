@@ -25,6 +25,9 @@ const STREAM: sys::CUstream = without_provenance_mut(2);
 /// The driver takes a pageable upload up to this size without waiting for the card.
 const SMALL_UPLOAD: usize = 64 << 10;
 
+/// The linker's options that bear on the code, which makes them part of the kernel cache's keys.
+const LINK_OPTIONS: [(sys::CUjit_option, usize); 1] = [(CU_JIT_OPTIMIZATION_LEVEL, 4)];
+
 /// Calls a driver function, and turns a failure into an error that names it.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
@@ -332,6 +335,12 @@ impl Driver for Cuda {
         })
     }
 
+    fn compiler(&self) -> String {
+        // Many releases of the driver support one version of CUDA, each with its own compiler.
+        let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
+        format!("{release} {LINK_OPTIONS:?}")
+    }
+
     fn compile(&self, ptx: &str) -> Result<Vec<u8>> {
         let ptx = c_string(ptx)?;
         let mut log = vec![0; 16 << 10];
@@ -374,13 +383,16 @@ impl Driver for Cuda {
 /// Compiles with the linker, which gives the cubin back and, unlike `cuModuleLoadData`, does not
 /// stall other threads' launches meanwhile. The driver's complaints go to `log`.
 fn link(ptx: &CStr, log: &mut [u8]) -> Result<Vec<u8>> {
-    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), without_provenance_mut(log.len())];
+    let mut options = vec![CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = vec![log.as_mut_ptr().cast::<c_void>(), without_provenance_mut(log.len())];
+    options.extend(LINK_OPTIONS.map(|(option, _)| option));
+    values.extend(LINK_OPTIONS.map(|(_, value)| without_provenance_mut(value)));
+    let count = options.len() as u32;
     let (mut linker, mut cubin, mut bytes) = (null_mut(), null_mut(), 0);
     // SAFETY: the options and the log outlive the linker, as they must. The driver only reads the
     // PTX. The cubin is the linker's, and is copied before that is destroyed.
     unsafe {
-        call!(cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut linker))?;
+        call!(cuLinkCreate_v2(count, options.as_mut_ptr(), values.as_mut_ptr(), &mut linker))?;
         let image = call!(cuLinkAddData_v2(
             linker,
             sys::CUjitInputType::CU_JIT_INPUT_PTX,

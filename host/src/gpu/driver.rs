@@ -51,6 +51,10 @@ pub trait Driver: Send + Sync {
     /// Sets the 32-bit word at `flag` to a value other than 0 at once, while kernels run.
     unsafe fn raise(&self, flag: Address) -> Result<()>;
 
+    /// Names all that decides what [`compile`](Self::compile) makes, beside the PTX and the card.
+    fn compiler(&self) -> String {
+        String::new()
+    }
     /// Turns PTX into an image for [`load`](Self::load). Slow, but holds up no other thread.
     fn compile(&self, ptx: &str) -> Result<Vec<u8>>;
     /// The kernel `entry` of an image that [`compile`](Self::compile) made.

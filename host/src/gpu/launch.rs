@@ -11,8 +11,9 @@ use gpuvm_kernel::reduction::Fold;
 use gpuvm_kernel::stream::{Form, handled_as, handler};
 use rustc_hash::FxHashMap;
 
+use super::cache::Source;
 use super::driver::{Function, Shape};
-use super::{Gpu, Memory, library};
+use super::{Gpu, Memory};
 use crate::Result;
 use crate::job::{Job, Outcome};
 
@@ -66,8 +67,8 @@ pub fn count(job: &Job) -> u64 {
     1 + job.targets.iter().filter(|targets| targets.count > 0).count() as u64
 }
 
-pub fn fold_ptx(architecture: u32) -> String {
-    library::kernel(architecture, "fold", &format!(".maxntid {FOLD_THREADS}, 1, 1"))
+pub fn fold_source() -> Source {
+    Source::Library { entry: "fold", directives: format!(".maxntid {FOLD_THREADS}, 1, 1") }
 }
 
 impl Gpu {
@@ -77,7 +78,7 @@ impl Gpu {
     }
 
     fn fold_kernel(&self) -> Result<&dyn Function> {
-        Ok(&**self.fold.get(|| self.load(&fold_ptx(self.card().architecture), "fold"))?)
+        Ok(&**self.fold.get(|| self.load(fold_source()))?)
     }
 
     pub(super) fn run(&'static self, job: &Job, launch: &Launch) -> Result<Outcome> {

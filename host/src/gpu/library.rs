@@ -2,11 +2,15 @@
 
 use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use rustc_hash::FxHashMap;
 
 use super::driver::OLDEST_ARCHITECTURE;
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| Library::parse(gpuvm_kernel::PTX));
+
+/// With the library's digest, this settles what [`kernel`] gives.
+pub const RECIPE: &str = include_str!("library.rs");
 
 /// The first architecture with `min.NaN`.
 const AMPERE: u32 = 80;
@@ -23,11 +27,12 @@ struct Library {
 impl Library {
     fn parse(mut rest: &'static str) -> Self {
         let mut library = Self { items: FxHashMap::default(), helpers: Vec::new() };
+        let closing = Finder::new("\n}");
+        let length_of_body = |text: &str| closing.find(text.as_bytes()).expect("an end") + 2;
         while let Some((line, after)) = rest.split_once('\n') {
             let (text, name) = if line.starts_with('.') && line.ends_with(['(', ';']) {
                 let is_variable = line.ends_with(';');
-                let length =
-                    if is_variable { line.len() } else { rest.find("\n}").expect("an end") + 2 };
+                let length = if is_variable { line.len() } else { length_of_body(rest) };
                 let head = line.split('[').next().unwrap_or(line).trim_end_matches('(');
                 (&rest[..length], head.rsplit(' ').next().unwrap_or(head))
             } else {

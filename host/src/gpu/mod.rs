@@ -1,5 +1,6 @@
 //! The GPU tiers.
 
+pub mod cache;
 pub mod cuda;
 #[allow(missing_docs)]
 pub mod driver;
@@ -12,7 +13,8 @@ mod memory;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use driver::{Card, Driver, Function};
+use cache::{Cache, Kernel, Settings, Source};
+use driver::{Card, Driver};
 pub use launch::count as launches;
 pub use memory::Memory;
 
@@ -32,9 +34,10 @@ pub struct Device {
 /// A card, with the kernels that all scripts share.
 pub struct Gpu {
     driver: Box<dyn Driver>,
+    pub cache: Cache,
     /// The narrow one and the wide one.
-    interpreters: [Lazy<Box<dyn Function>>; 2],
-    fold: Lazy<Box<dyn Function>>,
+    interpreters: [Lazy<Kernel>; 2],
+    fold: Lazy<Kernel>,
 }
 
 impl Device {
@@ -49,22 +52,23 @@ impl Device {
         self.gpu.get(|| {
             let driver = cuda::open(self.number)?;
             background::finish_before_exit();
-            Ok(Gpu::new(Box::new(driver)))
+            Ok(Gpu::new(Box::new(driver), &Settings::of_user()))
         })
     }
 }
 
 impl Gpu {
-    fn new(driver: Box<dyn Driver>) -> Self {
-        Self { driver, interpreters: Default::default(), fold: Lazy::default() }
+    fn new(driver: Box<dyn Driver>, settings: &Settings) -> Self {
+        let cache = Cache::new(&*driver, settings);
+        Self { driver, cache, interpreters: Default::default(), fold: Lazy::default() }
     }
 
     fn card(&self) -> &Card {
         self.driver.card()
     }
 
-    fn load(&self, ptx: &str, entry: &str) -> Result<Box<dyn Function>> {
-        self.driver.load(&self.driver.compile(ptx)?, entry)
+    fn load(&self, source: Source) -> Result<Kernel> {
+        self.cache.load(&*self.driver, source)
     }
 }
 
@@ -74,9 +78,15 @@ pub fn card(device: usize) -> Result<Card> {
 }
 
 /// Puts `driver` behind the seam, and gives the number to use for it as `Options::device`.
+/// Its kernels are cached in memory only.
 pub fn install_driver(driver: Box<dyn Driver>) -> usize {
+    install_cached_driver(driver, &Settings::default())
+}
+
+/// As [`install_driver`], with a cache of the caller's choice.
+pub fn install_cached_driver(driver: Box<dyn Driver>, cache: &Settings) -> usize {
     let gpu: &Lazy<Gpu> = Box::leak(Box::default());
-    let _ = gpu.get(|| Ok(Gpu::new(driver)));
+    let _ = gpu.get(|| Ok(Gpu::new(driver, cache)));
     let mut devices = lock(&DEVICES);
     let number = (0..=usize::MAX).rev().find(|number| !devices.contains_key(number)).unwrap_or(0);
     devices.insert(number, Device { number, gpu });
@@ -85,6 +95,6 @@ pub fn install_driver(driver: Box<dyn Driver>) -> usize {
 
 /// Each PTX module of the interpreter, as a card of `architecture` is given it.
 pub fn interpreter_ptx(architecture: u32) -> Vec<String> {
-    let interpreters = [false, true].map(|is_wide| interp::ptx(architecture, is_wide));
-    interpreters.into_iter().chain([launch::fold_ptx(architecture)]).collect()
+    let sources = [interp::source(false), interp::source(true), launch::fold_source()];
+    sources.map(|source| source.ptx(architecture)).into()
 }

@@ -19,6 +19,7 @@ use buffer::Buffer;
 use prepared::Prepared;
 pub use prepared::{Key, Preparations};
 
+use crate::gpu::Device;
 use crate::stats::StageStats;
 use crate::{Error, Inputs, Options, Outputs, Result, Stats};
 
@@ -91,6 +92,9 @@ impl Run<'_> {
             .filter(|(array, _)| array.role.is_result())
             .map(|(array, buffer)| Ok((array.name.clone(), buffer.into_array()?)))
             .collect::<Result<_>>()?;
+        if let Some(gpu) = Device::numbered(self.options.device).gpu.ready() {
+            self.stats.kernels = gpu.cache.stats();
+        }
         self.stats.elapsed = start.elapsed();
         Ok(Outputs { arrays, stats: self.stats })
     }

@@ -49,6 +49,8 @@ pub struct PreparedStage {
     pub cpu: OnceLock<cpu::Code>,
     pub interp: Lazy<interp::Code>,
     pub jit: Lazy<jit::Code>,
+    /// Whether the kernel cache held its compiled code, when it was asked.
+    pub is_cached: OnceLock<bool>,
     pub history: Mutex<History>,
 }
 

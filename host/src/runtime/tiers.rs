@@ -24,6 +24,8 @@ const GPU_LAUNCH: f64 = 25e-6;
 const BYTE_COPIED: f64 = 0.1e-9;
 const COMPILE: f64 = 15e-3;
 const COMPILE_A_STEP: f64 = 0.15e-3;
+/// Finding a kernel in the cache and loading it, as a share of compiling it.
+const LOAD: f64 = 0.05;
 /// The CPU time in one stage that repays waiting for a GPU, and in all that repays starting one.
 const WORTH_WAITING: f64 = 1.0;
 const WORTH_STARTING: f64 = 0.05;
@@ -123,7 +125,13 @@ impl<'a> Run<'a> {
         }
 
         let gpu = Device::numbered(prepared.key.device).gpu.ready();
-        if gpu.is_some() && is_hot(job.plan, job.stage, history) && code.jit.claim() {
+        let is_cached = |gpu| {
+            let ask = || jit::is_cached(gpu, job.plan, job.stage, prepared.key.is_interruptible);
+            is_hot(job.plan, job.stage, history, LOAD) && *code.is_cached.get_or_init(ask)
+        };
+        if gpu.is_some_and(|gpu| is_hot(job.plan, job.stage, history, 1.0) || is_cached(gpu))
+            && code.jit.claim()
+        {
             prepared.make_in_background(index, Tier::Jit);
         }
         let is_warm = gpu.is_some_and(|gpu| interp::is_warm(gpu, job.stage));
@@ -168,8 +176,9 @@ impl<'a> Run<'a> {
     }
 }
 
-fn is_hot(plan: &Plan, stage: &Stage, history: History) -> bool {
-    let seconds = history.interpreted.as_secs_f64();
+/// Whether the stage has been interpreted for this share of the time that compiling it takes.
+fn is_hot(plan: &Plan, stage: &Stage, history: History, share: f64) -> bool {
+    let seconds = history.interpreted.as_secs_f64() / share;
     seconds > COMPILE
         && seconds > COMPILE + COMPILE_A_STEP * stage.code.steps().count() as f64
         && plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE

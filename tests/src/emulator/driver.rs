@@ -2,6 +2,7 @@
 //! only when that thread waits for it, so a missing wait shows.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
@@ -14,7 +15,7 @@ const MULTIPROCESSORS: u32 = 2;
 const SHARED_BYTES: u32 = 64 << 10;
 
 pub struct Emulator {
-    card: Card,
+    pub card: Card,
     device: Arc<Device>,
     /// A kernel that runs more instructions than this is taken to be endless.
     pub most_steps: u64,
@@ -22,8 +23,20 @@ pub struct Emulator {
     pub tamper: fn(&str) -> String,
 }
 
+/// What a card has been asked to do with code.
+#[derive(Default)]
+pub struct Counts {
+    pub compiles: AtomicU64,
+    pub loads: AtomicU64,
+    /// The thread that unloaded each kernel.
+    pub unloaders: Mutex<Vec<ThreadId>>,
+    /// So many of the next loads will fail.
+    pub refusals: AtomicU64,
+}
+
 #[derive(Default)]
 struct Device {
+    counts: Arc<Counts>,
     /// Held while waiting for `state`, so that a long kernel cannot keep taking that back.
     next_in_line: Mutex<()>,
     state: Mutex<State>,
@@ -63,6 +76,10 @@ impl Emulator {
             shared_bytes: SHARED_BYTES,
         };
         Self { card, device: Arc::default(), most_steps: 4_000_000_000, tamper: str::to_owned }
+    }
+
+    pub fn counts(&self) -> Arc<Counts> {
+        Arc::clone(&self.device.counts)
     }
 }
 
@@ -153,12 +170,18 @@ impl Driver for Emulator {
 
     /// The image is the PTX itself, once that is known to parse.
     fn compile(&self, ptx: &str) -> Result<Vec<u8>> {
+        self.device.counts.compiles.fetch_add(1, SeqCst);
         let ptx = (self.tamper)(ptx);
         Module::parse(&ptx, self.card.architecture, &mut Memory::default()).map_err(failure)?;
         Ok(ptx.into_bytes())
     }
 
     fn load(&self, image: &[u8], entry: &str) -> Result<Box<dyn Function>> {
+        let Counts { loads, refusals, .. } = &*self.device.counts;
+        if refusals.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+            return Err(failure("the image is refused".into()));
+        }
+        loads.fetch_add(1, SeqCst);
         let (ptx, memory) = (String::from_utf8_lossy(image), &mut self.device.lock().memory);
         let module = Module::parse(&ptx, self.card.architecture, memory).map_err(failure)?;
         let number = module.kernel(entry).map_err(failure)?;
@@ -195,5 +218,6 @@ impl Drop for Kernel {
     fn drop(&mut self) {
         let unloaded = self.device.submit(Work::Unload(Arc::clone(&self.module)));
         unloaded.expect("only the module frees its variables");
+        self.device.counts.unloaders.lock().expect("no panic").push(thread::current().id());
     }
 }

@@ -1,5 +1,7 @@
 //! The PTX evaluator of `tests/emulator` as a card, and the tests that say why to trust it.
 
+#[cfg(unix)]
+mod cache;
 mod driver;
 mod instructions;
 mod kernels;
@@ -8,9 +10,11 @@ mod planted;
 
 use std::sync::LazyLock;
 
-use gpuvm::internal::{Driver, Function, Shape, install_driver, open_card};
+use gpuvm::internal::{
+    CacheSettings, Driver, Function, Shape, install_cached_driver, install_driver, open_card,
+};
 
-use crate::harness::{Outcome, Suite};
+use crate::harness::{Outcome, Suite, setting};
 use crate::target::require_card;
 use driver::Emulator;
 
@@ -20,7 +24,15 @@ pub fn device() -> usize {
     *DEVICE
 }
 
+/// Gives the command an emulated card, numbered `usize::MAX`, whose cache is in `GPUVM_CACHE_DIR`.
+pub fn install_for_command() {
+    let cache = CacheSettings { folder: setting("GPUVM_CACHE_DIR"), ..CacheSettings::default() };
+    install_cached_driver(Box::new(Emulator::new(75)), &cache);
+}
+
 pub fn register(suite: &mut Suite) {
+    #[cfg(unix)]
+    cache::register(suite);
     instructions::register(suite);
     kernels::register(suite);
     operations::register(suite);

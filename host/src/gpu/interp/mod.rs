@@ -8,9 +8,10 @@ use gpuvm_kernel::grid::Grid;
 use gpuvm_kernel::launch::{Batch, Setup, WARP};
 use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, tile_bits};
 
+use super::cache::Source;
 use super::driver::{Function, Shape};
 use super::launch::{self, Argument, Launch};
-use super::{Gpu, Memory, library};
+use super::{Gpu, Memory};
 use crate::Result;
 use crate::job::{Job, Outcome};
 
@@ -40,15 +41,12 @@ pub struct Code {
     resident_blocks: u32,
 }
 
-fn entry(is_wide: bool) -> &'static str {
-    if is_wide { "interpret_wide" } else { "interpret_narrow" }
-}
-
-pub fn ptx(architecture: u32, is_wide: bool) -> String {
+pub fn source(is_wide: bool) -> Source {
+    let entry = if is_wide { "interpret_wide" } else { "interpret_narrow" };
     let threads = WARPS_A_BLOCK * WARP;
     let directives =
         format!(".maxntid {threads}, 1, 1\n.minnctapersm {BLOCKS_AT_ONCE}\n.pragma \"nounroll\";");
-    library::kernel(architecture, entry(is_wide), &directives)
+    Source::Library { entry, directives }
 }
 
 /// Whether loading the stage is quick, because its kernel is on the card already.
@@ -66,7 +64,7 @@ impl Code {
         shared_slots: Option<u32>,
     ) -> Result<Self> {
         let (card, is_wide) = (gpu.card(), stage.code.is_wide());
-        let load = || gpu.load(&ptx(card.architecture, is_wide), entry(is_wide));
+        let load = || gpu.load(source(is_wide));
         let kernel = &**gpu.interpreters[usize::from(is_wide)].get(load)?;
         gpu.prepare_for(stage)?;
 

@@ -15,7 +15,8 @@ use gpuvm_asm::plan::{Liveness, Plan, Slots, Stage, Step};
 use gpuvm_kernel::grid::Grid;
 use gpuvm_kernel::launch::WARP;
 
-use super::driver::{Function, OLDEST_ARCHITECTURE, Shape};
+use super::cache::{Kernel, Source};
+use super::driver::{OLDEST_ARCHITECTURE, Shape};
 use super::launch::{self, Argument, Launch};
 use super::{Gpu, library};
 use crate::Result;
@@ -45,7 +46,7 @@ pub struct Module {
 /// A stage's kernel, on one card.
 pub struct Code {
     gpu: &'static Gpu,
-    kernel: Box<dyn Function>,
+    kernel: Kernel,
     arguments: Vec<Argument>,
     tile_bits: u32,
 }
@@ -90,6 +91,13 @@ fn blocks_at_once(stage: &Stage, target: Target, items: u32) -> u32 {
     }
 }
 
+/// Whether [`Code::new`] would need no compile. Asking takes as long as writing the stage's PTX.
+pub fn is_cached(gpu: &Gpu, plan: &Plan, stage: &Stage, is_interruptible: bool) -> bool {
+    let target = Target { architecture: gpu.card().architecture, is_interruptible };
+    (stage.reductions.is_empty() || gpu.cache.holds(&launch::fold_source()))
+        && gpu.cache.holds(&Source::Module { ptx: emit(plan, stage, target).ptx, entry: ENTRY })
+}
+
 impl Code {
     pub fn new(
         gpu: &'static Gpu,
@@ -100,7 +108,8 @@ impl Code {
         let target = Target { architecture: gpu.card().architecture, is_interruptible };
         let Module { ptx, arguments, tile_bits } = emit(plan, stage, target);
         gpu.prepare_for(stage)?;
-        Ok(Self { gpu, kernel: gpu.load(&ptx, ENTRY)?, arguments, tile_bits })
+        let kernel = gpu.load(Source::Module { ptx, entry: ENTRY })?;
+        Ok(Self { gpu, kernel, arguments, tile_bits })
     }
 
     pub fn gpu(&self) -> &'static Gpu {

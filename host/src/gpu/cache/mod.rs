@@ -1,0 +1,166 @@
+//! The kernel cache: [`loaded`] kernels in memory, and behind them compiled images on [`disk`].
+//!
+//! A kernel is known by a hash of all that decides its code, so an entry is never stale, only
+//! unused. Whatever goes wrong with the disk is a miss.
+
+mod disk;
+mod loaded;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use disk::Folder;
+pub use loaded::Kernel;
+use loaded::{Loaded, Shelf};
+
+use super::driver::{Card, Driver};
+use super::library;
+use crate::Result;
+use crate::stats::KernelStats;
+
+type Key = blake3::Hash;
+
+/// Where a card's cache is, and how much it keeps.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Without one, nothing outlives the process.
+    pub folder: Option<PathBuf>,
+    /// The most that the folder's entries may take.
+    pub disk_bytes: u64,
+    /// The most that kernels may take on the card while nothing uses them.
+    pub idle_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { folder: None, disk_bytes: 256 << 20, idle_bytes: 32 << 20 }
+    }
+}
+
+impl Settings {
+    /// With `GPUVM_CACHE_DIR`, or else a folder among the user's caches.
+    pub fn of_user() -> Self {
+        use etcetera::base_strategy::{BaseStrategy as _, choose_native_strategy};
+        let folder = match std::env::var_os("GPUVM_CACHE_DIR") {
+            // The process may change its working folder later.
+            Some(folder) if !folder.is_empty() => std::path::absolute(folder).ok(),
+            _ => choose_native_strategy().ok().map(|user| user.cache_dir().join("gpuvm")),
+        };
+        Self { folder, ..Self::default() }
+    }
+
+    pub(crate) fn open_folder(&self) -> Option<Folder> {
+        Some(Folder::new(self.folder.clone()?, self.disk_bytes))
+    }
+}
+
+/// What an image counts for against either limit. The floor bounds their number too.
+fn weight(bytes: u64) -> u64 {
+    bytes.max(64 << 10)
+}
+
+/// The PTX of a kernel.
+pub enum Source {
+    Module {
+        ptx: String,
+        entry: &'static str,
+    },
+    /// A kernel of the [`library`]. Its text is long, and is put together only to be compiled.
+    Library {
+        entry: &'static str,
+        directives: String,
+    },
+}
+
+impl Source {
+    pub fn ptx(self, architecture: u32) -> String {
+        match self {
+            Self::Module { ptx, .. } => ptx,
+            Self::Library { entry, directives } => {
+                library::kernel(architecture, entry, &directives)
+            }
+        }
+    }
+
+    fn entry(&self) -> &'static str {
+        let (Self::Module { entry, .. } | Self::Library { entry, .. }) = self;
+        entry
+    }
+}
+
+/// One card's kernels.
+pub struct Cache {
+    /// A hash of the card and its compiler, which is part of every key.
+    compiler: Key,
+    shelf: Arc<Shelf>,
+    folder: Option<Folder>,
+    compiled: AtomicU64,
+    read: AtomicU64,
+}
+
+impl Cache {
+    pub fn new(driver: &dyn Driver, settings: &Settings) -> Self {
+        let Card { name, architecture, driver_version, .. } = driver.card();
+        let card = format!("{name} sm_{architecture} {driver_version}");
+        Self {
+            compiler: hash(blake3::Hasher::new(), &[&card, &driver.compiler()]),
+            shelf: Shelf::new(settings.idle_bytes),
+            folder: settings.open_folder(),
+            compiled: AtomicU64::new(0),
+            read: AtomicU64::new(0),
+        }
+    }
+
+    /// Compiles only if it must, and once however many threads ask. A failure is not kept.
+    pub fn load(&self, driver: &dyn Driver, source: Source) -> Result<Kernel> {
+        let (key, entry) = (self.key(&source), source.entry());
+        let load = |image: &[u8]| {
+            let function = driver.load(image, entry)?;
+            Ok(Loaded { function, weight: weight(image.len() as u64) })
+        };
+        self.shelf.get(key, || {
+            let stored = self.folder.as_ref().and_then(|folder| folder.read(key).ok());
+            if let Some(Ok(loaded)) = stored.as_deref().map(load) {
+                self.read.fetch_add(1, Relaxed);
+                return Ok(loaded);
+            }
+            let image = driver.compile(&source.ptx(driver.card().architecture))?;
+            self.compiled.fetch_add(1, Relaxed);
+            let loaded = load(&image)?;
+            if let Some(folder) = &self.folder {
+                let _ = folder.write(key, &image);
+            }
+            Ok(loaded)
+        })
+    }
+
+    /// Whether [`load`](Self::load) will need no compile, unless the entry proves to be damaged.
+    /// It reads no entry, and waits for neither a compile nor the card.
+    pub fn holds(&self, source: &Source) -> bool {
+        let key = self.key(source);
+        self.shelf.holds(key) || self.folder.as_ref().is_some_and(|folder| folder.holds(key))
+    }
+
+    pub fn stats(&self) -> KernelStats {
+        KernelStats { compiled: self.compiled.load(Relaxed), read: self.read.load(Relaxed) }
+    }
+
+    fn key(&self, source: &Source) -> Key {
+        let hasher = blake3::Hasher::new_keyed(self.compiler.as_bytes());
+        match source {
+            Source::Module { ptx, entry } => hash(hasher, &[entry, ptx]),
+            Source::Library { entry, directives } => {
+                hash(hasher, &[entry, directives, gpuvm_kernel::PTX_DIGEST, library::RECIPE])
+            }
+        }
+    }
+}
+
+/// Each part comes with its length, so that no two lists give the same bytes.
+fn hash(mut hasher: blake3::Hasher, parts: &[&str]) -> Key {
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
+    }
+    hasher.finalize()
+}
