@@ -8,6 +8,7 @@ mod emitter;
 mod kernel;
 mod splice;
 mod steps;
+mod table;
 mod text;
 mod totals;
 
@@ -72,7 +73,7 @@ fn items_a_thread(stage: &Stage) -> u32 {
             _ => return 1,
         };
     }
-    if size <= 128 { 4 } else { 1 }
+    if size <= 128 && stage.reductions.len() <= totals::WRITTEN_OUT { 4 } else { 1 }
 }
 
 /// The blocks that a multiprocessor should hold, which caps the registers of a thread. Left to

@@ -3,53 +3,70 @@
 //! Shuffles combine the totals of a warp's items. The stack that then combines a unit's tiles is one
 //! register: lane `n` holds the value that waits at level `n`.
 
-use gpuvm_asm::plan::Stage;
+use gpuvm_asm::plan::{Reduction, Stage};
 use gpuvm_kernel::launch::WARP;
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::emitter::Emitter;
+use super::table::Table;
 use super::text::{Operand, bits, label, ptx};
 use crate::gpu::launch::Argument;
 
 const LANE_LEVELS: u32 = WARP.ilog2();
+/// The reductions that get code and registers of their own. The rest go in a [`Table`].
+pub const WRITTEN_OUT: usize = 32;
 
 pub struct Totals {
     trees: Vec<Tree>,
+    table: Option<Table>,
     unit_bits: Operand,
 }
 
-/// One reduction. A `bool` is reduced as a word.
-struct Tree {
-    index: usize,
-    with: Op,
-    identity: Scalar,
-    levels: Operand,
-    stack: Operand,
+/// One reduction.
+pub struct Tree {
+    pub partials: Partials,
+    pub with: Op,
+    pub identity: Scalar,
+    pub levels: Operand,
+    pub stack: Operand,
+}
+
+/// The address of a reduction's partials.
+pub enum Partials {
+    OfReduction(usize),
+    Loaded(Operand),
+}
+
+/// A `bool` is reduced as a word.
+pub fn identity_word(reduction: &Reduction) -> Scalar {
+    let Scalar { ty, bits } = reduction.identity;
+    Scalar { ty: if ty == Type::Bool { Type::U32 } else { ty }, bits }
 }
 
 impl Totals {
     pub fn new(out: &mut Emitter, stage: &Stage, unit_bits: Operand) -> Self {
-        let trees = stage.reductions.iter().enumerate().map(|(index, reduction)| {
-            let Scalar { ty, bits } = reduction.identity;
-            let identity = Scalar { ty: if ty == Type::Bool { Type::U32 } else { ty }, bits };
+        let trees = (0..WRITTEN_OUT).zip(&stage.reductions).map(|(index, reduction)| {
+            let identity = identity_word(reduction);
             let levels = out.argument(Argument::Levels(index), Type::U32);
             Tree {
-                index,
+                partials: Partials::OfReduction(index),
                 with: reduction.with,
                 identity,
                 levels,
                 stack: out.copy_of(Operand::Literal(identity)),
             }
         });
-        Self { trees: trees.collect(), unit_bits }
+        Self { trees: trees.collect(), table: Table::new(out, stage), unit_bits }
     }
 
     /// A register for each total, which holds the identity until [`keep`](Self::keep) sets it.
     pub fn start(&self, out: &mut Emitter) -> Vec<Operand> {
+        self.table.iter().for_each(|table| table.start(out));
         self.trees.iter().map(|tree| out.copy_of(Operand::Literal(tree.identity))).collect()
     }
 
     pub fn keep(&self, out: &mut Emitter, pending: &[Operand]) {
+        self.table.iter().for_each(|table| table.keep(out));
         for (&total, pending) in out.code.entry().results.iter().zip(pending) {
             let total = out.word(total);
             ptx!(out.text, "mov.{} {pending}, {total}", bits(pending.ty()));
@@ -67,14 +84,19 @@ impl Totals {
     /// Reduces one item of each thread.
     pub fn reduce_warp(&self, out: &mut Emitter, pending: &[Operand]) {
         for (tree, &total) in self.trees.iter().zip(pending) {
-            let unique = out.unique();
-            for level in 0..LANE_LEVELS {
-                ptx!(out.text, "setp.eq.u32 %test, {}, {level}", tree.levels);
-                ptx!(out.text, "@%test bra WHOLE{unique}");
-                tree.combine_with_lane(out, total, total, level);
-            }
-            self.finish(out, tree, total, LANE_LEVELS, unique);
+            self.reduce_one(out, tree, total);
         }
+        self.table.iter().for_each(|table| table.reduce_warp(out, self));
+    }
+
+    pub fn reduce_one(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
+        let unique = out.unique();
+        for level in 0..LANE_LEVELS {
+            ptx!(out.text, "setp.eq.u32 %test, {}, {level}", tree.levels);
+            ptx!(out.text, "@%test bra WHOLE{unique}");
+            tree.combine_with_lane(out, total, total, level);
+        }
+        self.finish(out, tree, total, LANE_LEVELS, unique);
     }
 
     /// Reduces several items of each thread. At each of the first levels, neighbouring lanes share
@@ -139,8 +161,11 @@ impl Totals {
 
     /// Of the lanes that hold the same partial, the first writes it.
     fn write_partial(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
-        let (partials, word) =
-            (out.argument(Argument::Partials(tree.index), Type::U64), out.temporary(Type::U64));
+        let partials = match tree.partials {
+            Partials::OfReduction(index) => out.argument(Argument::Partials(index), Type::U64),
+            Partials::Loaded(register) => register,
+        };
+        let word = out.temporary(Type::U64);
         ptx!(out.text, "min.u32 %word, {}, {LANE_LEVELS}", tree.levels);
         ptx!(out.text, "bfe.u32 %word, %number, 0, %word");
         ptx!(out.text, "setp.eq.u32 %test, %word, 0");
