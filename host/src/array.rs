@@ -94,8 +94,7 @@ impl Array {
 
     /// An array of zeros, or an error if there is not the memory for it.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
-        let words = element_count(shape)
-            .and_then(|count| count.checked_mul(dtype.size()))
+        let words = byte_count(dtype, shape)
             .and_then(|bytes| bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).ok())
             .ok_or_else(|| Error::Device(format!("out of memory for {dtype}{shape:?}")))?;
         Ok(Self { dtype, shape: shape.to_vec(), words })
@@ -161,6 +160,11 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
         return Some(0);
     }
     shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size))
+}
+
+/// The bytes in such an array, unless no allocation can be that large.
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Option<usize> {
+    element_count(shape)?.checked_mul(dtype.size()).filter(|&bytes| bytes <= isize::MAX as usize)
 }
 
 const _: () = assert!(cfg!(target_endian = "little"), "arrays go to the GPU as they lie in memory");

@@ -20,11 +20,30 @@ pub struct Job<'a> {
     /// By id, where each array that the stage shares lies in the tier's memory. The arrays stay
     /// there, at the sizes that the uniforms give, and nothing else uses them until the job ends.
     pub addresses: Vec<u64>,
+    /// On a GPU, the arrays whose addresses are on the host all the same.
+    pub riders: Vec<Rider>,
     /// A guess at the number of simple operations in all.
     pub work: f64,
     /// The number of units to aim for, in place of the tier's own choice.
     pub units: Option<u32>,
     pub deadline: Option<Instant>,
+}
+
+/// A small array that travels to a GPU with a launch, and has no memory of its own there.
+#[derive(Clone, Copy)]
+pub struct Rider {
+    pub array: ArrayId,
+    pub bytes: usize,
+    pub trip: Trip,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trip {
+    /// The stage only reads it.
+    Up,
+    UpAndBack,
+    /// It is all zeros so far.
+    Back,
 }
 
 pub enum Outcome {

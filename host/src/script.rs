@@ -5,9 +5,10 @@ use std::sync::Arc;
 use gpuvm_asm::program::{self, Size};
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, optimise, script};
 
+use crate::device_array::DeviceArray;
 use crate::gpu::driver::OLDEST_ARCHITECTURE;
 use crate::gpu::jit;
-use crate::runtime::{self, Key, Preparations};
+use crate::runtime::{self, Key, Preparations, Request};
 use crate::{Array, DType, Error, Options, Result, Stats};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
@@ -88,8 +89,22 @@ impl Script {
 
     /// Runs the script. Each input must have the declared element type.
     pub fn run(&self, inputs: &Inputs, options: &Options) -> Result<Outputs> {
-        runtime::run(&self.0.program, &self.0.preparations, inputs, options)
+        run_batch(&[(self, inputs)], options).pop().expect("a result for each script")
     }
+}
+
+/// Runs scripts together, and gives each the result that [`Script::run`] would.
+///
+/// Their stages share launches on a GPU, and run side by side on the CPU. A script that fails does
+/// so alone, and its time limit leaves out the time spent on the others. Printed lines come when
+/// the batch ends, script after script.
+pub fn run_batch(scripts: &[(&Script, &Inputs)], options: &Options) -> Vec<Result<Outputs>> {
+    let requests = scripts.iter().map(|&(Script(loaded), inputs)| Request {
+        program: &loaded.program,
+        preparations: &loaded.preparations,
+        inputs,
+    });
+    runtime::run(&requests.collect::<Vec<_>>(), options)
 }
 
 fn render(name: &str, source: &str, diagnostics: &[Diagnostic]) -> Vec<String> {
@@ -160,7 +175,10 @@ impl Declaration {
 
 /// The inputs and params of a run, by name.
 #[derive(Clone, Debug, Default)]
-pub struct Inputs<'a>(pub(crate) Vec<(&'a str, &'a Array)>);
+pub struct Inputs<'a> {
+    pub(crate) arrays: Vec<(&'a str, &'a Array)>,
+    pub(crate) on_device: Vec<(&'a str, &'a DeviceArray)>,
+}
 
 impl<'a> Inputs<'a> {
     /// No inputs.
@@ -171,14 +189,23 @@ impl<'a> Inputs<'a> {
     /// These inputs and one more. An `inout` array is copied, and comes back among the outputs.
     #[must_use]
     pub fn with(mut self, name: &'a str, array: &'a Array) -> Self {
-        self.0.push((name, array));
+        self.arrays.push((name, array));
+        self
+    }
+
+    /// These inputs and one that is used where it lies. It may also be an `inout` or `out` array,
+    /// whose result is then left in it, and is not among the outputs.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_device(mut self, name: &'a str, array: &'a DeviceArray) -> Self {
+        self.on_device.push((name, array));
         self
     }
 }
 
 impl<'a> FromIterator<(&'a str, &'a Array)> for Inputs<'a> {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a Array)>>(inputs: I) -> Self {
-        Self(inputs.into_iter().collect())
+        Self { arrays: inputs.into_iter().collect(), ..Self::default() }
     }
 }
 

@@ -8,13 +8,16 @@ use crate::Tier;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The wall time of the run.
+    /// The wall time of the run, or of the batch that it was part of.
     pub elapsed: Duration,
     #[doc(hidden)]
     pub stages: Vec<StageStats>,
     /// Promotions and the like, in order.
     #[doc(hidden)]
     pub events: Vec<String>,
+    /// The kernel launches of the whole batch that the run was part of.
+    #[doc(hidden)]
+    pub launches: u64,
     #[doc(hidden)]
     pub kernels: KernelStats,
 }
@@ -43,9 +46,10 @@ pub struct TierStats {
     pub tier: Tier,
     /// How many times the stage ran on this tier.
     pub runs: u64,
-    /// Kernel launches, folds of reductions included.
+    /// Kernel launches that it took part in, folds of reductions included.
     pub launches: u64,
-    /// From launch to completion, without copies of arrays and without compiling.
+    /// From launch to completion, without compiling and without copies of large arrays. In a
+    /// batch, its share of that.
     pub total: Duration,
     pub best: Duration,
 }
@@ -54,6 +58,7 @@ impl Stats {
     /// Adds a later run of the same script.
     pub fn merge(&mut self, later: &Self) {
         self.elapsed += later.elapsed;
+        self.launches += later.launches;
         self.kernels = later.kernels;
         self.events.extend_from_slice(&later.events);
         for (index, stage) in later.stages.iter().enumerate() {

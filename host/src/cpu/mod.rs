@@ -80,9 +80,14 @@ struct Team<'a> {
     timed_out: AtomicBool,
 }
 
+/// Whether [`run`] may share the job out among threads.
+pub fn uses_threads(job: &Job) -> bool {
+    job.work >= 2.0 * WORK_FOR_A_THREAD
+}
+
 pub fn run(job: &Job, code: &Code) -> Result<Outcome> {
     let mut threads = (job.work / WORK_FOR_A_THREAD) as u32;
-    if threads > 1 {
+    if uses_threads(job) {
         threads = threads.min(rayon::current_num_threads() as u32);
     }
     let units = job.units.unwrap_or(threads * UNITS_A_THREAD);

@@ -4,7 +4,7 @@
 //! thread's current context as we found it. Each host thread has its own stream.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::ptr::{null, null_mut, without_provenance_mut};
+use std::ptr::{NonNull, null, null_mut, without_provenance_mut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -325,6 +325,11 @@ impl Driver for Cuda {
         })
     }
 
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        self.context.enter(|| unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, STREAM)) })
+    }
+
     unsafe fn raise(&self, flag: Address) -> Result<()> {
         // A copy, since a memset may be a kernel, for which a full card has no room.
         let raised = 1u32.to_le_bytes();
@@ -333,6 +338,30 @@ impl Driver for Cuda {
             call!(cuMemcpyHtoDAsync_v2(flag, raised.as_ptr().cast(), 4, self.side_stream))?;
             call!(cuStreamSynchronize(self.side_stream))
         })
+    }
+
+    fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let mut staging = null_mut();
+        // SAFETY: `staging` is valid to write.
+        self.context.enter(|| unsafe { call!(cuMemHostAlloc(&mut staging, bytes, 0)) })?;
+        NonNull::new(staging.cast()).ok_or(Error::Device("cuMemHostAlloc gave no memory".into()))
+    }
+
+    unsafe fn free_staging(&self, staging: NonNull<u8>) -> Result<()> {
+        // SAFETY: the caller vouches that it is ours, and no longer used.
+        self.context.enter(|| unsafe { call!(cuMemFreeHost(staging.as_ptr().cast())) })
+    }
+
+    unsafe fn queue_upload(&self, to: Address, from: NonNull<u8>, bytes: usize) -> Result<()> {
+        let from = from.as_ptr().cast();
+        // SAFETY: the caller vouches for both ranges, until the copy ends.
+        self.context.enter(|| unsafe { call!(cuMemcpyHtoDAsync_v2(to, from, bytes, STREAM)) })
+    }
+
+    unsafe fn queue_download(&self, to: NonNull<u8>, from: Address, bytes: usize) -> Result<()> {
+        let to = to.as_ptr().cast();
+        // SAFETY: the caller vouches for both ranges, until the copy ends.
+        self.context.enter(|| unsafe { call!(cuMemcpyDtoHAsync_v2(to, from, bytes, STREAM)) })
     }
 
     fn compiler(&self) -> String {

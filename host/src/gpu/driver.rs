@@ -1,5 +1,6 @@
 //! The one seam between the GPU tiers and a card: allocate, copy, load, launch.
 
+use std::ptr::NonNull;
 use std::time::Instant;
 
 use crate::Result;
@@ -48,8 +49,19 @@ pub trait Driver: Send + Sync {
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()>;
     /// Waits for this thread's earlier work, and for the copy.
     unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()>;
+    /// The two ranges do not overlap.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()>;
     /// Sets the 32-bit word at `flag` to a value other than 0 at once, while kernels run.
     unsafe fn raise(&self, flag: Address) -> Result<()>;
+
+    /// Uninitialised host memory that the card can reach by itself. `bytes` is not 0.
+    fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>>;
+    /// No queued copy may use it.
+    unsafe fn free_staging(&self, staging: NonNull<u8>) -> Result<()>;
+    /// Returns at once. `from` lies in staging memory, and must not change until this thread waits.
+    unsafe fn queue_upload(&self, to: Address, from: NonNull<u8>, bytes: usize) -> Result<()>;
+    /// Returns at once. `to` lies in staging memory, and must not be used until this thread waits.
+    unsafe fn queue_download(&self, to: NonNull<u8>, from: Address, bytes: usize) -> Result<()>;
 
     /// Names all that decides what [`compile`](Self::compile) makes, beside the PTX and the card.
     fn compiler(&self) -> String {

@@ -1,21 +1,44 @@
-//! Device memory that frees itself.
+//! Device memory, and page-locked host memory, that frees itself.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 
 use super::Gpu;
 use super::driver::{Address, Driver};
 use crate::Result;
 
 pub struct Memory {
-    driver: &'static dyn Driver,
+    gpu: &'static Gpu,
     /// 0 if there are no bytes.
     address: Address,
     bytes: usize,
 }
 
+/// Host memory that the card copies to and from by itself.
+pub struct Staging {
+    driver: &'static dyn Driver,
+    pointer: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: it owns its bytes, as a `Box` does.
+unsafe impl Send for Staging {}
+// SAFETY: as above.
+unsafe impl Sync for Staging {}
+
 impl Gpu {
     /// Uninitialised memory.
     pub fn allocate(&'static self, bytes: usize) -> Result<Memory> {
         let address = if bytes == 0 { 0 } else { self.driver.allocate(bytes)? };
-        Ok(Memory { driver: &*self.driver, address, bytes })
+        Ok(Memory { gpu: self, address, bytes })
+    }
+
+    /// `bytes` is not 0.
+    pub(super) fn allocate_staging(&'static self, bytes: usize) -> Result<Staging> {
+        let pointer = self.driver.allocate_staging(bytes)?;
+        // SAFETY: the allocation has that many bytes.
+        unsafe { pointer.write_bytes(0, bytes) };
+        Ok(Staging { driver: &*self.driver, pointer, bytes })
     }
 }
 
@@ -24,25 +47,42 @@ impl Memory {
         self.address
     }
 
+    pub fn gpu(&self) -> &'static Gpu {
+        self.gpu
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// `other` has as many bytes, and is not `self`.
+    pub fn copy_from(&self, other: &Self) -> Result<()> {
+        let spans = self.span(0, self.bytes).zip(other.span(0, self.bytes));
+        // SAFETY: `span` has checked the bounds.
+        spans.map_or(Ok(()), |(to, from)| unsafe { self.gpu.driver.copy(to, from, self.bytes) })
+    }
+
     pub fn zero(&self) -> Result<()> {
         // SAFETY: `span` has checked the bounds.
-        self.span(0, self.bytes).map_or(Ok(()), |at| unsafe { self.driver.zero(at, self.bytes) })
+        self.span(0, self.bytes)
+            .map_or(Ok(()), |at| unsafe { self.gpu.driver.zero(at, self.bytes) })
     }
 
     pub fn upload(&self, offset: usize, from: &[u8]) -> Result<()> {
         // SAFETY: `span` has checked the bounds.
-        self.span(offset, from.len()).map_or(Ok(()), |at| unsafe { self.driver.upload(at, from) })
+        self.span(offset, from.len())
+            .map_or(Ok(()), |at| unsafe { self.gpu.driver.upload(at, from) })
     }
 
     pub fn download(&self, offset: usize, to: &mut [u8]) -> Result<()> {
         // SAFETY: `span` has checked the bounds.
-        self.span(offset, to.len()).map_or(Ok(()), |at| unsafe { self.driver.download(to, at) })
+        self.span(offset, to.len()).map_or(Ok(()), |at| unsafe { self.gpu.driver.download(to, at) })
     }
 
     /// Sets the 32-bit word at `offset` at once, while kernels run.
     pub fn raise(&self, offset: usize) -> Result<()> {
         // SAFETY: `span` has checked the bounds.
-        self.span(offset, 4).map_or(Ok(()), |at| unsafe { self.driver.raise(at) })
+        self.span(offset, 4).map_or(Ok(()), |at| unsafe { self.gpu.driver.raise(at) })
     }
 
     /// The address of some of its bytes, unless that is none of them.
@@ -56,6 +96,36 @@ impl Drop for Memory {
     fn drop(&mut self) {
         // A failure here has spoilt the context, and the next call reports that.
         // SAFETY: the allocation is ours, and whoever launches a kernel on it waits for that.
-        let _ = self.span(0, self.bytes).map(|at| unsafe { self.driver.free(at) });
+        let _ = self.span(0, self.bytes).map(|at| unsafe { self.gpu.driver.free(at) });
+    }
+}
+
+impl Staging {
+    pub fn pointer(&self) -> NonNull<u8> {
+        self.pointer
+    }
+}
+
+impl Deref for Staging {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are ours and initialised. Whoever queues a copy waits before using them.
+        unsafe { NonNull::slice_from_raw_parts(self.pointer, self.bytes).as_ref() }
+    }
+}
+
+impl DerefMut for Staging {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`.
+        unsafe { NonNull::slice_from_raw_parts(self.pointer, self.bytes).as_mut() }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let _ = self.driver.wait(None);
+        // SAFETY: it is ours, and the wait has ended any copy that an error left in the queue.
+        let _ = unsafe { self.driver.free_staging(self.pointer) };
     }
 }

@@ -4,18 +4,21 @@ pub mod cache;
 pub mod cuda;
 #[allow(missing_docs)]
 pub mod driver;
+mod flight;
 pub mod interp;
 pub mod jit;
 mod launch;
 mod library;
 mod memory;
+mod packet;
+mod part;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use cache::{Cache, Kernel, Settings, Source};
 use driver::{Card, Driver};
-pub use launch::count as launches;
+pub use launch::{Code, Report, Task};
 pub use memory::Memory;
 
 use crate::background::{self, Lazy};
@@ -36,8 +39,10 @@ pub struct Gpu {
     driver: Box<dyn Driver>,
     pub cache: Cache,
     /// The narrow one and the wide one.
-    interpreters: [Lazy<Kernel>; 2],
+    interpreters: [Lazy<interp::Interpreter>; 2],
     fold: Lazy<Kernel>,
+    /// Memory for packets: as many as have ever been in flight at once.
+    blocks: Mutex<Vec<packet::Block>>,
 }
 
 impl Device {
@@ -60,11 +65,17 @@ impl Device {
 impl Gpu {
     fn new(driver: Box<dyn Driver>, settings: &Settings) -> Self {
         let cache = Cache::new(&*driver, settings);
-        Self { driver, cache, interpreters: Default::default(), fold: Lazy::default() }
+        let (interpreters, fold, blocks) = Default::default();
+        Self { driver, cache, interpreters, fold, blocks }
     }
 
     fn card(&self) -> &Card {
         self.driver.card()
+    }
+
+    /// Waits for this thread's work. Until then, no other thread may use what it has set up.
+    pub fn settle(&self) -> Result<()> {
+        self.driver.wait(None).map(drop)
     }
 
     fn load(&self, source: Source) -> Result<Kernel> {

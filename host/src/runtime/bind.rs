@@ -1,37 +1,105 @@
-//! Matches a run's inputs to a script's arrays, and gives each array its shape.
+//! Matches a run's inputs to a script's arrays, gives each array its shape, and hands back results.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use gpuvm_asm::plan::Plan;
 use gpuvm_asm::program::{self, ArrayId, Role, Size};
 
 use super::{Buffer, Run, Stop};
 use crate::array::element_count;
+use crate::device_array::DeviceArray;
 use crate::{Array, DType, Error, Inputs, Result};
 
 const MAX_SIZE: usize = i32::MAX as usize;
 
-pub fn bind<'a>(plan: &Plan, inputs: &Inputs<'a>) -> Result<Vec<Buffer<'a>>> {
-    let mut given = vec![None; plan.arrays.len()];
-    for &(name, value) in &inputs.0 {
-        let is_named = |array: &program::Array| array.role.is_argument() && array.name == name;
-        let id = plan.arrays.iter().position(is_named).ok_or_else(|| unknown(plan, name))?;
-        check(&plan.arrays[id], value)?;
-        if given[id].replace(value).is_some() {
-            return Err(Error::Input(format!("`{name}` is given twice")));
+/// A result that is to be left in the caller's memory on a GPU.
+pub type Lent<'a> = (usize, &'a DeviceArray);
+
+impl<'a> Run<'a> {
+    pub(super) fn bind(&mut self, inputs: &Inputs<'a>) -> Result<()> {
+        let plan = self.plan;
+        let mut given: Vec<Option<Buffer>> = plan.arrays.iter().map(|_| None).collect();
+        let mut give = |id: usize, buffer: Buffer<'a>| {
+            let array = &plan.arrays[id];
+            check(array, buffer.dtype(), buffer.shape())?;
+            let twice = |_| Err(Error::Input(format!("`{}` is given twice", array.name)));
+            given[id].replace(buffer).map_or(Ok(()), twice)
+        };
+        for &(name, array) in &inputs.arrays {
+            give(find(plan, name, Role::is_argument)?, Buffer::holding(Cow::Borrowed(array)))?;
         }
+        for &(name, array) in &inputs.on_device {
+            let id = find(plan, name, |role| role.is_argument() || role.is_result())?;
+            let role = plan.arrays[id].role;
+            give(id, Buffer::lent(array, role.is_argument()))?;
+            check_on_device(name, array, role, inputs, self.options.device)?;
+            if role.is_result() {
+                self.lent.push((id, array));
+            }
+        }
+        let all = plan.arrays.iter().zip(given);
+        let buffers = all.map(|(array, given)| given.map_or_else(|| not_given(array), Ok));
+        self.buffers = buffers.collect::<Result<_>>()?;
+        Ok(())
     }
-    plan.arrays.iter().zip(given).map(|(array, given)| buffer(array, given)).collect()
+
+    /// Leaves each lent result in its place, and gives the others.
+    pub(super) fn take_results(&mut self) -> Result<Vec<(String, Array)>> {
+        let mut results = Vec::new();
+        for (id, array) in self.plan.arrays.iter().enumerate() {
+            if array.role.is_result() && !self.is_lent(id) {
+                results.push((array.name.clone(), self.buffers[id].take_array()?));
+            }
+        }
+        // After a `swap`, a result may lie in the memory that another is about to be copied to.
+        for &(id, _) in &self.lent {
+            let buffer = &mut self.buffers[id];
+            if self.lent.iter().any(|&(other, array)| other != id && buffer.uses(array)) {
+                buffer.evict()?;
+            }
+        }
+        self.lent.iter().try_for_each(|&(id, array)| self.buffers[id].deliver(array))?;
+        Ok(results)
+    }
+
+    fn is_lent(&self, id: usize) -> bool {
+        self.lent.iter().any(|&(other, _)| other == id)
+    }
 }
 
-fn buffer<'a>(array: &program::Array, given: Option<&'a Array>) -> Result<Buffer<'a>> {
+fn find(plan: &Plan, name: &str, may_be_given: fn(Role) -> bool) -> Result<usize> {
+    let is_named = |array: &program::Array| may_be_given(array.role) && array.name == name;
+    plan.arrays.iter().position(is_named).ok_or_else(|| unknown(plan, name))
+}
+
+fn check_on_device(
+    name: &str,
+    array: &DeviceArray,
+    role: Role,
+    inputs: &Inputs,
+    device: usize,
+) -> Result<()> {
+    let overlaps = |&&(other, theirs): &&(&str, &DeviceArray)| {
+        role.is_result() && other != name && Arc::ptr_eq(&array.memory, &theirs.memory)
+    };
+    let message = if array.device != device {
+        format!("`{name}` is on GPU {}, but the run is on GPU {device}", array.device)
+    } else if let Some((other, _)) = inputs.on_device.iter().find(overlaps) {
+        format!("`{name}` is written, so it cannot be the same array as `{other}`")
+    } else {
+        return Ok(());
+    };
+    Err(Error::Input(message))
+}
+
+fn not_given<'a>(array: &program::Array) -> Result<Buffer<'a>> {
     let dtype = DType::of(array.element);
     // A size that is not fixed comes with the array's `shape`.
     let shape =
         || array.sizes.iter().map(|size| size.fixed().unwrap_or(0) as usize).collect::<Vec<_>>();
-    match (given, &array.values) {
-        (Some(given), _) => Ok(Buffer::holding(Cow::Borrowed(given))),
-        (None, Some(values)) => {
+    match &array.values {
+        Some(values) => {
             let mut contents = Array::zeros(dtype, &shape())?;
             values.iter().enumerate().for_each(|(at, value)| contents.set_word(at, value.bits));
             Ok(Buffer::holding(Cow::Owned(contents)))
@@ -45,8 +113,8 @@ fn buffer<'a>(array: &program::Array, given: Option<&'a Array>) -> Result<Buffer
     }
 }
 
-fn check(array: &program::Array, given: &Array) -> Result<()> {
-    let (name, dtype, shape) = (&array.name, given.dtype(), given.shape());
+fn check(array: &program::Array, dtype: DType, shape: &[usize]) -> Result<()> {
+    let name = &array.name;
     let fits =
         |(size, &given): (&Size, &usize)| size.fixed().is_none_or(|size| size as usize == given);
     let message = if dtype.element() != array.element
@@ -90,8 +158,9 @@ fn typed(dtype: DType, sizes: impl Iterator<Item = String>) -> String {
 impl Run<'_> {
     /// Sets the sizes of an array that the script makes, or checks those of an input.
     pub(super) fn shape(&mut self, id: ArrayId, sizes: &[i32]) -> Result<(), Stop> {
-        let (array, buffer) = (self.plan.array(id), &mut self.buffers[id.0 as usize]);
-        let (name, is_given) = (&array.name, array.role.is_argument());
+        let array = self.plan.array(id);
+        let is_given = array.role.is_argument() || self.is_lent(id.0 as usize);
+        let (name, buffer) = (&array.name, &mut self.buffers[id.0 as usize]);
         for ((size, &value), &present) in array.sizes.iter().zip(sizes).zip(buffer.shape()) {
             let (declared, size_text) = (|| declared(array), || size_text(size));
             let is_settled = is_given || size.fixed().is_some();

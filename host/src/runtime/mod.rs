@@ -1,44 +1,93 @@
-//! Runs a script: evaluates its top-level code, and hands each stage to a tier.
+//! Runs scripts: evaluates their top-level code, and hands each stage to a tier.
+//!
+//! Every run is a batch, perhaps of one. A script's top-level code goes on until it comes to a
+//! stage, and waits there. Each round then runs the stages that all the scripts wait at.
 
 mod bind;
 mod buffer;
+mod clock;
 mod estimate;
 mod prepared;
 mod report;
+mod round;
 mod stage;
 mod tiers;
 mod top;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gpuvm_asm::Verified;
 use gpuvm_asm::plan::Plan;
 
-use buffer::Buffer;
+use bind::Lent;
+use buffer::{Buffer, Uploads};
+use clock::Clock;
 use prepared::Prepared;
 pub use prepared::{Key, Preparations};
+use round::{Rounds, Waiting};
+use top::Activation;
 
 use crate::gpu::Device;
 use crate::stats::StageStats;
-use crate::{Error, Inputs, Options, Outputs, Result, Stats};
+use crate::{Error, Inputs, Options, Outputs, Result, Stats, parallel};
 
-/// The state of one run.
+/// A script to run.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub program: &'a Verified,
+    pub preparations: &'a Preparations,
+    pub inputs: &'a Inputs<'a>,
+}
+
+/// What the scripts of a batch have in common.
+struct Batch<'a> {
+    options: &'a Options,
+    /// Whether there are several.
+    is_shared: bool,
+    uploads: Uploads,
+}
+
+/// A script of a batch, and what its run borrows.
+struct Member<'a> {
+    number: usize,
+    request: Request<'a>,
+    batch: &'a Batch<'a>,
+    /// Its plan for 32-bit positions, and that for huge arrays.
+    prepared: [OnceLock<Arc<Prepared>>; 2],
+}
+
+/// The state of one script's run.
 struct Run<'a> {
+    member: &'a Member<'a>,
     prepared: &'a Arc<Prepared>,
     plan: &'a Plan,
     options: &'a Options,
     /// By array id.
     buffers: Vec<Buffer<'a>>,
-    deadline: Option<Instant>,
+    lent: Vec<Lent<'a>>,
+    /// Where top-level code has got to, the innermost routine last.
+    stack: Vec<Activation<'a>>,
+    clock: Clock,
     /// Lines that the script has asked to print.
     printed: u64,
-    /// Seconds that a GPU would have saved so far, had the arrays been there.
-    forgone: f64,
+    /// Those that wait for the end of the batch, so that no other script's come between them.
+    lines: Vec<String>,
     stats: Stats,
 }
 
-/// Why top-level code did not reach its end.
+enum Progress<'a> {
+    Waiting(Box<Waiting<'a>>),
+    Ended(Ending),
+}
+
+struct Ending {
+    number: usize,
+    lines: Vec<String>,
+    result: Result<Outputs>,
+}
+
+/// Why top-level code can go no further.
 enum Stop {
     Failed(Error),
     /// An array is too large for this plan's 32-bit positions. Nothing has happened yet.
@@ -51,56 +100,120 @@ impl From<Error> for Stop {
     }
 }
 
-pub fn run(
-    program: &Verified,
-    preparations: &Preparations,
-    inputs: &Inputs,
-    options: &Options,
-) -> Result<Outputs> {
+/// The result of each request, in order.
+pub fn run(requests: &[Request], options: &Options) -> Vec<Result<Outputs>> {
     let start = Instant::now();
-    tiers::check_available(options)?;
-    let mut key = Key::of(options);
+    if let Err(error) = tiers::check_available(options) {
+        return vec![Err(error); requests.len()];
+    }
+    let batch = &Batch { options, is_shared: requests.len() > 1, uploads: Uploads::default() };
+    let member = |(number, &request)| Member { number, request, batch, prepared: <_>::default() };
+    let members: Vec<Member> = requests.iter().enumerate().map(member).collect();
+    let clock = Clock::new(start, options.timeout, batch.is_shared);
+
+    let mut rounds = Rounds::default();
+    let mut run = || run_to_the_end(&members, clock, &mut rounds, options);
+    // One of rayon's own threads hands work out far faster than another can.
+    let endings = if batch.is_shared { rayon::scope(|_| run()) } else { run() };
+
+    let kernels = Device::numbered(options.device).gpu.ready().map(|gpu| gpu.cache.stats());
+    let (kernels, elapsed) = (kernels.unwrap_or_default(), start.elapsed());
+    let finish = |Ending { lines, mut result, .. }| {
+        lines.iter().for_each(|line| report::show(options, line));
+        if let Ok(Outputs { stats, .. }) = &mut result {
+            (stats.elapsed, stats.launches, stats.kernels) = (elapsed, rounds.launches, kernels);
+        }
+        result
+    };
+    endings.into_iter().map(finish).collect()
+}
+
+fn run_to_the_end<'a>(
+    members: &'a [Member<'a>],
+    clock: Clock,
+    rounds: &mut Rounds,
+    options: &Options,
+) -> Vec<Ending> {
+    let huge_arrays = options.tuning.huge_arrays;
+    let mut all = parallel::map(members, parallel::HEAVY, |one| one.start(clock, huge_arrays));
+    let mut endings = Vec::with_capacity(members.len());
     loop {
-        let prepared = &preparations.get(program, key);
+        let mut waiting = Vec::with_capacity(all.len());
+        for progress in all {
+            match progress {
+                Progress::Waiting(one) => waiting.push(one),
+                Progress::Ended(ending) => endings.push(ending),
+            }
+        }
+        if waiting.is_empty() {
+            endings.sort_by_key(|ending| ending.number);
+            return endings;
+        }
+        all = rounds.run(waiting, options);
+    }
+}
+
+impl<'a> Member<'a> {
+    fn start(&'a self, clock: Clock, huge_arrays: bool) -> Progress<'a> {
+        let (Request { program, preparations, inputs }, options) =
+            (self.request, self.batch.options);
+        let mut key = Key::of(options);
+        key.settings.huge_arrays = huge_arrays;
+        let prepared =
+            self.prepared[usize::from(huge_arrays)].get_or_init(|| preparations.get(program, key));
         let plan = &prepared.plan;
         let stages =
             plan.stages.iter().map(|stage| StageStats { line: stage.line, tiers: Vec::new() });
         let mut run = Run {
+            member: self,
             prepared,
             plan,
             options,
-            buffers: bind::bind(plan, inputs)?,
-            deadline: options.timeout.and_then(|timeout| start.checked_add(timeout)),
+            buffers: Vec::new(),
+            lent: Vec::new(),
+            stack: vec![Activation::main(plan)],
+            clock,
             printed: 0,
-            forgone: 0.0,
+            lines: Vec::new(),
             stats: Stats { stages: stages.collect(), ..Stats::default() },
         };
-        let outcome = run.evaluate();
-        run.note_unprinted();
-        match outcome {
-            Ok(()) => return run.into_outputs(start),
-            Err(Stop::Failed(error)) => return Err(error),
-            Err(Stop::HugeArray) => key.settings.huge_arrays = true,
+        match run.bind(inputs) {
+            Ok(()) => run.advance(),
+            Err(error) => run.end(Err(error)),
         }
     }
 }
 
-impl Run<'_> {
-    fn into_outputs(mut self, start: Instant) -> Result<Outputs> {
-        let all = self.plan.arrays.iter().zip(self.buffers);
-        let arrays = all
-            .filter(|(array, _)| array.role.is_result())
-            .map(|(array, buffer)| Ok((array.name.clone(), buffer.into_array()?)))
-            .collect::<Result<_>>()?;
-        if let Some(gpu) = Device::numbered(self.options.device).gpu.ready() {
-            self.stats.kernels = gpu.cache.stats();
+impl<'a> Run<'a> {
+    /// Goes on to the next stage, or to the end.
+    fn advance(mut self) -> Progress<'a> {
+        match self.timed(Self::evaluate) {
+            Ok(Some(launch)) => Progress::Waiting(Box::new(Waiting { run: self, launch })),
+            Ok(None) => self.end(Ok(())),
+            Err(Stop::Failed(error)) => self.end(Err(error)),
+            Err(Stop::HugeArray) => self.member.start(self.clock, true),
         }
-        self.stats.elapsed = start.elapsed();
-        Ok(Outputs { arrays, stats: self.stats })
+    }
+
+    fn end(mut self, outcome: Result<()>) -> Progress<'a> {
+        self.note_unprinted();
+        let arrays = outcome.and_then(|()| self.take_results());
+        let result = arrays.map(|arrays| Outputs { arrays, stats: self.stats });
+        Progress::Ended(Ending { number: self.member.number, lines: self.lines, result })
+    }
+
+    /// Does `work` with the script's clock running.
+    fn timed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let had_stopped = self.clock.start();
+        let result = work(self);
+        if had_stopped {
+            self.clock.stop();
+        }
+        result
     }
 
     fn check_deadline(&self) -> Result<()> {
-        match self.deadline {
+        match self.clock.deadline() {
             Some(deadline) if Instant::now() >= deadline => Err(self.timed_out()),
             _ => Ok(()),
         }

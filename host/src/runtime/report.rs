@@ -8,7 +8,7 @@ use gpuvm_asm::program::{ArrayId, TextId};
 use gpuvm_kernel::Scalar;
 
 use super::Run;
-use crate::{Error, Result, Trap};
+use crate::{Error, Options, Result, Trap};
 
 impl Run<'_> {
     /// The trap at `site`, of an item with these counters.
@@ -44,7 +44,7 @@ impl Run<'_> {
     pub(super) fn print(&mut self, format: TextId, values: &[Scalar]) {
         self.printed += 1;
         if self.printed <= Log::LINES.into() {
-            self.show(&fill(&self.plan.texts[format.0 as usize], values));
+            self.show(fill(&self.plan.texts[format.0 as usize], values));
         }
     }
 
@@ -66,19 +66,23 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) fn note_unprinted(&self) {
+    pub(super) fn note_unprinted(&mut self) {
         let (limit, more) = (Log::LINES, self.printed.saturating_sub(Log::LINES.into()));
         if more > 0 {
-            self.show(&format!("... and {more} more; a run prints at most {limit} lines"));
+            self.show(format!("... and {more} more; a run prints at most {limit} lines"));
         }
     }
 
-    fn show(&self, line: &str) {
-        match &self.options.print {
-            Some(print) => print(line),
-            // A reader that has gone away is no reason to stop the run.
-            None => drop(writeln!(std::io::stdout(), "{line}")),
-        }
+    fn show(&mut self, line: String) {
+        if self.member.batch.is_shared { self.lines.push(line) } else { show(self.options, &line) }
+    }
+}
+
+pub(super) fn show(options: &Options, line: &str) {
+    match &options.print {
+        Some(print) => print(line),
+        // A reader that has gone away is no reason to stop the run.
+        None => drop(writeln!(std::io::stdout(), "{line}")),
     }
 }
 

@@ -1,6 +1,4 @@
-//! Makes a job of a stage, runs it on a tier, and deals with the outcome.
-
-use std::time::Instant;
+//! Makes a job of a stage, puts its arrays where a tier needs them, and deals with the outcome.
 
 use gpuvm_asm::plan::{Index, Range, Reduction, Stage, Value};
 use gpuvm_asm::program::{ArrayId, Role};
@@ -8,39 +6,78 @@ use gpuvm_kernel::Scalar;
 use gpuvm_kernel::grid::{Counter, MAX_ITEMS};
 use gpuvm_kernel::reduction::{Span, Targets};
 
+use super::tiers::{Choice, Engine, Forecast};
 use super::top::Frame;
 use super::{Run, estimate};
 use crate::Result;
-use crate::job::{Job, Outcome};
+use crate::job::{Job, Outcome, Rider};
 
 /// The integers that a counter takes.
 type Interval = std::ops::Range<i128>;
 
+/// A stage that top-level code waits at.
+pub(super) struct Launch<'a> {
+    pub index: usize,
+    /// Its round gives it its addresses and its deadline.
+    pub job: Job<'a>,
+    pub forecast: Forecast,
+    intervals: Vec<Interval>,
+}
+
 impl<'a> Run<'a> {
-    pub(super) fn launch(&mut self, index: usize, ranges: &[Range], frame: &Frame) -> Result<()> {
-        let stage = &self.plan.stages[index];
+    /// `None` if the stage has no items.
+    pub(super) fn launch(
+        &mut self,
+        index: usize,
+        ranges: &[Range],
+        frame: &Frame,
+    ) -> Result<Option<Launch<'a>>> {
         let intervals = ranges.iter().map(|range| self.interval(range, frame));
         let intervals = intervals.collect::<Result<Vec<_>>>()?;
         if intervals.iter().any(Interval::is_empty) {
-            return Ok(());
+            return Ok(None);
         }
-        let mut job = self.job(stage, &intervals, frame)?;
+        let job = self.job(&self.plan.stages[index], &intervals, frame)?;
+        Ok(Some(Launch { index, forecast: self.forecast(index, &job), job, intervals }))
+    }
 
-        let engine = self.choose_engine(index, &job)?;
-        for (array, is_written) in self.shared_arrays(stage) {
-            job.addresses[array.0 as usize] =
-                self.buffer(array).address(engine.gpu(), is_written)?;
+    /// Chooses the stage's engine, and gives its job the addresses that suit that.
+    pub(super) fn board(&mut self, launch: &mut Launch<'a>, choice: &Choice) -> Result<Engine<'a>> {
+        let (job, batch) = (&mut launch.job, self.member.batch);
+        let engine = self.choose_engine(launch.index, job, choice)?;
+        let mut has_queued = false;
+        for (array, is_written) in self.shared_arrays(job.stage) {
+            let id = array.0 as usize;
+            let (address, buffer) = (&mut job.addresses[id], &mut self.buffers[id]);
+            if *address != 0 {
+                continue;
+            }
+            if let Some(gpu) = engine.gpu() {
+                let Some((bytes, trip)) = buffer.ride(is_written) else {
+                    let is_input = self.plan.array(array).role == Role::In;
+                    let uploads = is_input.then_some(&batch.uploads);
+                    has_queued |= !buffer.is_on_gpu();
+                    *address = buffer.address_on(gpu, is_written, uploads)?;
+                    continue;
+                };
+                job.riders.push(Rider { array, bytes, trip });
+            }
+            *address = buffer.host_address(is_written)?;
         }
-        let start = Instant::now();
-        let outcome = engine.run(&job)?;
-        self.record(index, engine, &job, start.elapsed());
+        // In a batch, another thread launches the job.
+        if let Some(gpu) = engine.gpu().filter(|_| has_queued && batch.is_shared) {
+            gpu.settle()?;
+        }
+        Ok(engine)
+    }
 
-        self.print_log(stage)?;
+    pub(super) fn conclude(&mut self, launch: &Launch, outcome: Outcome) -> Result<()> {
+        self.print_log(launch.job.stage)?;
         match outcome {
             Outcome::Done => self.check_deadline(),
             Outcome::TimedOut => Err(self.timed_out()),
             Outcome::Trapped(failure) => {
-                let item = counters_of(failure.item, &intervals);
+                let item = counters_of(failure.item, &launch.intervals);
                 Err(self.trap(failure.site, failure.value, failure.size, item))
             }
         }
@@ -90,10 +127,11 @@ impl<'a> Run<'a> {
             counters: intervals.iter().map(counter).collect(),
             targets: targets.collect(),
             addresses: vec![0; self.buffers.len()],
+            riders: Vec::new(),
             work: items as f64 * estimate::operations_an_item(&stage.code, &uniforms),
             uniforms,
             units: self.options.tuning.units,
-            deadline: self.deadline,
+            deadline: None,
         })
     }
 }

@@ -4,6 +4,8 @@
 //! another thread once a script has kept the CPU busy, moves there when that has become the cheaper
 //! place, and has a stage compiled once it has been interpreted for as long as compiling will take.
 //! It does wait for the GPU to start if one stage alone would take the CPU longer than that.
+//!
+//! In a batch, the stages of a round are weighed as one, and go to the CPU or the GPU together.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use gpuvm_asm::plan::{Plan, Stage};
 use super::prepared::{History, PreparedStage};
 use super::{Prepared, Run};
 use crate::gpu::{self, Device, Gpu, interp, jit};
-use crate::job::{Job, Outcome};
+use crate::job::Job;
 use crate::stats::TierStats;
 use crate::{Options, Result, Tier, background, cpu, lock};
 
@@ -21,6 +23,8 @@ use crate::{Options, Result, Tier, background, cpu, lock};
 const CPU_OPERATION: f64 = 0.15e-9;
 const GPU_OPERATION: f64 = 0.5e-12;
 const GPU_LAUNCH: f64 = 25e-6;
+/// One more launch, queued behind others.
+const QUEUED_LAUNCH: f64 = 4e-6;
 const BYTE_COPIED: f64 = 0.1e-9;
 const COMPILE: f64 = 15e-3;
 const COMPILE_A_STEP: f64 = 0.15e-3;
@@ -38,33 +42,70 @@ const MOST_PROMOTED_PRIVATE: u32 = 4096;
 #[derive(Clone, Copy)]
 pub enum Engine<'a> {
     Cpu(&'a cpu::Code),
-    Interp(&'a interp::Code),
-    Jit(&'a jit::Code),
+    Gpu(gpu::Code<'a>),
 }
 
 impl Engine<'_> {
     pub fn gpu(self) -> Option<&'static Gpu> {
         match self {
             Self::Cpu(_) => None,
-            Self::Interp(code) => Some(code.gpu()),
-            Self::Jit(code) => Some(code.gpu()),
-        }
-    }
-
-    pub fn run(self, job: &Job) -> Result<Outcome> {
-        match self {
-            Self::Cpu(code) => cpu::run(job, code),
-            Self::Interp(code) => code.run(job),
-            Self::Jit(code) => code.run(job),
+            Self::Gpu(code) => Some(code.gpu()),
         }
     }
 
     fn tier(self) -> Tier {
         match self {
             Self::Cpu(_) => Tier::Cpu,
-            Self::Interp(_) => Tier::Interp,
-            Self::Jit(_) => Tier::Jit,
+            Self::Gpu(gpu::Code::Interp(_)) => Tier::Interp,
+            Self::Gpu(gpu::Code::Jit(_)) => Tier::Jit,
         }
+    }
+}
+
+/// What `auto` expects of a stage, or of all in a round. Times are in seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Forecast {
+    on_cpu: f64,
+    work: f64,
+    /// How much more would be copied for a GPU than for the CPU.
+    extra_bytes: f64,
+    /// The time spent on either interpreter so far.
+    interpreted: f64,
+}
+
+/// Whether `auto` would rather run a round on a GPU.
+#[derive(Default)]
+pub struct Choice {
+    gpu_pays: bool,
+    /// If it pays, and has started.
+    gpu: Option<&'static Gpu>,
+    round: Forecast,
+    stages: usize,
+}
+
+impl Choice {
+    /// `forgone` is the seconds that a GPU would have saved so far, had the arrays been there.
+    pub fn new<'a>(
+        options: &Options,
+        forecasts: impl ExactSizeIterator<Item = &'a Forecast>,
+        forgone: &mut f64,
+    ) -> Self {
+        if options.tier != Tier::Auto {
+            return Self::default();
+        }
+        let (stages, mut round) = (forecasts.len(), Forecast::default());
+        for stage in forecasts {
+            round.on_cpu += stage.on_cpu;
+            round.work += stage.work;
+            round.extra_bytes += stage.extra_bytes;
+            round.interpreted += stage.interpreted;
+        }
+        let saving = round.on_cpu - (GPU_LAUNCH + round.work * GPU_OPERATION);
+        // Arrays stay where they are put, so the savings of many short stages can repay one copy.
+        let gpu_pays = *forgone + saving > round.extra_bytes * BYTE_COPIED;
+        *forgone += saving.max(0.0);
+        let gpu = gpu_pays.then(|| Device::numbered(options.device).gpu.ready()).flatten();
+        Self { gpu_pays, gpu, round, stages }
     }
 }
 
@@ -82,13 +123,13 @@ impl Prepared {
         let (plan, stage, code) = (&self.plan, &self.plan.stages[index], &self.stages[index]);
         let gpu = || Device::numbered(self.key.device).open();
         Ok(match tier {
-            Tier::Interp => Engine::Interp(
+            Tier::Interp => Engine::Gpu(gpu::Code::Interp(
                 code.interp
                     .get(|| interp::Code::new(gpu()?, plan, stage, self.key.shared_slots))?,
-            ),
-            Tier::Jit => Engine::Jit(
+            )),
+            Tier::Jit => Engine::Gpu(gpu::Code::Jit(
                 code.jit.get(|| jit::Code::new(gpu()?, plan, stage, self.key.is_interruptible))?,
-            ),
+            )),
             _ => Engine::Cpu(code.cpu.get_or_init(|| cpu::Code::new(plan, stage))),
         })
     }
@@ -101,59 +142,79 @@ impl Prepared {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn choose_engine(&mut self, index: usize, job: &Job<'a>) -> Result<Engine<'a>> {
-        let tier = self.options.tier;
-        let chosen = if tier == Tier::Auto { self.gpu_if_it_pays(index, job) } else { None };
-        chosen.map_or_else(|| self.prepared.engine(index, tier), Ok)
-    }
-
-    fn gpu_if_it_pays(&mut self, index: usize, job: &Job<'a>) -> Option<Engine<'a>> {
-        let (prepared, code) = (self.prepared, &self.prepared.stages[index]);
-        let history = *lock(&code.history);
-        let on_cpu = job.work
-            * history.cpu_operation.unwrap_or_else(|| CPU_OPERATION / cpu::threads() as f64);
-        let saving = on_cpu - (GPU_LAUNCH + job.work * GPU_OPERATION);
+    pub(super) fn forecast(&self, index: usize, job: &Job<'a>) -> Forecast {
+        if self.options.tier != Tier::Auto {
+            return Forecast::default();
+        }
+        let history = *lock(&self.prepared.stages[index].history);
+        let cpu_operation =
+            history.cpu_operation.unwrap_or_else(|| CPU_OPERATION / cpu::threads() as f64);
         let buffers =
             self.shared_arrays(job.stage).map(|(array, _)| &self.buffers[array.0 as usize]);
-        let extra_bytes: f64 =
-            buffers.map(|b| b.bytes_to_upload() as f64 - b.bytes_to_download() as f64).sum();
-        // Arrays stay where they are put, so the savings of many short stages can repay one copy.
-        let pays = self.forgone + saving > extra_bytes * BYTE_COPIED;
-        self.forgone += saving.max(0.0);
-        if !pays {
-            return None;
+        let extra = buffers.map(|b| b.bytes_to_upload() as f64 - b.bytes_to_download() as f64);
+        Forecast {
+            on_cpu: job.work * cpu_operation,
+            work: job.work,
+            extra_bytes: extra.sum(),
+            interpreted: history.interpreted.as_secs_f64(),
         }
+    }
 
-        let gpu = Device::numbered(prepared.key.device).gpu.ready();
+    pub(super) fn choose_engine(
+        &self,
+        index: usize,
+        job: &Job,
+        choice: &Choice,
+    ) -> Result<Engine<'a>> {
+        let chosen = if choice.gpu_pays { self.gpu_engine(index, job, choice) } else { None };
+        chosen.map_or_else(|| self.prepared.engine(index, self.options.tier), Ok)
+    }
+
+    /// The best GPU tier that can take the stage now.
+    fn gpu_engine(&self, index: usize, job: &Job, choice: &Choice) -> Option<Engine<'a>> {
+        let (prepared, code) = (self.prepared, &self.prepared.stages[index]);
+        let history = *lock(&code.history);
         let is_cached = |gpu| {
             let ask = || jit::is_cached(gpu, job.plan, job.stage, prepared.key.is_interruptible);
             is_hot(job.plan, job.stage, history, LOAD) && *code.is_cached.get_or_init(ask)
         };
+        // A compiled stage leaves the shared launch, so it must be worth one of its own.
+        let may_leave = choice.stages == 1 || job.work * GPU_OPERATION > QUEUED_LAUNCH;
+        let gpu = choice.gpu.filter(|_| may_leave);
         if gpu.is_some_and(|gpu| is_hot(job.plan, job.stage, history, 1.0) || is_cached(gpu))
             && code.jit.claim()
         {
             prepared.make_in_background(index, Tier::Jit);
         }
-        let is_warm = gpu.is_some_and(|gpu| interp::is_warm(gpu, job.stage));
-        let engine = match code.jit.ready() {
-            Some(compiled) => Engine::Jit(compiled),
-            None if is_warm || on_cpu > WORTH_WAITING => {
-                prepared.engine(index, Tier::Interp).ok()?
+        let is_warm = choice.gpu.is_some_and(|gpu| interp::is_warm(gpu, job.stage));
+        match code.jit.ready() {
+            Some(compiled) => Some(Engine::Gpu(gpu::Code::Jit(compiled))),
+            None if is_warm || choice.round.on_cpu > WORTH_WAITING => {
+                prepared.engine(index, Tier::Interp).ok()
             }
-            None => {
-                if history.interpreted.as_secs_f64() > WORTH_STARTING && code.interp.claim() {
-                    prepared.make_in_background(index, Tier::Interp);
-                }
-                return None;
-            }
-        };
-        self.forgone = 0.0;
-        Some(engine)
+            None => None,
+        }
     }
 
-    pub(super) fn record(&mut self, index: usize, engine: Engine, job: &Job, time: Duration) {
+    /// For one of a round's stages that stay on the CPU. Loading it warms the GPU for the others.
+    pub(super) fn start_gpu_if_worth_it(&self, index: usize, choice: &Choice) {
+        if choice.gpu_pays
+            && choice.round.interpreted > WORTH_STARTING
+            && self.prepared.stages[index].interp.claim()
+        {
+            self.prepared.make_in_background(index, Tier::Interp);
+        }
+    }
+
+    pub(super) fn record(
+        &mut self,
+        index: usize,
+        engine: Engine,
+        job: &Job,
+        time: Duration,
+        launches: u64,
+    ) {
         let (tier, code) = (engine.tier(), &self.prepared.stages[index]);
-        let launches = if tier == Tier::Cpu { 0 } else { gpu::launches(job) };
         self.stats.stages[index].add(TierStats {
             tier,
             runs: 1,

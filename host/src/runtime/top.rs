@@ -1,9 +1,10 @@
-//! Evaluates top-level code on the host, one step at a time.
+//! Evaluates top-level code on the host, one step at a time, from one stage to the next.
 
-use gpuvm_asm::plan::{Command, Place, Step, Uniform, Value, Var};
+use gpuvm_asm::plan::{Command, Place, Plan, Step, Uniform, Value, Var};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Scalar;
 
+use super::stage::Launch;
 use super::{Buffer, Run, Stop};
 use crate::Result;
 
@@ -14,28 +15,36 @@ const POLL_INTERVAL: u32 = 256;
 pub(super) type Frame = [u64];
 
 /// A routine that is running, or waiting for one that it has called.
-struct Activation {
+pub(super) struct Activation<'a> {
     routine: usize,
     next: usize,
     frame: Box<Frame>,
+    /// The caller's variables that take its results.
+    results: &'a [Var],
+}
+
+impl<'a> Activation<'a> {
+    pub(super) fn main(plan: &Plan) -> Self {
+        Self::enter(plan, plan.top.routines.len() - 1, &[])
+    }
+
+    fn enter(plan: &Plan, routine: usize, results: &'a [Var]) -> Self {
+        let frame = vec![0; plan.top.routines[routine].types.len()].into();
+        Self { routine, next: 0, frame, results }
+    }
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn evaluate(&mut self) -> Result<(), Stop> {
+    /// Goes on until a stage has to run, or to the end.
+    pub(super) fn evaluate(&mut self) -> Result<Option<Launch<'a>>, Stop> {
         let (routines, labels) = (&self.plan.top.routines, &self.prepared.labels);
-        let enter = |routine: usize| Activation {
-            routine,
-            next: 0,
-            frame: vec![0; routines[routine].types.len()].into(),
-        };
-        let mut current = enter(routines.len() - 1);
-        let mut callers: Vec<(Activation, _)> = Vec::new();
+        let Some(mut current) = self.stack.pop() else { return Ok(None) };
         let mut ticks = 0u32;
         loop {
             let routine = &routines[current.routine];
             let Some(step) = routine.steps.get(current.next) else {
-                let Some((mut caller, results)) = callers.pop() else { return Ok(()) };
-                self.copy(&routine.results, &current.frame, results, &mut caller.frame)?;
+                let Some(mut caller) = self.stack.pop() else { return Ok(None) };
+                self.copy(&routine.results, &current.frame, current.results, &mut caller.frame)?;
                 current = caller;
                 continue;
             };
@@ -48,12 +57,17 @@ impl<'a> Run<'a> {
                 }
                 Step::Jump(to) | Step::Repeat(to) => current.next = labels[to],
                 Step::Call(call) => {
-                    let mut callee = enter(call.routine);
+                    let mut callee = Activation::enter(self.plan, call.routine, &call.results);
                     let params = &routines[call.routine].params;
                     self.copy(&call.arguments, &current.frame, params, &mut callee.frame)?;
-                    callers.push((std::mem::replace(&mut current, callee), &call.results[..]));
+                    self.stack.push(std::mem::replace(&mut current, callee));
                 }
-                Step::Command(command) => self.command(command, &current.frame)?,
+                Step::Command(command) => {
+                    if let Some(launch) = self.command(command, &current.frame)? {
+                        self.stack.push(current);
+                        return Ok(Some(launch));
+                    }
+                }
                 _ => self.step(step, &mut current.frame)?,
             }
             if matches!(step, Step::Repeat(_) | Step::Call(_)) {
@@ -99,9 +113,9 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn command(&mut self, command: &Command, frame: &Frame) -> Result<(), Stop> {
+    fn command(&mut self, command: &Command, frame: &Frame) -> Result<Option<Launch<'a>>, Stop> {
         match command {
-            Command::Launch { stage, ranges } => self.launch(*stage, ranges, frame)?,
+            Command::Launch { stage, ranges } => return Ok(self.launch(*stage, ranges, frame)?),
             Command::Shape { array, sizes } => {
                 let sizes: Vec<i32> =
                     self.scalars(sizes, frame)?.into_iter().map(Scalar::get).collect();
@@ -119,7 +133,7 @@ impl<'a> Run<'a> {
                 self.print(*format, &values);
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn copy(

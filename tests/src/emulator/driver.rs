@@ -1,7 +1,8 @@
 //! The evaluator behind the seam. Each host thread's work is queued, as on a stream, and is done
 //! only when that thread waits for it, so a missing wait shows.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
@@ -9,7 +10,7 @@ use std::time::Instant;
 
 use gpuvm::internal::{Address, Card, Driver, Function, Shape};
 use gpuvm::{Error, Result};
-use gpuvm_emulator::{Grid, Launch, Memory, Module};
+use gpuvm_emulator::{Grid, Launch, Memory, Module, POISON_BYTE};
 
 const MULTIPROCESSORS: u32 = 2;
 const SHARED_BYTES: u32 = 64 << 10;
@@ -23,7 +24,7 @@ pub struct Emulator {
     pub tamper: fn(&str) -> String,
 }
 
-/// What a card has been asked to do with code.
+/// What a card has been asked to do.
 #[derive(Default)]
 pub struct Counts {
     pub compiles: AtomicU64,
@@ -32,6 +33,10 @@ pub struct Counts {
     pub unloaders: Mutex<Vec<ThreadId>>,
     /// So many of the next loads will fail.
     pub refusals: AtomicU64,
+    /// Each call about memory, launches and waits, by name, since a test last took them.
+    pub calls: Mutex<BTreeMap<&'static str, u64>>,
+    /// Allocations on the card and of staging memory, that have not been freed.
+    pub live: AtomicU64,
 }
 
 #[derive(Default)]
@@ -45,11 +50,29 @@ struct Device {
 #[derive(Default)]
 struct State {
     memory: Memory,
+    /// By address.
+    staging: HashMap<usize, Vec<u8>>,
     queues: HashMap<ThreadId, VecDeque<Work>>,
 }
 
 enum Work {
     Write(Address, Vec<u8>),
+    Copy {
+        to: Address,
+        from: Address,
+        bytes: usize,
+    },
+    /// These two reach the host's memory only when their turn comes.
+    Upload {
+        to: Address,
+        from: usize,
+        bytes: usize,
+    },
+    Download {
+        to: usize,
+        from: Address,
+        bytes: usize,
+    },
     Free(Address),
     Run(Launch),
     Unload(Arc<Module>),
@@ -84,6 +107,20 @@ impl Emulator {
 }
 
 impl Device {
+    fn count(&self, call: &'static str) {
+        *self.counts.calls.lock().expect("no panic").entry(call).or_default() += 1;
+    }
+
+    /// Queues a copy whose host side, at `host`, must lie in staging memory.
+    fn queue_copy(&self, host: usize, bytes: usize, work: Work) -> Result<()> {
+        let State { staging, queues, .. } = &mut *self.lock();
+        if !staging.iter().any(|(&start, all)| start <= host && host + bytes <= start + all.len()) {
+            return Err(failure("a queued copy outside staging memory".into()));
+        }
+        queues.entry(thread::current().id()).or_default().push_back(work);
+        Ok(())
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         let _next = self.next_in_line.lock();
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
@@ -91,7 +128,7 @@ impl Device {
 
     /// Does `work` after the rest of this thread's: at once, if there is none and it is no kernel.
     fn submit(&self, mut work: Work) -> Result<()> {
-        let State { memory, queues } = &mut *self.lock();
+        let State { memory, queues, .. } = &mut *self.lock();
         let stream = thread::current().id();
         if queues.contains_key(&stream) || matches!(work, Work::Run(_)) {
             queues.entry(stream).or_default().push_back(work);
@@ -103,7 +140,7 @@ impl Device {
     /// Does a little of this thread's work, and says whether that was the last. A fault cancels
     /// the rest, but unlike a card's it does no harm to later work.
     fn advance(&self, most_steps: u64) -> Result<bool> {
-        let State { memory, queues } = &mut *self.lock();
+        let State { memory, queues, .. } = &mut *self.lock();
         let stream = thread::current().id();
         let Some(mut queue) = queues.remove(&stream) else { return Ok(true) };
         if queue[0].advance(memory, most_steps)? {
@@ -125,6 +162,18 @@ impl Work {
             Self::Write(to, from) => {
                 memory.bytes(*to, from.len()).map(|to| to.copy_from_slice(from))
             }
+            Self::Copy { to, from, bytes } => {
+                let from = memory.bytes(*from, *bytes).map_err(failure)?.to_vec();
+                memory.bytes(*to, *bytes).map(|to| to.copy_from_slice(&from))
+            }
+            Self::Upload { to, from, bytes } => memory.bytes(*to, *bytes).map(|to| {
+                // SAFETY: it is staging memory, which the caller leaves alone until it has waited.
+                unsafe { to.as_mut_ptr().copy_from(with_exposed_provenance_mut(*from), *bytes) }
+            }),
+            Self::Download { to, from, bytes } => memory.bytes(*from, *bytes).map(|from| {
+                // SAFETY: as above.
+                unsafe { from.as_ptr().copy_to(with_exposed_provenance_mut(*to), *bytes) }
+            }),
             Self::Free(address) => memory.free(*address),
             Self::Unload(module) => module.unload(memory),
         }
@@ -138,34 +187,76 @@ impl Driver for Emulator {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
+        self.device.count("allocate");
         let memory = &mut self.device.lock().memory;
         match memory.used().saturating_add(bytes) as u64 {
             _ if bytes == 0 => Err(failure("an allocation of no bytes".into())),
-            total if total <= self.card.memory_bytes => Ok(memory.allocate(bytes)),
+            total if total <= self.card.memory_bytes => {
+                self.device.counts.live.fetch_add(1, SeqCst);
+                Ok(memory.allocate(bytes))
+            }
             _ => Err(Error::Device(format!("out of GPU memory: no room for {bytes} more bytes"))),
         }
     }
 
     unsafe fn free(&self, address: Address) -> Result<()> {
+        self.device.count("free");
+        self.device.counts.live.fetch_sub(1, SeqCst);
         self.device.submit(Work::Free(address))
     }
 
     unsafe fn zero(&self, address: Address, bytes: usize) -> Result<()> {
+        self.device.count("zero");
         self.device.submit(Work::Write(address, vec![0; bytes]))
     }
 
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        self.device.count("upload");
         self.device.submit(Work::Write(to, from.to_vec()))
     }
 
     unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
+        self.device.count("download");
         self.wait(None)?;
         to.copy_from_slice(self.device.lock().memory.bytes(from, to.len()).map_err(failure)?);
         Ok(())
     }
 
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        self.device.count("copy");
+        self.device.submit(Work::Copy { to, from, bytes })
+    }
+
     unsafe fn raise(&self, flag: Address) -> Result<()> {
         Work::Write(flag, vec![1, 0, 0, 0]).advance(&mut self.device.lock().memory, 0).map(drop)
+    }
+
+    fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
+        self.device.count("allocate");
+        self.device.counts.live.fetch_add(1, SeqCst);
+        let mut staging = vec![POISON_BYTE; bytes];
+        let pointer = NonNull::new(staging.as_mut_ptr()).expect("a vector's is never null");
+        self.device.lock().staging.insert(pointer.expose_provenance().get(), staging);
+        Ok(pointer)
+    }
+
+    unsafe fn free_staging(&self, staging: NonNull<u8>) -> Result<()> {
+        self.device.count("free");
+        self.device.counts.live.fetch_sub(1, SeqCst);
+        let freed = self.device.lock().staging.remove(&staging.addr().get());
+        freed.map(drop).ok_or_else(|| failure("freeing what is not staging memory".into()))
+    }
+
+    unsafe fn queue_upload(&self, to: Address, from: NonNull<u8>, bytes: usize) -> Result<()> {
+        self.device.count("upload");
+        let from = from.expose_provenance().get();
+        self.device.queue_copy(from, bytes, Work::Upload { to, from, bytes })
+    }
+
+    unsafe fn queue_download(&self, to: NonNull<u8>, from: Address, bytes: usize) -> Result<()> {
+        self.device.count("download");
+        let to = to.expose_provenance().get();
+        self.device.queue_copy(to, bytes, Work::Download { to, from, bytes })
     }
 
     /// The image is the PTX itself, once that is known to parse.
@@ -189,6 +280,7 @@ impl Driver for Emulator {
     }
 
     fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
+        self.device.count("wait");
         while !self.device.advance(self.most_steps)? {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(false);
@@ -206,6 +298,7 @@ impl Function for Kernel {
     }
 
     unsafe fn launch(&self, shape: Shape, argument: Address) -> Result<()> {
+        self.device.count("launch");
         let Shape { blocks, threads, shared_bytes } = shape;
         let resident_blocks = MULTIPROCESSORS * self.resident_blocks(threads, shared_bytes)?;
         let grid = Grid { blocks, threads, shared_bytes, resident_blocks };

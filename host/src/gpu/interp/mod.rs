@@ -1,19 +1,20 @@
-//! The `interp` tier: loads a stage for the interpreter kernel, and launches that.
+//! The `interp` tier: loads a stage for the interpreter kernel, and shapes that kernel's launches.
 
 mod encode;
 mod select;
+mod team;
 
 use gpuvm_asm::plan::{Plan, Stage};
-use gpuvm_kernel::grid::Grid;
-use gpuvm_kernel::launch::{Batch, Setup, WARP};
-use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, tile_bits};
+use gpuvm_kernel::launch::{Setup, WARP};
+use gpuvm_kernel::stream::{Instruction, SLOT_BYTES};
 
-use super::cache::Source;
-use super::driver::{Function, Shape};
-use super::launch::{self, Argument, Launch};
+pub(super) use team::Team;
+
+use super::cache::{Kernel, Source};
+use super::driver::Address;
+use super::launch::Argument;
 use super::{Gpu, Memory};
 use crate::Result;
-use crate::job::{Job, Outcome};
 
 /// Small blocks let shared memory be filled to the last few slots.
 const WARPS_A_BLOCK: u32 = 2;
@@ -21,24 +22,32 @@ const WARPS_A_BLOCK: u32 = 2;
 const BLOCKS_AT_ONCE: u32 = 14;
 /// With more slots than this, too few warps fit to hide each other's waits, and spilling is better.
 const SHARED_SLOTS: u32 = 32;
-/// Enough that warps end together, though some items take longer than others.
-const UNITS_A_WARP: u32 = 16;
-/// Fewer warps run if their rows would take more than this.
-const SCRATCH_BYTES: u64 = 1 << 30;
+/// Code up to this size goes up with each launch, so that loading it takes no call of the driver.
+const RIDING_BYTES: usize = 64 << 10;
+
+/// The narrow or the wide interpreter, on one card.
+pub struct Interpreter {
+    kernel: Kernel,
+    /// How many blocks the card can run at once, for each number of shared slots that fits.
+    resident_blocks: Vec<u32>,
+}
 
 /// A stage as the interpreter takes it, on one card.
 pub struct Code {
     gpu: &'static Gpu,
-    kernel: &'static dyn Function,
+    interpreter: &'static Interpreter,
     is_wide: bool,
-    instructions: Memory,
+    instructions: Instructions,
     /// The position of the first instruction that hands in a total.
     totals: usize,
-    arguments: Vec<Argument>,
+    pub(super) arguments: Vec<Argument>,
     shared_slots: u32,
     rows: u32,
-    /// How many blocks the card can run at once.
-    resident_blocks: u32,
+}
+
+enum Instructions {
+    Riding(Vec<u8>),
+    Resident(Memory),
 }
 
 pub fn source(is_wide: bool) -> Source {
@@ -55,6 +64,17 @@ pub fn is_warm(gpu: &Gpu, stage: &Stage) -> bool {
         && (stage.reductions.is_empty() || gpu.fold.ready().is_some())
 }
 
+impl Interpreter {
+    fn load(gpu: &Gpu, is_wide: bool) -> Result<Self> {
+        let (card, kernel) = (gpu.card(), gpu.load(source(is_wide))?);
+        let sizes = (0..=card.shared_bytes).step_by((WARPS_A_BLOCK * SLOT_BYTES) as usize);
+        let blocks = |bytes| {
+            Ok(kernel.resident_blocks(WARPS_A_BLOCK * WARP, bytes)?.max(1) * card.multiprocessors)
+        };
+        Ok(Self { resident_blocks: sizes.map(blocks).collect::<Result<_>>()?, kernel })
+    }
+}
+
 impl Code {
     /// `shared_slots` overrides the most slots that are kept in shared memory.
     pub fn new(
@@ -63,74 +83,50 @@ impl Code {
         stage: &Stage,
         shared_slots: Option<u32>,
     ) -> Result<Self> {
-        let (card, is_wide) = (gpu.card(), stage.code.is_wide());
-        let load = || gpu.load(source(is_wide));
-        let kernel = &**gpu.interpreters[usize::from(is_wide)].get(load)?;
+        let is_wide = stage.code.is_wide();
+        let interpreter =
+            gpu.interpreters[usize::from(is_wide)].get(|| Interpreter::load(gpu, is_wide))?;
         gpu.prepare_for(stage)?;
 
-        let room = card.shared_bytes / (WARPS_A_BLOCK * SLOT_BYTES);
-        let stream = encode::encode(plan, stage, shared_slots.unwrap_or(SHARED_SLOTS).min(room));
-        let bytes: Vec<u8> =
-            stream.instructions.iter().flat_map(Instruction::as_bytes).copied().collect();
-        let instructions = gpu.allocate(bytes.len())?;
-        instructions.upload(0, &bytes)?;
-        // Other threads, whose work is not ordered after ours, may launch it too.
-        gpu.driver.wait(None)?;
-
-        let encode::Stream { totals, arguments, shared_slots, rows, .. } = stream;
-        let blocks = kernel
-            .resident_blocks(WARPS_A_BLOCK * WARP, WARPS_A_BLOCK * shared_slots * SLOT_BYTES)?;
-        let resident_blocks = blocks.max(1) * card.multiprocessors;
-        Ok(Self {
-            gpu,
-            kernel,
-            is_wide,
-            instructions,
-            totals,
-            arguments,
-            shared_slots,
-            rows,
-            resident_blocks,
-        })
+        let room = interpreter.resident_blocks.len() as u32 - 1;
+        let encode::Stream { instructions, totals, arguments, shared_slots, rows } =
+            encode::encode(plan, stage, shared_slots.unwrap_or(SHARED_SLOTS).min(room));
+        let bytes = instructions.iter().map(Instruction::as_bytes).collect::<Vec<_>>().concat();
+        let instructions = if bytes.len() <= RIDING_BYTES {
+            Instructions::Riding(bytes)
+        } else {
+            let memory = gpu.allocate(bytes.len())?;
+            memory.upload(0, &bytes)?;
+            gpu.settle()?;
+            Instructions::Resident(memory)
+        };
+        Ok(Self { gpu, interpreter, is_wide, instructions, totals, arguments, shared_slots, rows })
     }
 
     pub fn gpu(&self) -> &'static Gpu {
         self.gpu
     }
 
-    pub fn run(&self, job: &Job) -> Result<Outcome> {
-        let block_scratch = u64::from(WARPS_A_BLOCK * SLOT_BYTES) * u64::from(self.rows);
-        let blocks =
-            u64::from(self.resident_blocks).min(SCRATCH_BYTES / block_scratch.max(1)).max(1) as u32;
-        let units = job.units.unwrap_or(blocks * WARPS_A_BLOCK * UNITS_A_WARP);
-        let grid =
-            Grid::new(&job.counters, launch::cut_for(job.stage), tile_bits(self.is_wide), units);
-        // A test that asks for few units also gets warps that must each take several.
-        let blocks = blocks
-            .min(grid.units.div_ceil(WARPS_A_BLOCK))
-            .min(units.div_ceil(2 * WARPS_A_BLOCK).max(1));
+    /// 0 for the narrow interpreter, and 1 for the wide one.
+    pub(super) fn team(&self) -> usize {
+        self.is_wide.into()
+    }
 
-        let scratch = self.gpu.allocate((u64::from(blocks) * block_scratch) as usize)?;
-        let code = self.instructions.address();
-        let setup = Setup {
-            code,
-            totals: code + (self.totals * size_of::<Instruction>()) as u64,
-            end_unit: grid.units.into(),
+    /// The instructions, unless they are on the card already.
+    pub(super) fn riding(&self) -> &[u8] {
+        match &self.instructions {
+            Instructions::Riding(bytes) => bytes,
+            Instructions::Resident(_) => &[],
+        }
+    }
+
+    /// Its part of a frame, given where [`riding`](Self::riding) has been put.
+    pub(super) fn setup(&self, riding: Address, end_unit: u32) -> Setup {
+        let code = match &self.instructions {
+            Instructions::Riding(_) => riding,
+            Instructions::Resident(memory) => memory.address(),
         };
-        let batch = Batch {
-            jobs: 1,
-            units: grid.units,
-            next_unit: blocks * WARPS_A_BLOCK,
-            shared_slots: self.shared_slots,
-            rows: self.rows.into(),
-            scratch: scratch.address(),
-        };
-        let interpreter = Some((batch, setup));
-        let shared_bytes = WARPS_A_BLOCK * self.shared_slots * SLOT_BYTES;
-        let shape = Shape { blocks, threads: WARPS_A_BLOCK * WARP, shared_bytes };
-        self.gpu.run(
-            job,
-            &Launch { kernel: self.kernel, shape, grid, interpreter, arguments: &self.arguments },
-        )
+        let totals = code + (self.totals * size_of::<Instruction>()) as u64;
+        Setup { code, totals, end_unit: end_unit.into() }
     }
 }

@@ -17,11 +17,11 @@ use gpuvm_kernel::grid::Grid;
 use gpuvm_kernel::launch::WARP;
 
 use super::cache::{Kernel, Source};
-use super::driver::{OLDEST_ARCHITECTURE, Shape};
-use super::launch::{self, Argument, Launch};
+use super::driver::{Function, OLDEST_ARCHITECTURE, Shape};
+use super::launch::{self, Argument};
 use super::{Gpu, library};
 use crate::Result;
-use crate::job::{Job, Outcome};
+use crate::job::Job;
 
 const ENTRY: &str = "stage";
 const WARPS_A_BLOCK: u32 = 4;
@@ -48,7 +48,7 @@ pub struct Module {
 pub struct Code {
     gpu: &'static Gpu,
     kernel: Kernel,
-    arguments: Vec<Argument>,
+    pub(super) arguments: Vec<Argument>,
     tile_bits: u32,
 }
 
@@ -117,16 +117,18 @@ impl Code {
         self.gpu
     }
 
-    pub fn run(&self, job: &Job) -> Result<Outcome> {
+    pub(super) fn grid(&self, job: &Job) -> Grid {
         let units = if job.stage.reductions.is_empty() { UNITS } else { REDUCING_UNITS };
         let units = job.units.unwrap_or(units * self.gpu.card().multiprocessors);
-        let grid = Grid::new(&job.counters, launch::cut_for(job.stage), self.tile_bits, units);
+        Grid::new(&job.counters, launch::cut_for(job.stage), self.tile_bits, units)
+    }
+
+    pub(super) fn launch(&self, grid: &Grid) -> (&dyn Function, Shape) {
         let shape = Shape {
             blocks: grid.units.div_ceil(WARPS_A_BLOCK),
             threads: WARPS_A_BLOCK * WARP,
             shared_bytes: 0,
         };
-        let (kernel, arguments) = (&*self.kernel, &self.arguments);
-        self.gpu.run(job, &Launch { kernel, shape, grid, interpreter: None, arguments })
+        (&*self.kernel, shape)
     }
 }

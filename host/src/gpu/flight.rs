@@ -1,0 +1,203 @@
+//! One trip to the card, for any number of jobs: a copy up, the launches, a copy back, and one wait.
+//!
+//! The interpreted jobs share a launch, narrow and wide apart. Each compiled job has its own, and
+//! then the reductions of all share the launches of `fold`.
+
+use std::time::{Duration, Instant};
+
+use gpuvm_kernel::launch::{Batch, Entry};
+use rustc_hash::FxHashMap;
+
+use super::Gpu;
+use super::driver::{Address, Function, Shape};
+use super::interp::Team;
+use super::launch::{Code, FOLD_THREADS, Report};
+use super::packet::{Packet, Piece, Section, Sizes};
+use super::part::{Part, Placed, PlacedFold};
+use crate::{Result, parallel};
+
+/// Page-locked memory is slow to get and scarce, so jobs beyond this wait for the next flight.
+const PACKET_BYTES: usize = 128 << 20;
+/// Leaves the counter room for the warps that find nothing left to take.
+const MOST_UNITS: u32 = 1 << 31;
+
+pub struct Flight<'a> {
+    gpu: &'static Gpu,
+    /// For the narrow interpreter and the wide one, as in the next two.
+    teams: &'a [Option<Team>; 2],
+    jobs: [u32; 2],
+    units: [u32; 2],
+    seats: Vec<Seat<'a>>,
+    sizes: Sizes,
+    /// Where each input lies in the packet, by its address on the host.
+    inputs: FxHashMap<u64, u64>,
+}
+
+struct Seat<'a> {
+    part: &'a Part<'a>,
+    /// With the inputs that it is the first to need.
+    sizes: Sizes,
+    first_unit: u32,
+}
+
+struct Launch<'a> {
+    kernel: &'a dyn Function,
+    shape: Shape,
+    parameter: Address,
+}
+
+impl<'a> Flight<'a> {
+    pub fn new(gpu: &'static Gpu, teams: &'a [Option<Team>; 2]) -> Self {
+        let (seats, sizes, inputs) = Default::default();
+        Self { gpu, teams, jobs: [0; 2], units: [0; 2], seats, sizes, inputs }
+    }
+
+    /// Takes a job on, if there is room. There always is for the first.
+    pub fn admit(&mut self, part: &'a Part<'a>) -> bool {
+        let bytes = part.sizes.total() + part.inputs().map(|(_, bytes)| bytes).sum::<usize>();
+        let is_full = self.sizes.total() + bytes > PACKET_BYTES
+            || self.units.iter().any(|units| units + part.grid.units > MOST_UNITS);
+        if is_full && !self.seats.is_empty() {
+            return false;
+        }
+        let mut seat = Seat { part, sizes: Sizes::default(), first_unit: 0 };
+        for (host, bytes) in part.inputs() {
+            self.inputs.entry(host).or_insert_with(|| {
+                let offset = self.sizes.of(Section::Up) + seat.sizes.of(Section::Up);
+                seat.sizes.add(Section::Up, bytes);
+                offset as u64
+            });
+        }
+        seat.sizes += part.sizes;
+        self.sizes += seat.sizes;
+        if let Some(team) = part.code.team() {
+            seat.first_unit = self.units[team];
+            self.units[team] += part.grid.units;
+            self.jobs[team] += 1;
+        }
+        self.seats.push(seat);
+        true
+    }
+
+    /// Runs the jobs, and adds them to `report`.
+    pub fn run(mut self, report: &mut Report) -> Result<()> {
+        let scratch_bytes = self.teams().map(|(at, team)| team.scratch_bytes(self.units[at])).max();
+        self.sizes.add(Section::Working, scratch_bytes.unwrap_or(0));
+        self.make_room_for_batches();
+        let mut packet = Packet::new(self.gpu, self.sizes)?;
+
+        let mut rest = packet.whole();
+        self.inputs.values_mut().for_each(|offset| *offset += rest.next(Section::Up));
+        let pieces = self.seats.iter().map(|seat| (seat, rest.split_off(seat.sizes)));
+        let placed = parallel::map(pieces, parallel::LIGHT, |(seat, piece)| {
+            seat.part.write(piece, &self.inputs, seat.first_unit)
+        });
+        let mut launches = self.stage_launches(&placed, &mut rest);
+        launches.extend(self.fold_launches(&placed, &mut rest)?);
+
+        let start = Instant::now();
+        self.fly(&mut packet, &launches, &placed)?;
+        report.time += start.elapsed();
+        report.launches += launches.len() as u64;
+
+        let all = self.seats.iter().zip(&placed);
+        report.jobs.extend(parallel::map(all, parallel::LIGHT, |(seat, placed)| {
+            (seat.part.read(&packet, placed), placed.launches())
+        }));
+        packet.recycle();
+        Ok(())
+    }
+
+    fn teams(&self) -> impl Iterator<Item = (usize, &'a Team)> {
+        (0..2).filter(|&at| self.jobs[at] > 0).filter_map(|at| Some((at, self.teams[at].as_ref()?)))
+    }
+
+    /// A job is in one batch of the interpreter at most, and in as many waves as it has folds.
+    fn make_room_for_batches(&mut self) {
+        let folds = self.seats.iter().map(|seat| seat.part.fold_count());
+        let (waves, folds) = (folds.clone().max().unwrap_or(0), folds.sum::<usize>());
+        for _ in 0..self.teams.len() + waves {
+            // Twice, for the gap after its last entry.
+            (0..2).for_each(|_| self.sizes.add(Section::Up, size_of::<Batch>()));
+        }
+        self.sizes.add(Section::Up, size_of::<Entry>() * (self.seats.len() + folds));
+    }
+
+    fn stage_launches(&self, placed: &[Placed], rest: &mut Piece) -> Vec<Launch<'a>> {
+        let (mut launches, mut members) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for (&Seat { part, first_unit, .. }, placed) in self.seats.iter().zip(placed) {
+            match part.code {
+                Code::Interp(code) => members[code.team()].push((first_unit, placed.frame)),
+                Code::Jit(code) => {
+                    let (kernel, shape) = code.launch(&part.grid);
+                    launches.push(Launch { kernel, shape, parameter: placed.frame });
+                }
+            }
+        }
+        for (at, team) in self.teams() {
+            let (kernel, shape, batch) = team.launch(self.units[at], rest.next(Section::Working));
+            launches.push(Launch { kernel, shape, parameter: put(rest, batch, &members[at]) });
+        }
+        launches
+    }
+
+    fn fold_launches(&self, placed: &[Placed], rest: &mut Piece) -> Result<Vec<Launch<'a>>> {
+        let mut waves: Vec<Vec<PlacedFold>> = Vec::new();
+        for &fold in placed.iter().flat_map(|placed| &placed.folds) {
+            waves.resize_with(waves.len().max(fold.wave + 1), Vec::new);
+            waves[fold.wave].push(fold);
+        }
+        let launch = |wave: Vec<PlacedFold>| {
+            let most = wave.iter().map(|fold| fold.threads).max().unwrap_or(0);
+            let threads = most.next_power_of_two().clamp(32, FOLD_THREADS.into()) as u32;
+            let (mut members, mut blocks) = (Vec::with_capacity(wave.len()), 0);
+            for fold in wave {
+                members.push((blocks, fold.frame));
+                blocks += fold.threads.div_ceil(threads.into()) as u32;
+            }
+            Ok(Launch {
+                kernel: self.gpu.fold_kernel()?,
+                shape: Shape { blocks, threads, shared_bytes: 8 * threads },
+                parameter: put(rest, Batch::default(), &members),
+            })
+        };
+        waves.into_iter().map(launch).collect()
+    }
+
+    fn fly(&self, packet: &mut Packet, launches: &[Launch], placed: &[Placed]) -> Result<()> {
+        let driver = &self.gpu.driver;
+        // SAFETY: this thread waits below, or else its caller drops the packet. Each frame was made
+        // for its kernel, and names only what the packet and the jobs hold.
+        unsafe {
+            packet.send()?;
+            launches.iter().try_for_each(|one| one.kernel.launch(one.shape, one.parameter))?;
+        }
+        if let Some(deadline) = self.deadline()
+            && !driver.wait(Some(deadline))?
+        {
+            placed.iter().try_for_each(|placed| packet.raise(placed.cancel_flag()))?;
+        }
+        if self.seats.iter().any(|seat| seat.part.has_answer) {
+            // SAFETY: as above.
+            unsafe { packet.fetch()? };
+        }
+        driver.wait(None).map(drop)
+    }
+
+    /// When every job, one after another, would have run out of time. Kernels keep to their own
+    /// limits, but only where they loop.
+    fn deadline(&self) -> Option<Instant> {
+        let mut limits = self.seats.iter().map(|seat| seat.part.time_limit);
+        let nanoseconds = limits.try_fold(0u64, |sum, limit| sum.checked_add(limit?))?;
+        Instant::now().checked_add(Duration::from_nanos(nanoseconds))
+    }
+}
+
+/// Adds a batch to the packet, given each member's first unit and frame.
+fn put(rest: &mut Piece, batch: Batch, members: &[(u32, Address)]) -> Address {
+    let at = rest.next(Section::Up);
+    let entries = members.iter().map(|&(first_unit, frame)| {
+        bytemuck::pod_read_unaligned(Entry { first_unit, frame: (at - frame) as u32 }.as_bytes())
+    });
+    rest.put_with_words(Batch { jobs: members.len() as u32, ..batch }.as_bytes(), entries)
+}

@@ -1,0 +1,212 @@
+//! One block of device memory for all that many jobs need, with one copy up and one copy back.
+//!
+//! A driver call costs as much as copying tens of kilobytes, so nothing small has calls of its own.
+//! The block and its page-locked twin on the host are kept for the next packet.
+
+use std::ops::AddAssign;
+
+use super::driver::Address;
+use super::memory::Staging;
+use super::{Gpu, Memory};
+use crate::{Result, lock};
+
+/// A cache line of the card's, so that a warp's access to an array touches as few as it can.
+const ALIGNMENT: usize = 128;
+const SMALLEST_BLOCK: usize = 64 << 10;
+/// A larger block goes back to the driver after use.
+const LARGEST_KEPT: usize = 256 << 20;
+/// Up to this many zeros are cheaper to upload than to have the card write.
+const UPLOADED_ZEROS: usize = 32 << 10;
+
+/// The parts of a packet, in the order in which they lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Section {
+    Up,
+    UpAndBack,
+    /// Starts at zero.
+    Back,
+    /// Starts as anything, and stays on the card.
+    Working,
+}
+
+/// Bytes in each section.
+#[derive(Clone, Copy, Default)]
+pub struct Sizes([usize; 4]);
+
+impl Sizes {
+    /// Makes room for one more thing.
+    pub fn add(&mut self, section: Section, bytes: usize) {
+        self.0[section as usize] += bytes.next_multiple_of(ALIGNMENT);
+    }
+
+    pub fn of(&self, section: Section) -> usize {
+        self.0[section as usize]
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.iter().sum()
+    }
+
+    fn before(&self, section: Section) -> usize {
+        self.0[..section as usize].iter().sum()
+    }
+}
+
+impl AddAssign for Sizes {
+    fn add_assign(&mut self, more: Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(bytes, more)| *bytes += more);
+    }
+}
+
+/// The memory of a packet. While a [`Gpu`] keeps it, no queued work uses it.
+pub struct Block {
+    device: Memory,
+    host: Staging,
+}
+
+pub struct Packet {
+    gpu: &'static Gpu,
+    block: Block,
+    sizes: Sizes,
+}
+
+/// Some of each section, which one thread fills from the front.
+pub struct Piece<'a> {
+    next: [Address; 4],
+    /// What is left of the two sections that go up.
+    staged: [&'a mut [u8]; 2],
+}
+
+impl Packet {
+    pub fn new(gpu: &'static Gpu, sizes: Sizes) -> Result<Self> {
+        let rounded = |bytes: usize| match bytes {
+            ..=LARGEST_KEPT => bytes.next_power_of_two().max(SMALLEST_BLOCK),
+            _ => bytes,
+        };
+        let (bytes, staged) = (sizes.total(), sizes.before(Section::Working));
+        let kept = lock(&gpu.blocks).pop();
+        let (device, host) = kept.map(|Block { device, host }| (device, host)).unzip();
+        let device = device.filter(|device| device.bytes() >= bytes);
+        let device = device.map_or_else(|| gpu.allocate(rounded(bytes)), Ok)?;
+        let host = host.filter(|host| host.len() >= staged);
+        let host = host.map_or_else(|| gpu.allocate_staging(rounded(staged)), Ok)?;
+        Ok(Self { gpu, block: Block { device, host }, sizes })
+    }
+
+    pub fn whole(&mut self) -> Piece<'_> {
+        use Section::*;
+        let start = self.block.device.address();
+        let next = [Up, UpAndBack, Back, Working].map(|at| start + self.sizes.before(at) as u64);
+        let staged = self.block.host[..self.sizes.before(Back)].split_at_mut(self.sizes.of(Up));
+        Piece { next, staged: staged.into() }
+    }
+
+    /// Queues the copy to the card.
+    ///
+    /// # Safety
+    /// This thread must wait for its work before it uses the packet in any way but [`raise`] and
+    /// [`fetch`]. It may drop it.
+    ///
+    /// [`raise`]: Self::raise
+    /// [`fetch`]: Self::fetch
+    pub unsafe fn send(&mut self) -> Result<()> {
+        let (Block { device, host }, driver) = (&mut self.block, &self.gpu.driver);
+        let (mut bytes, zeros) = (self.sizes.before(Section::Back), self.sizes.of(Section::Back));
+        if zeros <= UPLOADED_ZEROS {
+            host[bytes..][..zeros].fill(0);
+            bytes += zeros;
+        } else {
+            // SAFETY: the section lies in the block.
+            unsafe { driver.zero(device.address() + bytes as u64, zeros)? };
+        }
+        // SAFETY: both sides hold the sections, and the caller leaves them alone meanwhile.
+        unsafe { driver.queue_upload(device.address(), host.pointer(), bytes) }
+    }
+
+    /// Queues the copy from the card.
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send).
+    pub unsafe fn fetch(&mut self) -> Result<()> {
+        let Block { device, host } = &self.block;
+        let (start, end) = (self.sizes.of(Section::Up), self.sizes.before(Section::Working));
+        let from = device.address() + start as u64;
+        // SAFETY: both sides hold the sections, and the caller leaves them alone meanwhile.
+        unsafe { self.gpu.driver.queue_download(host.pointer().add(start), from, end - start) }
+    }
+
+    /// Sets the 32-bit word at `flag` at once, while kernels run.
+    pub fn raise(&self, flag: Address) -> Result<()> {
+        self.block.device.raise(self.offset(flag))
+    }
+
+    /// The host's copy of the bytes at an address.
+    pub fn read(&self, at: Address, bytes: usize) -> &[u8] {
+        &self.block.host[self.offset(at)..][..bytes]
+    }
+
+    fn offset(&self, at: Address) -> usize {
+        (at - self.block.device.address()) as usize
+    }
+
+    /// Keeps its memory for another packet. This thread must have waited for its work.
+    pub fn recycle(self) {
+        if self.block.device.bytes() <= LARGEST_KEPT {
+            lock(&self.gpu.blocks).push(self.block);
+        }
+    }
+}
+
+impl<'a> Piece<'a> {
+    /// Takes so much from the front of each section.
+    pub fn split_off(&mut self, sizes: Sizes) -> Self {
+        let next = self.next;
+        self.next.iter_mut().zip(sizes.0).for_each(|(next, bytes)| *next += bytes as u64);
+        Self { next, staged: [0, 1].map(|section| self.take(section, sizes.0[section])) }
+    }
+
+    /// Where the next thing in a section will lie.
+    pub fn next(&self, section: Section) -> Address {
+        self.next[section as usize]
+    }
+
+    /// Room in a section that does not go up.
+    pub fn reserve(&mut self, section: Section, bytes: usize) -> Address {
+        let at = self.next(section);
+        self.next[section as usize] += bytes.next_multiple_of(ALIGNMENT) as u64;
+        at
+    }
+
+    /// Room in a section that goes up, and the bytes to fill.
+    fn stage(&mut self, section: Section, bytes: usize) -> (Address, &'a mut [u8]) {
+        let staged = self.take(section as usize, bytes.next_multiple_of(ALIGNMENT));
+        (self.reserve(section, bytes), &mut staged[..bytes])
+    }
+
+    pub fn put(&mut self, section: Section, bytes: &[u8]) -> Address {
+        let (at, staged) = self.stage(section, bytes.len());
+        staged.copy_from_slice(bytes);
+        at
+    }
+
+    /// Sends up a header and the words that follow it at once.
+    pub fn put_with_words(
+        &mut self,
+        header: &[u8],
+        words: impl ExactSizeIterator<Item = u64>,
+    ) -> Address {
+        let (at, staged) = self.stage(Section::Up, header.len() + 8 * words.len());
+        let (front, rest) = staged.split_at_mut(header.len());
+        front.copy_from_slice(header);
+        rest.as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(words)
+            .for_each(|(to, word)| *to = word.to_le_bytes());
+        at
+    }
+
+    fn take(&mut self, section: usize, bytes: usize) -> &'a mut [u8] {
+        self.staged[section].split_off_mut(..bytes).expect("room was made for it")
+    }
+}

@@ -1,0 +1,183 @@
+//! One job's part of a packet: its small arrays, code, frame and status, and its reductions' folds.
+
+use std::mem::offset_of;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::time::Instant;
+
+use gpuvm_kernel::grid::Grid;
+use gpuvm_kernel::launch::{Failure, FoldFrame, Frame, Setup, Status};
+use gpuvm_kernel::reduction::Fold;
+use gpuvm_kernel::stream::{Form, handled_as, handler};
+use rustc_hash::FxHashMap;
+
+use super::driver::Address;
+use super::launch::{Argument, Code, FOLD_THREADS, Task};
+use super::packet::{Packet, Piece, Section, Sizes};
+use crate::job::{Job, Outcome, Rider, Trip};
+
+pub struct Part<'a> {
+    pub code: Code<'a>,
+    /// Without the [`inputs`](Self::inputs), which jobs may have in common.
+    pub sizes: Sizes,
+    /// Whether the host needs anything of it back.
+    pub has_answer: bool,
+    pub grid: Grid,
+    /// In nanoseconds.
+    pub time_limit: Option<u64>,
+    job: &'a Job<'a>,
+    folds: Vec<Fold>,
+}
+
+/// Where a part lies on the card.
+pub struct Placed {
+    pub frame: Address,
+    pub status: Address,
+    pub folds: Vec<PlacedFold>,
+    /// By array id.
+    addresses: Vec<Address>,
+}
+
+#[derive(Clone, Copy)]
+pub struct PlacedFold {
+    pub frame: Address,
+    pub threads: u64,
+    /// Folds into one array may meet at an element, so they run in order, one in each wave.
+    pub wave: usize,
+}
+
+impl<'a> Part<'a> {
+    pub fn new(&Task { job, code }: &Task<'a>, grid: Grid) -> Self {
+        let folds = job.folds(grid);
+        let mut sizes = Sizes::default();
+        sizes.add(Section::UpAndBack, size_of::<Status>());
+        sizes.add(Section::Up, size_of::<Frame>() + 8 * code.arguments().len());
+        if let Code::Interp(code) = code {
+            sizes.add(Section::Up, code.riding().len());
+        }
+        for fold in &folds {
+            sizes.add(Section::Up, size_of::<FoldFrame>());
+            sizes.add(Section::Working, 8 * fold.partial_count() as usize);
+        }
+        let mut has_answer = job.deadline.is_some() || job.stage.code.can_trap();
+        for rider in job.riders.iter().filter(|rider| rider.trip != Trip::Up) {
+            let section = if rider.trip == Trip::Back { Section::Back } else { Section::UpAndBack };
+            sizes.add(section, rider.bytes);
+            has_answer = true;
+        }
+        let left = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let time_limit = left.map(|left| left.as_nanos().try_into().unwrap_or(u64::MAX));
+        Self { code, sizes, has_answer, grid, time_limit, job, folds }
+    }
+
+    pub fn fold_count(&self) -> usize {
+        self.folds.len()
+    }
+
+    /// The host address and the size of each rider that is only read.
+    pub fn inputs(&self) -> impl Iterator<Item = (u64, usize)> {
+        let inputs = self.job.riders.iter().filter(|rider| rider.trip == Trip::Up);
+        inputs.map(|rider| (self.job.address(rider.array), rider.bytes))
+    }
+
+    /// `inputs` gives the place of each input, by its host address. Those that no earlier job has
+    /// lie at the front of `piece`. `first_unit` counts in the interpreter's batch.
+    pub fn write(
+        &self,
+        mut piece: Piece,
+        inputs: &FxHashMap<u64, Address>,
+        first_unit: u32,
+    ) -> Placed {
+        let job = self.job;
+        let mut addresses = job.addresses.clone();
+        for &Rider { array, bytes, trip } in &job.riders {
+            let host = job.address(array);
+            // SAFETY: the job holds the array there, and nothing writes it meanwhile.
+            let contents = unsafe {
+                std::slice::from_raw_parts(with_exposed_provenance(host as usize), bytes)
+            };
+            addresses[array.0 as usize] = match trip {
+                Trip::Up if inputs[&host] != piece.next(Section::Up) => inputs[&host],
+                Trip::Up => piece.put(Section::Up, contents),
+                Trip::UpAndBack => piece.put(Section::UpAndBack, contents),
+                Trip::Back => piece.reserve(Section::Back, bytes),
+            };
+        }
+
+        let time_limit = self.time_limit.unwrap_or(u64::MAX);
+        let status = Status { time_limit, ..Status::START };
+        let status = piece.put(Section::UpAndBack, status.as_bytes());
+        let room = |fold: &Fold| piece.reserve(Section::Working, 8 * fold.partial_count() as usize);
+        let partials: Vec<Address> = self.folds.iter().map(room).collect();
+        let interpreter = match self.code {
+            Code::Interp(code) => {
+                code.setup(piece.put(Section::Up, code.riding()), first_unit + self.grid.units)
+            }
+            Code::Jit(_) => Setup::default(),
+        };
+        let arguments = self.code.arguments().iter().map(|&argument| match argument {
+            Argument::Uniform(index) => job.uniforms[index as usize],
+            Argument::Constant(word) => word,
+            Argument::Array(array, bytes) => addresses[array.0 as usize].wrapping_add(bytes),
+            Argument::Partials(reduction) => partials[reduction],
+            Argument::Levels(reduction) => self.folds[reduction].levels_in_unit().into(),
+        });
+        let frame = Frame { grid: self.grid, status, interpreter };
+        let frame = piece.put_with_words(frame.as_bytes(), arguments);
+
+        let mut placed = Placed { frame, status, folds: Vec::new(), addresses };
+        self.write_folds(&mut piece, &partials, &mut placed);
+        placed
+    }
+
+    fn write_folds(&self, piece: &mut Piece, partials: &[Address], placed: &mut Placed) {
+        let mut waves = FxHashMap::default();
+        let all = self.job.stage.reductions.iter().zip(&self.folds).zip(partials);
+        for ((reduction, &fold), &partials) in all.filter(|((_, fold), _)| fold.targets.count > 0) {
+            let with = reduction.with;
+            let frame = FoldFrame {
+                fold,
+                status: placed.status,
+                partials,
+                array: placed.addresses[reduction.array.0 as usize],
+                element_bytes: self.job.plan.array(reduction.array).element.size() as u64,
+                combiner: handler(with, handled_as(with, reduction.identity.ty), Form::Total),
+                group_bits: fold.levels().min(FOLD_THREADS.ilog2()),
+            };
+            placed.folds.push(PlacedFold {
+                frame: piece.put(Section::Up, frame.as_bytes()),
+                threads: fold.targets.count << frame.group_bits,
+                wave: *waves.entry(reduction.array).and_modify(|wave| *wave += 1).or_default(),
+            });
+        }
+    }
+
+    /// Copies the written riders out of a packet that has come back, and says how the job ended.
+    pub fn read(&self, packet: &Packet, placed: &Placed) -> Outcome {
+        if !self.has_answer {
+            return Outcome::Done;
+        }
+        for rider in self.job.riders.iter().filter(|rider| rider.trip != Trip::Up) {
+            let from = packet.read(placed.addresses[rider.array.0 as usize], rider.bytes);
+            let to = with_exposed_provenance_mut::<u8>(self.job.address(rider.array) as usize);
+            // SAFETY: the job holds the array there, and nothing else uses it meanwhile.
+            unsafe { to.copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        }
+        if packet.read(placed.cancel_flag(), 4) != [0; 4] {
+            return Outcome::TimedOut;
+        }
+        let words = packet.read(placed.status + offset_of!(Status, failure) as u64, 64);
+        Failure::from_words(bytemuck::pod_read_unaligned(words))
+            .map_or(Outcome::Done, Outcome::Trapped)
+    }
+}
+
+impl Placed {
+    pub fn cancel_flag(&self) -> Address {
+        self.status + offset_of!(Status, cancelled) as u64
+    }
+
+    /// The launches that the job takes part in.
+    pub fn launches(&self) -> u64 {
+        1 + self.folds.iter().map(|fold| fold.wave as u64 + 1).max().unwrap_or(0)
+    }
+}
