@@ -101,6 +101,7 @@ pub(super) struct Flattener<'a, 'p> {
     /// For a stage's body, the same for the code around it.
     outer: Option<&'a Values>,
     reductions: Vec<Reduction>,
+    only_totals_remain: bool,
 }
 
 impl<'a, 'p> Flattener<'a, 'p> {
@@ -121,6 +122,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
             values: Values::default(),
             outer,
             reductions: Vec::new(),
+            only_totals_remain: false,
         }
     }
 
@@ -238,9 +240,10 @@ impl<'a, 'p> Flattener<'a, 'p> {
         let identity = total.ty().and_then(|ty| with.identity(ty)).expect("a combiner");
         self.reductions.push(Reduction { with, identity, array, indices });
         // Results are read after the last step, so keep a total that might change before then.
-        let is_last =
-            rest.iter().find(|instr| instr.op != Op::Total).is_some_and(|next| next.op == Op::End);
-        let total = if is_last { self.value(total) } else { self.snapshot(total) };
+        let mut others = rest.iter().filter(|instr| instr.op != Op::Total);
+        self.only_totals_remain =
+            self.only_totals_remain || others.next().is_some_and(|next| next.op == Op::End);
+        let total = if self.only_totals_remain { self.value(total) } else { self.snapshot(total) };
         self.routine.results.push(total);
     }
 
