@@ -97,7 +97,7 @@ pub enum Role {
     Table,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Size {
     /// At most `i32::MAX`.
     Fixed(u32),
@@ -211,6 +211,11 @@ impl Role {
     /// Whether the caller supplies the contents.
     pub fn is_argument(self) -> bool {
         matches!(self, Self::In | Self::InOut | Self::Param | Self::Table)
+    }
+
+    /// Whether the caller knows it by its name.
+    pub fn is_interface(self) -> bool {
+        self.is_argument() || self.is_result()
     }
 
     pub fn is_result(self) -> bool {

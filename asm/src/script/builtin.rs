@@ -296,6 +296,7 @@ impl<'s> Compiler<'s> {
 
     fn swap(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<()> {
         let [first, second] = self.exactly(name, args, site)?;
+        self.bar("`swap`", None, site)?;
         self.sequential("`swap`", site, "swap")?;
         let (place, view) = self.any_array(first)?;
         let other = self.array_argument(second, self.stored_of(place, view), view.rank)?;

@@ -23,11 +23,14 @@ impl<'s> Compiler<'s> {
             ExprKind::Field(base, method) => {
                 return self.method(base, method, args, site).map(Some);
             }
+            ExprKind::Index(base, index) if let Some(table) = self.extern_named(base) => {
+                return self.call_function(table, &self.tree[index], args, site);
+            }
             _ => return self.is_not_callable(self.tree[callee].site),
         };
         match self.resolve(name)? {
             Symbol::Builtin(builtin) => self.builtin(builtin, name, args, site),
-            Symbol::Function(function) => self.call_function(function, args, site),
+            Symbol::Function(function) => self.call_function(function, &[], args, site),
             Symbol::Struct(id) => self.construct(id, args, site).map(Some),
             _ => self.is_not_callable(name.site),
         }
@@ -55,11 +58,14 @@ impl<'s> Compiler<'s> {
     fn call_function(
         &mut self,
         function: usize,
+        index: &[ExprId],
         args: &[ExprId],
         site: Site,
     ) -> Result<Option<Value>> {
         self.check_call(function, args.len(), site)?;
-        let mut key = Key { function, ..Key::default() };
+        let index = self.table_index(function, index, site)?;
+        let invocation = index.map(|index| (type_of(index), site.line));
+        let mut key = Key { function, invocation, ..Key::default() };
         let (mut operands, mut rngs) = (Operands::new(), Operands::new());
         for (position, &arg) in args.iter().enumerate() {
             match self.functions.declared[function].params[position] {
@@ -80,6 +86,10 @@ impl<'s> Compiler<'s> {
                 }
             }
         }
+        operands.extend(index);
+        if let Some(supply) = &mut self.body.supply {
+            supply.lends_arrays |= !key.arrays.is_empty();
+        }
         self.emit_call(key, &operands, &rngs, site)
     }
 
@@ -90,7 +100,13 @@ impl<'s> Compiler<'s> {
             let error = Self::wrong_count(name.text, declared.params.len(), count, site);
             return Err(self.report(error.with_related(name.site.span(), "declared here")));
         }
-        match declared.sequential {
+        let sequential = declared.sequential;
+        match (declared.table.is_some(), declared.barred) {
+            (true, _) => self.bar("an `extern fn`", None, site)?,
+            (false, Some(cause)) => self.bar(cause, Some(name.text), site)?,
+            (false, None) => {}
+        }
+        match sequential {
             Some(cause) => self.sequential(
                 &format!("`{}`, which reaches a `{cause}`,", name.text),
                 site,

@@ -3,6 +3,7 @@
 use gpuvm_kernel::{Op, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::bodies::Supply;
 use super::code::{Code, Mark};
 use super::formula::Broadcast;
 use super::function::{Functions, Returns};
@@ -79,6 +80,10 @@ pub struct Body {
     pub sequential: Option<&'static str>,
     /// Whether the function, or one that it calls, names a writable array from outside it.
     pub touches_shared: bool,
+    /// Something that the function reaches, and that the body of an `extern fn` may not.
+    pub barred: Option<&'static str>,
+    /// Set in the body of an `extern fn`.
+    pub supply: Option<Supply>,
 }
 
 /// Diagnostics, at most one for each place, since a function may be compiled many times.

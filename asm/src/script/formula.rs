@@ -72,7 +72,7 @@ pub(super) struct Broadcast {
 }
 
 /// The `x` and `3` of `x3`.
-fn numbered(name: &str) -> Option<(&str, i32)> {
+pub(super) fn numbered(name: &str) -> Option<(&str, i32)> {
     let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
     Some((base, name[base.len()..].parse().ok()?)).filter(|_| !base.is_empty())
 }

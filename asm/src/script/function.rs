@@ -10,10 +10,12 @@ use smallvec::SmallVec;
 
 use super::code::{Code, type_of};
 use super::compiler::{Body, Compiler};
+use super::external::Table;
+use super::place::Cell;
 use super::scope::Symbol;
 use super::sharing::Uses;
 use super::statement::Flow;
-use super::syntax::{self, ExprId, Site, StmtKind};
+use super::syntax::{self, Definition, ExprId, Site, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::{Result, builtin};
@@ -43,6 +45,9 @@ pub struct Declared<'s> {
     /// As in [`Body`].
     pub sequential: Option<&'static str>,
     pub touches_shared: bool,
+    pub barred: Option<&'static str>,
+    /// For an `extern fn`.
+    pub table: Option<Table>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +65,8 @@ pub struct Key {
     /// For a function that can reach what items share: the rank of the stage that calls it, and
     /// for each argument lane, the position of the counter that it is.
     pub stage: Option<(u8, SmallVec<[Option<u8>; 8]>)>,
+    /// For an `extern fn`: the type of the index into its table, and the line of the call.
+    pub invocation: Option<(Type, u32)>,
 }
 
 #[derive(Default)]
@@ -78,6 +85,8 @@ pub struct Returns {
     pub ty: Option<Ty>,
     /// The lanes of the `Rng` params.
     pub rngs: Operands,
+    /// The elements of the arrays that the body of an `extern fn` hands back.
+    pub copies: Vec<Cell>,
 }
 
 const OWN_NAME: [&str; 2] = ["cannot call itself", "there is no recursion; use a loop"];
@@ -100,6 +109,14 @@ impl Functions<'_> {
 
     pub fn code_mut(&mut self, id: FunctionId) -> &mut Code {
         &mut self.instances[id.0 as usize].code
+    }
+
+    /// Forgets the instances, so that any which is wanted again is compiled again.
+    pub fn forget_instances(&mut self) {
+        self.instances.clear();
+        self.ids.clear();
+        self.queue.clear();
+        self.philox = None;
     }
 
     pub fn add(&mut self, instance: Instance) -> FunctionId {
@@ -136,29 +153,44 @@ impl<'s> Compiler<'s> {
             });
         }
         let result = syntax.result.map(|ty| self.value_type(ty)).transpose()?;
-        let visible = self.scope.len();
-        Ok(Declared { syntax, params, result, visible, sequential: None, touches_shared: false })
+        let table = syntax.external.map(|size| self.declare_table(syntax, size)).transpose()?;
+        let (visible, sequential, barred) = (self.scope.len(), None, None);
+        Ok(Declared {
+            syntax,
+            params,
+            result,
+            visible,
+            sequential,
+            touches_shared: false,
+            barred,
+            table,
+        })
     }
 
     /// Compiles a function against arrays that stand in for any, to report its errors at once.
     fn check_function(&mut self, function: usize) -> Symbol {
-        let declared = self.functions.declared[function].clone();
         let array_count = self.program.arrays.len();
+        let Ok(key) = self.stand_ins(function) else { return Symbol::Failed };
+        let (_, body) = self.compile_function(&key, Body::default());
+        self.program.arrays.truncate(array_count);
+        let declared = &mut self.functions.declared[function];
+        (declared.sequential, declared.barred) = (body.sequential, body.barred);
+        declared.touches_shared = body.touches_shared;
+        Symbol::Function(function)
+    }
+
+    /// Adds an array for each array parameter, and gives the key of a call with those.
+    pub fn stand_ins(&mut self, function: usize) -> Result<Key> {
+        let declared = self.functions.declared[function].clone();
         let mut key = Key { function, ..Key::default() };
         for (&param, &(name, _)) in declared.params.iter().zip(&declared.syntax.params) {
             if let Param::Array(stored, rank) = param {
                 key.arrays.push((ArrayId(self.program.arrays.len() as u32), SmallVec::new()));
                 let sizes = vec![Size::Named(String::new()); rank.into()];
-                if self.add_arrays(name, Role::Scratch, stored, &sizes).is_err() {
-                    return Symbol::Failed;
-                }
+                self.add_arrays(name, Role::Scratch, stored, &sizes)?;
             }
         }
-        let (_, body) = self.compile_function(&key, Body::default());
-        self.program.arrays.truncate(array_count);
-        let declared = &mut self.functions.declared[function];
-        (declared.sequential, declared.touches_shared) = (body.sequential, body.touches_shared);
-        Symbol::Function(function)
+        Ok(key)
     }
 
     /// The instance for `key`, which is compiled later if it is new.
@@ -166,7 +198,8 @@ impl<'s> Compiler<'s> {
         if let Some(&id) = self.functions.ids.get(&key) {
             return Ok(id);
         }
-        let syntax::Function { name, end, .. } = *self.functions.declared[key.function].syntax;
+        let syntax::Function { name, definition: Definition { end, .. }, .. } =
+            *self.functions.declared[key.function].syntax;
         let Some(left) = self.functions.allowance.checked_sub(name.site.to(end).span().len())
         else {
             let message =
@@ -192,22 +225,43 @@ impl<'s> Compiler<'s> {
     }
 
     fn compile_function(&mut self, key: &Key, body: Body) -> (Instance, Body) {
+        let declared = &self.functions.declared[key.function];
+        let (definition, is_extern) = (&declared.syntax.definition, declared.table.is_some());
+        self.in_function(
+            key,
+            body,
+            &definition.assigned,
+            |this, declared, params| match is_extern {
+                true => this.invoke(declared, key, params),
+                false => this.define(declared, definition),
+            },
+        )
+    }
+
+    /// Binds an instance's parameters, and has `emit` write its code and give its results' types.
+    pub fn in_function(
+        &mut self,
+        key: &Key,
+        body: Body,
+        assigned: &FxHashSet<&str>,
+        emit: impl FnOnce(&mut Self, &Declared<'s>, &mut Vec<Reg>) -> Vec<Type>,
+    ) -> (Instance, Body) {
         let declared = self.functions.declared[key.function].clone();
         let syntax = declared.syntax;
         let outer = (std::mem::replace(&mut self.body, body), std::mem::take(&mut self.code));
         let first_binding = self.scope.len();
         self.scope.hidden = declared.visible..first_binding;
         self.code.line = syntax.name.site.line;
-        self.body.returns = Some(Returns { ty: declared.result, rngs: Operands::new() });
+        self.body.returns =
+            Some(Returns { ty: declared.result, rngs: Operands::new(), copies: Vec::new() });
 
-        let params = self.bind_params(&declared, key);
+        let mut params = self.bind_params(&declared, key, assigned);
         // Its own name means what it meant before, so that a function can wrap a built-in.
         if self.scope.find(syntax.name.text).is_none() && builtin::find(syntax.name.text).is_none()
         {
             self.scope.bind(syntax.name, Symbol::Unfinished(&OWN_NAME));
         }
-        let flow = self.block(&syntax.body);
-        let results = self.finish_function(&declared, flow);
+        let results = emit(self, &declared, &mut params);
 
         self.scope.truncate(first_binding);
         self.scope.hidden = 0..0;
@@ -217,29 +271,46 @@ impl<'s> Compiler<'s> {
         (Instance { name, order, params, results, code, uses: Uses::default() }, body)
     }
 
-    /// Ends the code with a `return` if there are results, and gives their types.
-    fn finish_function(&mut self, declared: &Declared<'s>, flow: Flow) -> Vec<Type> {
-        let syntax = declared.syntax;
+    /// Compiles a block that ends with a `return` if there are results, and gives their types.
+    pub fn define(&mut self, declared: &Declared<'s>, definition: &'s Definition<'s>) -> Vec<Type> {
+        let flow = self.block(&definition.block);
         if let (Some(ty), Flow::Continues) = (declared.result, flow) {
-            let message = format!("`{}` can end without a result", syntax.name.text);
+            let message = format!("`{}` can end without a result", declared.syntax.name.text);
             let help = format!("`return` a value of type `{}` on every path", self.type_name(ty));
-            let _: Result<()> = self.fail_with(syntax.end, message, help);
+            let _: Result<()> = self.fail_with(definition.end, message, help);
         }
-        let types = declared.result.map(|ty| self.lane_types(ty)).unwrap_or_default();
-        let mut results: Operands = types.into_iter().map(|ty| Scalar::zero(ty).into()).collect();
-        results.extend(self.body.returns.iter().flat_map(|returns| returns.rngs.clone()));
-        let last = syntax.body.last().map(|statement| &statement.kind);
-        if !results.is_empty() && !matches!(last, Some(StmtKind::Return(_))) {
-            self.code.line = syntax.end.line;
-            self.code.emit(Op::Return, results.iter().copied());
+        let types = self.result_types();
+        let last = definition.block.last().map(|statement| &statement.kind);
+        if !types.is_empty() && !matches!(last, Some(StmtKind::Return(_))) {
+            let own = declared.result.map(|ty| self.lane_types(ty)).unwrap_or_default();
+            self.code.line = definition.end.line;
+            self.emit_return(own.into_iter().map(|ty| Scalar::zero(ty).into()).collect());
         }
-        results.into_iter().map(type_of).collect()
+        types
+    }
+
+    /// The types of the function's own result, and of all that it hands back after that.
+    pub fn result_types(&self) -> Vec<Type> {
+        let Some(Returns { ty, rngs, copies }) = &self.body.returns else { return Vec::new() };
+        let own = ty.iter().flat_map(|&ty| self.lane_types(ty));
+        let copies = copies.iter().map(|cell| self.program[cell.array].element.value_type());
+        own.chain(rngs.iter().copied().map(type_of)).chain(copies).collect()
+    }
+
+    /// Returns `results`, and what the function hands back after them.
+    pub fn emit_return(&mut self, mut results: Operands) {
+        if let Some(returns) = self.body.returns.take() {
+            results.extend_from_slice(&returns.rngs);
+            results.extend(returns.copies.iter().map(|cell| self.load(cell, Site::default())));
+            self.body.returns = Some(returns);
+        }
+        self.code.emit(Op::Return, results);
     }
 
     /// `return`.
     pub fn leave(&mut self, value: Option<ExprId>, keyword: Site) -> Result<()> {
         self.stays_in_stage(keyword)?;
-        let mut results = match (self.body.returns.as_ref().map(|returns| returns.ty), value) {
+        let results = match (self.body.returns.as_ref().map(|returns| returns.ty), value) {
             (None | Some(None), None) => Operands::new(),
             (Some(Some(ty)), Some(id)) => {
                 let value = self.expression(id)?;
@@ -262,8 +333,7 @@ impl<'s> Compiler<'s> {
                 return self.fail_with(site, "a script returns no value", "assign it to an `out`");
             }
         };
-        results.extend(self.body.returns.iter().flat_map(|returns| returns.rngs.clone()));
-        self.code.emit(Op::Return, results);
+        self.emit_return(results);
         Ok(())
     }
 }

@@ -7,18 +7,22 @@ use super::compiler::Compiler;
 use super::function::Instance;
 use super::{Compiled, Result};
 use crate::Diagnostic;
-use crate::program::{Function, FunctionId, Operand};
+use crate::program::{ArrayId, Function, FunctionId, Operand};
 use crate::verify::limits::{MAX_CALL_DEPTH, MAX_NESTING};
 
 /// Makes names distinct, as `f`, `f#2` and so on.
 #[derive(Default)]
-struct Names {
+pub struct Names {
     taken: FxHashSet<String>,
     copies: FxHashMap<String, u32>,
 }
 
 impl Names {
-    fn claim(&mut self, name: &mut String) {
+    pub fn besides<'a>(taken: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { taken: taken.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    pub fn claim(&mut self, name: &mut String) {
         let base = name.clone();
         while !self.taken.insert(name.clone()) {
             let copies = self.copies.entry(base.clone()).or_insert(1);
@@ -46,39 +50,46 @@ impl Compiler<'_> {
     fn assemble_program(&mut self) {
         self.expand_clears();
         self.name_arrays();
+        let code = std::mem::take(&mut self.code);
+        let main = Instance { name: "main".into(), order: usize::MAX, code, ..Instance::default() };
+        self.functions.add(main);
         self.order_functions();
+        self.name_functions();
         self.check_depth();
     }
 
+    /// The outermost arrays choose first, so that their names follow from the declarations alone.
     fn name_arrays(&mut self) {
-        let taken = std::mem::take(&mut self.storage.interface).into_keys().collect();
-        let mut names = Names { taken, ..Names::default() };
-        for array in &mut self.program.arrays {
-            if !array.role.is_argument() && !array.role.is_result() {
+        let mut names = Names::besides(self.storage.interface.keys().map(String::as_str));
+        let outermost = &self.storage.outermost;
+        let all = (0..self.program.arrays.len() as u32).map(ArrayId);
+        let inner = all.filter(|id| outermost.binary_search(id).is_err());
+        for id in outermost.iter().copied().chain(inner) {
+            let array = &mut self.program.arrays[id.0 as usize];
+            if !array.role.is_interface() {
                 names.claim(&mut array.name);
             }
         }
     }
 
-    /// Puts each function after those that it calls.
-    fn order_functions(&mut self) {
-        let code = std::mem::take(&mut self.code);
-        self.functions.add(Instance {
-            name: "main".into(),
-            order: usize::MAX,
-            code,
-            ..Instance::default()
-        });
+    fn name_functions(&mut self) {
+        let Some((main, others @ [_, ..])) = self.program.functions.split_last_mut() else {
+            return;
+        };
+        let mut names = Names::besides([main.name.as_str()]);
+        others.iter_mut().for_each(|function| names.claim(&mut function.name));
+        let mut names = Names::default();
+        self.program.externs.iter_mut().for_each(|external| names.claim(&mut external.name));
+    }
+
+    /// Puts each function after those that it calls, and gives the place of each instance.
+    pub fn order_functions(&mut self) -> Vec<FunctionId> {
         let mut instances: Vec<_> = self.functions.instances.drain(..).enumerate().collect();
         instances.sort_by_key(|(_, instance)| instance.order);
         let mut ids = vec![FunctionId(0); instances.len()];
-        let mut names = Names { taken: ["main".into()].into_iter().collect(), ..Names::default() };
         for (id, (position, instance)) in (0..).zip(instances) {
-            let Instance { mut name, order, params, results, code, .. } = instance;
+            let Instance { name, params, results, code, .. } = instance;
             ids[position] = FunctionId(id);
-            if order != usize::MAX {
-                names.claim(&mut name);
-            }
             let (register_count, mut code) = (code.register_count(), code.finish());
             for call in code.iter_mut().filter(|instr| instr.op == Op::Call) {
                 if let Operand::Function(callee) = &mut call.operands[0] {
@@ -87,6 +98,7 @@ impl Compiler<'_> {
             }
             self.program.functions.push(Function { name, params, results, register_count, code });
         }
+        ids
     }
 
     /// Finds the first line that is inside more calls, or blocks and calls, than bytecode allows.

@@ -10,9 +10,12 @@
 //!
 //! When all the code is there, [`sharing`] checks what the items of each stage do to each other's
 //! elements, and [`link`] puts the program together.
+//!
+//! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later.
 
 mod arithmetic;
 mod assign;
+pub mod bodies;
 mod builtin;
 mod call;
 mod choice;
@@ -21,6 +24,7 @@ mod compiler;
 mod constant;
 mod declare;
 mod expression;
+mod external;
 pub mod formula;
 mod function;
 mod geometry;
@@ -70,5 +74,6 @@ pub fn compile(name: &str, source: &str) -> Result<Compiled, Vec<Diagnostic>> {
     let mut compiler = Compiler::new(name, source, &tree, Dialect::SCRIPT);
     compiler.top_level = &statements;
     compiler.statements(&statements);
+    compiler.program.scope = external::scope(source, &statements);
     compiler.link()
 }

@@ -1,6 +1,7 @@
 //! What a function's parameters, and the sizes named in them, stand for in one instance.
 
 use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Result;
@@ -28,18 +29,24 @@ struct Axis<'s> {
 
 impl<'s> Compiler<'s> {
     /// Gives the registers that the instance receives.
-    pub fn bind_params(&mut self, declared: &Declared<'s>, key: &Key) -> Vec<Reg> {
+    pub fn bind_params(
+        &mut self,
+        declared: &Declared<'s>,
+        key: &Key,
+        assigned: &FxHashSet<&str>,
+    ) -> Vec<Reg> {
         let (mut params, mut arrays) = (Vec::new(), key.arrays.iter());
         let mut axes = SmallVec::<[Axis; 4]>::new();
         for (&param, &(name, written)) in declared.params.iter().zip(&declared.syntax.params) {
             let symbol = match param {
                 Param::Value(ty) => {
                     let lanes = self.receive(&self.lane_types(ty), &mut params);
-                    self.value_param(ty, &lanes, declared.syntax.assigned.contains(name.text))
+                    self.value_param(ty, &lanes, assigned.contains(name.text))
                 }
                 Param::Array(stored, rank) => {
                     let &(first, ref indices) = arrays.next().expect("the key has each array");
                     let indices = self.receive(indices, &mut params);
+                    self.receive_copy(first, stored, &mut params);
                     let view = View { first, indices: self.keep(&indices), rank, components: None };
                     let axis =
                         |(position, &written)| Axis { parameter: name, view, position, written };
@@ -55,6 +62,10 @@ impl<'s> Compiler<'s> {
         });
         // New names come first, since a size may use one that a later axis gives.
         axes.retain(|axis| !self.bind_size(*axis));
+        // The body of an `extern fn` relies on its caller's checks.
+        if self.body.supply.is_some() {
+            return params;
+        }
         for axis in axes {
             // The body is worth checking whatever is wrong here.
             let _: Result<()> = self.check_size(axis);
@@ -62,7 +73,7 @@ impl<'s> Compiler<'s> {
         params
     }
 
-    fn receive(&mut self, types: &[Type], params: &mut Vec<Reg>) -> Operands {
+    pub fn receive(&mut self, types: &[Type], params: &mut Vec<Reg>) -> Operands {
         let first = params.len();
         params.extend(types.iter().map(|&ty| self.code.register(ty, Class::Fixed)));
         params[first..].iter().map(|&register| register.into()).collect()

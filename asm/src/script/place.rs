@@ -130,6 +130,9 @@ impl<'s> Compiler<'s> {
 
     fn named(&mut self, name: Name<'s>) -> Result<Target> {
         let Name { text, site } = name;
+        if let Some(element) = self.numbered_element(name) {
+            return element.map(Target::Place);
+        }
         Ok(Target::Value(match self.resolve(name)? {
             Symbol::Local(place, _) | Symbol::Stored(place) => return Ok(Target::Place(place)),
             Symbol::Constant(value) => Value { site, ..value },
@@ -339,6 +342,7 @@ impl<'s> Compiler<'s> {
             });
         match (array.role, position, &array.values) {
             (Role::Const, Some(position), Some(values)) => values[position as usize].into(),
+            (_, Some(position), _) if let Some(value) = self.copied(cell.array, position) => value,
             (Role::Param, Some(position), _) => self.hoisted(Op::Load, ty, cell, position),
             _ => {
                 self.note_access(cell, Action::Load, site);

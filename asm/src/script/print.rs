@@ -33,6 +33,7 @@ fn split(format: &str) -> Option<Vec<&str>> {
 
 impl<'s> Compiler<'s> {
     pub fn print(&mut self, args: &[ExprId], site: Site) -> Result<()> {
+        self.bar("`print`", None, site)?;
         let (format, values) = match args.split_first() {
             Some((&format, values)) => self.format(format, values)?,
             None => Default::default(),

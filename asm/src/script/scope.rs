@@ -13,7 +13,7 @@ use super::types::StructId;
 use super::value::Value;
 use super::{Failed, Result};
 use crate::Diagnostic;
-use crate::program::ArrayId;
+use crate::program::{ArrayId, Role};
 
 #[derive(Clone, Copy)]
 pub enum Symbol {
@@ -82,6 +82,11 @@ impl<'s> Scope<'s> {
         self.bindings[len..].iter_mut().for_each(|binding| binding.symbol = Symbol::Failed);
     }
 
+    /// The bindings, from the one at `position` on.
+    pub fn from(&mut self, position: usize) -> &mut [Binding<'s>] {
+        &mut self.bindings[position..]
+    }
+
     pub fn find(&self, name: &str) -> Option<Binding<'s>> {
         let mut positions = &self.positions.get(name)?[..];
         if self.hidden.contains(&(*positions.last()? as usize)) {
@@ -111,6 +116,10 @@ impl<'s> Compiler<'s> {
         let (problem, help) = match binding.symbol {
             Symbol::Failed => return Err(Failed),
             Symbol::Unfinished(&[problem, help]) => (problem, help),
+            _ if self.body.supply.is_some() && !self.is_open_to_bodies(binding) => (
+                "belongs to the script, so the body of an `extern fn` cannot name it",
+                "pass it as an argument",
+            ),
             Symbol::Local(..) if binding.position < self.scope.hidden.end => (
                 "is a top-level variable, which a function cannot see",
                 "pass it as an argument, or make it a `const` or a `param`",
@@ -127,6 +136,17 @@ impl<'s> Compiler<'s> {
         };
         let error = Diagnostic::error(name.site.span(), format!("`{}` {problem}", name.text));
         Err(self.report_about(name.text, error.with_help(help)))
+    }
+
+    fn is_open_to_bodies(&self, binding: Binding) -> bool {
+        match binding.symbol {
+            _ if binding.position >= self.scope.hidden.end => true,
+            Symbol::Stored(place) => {
+                place.array().is_some_and(|view| self.program[view.first].role == Role::Const)
+            }
+            Symbol::Local(..) | Symbol::Size(..) => false,
+            _ => true,
+        }
     }
 
     /// Reports an error, and shows where `name` is declared.

@@ -71,6 +71,7 @@ impl<'s> Compiler<'s> {
         block: &'s Block<'s>,
         site: Site,
     ) -> Result<()> {
+        self.bar("a stage", None, site)?;
         self.sequential("`parallel`", site, "parallel")?;
         if let Some(range) = ranges.get(MAX_AXES) {
             let message = format!("a stage may have at most {MAX_AXES} loop variables");

@@ -82,7 +82,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// An expression on its own, which must be a call that gives nothing.
-    fn effect(&mut self, id: ExprId) -> Result<()> {
+    pub fn effect(&mut self, id: ExprId) -> Result<()> {
         let (tree, site) = (self.tree, self.tree[id].site);
         let help = match tree[id].kind {
             ExprKind::Call(callee, args) if self.call(callee, &tree[args], site)?.is_none() => {

@@ -25,6 +25,8 @@ pub struct Storage {
     pub interface: FxHashMap<String, Site>,
     /// The arrays that functions declare, which all instances of a function share.
     pub in_functions: FxHashMap<Site, Place>,
+    /// The arrays declared in no block, which the bodies of an `extern fn` find by their names.
+    pub outermost: Vec<ArrayId>,
     private_count: usize,
     private_bytes: u64,
     /// Where each `clear` is; `None` for top-level code.
@@ -39,6 +41,13 @@ pub struct Extent {
     pub value: Operand,
 }
 
+impl Storage {
+    /// Counts private arrays from nothing again.
+    pub fn reset_limits(&mut self) {
+        (self.private_count, self.private_bytes) = (0, 0);
+    }
+}
+
 impl Extent {
     pub fn fixed(size: u32) -> Self {
         Self { size: Size::Fixed(size), value: whole(Type::I32, size.into()) }
@@ -51,7 +60,7 @@ impl<'s> Compiler<'s> {
     pub fn extents(&mut self, ty: TypeExpr<'s>, role: Role, is_sound: bool) -> Result<Vec<Extent>> {
         let (tree, first_new) = (self.tree, self.scope.len());
         let next = ArrayId(self.program.arrays.len() as u32);
-        let is_input = matches!(role, Role::In | Role::InOut);
+        let is_input = matches!(role, Role::In | Role::InOut | Role::Table);
         // New names come first, since `f32[n + 1, n]` may use one before its axis.
         for (axis, &id) in (0..).zip(&tree[ty.sizes]) {
             if let ExprKind::Name(text) = tree[id].kind
@@ -159,7 +168,7 @@ impl<'s> Compiler<'s> {
         let sizes: Vec<Size> = extents.iter().map(|extent| extent.size.clone()).collect();
         let place = self.add_arrays(name, role, stored, &sizes)?;
         for id in self.arrays_of(place) {
-            if role.is_argument() || role.is_result() {
+            if role.is_interface() {
                 self.claim_name(id, name.site)?;
             } else if role == Role::Private && !self.is_only_checking() {
                 self.claim_private(id, name.site)?;
@@ -168,7 +177,9 @@ impl<'s> Compiler<'s> {
                 self.shape(id, extents);
             }
         }
-        if self.body.instance.is_some() {
+        if self.body.depth == 0 {
+            self.storage.outermost.extend(self.arrays_of(place));
+        } else if self.body.instance.is_some() {
             self.storage.in_functions.insert(name.site, place);
         }
         Ok(place)
@@ -205,7 +216,7 @@ impl<'s> Compiler<'s> {
             return Ok(());
         };
         // Only the array that goes over the limit is blamed.
-        (*count, *total) = (0, 0);
+        self.storage.reset_limits();
         self.fail_with(site, message, "declare it at the top level, with an axis for the items")
     }
 

@@ -83,14 +83,17 @@ pub fn keyword(word: &str) -> Option<Kind> {
     })
 }
 
-/// The tokens of `source`, which is shorter than 4 GiB. The last is [`Kind::End`].
-pub fn tokens(source: &str) -> Vec<Token> {
-    let mut lexer = Kind::lexer(source);
-    if source.starts_with('\u{FEFF}') {
+/// Replaces `tokens` by those of a `part` of `source`, which is shorter than 4 GiB. The last is
+/// [`Kind::End`].
+pub fn tokenise(source: &str, part: Site, tokens: &mut Vec<Token>) {
+    let mut lexer = Kind::lexer(&source[..part.end as usize]);
+    lexer.bump(part.start as usize);
+    if lexer.remainder().starts_with('\u{FEFF}') {
         lexer.bump('\u{FEFF}'.len_utf8());
     }
-    let mut tokens = Vec::with_capacity(source.len() * 2 / 3 + 1);
-    let (mut line, mut starts_line) = (1, true);
+    tokens.clear();
+    tokens.reserve(part.span().len() * 2 / 3 + 1);
+    let (mut line, mut starts_line) = (part.line, true);
     loop {
         // Spaces are most of the blanks, and too simple to start the automaton for.
         lexer.bump(lexer.remainder().bytes().take_while(|&byte| byte == b' ').count());
@@ -107,13 +110,12 @@ pub fn tokens(source: &str) -> Vec<Token> {
         let site = Site { start: lexer.span().start as u32, end: lexer.span().end as u32, line };
         tokens.push(Token { kind, site, starts_line: std::mem::take(&mut starts_line) });
     }
-    let last = tokens.last().map_or(Site { start: 0, end: 0, line }, |token| token.site);
+    let last = tokens.last().map_or(Site { end: part.start, ..part }, |token| token.site);
     tokens.push(Token {
         kind: Kind::End,
         site: Site { start: last.end, ..last },
         starts_line: true,
     });
-    tokens
 }
 
 fn take_while(lexer: &mut Lexer<Kind>, mut belongs: impl FnMut(char) -> bool) {

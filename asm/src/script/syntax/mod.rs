@@ -13,7 +13,7 @@ use gpuvm_kernel::Op;
 use rustc_hash::FxHashSet;
 
 use crate::diagnostic::Span;
-pub use parser::{parse_formula, parse_script};
+pub use parser::{parse_bodies, parse_formula, parse_script};
 
 /// How many blocks, brackets and operators may be waiting for their end at one place. A call, an
 /// index and an `if` expression count twice, as they take about twice the stack.
@@ -232,11 +232,27 @@ pub struct Function<'s> {
     pub name: Name<'s>,
     pub params: Vec<(Name<'s>, TypeExpr<'s>)>,
     pub result: Option<TypeExpr<'s>>,
-    pub body: Block<'s>,
-    /// The names that the body assigns to.
+    /// For an `extern fn`, the size of its table, if it has one.
+    pub external: Option<List>,
+    /// Empty for an `extern fn`.
+    pub definition: Definition<'s>,
+}
+
+/// A function's body.
+#[derive(Debug, Default)]
+pub struct Definition<'s> {
+    pub block: Block<'s>,
+    /// The names that it assigns to.
     pub assigned: FxHashSet<&'s str>,
     /// The closing brace.
     pub end: Site,
+}
+
+/// What is supplied for an `extern fn`.
+#[derive(Debug)]
+pub enum Supplied<'s> {
+    Formula(ExprId),
+    Block(Definition<'s>),
 }
 
 /// `counter in start..end`.

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::expression::is_infix;
 use super::lexer::{self, Kind, Token};
-use super::{Block, CARRY_ON, ExprId, MAX_NESTING, Name, SLASHES, Site, Tree};
+use super::{Block, CARRY_ON, ExprId, MAX_NESTING, Name, SLASHES, Site, Supplied, Tree};
 use crate::Diagnostic;
 use crate::script::{Failed, MAX_ERRORS, MAX_SOURCE_BYTES, Result};
 
@@ -23,42 +23,47 @@ pub struct Parser<'s> {
     errors: Vec<Diagnostic>,
 }
 
-pub fn parse_script(source: &str) -> Result<(Tree<'_>, Block<'_>), Vec<Diagnostic>> {
+type Parsed<T> = Result<T, Vec<Diagnostic>>;
+
+pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
     let mut parser = Parser::new(source)?;
-    let mut block = parser.statements();
-    while parser.peek() == Kind::CloseBrace && !parser.has_given_up() {
-        let site = parser.advance();
-        parser.fail(Diagnostic::error(site.span(), "this `}` closes nothing"));
-        block.extend(parser.statements());
-    }
-    parser.finish(Ok(block))
+    let block = parser.part(whole(source), Parser::script)?;
+    Ok((parser.tree, block))
 }
 
 /// Parses one expression, in which `^` is `**`.
-pub fn parse_formula(source: &str) -> Result<(Tree<'_>, ExprId), Vec<Diagnostic>> {
+pub fn parse_formula(source: &str) -> Parsed<(Tree<'_>, ExprId)> {
     let mut parser = Parser::new(source)?;
-    for token in parser.tokens.iter_mut().filter(|token| token.kind == Kind::Caret) {
-        token.kind = Kind::Power;
-    }
-    parser.brackets = 1;
-    let formula = parser.expression().and_then(|formula| match parser.peek() {
-        Kind::End => Ok(formula),
-        _ => Err(parser.unexpected("an operator or the end of the formula")),
-    });
-    parser.finish(formula)
+    let formula = parser.part(whole(source), Parser::formula)?;
+    Ok((parser.tree, formula))
+}
+
+/// Parses some parts of `source` into one tree: a script, and bodies for an `extern fn` of it.
+pub fn parse_bodies<'s>(
+    source: &'s str,
+    script: Site,
+    bodies: &[Site],
+) -> Parsed<(Tree<'s>, Block<'s>, Vec<Parsed<Supplied<'s>>>)> {
+    let mut parser = Parser::new(source)?;
+    let script = parser.part(script, Parser::script)?;
+    let bodies = bodies.iter().map(|&body| parser.part(body, Parser::supplied)).collect();
+    Ok((parser.tree, script, bodies))
+}
+
+fn whole(source: &str) -> Site {
+    Site { start: 0, end: source.len() as u32, line: 1 }
 }
 
 impl<'s> Parser<'s> {
-    fn new(source: &'s str) -> Result<Self, Vec<Diagnostic>> {
+    fn new(source: &'s str) -> Parsed<Self> {
         if source.len() > MAX_SOURCE_BYTES {
             let message = format!("the text is longer than {} MiB", MAX_SOURCE_BYTES >> 20);
             return Err(vec![Diagnostic::error(0..0, message)]);
         }
-        let tokens = lexer::tokens(source);
         Ok(Self {
             source,
-            tree: Tree { exprs: Vec::with_capacity(tokens.len() * 2 / 3), lists: Vec::new() },
-            tokens,
+            tree: Tree { exprs: Vec::with_capacity(source.len() / 3), lists: Vec::new() },
+            tokens: Vec::new(),
             position: 0,
             brackets: 0,
             nesting: 0,
@@ -68,11 +73,42 @@ impl<'s> Parser<'s> {
         })
     }
 
-    fn finish<T>(self, parsed: Result<T>) -> Result<(Tree<'s>, T), Vec<Diagnostic>> {
-        match parsed {
-            Ok(parsed) if self.errors.is_empty() => Ok((self.tree, parsed)),
-            _ => Err(self.errors),
+    fn part<T>(&mut self, part: Site, parse: impl FnOnce(&mut Self) -> Result<T>) -> Parsed<T> {
+        lexer::tokenise(self.source, part, &mut self.tokens);
+        (self.position, self.brackets, self.nesting) = (0, 0, 0);
+        match parse(self) {
+            Ok(parsed) if self.errors.is_empty() => Ok(parsed),
+            _ => Err(std::mem::take(&mut self.errors)),
         }
+    }
+
+    fn script(&mut self) -> Result<Block<'s>> {
+        let mut block = self.statements();
+        while self.peek() == Kind::CloseBrace && !self.has_given_up() {
+            let site = self.advance();
+            self.fail(Diagnostic::error(site.span(), "this `}` closes nothing"));
+            block.extend(self.statements());
+        }
+        Ok(block)
+    }
+
+    fn formula(&mut self) -> Result<ExprId> {
+        for token in self.tokens.iter_mut().filter(|token| token.kind == Kind::Caret) {
+            token.kind = Kind::Power;
+        }
+        self.brackets = 1;
+        let formula = self.expression()?;
+        self.expect(Kind::End, "an operator or the end of the formula")?;
+        Ok(formula)
+    }
+
+    fn supplied(&mut self) -> Result<Supplied<'s>> {
+        if self.peek() != Kind::OpenBrace {
+            return self.formula().map(Supplied::Formula);
+        }
+        let definition = self.definition()?;
+        self.expect(Kind::End, "nothing after the block")?;
+        Ok(Supplied::Block(definition))
     }
 
     /// The token `distance` after the next.

@@ -4,7 +4,9 @@ use gpuvm_kernel::Op;
 
 use super::lexer::Kind;
 use super::parser::Parser;
-use super::{Block, Declaration, Function, Keyword, List, Name, Range, Stmt, StmtKind, TypeExpr};
+use super::{
+    Block, Declaration, Definition, Function, Keyword, List, Name, Range, Stmt, StmtKind, TypeExpr,
+};
 use crate::Diagnostic;
 use crate::script::{Failed, Result, operator};
 
@@ -44,7 +46,7 @@ impl<'s> Parser<'s> {
             Kind::While => self.while_loop(),
             Kind::For => self.for_loop(),
             Kind::Parallel => self.stage(),
-            Kind::Fn => self.function(),
+            Kind::Fn => self.function(false),
             Kind::Struct => self.structure(),
             Kind::Break | Kind::Continue | Kind::Return => self.jump(),
             _ => self.declaration_or_assignment(),
@@ -75,7 +77,10 @@ impl<'s> Parser<'s> {
             ("out", _) if is_result => Keyword::Out,
             ("inout", _) if is_result => Keyword::InOut,
             ("param", _) if names_one => Keyword::Param,
-            ("extern", Kind::Fn) => return Err(self.unsupported("extern fn")),
+            ("extern", Kind::Fn) => {
+                self.advance();
+                return self.function(true);
+            }
             ("use", Kind::Text) => return Err(self.unsupported("use")),
             _ => return self.assignment(),
         };
@@ -222,9 +227,10 @@ impl<'s> Parser<'s> {
         })
     }
 
-    fn function(&mut self) -> Result<StmtKind<'s>> {
+    fn function(&mut self, is_extern: bool) -> Result<StmtKind<'s>> {
         self.advance();
         let name = self.name()?;
+        let external = is_extern.then(|| self.table_size()).transpose()?;
         let opener = self.expect(Kind::OpenParen, "`(`")?;
         let mut params = Vec::new();
         while self.peek() != Kind::CloseParen {
@@ -235,10 +241,35 @@ impl<'s> Parser<'s> {
         }
         self.close(Kind::CloseParen, "`,` or `)`", opener)?;
         let result = self.eat(Kind::Arrow).then(|| self.type_expr()).transpose()?;
+        let definition = match (is_extern, self.peek()) {
+            (false, _) => self.definition()?,
+            (true, Kind::OpenBrace) => {
+                let error =
+                    Diagnostic::error(self.here().span(), "an `extern fn` has no body here")
+                        .with_help(
+                            "its body is given when the script is run; or leave out `extern`",
+                        );
+                return Err(self.fail(error));
+            }
+            (true, _) => Definition { end: self.behind(), ..Definition::default() },
+        };
+        Ok(StmtKind::Function(Box::new(Function { name, params, result, external, definition })))
+    }
+
+    /// The `[m]` of `extern fn f[m]`, if it is there.
+    fn table_size(&mut self) -> Result<List> {
+        if self.peek() != Kind::OpenBracket {
+            return Ok(List::default());
+        }
+        let sizes = self.filled_list("a size")?;
+        let Some(&second) = self.tree[sizes].get(1) else { return Ok(sizes) };
+        Err(self.fail(Diagnostic::error(self.tree[second].site.span(), "a table has one axis")))
+    }
+
+    pub fn definition(&mut self) -> Result<Definition<'s>> {
         self.assigned = Default::default();
-        let body = self.block()?;
-        let (assigned, end) = (std::mem::take(&mut self.assigned), self.behind());
-        Ok(StmtKind::Function(Box::new(Function { name, params, result, body, assigned, end })))
+        let block = self.block()?;
+        Ok(Definition { block, assigned: std::mem::take(&mut self.assigned), end: self.behind() })
     }
 
     fn structure(&mut self) -> Result<StmtKind<'s>> {

@@ -1,0 +1,187 @@
+//! One body of an `extern fn`.
+//!
+//! An array that is copied in has a home in the chunk, but a body that only reads it at constant
+//! places never goes there: it reads the params.
+
+use std::ops::Range;
+
+use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::adopt::Frame;
+use crate::Diagnostic;
+use crate::program::{Array, ArrayId, FunctionId, Operand, Reg, Size};
+use crate::script::code::Mark;
+use crate::script::compiler::{Body, Compiler, counted};
+use crate::script::external::elements;
+use crate::script::formula::numbered;
+use crate::script::function::{Declared, Instance, Param};
+use crate::script::place::{Cell, Place};
+use crate::script::scope::Symbol;
+use crate::script::syntax::{ExprId, Name, Supplied};
+use crate::script::types::{Stored, Ty};
+use crate::script::value::{Operands, Value};
+use crate::script::{Result, builtin};
+
+/// What is known of the body being compiled.
+pub struct Supply {
+    is_formula: bool,
+    copies: Vec<Copied>,
+    /// Whether it gives an array to a function.
+    pub lends_arrays: bool,
+}
+
+struct Copied {
+    array: ArrayId,
+    /// The params that it starts with, in row-major order.
+    values: Operands,
+    /// Whether the body might write it.
+    may_change: bool,
+}
+
+pub(super) struct Compiled {
+    pub instance: FunctionId,
+    /// The positions of the arrays that it declares.
+    pub arrays: Range<usize>,
+}
+
+/// Every element of an array whose sizes are fixed.
+pub(super) fn all_elements(id: ArrayId, array: &Array) -> Vec<Cell> {
+    let sizes: SmallVec<[u32; 4]> = array.sizes.iter().filter_map(Size::fixed).collect();
+    elements(id, &[], &sizes)
+}
+
+impl<'s> Compiler<'s> {
+    pub(super) fn supply(
+        &mut self,
+        frame: &Frame,
+        supplied: &'s Supplied<'s>,
+    ) -> Result<Compiled, Vec<Diagnostic>> {
+        let (instance, first_array) =
+            (self.functions.add(Instance::default()), self.program.arrays.len());
+        let body = Body {
+            instance: frame.is_called.then_some(instance),
+            supply: Some(self.new_supply(frame, matches!(supplied, Supplied::Formula(_)))),
+            ..Body::default()
+        };
+        let assigned = match supplied {
+            Supplied::Formula(_) => &FxHashSet::default(),
+            Supplied::Block(definition) => &definition.assigned,
+        };
+        self.storage.reset_limits();
+        let (compiled, _) = self.in_function(&frame.key, body, assigned, |this, declared, _| {
+            let types = match supplied {
+                Supplied::Formula(root) => this.formula_body(declared, *root),
+                Supplied::Block(definition) => this.define(declared, definition),
+            };
+            this.fill_copies();
+            types
+        });
+        self.functions.instances[instance.0 as usize] = compiled;
+        let arrays = first_array..self.program.arrays.len();
+        self.compile_instances();
+        if self.errors.list.is_empty() {
+            return Ok(Compiled { instance, arrays });
+        }
+        // The next body that needs a bad instance must hear of it too.
+        self.functions.forget_instances();
+        Err(std::mem::take(&mut self.errors).sorted())
+    }
+
+    fn new_supply(&self, frame: &Frame, is_formula: bool) -> Supply {
+        let copy = |&array: &ArrayId| {
+            // A formula assigns to nothing, though a function that it calls might.
+            let mut params = self
+                .functions
+                .declared
+                .iter()
+                .filter(|it| it.table.is_none())
+                .flat_map(|it| &it.params);
+            let may_change = self.program[array].role.is_writable()
+                && (!is_formula || params.any(|param| matches!(param, Param::Array(..))));
+            Copied { array, values: Operands::new(), may_change }
+        };
+        Supply { is_formula, copies: frame.copies.iter().map(copy).collect(), lends_arrays: false }
+    }
+
+    fn formula_body(&mut self, declared: &Declared<'s>, root: ExprId) -> Vec<Type> {
+        let site = self.tree[root].site;
+        (self.code.line, self.body.depth) = (site.line, 1);
+        let _: Result<()> = match declared.result {
+            Some(_) => self.leave(Some(root), site),
+            None => self.effect(root).and_then(|()| self.leave(None, site)),
+        };
+        self.result_types()
+    }
+
+    /// Takes the params that hold the elements of the array parameter at `first`, if it is copied.
+    pub(in crate::script) fn receive_copy(
+        &mut self,
+        first: ArrayId,
+        stored: Stored,
+        params: &mut Vec<Reg>,
+    ) {
+        let Some(mut supply) = self.body.supply.take() else { return };
+        let copies = supply.copies.iter_mut().skip_while(|copy| copy.array != first);
+        for (copy, leaf) in copies.zip(self.leaves(stored.ty)) {
+            let array = &self.program[copy.array];
+            if let Some(returns) = self.body.returns.as_mut().filter(|_| array.role.is_writable()) {
+                returns.copies.extend(all_elements(copy.array, array));
+            }
+            let len = array.fixed_len().expect("a copy has fixed sizes");
+            copy.values = self.receive(&vec![leaf.ty; len as usize], params);
+        }
+        self.body.supply = Some(supply);
+    }
+
+    /// The param that an element of a copied array is sure to equal.
+    pub(in crate::script) fn copied(&self, array: ArrayId, position: u32) -> Option<Operand> {
+        let copy = self.body.supply.as_ref()?.copies.iter().find(|copy| copy.array == array)?;
+        (!copy.may_change).then(|| copy.values[position as usize])
+    }
+
+    /// Stores the copied arrays that the body's code turns out to need.
+    fn fill_copies(&mut self) {
+        let Some(Supply { copies, lends_arrays, .. }) = self.body.supply.take() else { return };
+        for Copied { array, values, .. } in copies {
+            if lends_arrays || self.code.since(Mark::PROLOGUE).any(|it| it.array() == Some(array)) {
+                self.at(Mark::PROLOGUE, |this| {
+                    this.code.emit(Op::Clear, [array.into()]);
+                    for (cell, value) in
+                        all_elements(array, &this.program[array]).iter().zip(values)
+                    {
+                        this.store(cell, value);
+                    }
+                });
+            }
+        }
+    }
+
+    /// In a formula, `x[3]` for `x3`, if only `x` is defined.
+    pub(in crate::script) fn numbered_element(&mut self, name: Name<'s>) -> Option<Result<Place>> {
+        self.body.supply.as_ref().filter(|supply| supply.is_formula)?;
+        let (text, number) = numbered(name.text)?;
+        if self.scope.find(name.text).is_some() || builtin::find(name.text).is_some() {
+            return None;
+        }
+        let (Symbol::Local(base, _) | Symbol::Stored(base)) = self.scope.find(text)?.symbol else {
+            return None;
+        };
+        let len = match (base.array(), base.ty) {
+            (Some(view), _) => self.program[view.first].sizes[view.indices.len()].fixed(),
+            (None, Ty::Vector(len)) => Some(len.into()),
+            (None, _) => return None,
+        };
+        if let Some(len) = len.filter(|&len| number as u32 >= len) {
+            let help = format!(
+                "`{text}` has {}, counted from 0",
+                counted(len as usize, "element", "elements")
+            );
+            return Some(self.fail_with(name.site, format!("there is no `{}`", name.text), help));
+        }
+        let site = name.site;
+        let index = Value::scalar(Operand::constant(number), name.site);
+        Some(self.resolve(Name { text, site }).and_then(|_| self.index(base, index, site)))
+    }
+}
