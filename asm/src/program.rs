@@ -67,7 +67,7 @@ pub struct Given {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
-    /// Unique in the program. An array of structs is one array a field, named `array.field`.
+    /// Unique in a script. An array of structs is one array a field, named `array.field`.
     pub name: String,
     pub role: Role,
     pub element: Element,
@@ -107,7 +107,7 @@ pub enum Size {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
-    /// Unique in the program.
+    /// Unique in a script.
     pub name: String,
     pub params: Vec<Reg>,
     pub results: Vec<Type>,

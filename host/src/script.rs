@@ -9,7 +9,7 @@ use crate::device_array::DeviceArray;
 use crate::gpu::driver::OLDEST_ARCHITECTURE;
 use crate::gpu::jit;
 use crate::runtime::{self, Key, Preparations, Request};
-use crate::{Array, DType, Error, Options, Result, Stats};
+use crate::{Array, Bodies, DType, Error, Options, Result, Stats};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
 #[derive(Clone)]
@@ -71,7 +71,32 @@ impl Script {
         &self.0.warnings
     }
 
-    /// The script's inputs, params and results, in order.
+    /// Compiles bodies for the `extern fn` called `name`: one for a single function, and any
+    /// number for a table. Each is a formula or a `{ block }`. An error lists every bad one.
+    ///
+    /// ```
+    /// use gpuvm::{Array, Inputs, Options, Script};
+    ///
+    /// let script = Script::compile(
+    ///     "at_three.gs",
+    ///     "extern fn f[m](x: f32) -> f32
+    ///      out y: f32[m]
+    ///      parallel k in 0..m { y[k] = f[k](3) }",
+    /// )?;
+    /// let bodies = script.bodies("f", &["x^2", "1 - x"])?;
+    /// let outputs = script.run(&Inputs::new().with_bodies("f", &bodies), &Options::default())?;
+    /// assert_eq!(outputs.get("y").and_then(Array::as_slice), Some(&[9.0f32, -2.0][..]));
+    /// # Ok::<(), gpuvm::Error>(())
+    /// ```
+    pub fn bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
+        Bodies::compile(self, name, &texts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &[])
+    }
+
+    pub(crate) fn program(&self) -> &Verified {
+        &self.0.program
+    }
+
+    /// The script's inputs, params, `extern fn`s and results, in order.
     pub fn declarations(&self) -> Vec<Declaration> {
         self.0.program.arrays.iter().filter_map(Declaration::of).collect()
     }
@@ -123,7 +148,8 @@ fn refusal(name: &str, why: impl std::fmt::Display) -> Error {
     Error::Compile(format!("error: {name}: {why}"))
 }
 
-/// An input, param or result of a script. A struct has one for each field, named `name.field`.
+/// An input, param, `extern fn` or result of a script. A struct has one for each field, named
+/// `name.field`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Declaration {
@@ -131,7 +157,7 @@ pub struct Declaration {
     pub name: String,
     /// Which way its data goes.
     pub role: Role,
-    /// The type of its elements.
+    /// The type of its elements. It means nothing for an `extern fn`.
     pub dtype: DType,
     /// The size along each axis, where that is fixed. A vector's components are a last axis.
     pub shape: Vec<Option<usize>>,
@@ -151,6 +177,8 @@ pub enum Role {
     InOut,
     /// `param`
     Param,
+    /// `extern fn`. A table has one axis, and a single function none.
+    Extern,
 }
 
 impl Declaration {
@@ -160,6 +188,7 @@ impl Declaration {
             program::Role::Out => Role::Out,
             program::Role::InOut => Role::InOut,
             program::Role::Param => Role::Param,
+            program::Role::Table => Role::Extern,
             _ => return None,
         };
         let fixed = |size: &Size| size.fixed().map(|size| size as usize);
@@ -173,11 +202,12 @@ impl Declaration {
     }
 }
 
-/// The inputs and params of a run, by name.
+/// The inputs, params and bodies of a run, by name.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs<'a> {
     pub(crate) arrays: Vec<(&'a str, &'a Array)>,
     pub(crate) on_device: Vec<(&'a str, &'a DeviceArray)>,
+    pub(crate) bodies: Vec<(&'a str, &'a Bodies)>,
 }
 
 impl<'a> Inputs<'a> {
@@ -199,6 +229,13 @@ impl<'a> Inputs<'a> {
     #[must_use]
     pub fn with_device(mut self, name: &'a str, array: &'a DeviceArray) -> Self {
         self.on_device.push((name, array));
+        self
+    }
+
+    /// These inputs, and the bodies of the `extern fn` called `name`.
+    #[must_use]
+    pub fn with_bodies(mut self, name: &'a str, bodies: &'a Bodies) -> Self {
+        self.bodies.push((name, bodies));
         self
     }
 }

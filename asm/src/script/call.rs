@@ -26,7 +26,10 @@ impl<'s> Compiler<'s> {
             ExprKind::Index(base, index) if let Some(table) = self.extern_named(base) => {
                 return self.call_function(table, &self.tree[index], args, site);
             }
-            _ => return self.is_not_callable(self.tree[callee].site),
+            _ => {
+                self.tree.root(callee).map(|root| self.resolve(root)).transpose()?;
+                return self.is_not_callable(self.tree[callee].site);
+            }
         };
         match self.resolve(name)? {
             Symbol::Builtin(builtin) => self.builtin(builtin, name, args, site),

@@ -11,17 +11,19 @@ use crate::program::{Array, ArrayId, ExternId, FunctionId, Role, Size};
 
 pub(super) fn check(program: &Program) -> Checked {
     ensure!(!program.is_chunk(), Place::Program, "a script can have no exports");
+    let mut names = FxHashSet::default();
+    for (id, Array { name, .. }) in with_ids(&program.arrays, ArrayId) {
+        ensure!(names.insert(name), Place::Array(id), "there is already an array `{name}`");
+    }
     check_arrays(&program.arrays)?;
     check_externs(program)?;
     check_functions(program)
 }
 
 pub(super) fn check_arrays(arrays: &[Array]) -> Checked {
-    let mut names = FxHashSet::default();
     let (mut private_arrays, mut private_bytes) = (0, 0u64);
     for (id, array) in with_ids(arrays, ArrayId) {
         let place = Place::Array(id);
-        ensure!(names.insert(&array.name), place, "there is already an array `{}`", array.name);
         check_array(array, place)?;
         if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
             private_arrays += 1;

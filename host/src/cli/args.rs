@@ -24,6 +24,7 @@ Examples:
   gpuvm run blur.gs -i photo=cat.png -p radius=3 -o blurred=soft.png
   gpuvm run fit.gs -i data.csv --json              # columns bind to inputs by name
   gpuvm run kmeans.gs -i points=data.csv:x,y       # two columns as one input
+  gpuvm run fitness.gs -i data.csv -f model=@formulas.txt -o loss.npy
   gpuvm run heat.gs -i plate.npy --repeat 100 --stats
 
 Files: .npy, .npz, .csv, .tsv, .parquet, .png, .jpg; `-` is standard input or output.";
@@ -47,6 +48,8 @@ pub enum Command {
         #[command(flatten)]
         data: Data,
         #[command(flatten)]
+        functions: Functions,
+        #[command(flatten)]
         job: Job,
     },
     /// Evaluate a formula over columns or arrays
@@ -67,6 +70,8 @@ pub enum Command {
         script: PathBuf,
         #[command(flatten)]
         data: Data,
+        #[command(flatten)]
+        functions: Functions,
         #[command(flatten)]
         limits: Limits,
     },
@@ -127,6 +132,14 @@ pub struct Data {
     /// A param, such as radius=3, wrap=true, tint=1,0.5,0 or light.power=2
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     pub params: Vec<String>,
+}
+
+// The bodies of a script's `extern fn`s.
+#[derive(Args)]
+pub struct Functions {
+    /// The body of an extern fn. For a table, repeat it, or give a file with a formula a line
+    #[arg(short, long = "function", value_name = "NAME=FORMULA|@FILE")]
+    pub functions: Vec<String>,
 }
 
 // Where a run happens, and what becomes of its results.

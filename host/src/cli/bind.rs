@@ -1,15 +1,34 @@
 //! Gives each input and param of a script its value, from `-i` and `-p`.
 
-use super::args::Data;
+use super::args::{Data, Functions};
 use super::files::{self, Content, Table};
 use super::input::{Argument, Input};
 use super::names::{self, counted, declared_type, list};
-use super::{arrays, param};
-use crate::{Array, Declaration, Result, Role};
+use super::{arrays, functions, param};
+use crate::{Array, Bodies, Declaration, Inputs, Result, Role, Script};
 
-/// The arguments of a run, by name.
-pub fn arguments(declarations: &[Declaration], data: &Data) -> Result<Vec<(String, Array)>> {
-    let wanted = declarations.iter().filter(|declaration| declaration.role != Role::Out).collect();
+/// All that a run is given, by name.
+pub struct Arguments {
+    arrays: Vec<(String, Array)>,
+    bodies: Vec<(String, Bodies)>,
+}
+
+impl Arguments {
+    pub fn read(script: &Script, data: &Data, functions: &Functions) -> Result<Self> {
+        // A bad formula should show before a large file is read.
+        let bodies = functions::bodies(script, functions)?;
+        Ok(Self { arrays: arrays(&script.declarations(), data)?, bodies })
+    }
+
+    pub fn inputs(&self) -> Inputs<'_> {
+        let arrays = self.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        self.bodies.iter().fold(arrays, |inputs, (name, bodies)| inputs.with_bodies(name, bodies))
+    }
+}
+
+fn arrays(declarations: &[Declaration], data: &Data) -> Result<Vec<(String, Array)>> {
+    let wanted =
+        declarations.iter().filter(|d| !matches!(d.role, Role::Out | Role::Extern)).collect();
     let mut plan = Plan { wanted, values: Vec::new(), files: Vec::new() };
     for argument in &data.params {
         plan.add_param(argument)?;

@@ -3,23 +3,23 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::args::{Data, Limits};
+use super::args::{Data, Functions, Limits};
 use super::arrays::{element, indices};
-use super::bind;
+use super::bind::Arguments;
 use super::files::load_script;
 use super::names::counted;
 use super::terminal::{self, Progress, print};
-use crate::{Array, Error, Inputs, Result, Tier, Trap, internal};
+use crate::{Array, Error, Result, Tier, Trap, internal};
 
 /// How a run ended: with its results, or in a trap.
 type Ending = Result<Vec<(String, Array)>, Trap>;
 
 /// Says how each tier compares with the CPU's, and gives whether all agree. A trap that all agree
 /// on is still an error.
-pub fn compare(path: &Path, data: &Data, limits: &Limits) -> Result<bool> {
+pub fn compare(path: &Path, data: &Data, functions: &Functions, limits: &Limits) -> Result<bool> {
     let script = load_script(path)?;
-    let arguments = bind::arguments(&script.declarations(), data)?;
-    let inputs: Inputs = arguments.iter().map(|(name, array)| (name.as_str(), array)).collect();
+    let arguments = Arguments::read(&script, data, functions)?;
+    let inputs = arguments.inputs();
     let run = |tier| -> Result<Ending> {
         let _progress = Progress::start(format!("running on {tier}"), 1);
         let mut options = limits.options(tier);

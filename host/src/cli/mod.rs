@@ -17,6 +17,7 @@ mod compare;
 mod deliver;
 mod eval;
 mod files;
+mod functions;
 mod input;
 mod inspect;
 mod names;
@@ -53,10 +54,12 @@ pub fn main() -> ExitCode {
 /// Gives the exit status.
 fn execute(command: Command) -> Result<u8> {
     match command {
-        Command::Run { script, data, job } => run::run(&script, &data, &job)?,
+        Command::Run { script, data, functions, job } => {
+            run::run(&script, &data, &functions, &job)?
+        }
         Command::Eval { formula, data, job } => eval::eval(&formula, &data, &job)?,
-        Command::Compare { script, data, limits } => {
-            if !compare::compare(&script, &data, &limits)? {
+        Command::Compare { script, data, functions, limits } => {
+            if !compare::compare(&script, &data, &functions, &limits)? {
                 return Ok(FAILED);
             }
         }

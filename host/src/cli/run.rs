@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::args::{Data, Job};
-use super::bind;
+use super::args::{Data, Functions, Job};
+use super::bind::Arguments;
 use super::deliver::Delivery;
 use super::files::{Head, load_script};
 use super::terminal::{self, Progress};
-use crate::{Inputs, Outputs, Result, Role};
+use crate::{Outputs, Result, Role};
 
-pub fn run(path: &Path, data: &Data, job: &Job) -> Result<()> {
+pub fn run(path: &Path, data: &Data, functions: &Functions, job: &Job) -> Result<()> {
     let script = load_script(path)?;
     let declarations = script.declarations();
     let results: Vec<_> =
@@ -19,8 +19,8 @@ pub fn run(path: &Path, data: &Data, job: &Job) -> Result<()> {
         results.iter().map(|result| (&*result.name, !result.shape.is_empty())).collect();
     let mut delivery = Delivery::plan(&outlines, job)?;
     delivery.check(&results)?;
-    let arguments = bind::arguments(&declarations, data)?;
-    let inputs: Inputs = arguments.iter().map(|(name, array)| (name.as_str(), array)).collect();
+    let arguments = Arguments::read(&script, data, functions)?;
+    let inputs = arguments.inputs();
 
     let mut options = job.limits.options(job.tier);
     let stdout_is_taken = job.json || delivery.takes_stdout();

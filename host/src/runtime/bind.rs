@@ -18,6 +18,7 @@ pub type Lent<'a> = (usize, &'a DeviceArray);
 
 impl<'a> Run<'a> {
     pub(super) fn bind(&mut self, inputs: &Inputs<'a>) -> Result<()> {
+        inputs.check_bodies(self.member.request.program)?;
         let plan = self.plan;
         let mut given: Vec<Option<Buffer>> = plan.arrays.iter().map(|_| None).collect();
         let mut give = |id: usize, buffer: Buffer<'a>| {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod eval;
+mod functions;
 mod inputs;
 mod outputs;
 
@@ -27,6 +28,7 @@ pub fn register(suite: &mut Suite) {
     inputs::register(suite);
     outputs::register(suite);
     eval::register(suite);
+    functions::register(suite);
 }
 
 const DOUBLE: &str = "\

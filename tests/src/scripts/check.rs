@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuvm::internal::Tuning;
-use gpuvm::{Array, Error, Options, Outputs, Role, Script};
+use gpuvm::{Array, Bodies, Error, Inputs, Options, Outputs, Role, Script};
 use gpuvm_asm::{Diagnostic, assembly, script};
 use gpuvm_kernel::{Element, Scalar};
 
@@ -135,7 +135,10 @@ impl Variant {
 fn inputs(script: &Script, case: &Case, make_up: bool) -> Result<Vec<(String, Array)>, String> {
     let declarations = script.declarations();
     let mut given = case.given.clone();
-    for input in declarations.iter().filter(|input| input.role != Role::Out && !input.has_default) {
+    for input in declarations
+        .iter()
+        .filter(|input| !matches!(input.role, Role::Out | Role::Extern) && !input.has_default)
+    {
         if make_up && given.iter().all(|(name, _)| *name != input.name) {
             let shape = input.shape.iter().map(|size| size.unwrap_or(MADE_UP_SIZE));
             given.push((input.name.clone(), Literal::Range(shape.collect())));
@@ -149,6 +152,15 @@ fn inputs(script: &Script, case: &Case, make_up: bool) -> Result<Vec<(String, Ar
     given.into_iter().map(array).collect()
 }
 
+fn bodies(script: &Script, case: &Case) -> gpuvm::Result<Vec<(String, Bodies)>> {
+    let tables = script.declarations().into_iter().filter(|it| it.role == Role::Extern);
+    let compile = |name: String| {
+        let texts = case.bodies.iter().filter(|(table, _)| *table == name).map(|(_, text)| text);
+        script.bodies(&name, &texts.collect::<Vec<_>>()).map(|bodies| (name, bodies))
+    };
+    tables.map(|table| compile(table.name)).collect()
+}
+
 /// Runs one case and checks it. Gives the results, if it was meant to have any.
 fn run(
     script: &Script,
@@ -157,7 +169,9 @@ fn run(
     mut options: Options,
 ) -> Result<Option<Outputs>, String> {
     let printed = capture_printing(&mut options);
-    let inputs = inputs.iter().map(|(name, array)| (name.as_str(), array)).collect();
+    let inputs: Inputs = inputs.iter().map(|(name, array)| (name.as_str(), array)).collect();
+    let bodies = bodies(script, case).map_err(|error| error.to_string())?;
+    let inputs = bodies.iter().fold(inputs, |all, (name, bodies)| all.with_bodies(name, bodies));
     let outputs = ending(script.run(&inputs, &options), &case.ending)?;
 
     let (mut printed, mut expected) = (Vec::from_iter(printed.try_iter()), case.printed.clone());
@@ -185,6 +199,8 @@ fn ending(result: gpuvm::Result<Outputs>, expected: &Ending) -> Result<Option<Ou
         {
             Ok(None)
         }
+        (Err(Error::Trap(_)), Ending::TrapInBody(text)) if got == *text => Ok(None),
+        (_, Ending::TrapInBody(text)) => Err(format!("{got}\nexpected the trap {text}")),
         (_, Ending::Done) => Err(got),
         (_, Ending::Timeout(_)) => Err(format!("{got}\nexpected a time-out")),
         (_, Ending::Refused(text)) => {

@@ -36,6 +36,8 @@ pub enum Scale {
 pub struct Case {
     pub label: String,
     pub given: Vec<(String, Literal)>,
+    /// Each body, after the name of its `extern fn`.
+    pub bodies: Vec<(String, String)>,
     pub fuel: Option<u64>,
     pub fast_math: bool,
     /// The order of the printed lines is not promised.
@@ -52,6 +54,8 @@ pub enum Ending {
     #[default]
     Done,
     Trap(Located),
+    /// The whole text of the trap.
+    TrapInBody(String),
     Refused(String),
     Timeout(Duration),
 }
@@ -132,6 +136,10 @@ impl Case {
                 self.given.retain(|(other, _)| other != name);
                 self.given.push((name.into(), value.parse()?));
             }
+            ("body", _) => {
+                let (name, body) = equation()?;
+                self.bodies.push((name.trim().into(), body.replace("\\n", "\n")));
+            }
             ("expect", _) => {
                 let (subject, value) = equation()?;
                 let (value, tolerance) = match value.split_once(" within ") {
@@ -142,6 +150,9 @@ impl Case {
                 self.results.push(Expected { subject, value: value.parse()?, tolerance });
             }
             ("prints", _) => self.printed.push(text.into()),
+            ("trap", _) if let Some(trap) = text.strip_prefix("in ") => {
+                self.ending = Ending::TrapInBody(trap.into());
+            }
             ("trap", _) => self.ending = Ending::Trap(directive.located()),
             ("refused", _) => self.ending = Ending::Refused(text.into()),
             ("timeout", _) => self.ending = Ending::Timeout(Duration::from_secs_f64(number(text)?)),

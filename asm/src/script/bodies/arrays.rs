@@ -11,7 +11,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::supply::all_elements;
 use crate::Program;
 use crate::program::{ArrayId, Instr, Operand, Role};
-use crate::script::link::Names;
 
 /// The chunk's own arrays start at `first`, and each body declares those in one of `bodies`.
 pub fn settle(chunk: &mut Program, first: usize, bodies: impl Iterator<Item = Range<usize>>) {
@@ -37,14 +36,13 @@ pub fn settle(chunk: &mut Program, first: usize, bodies: impl Iterator<Item = Ra
     }
 
     let own = chunk.arrays.split_off(first);
-    let mut names = Names::besides(chunk.arrays.iter().map(|array| array.name.as_str()));
     let mut ids = vec![None; own.len()];
     let code = chunk.functions.iter_mut().flat_map(|function| &mut function.code);
     for operand in code.flat_map(|instr| &mut instr.operands) {
         let Operand::Array(id) = operand else { continue };
         let Some(position) = twins[id.0 as usize].checked_sub(first) else { continue };
         *id = *ids[position].get_or_insert_with(|| {
-            names.claim(&mut chunk.arrays.push_mut(own[position].clone()).name);
+            chunk.arrays.push(own[position].clone());
             ArrayId(chunk.arrays.len() as u32 - 1)
         });
     }

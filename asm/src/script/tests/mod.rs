@@ -1,5 +1,6 @@
 //! What the compiler emits and says. What scripts compute is tested in `tests/scripts/language`.
 
+mod bodies;
 mod limits;
 mod mutants;
 

@@ -11,7 +11,7 @@ mod source;
 mod table;
 
 use std::cell::Cell;
-use std::io::{self, Read};
+use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
@@ -65,8 +65,7 @@ pub trait Writer {
 /// Loads a `.gvm` file, a `.gasm` file or else a script, and shows its warnings.
 pub fn load_script(path: &Path) -> Result<Script> {
     let source = Source::open(path)?;
-    let mut bytes = Vec::new();
-    source.reader()?.read_to_end(&mut bytes).map_err(|error| source.error(error))?;
+    let bytes = source.bytes()?;
     let (name, extension) = (source.name(), extension(path));
     if extension == "gvm" {
         return Script::from_bytes(name, &bytes);
@@ -74,7 +73,7 @@ pub fn load_script(path: &Path) -> Result<Script> {
     if Format::of_path(path).is_some() {
         return Err(source.error("this is data, not a script; data goes after -i"));
     }
-    let text = decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = text(&bytes);
     if text.contains('\0') {
         return Err(source.error("this is not text; the name of a bytecode file ends in .gvm"));
     }
@@ -84,6 +83,11 @@ pub fn load_script(path: &Path) -> Result<Script> {
     };
     script.warnings().iter().for_each(|warning| terminal::diagnose(warning));
     Ok(script)
+}
+
+/// The [decoded](decode) text, with plain line ends.
+pub fn text(bytes: &[u8]) -> String {
+    decode(bytes).replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Text in the encoding of its byte-order mark, or else UTF-8, or failing that Windows-1252.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use crate::{Error, Result};
@@ -17,7 +17,7 @@ pub struct Source {
 impl Source {
     /// `-` is standard input. What comes from a pipe is first copied to a temporary file.
     pub fn open(path: &Path) -> Result<Self> {
-        fn spool(mut pipe: impl io::Read) -> io::Result<File> {
+        fn spool(mut pipe: impl Read) -> io::Result<File> {
             let mut file = tempfile::tempfile()?;
             io::copy(&mut pipe, &mut file)?;
             Ok(file)
@@ -52,6 +52,12 @@ impl Source {
     pub fn reader(&self) -> Result<&File> {
         (&self.file).rewind().map_err(|error| self.error(error))?;
         Ok(&self.file)
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.reader()?.read_to_end(&mut bytes).map_err(|error| self.error(error))?;
+        Ok(bytes)
     }
 
     /// How far the latest reader has come.

@@ -1,0 +1,112 @@
+//! Bodies for an `extern fn`.
+
+use std::fmt::Write;
+
+use super::mutants::{mutant, pieces};
+use super::{check, scripts};
+use crate::assembly::disassemble;
+use crate::program::{ArrayId, ExternId, Role};
+use crate::script::bodies::{self, Refusal};
+use crate::{Program, Verified, verify};
+
+/// Scripts, each followed by bodies for its last table, on lines that start with `>`.
+const BODIES: &str = include_str!("bodies.txt");
+
+fn cases() -> impl Iterator<Item = (&'static str, Verified, Vec<&'static str>)> {
+    scripts(BODIES).map(|case| {
+        let mut parts = case.trim_end().split("\n>");
+        let script = check(parts.next().unwrap()).unwrap().0;
+        (case, script, parts.map(str::trim).collect())
+    })
+}
+
+/// The chunk, if the script calls the table.
+fn compile(script: &Verified, texts: &[&str]) -> Result<Option<Verified>, Refusal> {
+    if !script.externs.is_empty() {
+        return bodies::compile(script, ExternId(0), texts).map(Some);
+    }
+    let table = script.arrays.iter().rposition(|array| array.role == Role::Table).unwrap();
+    bodies::check(script, ArrayId(table as u32), texts).map(|()| None)
+}
+
+#[test]
+fn code_and_mistakes() {
+    let mut all = String::new();
+    for (case, script, texts) in cases() {
+        writeln!(all, "{case}{}", "·".repeat(40)).unwrap();
+        match compile(&script, &texts) {
+            Ok(chunk) => all.extend([&script, &chunk.unwrap()].map(|it| disassemble(it) + "\n")),
+            Err(Refusal::Mistakes(mistakes)) => {
+                for (index, errors) in mistakes {
+                    let name = format!("f[{index}]");
+                    all.extend(errors.iter().map(|it| it.render(&name, texts[index]) + "\n\n"));
+                }
+            }
+            Err(other) => panic!("{other:?}"),
+        }
+        writeln!(all, "{}", "═".repeat(80)).unwrap();
+    }
+    insta::assert_snapshot!(all);
+}
+
+#[test]
+fn mutant_bodies_are_refused_with_a_place_or_verify() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let everything = pieces(BODIES);
+    for (_, script, texts) in cases() {
+        for _ in 0..300 {
+            let original = random.choice(&texts).filter(|text| !text.is_empty()).unwrap_or(&"1");
+            let text = mutant(&mut random, &pieces(original), &everything);
+            // With two bodies, what the verifier refuses would show as crowding.
+            match compile(&script, &[&text, &text]) {
+                Ok(_) => {}
+                Err(Refusal::Mistakes(mistakes)) => {
+                    assert_eq!(mistakes.len(), 2, "{text}");
+                    assert_eq!(mistakes[0].1, mistakes[1].1, "{text}");
+                    assert!(mistakes[0].1.iter().all(|it| text.get(it.span.clone()).is_some()));
+                }
+                Err(other) => panic!("{other:?}, from: {text}"),
+            }
+        }
+    }
+}
+
+/// As a file could hold.
+#[test]
+fn a_scope_or_extern_that_lies_does_no_harm() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let (everything, mut noticed) = (pieces(BODIES), 0);
+    for (_, script, texts) in cases().filter(|case| !case.1.externs.is_empty()) {
+        for _ in 0..200 {
+            let mut lying = Program::clone(&script);
+            match random.choice(&mut lying.externs[0].arrays) {
+                Some(given) if random.bool() => {
+                    given.array.0 = random.u32(..script.arrays.len() as u32);
+                    given.is_copied = random.bool();
+                }
+                _ => lying.scope = mutant(&mut random, &pieces(&script.scope), &everything),
+            }
+            let outcome = compile(&verify(lying).unwrap(), &texts);
+            noticed += usize::from(matches!(outcome, Err(Refusal::Scope(_))));
+        }
+    }
+    assert!(noticed > 100, "{noticed}");
+}
+
+#[test]
+fn limits_hold_for_each_body_alone() {
+    let script = check("extern fn f[m]() -> f32; let _ = f[0]()").unwrap().0;
+    let [large, other, too_large] =
+        [60_000, 60_001, 70_000].map(|len| format!("{{ var t: f32[{len}]; return t[0] }}"));
+    assert_eq!(compile(&script, &[&large, &large]).unwrap().unwrap().arrays.len(), 2);
+    assert!(matches!(compile(&script, &[&large, &other]), Err(Refusal::Crowded)));
+    let refusal = compile(&script, &["1", &too_large]).unwrap_err();
+    assert!(matches!(&refusal, Refusal::Mistakes(found) if found[0].0 == 1), "{refusal:?}");
+}
+
+#[test]
+fn a_long_formula_takes_no_stack() {
+    let script = check("extern fn f(x: f32) -> f32; let _ = f(0)").unwrap().0;
+    let chunk = compile(&script, &[&["x"; 30_000].join(" - ")]).unwrap().unwrap();
+    assert_eq!(chunk.functions[0].code.len(), 30_000);
+}

@@ -1,0 +1,66 @@
+//! Gives each `extern fn` of a script its bodies, from `-f`.
+
+use std::path::Path;
+
+use super::args::Functions;
+use super::files::{self, Source};
+use super::names::{self, list};
+use crate::bodies::Origin;
+use crate::{Bodies, Declaration, Result, Role, Script};
+
+/// The bodies of a run, by name.
+pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)>> {
+    let mut wanted = script.declarations();
+    wanted.retain(|declaration| declaration.role == Role::Extern);
+    let mut arguments = vec![Vec::new(); wanted.len()];
+    for argument in &given.functions {
+        let Some((name, text)) = names::split(argument) else {
+            return Err(mistake!("-f takes NAME=FORMULA or NAME=@FILE, not `{argument}`"));
+        };
+        let Some(position) = wanted.iter().position(|declaration| declaration.name == name) else {
+            let known = list(wanted.iter().map(|declaration| &declaration.name));
+            return Err(mistake!("the script has no extern fn `{name}`; it has {known}"));
+        };
+        arguments[position].push(text);
+    }
+    let compile = |(declaration, texts): (Declaration, Vec<&str>)| {
+        let bodies = compile(script, &declaration, &texts)?;
+        Ok((declaration.name, bodies))
+    };
+    wanted.into_iter().zip(arguments).map(compile).collect()
+}
+
+fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result<Bodies> {
+    let name = &declaration.name;
+    let path = match (texts, texts.iter().find_map(|text| text.strip_prefix('@'))) {
+        ([], _) => {
+            return Err(mistake!(
+                "the extern fn `{name}` is not given: add -f {name}=FORMULA or -f {name}=@FILE"
+            ));
+        }
+        (_, None) => return script.bodies(name, texts),
+        ([_], Some(path)) => Path::new(path),
+        _ => return Err(mistake!("`{name}` is given a file and more: give one file, or formulas")),
+    };
+    let source = Source::open(path)?;
+    let contents = files::text(&source.bytes()?);
+    if contents.contains('\0') {
+        return Err(source.error("this is not text"));
+    }
+    let origin = |offset, line| Origin { file: source.name(), contents: &contents, offset, line };
+    let (mut texts, mut origins, mut offset) = (Vec::new(), Vec::new(), 0);
+    for (line, text) in (1..).zip(contents.split('\n')) {
+        if text.trim_start().starts_with(|first| first != '#') {
+            texts.push(text);
+            origins.push(origin(offset, line));
+        }
+        offset += text.len() + 1;
+    }
+    // A single function's block may take the whole file.
+    if declaration.shape.is_empty()
+        && texts.first().is_some_and(|it| it.trim_start().starts_with('{'))
+    {
+        (texts, origins) = (vec![contents.as_str()], vec![origin(0, 1)]);
+    }
+    Bodies::compile(script, name, &texts, &origins)
+}

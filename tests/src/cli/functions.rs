@@ -1,0 +1,64 @@
+//! `-f`.
+
+use serde_json::json;
+
+use super::{Folder, cases, same};
+use crate::ensure;
+use crate::harness::{Outcome, Suite};
+
+pub fn register(suite: &mut Suite) {
+    cases!(suite: formulas_come_from_arguments_and_files, a_single_block_may_fill_its_file,
+        every_bad_formula_is_listed, mistaken_functions_are_refused);
+}
+
+const TABLE: &str = "\
+extern fn f[m](x: f32) -> f32
+out y: f32[m]
+parallel k in 0..m { y[k] = f[k](3) }
+";
+const SINGLE: &str = "extern fn f(x: f32) -> f32\nout y: f32\ny = f(3)\n";
+
+fn formulas_come_from_arguments_and_files(folder: &Folder) -> Outcome {
+    folder.write("t.gs", TABLE)?;
+    folder.write("f.txt", "\u{feff}# best first\r\nx^2\r\n\r\n  # a note\r\n-x  # last\r\n")?;
+    folder.write("none.txt", "# nothing yet\n")?;
+    folder.run("asm t.gs", 0)?;
+    for line in ["run t.gs -f f=@f.txt", "run t.gvm -f f=@f.txt", "run t.gs -f f=x^2 -f f=-x"] {
+        same(folder.json(line)?, json!({"y": [9.0, -3.0]}))?;
+    }
+    same(folder.json("run t.gs -f f=@none.txt")?, json!({"y": []}))?;
+    let report = folder.run("compare t.gs -f f=@f.txt", 0)?.stdout;
+    ensure!(report.starts_with("cpu:     1 result, 2 elements"), "{report}");
+    Ok(())
+}
+
+fn a_single_block_may_fill_its_file(folder: &Folder) -> Outcome {
+    folder.write("s.gs", SINGLE)?;
+    folder.write("block.txt", "# doubles\n{\n    let twice = 2 * x\n    return twice\n}\n")?;
+    folder.write("two.txt", "x\n-x\n")?;
+    same(folder.json("run s.gs -f f=@block.txt")?, json!({"y": 6.0}))?;
+    folder.fails("run s.gs -f f=@two.txt", 2, "`f` takes one body, but is given 2")
+}
+
+fn every_bad_formula_is_listed(folder: &Folder) -> Outcome {
+    folder.write("t.gs", TABLE)?;
+    folder.write("f.txt", format!("# header\n{}", "x\nx + z\n".repeat(100)))?;
+    let report = folder.run("run t.gs -f f=@f.txt", 2)?.stderr;
+    for index in 0..200 {
+        same((index, report.contains(&format!("in f[{index}]:"))), (index, index % 2 == 1))?;
+    }
+    for place in ["┌─ f.txt:3:5", "error: in f[199]: unknown name `z` (f.txt:201:5)"] {
+        ensure!(report.contains(place), "no `{place}` in:\n{report}");
+    }
+    Ok(())
+}
+
+fn mistaken_functions_are_refused(folder: &Folder) -> Outcome {
+    folder.write("t.gs", TABLE)?;
+    folder.fails("run t.gs", 2, "`f` is not given: add -f f=FORMULA or -f f=@FILE")?;
+    folder.fails("run t.gs -f x+1", 2, "-f takes NAME=FORMULA or NAME=@FILE")?;
+    folder.fails("run t.gs -f g=x", 2, "no extern fn `g`; it has `f`")?;
+    folder.fails("run t.gs -f f=", 2, "in f[0]: expected a value")?;
+    folder.fails("run t.gs -f f=@missing.txt", 2, "cannot read missing.txt")?;
+    folder.fails("run t.gs -f f=@x.csv -f f=x", 2, "give one file, or formulas")
+}
