@@ -79,7 +79,8 @@ impl Bodies {
         };
         let mut chunks = Vec::new();
         for (id, _) in (0..).map(ExternId).zip(&program.externs).filter(|it| it.1.table == table) {
-            let compiled = in_chunks(texts, |texts| bodies::compile(program, id, texts));
+            let target = script.target(id);
+            let compiled = in_chunks(texts, |texts| target.compile(program, texts));
             chunks.push((id, compiled.map_err(refuse)?));
         }
         if chunks.is_empty() {

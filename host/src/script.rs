@@ -1,8 +1,9 @@
 //! A loaded script, and what goes in and comes out of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use gpuvm_asm::program::{self, Size};
+use gpuvm_asm::program::{self, ExternId, Size};
+use gpuvm_asm::script::bodies::Target;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, optimise, script};
 
 use crate::device_array::DeviceArray;
@@ -19,6 +20,8 @@ struct Loaded {
     program: Verified,
     warnings: Vec<String>,
     preparations: Preparations,
+    /// For each extern, once it has been given bodies.
+    targets: Vec<OnceLock<Target>>,
 }
 
 impl Script {
@@ -53,7 +56,8 @@ impl Script {
     }
 
     fn new(program: Verified, warnings: Vec<String>) -> Self {
-        Self(Arc::new(Loaded { program, warnings, preparations: Preparations::default() }))
+        let targets = program.externs.iter().map(|_| OnceLock::new()).collect();
+        Self(Arc::new(Loaded { program, warnings, preparations: Preparations::default(), targets }))
     }
 
     /// The contents of a `.gvm` file.
@@ -90,6 +94,10 @@ impl Script {
     /// ```
     pub fn bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
         Bodies::compile(self, name, &texts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &[])
+    }
+
+    pub(crate) fn target(&self, id: ExternId) -> &Target {
+        self.0.targets[id.0 as usize].get_or_init(|| Target::new(&self.0.program, id))
     }
 
     pub(crate) fn program(&self) -> &Verified {

@@ -284,16 +284,7 @@ impl Compiler<'_> {
             self.require(is_defined, "negative exponent {}", Some(exponent));
         }
         let [base, exponent] = [base, exponent].map(|it| self.code.convert(it, ty));
-        let is = |value| exponent == Scalar::from_integer(ty, value).into();
-        if is(2) || is(3) || is(4) {
-            let square = self.code.op(Op::Mul, [base, base]);
-            let factor = if is(3) { base } else { square };
-            if is(2) { square } else { self.code.op(Op::Mul, [square, factor]) }
-        } else if is(-1) && ty.is_float() {
-            self.code.op(Op::Div, [whole(ty, 1), base])
-        } else {
-            self.code.op(Op::Pow, [base, exponent])
-        }
+        raise(base, exponent, |op, operands| self.code.op(op, operands))
     }
 
     pub fn compare(&mut self, relation: Relation, left: Value, right: Value) -> Result<Operand> {
@@ -317,6 +308,25 @@ impl Compiler<'_> {
                 self.fail_with(site, message, "compare their parts, one by one")
             }
         }
+    }
+}
+
+/// `base ** exponent`, which have one type, in the operations that `emit` makes.
+pub fn raise(
+    base: Operand,
+    exponent: Operand,
+    mut emit: impl FnMut(Op, [Operand; 2]) -> Operand,
+) -> Operand {
+    let ty = type_of(base);
+    let is = |value| exponent == Scalar::from_integer(ty, value).into();
+    if is(2) || is(3) || is(4) {
+        let square = emit(Op::Mul, [base, base]);
+        let factor = if is(3) { base } else { square };
+        if is(2) { square } else { emit(Op::Mul, [square, factor]) }
+    } else if is(-1) && ty.is_float() {
+        emit(Op::Div, [whole(ty, 1), base])
+    } else {
+        emit(Op::Pow, [base, exponent])
     }
 }
 

@@ -98,10 +98,7 @@ impl Code {
 
     /// The result of an operation that takes these operands; a constant if they all are.
     pub fn op<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
-        let constants = operands.iter().map(|operand| operand.scalar());
-        if constants.clone().all(|constant| constant.is_some())
-            && let Some(result) = op.evaluate(&constants.flatten().collect::<SmallVec<[_; 3]>>())
-        {
+        if let Some(result) = fold(op, &operands) {
             return result.into();
         }
         let signature = op.signature(type_of(operands[N - 1])).expect("types were checked");
@@ -187,6 +184,14 @@ impl Code {
         code.reverse();
         code
     }
+}
+
+/// The result of an operation, if its operands are all constants.
+#[inline]
+pub fn fold(op: Op, operands: &[Operand]) -> Option<Scalar> {
+    let constants = operands.iter().map(|operand| operand.scalar());
+    let are_known = constants.clone().all(|constant| constant.is_some());
+    are_known.then(|| op.evaluate(&constants.flatten().collect::<SmallVec<[_; 3]>>()))?
 }
 
 pub fn type_of(value: Operand) -> Type {

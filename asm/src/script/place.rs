@@ -342,7 +342,9 @@ impl<'s> Compiler<'s> {
             });
         match (array.role, position, &array.values) {
             (Role::Const, Some(position), Some(values)) => values[position as usize].into(),
-            (_, Some(position), _) if let Some(value) = self.copied(cell.array, position) => value,
+            (_, Some(position), _) if let Some(values) = self.copied(cell.array) => {
+                values[position as usize]
+            }
             (Role::Param, Some(position), _) => self.hoisted(Op::Load, ty, cell, position),
             _ => {
                 self.note_access(cell, Action::Load, site);

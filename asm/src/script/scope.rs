@@ -95,7 +95,7 @@ impl<'s> Scope<'s> {
         Some(self.bindings[*positions.last()? as usize])
     }
 
-    fn names(&self) -> impl Iterator<Item = &'s str> {
+    pub fn names(&self) -> impl Iterator<Item = &'s str> {
         let visible = self.bindings.iter().filter(|it| !self.hidden.contains(&it.position));
         visible.rev().map(|binding| binding.name.text)
     }
@@ -138,7 +138,7 @@ impl<'s> Compiler<'s> {
         Err(self.report_about(name.text, error.with_help(help)))
     }
 
-    fn is_open_to_bodies(&self, binding: Binding) -> bool {
+    pub fn is_open_to_bodies(&self, binding: Binding) -> bool {
         match binding.symbol {
             _ if binding.position >= self.scope.hidden.end => true,
             Symbol::Stored(place) => {

@@ -54,6 +54,12 @@ impl Checker<'_> {
             None => None,
         };
         let Some(signature) = signature else { return Err(self.no_signature()) };
+        // Most of a program is sound operations, so those are spared the search for a culprit.
+        if self.instr.operands.iter().map(|it| it.ty()).eq(signature.operands().map(Some))
+            && matches!(self.instr.results[..], [result] if result.ty == signature.result)
+        {
+            return Ok(());
+        }
         self.values(0..count, signature.operands())?;
         self.results([signature.result].into_iter())
     }

@@ -4,6 +4,7 @@
 //! most results are read by the very next instruction, which is where an interpreter wants them.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use gpuvm_kernel::Op;
 use smallvec::SmallVec;
@@ -21,7 +22,7 @@ pub fn order(function: &mut Function) {
 
     // By register, what it holds now. An assignment only changes that.
     let mut holds = vec![None; function.register_count as usize];
-    let mut nodes = Vec::<Node>::with_capacity(code.len() + 1);
+    let mut graph = Graph::with_capacity(code.len() + 1);
     for instr in code.iter_mut().chain([last]) {
         let mut inputs = SmallVec::<[u32; 4]>::new();
         for operand in &mut instr.operands {
@@ -30,6 +31,7 @@ pub fn order(function: &mut Function) {
                 inputs.extend(node);
             }
         }
+        let node = graph.add(inputs.iter().copied());
         if let Some(result) = instr.results.first_mut() {
             let held = &mut holds[result.index as usize];
             *held = Some(if instr.op == Op::Mov {
@@ -39,29 +41,65 @@ pub fn order(function: &mut Function) {
                     result.index = function.register_count;
                     function.register_count += 1;
                 }
-                (Operand::Reg(*result), Some(nodes.len() as u32))
+                (Operand::Reg(*result), Some(node))
             });
         }
-        inputs.sort_by_key(|&input| Reverse(nodes[input as usize].need));
-        let needs = (0..).zip(&inputs).map(|(held, &input)| held + nodes[input as usize].need);
-        let need = needs.max().unwrap_or(1);
-        inputs.reverse();
-        nodes.push(Node { need, inputs });
     }
-
     let mut old: Vec<_> = function.code.drain(..).map(Some).collect();
-    let mut path = vec![nodes.len() - 1];
-    while let Some(&position) = path.last() {
-        match nodes[position].inputs.pop() {
-            Some(input) => path.push(input as usize),
-            None => function.code.extend(path.pop().and_then(|done| old[done].take())),
-        }
-    }
+    graph.walk(old.len() as u32 - 1, |node| function.code.extend(old[node as usize].take()));
+}
+
+/// Operations, numbered from 0, and the earlier ones whose results each reads.
+pub struct Graph {
+    nodes: Vec<Node>,
+    /// Each node's inputs, the neediest first.
+    inputs: Vec<u32>,
+    path: Vec<u32>,
 }
 
 struct Node {
     /// The registers that it takes to work out.
     need: u32,
-    /// The instructions whose results it reads and that are yet to be visited, the neediest last.
-    inputs: SmallVec<[u32; 4]>,
+    /// Where the inputs are that a walk has yet to visit.
+    inputs: Range<usize>,
+    is_reached: bool,
+}
+
+impl Graph {
+    pub fn with_capacity(nodes: usize) -> Self {
+        let [inputs, path] = [nodes; 2].map(Vec::with_capacity);
+        Self { nodes: Vec::with_capacity(nodes), inputs, path }
+    }
+
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        self.inputs.clear();
+    }
+
+    #[inline]
+    pub fn add(&mut self, inputs: impl Iterator<Item = u32>) -> u32 {
+        let start = self.inputs.len();
+        inputs.for_each(|input| self.inputs.push(input));
+        let (inputs, need) = (&mut self.inputs[start..], |&it: &u32| self.nodes[it as usize].need);
+        inputs.sort_by_key(|input| Reverse(need(input)));
+        let need = (0..).zip(&*inputs).map(|(held, input)| held + need(input)).fold(1, u32::max);
+        self.nodes.push(Node { need, inputs: start..self.inputs.len(), is_reached: false });
+        self.nodes.len() as u32 - 1
+    }
+
+    /// Visits `root` and all that it depends on, each once, after its inputs.
+    pub fn walk(&mut self, root: u32, mut visit: impl FnMut(u32)) {
+        self.path.push(root);
+        while let Some(&node) = self.path.last() {
+            let Some(input) = self.nodes[node as usize].inputs.next().map(|at| self.inputs[at])
+            else {
+                self.path.pop();
+                visit(node);
+                continue;
+            };
+            if !std::mem::replace(&mut self.nodes[input as usize].is_reached, true) {
+                self.path.push(input);
+            }
+        }
+    }
 }

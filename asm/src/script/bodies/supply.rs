@@ -60,11 +60,8 @@ impl<'s> Compiler<'s> {
     ) -> Result<Compiled, Vec<Diagnostic>> {
         let (instance, first_array) =
             (self.functions.add(Instance::default()), self.program.arrays.len());
-        let body = Body {
-            instance: frame.is_called.then_some(instance),
-            supply: Some(self.new_supply(frame, matches!(supplied, Supplied::Formula(_)))),
-            ..Body::default()
-        };
+        let is_formula = matches!(supplied, Supplied::Formula(_));
+        let body = self.supplied_body(frame, frame.is_called.then_some(instance), is_formula);
         let assigned = match supplied {
             Supplied::Formula(_) => &FxHashSet::default(),
             Supplied::Block(definition) => &definition.assigned,
@@ -89,7 +86,12 @@ impl<'s> Compiler<'s> {
         Err(std::mem::take(&mut self.errors).sorted())
     }
 
-    fn new_supply(&self, frame: &Frame, is_formula: bool) -> Supply {
+    pub(super) fn supplied_body(
+        &self,
+        frame: &Frame,
+        instance: Option<FunctionId>,
+        is_formula: bool,
+    ) -> Body {
         let copy = |&array: &ArrayId| {
             // A formula assigns to nothing, though a function that it calls might.
             let mut params = self
@@ -102,7 +104,9 @@ impl<'s> Compiler<'s> {
                 && (!is_formula || params.any(|param| matches!(param, Param::Array(..))));
             Copied { array, values: Operands::new(), may_change }
         };
-        Supply { is_formula, copies: frame.copies.iter().map(copy).collect(), lends_arrays: false }
+        let copies = frame.copies.iter().map(copy).collect();
+        let supply = Some(Supply { is_formula, copies, lends_arrays: false });
+        Body { instance, supply, ..Body::default() }
     }
 
     fn formula_body(&mut self, declared: &Declared<'s>, root: ExprId) -> Vec<Type> {
@@ -135,10 +139,10 @@ impl<'s> Compiler<'s> {
         self.body.supply = Some(supply);
     }
 
-    /// The param that an element of a copied array is sure to equal.
-    pub(in crate::script) fn copied(&self, array: ArrayId, position: u32) -> Option<Operand> {
+    /// The params that the elements of a copied array are sure to equal.
+    pub(in crate::script) fn copied(&self, array: ArrayId) -> Option<&[Operand]> {
         let copy = self.body.supply.as_ref()?.copies.iter().find(|copy| copy.array == array)?;
-        (!copy.may_change).then(|| copy.values[position as usize])
+        (!copy.may_change).then(|| &copy.values[..])
     }
 
     /// Stores the copied arrays that the body's code turns out to need.
@@ -158,13 +162,15 @@ impl<'s> Compiler<'s> {
         }
     }
 
+    /// The `x` and `3` of `x3`, unless that has a meaning of its own.
+    pub(super) fn as_numbered<'a>(&self, name: &'a str) -> Option<(&'a str, i32)> {
+        numbered(name).filter(|_| self.scope.find(name).is_none() && builtin::find(name).is_none())
+    }
+
     /// In a formula, `x[3]` for `x3`, if only `x` is defined.
     pub(in crate::script) fn numbered_element(&mut self, name: Name<'s>) -> Option<Result<Place>> {
         self.body.supply.as_ref().filter(|supply| supply.is_formula)?;
-        let (text, number) = numbered(name.text)?;
-        if self.scope.find(name.text).is_some() || builtin::find(name.text).is_some() {
-            return None;
-        }
+        let (text, number) = self.as_numbered(name.text)?;
         let (Symbol::Local(base, _) | Symbol::Stored(base)) = self.scope.find(text)?.symbol else {
             return None;
         };

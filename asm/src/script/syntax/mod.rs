@@ -13,7 +13,8 @@ use gpuvm_kernel::Op;
 use rustc_hash::FxHashSet;
 
 use crate::diagnostic::Span;
-pub use parser::{parse_bodies, parse_formula, parse_script};
+pub use lexer::keyword;
+pub use parser::{Parsed, parse_bodies, parse_formula, parse_script};
 
 /// How many blocks, brackets and operators may be waiting for their end at one place. A call, an
 /// index and an `if` expression count twice, as they take about twice the stack.

@@ -23,7 +23,7 @@ pub struct Parser<'s> {
     errors: Vec<Diagnostic>,
 }
 
-type Parsed<T> = Result<T, Vec<Diagnostic>>;
+pub type Parsed<T> = Result<T, Vec<Diagnostic>>;
 
 pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
     let mut parser = Parser::new(source)?;

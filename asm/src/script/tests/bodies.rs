@@ -6,7 +6,7 @@ use super::mutants::{mutant, pieces};
 use super::{check, scripts};
 use crate::assembly::disassemble;
 use crate::program::{ArrayId, ExternId, Role};
-use crate::script::bodies::{self, Refusal};
+use crate::script::bodies::{self, Refusal, Target};
 use crate::{Program, Verified, verify};
 
 /// Scripts, each followed by bodies for its last table, on lines that start with `>`.
@@ -23,10 +23,18 @@ fn cases() -> impl Iterator<Item = (&'static str, Verified, Vec<&'static str>)> 
 /// The chunk, if the script calls the table.
 fn compile(script: &Verified, texts: &[&str]) -> Result<Option<Verified>, Refusal> {
     if !script.externs.is_empty() {
-        return bodies::compile(script, ExternId(0), texts).map(Some);
+        return Target::new(script, ExternId(0)).compile(script, texts).map(Some);
     }
     let table = script.arrays.iter().rposition(|array| array.role == Role::Table).unwrap();
     bodies::check(script, ArrayId(table as u32), texts).map(|()| None)
+}
+
+fn listing(program: &Verified) -> String {
+    let mut named = Program::clone(program);
+    for (index, id) in program.exports.iter().enumerate() {
+        named.functions[id.0 as usize].name = format!("body{index}");
+    }
+    disassemble(&named) + "\n"
 }
 
 #[test]
@@ -35,7 +43,7 @@ fn code_and_mistakes() {
     for (case, script, texts) in cases() {
         writeln!(all, "{case}{}", "·".repeat(40)).unwrap();
         match compile(&script, &texts) {
-            Ok(chunk) => all.extend([&script, &chunk.unwrap()].map(|it| disassemble(it) + "\n")),
+            Ok(chunk) => all.extend([&script, &chunk.unwrap()].map(listing)),
             Err(Refusal::Mistakes(mistakes)) => {
                 for (index, errors) in mistakes {
                     let name = format!("f[{index}]");
@@ -107,6 +115,7 @@ fn limits_hold_for_each_body_alone() {
 #[test]
 fn a_long_formula_takes_no_stack() {
     let script = check("extern fn f(x: f32) -> f32; let _ = f(0)").unwrap().0;
-    let chunk = compile(&script, &[&["x"; 30_000].join(" - ")]).unwrap().unwrap();
-    assert_eq!(chunk.functions[0].code.len(), 30_000);
+    let plain = ["x"; 30_000].join(" - ");
+    let chunk = compile(&script, &[&plain, &format!("{{ return {plain} }}")]).unwrap().unwrap();
+    assert!(chunk.exports.iter().map(|&id| chunk[id].code.len()).eq([30_000; 2]));
 }
