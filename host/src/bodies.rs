@@ -1,13 +1,16 @@
 //! The bodies that a caller supplies for an `extern fn`.
 
 use std::fmt;
+use std::mem::take;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gpuvm_asm::program::{ArrayId, ExternId, Role, Size};
 use gpuvm_asm::script::bodies::{self, Refusal};
 use gpuvm_asm::{Diagnostic, Verified};
 
-use crate::{Error, Inputs, Result, Script, parallel};
+use crate::runtime::Preparations;
+use crate::{Error, Inputs, Result, Script, background, parallel};
 
 /// Bodies in a chunk: enough to share the set-up, and few enough to keep many cores busy. It does
 /// not depend on the machine, so neither does the code.
@@ -26,6 +29,19 @@ struct Shared {
     len: usize,
     /// For each way that the script calls the table, its chunks.
     chunks: Vec<(ExternId, Vec<Verified>)>,
+    /// Never used again, unlike an address.
+    id: u64,
+    preparations: Preparations,
+}
+
+impl Drop for Shared {
+    /// Freeing a large population takes milliseconds, which the next one need not wait for.
+    fn drop(&mut self) {
+        if self.len > 16 * CHUNK {
+            let code = (take(&mut self.chunks), take(&mut self.preparations));
+            background::spawn(move || drop(code));
+        }
+    }
 }
 
 /// Where a body's text stands in a file.
@@ -49,10 +65,17 @@ impl Bodies {
 
     /// The bodies in order, as compiled for an extern over their table. All the chunks but the last
     /// have one length.
-    #[expect(dead_code)]
     pub(crate) fn chunks(&self, id: ExternId) -> &[Verified] {
         let (_, chunks) = self.0.chunks.iter().find(|it| it.0 == id).expect("it is of this table");
         chunks
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn preparations(&self) -> &Preparations {
+        &self.0.preparations
     }
 
     /// Compiles `texts`, which either stand alone or each have one of `origins`.
@@ -86,7 +109,10 @@ impl Bodies {
         if chunks.is_empty() {
             in_chunks(texts, |texts| bodies::check(program, table, texts)).map_err(refuse)?;
         }
-        Ok(Self(Arc::new(Shared { script: script.clone(), table, len: texts.len(), chunks })))
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (script, id, preparations) =
+            (script.clone(), MADE.fetch_add(1, Relaxed), Preparations::default());
+        Ok(Self(Arc::new(Shared { script, table, len: texts.len(), chunks, id, preparations })))
     }
 }
 
@@ -159,7 +185,7 @@ fn in_chunks<T: Send>(
 ) -> Result<Vec<T>, Refusal> {
     let mut len = CHUNK;
     'attempt: loop {
-        let outcomes = parallel::map(texts.chunks(len), parallel::HEAVY, &compile);
+        let outcomes = parallel::compile(texts.chunks(len), &compile);
         let (mut chunks, mut mistakes) = (Vec::with_capacity(outcomes.len()), Vec::new());
         for (first, outcome) in (0..).step_by(len).zip(outcomes) {
             match outcome {

@@ -31,7 +31,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trap {
-    /// The name of the script's source file.
+    /// The name of the script's source file, or that of an extern's body, such as `model[3]`.
     pub script: String,
     /// The line, from 1.
     pub line: u32,

@@ -2,19 +2,20 @@
 
 use std::time::Instant;
 
-use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_asm::plan::{Code, Plan, Stage, Uniform, Value};
 use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::Scalar;
 use gpuvm_kernel::grid::{Counter, Grid};
 use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::{Fold, Targets};
+use rustc_hash::FxHashMap;
 
 pub struct Job<'a> {
     pub plan: &'a Plan,
     pub stage: &'a Stage,
     /// None is empty.
     pub counters: Vec<Counter>,
-    /// The value of each of the stage's uniforms.
-    pub uniforms: Vec<u64>,
+    pub uniforms: Uniforms,
     /// For each reduction.
     pub targets: Vec<Targets>,
     /// By id, where each array that the stage shares lies in the tier's memory. The arrays stay
@@ -27,6 +28,22 @@ pub struct Job<'a> {
     /// The number of units to aim for, in place of the tier's own choice.
     pub units: Option<u32>,
     pub deadline: Option<Instant>,
+}
+
+/// The value of each uniform of a stage, and of the bodies that it may invoke.
+pub struct Uniforms(pub FxHashMap<Uniform, u64>);
+
+impl Uniforms {
+    /// A value of `code`, unless it is a variable.
+    pub fn known(&self, code: &Code, value: Value) -> Option<Scalar> {
+        match value {
+            Value::Var(_) => None,
+            Value::Const(constant) => Some(constant),
+            Value::Uniform(index, ty) => {
+                Some(Scalar { ty, bits: self.0[&code.uniforms[index as usize]] })
+            }
+        }
+    }
 }
 
 /// A small array that travels to a GPU with a launch, and has no memory of its own there.

@@ -56,9 +56,19 @@ pub enum Cut {
     /// A unit is a warp wide, and tall. Items that lie close in two dimensions tend to read the
     /// same memory and take the same branches.
     Patches,
+    /// As `Rows`, but no tile reaches along `axis` or those before it. A unit has up to
+    /// `1 << side_bits` tiles side by side along that axis, even if it does not span the inner ones.
+    Sheets { axis: usize, side_bits: u32 },
 }
 
 impl Axis {
+    /// Widens its field out of `spare` bits, up to `most` or until a unit spans the axis.
+    fn grow(&mut self, most: u32, spare: &mut u32) {
+        let more = (ceil_log2(self.counter.count).min(most) - self.bits).min(*spare);
+        self.bits += more;
+        *spare -= more;
+    }
+
     /// Where a unit begins along this axis, counted from the axis's start.
     #[inline(always)]
     pub fn origin(&self, unit: u32) -> u64 {
@@ -84,23 +94,35 @@ impl Grid {
         let mut grid = Self { rank: counters.len() as u64, ..Self::default() };
         let axes = &mut grid.axes[..counters.len()];
         axes.iter_mut().zip(counters).for_each(|(axis, &counter)| axis.counter = counter);
-        let items: u64 = counters.iter().map(|counter| counter.count).product();
+        let (outer, side_bits) = match cut {
+            Cut::Sheets { axis, side_bits } => {
+                (axis + 1, side_bits.min(ceil_log2(counters[axis].count)))
+            }
+            _ => (0, 0),
+        };
+        let items_of =
+            |counters: &[Counter]| counters.iter().map(|counter| counter.count).product::<u64>();
+        let items = items_of(&counters[..outer]) * items_of(&counters[outer..]).max(1 << tile_bits);
         // Overhang can double the count along each axis, so leave room for that.
         let units = units.clamp(1, 1 << (MAX_UNIT_BITS - MAX_AXES as u32));
-        let mut spare = ceil_log2(items.div_ceil(units.into())).clamp(tile_bits, MAX_UNIT_BITS);
+        let unit_bits = ceil_log2(items.div_ceil(units.into()));
+        let unit_bits = unit_bits.clamp(tile_bits + side_bits, MAX_UNIT_BITS);
 
-        let innermost = axes.len() - 1;
-        let width = if cut == Cut::Patches { 5 } else { MAX_UNIT_BITS };
-        let outer_axes = (0..innermost).rev().map(|axis| (axis, MAX_UNIT_BITS));
-        let turns = [(innermost, width)].into_iter().chain(outer_axes);
-        for (axis, most) in turns.chain([(innermost, MAX_UNIT_BITS)]) {
-            let axis = &mut axes[axis];
-            let more = (ceil_log2(axis.counter.count).min(most) - axis.bits).min(spare);
-            axis.bits += more;
-            spare -= more;
+        let (outer, inner) = axes.split_at_mut(outer);
+        let (mut spare, innermost) = (unit_bits - side_bits, inner.len() - 1);
+        if cut == Cut::Patches {
+            inner[innermost].grow(5, &mut spare);
+            inner[..innermost]
+                .iter_mut()
+                .rev()
+                .for_each(|axis| axis.grow(MAX_UNIT_BITS, &mut spare));
         }
-        // A stage smaller than a tile still fills one.
-        axes[0].bits += spare;
+        inner.iter_mut().rev().for_each(|axis| axis.grow(MAX_UNIT_BITS, &mut spare));
+        // Axes that hold less than a tile still fill one.
+        let padding = tile_bits.saturating_sub(unit_bits - side_bits - spare);
+        inner[0].bits += padding;
+        spare = spare - padding + side_bits;
+        outer.iter_mut().rev().for_each(|axis| axis.grow(MAX_UNIT_BITS, &mut spare));
 
         grid.units = 1;
         for axis in axes.iter_mut().rev() {
@@ -141,7 +163,10 @@ mod tests {
             let counter =
                 |_| Counter { start: 0, count: random.u64(1..=[300, 70, 12, 6][rank - 1]) };
             let counters: Vec<Counter> = (0..rank).map(counter).collect();
-            let cut = random.choice([Cut::Rows, Cut::Patches]).unwrap();
+            let sheets =
+                Cut::Sheets { axis: random.usize(..(rank - 1).max(1)), side_bits: random.u32(..4) };
+            let cut =
+                [Cut::Rows, Cut::Patches, sheets][random.usize(..if rank > 1 { 3 } else { 2 })];
             let grid = Grid::new(&counters, cut, random.u32(4..=8), random.u32(1..50));
 
             let mut items = Vec::new();

@@ -50,6 +50,10 @@ pub struct Frame {
 pub struct Setup {
     /// The address of the first instruction.
     pub code: u64,
+    /// The address of the instructions after the prelude.
+    pub after_prelude: u64,
+    /// The bits of an item's number that tell apart the tiles which share one run of the prelude.
+    pub side_mask: u64,
     /// The address of the instructions that hand in an item's totals, which run in empty tiles too.
     pub totals: u64,
     /// The number, in the batch, of the unit after this job's last.
@@ -116,9 +120,15 @@ as_bytes! {
     Batch: 32;
     Entry: 8;
     Status: 88;
-    Frame: GRID_BYTES + 8 + 24;
+    Frame: GRID_BYTES + 8 + 40;
     FoldFrame: GRID_BYTES + MAX_AXES * 24 + 32 + 40;
-    Instruction: 16;
+}
+
+impl Instruction {
+    pub fn all_as_bytes(all: &[Self]) -> &[u8] {
+        // SAFETY: each is four 32-bit integers, with no gaps.
+        unsafe { core::slice::from_raw_parts(all.as_ptr().cast(), size_of_val(all)) }
+    }
 }
 
 impl Status {

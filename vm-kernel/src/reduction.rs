@@ -116,10 +116,11 @@ impl Fold {
         combine: impl Fn(u64, u64) -> u64,
     ) -> u64 {
         let mut stack = Stack::default();
-        let mut total = None;
+        let (mut total, partial_bits) = (None, self.grid.unit_bits - self.levels_in_unit());
         for leaf in subtree << levels..(subtree + 1) << levels {
-            // Partials of one target lie side by side, as units that share a target have one each.
-            let value = self.unit_of(leaf).map_or(self.identity, |unit| partial(first + unit));
+            let value = self
+                .unit_of(leaf)
+                .map_or(self.identity, |unit| partial(first + (unit << partial_bits)));
             total = stack.push(leaf, levels, value, &combine);
         }
         total.unwrap_or(self.identity)

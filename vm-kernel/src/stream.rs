@@ -22,6 +22,9 @@ pub const fn tile_bits(is_wide: bool) -> u32 {
     if is_wide { 7 } else { 8 }
 }
 
+/// Up to `1 << SIDE_BITS` tiles share one run of a stage's prelude. Each has its own stacks.
+pub const SIDE_BITS: u32 = 4;
+
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Instruction {
@@ -77,6 +80,8 @@ pub mod flag {
     pub const THIRD: u32 = 1 << 8;
     /// A branch is taken by items whose condition is true, not false.
     pub const WHEN_TRUE: u32 = 1 << 9;
+    /// `c` is the upper half of the constant `b`.
+    pub const B_WIDE: u32 = 1 << 10;
 }
 
 /// The handlers that are not operations. `c` of a jump counts bytes from the next instruction.
@@ -127,12 +132,17 @@ pub mod statement {
         REPEAT
         /// As `BRANCH`, but goes on as `REPEAT`.
         BRANCH_REPEAT
-        /// Gives `b`, the offset of the code to return to. Jumps.
+        /// Gives the low half of the next instruction's address. Jumps.
         CALL
-        /// Goes to the offset in the accumulator.
+        /// Goes to the address whose low half is in the accumulator.
         RETURN
-        /// Gives the accumulator for active items, and the constant or argument `b` for the rest.
-        PAD
+        /// Gives every item the value that one of the active items has.
+        LEADER
+        /// Unless no item is active, jumps by an entry of the table of jumps that `c` leads to. The
+        /// counter of axis `b` picks the entry, or the accumulator does if there is no such axis.
+        INVOKE
+        /// Jumps.
+        GOTO
         /// Writes the partials that [`Form::Total`](super::Form::Total) has made, with the same `b`.
         PARTIALS
     }
@@ -154,8 +164,8 @@ pub enum Form {
     Twice,
     /// Combines the accumulator into the array at argument `c`, at the positions `b`.
     Atomic,
-    /// Reduces the accumulator, with a stack in row `c`. Argument `b` is the address of the
-    /// partials, and the next is the levels within a unit.
+    /// Reduces the accumulator, with stacks from row `c`. Argument `b` is the address of the
+    /// partials, and the next two are the levels within a unit and the identity.
     Total,
 }
 
@@ -165,9 +175,14 @@ impl Form {
         [General, Slot, Scalar, SlotFirst, ScalarFirst, Twice, Atomic, Total]
     };
 
+    /// Whether an operation with this many operands has the forms that test no flag.
+    pub const fn is_specialised(op: Op, arity: usize) -> bool {
+        arity == 2 && !op.is_heavy()
+    }
+
     /// Whether the operation has a handler in this form.
     pub const fn suits(self, op: Op, signature: Signature) -> bool {
-        let is_specialised = signature.arity() == 2 && !op.is_heavy();
+        let is_specialised = Self::is_specialised(op, signature.arity());
         let ty = signature.last_operand();
         if handled_as(op, ty) as u8 != ty as u8 {
             return false;

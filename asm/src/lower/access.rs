@@ -4,10 +4,14 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
 use super::Builder;
-use crate::program::{Array, ArrayId, Function, MAX_AXES, Operand};
+use crate::program::{Array, ArrayId, Extern, Function, MAX_AXES, Operand};
 
-pub fn lower(function: &mut Function, arrays: &[Array], huge_arrays: bool) {
+pub fn lower(function: &mut Function, arrays: &[Array], externs: &[Extern], huge_arrays: bool) {
     Builder::rewrite(function, |code, instr| {
+        if let Some(id) = instr.external() {
+            let table = externs[id.0 as usize].table;
+            code.check_invoke(table, &arrays[table.0 as usize], instr.operands[1]);
+        }
         let (Op::Load | Op::Store | Op::Atomic, Some(id)) = (instr.op, instr.array()) else {
             return code.keep(instr);
         };
@@ -58,6 +62,16 @@ impl Builder<'_> {
             sizes.push(size);
         }
         sizes
+    }
+
+    /// A single function counts as a table of one.
+    fn check_invoke(&mut self, id: ArrayId, table: &Array, index: Operand) {
+        if table.sizes.is_empty() {
+            let [axis, size] = [0, 1].map(Operand::constant);
+            self.emit(Op::Check, [], [id.into(), axis, index, size]);
+        } else {
+            self.check_indices(id, table, &[index]);
+        }
     }
 
     /// The row-major position of checked indices, as a `ty` and a constant offset. A constant last

@@ -5,13 +5,12 @@
 //! that is its own instruction can be proved away, and a flat position can be shared.
 
 mod access;
-mod fast_math;
 mod reduction;
 
 use gpuvm_kernel::{Op, Type};
 
 use crate::optimise::optimise;
-use crate::plan::{self, Plan};
+use crate::plan::{self, Module, Plan};
 use crate::program::{Function, Instr, Operand, Reg};
 use crate::{Program, Verified};
 
@@ -25,17 +24,28 @@ pub struct Settings {
     pub huge_arrays: bool,
 }
 
-pub fn lower(program: &Verified, settings: Settings) -> Plan {
-    let mut program = Program::clone(program);
+pub fn lower(script: &Verified, settings: Settings) -> Plan {
+    Plan::new(plan::flatten_script(spell_out(script, settings), settings))
+}
+
+/// Lowers some of an extern's bodies, for [`Plan::link`].
+pub fn lower_chunk(chunk: &Verified, settings: Settings) -> Module {
+    // Plain formulas leave the compiler in good order, and there may be a great many.
+    let mut instrs = chunk.functions.iter().flat_map(|function| &function.code);
+    if instrs.all(|instr| instr.op.is_operation() || instr.op == Op::Return) {
+        return plan::flatten_chunk(chunk, settings);
+    }
+    plan::flatten_chunk(&spell_out(chunk, settings), settings)
+}
+
+fn spell_out(program: &Program, settings: Settings) -> Program {
+    let mut program = program.clone();
     for function in &mut program.functions {
         reduction::lower(function, &program.arrays);
-        access::lower(function, &program.arrays, settings.huge_arrays);
-        if settings.fast_math {
-            fast_math::lower(function);
-        }
+        access::lower(function, &program.arrays, &program.externs, settings.huge_arrays);
     }
     optimise(&mut program);
-    plan::flatten(program, settings)
+    program
 }
 
 /// Appends to a function's code, on behalf of the instruction that is being replaced.

@@ -88,14 +88,14 @@ impl Flattener<'_, '_> {
     pub fn close_scope(&mut self) {
         let Scope { kind, end } = self.scopes.pop().expect("the verifier matches blocks");
         if let Kind::Loop { head, next_turn, counter } = kind {
-            self.routine.steps.extend(next_turn.map(Step::Label));
+            next_turn.into_iter().for_each(|label| self.push(Step::Label(label)));
             if let Some(((counter, range), to)) = counter.zip(end) {
                 let condition = self.count(counter, range);
                 self.push(Step::Branch { condition, when: false, to });
             }
             self.push(Step::Repeat(head));
         }
-        self.routine.steps.extend(end.map(Step::Label));
+        end.into_iter().for_each(|label| self.push(Step::Label(label)));
     }
 
     pub fn new_label(&mut self) -> Label {

@@ -7,31 +7,52 @@ use rustc_hash::FxHashMap;
 
 use super::control::Scope;
 use super::*;
-use crate::program::{FunctionId, Instr, Operand, Program, Reg, Role};
+use crate::program::{ExternId, FunctionId, Instr, Operand, Program, Reg, Role};
 
-pub fn flatten(program: Program, settings: Settings) -> Plan {
-    let mut shared = Shared {
-        program: &program,
-        fuel: settings.fuel.map(|fuel| u32::try_from(fuel).map_or(Scalar::new(fuel), Scalar::new)),
-        write_counts: program.functions.iter().map(write_counts).collect(),
-        stages: Vec::new(),
-        sites: Vec::new(),
-        log: None,
-    };
+pub fn flatten_script(program: Program, settings: Settings) -> Module {
+    let mut shared = Shared::new(&program, settings);
     let mut top = Draft::default();
     let main = FunctionId(program.functions.len() as u32 - 1);
     let mut entry = Flattener::new(&mut shared, &mut top, main, None);
     entry.fill_tank();
-    let entry = entry.body(&mut program[main].code.iter()).finish();
+    let entry = entry.body(&mut program[main].code.iter()).routine;
     let top = top.finish(entry);
 
     let Shared { stages, sites, log, .. } = shared;
-    let Program { source_name, mut arrays, texts, .. } = program;
+    let Program { source_name, mut arrays, texts, externs, .. } = program;
     arrays.extend(log.as_ref().map(Log::declaration));
-    Plan { settings, source_name, arrays, texts, top, stages, sites, log }
+    let tables = externs.iter().map(|external| external.table).collect();
+    Module {
+        settings,
+        source_name,
+        arrays,
+        texts,
+        top,
+        stages,
+        tables,
+        sites,
+        log,
+        bodies: Vec::new(),
+    }
 }
 
-/// What all of a plan's code has in common.
+pub fn flatten_chunk(chunk: &Program, settings: Settings) -> Module {
+    let mut shared = Shared::new(chunk, settings);
+    let body = |(index, &function): (u32, &FunctionId)| {
+        shared.body = index;
+        let mut draft = Draft { is_stage: true, labels: FIRST_BODY_LABEL, ..Draft::default() };
+        let entry = Flattener::new(&mut shared, &mut draft, function, None).function(true);
+        draft.finish(entry)
+    };
+    let bodies = (0..).zip(&chunk.exports).map(body).collect();
+    let (arrays, texts) = (chunk.arrays.clone(), chunk.texts.clone());
+    Module { settings, arrays, texts, bodies, sites: shared.sites, ..Module::default() }
+}
+
+/// Items may wait in the script while a body runs, so their labels must differ.
+const FIRST_BODY_LABEL: u32 = 1 << 31;
+
+/// What all of a module's code has in common.
 pub(super) struct Shared<'p> {
     pub program: &'p Program,
     /// An item's fuel, in the narrowest type that holds it.
@@ -41,6 +62,24 @@ pub(super) struct Shared<'p> {
     stages: Vec<Stage>,
     sites: Vec<Site>,
     pub log: Option<Log>,
+    fast_math: bool,
+    /// In a chunk, the body being flattened.
+    body: u32,
+}
+
+impl<'p> Shared<'p> {
+    fn new(program: &'p Program, Settings { fuel, fast_math, .. }: Settings) -> Self {
+        Self {
+            program,
+            fuel: fuel.map(|fuel| u32::try_from(fuel).map_or(Scalar::new(fuel), Scalar::new)),
+            write_counts: program.functions.iter().map(write_counts).collect(),
+            stages: Vec::new(),
+            sites: Vec::new(),
+            log: None,
+            fast_math,
+            body: 0,
+        }
+    }
 }
 
 fn write_counts(function: &crate::program::Function) -> Vec<u8> {
@@ -56,7 +95,9 @@ fn write_counts(function: &crate::program::Function) -> Vec<u8> {
 #[derive(Default)]
 pub(super) struct Draft {
     code: Code,
-    is_stage: bool,
+    /// Whether it may run for many items at once.
+    pub is_stage: bool,
+    pub flat_axis: Option<usize>,
     routine_of: FxHashMap<FunctionId, usize>,
     uniform_index: FxHashMap<Uniform, u32>,
     is_written: BTreeMap<ArrayId, bool>,
@@ -76,11 +117,36 @@ impl Draft {
         *self.is_written.entry(array).or_default() |= is_written;
     }
 
+    pub fn use_extern(&mut self, id: ExternId) {
+        if !self.code.externs.contains(&id) {
+            self.code.externs.push(id);
+        }
+    }
+
     fn finish(mut self, entry: Routine) -> Code {
         self.code.routines.push(entry);
+        self.code.traits =
+            self.code.routines.iter().map(traits).fold(Traits::default(), Traits::with);
         let access = |(array, is_written)| Access { array, is_written };
         self.code.arrays = self.is_written.into_iter().map(access).collect();
         self.code
+    }
+}
+
+fn traits(routine: &Routine) -> Traits {
+    let any = |test: fn(&Step) -> bool| routine.steps.iter().any(test);
+    let reads_wide = |step: &Step| match step {
+        Step::Compute { operands, .. } => operands[operands.len() - 1].ty().is_wide(),
+        step => step.reads().iter().any(|value| value.ty().is_wide()),
+    };
+    let is_heavy = |step: &&Step| matches!(step, Step::Compute { op, .. } if op.is_heavy());
+    let results = routine.results.iter().map(|result| result.ty());
+    Traits {
+        is_wide: routine.types.iter().copied().chain(results).any(Type::is_wide) || any(reads_wide),
+        can_trap: any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. })),
+        has_loops: any(|step| matches!(step, Step::Head(..))),
+        steps: routine.steps.len(),
+        heavy_steps: routine.steps.iter().filter(is_heavy).count(),
     }
 }
 
@@ -95,6 +161,8 @@ pub(super) struct Flattener<'a, 'p> {
     /// The item's remaining fuel, which calls pass in and hand back.
     pub fuel: Option<Var>,
     pub line: u32,
+    /// How many of the params are a stage's counters: all or none.
+    pub counters: usize,
     function: FunctionId,
     /// What each register has become.
     values: Values,
@@ -118,6 +186,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
             scopes: Vec::new(),
             fuel: None,
             line: 0,
+            counters: 0,
             function,
             values: Values::default(),
             outer,
@@ -142,20 +211,17 @@ impl<'a, 'p> Flattener<'a, 'p> {
         self
     }
 
-    fn finish(self) -> Routine {
-        self.routine
-    }
-
     /// `rest` is the code after `instr`.
     fn statement(&mut self, instr: &Instr, rest: &[Instr]) {
-        use Operand::{Array, Combiner, Const, Function, Text};
+        use Operand::{Array, Combiner, Const, Extern, Function, Text};
         let step = match (instr.op, &instr.operands[..]) {
             (Op::Dim, &[Array(array), Const(axis)]) => {
-                return self.alias(instr.results[0], Uniform::Dim(array, axis.bits as usize));
+                return self
+                    .alias_uniform(instr.results[0], Uniform::Dim(array, axis.bits as usize));
             }
             (Op::Read, &[Array(array), position, Const(offset)]) => {
                 if let Some(element) = self.param_element(array, position, offset) {
-                    return self.alias(instr.results[0], element);
+                    return self.alias_uniform(instr.results[0], element);
                 }
                 let place = self.place(array, position, offset, false);
                 Step::Read { result: self.variable(instr.results[0]), place }
@@ -189,6 +255,9 @@ impl<'a, 'p> Flattener<'a, 'p> {
             (Op::Call, &[Function(function), ref arguments @ ..]) => {
                 self.call(function, arguments, &instr.results)
             }
+            (Op::Invoke, &[Extern(table), index, ref arguments @ ..]) => {
+                return self.invoke(table, index, arguments, &instr.results);
+            }
             (Op::Print, &[Text(format), ref values @ ..]) => {
                 let values = self.values(values);
                 if self.draft.is_stage {
@@ -204,6 +273,9 @@ impl<'a, 'p> Flattener<'a, 'p> {
             }
             (op, operands) => {
                 let operands = operands.iter().map(|&operand| self.value(operand)).collect();
+                let is_approximate = self.shared.fast_math && instr.results[0].ty == Type::F32;
+                let (op, operands) =
+                    if is_approximate { self.approximate(op, operands) } else { (op, operands) };
                 Step::Compute { op, result: self.variable(instr.results[0]), operands }
             }
         };
@@ -215,10 +287,14 @@ impl<'a, 'p> Flattener<'a, 'p> {
         let mut draft = Draft { is_stage: true, ..Draft::default() };
         let mut body = Flattener::new(self.shared, &mut draft, self.function, Some(&self.values));
         body.routine.params = head.results.iter().map(|&counter| body.variable(counter)).collect();
+        body.counters = head.results.len();
         body.fill_tank();
         let Flattener { routine, reductions, .. } = body.body(code);
+        let (line, flat_axis) = (head.line, draft.flat_axis);
+        let mut stage = Stage { line, code: draft.finish(routine), reductions, flat_axis };
+        stage.gather_prelude(&self.shared.program.arrays);
         let stages = &mut self.shared.stages;
-        stages.push(Stage { line: head.line, code: draft.finish(routine), reductions });
+        stages.push(stage);
         let launch = Command::Launch { stage: stages.len() - 1, ranges };
         self.push(Step::Command(Box::new(launch)));
     }
@@ -261,20 +337,35 @@ impl<'a, 'p> Flattener<'a, 'p> {
         if let Some(&routine) = self.draft.routine_of.get(&id) {
             return routine;
         }
-        let function = &self.shared.program[id];
-        let mut callee = Flattener::new(self.shared, self.draft, id, None);
-        callee.routine.params = function.params.iter().map(|&reg| callee.variable(reg)).collect();
-        callee.fuel = callee.shared.fuel.map(|fuel| callee.temporary(fuel.ty));
-        callee.routine.params.extend(callee.fuel);
-        callee.declare_results(function);
-        let mut callee = callee.body(&mut function.code.iter());
-        callee.routine.results.extend(callee.fuel.map(Value::Var));
-        let routine = callee.finish();
-
+        let routine = Flattener::new(self.shared, self.draft, id, None).function(false);
         let routines = &mut self.draft.code.routines;
         routines.push(routine);
         self.draft.routine_of.insert(id, routines.len() - 1);
         routines.len() - 1
+    }
+
+    /// A body may find its params in its caller's own variables, so it `keeps_params` unchanged.
+    fn function(mut self, keeps_params: bool) -> Routine {
+        let function = &self.shared.program[self.function];
+        self.values.reserve(function.register_count as usize);
+        self.routine.types.reserve(function.register_count as usize);
+        self.routine.steps.reserve(function.code.len());
+        for &reg in &function.params {
+            let var = self.param(reg.ty, keeps_params && !self.is_written_once(reg));
+            self.values.insert(reg.index, var.into());
+        }
+        self.fuel = self.shared.fuel.map(|fuel| self.param(fuel.ty, keeps_params));
+        self.declare_results(function);
+        let Self { mut routine, fuel, .. } = self.body(&mut function.code.iter());
+        routine.results.extend(fuel.map(Value::Var));
+        routine
+    }
+
+    fn param(&mut self, ty: Type, is_copied: bool) -> Var {
+        let param = self.temporary(ty);
+        self.routine.params.push(param);
+        let copy = is_copied.then(|| self.compute(Op::Mov, [param.into()]));
+        copy.and_then(Value::var).unwrap_or(param)
     }
 
     fn param_element(&self, id: ArrayId, position: Operand, offset: Scalar) -> Option<Uniform> {
@@ -295,9 +386,13 @@ impl<'a, 'p> Flattener<'a, 'p> {
         Place { array, position: self.value(position), offset: offset.get() }
     }
 
-    /// Sets `reg` to a uniform, at no cost if nothing else writes it.
-    fn alias(&mut self, reg: Reg, uniform: Uniform) {
+    fn alias_uniform(&mut self, reg: Reg, uniform: Uniform) {
         let value = self.draft.uniform(uniform, reg.ty);
+        self.alias(reg, value);
+    }
+
+    /// Sets `reg` to a value that will not change, at no cost if nothing else writes `reg`.
+    pub fn alias(&mut self, reg: Reg, value: Value) {
         if self.is_written_once(reg) {
             self.values.insert(reg.index, value);
         } else {
@@ -353,11 +448,14 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     pub fn site(&mut self, ty: Type, fault: Fault) -> u32 {
-        self.shared.sites.push(Site { line: self.line, ty, fault });
+        self.shared.sites.push(Site { line: self.line, body: self.shared.body, ty, fault });
         self.shared.sites.len() as u32 - 1
     }
 
     pub fn push(&mut self, step: Step) {
+        if let Step::Label(label) | Step::Head(label, _) = step {
+            self.routine.labels.insert(label, self.routine.steps.len());
+        }
         self.routine.steps.push(step);
     }
 

@@ -44,12 +44,19 @@ impl Liveness {
                 let entered_since = loops.iter().find(|(head, _)| *head >= first_written[index]);
                 last_needed[index] = last_needed[index].max(entered_since.map_or(at, |l| l.1));
             }
+            let outlive = |var: &Var| {
+                let last = &mut last_needed[var.index as usize];
+                *last = (*last).max(at + 1);
+            };
             match step {
                 // Results arrive together, so even one that is never read needs a slot of its own.
-                Step::Call(call) => call.results.iter().for_each(|result| {
-                    let last = &mut last_needed[result.index as usize];
-                    *last = (*last).max(at + 1);
-                }),
+                Step::Call(call) => call.results.iter().for_each(outlive),
+                // A body may write a result before it has done with the arguments.
+                Step::Invoke(invoke) => {
+                    let arguments: Vec<Var> =
+                        invoke.arguments.iter().filter_map(|value| value.var()).collect();
+                    invoke.results.iter().chain(&arguments).for_each(outlive);
+                }
                 Step::Head(label, _) => loops.push((at, ends[label])),
                 Step::Repeat(_) => drop(loops.pop()),
                 Step::Branch { to, .. } | Step::Jump(to) => {
@@ -58,6 +65,12 @@ impl Liveness {
                     waits.push((left.map_or(at, |l| l.0), ends[to]));
                 }
                 _ => {}
+            }
+        }
+        // What the prelude leaves is needed each time that the rest runs.
+        for (first, last) in first_written.into_iter().zip(&mut last_needed) {
+            if first < routine.prelude && *last >= routine.prelude {
+                *last = steps.len();
             }
         }
         for result in routine.results.iter().filter_map(|result| result.var()) {

@@ -7,7 +7,10 @@
 //! [`Step::Repeat`] goes back.
 
 mod control;
+mod fast_math;
 mod flatten;
+mod invoke;
+mod library;
 mod liveness;
 mod log;
 mod slots;
@@ -16,16 +19,18 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub(crate) use flatten::flatten;
+pub(crate) use flatten::{flatten_chunk, flatten_script};
+pub use library::{Library, Part, Plan};
 pub use liveness::Liveness;
 pub use log::Log;
 pub use slots::Slots;
 
 use crate::lower::Settings;
-use crate::program::{Array, ArrayId, Role, TextId};
+use crate::program::{Array, ArrayId, ExternId, Role, TextId};
 
-#[derive(Debug)]
-pub struct Plan {
+/// A lowered script, or a chunk of bodies for one of its externs.
+#[derive(Debug, Default)]
+pub struct Module {
     pub settings: Settings,
     pub source_name: String,
     pub arrays: Vec<Array>,
@@ -33,6 +38,10 @@ pub struct Plan {
     /// What runs outside the stages.
     pub top: Code,
     pub stages: Vec<Stage>,
+    /// The table of each of a script's externs.
+    pub tables: Vec<ArrayId>,
+    /// A chunk's bodies. Each entry routine leaves its params as they are.
+    pub bodies: Vec<Code>,
     /// Every place that can trap.
     pub sites: Vec<Site>,
     /// Where stages put what they print, if any does.
@@ -45,6 +54,8 @@ pub struct Stage {
     /// Its entry routine takes the counters, and gives an item's total for each reduction.
     pub code: Code,
     pub reductions: Vec<Reduction>,
+    /// A tile must hold only one value of this counter and of those before it, as they pick bodies.
+    pub flat_axis: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -73,6 +84,21 @@ pub struct Code {
     pub uniforms: Vec<Uniform>,
     /// The arrays that it reads or writes, in order of id.
     pub arrays: Vec<Access>,
+    /// The externs that it invokes.
+    pub externs: Vec<ExternId>,
+    /// Without those of their bodies; see [`Plan::traits`].
+    pub traits: Traits,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traits {
+    /// Whether any value takes 64 bits.
+    pub is_wide: bool,
+    pub can_trap: bool,
+    pub has_loops: bool,
+    pub steps: usize,
+    /// Those of the steps that take tens of machine instructions or more.
+    pub heavy_steps: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +126,11 @@ pub struct Routine {
     /// The type of each variable.
     pub types: Vec<Type>,
     pub steps: Vec<Step>,
+    /// How many of the first steps do the same all along a stage's flat axis. A tier may run them
+    /// once, and the rest again and again.
+    pub prelude: usize,
+    /// The position of each [`Step::Label`] and [`Step::Head`].
+    pub labels: FxHashMap<Label, usize>,
 }
 
 /// A variable of a routine. It is always written before it is read.
@@ -117,7 +148,7 @@ pub enum Value {
     Uniform(u32, Type),
 }
 
-/// Unique within a [`Code`], and never 0.
+/// Unique within a [`Code`], never 0, and never the same in a body as in a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Label(pub u32);
 
@@ -181,6 +212,12 @@ pub enum Step {
     /// Goes back to a head. The loop's exit, if it has one, is the next step.
     Repeat(Label),
     Call(Box<Call>),
+    /// Gives every item the value that one of the active items has.
+    Leader {
+        result: Var,
+        value: Value,
+    },
+    Invoke(Box<Invoke>),
     /// Only in top-level code.
     Command(Box<Command>),
 }
@@ -190,6 +227,18 @@ pub struct Call {
     /// A position in [`Code::routines`].
     pub routine: usize,
     pub arguments: Vec<Value>,
+    pub results: Vec<Var>,
+}
+
+/// A call of a body.
+#[derive(Debug)]
+pub struct Invoke {
+    pub table: ExternId,
+    /// Inside the table, and the same for all the active items of a tile.
+    pub index: Value,
+    /// All are variables.
+    pub arguments: Vec<Value>,
+    /// Nothing else writes them.
     pub results: Vec<Var>,
 }
 
@@ -212,6 +261,8 @@ pub struct Range {
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     pub line: u32,
+    /// In a chunk, the body that it belongs to.
+    pub body: u32,
     /// The type of the value that a trap here reports.
     pub ty: Type,
     pub fault: Fault,
@@ -224,9 +275,13 @@ pub enum Fault {
     OutOfFuel,
 }
 
-impl Plan {
+impl Module {
     pub fn array(&self, id: ArrayId) -> &Array {
         &self.arrays[id.0 as usize]
+    }
+
+    pub fn is_private(&self, id: ArrayId) -> bool {
+        self.array(id).role == Role::Private
     }
 
     /// The private arrays of `code`, each with its elements' places when they lie end to end,
@@ -239,7 +294,7 @@ impl Plan {
             end += self.array(id).fixed_len().expect("private arrays have fixed sizes") as u32;
             (id, start..end)
         };
-        let places = ids.filter(|&id| self.array(id).role == Role::Private).map(place).collect();
+        let places = ids.filter(|&id| self.is_private(id)).map(place).collect();
         (places, end)
     }
 }
@@ -258,21 +313,17 @@ impl Code {
         let found = self.arrays.binary_search_by_key(&array, |access| access.array);
         found.is_ok_and(|index| self.arrays[index].is_written)
     }
+}
 
-    pub fn can_trap(&self) -> bool {
-        self.steps().any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. }))
-    }
-
-    /// Whether any value takes 64 bits.
-    pub fn is_wide(&self) -> bool {
-        let variables = self.routines.iter().flat_map(|routine| routine.types.iter().copied());
-        let results = self.routines.iter().flat_map(|routine| routine.results.iter().copied());
-        let values = self.steps().flat_map(Step::reads).chain(results);
-        variables.chain(values.map(Value::ty)).any(Type::is_wide)
-    }
-
-    pub fn has_loops(&self) -> bool {
-        self.steps().any(|step| matches!(step, Step::Head(..)))
+impl Traits {
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            is_wide: self.is_wide | other.is_wide,
+            can_trap: self.can_trap | other.can_trap,
+            has_loops: self.has_loops | other.has_loops,
+            steps: self.steps + other.steps,
+            heavy_steps: self.heavy_steps + other.heavy_steps,
+        }
     }
 }
 
@@ -320,6 +371,10 @@ impl Step {
             | Self::Assert { condition: a, value: b, .. } => SmallVec::from_slice(&[*a, *b]),
             Self::Branch { condition, .. } => SmallVec::from_slice(&[*condition]),
             Self::Call(call) => SmallVec::from_slice(&call.arguments),
+            Self::Leader { value, .. } => SmallVec::from_slice(&[*value]),
+            Self::Invoke(invoke) => {
+                invoke.arguments.iter().copied().chain([invoke.index]).collect()
+            }
             _ => SmallVec::new(),
         }
     }
@@ -328,8 +383,10 @@ impl Step {
         match self {
             Self::Compute { result, .. }
             | Self::Read { result, .. }
+            | Self::Leader { result, .. }
             | Self::Update { result, .. } => std::slice::from_ref(result),
             Self::Call(call) => &call.results,
+            Self::Invoke(invoke) => &invoke.results,
             _ => &[],
         }
     }

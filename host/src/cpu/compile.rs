@@ -1,140 +1,155 @@
-//! Turns a stage's steps into actions, which name columns and the loops to run over them.
+//! Turns a stage's steps into actions.
 
 use std::ops::Range;
 
-use gpuvm_asm::plan::{self, Liveness, Place, Plan, Slots, Stage, Step, Value, Var};
-use gpuvm_asm::program::ArrayId;
-use gpuvm_kernel::{Element, Op, Scalar, Type};
+use gpuvm_asm::plan::{self, Invoke, Liveness, Part, Place, Plan, Slots, Stage, Step, Value, Var};
+use gpuvm_asm::program::{ArrayId, ExternId};
+use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
-use super::access::{self, Columns, Transfer};
+use super::access::{self, Columns};
+use super::action::{Action, Code, Combine, Program, Total};
 use super::column::{CHUNK, Column};
-use super::compute::{self, Apply, Halve};
+use super::compute;
 use super::masks::Masks;
+use crate::parallel;
 
 /// The bytes of columns to aim for, so that a tile stays in the first-level cache.
 const TILE_BYTES: u32 = 32 << 10;
 /// Slots before the variables': two masks, and a wide one for results on their way somewhere.
 const OWN_SLOTS: u32 = 4;
 
-pub struct Code {
-    pub(super) tile_bits: u32,
-    /// The lines of memory that the columns take.
-    pub(super) lines: usize,
-    pub(super) masks: Masks,
-    /// The constants and uniforms, and where each must be put.
-    pub(super) shared: Vec<(Value, Column)>,
-    pub(super) counters: Vec<Column>,
-    /// The actions of each routine.
-    pub(super) routines: Vec<Vec<Action>>,
-    pub(super) totals: Vec<Total>,
-    pub(super) private_elements: u32,
-}
-
-pub(super) enum Action {
-    /// With a `blend`, and some items waiting, it goes by way of that column and `select`.
-    Compute {
-        apply: Apply,
-        operands: [Column; 3],
-        result: Column,
-        blend: Option<(Column, Apply)>,
-    },
-    Transfer {
-        transfer: Transfer,
-        columns: Columns,
-        array: ArrayId,
-        byte_offset: u64,
-    },
-    Update {
-        combine: Combine,
-        columns: Columns,
-        result: Column,
-        array: ArrayId,
-        element: Element,
-    },
-    ReadPrivate {
-        columns: Columns,
-        first: u32,
-    },
-    WritePrivate {
-        columns: Columns,
-        first: u32,
-    },
-    Clear(Range<u32>),
-    /// An assertion is a check that `0 < condition`, which reports another value.
-    Check {
-        index: Column,
-        size: Column,
-        reported: Column,
-        site: u32,
-    },
-    /// `idle`, here and below, is where to go on if no item is active.
-    Branch {
-        condition: Column,
-        when: bool,
-        label: u32,
-        idle: usize,
-    },
-    Label {
-        label: u32,
-        idle: usize,
-    },
-    Repeat(usize),
-    Call(usize),
-}
-
-pub(super) type Combine = fn(u64, u64, u64) -> u64;
-
-pub(super) struct Total {
-    /// Puts each item's total, or the identity for one outside the stage, into `column`.
-    pub select: Apply,
-    pub operands: [Column; 3],
-    pub column: Column,
-    pub halve: Halve,
-    pub combine: Combine,
-}
-
 impl Code {
     pub fn new(plan: &Plan, stage: &Stage) -> Self {
-        let code = &stage.code;
-        let liveness: Vec<_> = code.routines.iter().map(Liveness::of).collect();
-        let slots = Slots::allocate(code, &liveness, 0, |_, var| 1 + u32::from(var.ty.is_wide()));
-        let (private, private_elements) = plan.private_layout(code);
+        let mut compiler = Compiler::new(plan, stage, plan.part(&stage.code), Room::default());
         // A loop runs until its slowest item is done, so there a smaller tile wastes less.
-        let most_bits = if code.has_loops() { 8 } else { 10 };
-        let item_bytes = 4 * (slots.count + OWN_SLOTS) + 8 * private_elements;
+        let most_bits = if plan.traits(&stage.code).has_loops { 8 } else { 10 };
+        let item_bytes = 4 * (compiler.slots.count + OWN_SLOTS) + 8 * compiler.end_private;
         let tile_bits = (TILE_BYTES / item_bytes).max(1).ilog2().clamp(7, most_bits);
         // The spare line keeps columns from competing for the same cache sets.
         let slot_lines = (1 << tile_bits) / CHUNK + 1;
+        compiler.room =
+            Room { slot_lines, first_line: OWN_SLOTS as usize * slot_lines, first_private: 0 };
 
-        let lines = (slots.count + OWN_SLOTS) as usize * slot_lines;
-        let shared = FxHashMap::default();
-        let mut compiler = Compiler { plan, code, slots, private, slot_lines, lines, shared };
-        let routines = (0..).zip(&liveness).map(|(at, live)| compiler.routine(at, live)).collect();
-        let entry = code.routines.len() - 1;
+        let (routines, entry) = (compiler.routines(), stage.code.routines.len() - 1);
         let counters =
-            code.entry().params.iter().map(|&var| compiler.variable(entry, var)).collect();
-        let totals = stage.reductions.iter().zip(&code.entry().results);
+            stage.code.entry().params.iter().map(|&var| compiler.variable(entry, var)).collect();
+        let totals = stage.reductions.iter().zip(&stage.code.entry().results);
         let totals = totals.map(|(reduction, &total)| compiler.total(reduction, total)).collect();
-        let (lines, masks) = (compiler.lines, compiler.masks());
-        let shared = compiler.shared.into_iter().collect();
-        Self { tile_bits, lines, masks, shared, counters, routines, totals, private_elements }
+
+        // Only one body runs at a time, so all share the room after the stage's own.
+        let room = Room {
+            slot_lines,
+            first_line: compiler.end_line(),
+            first_private: compiler.end_private,
+        };
+        let (mut lines, mut private_elements) = (room.first_line, room.first_private);
+        let table = |site: &Site| {
+            let library = plan.library(site.table);
+            let body = |index| Compiler::new(plan, stage, library.body(index), room).body(site);
+            let note = |(program, end_line, end_private): (Program, usize, u32)| {
+                (lines, private_elements) =
+                    (lines.max(end_line), private_elements.max(end_private));
+                program
+            };
+            parallel::compile(0..library.len(), body).into_iter().map(note).collect()
+        };
+        let tables = compiler.sites.iter().map(table).collect();
+        let (masks, script) = (compiler.masks(), compiler.program(routines));
+        Self { tile_bits, lines, masks, counters, script, tables, totals, private_elements }
     }
+}
+
+/// Where some code's columns and private arrays begin.
+#[derive(Clone, Copy, Default)]
+struct Room {
+    slot_lines: usize,
+    first_line: usize,
+    first_private: u32,
+}
+
+/// A place that invokes an extern. Its bodies use these columns for their params and results.
+struct Site {
+    table: ExternId,
+    arguments: Vec<Column>,
+    results: Vec<Column>,
 }
 
 struct Compiler<'a> {
     plan: &'a Plan,
-    code: &'a plan::Code,
+    stage: &'a Stage,
+    part: Part<'a>,
+    room: Room,
+    liveness: Vec<Liveness>,
     slots: Slots,
     private: FxHashMap<ArrayId, Range<u32>>,
-    slot_lines: usize,
-    lines: usize,
+    end_private: u32,
     shared: FxHashMap<Value, Column>,
+    /// For a body, the columns of its params.
+    params: FxHashMap<Var, Column>,
+    sites: Vec<Site>,
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
+    fn new(plan: &'a Plan, stage: &'a Stage, part: Part<'a>, room: Room) -> Self {
+        let liveness: Vec<_> = part.code.routines.iter().map(Liveness::of).collect();
+        let slots =
+            Slots::allocate(part.code, &liveness, 0, |_, var| 1 + u32::from(var.ty.is_wide()));
+        let (private, elements) = part.module.private_layout(part.code);
+        let (shared, params, sites) = Default::default();
+        let end_private = room.first_private + elements;
+        Self {
+            plan,
+            stage,
+            part,
+            room,
+            liveness,
+            slots,
+            private,
+            end_private,
+            shared,
+            params,
+            sites,
+        }
+    }
+
+    /// A body, with the ends of its columns and of its private arrays.
+    fn body(mut self, site: &Site) -> (Program, usize, u32) {
+        let entry = self.part.code.entry();
+        self.params = entry.params.iter().copied().zip(site.arguments.iter().copied()).collect();
+        let (mut routines, last) = (self.routines(), self.part.code.routines.len() - 1);
+        for (&value, &result) in entry.results.iter().zip(&site.results) {
+            routines[last].push(self.compute(
+                Op::Mov,
+                (last, &[value]),
+                (result, value.ty()),
+                false,
+            ));
+        }
+        (self.program(routines), self.end_line(), self.end_private)
+    }
+
+    fn program(&self, routines: Vec<Vec<Action>>) -> Program {
+        let mut program = Program { routines, constants: Vec::new(), uniforms: Vec::new() };
+        for (&value, &column) in &self.shared {
+            match value {
+                Value::Const(constant) => program.constants.push((constant.bits, column)),
+                Value::Uniform(index, _) => {
+                    program.uniforms.push((self.part.code.uniforms[index as usize], column))
+                }
+                Value::Var(_) => unreachable!("variables are not shared"),
+            }
+        }
+        program
+    }
+
+    fn routines(&mut self) -> Vec<Vec<Action>> {
+        let liveness = std::mem::take(&mut self.liveness);
+        (0..).zip(&liveness).map(|(routine, liveness)| self.routine(routine, liveness)).collect()
+    }
+
     fn routine(&mut self, routine: usize, liveness: &Liveness) -> Vec<Action> {
-        let steps = &self.code.routines[routine].steps;
+        let steps = &self.part.code.routines[routine].steps;
         let mut actions = Vec::with_capacity(steps.len());
         let mut heads = FxHashMap::default();
         // Jumps name steps at first; this turns those into actions.
@@ -146,29 +161,25 @@ impl Compiler<'_> {
                 Step::Head(label, _) => drop(heads.insert(label, actions.len())),
                 Step::Repeat(label) => actions.push(Action::Repeat(heads[label])),
                 Step::Compute { op, result, operands } => {
-                    actions.push(self.compute(
-                        *op,
-                        (routine, operands),
-                        (routine, *result),
-                        is_masked(*result),
-                    ));
+                    let to = (self.variable(routine, *result), result.ty);
+                    actions.push(self.compute(*op, (routine, operands), to, is_masked(*result)));
                 }
                 Step::Call(call) => {
-                    let callee = &self.code.routines[call.routine];
+                    let callee = &self.part.code.routines[call.routine];
                     for (&argument, &param) in call.arguments.iter().zip(&callee.params) {
-                        actions.push(self.compute(
-                            Op::Mov,
-                            (routine, &[argument]),
-                            (call.routine, param),
-                            false,
-                        ));
+                        let to = (self.variable(call.routine, param), param.ty);
+                        actions.push(self.compute(Op::Mov, (routine, &[argument]), to, false));
                     }
                     actions.push(Action::Call(call.routine));
                     for (&value, &result) in callee.results.iter().zip(&call.results) {
-                        let (from, to) = ((call.routine, &[value][..]), (routine, result));
+                        let (from, to) = (
+                            (call.routine, &[value][..]),
+                            (self.variable(routine, result), result.ty),
+                        );
                         actions.push(self.compute(Op::Mov, from, to, is_masked(result)));
                     }
                 }
+                Step::Invoke(invoke) => actions.push(self.invoke(routine, invoke)),
                 _ => actions.push(self.statement(routine, step, liveness.when_idle(at))),
             }
         }
@@ -181,12 +192,19 @@ impl Compiler<'_> {
         actions
     }
 
-    /// The operands and the result each come with their routine.
+    fn invoke(&mut self, routine: usize, invoke: &Invoke) -> Action {
+        let arguments = invoke.arguments.iter().map(|&value| self.column(routine, value)).collect();
+        let results = invoke.results.iter().map(|&var| self.variable(routine, var)).collect();
+        self.sites.push(Site { table: invoke.table, arguments, results });
+        Action::Invoke { table: self.sites.len() - 1, index: self.column(routine, invoke.index) }
+    }
+
+    /// The operands come with their routine.
     fn compute(
         &mut self,
         op: Op,
         from: (usize, &[Value]),
-        to: (usize, Var),
+        (result, ty): (Column, Type),
         is_masked: bool,
     ) -> Action {
         let mut operands = [Column::default(); 3];
@@ -194,12 +212,12 @@ impl Compiler<'_> {
             *column = self.column(from.0, value);
         }
         let apply = compute::apply_for(op, from.1[from.1.len() - 1].ty());
-        let ty = to.1.ty;
         let blend = is_masked.then(|| (self.spare(ty), compute::apply_for(Op::Select, ty)));
-        Action::Compute { apply, operands, result: self.variable(to.0, to.1), blend }
+        Action::Compute { apply, operands, result, blend }
     }
 
     fn statement(&mut self, routine: usize, step: &Step, idle: usize) -> Action {
+        let first_site = self.part.first_site;
         let mut column = |value: Value| self.column(routine, value);
         match *step {
             Step::Read { result, place } => self.transfer(routine, place, result.into(), true),
@@ -209,16 +227,22 @@ impl Compiler<'_> {
                 result: column(result.into()),
                 columns: self.columns(routine, place, value),
                 array: place.array,
-                element: self.plan.array(place.array).element,
+                element: self.part.module.array(place.array).element,
             },
-            Step::Clear(array) => Action::Clear(self.private[&array].clone()),
+            Step::Clear(array) => {
+                let (elements, first) = (&self.private[&array], self.room.first_private);
+                Action::Clear(first + elements.start..first + elements.end)
+            }
+            Step::Leader { result, value } => {
+                Action::Leader { value: column(value), result: column(result.into()) }
+            }
             Step::Check { index, size, site } => {
                 let (index, size) = (column(index), column(size));
-                Action::Check { index, size, reported: index, site }
+                Action::Check { index, size, reported: index, site: first_site + site }
             }
             Step::Assert { condition, value, site } => {
                 let (index, size) = (column(Scalar::new(0).into()), column(condition));
-                Action::Check { index, size, reported: column(value), site }
+                Action::Check { index, size, reported: column(value), site: first_site + site }
             }
             Step::Branch { condition, when, to } => {
                 Action::Branch { condition: column(condition), when, label: to.0, idle }
@@ -234,15 +258,19 @@ impl Compiler<'_> {
     fn transfer(&mut self, routine: usize, place: Place, value: Value, is_read: bool) -> Action {
         let (array, columns) = (place.array, self.columns(routine, place, value));
         if let Some(elements) = self.private.get(&array) {
-            let first = elements.start + place.offset;
+            let first = (self.room.first_private + elements.start).wrapping_add(place.offset);
             return match is_read {
                 true => Action::ReadPrivate { columns, first },
                 false => Action::WritePrivate { columns, first },
             };
         }
-        let element = self.plan.array(array).element;
+        let element = self.part.module.array(array).element;
         let transfer = match is_read {
-            true => access::read_for(element, columns.position, self.code.writes(array)),
+            true => access::read_for(
+                element,
+                columns.position,
+                self.plan.writes(&self.stage.code, array),
+            ),
             false => access::write_for(element, columns.position),
         };
         let byte_offset = u64::from(place.offset) * element.size() as u64;
@@ -250,7 +278,7 @@ impl Compiler<'_> {
     }
 
     fn total(&mut self, reduction: &plan::Reduction, total: Value) -> Total {
-        let (entry, ty) = (self.code.routines.len() - 1, total.ty());
+        let (entry, ty) = (self.part.code.routines.len() - 1, total.ty());
         let [total, identity] =
             [total, reduction.identity.into()].map(|value| self.column(entry, value));
         Total {
@@ -271,29 +299,35 @@ impl Compiler<'_> {
         if let Value::Var(var) = value {
             return self.variable(routine, var);
         }
-        *self.shared.entry(value).or_insert_with(|| {
-            self.lines += Column::SHARED_LINES;
-            Column::shared(self.lines - Column::SHARED_LINES, value.ty())
-        })
+        let next = Column::shared(self.end_line(), value.ty());
+        *self.shared.entry(value).or_insert(next)
+    }
+
+    /// The slots come first, and then the shared values.
+    fn end_line(&self) -> usize {
+        self.room.first_line
+            + self.slots.count as usize * self.room.slot_lines
+            + self.shared.len() * Column::SHARED_LINES
     }
 
     fn variable(&self, routine: usize, var: Var) -> Column {
-        self.slot(
-            OWN_SLOTS + self.slots.of(routine, var).expect("every variable has a size"),
-            var.ty,
-        )
+        let given = self.params.get(&var).filter(|_| routine + 1 == self.part.code.routines.len());
+        let slot = self.slots.of(routine, var).expect("every variable has a size") as usize;
+        given
+            .copied()
+            .unwrap_or(Column::varying(self.room.first_line + slot * self.room.slot_lines, var.ty))
     }
 
     fn masks(&self) -> Masks {
-        Masks { active: self.slot(0, Type::Bool), waiting: self.slot(1, Type::U32) }
+        Masks { active: self.own_slot(0, Type::Bool), waiting: self.own_slot(1, Type::U32) }
     }
 
     fn spare(&self, ty: Type) -> Column {
-        self.slot(2, ty)
+        self.own_slot(2, ty)
     }
 
-    fn slot(&self, slot: u32, ty: Type) -> Column {
-        Column::varying(slot as usize * self.slot_lines, ty)
+    fn own_slot(&self, slot: u32, ty: Type) -> Column {
+        Column::varying(slot as usize * self.room.slot_lines, ty)
     }
 }
 

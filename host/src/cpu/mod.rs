@@ -16,6 +16,7 @@ macro_rules! vectorised {
 }
 
 mod access;
+mod action;
 mod column;
 mod compile;
 mod compute;
@@ -31,7 +32,7 @@ use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Fold;
 use rayon::prelude::*;
 
-pub use compile::Code;
+pub use action::Code;
 use worker::Worker;
 
 use crate::job::{Job, Outcome};
@@ -91,10 +92,12 @@ pub fn run(job: &Job, code: &Code) -> Result<Outcome> {
         threads = threads.min(rayon::current_num_threads() as u32);
     }
     let units = job.units.unwrap_or(threads * UNITS_A_THREAD);
-    // Tiles shrink until every thread has one, and are no larger than a small stage.
-    let finest = Grid::new(&job.counters, Cut::Rows, column::CHUNK.ilog2(), threads);
-    let tile_bits = code.tile_bits.min(finest.unit_bits);
-    let grid = Grid::new(&job.counters, Cut::Rows, tile_bits, units);
+    // Tiles shrink until every thread has one, and are no larger than what they may reach along.
+    let cut = job.stage.flat_axis.map_or(Cut::Rows, |axis| Cut::Sheets { axis, side_bits: 0 });
+    let finest = Grid::new(&job.counters, cut, column::CHUNK.ilog2(), threads);
+    let reach = job.stage.flat_axis.map_or(finest.unit_bits, |axis| finest.axes[axis].shift);
+    let tile_bits = code.tile_bits.min(reach);
+    let grid = Grid::new(&job.counters, cut, tile_bits, units);
     let with_partials = |fold: Fold| Ok((fold, partials(fold.partial_count())?));
     let team = Team {
         job,

@@ -3,13 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use gpuvm_asm::plan::Value;
 use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Stack;
 
 use super::access::{self, Columns};
+use super::action::{Action, Program};
 use super::column::{CHUNK, Column, Tile};
-use super::compile::Action;
 use super::{Team, masks, out_of_memory};
 use crate::Result;
 
@@ -35,16 +34,8 @@ struct TimedOut;
 impl<'a> Worker<'a> {
     pub(super) fn new(team: &'a Team) -> Result<Self> {
         let code = team.code;
-        let mut tile =
+        let tile =
             Tile::new(code.lines, (1 << team.tile_bits) / CHUNK).ok_or_else(out_of_memory)?;
-        for &(value, column) in &code.shared {
-            let word = match value {
-                Value::Uniform(index, _) => team.job.uniforms[index as usize],
-                Value::Const(constant) => constant.bits,
-                Value::Var(_) => unreachable!("variables are not shared"),
-            };
-            tile.view().set_words(column, 0, [word; CHUNK]);
-        }
         let private_words = (code.private_elements as usize) << team.tile_bits;
         let private =
             bytemuck::allocation::try_zeroed_vec(private_words).map_err(|()| out_of_memory())?;
@@ -53,7 +44,8 @@ impl<'a> Worker<'a> {
     }
 
     pub fn work(mut self) {
-        let Team { grid, next_unit, timed_out, .. } = self.team;
+        let Team { grid, code, next_unit, timed_out, .. } = self.team;
+        self.set_shared(&code.script);
         loop {
             self.unit = next_unit.fetch_add(1, Relaxed);
             if self.unit >= grid.units {
@@ -75,7 +67,7 @@ impl<'a> Worker<'a> {
                 if grid.item(self.unit, number) > lowest_failing.load(Relaxed) {
                     break;
                 }
-                self.run(code.routines.len() - 1)?;
+                self.run(&code.script, code.script.routines.len() - 1)?;
             }
             (0..code.totals.len()).for_each(|reduction| self.total(reduction));
         }
@@ -94,10 +86,10 @@ impl<'a> Worker<'a> {
     }
 
     /// Recursion is as deep as calls nest, which the verifier limits.
-    fn run(&mut self, routine: usize) -> Result<(), TimedOut> {
+    fn run(&mut self, program: &Program, routine: usize) -> Result<(), TimedOut> {
         let Team { code, job, tile_bits, .. } = *self.team;
         let mut next = 0;
-        while let Some(action) = code.routines[routine].get(next) {
+        while let Some(action) = program.routines[routine].get(next) {
             next += 1;
             match *action {
                 Action::Compute { apply, ref operands, result, blend } => match blend {
@@ -151,11 +143,42 @@ impl<'a> Worker<'a> {
                 }
                 Action::Call(callee) => {
                     self.tick()?;
-                    self.run(callee)?;
+                    self.run(program, callee)?;
+                }
+                Action::Leader { value, result } => {
+                    let (leader, mut tile) = (self.leader(value).unwrap_or(0), self.tile.view());
+                    (0..tile.chunks)
+                        .for_each(|chunk| tile.set_words(result, chunk, [leader; CHUNK]));
+                }
+                Action::Invoke { table, index } => {
+                    if let Some(index) = self.leader(index) {
+                        let body = &code.tables[table][index as usize];
+                        self.set_shared(body);
+                        self.run(body, body.routines.len() - 1)?;
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    fn set_shared(&mut self, program: &Program) {
+        let uniforms = program
+            .uniforms
+            .iter()
+            .map(|(uniform, column)| (self.team.job.uniforms.0[uniform], *column));
+        for (word, column) in program.constants.iter().copied().chain(uniforms) {
+            self.tile.view().set_words(column, 0, [word; CHUNK]);
+        }
+    }
+
+    /// The value of the first active item, if there is one.
+    fn leader(&mut self, column: Column) -> Option<u64> {
+        let (tile, active) = (self.tile.view(), self.team.code.masks.active);
+        (0..tile.chunks).find_map(|chunk| {
+            let lane = tile.get::<u32>(active, chunk).iter().position(|&active| active != 0)?;
+            Some(tile.words(column, chunk)[lane])
+        })
     }
 
     /// Calls `access` with the private arrays and each active item's place in the tile, position

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpuvm_asm::plan::Stage;
+use gpuvm_asm::plan::{Stage, Uniform};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::grid::Cut;
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ pub const FOLD_THREADS: u32 = 1024;
 /// A word that a kernel finds after its frame.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Argument {
-    Uniform(u32),
+    Uniform(Uniform),
     Constant(u64),
     /// The address of an array, plus some bytes.
     Array(ArrayId, u64),
@@ -29,6 +29,7 @@ pub enum Argument {
     Partials(usize),
     /// The levels of a reduction that happen within a unit.
     Levels(usize),
+    Identity(usize),
 }
 
 /// A kernel's arguments, numbered as its code comes to need them.
@@ -91,8 +92,12 @@ pub struct Report {
 }
 
 /// Patches pay where items loop, unless a reduction needs its order.
-pub fn cut_for(stage: &Stage) -> Cut {
-    if stage.reductions.is_empty() && stage.code.has_loops() { Cut::Patches } else { Cut::Rows }
+pub fn cut_for(stage: &Stage, side_bits: u32) -> Cut {
+    match stage.flat_axis {
+        Some(axis) => Cut::Sheets { axis, side_bits },
+        None if stage.reductions.is_empty() && stage.code.traits.has_loops => Cut::Patches,
+        None => Cut::Rows,
+    }
 }
 
 pub fn fold_source() -> Source {
@@ -120,7 +125,7 @@ impl Gpu {
         let parts = parallel::map(tasks, parallel::LIGHT, |task| {
             let grid = match task.code {
                 Code::Interp(code) => {
-                    teams[code.team()].as_ref().expect("it joined").grid(task.job)
+                    teams[code.team()].as_ref().expect("it joined").grid(task.job, code)
                 }
                 Code::Jit(code) => code.grid(task.job),
             };

@@ -58,7 +58,7 @@ impl<'a> Part<'a> {
             sizes.add(Section::Up, size_of::<FoldFrame>());
             sizes.add(Section::Working, 8 * fold.partial_count() as usize);
         }
-        let mut has_answer = job.deadline.is_some() || job.stage.code.can_trap();
+        let mut has_answer = job.deadline.is_some() || job.plan.traits(&job.stage.code).can_trap;
         for rider in job.riders.iter().filter(|rider| rider.trip != Trip::Up) {
             let section = if rider.trip == Trip::Back { Section::Back } else { Section::UpAndBack };
             sizes.add(section, rider.bytes);
@@ -110,15 +110,16 @@ impl<'a> Part<'a> {
         let partials: Vec<Address> = self.folds.iter().map(room).collect();
         let interpreter = match self.code {
             Code::Interp(code) => {
-                code.setup(piece.put(Section::Up, code.riding()), first_unit + self.grid.units)
+                code.setup(piece.put(Section::Up, code.riding()), job.stage, &self.grid, first_unit)
             }
             Code::Jit(_) => Setup::default(),
         };
         let arguments = self.code.arguments().iter().map(|&argument| match argument {
-            Argument::Uniform(index) => job.uniforms[index as usize],
+            Argument::Uniform(uniform) => job.uniforms.0[&uniform],
             Argument::Constant(word) => word,
             Argument::Array(array, bytes) => addresses[array.0 as usize].wrapping_add(bytes),
             Argument::Partials(reduction) => partials[reduction],
+            Argument::Identity(reduction) => self.folds[reduction].identity,
             Argument::Levels(reduction) => self.folds[reduction].levels_in_unit().into(),
         });
         let frame = Frame { grid: self.grid, status, interpreter };

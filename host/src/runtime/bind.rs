@@ -18,7 +18,6 @@ pub type Lent<'a> = (usize, &'a DeviceArray);
 
 impl<'a> Run<'a> {
     pub(super) fn bind(&mut self, inputs: &Inputs<'a>) -> Result<()> {
-        inputs.check_bodies(self.member.request.program)?;
         let plan = self.plan;
         let mut given: Vec<Option<Buffer>> = plan.arrays.iter().map(|_| None).collect();
         let mut give = |id: usize, buffer: Buffer<'a>| {
@@ -38,6 +37,12 @@ impl<'a> Run<'a> {
             if role.is_result() {
                 self.lent.push((id, array));
             }
+        }
+        for &(name, bodies) in &inputs.bodies {
+            // A table is only a size, so that `dim` and `shape` can treat it as any other array.
+            let id = find(plan, name, |role| role == Role::Table)?;
+            let shape = plan.arrays[id].sizes.iter().map(|_| bodies.len()).collect();
+            given[id] = Some(Buffer::zeros(name, DType::U32, shape)?);
         }
         let all = plan.arrays.iter().zip(given);
         let buffers = all.map(|(array, given)| given.map_or_else(|| not_given(array), Ok));
@@ -94,7 +99,7 @@ fn check_on_device(
     Err(Error::Input(message))
 }
 
-fn not_given<'a>(array: &program::Array) -> Result<Buffer<'a>> {
+pub(super) fn not_given<'a>(array: &program::Array) -> Result<Buffer<'a>> {
     let dtype = DType::of(array.element);
     // A size that is not fixed comes with the array's `shape`.
     let shape =

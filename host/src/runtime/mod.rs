@@ -18,7 +18,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gpuvm_asm::Verified;
-use gpuvm_asm::plan::Plan;
+use gpuvm_asm::plan::{Part, Plan};
+use gpuvm_asm::program::ArrayId;
+use rustc_hash::FxHashMap;
 
 use bind::Lent;
 use buffer::{Buffer, Uploads};
@@ -68,6 +70,9 @@ struct Run<'a> {
     lent: Vec<Lent<'a>>,
     /// Where top-level code has got to, the innermost routine last.
     stack: Vec<Activation<'a>>,
+    /// The code that is running there: the script's, or a body's with these private arrays.
+    part: Part<'a>,
+    body_arrays: FxHashMap<ArrayId, Buffer<'a>>,
     clock: Clock,
     /// Lines that the script has asked to print.
     printed: u64,
@@ -159,8 +164,15 @@ impl<'a> Member<'a> {
             (self.request, self.batch.options);
         let mut key = Key::of(options);
         key.settings.huge_arrays = huge_arrays;
-        let prepared =
-            self.prepared[usize::from(huge_arrays)].get_or_init(|| preparations.get(program, key));
+        if let Err(error) = inputs.check_bodies(program) {
+            return Progress::Ended(Ending {
+                number: self.number,
+                lines: Vec::new(),
+                result: Err(error),
+            });
+        }
+        let link = || preparations.link(program, inputs, key);
+        let prepared = self.prepared[usize::from(huge_arrays)].get_or_init(link);
         let plan = &prepared.plan;
         let stages =
             plan.stages.iter().map(|stage| StageStats { line: stage.line, tiers: Vec::new() });
@@ -172,6 +184,8 @@ impl<'a> Member<'a> {
             buffers: Vec::new(),
             lent: Vec::new(),
             stack: vec![Activation::main(plan)],
+            part: plan.part(&plan.top),
+            body_arrays: FxHashMap::default(),
             clock,
             printed: 0,
             lines: Vec::new(),

@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use gpuvm_asm::Verified;
-use gpuvm_asm::lower::{Settings, lower};
-use gpuvm_asm::plan::{Label, Plan, Step};
-use rustc_hash::FxHashMap;
+use gpuvm_asm::lower::{Settings, lower, lower_chunk};
+use gpuvm_asm::plan::Plan;
+use gpuvm_asm::program::{ArrayId, ExternId};
 
 use crate::background::Lazy;
 use crate::gpu::{interp, jit};
-use crate::{Options, Tier, cpu, lock};
+use crate::{Bodies, Inputs, Options, Tier, cpu, lock, parallel};
 
 /// The plans that a script keeps. Each amount of fuel has its own, so there must be a limit.
 const KEPT_PLANS: usize = 8;
@@ -39,9 +39,9 @@ impl Key {
 pub struct Prepared {
     pub key: Key,
     pub plan: Plan,
-    /// The position of each label and head in top-level code.
-    pub labels: FxHashMap<Label, usize>,
-    pub stages: Vec<PreparedStage>,
+    /// The ids of the bodies that each extern has been linked with.
+    bodies: Vec<u64>,
+    pub stages: Vec<Arc<PreparedStage>>,
 }
 
 #[derive(Default)]
@@ -59,6 +59,8 @@ pub struct PreparedStage {
 pub struct History {
     /// The time spent on either interpreter.
     pub interpreted: Duration,
+    /// The seconds of that which compiled code would have saved.
+    pub unsaved: f64,
     /// The seconds that the CPU tier last took for each operation of the estimate.
     pub cpu_operation: Option<f64>,
     /// The highest tier that `auto` has given it.
@@ -66,34 +68,59 @@ pub struct History {
     pub is_failure_told: bool,
 }
 
-/// The most recently used comes last.
+/// The plans of a script, or of some bodies with their script. The most recently used comes last.
 #[derive(Default)]
 pub struct Preparations(Mutex<Vec<Arc<Prepared>>>);
 
 impl Preparations {
+    /// The script's own plan, without bodies.
     pub fn get(&self, program: &Verified, key: Key) -> Arc<Prepared> {
+        self.find(key, &[], || {
+            let plan = lower(program, key.settings);
+            Prepared {
+                key,
+                bodies: Vec::new(),
+                stages: plan.stages.iter().map(|_| Arc::default()).collect(),
+                plan,
+            }
+        })
+    }
+
+    /// The plan with the bodies that `inputs` gives, which have been checked. The first of them keep
+    /// it, so that it goes when they do.
+    pub fn link(&self, program: &Verified, inputs: &Inputs, key: Key) -> Arc<Prepared> {
+        let script = self.get(program, key);
+        let given =
+            |table: &ArrayId| inputs.bodies(&program[*table].name).expect("each table is given");
+        let given: Vec<&Bodies> = script.plan.tables.iter().map(given).collect();
+        let Some(first) = given.first() else { return script };
+        let bodies: Vec<u64> = given.iter().map(|bodies| bodies.id()).collect();
+        first.preparations().find(key, &bodies, || {
+            let lower = |(id, bodies): (ExternId, &&Bodies)| {
+                parallel::compile(bodies.chunks(id), |chunk| lower_chunk(chunk, key.settings))
+            };
+            let plan = script.plan.link((0..).map(ExternId).zip(&given).map(lower).collect());
+            // A stage that invokes nothing keeps its code and its history as bodies come and go.
+            let stages = plan.stages.iter().zip(&script.stages);
+            let stages = stages.map(|(stage, own)| {
+                if stage.code.externs.is_empty() { own.clone() } else { Arc::default() }
+            });
+            Prepared { key, bodies: bodies.clone(), stages: stages.collect(), plan }
+        })
+    }
+
+    fn find(&self, key: Key, bodies: &[u64], make: impl FnOnce() -> Prepared) -> Arc<Prepared> {
         let mut kept = lock(&self.0);
-        let prepared = match kept.iter().position(|prepared| prepared.key == key) {
-            Some(index) => kept.remove(index),
-            None => Arc::new(Prepared::new(program, key)),
-        };
+        let prepared =
+            match kept.iter().position(|prepared| prepared.key == key && prepared.bodies == bodies)
+            {
+                Some(index) => kept.remove(index),
+                None => Arc::new(make()),
+            };
         if kept.len() == KEPT_PLANS {
             kept.remove(0);
         }
         kept.push(prepared.clone());
         prepared
-    }
-}
-
-impl Prepared {
-    fn new(program: &Verified, key: Key) -> Self {
-        let plan = lower(program, key.settings);
-        let steps = plan.top.routines.iter().flat_map(|routine| routine.steps.iter().enumerate());
-        let labels = steps.filter_map(|(at, step)| match step {
-            Step::Label(label) | Step::Head(label, _) => Some((*label, at)),
-            _ => None,
-        });
-        let stages = plan.stages.iter().map(|_| PreparedStage::default()).collect();
-        Self { key, labels: labels.collect(), stages, plan }
     }
 }

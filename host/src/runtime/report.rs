@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use gpuvm_asm::plan::{Fault, Log, Site, Stage};
-use gpuvm_asm::program::{ArrayId, TextId};
+use gpuvm_asm::program::{ArrayId, SCRIPT_LINE, TextId};
 use gpuvm_kernel::Scalar;
 
 use super::Run;
@@ -13,17 +13,29 @@ use crate::{Error, Options, Result, Trap};
 impl Run<'_> {
     /// The trap at `site`, of an item with these counters.
     pub(super) fn trap(&self, site: u32, value: u64, size: u32, item: Vec<i128>) -> Error {
-        let Site { line, ty, fault } = self.plan.sites[site as usize];
+        let (Site { line, body, ty, fault }, module, origin) = self.plan.site(site);
         let value = Scalar { ty, bits: value };
         let message = match fault {
             Fault::Index { array, axis } => {
-                let name = &self.plan.array(array).name;
+                let name = &module.array(array).name;
                 format!("index {value} is outside axis {axis} of `{name}`, whose size is {size}")
             }
-            Fault::Assertion(text) => fill(&self.plan.texts[text.0 as usize], &[value]),
+            Fault::Assertion(text) => fill(&module.texts[text.0 as usize], &[value]),
             Fault::OutOfFuel => "out of fuel".into(),
         };
-        self.trap_at(line, message, item)
+        let Some((id, first_body)) = origin else { return self.trap_at(line, message, item) };
+
+        let table = self.plan.array(self.plan.tables[id.0 as usize]);
+        let (name, index) = (&table.name, first_body + body as usize);
+        let script = if table.sizes.is_empty() { name.clone() } else { format!("{name}[{index}]") };
+        if line & SCRIPT_LINE != 0 {
+            return self.trap_at(
+                line & !SCRIPT_LINE,
+                format!("{message}, called from {script}"),
+                item,
+            );
+        }
+        Error::Trap(Trap { script, line, item, message })
     }
 
     pub(super) fn bad_swap(&self, arrays: [ArrayId; 2], line: u32) -> Error {

@@ -10,7 +10,7 @@ use super::tiers::{Choice, Engine, Forecast};
 use super::top::Frame;
 use super::{Run, estimate};
 use crate::Result;
-use crate::job::{Job, Outcome, Rider};
+use crate::job::{Job, Outcome, Rider, Uniforms};
 
 /// The integers that a counter takes.
 type Interval = std::ops::Range<i128>;
@@ -89,7 +89,9 @@ impl<'a> Run<'a> {
         stage: &'a Stage,
     ) -> impl Iterator<Item = (ArrayId, bool)> + use<'a> {
         let plan = self.plan;
-        let accessed = stage.code.arrays.iter().map(|access| (access.array, access.is_written));
+        let accessed = plan
+            .accesses(&stage.code)
+            .map(|access| (access.array, plan.writes(&stage.code, access.array)));
         let reduced = stage.reductions.iter().map(|reduction| (reduction.array, true));
         // Written ones come first, as making an array writable may move it.
         reduced.chain(accessed).filter(move |&(array, _)| plan.array(array).role != Role::Private)
@@ -111,14 +113,16 @@ impl<'a> Run<'a> {
             start: all.start as u64,
             count: (all.end - all.start) as u64,
         };
-        let uniforms = stage.code.uniforms.iter().map(|&uniform| self.uniform(uniform, frame));
-        let uniforms = uniforms.collect::<Result<Vec<_>>>()?;
+        let uniforms =
+            stage.code.uniforms.iter().copied().chain(self.plan.body_uniforms(&stage.code));
+        let uniforms = uniforms.map(|uniform| Ok((uniform, self.uniform(uniform, frame)?)));
+        let uniforms = Uniforms(uniforms.collect::<Result<_>>()?);
         let targets = stage.reductions.iter().map(|reduction| {
             targets(
                 reduction,
                 self.buffers[reduction.array.0 as usize].shape(),
                 intervals,
-                &uniforms,
+                |value| uniforms.known(&stage.code, value)?.as_integer(),
             )
         });
         Ok(Job {
@@ -128,7 +132,7 @@ impl<'a> Run<'a> {
             targets: targets.collect(),
             addresses: vec![0; self.buffers.len()],
             riders: Vec::new(),
-            work: items as f64 * estimate::operations_an_item(&stage.code, &uniforms),
+            work: items as f64 * estimate::operations_an_item(self.plan, &stage.code, &uniforms),
             uniforms,
             units: self.options.tuning.units,
             deadline: None,
@@ -140,21 +144,12 @@ fn integer(value: Scalar) -> i128 {
     value.as_integer().expect("the verifier checks types")
 }
 
-/// The value of a constant or a uniform that is an integer.
-pub(super) fn known_integer(value: Value, uniforms: &[u64]) -> Option<i128> {
-    match value {
-        Value::Var(_) => None,
-        Value::Const(constant) => constant.as_integer(),
-        Value::Uniform(index, ty) => Scalar { ty, bits: uniforms[index as usize] }.as_integer(),
-    }
-}
-
 /// Those of a reduction's targets that lie inside its array, whose shape is `shape`.
 fn targets(
     reduction: &Reduction,
     shape: &[usize],
     intervals: &[Interval],
-    uniforms: &[u64],
+    known: impl Fn(Value) -> Option<i128>,
 ) -> Targets {
     let kept = reduction.kept_axes();
     let none = Targets { kept: kept as u64, ..Targets::default() };
@@ -182,7 +177,7 @@ fn targets(
                 targets.spans[axis].stride += stride;
                 Some(inside[axis].start)
             }
-            Index::Fixed(value) => known_integer(value, uniforms),
+            Index::Fixed(value) => known(value),
         };
         let Some(first) = first.filter(|first| (0..size as i128).contains(first)) else {
             return none;

@@ -1,13 +1,14 @@
 //! Chooses the tier that runs a stage.
 //!
 //! `auto` never waits for a compiler of its own accord. It starts on the CPU, starts the GPU on
-//! another thread once a script has kept the CPU busy, moves there when that has become the cheaper
-//! place, and has a stage compiled once it has been interpreted for as long as compiling will take.
+//! another thread once scripts have kept the CPU busy, moves there when that has become the cheaper
+//! place, and has a stage compiled once that would have saved as long as compiling will take: the past
+//! is its forecast. A stage counts as new whenever it is given new bodies.
 //! It does wait for the GPU to start if one stage alone would take the CPU longer than that.
 //!
 //! In a batch, the stages of a round are weighed as one, and go to the CPU or the GPU together.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gpuvm_asm::plan::{Plan, Stage};
@@ -27,7 +28,11 @@ const GPU_LAUNCH: f64 = 25e-6;
 const QUEUED_LAUNCH: f64 = 4e-6;
 const BYTE_COPIED: f64 = 0.1e-9;
 const COMPILE: f64 = 15e-3;
-const COMPILE_A_STEP: f64 = 0.15e-3;
+const COMPILE_A_STEP: f64 = 0.1e-3;
+const COMPILE_A_HEAVY_STEP: f64 = 1e-3;
+const COMPILE_A_REDUCTION: f64 = 10e-3;
+/// The share of an interpreter's time, beyond the launch, that compiled code saves.
+const SAVED: f64 = 0.8;
 /// Finding a kernel in the cache and loading it, as a share of compiling it.
 const LOAD: f64 = 0.05;
 /// The CPU time in one stage that repays waiting for a GPU, and in all that repays starting one.
@@ -69,8 +74,6 @@ pub struct Forecast {
     work: f64,
     /// How much more would be copied for a GPU than for the CPU.
     extra_bytes: f64,
-    /// The time spent on either interpreter so far.
-    interpreted: f64,
 }
 
 /// Whether `auto` would rather run a round on a GPU.
@@ -98,7 +101,6 @@ impl Choice {
             round.on_cpu += stage.on_cpu;
             round.work += stage.work;
             round.extra_bytes += stage.extra_bytes;
-            round.interpreted += stage.interpreted;
         }
         let saving = round.on_cpu - (GPU_LAUNCH + round.work * GPU_OPERATION);
         // Arrays stay where they are put, so the savings of many short stages can repay one copy.
@@ -152,12 +154,7 @@ impl<'a> Run<'a> {
         let buffers =
             self.shared_arrays(job.stage).map(|(array, _)| &self.buffers[array.0 as usize]);
         let extra = buffers.map(|b| b.bytes_to_upload() as f64 - b.bytes_to_download() as f64);
-        Forecast {
-            on_cpu: job.work * cpu_operation,
-            work: job.work,
-            extra_bytes: extra.sum(),
-            interpreted: history.interpreted.as_secs_f64(),
-        }
+        Forecast { on_cpu: job.work * cpu_operation, work: job.work, extra_bytes: extra.sum() }
     }
 
     pub(super) fn choose_engine(
@@ -186,7 +183,7 @@ impl<'a> Run<'a> {
         {
             prepared.make_in_background(index, Tier::Jit);
         }
-        let is_warm = choice.gpu.is_some_and(|gpu| interp::is_warm(gpu, job.stage));
+        let is_warm = choice.gpu.is_some_and(|gpu| interp::is_warm(gpu, job.plan, job.stage));
         match code.jit.ready() {
             Some(compiled) => Some(Engine::Gpu(gpu::Code::Jit(compiled))),
             None if is_warm || choice.round.on_cpu > WORTH_WAITING => {
@@ -198,10 +195,13 @@ impl<'a> Run<'a> {
 
     /// For one of a round's stages that stay on the CPU. Loading it warms the GPU for the others.
     pub(super) fn start_gpu_if_worth_it(&self, index: usize, choice: &Choice) {
-        if choice.gpu_pays
-            && choice.round.interpreted > WORTH_STARTING
-            && self.prepared.stages[index].interp.claim()
-        {
+        // Counted over the process, as each of its scripts and bodies may run only once.
+        static ON_CPU: Mutex<f64> = Mutex::new(0.0);
+        let mut on_cpu = lock(&ON_CPU);
+        *on_cpu += if choice.gpu_pays { choice.round.on_cpu } else { return };
+        let is_missing = Device::numbered(self.options.device).gpu.error().is_some();
+        if *on_cpu > WORTH_STARTING && !is_missing && self.prepared.stages[index].interp.claim() {
+            *on_cpu = 0.0;
             self.prepared.make_in_background(index, Tier::Interp);
         }
     }
@@ -226,6 +226,7 @@ impl<'a> Run<'a> {
         let mut history = lock(&code.history);
         if tier != Tier::Jit {
             history.interpreted += time;
+            history.unsaved += SAVED * (time.as_secs_f64() - GPU_LAUNCH).max(0.0);
         }
         if tier == Tier::Cpu {
             history.cpu_operation = Some(time.as_secs_f64() / job.work);
@@ -237,12 +238,14 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Whether the stage has been interpreted for this share of the time that compiling it takes.
+/// Whether compiled code would by now have saved this share of the time that compiling takes.
 fn is_hot(plan: &Plan, stage: &Stage, history: History, share: f64) -> bool {
-    let seconds = history.interpreted.as_secs_f64() / share;
-    seconds > COMPILE
-        && seconds > COMPILE + COMPILE_A_STEP * stage.code.steps().count() as f64
-        && plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE
+    let traits = plan.traits(&stage.code);
+    let compile = COMPILE
+        + COMPILE_A_STEP * traits.steps as f64
+        + COMPILE_A_HEAVY_STEP * traits.heavy_steps as f64
+        + COMPILE_A_REDUCTION * stage.reductions.len() as f64;
+    history.unsaved > share * compile && plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE
 }
 
 /// What `--stats` has not yet told of a stage that has just run on `tier`.

@@ -1,9 +1,10 @@
 //! Evaluates top-level code on the host, one step at a time, from one stage to the next.
 
-use gpuvm_asm::plan::{Command, Place, Plan, Step, Uniform, Value, Var};
+use gpuvm_asm::plan::{Command, Part, Place, Plan, Routine, Step, Uniform, Value, Var};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Scalar;
 
+use super::bind::not_given;
 use super::stage::Launch;
 use super::{Buffer, Run, Stop};
 use crate::Result;
@@ -16,7 +17,8 @@ pub(super) type Frame = [u64];
 
 /// A routine that is running, or waiting for one that it has called.
 pub(super) struct Activation<'a> {
-    routine: usize,
+    part: Part<'a>,
+    routine: &'a Routine,
     next: usize,
     frame: Box<Frame>,
     /// The caller's variables that take its results.
@@ -24,24 +26,23 @@ pub(super) struct Activation<'a> {
 }
 
 impl<'a> Activation<'a> {
-    pub(super) fn main(plan: &Plan) -> Self {
-        Self::enter(plan, plan.top.routines.len() - 1, &[])
+    pub(super) fn main(plan: &'a Plan) -> Self {
+        Self::enter(plan.part(&plan.top), plan.top.entry(), &[])
     }
 
-    fn enter(plan: &Plan, routine: usize, results: &'a [Var]) -> Self {
-        let frame = vec![0; plan.top.routines[routine].types.len()].into();
-        Self { routine, next: 0, frame, results }
+    fn enter(part: Part<'a>, routine: &'a Routine, results: &'a [Var]) -> Self {
+        Self { part, routine, next: 0, frame: vec![0; routine.types.len()].into(), results }
     }
 }
 
 impl<'a> Run<'a> {
     /// Goes on until a stage has to run, or to the end.
     pub(super) fn evaluate(&mut self) -> Result<Option<Launch<'a>>, Stop> {
-        let (routines, labels) = (&self.plan.top.routines, &self.prepared.labels);
         let Some(mut current) = self.stack.pop() else { return Ok(None) };
         let mut ticks = 0u32;
         loop {
-            let routine = &routines[current.routine];
+            let Activation { part, routine, .. } = current;
+            self.part = part;
             let Some(step) = routine.steps.get(current.next) else {
                 let Some(mut caller) = self.stack.pop() else { return Ok(None) };
                 self.copy(&routine.results, &current.frame, current.results, &mut caller.frame)?;
@@ -49,18 +50,28 @@ impl<'a> Run<'a> {
                 continue;
             };
             current.next += 1;
+            let mut call = None;
             match step {
                 Step::Branch { condition, when, to } => {
                     if self.word(*condition, &current.frame)? == u64::from(*when) {
-                        current.next = labels[to];
+                        current.next = routine.labels[to];
                     }
                 }
-                Step::Jump(to) | Step::Repeat(to) => current.next = labels[to],
-                Step::Call(call) => {
-                    let mut callee = Activation::enter(self.plan, call.routine, &call.results);
-                    let params = &routines[call.routine].params;
-                    self.copy(&call.arguments, &current.frame, params, &mut callee.frame)?;
-                    self.stack.push(std::mem::replace(&mut current, callee));
+                Step::Jump(to) | Step::Repeat(to) => current.next = routine.labels[to],
+                Step::Call(it) => {
+                    let callee =
+                        Activation::enter(part, &part.code.routines[it.routine], &it.results);
+                    call = Some((callee, &it.arguments));
+                }
+                Step::Invoke(it) => {
+                    let body = self
+                        .plan
+                        .library(it.table)
+                        .body(self.word(it.index, &current.frame)? as usize);
+                    call = Some((
+                        Activation::enter(body, body.code.entry(), &it.results),
+                        &it.arguments,
+                    ));
                 }
                 Step::Command(command) => {
                     if let Some(launch) = self.command(command, &current.frame)? {
@@ -69,6 +80,10 @@ impl<'a> Run<'a> {
                     }
                 }
                 _ => self.step(step, &mut current.frame)?,
+            }
+            if let Some((mut callee, arguments)) = call {
+                self.copy(arguments, &current.frame, &callee.routine.params, &mut callee.frame)?;
+                self.stack.push(std::mem::replace(&mut current, callee));
             }
             if matches!(step, Step::Repeat(_) | Step::Call(_)) {
                 ticks = ticks.wrapping_add(1);
@@ -85,7 +100,7 @@ impl<'a> Run<'a> {
         for (word, &operand) in words.iter_mut().zip(&operands) {
             *word = self.word(operand, frame)?;
         }
-        let [a, b, c] = words;
+        let ([a, b, c], first_site) = (words, self.part.first_site);
         let position = |place: Place| a as usize + place.offset as usize;
         match *step {
             Step::Compute { op, result, .. } => {
@@ -103,11 +118,16 @@ impl<'a> Run<'a> {
                 buffer.write(position(place), combine(old, b, 0))?;
                 frame[result.index as usize] = old;
             }
+            Step::Clear(array) if self.is_in_body() => {
+                self.body_arrays.insert(array, not_given(self.part.module.array(array))?);
+            }
             Step::Clear(array) => self.buffer(array).clear(),
             Step::Check { site, .. } if a >= b => {
-                return Err(self.trap(site, a, b as u32, Vec::new()));
+                return Err(self.trap(first_site + site, a, b as u32, Vec::new()));
             }
-            Step::Assert { site, .. } if a == 0 => return Err(self.trap(site, b, 0, Vec::new())),
+            Step::Assert { site, .. } if a == 0 => {
+                return Err(self.trap(first_site + site, b, 0, Vec::new()));
+            }
             _ => {}
         }
         Ok(())
@@ -161,7 +181,9 @@ impl<'a> Run<'a> {
         match value {
             Value::Var(var) => Ok(frame[var.index as usize]),
             Value::Const(constant) => Ok(constant.bits),
-            Value::Uniform(index, _) => self.uniform(self.plan.top.uniforms[index as usize], frame),
+            Value::Uniform(index, _) => {
+                self.uniform(self.part.code.uniforms[index as usize], frame)
+            }
         }
     }
 
@@ -174,6 +196,13 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn buffer(&mut self, array: ArrayId) -> &mut Buffer<'a> {
+        if self.is_in_body() && self.part.module.is_private(array) {
+            return self.body_arrays.get_mut(&array).expect("it is cleared before it is used");
+        }
         &mut self.buffers[array.0 as usize]
+    }
+
+    fn is_in_body(&self) -> bool {
+        !self.part.module.bodies.is_empty()
     }
 }

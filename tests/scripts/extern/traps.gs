@@ -2,7 +2,7 @@ in a: i32[n]        # given: a = [4, 5, 6]
 param first = 0     # given[below]: first = -1
                     # given[beyond]: first = 1
 fn checked(v: i32) -> i32 {
-    assert(v < 2, "{} is too much", v)      # trap[helper]: 2 is too much (item [1, 2])
+    assert(v < 2, "{} is too much", v)      # trap[helper]: 2 is too much, called from f[1] (item [1, 2])
     return v
 }
 

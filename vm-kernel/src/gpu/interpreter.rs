@@ -91,19 +91,39 @@ fn warp_number() -> u32 {
 impl<I: Items> Warp<'_, I> {
     #[inline(always)]
     unsafe fn run_unit(&mut self) -> Result<(), Stopped> {
-        let Frame { grid, interpreter, .. } = self.frame;
+        let grid = &self.frame.grid;
         let axis = &grid.axes[ptx::lane() as usize % MAX_AXES];
         let origin = axis.origin(self.unit);
         (self.first_counter, self.room) =
             (axis.counter.start.wrapping_add(origin), axis.room(origin));
         self.tile = 0;
+        let mut start = offset_of!(Frame, interpreter.code);
         while self.tile >> grid.unit_bits == 0 {
             self.tick()?;
             self.active = self.items_inside();
-            self.run(if ptx::any(self.active) { interpreter.code } else { interpreter.totals })?;
-            self.tile += WARP * I::COUNT;
+            let is_empty = !ptx::any(self.active);
+            self.run(self.frame_word(if is_empty {
+                offset_of!(Frame, interpreter.totals)
+            } else {
+                start
+            }))?;
+
+            // Tiles that lie side by side come first, as they can skip the prelude. When their
+            // bits are all ones, a carry passes through them.
+            let side = self.side_mask();
+            (self.tile, start) = match side & !self.tile {
+                0 => ((self.tile + WARP * I::COUNT) & !side, offset_of!(Frame, interpreter.code)),
+                _ => (
+                    self.tile + (side & side.wrapping_neg()),
+                    offset_of!(Frame, interpreter.after_prelude),
+                ),
+            };
         }
         Ok(())
+    }
+
+    pub unsafe fn side_mask(&self) -> u32 {
+        self.frame_word(offset_of!(Frame, interpreter.side_mask)) as u32
     }
 
     unsafe fn items_inside(&self) -> u32 {
@@ -128,10 +148,10 @@ impl<I: Items> Warp<'_, I> {
             // Fetching ahead hides the wait behind this instruction's work.
             at += size_of::<Instruction>() as u64;
             let mut next = fetch(at);
-            let Instruction { b, c, .. } = instruction;
+            let (Instruction { b, c, .. }, low_half) = (instruction, at as u32);
             let mut jump_if = |condition: bool| {
                 if condition {
-                    at = at.wrapping_add_signed((c as i32).into());
+                    at = jumped(at, c);
                     next = fetch(at);
                 }
             };
@@ -187,15 +207,25 @@ impl<I: Items> Warp<'_, I> {
                 }
                 CALL => {
                     self.tick()?;
-                    I::splat(b.into()).to_accumulator();
+                    I::splat(low_half.into()).to_accumulator();
                     jump_if(true);
                 }
                 RETURN => {
-                    let offset = ptx::from_lane(I::accumulator().get(0) as u32, 0);
-                    at = self.frame_word(offset_of!(Frame, interpreter.code)) + u64::from(offset);
+                    let distance = ptx::from_lane(I::accumulator().get(0) as u32, 0).wrapping_sub(low_half);
+                    at = jumped(at, distance);
                     next = fetch(at);
                 }
-                PAD => I::accumulator().blend(self.active, self.scalar_b(instruction)).to_accumulator(),
+                GOTO => jump_if(true),
+                LEADER => I::splat(self.leader()).to_accumulator(),
+                INVOKE => {
+                    if ptx::any(self.active) {
+                        let index = if b < MAX_AXES as u32 { self.flat_counter(b) } else { self.leader() as u32 };
+                        at = jumped(at, ptx::constant_half(jumped(at, c) + 4 * u64::from(index)));
+                        // A body is seldom in the cache, so ask for all of it at once.
+                        ptx::prefetch(at + u64::from(ptx::lane() * 32));
+                        next = fetch(at);
+                    }
+                }
                 PARTIALS => self.write_partials(b),
             });
             if instruction.has(flag::STORE) {
@@ -239,11 +269,7 @@ impl<I: Items> Warp<'_, I> {
         self.active &= !failing;
         if failing != 0 {
             let lowest = failing.trailing_zeros();
-            let (mut value, mut size) = (0, 0);
-            I::for_each(|j| {
-                (value, size) =
-                    if j == lowest { (values.get(j), sizes.get(j)) } else { (value, size) }
-            });
+            let (value, size) = (values.pick(lowest), sizes.pick(lowest));
             status::report_trap(
                 self.frame,
                 self.unit,
@@ -274,6 +300,19 @@ impl<I: Items> Warp<'_, I> {
         I::each(|j| first.wrapping_add(offset(j).into()) & bits)
     }
 
+    /// The counter of an axis that the tile does not reach along.
+    unsafe fn flat_counter(&self, axis: u32) -> u32 {
+        let first = ptx::from_lane(self.first_counter as u32, axis);
+        first.wrapping_add(self.frame.grid.axes[axis as usize % MAX_AXES].offset(self.tile))
+    }
+
+    /// The accumulator of one of the active items.
+    unsafe fn leader(&self) -> u64 {
+        let lane = ptx::ballot(self.active).trailing_zeros();
+        let own = I::accumulator().pick(self.active.trailing_zeros());
+        ptx::by_halves(own, I::IS_WIDE, |half| ptx::from_lane(half, lane))
+    }
+
     /// The number, in the unit, of this thread's item `j`.
     pub fn number(&self, j: u32) -> u32 {
         ptx::opaque(self.tile + ptx::lane()) + WARP * j
@@ -297,13 +336,18 @@ impl<I: Items> Warp<'_, I> {
         (core::ptr::from_ref(self.frame).addr() + offset) as u64
     }
 
-    unsafe fn scalar(&self, operand: u32, is_argument: bool) -> I {
+    unsafe fn scalar(&self, operand: u32, upper_half: u32, is_argument: bool) -> I {
         let at = self.frame_address(size_of::<Frame>() + 8 * operand as usize);
-        I::splat(I::Word::load_or(at, is_argument.into(), operand.into()))
+        I::splat(I::Word::load_or(
+            at,
+            is_argument.into(),
+            u64::from(upper_half) << 32 | u64::from(operand),
+        ))
     }
 
     pub unsafe fn scalar_b(&self, instruction: Instruction) -> I {
-        self.scalar(instruction.b, instruction.has(flag::B_ARGUMENT))
+        let upper_half = if instruction.has(flag::B_WIDE) { instruction.c } else { 0 };
+        self.scalar(instruction.b, upper_half, instruction.has(flag::B_ARGUMENT))
     }
 
     pub unsafe fn b(&self, instruction: Instruction) -> I {
@@ -318,7 +362,7 @@ impl<I: Items> Warp<'_, I> {
         if instruction.has(flag::C_SLOT) {
             self.slot(instruction.c)
         } else {
-            self.scalar(instruction.c, instruction.has(flag::C_ARGUMENT))
+            self.scalar(instruction.c, 0, instruction.has(flag::C_ARGUMENT))
         }
     }
 
@@ -340,6 +384,10 @@ impl<I: Items> Warp<'_, I> {
 unsafe fn truths<I: Items>() -> u32 {
     let conditions = I::accumulator();
     I::mask(|j| conditions.get(j) & 1 != 0)
+}
+
+fn jumped(from: u64, distance: u32) -> u64 {
+    from.wrapping_add_signed((distance as i32).into())
 }
 
 unsafe fn fetch(at: u64) -> Instruction {

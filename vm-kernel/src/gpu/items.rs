@@ -50,6 +50,13 @@ pub trait Items: Copy {
         mask
     }
 
+    /// The value of an item that is chosen at run time.
+    fn pick(self, chosen: u32) -> u64 {
+        let mut word = 0;
+        Self::for_each(|j| word = if j == chosen { self.get(j) } else { word });
+        word
+    }
+
     /// `self` for the items in `mask`, and `other` for the rest.
     fn blend(self, mask: u32, other: Self) -> Self {
         Self::each(|j| if mask & 1 << j != 0 { self.get(j) } else { other.get(j) })

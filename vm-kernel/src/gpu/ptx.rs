@@ -55,6 +55,11 @@ pub unsafe fn any(bits: u32) -> bool {
     )
 }
 
+/// A bit for each lane, set if that thread has a bit set.
+pub unsafe fn ballot(bits: u32) -> u32 {
+    value!(reg32 u32, "{{ .reg .pred %any; setp.ne.u32 %any, {1}, 0; vote.sync.ballot.b32 {0}, %any, -1; }}", reg32 bits)
+}
+
 /// Waits until the warp's threads are together again, after code that only some of them ran.
 pub unsafe fn reconverge() {
     asm!("bar.warp.sync -1;", options(nostack));
@@ -73,4 +78,13 @@ pub fn opaque(word: u32) -> u32 {
 /// A word of device memory that does not change during the kernel.
 pub unsafe fn constant_word(at: u64) -> u64 {
     value!(reg64 u64, "ld.global.nc.u64 {}, [{}];", reg64 at; readonly)
+}
+
+pub unsafe fn constant_half(at: u64) -> u32 {
+    value!(reg32 u32, "ld.global.nc.u32 {}, [{}];", reg64 at; readonly)
+}
+
+pub fn prefetch(at: u64) {
+    // SAFETY: it reads nothing, and ignores an address that is not valid.
+    unsafe { asm!("prefetch.global.L1 [{}];", in(reg64) at, options(nostack, readonly)) };
 }

@@ -1,145 +1,173 @@
-//! Gives the chosen instructions their slots and jumps, and spills what shared memory cannot hold.
-//!
-//! | An operand or result that has spilled | What is added |
-//! |---|---|
-//! | Loaded, `b` or `c` | Before: its row is copied to one of three spare slots. |
-//! | Stored | After: the accumulator is copied to its row. |
-//! | Stored under a mask | After: its row is copied to a spare slot, blended, and copied back. |
+//! Makes the instruction stream of a stage: its own code, and then, for each place that invokes an
+//! extern, a table of jumps and the code of every body.
 
-use std::cmp::Reverse;
+use std::sync::Mutex;
 
-use gpuvm_asm::plan::{Liveness, Plan, Slots, Stage};
-use gpuvm_kernel::stream::statement::{CALL, END, FILL, KEEP, SPILL};
-use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, flag};
+use gpuvm_asm::plan::{Code, Library, Liveness, Plan, Stage};
+use gpuvm_kernel::stream::statement::END;
+use gpuvm_kernel::stream::{Instruction, SIDE_BITS};
 
-use super::select::{Choice, Home, Selection, select};
-use crate::gpu::launch::Argument;
+use super::choice::Home;
+use super::layout::{Layout, Location, SPARE_SLOTS, Window, distance, plain};
+use super::select::Selector;
+use crate::gpu::launch::{Argument, Arguments};
+use crate::{lock, parallel};
 
-const SPARE_SLOTS: u32 = 3;
+/// The slots that a stage leaves for its bodies, however many it could use itself.
+const BODY_SLOTS: u32 = 8;
+/// The bodies that one thread takes at a time.
+const BODIES_A_RUN: usize = 64;
 
 pub struct Stream {
     pub instructions: Vec<Instruction>,
-    /// The position of the first instruction that hands in a total.
+    /// The positions of the first instruction after the prelude, and of the first that hands in a total.
+    pub after_prelude: usize,
     pub totals: usize,
+    /// `1 << side_bits` tiles may share a run of the prelude.
+    pub side_bits: u32,
     pub arguments: Vec<Argument>,
     pub shared_slots: u32,
     pub rows: u32,
 }
 
-#[derive(Clone, Copy)]
-enum Location {
-    Shared(u32),
-    Row(u32),
-}
-
 pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
-    let liveness: Vec<_> = stage.code.routines.iter().map(Liveness::of).collect();
-    let Selection { choices, points, totals, in_slots, arguments, rows } =
-        select(plan, stage, &liveness);
-    let size = |routine, var| in_slots.contains(&Home::Var(routine, var)).into();
-    let slots = Slots::allocate(&stage.code, &liveness, 1, size);
-    let slot = |home: Home| match home {
-        Home::Var(routine, var) => slots.of(routine, var),
-        Home::Link(routine) => Some(slots.link(routine)),
+    // Tiles side by side must not belong to one tree of a reduction, whose order they would upset.
+    let keeps = |axis| stage.reductions.iter().all(|reduction| reduction.kept_axes() > axis);
+    let side_bits = if stage.code.entry().prelude > 0 && stage.flat_axis.is_some_and(keeps) {
+        SIDE_BITS
+    } else {
+        0
     };
+    let (arguments, liveness) = (Mutex::default(), liveness_of(&stage.code));
+    let selection = Selector::new(plan.part(&stage.code), &liveness, &arguments, 0)
+        .stage(stage, 1 << side_bits);
+    let most = most_shared.saturating_sub(if selection.sites.is_empty() { 0 } else { BODY_SLOTS });
+    let layout = Layout::new(&stage.code, &liveness, &selection, Window { first: 0, most }, &[]);
+    let mut instructions = Vec::with_capacity(selection.choices.len() + 1);
+    let positions = layout.assemble(&selection, &mut instructions);
 
-    let shared_slots = slots.count.min(most_shared.max(SPARE_SLOTS));
-    let mut locations: Vec<_> = (0..slots.count).map(Location::Shared).collect();
-    let mut spilled = 0;
-    if slots.count > shared_slots {
-        let homes =
-            choices.iter().flat_map(|choice| choice.reads.into_iter().chain([choice.store]));
-        for (rank, slot) in
-            (SPARE_SLOTS..).zip(most_used_first(slots.count, homes.flatten().filter_map(slot)))
-        {
-            spilled += u32::from(rank >= shared_slots);
-            locations[slot] = if spilled == 0 {
-                Location::Shared(rank)
-            } else {
-                Location::Row(rows + spilled - 1)
-            };
+    let (mut body_slots, mut rows) = (0, layout.end_row);
+    for site in &selection.sites {
+        let locate = |homes: &[Home]| homes.iter().filter_map(|&home| layout.of(home)).collect();
+        let caller = Caller {
+            library: plan.library(site.table),
+            arguments: &arguments,
+            params: locate(&site.arguments),
+            results: locate(&site.results),
+            first_row: layout.end_row,
+        };
+        let runs = caller.encode_all(Window {
+            first: layout.slots,
+            most: most_shared.saturating_sub(layout.slots),
+        });
+        for body in runs.iter().flat_map(|run| &run.bodies) {
+            (body_slots, rows) = (body_slots.max(body.slots), rows.max(body.end_row));
         }
-    }
-
-    let mut instructions = Vec::with_capacity(choices.len() + 1);
-    let locate = |home: Option<Home>| Some(locations[slot(home?)? as usize]);
-    // For each choice, its first instruction and its own.
-    let positions: Vec<_> = choices
-        .iter()
-        .map(|choice| (instructions.len(), append(&mut instructions, choice, locate)))
-        .collect();
-    for (choice, &(_, own)) in choices.iter().zip(&positions) {
-        let bytes = |position: usize| (position * size_of::<Instruction>()) as u32;
-        if let Some(point) = choice.jump {
-            instructions[own].c = bytes(positions[points[&point]].0).wrapping_sub(bytes(own + 1));
-        }
-        if choice.instruction.handler() == CALL {
-            instructions[own].b = bytes(own + 1);
-        }
+        append_table(&mut instructions, positions[site.choice].1, &runs);
     }
     // The kernel fetches one instruction ahead.
     instructions.push(plain(END, 0, 0));
     Stream {
         instructions,
-        totals: positions[totals].0,
-        arguments: arguments.list,
-        shared_slots,
-        rows: rows + spilled,
+        after_prelude: positions[selection.after_prelude].0,
+        totals: positions[selection.ending].0,
+        side_bits,
+        arguments: std::mem::take(&mut lock(&arguments).list),
+        shared_slots: layout.slots + body_slots,
+        rows,
     }
 }
 
-fn most_used_first(count: u32, uses: impl Iterator<Item = u32>) -> Vec<usize> {
-    let mut counts = vec![0u32; count as usize];
-    uses.for_each(|slot| counts[slot as usize] += 1);
-    let mut slots: Vec<usize> = (0..counts.len()).collect();
-    slots.sort_by_key(|&slot| Reverse(counts[slot]));
-    slots
+fn liveness_of(code: &Code) -> Vec<Liveness> {
+    code.routines.iter().map(Liveness::of).collect()
 }
 
-fn plain(handler: u32, b: u32, c: u32) -> Instruction {
-    Instruction { handler, flags: 0, b, c }
+/// What bodies need to know of the place that invokes them.
+struct Caller<'a> {
+    library: &'a Library,
+    arguments: &'a Mutex<Arguments>,
+    params: Vec<Location>,
+    results: Vec<Location>,
+    first_row: u32,
 }
 
-/// Appends a choice with whatever its spills need, and gives its own position.
-fn append(
-    code: &mut Vec<Instruction>,
-    choice: &Choice,
-    locate: impl Fn(Option<Home>) -> Option<Location>,
-) -> usize {
-    let mut instruction = choice.instruction;
-    for (spare, &home) in (0..).zip(&choice.reads) {
-        let slot = match locate(home) {
-            None => continue,
-            Some(Location::Shared(slot)) => slot,
-            Some(Location::Row(row)) => {
-                code.push(plain(FILL, row, spare * SLOT_BYTES));
-                spare
+/// The code of some consecutive bodies.
+#[derive(Default)]
+struct Run {
+    instructions: Vec<Instruction>,
+    bodies: Vec<Body>,
+}
+
+struct Body {
+    /// The positions, in its run, of its first instruction and of the one that jumps back.
+    start: usize,
+    back: usize,
+    slots: u32,
+    end_row: u32,
+}
+
+impl Caller<'_> {
+    /// Every warp pays for the slots of the greediest body, so one that needs far more than most
+    /// is encoded again, and spills.
+    fn encode_all(&self, window: Window) -> Vec<Run> {
+        let count = self.library.len();
+        let encode_run = |first: usize| {
+            let mut run = Run::default();
+            for index in first..count.min(first + BODIES_A_RUN) {
+                let body = self.encode(index, window, &mut run.instructions);
+                run.bodies.push(body);
             }
+            run
         };
-        match spare {
-            0 => instruction.set_load(slot),
-            1 => instruction.b = slot * SLOT_BYTES,
-            _ => instruction.c = slot * SLOT_BYTES,
+        let mut runs = parallel::compile((0..count).step_by(BODIES_A_RUN), encode_run);
+
+        let mut needs: Vec<u32> =
+            runs.iter().flat_map(|run| &run.bodies).map(|body| body.slots).collect();
+        let usual = if count == 0 { 0 } else { *needs.select_nth_unstable(count * 9 / 10).1 };
+        let most = (usual + 2).max(SPARE_SLOTS);
+        for (first, Run { instructions, bodies }) in (0..).step_by(BODIES_A_RUN).zip(&mut runs) {
+            for (index, body) in (first..).zip(bodies).filter(|(_, body)| body.slots > most) {
+                *body = self.encode(index, Window { most, ..window }, instructions);
+            }
         }
+        runs
     }
 
-    let own = code.len();
-    code.push(instruction);
-    let store = |instruction: &mut Instruction, slot: u32| {
-        instruction.set_store(slot);
-        instruction.flags |= if choice.is_masked { flag::BLEND } else { 0 };
-    };
-    match locate(choice.store) {
-        None => {}
-        Some(Location::Shared(slot)) => store(&mut code[own], slot),
-        Some(Location::Row(row)) => {
-            if choice.is_masked {
-                let mut blend = plain(KEEP, 0, 0);
-                store(&mut blend, 0);
-                code.extend([plain(FILL, row, 0), blend]);
-            }
-            code.push(plain(SPILL, row, 0));
+    fn encode(&self, index: usize, window: Window, instructions: &mut Vec<Instruction>) -> Body {
+        let part = self.library.body(index);
+        let (code, liveness) = (part.code, liveness_of(part.code));
+        let selection = Selector::new(part, &liveness, self.arguments, self.first_row).body();
+        let (homes, entry) = (&selection.homes, code.routines.len() - 1);
+        let params = code.entry().params.iter().map(|&param| homes.var(entry, param));
+        let results = (0..).map(|index| homes.result(index)).zip(self.results.iter().copied());
+        let given: Vec<_> = params.zip(self.params.iter().copied()).chain(results).collect();
+        let layout = Layout::new(code, &liveness, &selection, window, &given);
+        let start = instructions.len();
+        let back = layout.assemble(&selection, instructions)[selection.ending].1;
+        Body { start, back, slots: layout.slots, end_row: layout.end_row }
+    }
+}
+
+/// Appends the bodies, and the table of jumps to them, for the `INVOKE` at position `invoke`.
+fn append_table(code: &mut Vec<Instruction>, invoke: usize, runs: &[Run]) {
+    code.reserve(
+        runs.iter().map(|run| run.instructions.len() + run.bodies.len()).sum::<usize>() + 1,
+    );
+    let mut jumps = Vec::new();
+    for run in runs {
+        let base = code.len();
+        code.extend_from_slice(&run.instructions);
+        for body in &run.bodies {
+            jumps.push(distance(invoke, base + body.start));
+            code[base + body.back].c = distance(base + body.back, invoke + 1);
         }
     }
-    own
+    code[invoke].c = distance(invoke, code.len());
+    jumps.resize(jumps.len().next_multiple_of(4), 0);
+    code.extend(jumps.as_chunks().0.iter().map(|&[handler, flags, b, c]| Instruction {
+        handler,
+        flags,
+        b,
+        c,
+    }));
 }

@@ -1,10 +1,13 @@
 //! The `interp` tier: loads a stage for the interpreter kernel, and shapes that kernel's launches.
 
+mod choice;
 mod encode;
+mod layout;
 mod select;
 mod team;
 
 use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_kernel::grid::Grid;
 use gpuvm_kernel::launch::{Setup, WARP};
 use gpuvm_kernel::stream::{Instruction, SLOT_BYTES};
 
@@ -38,8 +41,10 @@ pub struct Code {
     interpreter: &'static Interpreter,
     is_wide: bool,
     instructions: Instructions,
-    /// The position of the first instruction that hands in a total.
+    /// As in [`encode::Stream`], like the rest.
+    after_prelude: usize,
     totals: usize,
+    side_bits: u32,
     pub(super) arguments: Vec<Argument>,
     shared_slots: u32,
     rows: u32,
@@ -59,8 +64,8 @@ pub fn source(is_wide: bool) -> Source {
 }
 
 /// Whether loading the stage is quick, because its kernel is on the card already.
-pub fn is_warm(gpu: &Gpu, stage: &Stage) -> bool {
-    gpu.interpreters[usize::from(stage.code.is_wide())].ready().is_some()
+pub fn is_warm(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
+    gpu.interpreters[usize::from(plan.traits(&stage.code).is_wide)].ready().is_some()
         && (stage.reductions.is_empty() || gpu.fold.ready().is_some())
 }
 
@@ -83,24 +88,42 @@ impl Code {
         stage: &Stage,
         shared_slots: Option<u32>,
     ) -> Result<Self> {
-        let is_wide = stage.code.is_wide();
+        let is_wide = plan.traits(&stage.code).is_wide;
         let interpreter =
             gpu.interpreters[usize::from(is_wide)].get(|| Interpreter::load(gpu, is_wide))?;
         gpu.prepare_for(stage)?;
 
         let room = interpreter.resident_blocks.len() as u32 - 1;
-        let encode::Stream { instructions, totals, arguments, shared_slots, rows } =
-            encode::encode(plan, stage, shared_slots.unwrap_or(SHARED_SLOTS).min(room));
-        let bytes = instructions.iter().map(Instruction::as_bytes).collect::<Vec<_>>().concat();
+        let encode::Stream {
+            instructions,
+            after_prelude,
+            totals,
+            side_bits,
+            arguments,
+            shared_slots,
+            rows,
+        } = encode::encode(plan, stage, shared_slots.unwrap_or(SHARED_SLOTS).min(room));
+        let bytes = Instruction::all_as_bytes(&instructions);
         let instructions = if bytes.len() <= RIDING_BYTES {
-            Instructions::Riding(bytes)
+            Instructions::Riding(bytes.to_vec())
         } else {
             let memory = gpu.allocate(bytes.len())?;
-            memory.upload(0, &bytes)?;
+            memory.upload(0, bytes)?;
             gpu.settle()?;
             Instructions::Resident(memory)
         };
-        Ok(Self { gpu, interpreter, is_wide, instructions, totals, arguments, shared_slots, rows })
+        Ok(Self {
+            gpu,
+            interpreter,
+            is_wide,
+            instructions,
+            after_prelude,
+            totals,
+            side_bits,
+            arguments,
+            shared_slots,
+            rows,
+        })
     }
 
     pub fn gpu(&self) -> &'static Gpu {
@@ -121,12 +144,22 @@ impl Code {
     }
 
     /// Its part of a frame, given where [`riding`](Self::riding) has been put.
-    pub(super) fn setup(&self, riding: Address, end_unit: u32) -> Setup {
+    pub(super) fn setup(
+        &self,
+        riding: Address,
+        stage: &Stage,
+        grid: &Grid,
+        first_unit: u32,
+    ) -> Setup {
         let code = match &self.instructions {
             Instructions::Riding(_) => riding,
             Instructions::Resident(memory) => memory.address(),
         };
-        let totals = code + (self.totals * size_of::<Instruction>()) as u64;
-        Setup { code, totals, end_unit: end_unit.into() }
+        let [after_prelude, totals] = [self.after_prelude, self.totals]
+            .map(|at| code + (at * size_of::<Instruction>()) as u64);
+        let side = stage.flat_axis.map(|axis| grid.axes[axis]);
+        let side_mask =
+            side.map_or(0, |axis| ((1 << axis.bits.min(self.side_bits)) - 1) << axis.shift);
+        Setup { code, after_prelude, side_mask, totals, end_unit: (first_unit + grid.units).into() }
     }
 }

@@ -1,80 +1,34 @@
-//! Chooses the interpreter's instructions for a stage's steps, before any variable has a slot.
+//! Chooses the interpreter's instructions for a stage or a body, before any variable has a slot.
 //!
 //! It follows what the accumulator holds. A variable that is only ever read from there needs no
-//! slot at all, which is most of them once the optimiser has put each use right after its result.
+//! slot at all, which is most of them once each use stands right after its result.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
-use gpuvm_asm::plan::{Code, Liveness, Place, Plan, Stage, Step, Value, Var};
+use gpuvm_asm::plan::{Call, Invoke, Liveness, Part, Place, Stage, Step, Value, Var};
 use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::grid::MAX_AXES;
 use gpuvm_kernel::stream::{Form, Instruction, flag, handled_as, handler, statement::*};
 use gpuvm_kernel::{Element, Op, Type};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::choice::{Choice, Home, Homes, Point, Selection, Site, choice};
 use crate::gpu::launch::{Argument, Arguments};
-
-/// Something that has a slot, if it needs one.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Home {
-    /// A variable of a routine.
-    Var(usize, Var),
-    /// Where a routine keeps the place to return to.
-    Link(usize),
-}
-
-/// A place in the code: a routine, and the position of a step in it.
-pub type Point = (usize, usize);
-
-/// An instruction whose slots and jump are still to be filled in.
-#[derive(Clone, Copy, Default)]
-pub struct Choice {
-    pub instruction: Instruction,
-    /// What is loaded, then `b`, then `c`.
-    pub reads: [Option<Home>; 3],
-    pub store: Option<Home>,
-    pub is_masked: bool,
-    pub jump: Option<Point>,
-}
-
-pub struct Selection {
-    /// The entry routine comes first.
-    pub choices: Vec<Choice>,
-    /// The first choice of each point that is jumped to.
-    pub points: FxHashMap<Point, usize>,
-    /// The first choice that hands in a total.
-    pub totals: usize,
-    pub in_slots: FxHashSet<Home>,
-    pub arguments: Arguments,
-    /// The rows of the reductions' stacks and of the private arrays.
-    pub rows: u32,
-}
+use crate::lock;
 
 /// The position that stands for a routine's very start, before its first step.
-const START: usize = usize::MAX;
+const START: usize = u32::MAX as usize;
 
-pub fn select(plan: &Plan, stage: &Stage, liveness: &[Liveness]) -> Selection {
-    let (private, private_rows) = plan.private_layout(&stage.code);
-    let stack_rows = stage.reductions.len() as u32;
-    let selection = Selection {
-        choices: Vec::new(),
-        points: FxHashMap::default(),
-        totals: 0,
-        in_slots: FxHashSet::default(),
-        arguments: Arguments::default(),
-        rows: private_rows + stack_rows,
-    };
-    let entry = stage.code.routines.len() - 1;
-    let mut selector =
-        Selector { plan, code: &stage.code, private, selection, routine: entry, held: None };
-    selector.entry(stage, &liveness[entry], private_rows);
-    (0..entry).for_each(|routine| selector.callee(routine, &liveness[routine]));
-    selector.selection
-}
-
-struct Selector<'a> {
-    plan: &'a Plan,
-    code: &'a Code,
+pub struct Selector<'a> {
+    part: Part<'a>,
+    /// None for a body.
+    stage: Option<&'a Stage>,
+    liveness: &'a [Liveness],
+    /// Bodies are chosen for on many threads, and seldom need an argument.
+    arguments: &'a Mutex<Arguments>,
     private: FxHashMap<ArrayId, Range<u32>>,
+    first_row: u32,
     selection: Selection,
     /// Whose variables values name.
     routine: usize,
@@ -82,58 +36,144 @@ struct Selector<'a> {
     held: Option<Home>,
 }
 
-fn choice(handler: u32, b: u32, c: u32) -> Choice {
-    Choice { instruction: Instruction { handler, flags: 0, b, c }, ..Choice::default() }
-}
-
 fn operation(op: Op, ty: Type, form: Form) -> u32 {
     handler(op, handled_as(op, ty), form)
 }
 
-impl Selector<'_> {
-    fn entry(&mut self, stage: &Stage, liveness: &Liveness, first_stack_row: u32) {
-        let entry = self.code.entry();
-        for (axis, &counter) in (0..).zip(&entry.params) {
-            let upper_half = if counter.ty.is_wide() { u32::MAX } else { 0 };
-            self.produce(choice(COUNTER, axis, upper_half), self.home(counter), false);
+impl<'a> Selector<'a> {
+    pub fn new(
+        part: Part<'a>,
+        liveness: &'a [Liveness],
+        arguments: &'a Mutex<Arguments>,
+        first_row: u32,
+    ) -> Self {
+        let ((private, private_rows), homes) =
+            (part.module.private_layout(part.code), Homes::of(part.code));
+        let selection = Selection {
+            choices: Vec::with_capacity(part.code.traits.steps + 8),
+            points: FxHashMap::default(),
+            after_prelude: 0,
+            ending: 0,
+            needs_slot: vec![false; homes.count],
+            sites: Vec::new(),
+            end_row: first_row + private_rows,
+            homes,
+        };
+        let routine = part.code.routines.len() - 1;
+        Self {
+            part,
+            stage: None,
+            liveness,
+            arguments,
+            private,
+            first_row,
+            selection,
+            routine,
+            held: None,
         }
-        self.steps(liveness);
+    }
 
-        self.selection.totals = self.selection.choices.len();
+    /// Each reduction has `stacks` stacks, for tiles that lie side by side.
+    pub fn stage(mut self, stage: &'a Stage, stacks: u32) -> Selection {
+        self.stage = Some(stage);
+        let entry = stage.code.entry();
+        let flat = stage.flat_axis.filter(|_| entry.prelude > 0);
+        self.counters(|axis| Some(axis) != flat);
+        self.steps(0..entry.prelude);
+        if flat.is_some() {
+            (self.selection.after_prelude, self.held) = (self.selection.choices.len(), None);
+        }
+        self.counters(|axis| Some(axis) == flat);
+        self.steps(entry.prelude..entry.steps.len());
+
+        self.selection.ending = self.selection.choices.len();
         for (index, (reduction, &total)) in stage.reductions.iter().zip(&entry.results).enumerate()
         {
-            let pad = self.on(total, choice(PAD, 0, 0), &[reduction.identity.into()]);
-            let [partials, _] =
-                [Argument::Partials(index), Argument::Levels(index)].map(|a| self.argument(a));
-            let reduce = operation(reduction.with, total.ty(), Form::Total);
-            let reduce = choice(reduce, partials, first_stack_row + index as u32);
-            self.selection.choices.extend([pad, reduce, choice(PARTIALS, partials, 0)]);
+            let all =
+                [Argument::Partials(index), Argument::Levels(index), Argument::Identity(index)];
+            let partials = all.map(|argument| self.argument(argument))[0];
+            let reduce = choice(
+                operation(reduction.with, total.ty(), Form::Total),
+                partials,
+                self.selection.end_row,
+            );
+            let reduce = self.on(total, reduce, &[]);
+            self.selection.choices.extend([reduce, choice(PARTIALS, partials, 0)]);
+            self.selection.end_row += stacks;
             self.held = None;
         }
         self.push(choice(END, 0, 0));
+        self.callees()
     }
 
-    fn callee(&mut self, routine: usize, liveness: &Liveness) {
-        self.routine = routine;
-        self.mark(START);
-        let link = Home::Link(routine);
-        self.produce(choice(KEEP, 0, 0), link, false);
-        self.steps(liveness);
-        let load = self.fetch(link);
-        self.push(Choice { reads: [load, None, None], ..choice(RETURN, 0, 0) });
+    pub fn body(mut self) -> Selection {
+        let entry = self.part.code.entry();
+        self.steps(0..entry.steps.len());
+        let mut back = choice(GOTO, 0, 0);
+        if let [others @ .., last] = &entry.results[..] {
+            for (index, &result) in others.iter().enumerate() {
+                self.compute(Op::Mov, &[result], self.selection.homes.result(index), false);
+            }
+            back = self.on(*last, back, &[]);
+        }
+        self.selection.ending = self.selection.choices.len();
+        self.push(back);
+        self.callees()
     }
 
-    fn steps(&mut self, liveness: &Liveness) {
-        let (routine, steps) = (self.routine, &self.code.routines[self.routine].steps);
+    fn callees(mut self) -> Selection {
+        for routine in 0..self.routine {
+            self.routine = routine;
+            self.mark(START);
+            let link = self.selection.homes.link(routine);
+            self.produce(choice(KEEP, 0, 0), link, false);
+            self.steps(0..self.part.code.routines[routine].steps.len());
+            let load = self.fetch(link);
+            self.push(Choice { reads: [load, None, None], ..choice(RETURN, 0, 0) });
+        }
+        self.selection
+    }
+
+    /// Sets those of the counters with such an axis that anything needs.
+    fn counters(&mut self, is_wanted: impl Fn(usize) -> bool) {
+        let entry = self.part.code.entry();
+        for (axis, &counter) in entry.params.iter().enumerate().filter(|(axis, _)| is_wanted(*axis))
+        {
+            let reads = |step: &Step| match step {
+                Step::Invoke(invoke) if self.flat_axis_of(invoke).is_some() => {
+                    invoke.arguments.contains(&counter.into())
+                }
+                _ => step.reads().contains(&counter.into()),
+            };
+            if entry.steps.iter().any(reads) || entry.results.contains(&counter.into()) {
+                let upper_half = if counter.ty.is_wide() { u32::MAX } else { 0 };
+                self.produce(choice(COUNTER, axis as u32, upper_half), self.home(counter), false);
+            }
+        }
+    }
+
+    /// The axis whose counter picks the body, if one does.
+    fn flat_axis_of(&self, invoke: &Invoke) -> Option<usize> {
+        let counters = &self.stage?.code.entry().params;
+        let axis = counters.iter().position(|&counter| invoke.index == counter.into());
+        axis.filter(|_| self.routine + 1 == self.part.code.routines.len())
+    }
+
+    fn steps(&mut self, mut range: Range<usize>) {
+        let (steps, liveness) =
+            (&self.part.code.routines[self.routine].steps, &self.liveness[self.routine]);
         let mut heads = FxHashMap::default();
-        let mut at = 0;
-        while let Some(step) = steps.get(at) {
+        while let Some(at) = range.next() {
             // A jump that is left out goes to the next instruction.
-            let idle = Some((routine, liveness.when_idle(at))).filter(|&(_, to)| to != at + 1);
+            let idle =
+                Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| self.point(to));
             let is_masked = |var: Var| liveness.needs_mask(at, var);
-            match *step {
+            match steps[at] {
+                Step::Compute { op, result, ref operands } => {
+                    self.compute(op, operands, self.home(result), is_masked(result))
+                }
                 Step::Head(label, _) => {
-                    heads.insert(label, (routine, at));
+                    heads.insert(label, self.point(at));
                     self.mark(at);
                 }
                 Step::Repeat(head) => {
@@ -146,80 +186,114 @@ impl Selector<'_> {
                 }
                 Step::Branch { condition, when, to } => {
                     let (handler, jump) = match steps.get(at + 1) {
-                        Some(Step::Repeat(head)) => (BRANCH_REPEAT, Some(heads[head])),
+                        Some(Step::Repeat(head)) => {
+                            (BRANCH_REPEAT, range.next().map(|_| heads[head]))
+                        }
                         _ => (BRANCH, idle),
                     };
-                    at += usize::from(handler == BRANCH_REPEAT);
                     let mut branch = self.on(condition, choice(handler, to.0, 0), &[]);
                     branch.instruction.flags |= if when { flag::WHEN_TRUE } else { 0 };
                     self.push(Choice { jump, ..branch });
                 }
-                Step::Call(ref call) => {
-                    let callee = &self.code.routines[call.routine];
-                    for (&argument, &param) in call.arguments.iter().zip(&callee.params) {
-                        self.compute(Op::Mov, &[argument], Home::Var(call.routine, param), false);
-                    }
-                    self.push(Choice { jump: Some((call.routine, START)), ..choice(CALL, 0, 0) });
-                    (self.routine, self.held) = (call.routine, None);
-                    for (&value, &result) in callee.results.iter().zip(&call.results) {
-                        self.compute(
-                            Op::Mov,
-                            &[value],
-                            Home::Var(routine, result),
-                            is_masked(result),
-                        );
-                    }
-                    self.routine = routine;
-                }
-                Step::Compute { op, result, ref operands } => {
-                    self.compute(op, operands, self.home(result), is_masked(result));
-                }
-                _ => {
+                Step::Call(ref call) => self.call(call, is_masked),
+                Step::Invoke(ref invoke) => self.invoke(invoke),
+                ref step => {
                     let choice = self.statement(step);
-                    match step.writes() {
-                        &[result] => self.produce(choice, self.home(result), is_masked(result)),
+                    match *step.writes() {
+                        [result] => self.produce(choice, self.home(result), is_masked(result)),
                         _ => self.push(choice),
                     }
                 }
             }
-            at += 1;
         }
     }
 
-    fn compute(&mut self, op: Op, operands: &[Value], result: Home, is_masked: bool) {
-        if let (Op::Mov, &[value]) = (op, operands) {
-            let copy = match value {
-                Value::Var(_) => self.on(value, choice(KEEP, 0, 0), &[]),
-                _ => self.with_operands(choice(SPLAT, 0, 0), &[value]),
-            };
-            return self.produce(copy, result, is_masked);
+    fn call(&mut self, call: &Call, is_masked: impl Fn(Var) -> bool) {
+        let (caller, callee) = (self.routine, &self.part.code.routines[call.routine]);
+        for (&argument, &param) in call.arguments.iter().zip(&callee.params) {
+            self.compute(
+                Op::Mov,
+                &[argument],
+                self.selection.homes.var(call.routine, param),
+                false,
+            );
         }
-        let ty = operands[operands.len() - 1].ty();
-        let signature = op.signature(handled_as(op, ty)).expect("the verifier checks types");
+        (self.routine, self.held) = (call.routine, None);
+        self.push(Choice { jump: Some(self.point(START)), ..choice(CALL, 0, 0) });
+        for (&value, &result) in callee.results.iter().zip(&call.results) {
+            self.compute(
+                Op::Mov,
+                &[value],
+                self.selection.homes.var(caller, result),
+                is_masked(result),
+            );
+        }
+        self.routine = caller;
+    }
+
+    fn invoke(&mut self, invoke: &Invoke) {
+        let jump = match self.flat_axis_of(invoke) {
+            Some(axis) => choice(INVOKE, axis as u32, 0),
+            None => self.on(invoke.index, choice(INVOKE, MAX_AXES as u32, 0), &[]),
+        };
+        let arguments: Vec<Home> = invoke
+            .arguments
+            .iter()
+            .filter_map(|value| value.var())
+            .map(|var| self.home(var))
+            .collect();
+        let mut results: Vec<Home> = invoke.results.iter().map(|&var| self.home(var)).collect();
+        let last = results.pop();
+        arguments
+            .iter()
+            .chain(&results)
+            .for_each(|home| self.selection.needs_slot[home.0 as usize] = true);
+        let site =
+            Site { table: invoke.table, choice: self.selection.choices.len(), arguments, results };
+        self.selection.sites.push(site);
+        self.push(jump);
+        self.held = None;
+        last.into_iter().for_each(|last| self.produce(choice(KEEP, 0, 0), last, false));
+    }
+
+    fn compute(&mut self, op: Op, operands: &[Value], result: Home, is_masked: bool) {
+        let choice = match (op, operands) {
+            (Op::Mov, &[value @ Value::Var(_)]) => self.on(value, choice(KEEP, 0, 0), &[]),
+            (Op::Mov, &[value]) => self.with_operands(choice(SPLAT, 0, 0), &[value], true),
+            (Op::Mul, &[a, b]) if a == b => {
+                self.on(a, choice(operation(op, a.ty(), Form::Twice), 0, 0), &[])
+            }
+            _ => self.operation(op, operands),
+        };
+        self.produce(choice, result, is_masked);
+    }
+
+    fn operation(&mut self, op: Op, operands: &[Value]) -> Choice {
         let is_held =
             |value: &Value| value.var().is_some_and(|var| self.held == Some(self.home(var)));
         let own = operands.iter().position(is_held);
         let own =
             own.or_else(|| operands.iter().position(|value| value.var().is_some())).unwrap_or(0);
-        let mut others = operands.to_vec();
-        let value = others.remove(own);
+        let others: [Value; 2] =
+            std::array::from_fn(|at| operands[(at + usize::from(at >= own)) % operands.len()]);
+        let others = &others[..operands.len() - 1];
         let place = if own == 1 && op.commutes() { 0 } else { own };
 
-        let form = match (place, others.first().map(|other| other.var())) {
-            _ if op == Op::Mul && others == [value] => Form::Twice,
-            _ if Form::General.suits(op, signature) => Form::General,
-            (0, Some(Some(_))) => Form::Slot,
+        let form = match (place, others) {
+            _ if !Form::is_specialised(op, operands.len()) => Form::General,
+            (0, [Value::Var(_)]) => Form::Slot,
             (0, _) => Form::Scalar,
-            (_, Some(Some(_))) => Form::SlotFirst,
+            (_, [Value::Var(_)]) => Form::SlotFirst,
             _ => Form::ScalarFirst,
         };
-        let others = if form == Form::Twice { &[][..] } else { &others };
-        let mut choice = self.on(value, choice(operation(op, ty, form), 0, 0), others);
-        choice.instruction.flags |= [0, flag::SECOND, flag::THIRD][place];
-        self.produce(choice, result, is_masked);
+        let mut choice = choice(operation(op, operands[operands.len() - 1].ty(), form), 0, 0);
+        choice.instruction.flags = [0, flag::SECOND, flag::THIRD][place];
+        choice.reads[0] = self.bring(operands[own]);
+        self.with_operands(choice, others, others.len() == 1)
     }
 
     fn statement(&mut self, step: &Step) -> Choice {
+        let first_site = self.part.first_site;
         match *step {
             Step::Read { place, .. } => {
                 let read = self.access(place, READ_PRIVATE, |element| match element {
@@ -244,64 +318,78 @@ impl Selector<'_> {
                 )
             }
             Step::Clear(array) => {
-                choice(CLEAR, self.private[&array].len() as u32, self.private[&array].start)
+                let rows = &self.private[&array];
+                choice(CLEAR, rows.len() as u32, self.first_row + rows.start)
             }
-            Step::Check { index, size, site } => self.on(index, choice(CHECK, 0, site), &[size]),
+            Step::Check { index, size, site } => {
+                self.on(index, choice(CHECK, 0, first_site + site), &[size])
+            }
             Step::Assert { condition, value, site } => {
-                self.on(condition, choice(ASSERT, 0, site), &[value])
+                self.on(condition, choice(ASSERT, 0, first_site + site), &[value])
             }
+            Step::Leader { value, .. } => self.on(value, choice(LEADER, 0, 0), &[]),
             _ => unreachable!("{step:?} is no statement of a stage"),
         }
     }
 
     fn access(&mut self, place: Place, private: u32, shared: impl Fn(Element) -> u32) -> Choice {
         if let Some(rows) = self.private.get(&place.array) {
-            return choice(private, 0, rows.start + place.offset);
+            return choice(private, 0, (self.first_row + rows.start).wrapping_add(place.offset));
         }
-        let element = self.plan.array(place.array).element;
+        let element = self.part.module.array(place.array).element;
         let bytes = u64::from(place.offset) * element.size() as u64;
         choice(shared(element), 0, self.argument(Argument::Array(place.array, bytes)))
     }
 
-    /// `choice`, with `value` in the accumulator and `others` as `b` and `c`.
-    fn on(&mut self, value: Value, mut choice: Choice, others: &[Value]) -> Choice {
-        match value.var() {
-            Some(var) => choice.reads[0] = self.fetch(self.home(var)),
-            None => {
-                let splat = self.with_operands(self::choice(SPLAT, 0, 0), &[value]);
-                self.push(splat);
-                self.held = None;
-            }
+    /// `choice`, with `value` in the accumulator and any other as `b`.
+    fn on(&mut self, value: Value, mut choice: Choice, other: &[Value]) -> Choice {
+        choice.reads[0] = self.bring(value);
+        self.with_operands(choice, other, false)
+    }
+
+    /// Gets `value` into the accumulator for the next choice, and gives what that must load.
+    fn bring(&mut self, value: Value) -> Option<Home> {
+        if let Some(var) = value.var() {
+            return self.fetch(self.home(var));
         }
-        self.with_operands(choice, others)
+        let splat = self.with_operands(choice(SPLAT, 0, 0), &[value], true);
+        self.push(splat);
+        self.held = None;
+        None
     }
 
-    /// Notes that the accumulator will hold `home`, and gives what must be loaded for that.
     fn fetch(&mut self, home: Home) -> Option<Home> {
-        let load = (self.held.replace(home) != Some(home)).then_some(home);
-        self.selection.in_slots.extend(load);
-        load
+        (self.held.replace(home) != Some(home)).then(|| self.in_slot(home))
     }
 
-    fn with_operands(&mut self, mut choice: Choice, values: &[Value]) -> Choice {
+    fn in_slot(&mut self, home: Home) -> Home {
+        self.selection.needs_slot[home.0 as usize] = true;
+        home
+    }
+
+    fn with_operands(&mut self, mut choice: Choice, values: &[Value], is_c_free: bool) -> Choice {
         let Instruction { flags, b, c, .. } = &mut choice.instruction;
-        let fields = [(b, flag::B_SLOT, flag::B_ARGUMENT), (c, flag::C_SLOT, flag::C_ARGUMENT)];
-        for ((&value, read), (field, is_slot, is_argument)) in
-            values.iter().zip(&mut choice.reads[1..]).zip(fields)
-        {
+        let kinds = [(flag::B_SLOT, flag::B_ARGUMENT), (flag::C_SLOT, flag::C_ARGUMENT)];
+        for (at, (&value, (is_slot, is_argument))) in values.iter().zip(kinds).enumerate() {
             let (word, flag) = match value {
                 Value::Var(var) => {
-                    *read = Some(self.home(var));
-                    self.selection.in_slots.extend(*read);
+                    choice.reads[1 + at] = Some(self.in_slot(self.home(var)));
                     (0, is_slot)
                 }
-                Value::Const(constant) => match u32::try_from(constant.bits) {
-                    Ok(word) => (word, 0),
-                    Err(_) => (self.argument(Argument::Constant(constant.bits)), is_argument),
-                },
-                Value::Uniform(index, _) => (self.argument(Argument::Uniform(index)), is_argument),
+                Value::Const(constant) if constant.bits >> 32 == 0 => (constant.bits as u32, 0),
+                Value::Const(constant) if is_c_free => {
+                    *c = (constant.bits >> 32) as u32;
+                    (constant.bits as u32, flag::B_WIDE)
+                }
+                Value::Const(constant) => {
+                    (self.argument(Argument::Constant(constant.bits)), is_argument)
+                }
+                Value::Uniform(index, _) => (
+                    self.argument(Argument::Uniform(self.part.code.uniforms[index as usize])),
+                    is_argument,
+                ),
             };
-            *field = word;
+            *[&mut *b, &mut *c][at] = word;
             *flags |= flag;
         }
         choice
@@ -314,19 +402,23 @@ impl Selector<'_> {
 
     /// Jumps come here, with anything in the accumulator.
     fn mark(&mut self, step: usize) {
-        self.selection.points.insert((self.routine, step), self.selection.choices.len());
+        self.selection.points.insert(self.point(step), self.selection.choices.len());
         self.held = None;
+    }
+
+    fn point(&self, step: usize) -> Point {
+        (self.routine as u32, step as u32)
     }
 
     fn push(&mut self, choice: Choice) {
         self.selection.choices.push(choice);
     }
 
-    fn argument(&mut self, argument: Argument) -> u32 {
-        self.selection.arguments.number(argument)
+    fn argument(&self, argument: Argument) -> u32 {
+        lock(self.arguments).number(argument)
     }
 
     fn home(&self, var: Var) -> Home {
-        Home::Var(self.routine, var)
+        self.selection.homes.var(self.routine, var)
     }
 }

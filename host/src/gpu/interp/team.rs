@@ -42,11 +42,11 @@ impl Team {
     }
 
     /// Half of the units go by the estimates of work, and half evenly, in case those are wrong.
-    pub fn grid(&self, job: &Job) -> Grid {
+    pub fn grid(&self, job: &Job, code: &Code) -> Grid {
         let share = (job.work / self.work + 1.0 / f64::from(self.jobs)) / 2.0;
         let all = f64::from(self.blocks(u32::MAX) * WARPS_A_BLOCK * UNITS_A_WARP);
         let units = job.units.unwrap_or((all * share).ceil() as u32);
-        Grid::new(&job.counters, cut_for(job.stage), tile_bits(self.is_wide), units)
+        Grid::new(&job.counters, cut_for(job.stage, code.side_bits), tile_bits(self.is_wide), units)
     }
 
     pub fn scratch_bytes(&self, units: u32) -> usize {

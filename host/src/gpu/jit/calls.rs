@@ -1,6 +1,7 @@
 //! Calls: of the script's functions, and of the library's for traps and time-outs.
 
-use gpuvm_asm::plan::Call;
+use gpuvm_asm::plan::{Call, Invoke, Value, Var};
+use gpuvm_asm::program::ExternId;
 
 use super::emitter::{Emitter, load};
 use super::text::{Operand, bits, label, ptx};
@@ -12,25 +13,30 @@ const POLL_INTERVAL: u32 = 1024;
 type Word = (&'static str, String);
 
 impl Emitter<'_> {
-    /// The registers that each routine hands on to those that it calls.
-    fn context(&self) -> Vec<Word> {
+    /// The registers that each routine hands on to those that it calls. A body has its own private
+    /// arrays.
+    fn context(&self, is_body: bool) -> Vec<Word> {
         let Self { target, private, .. } = self;
         let all = [
             ("b64", "%frame", true),
             ("b32", "%unit", true),
             ("b32", "%number", true),
-            ("b64", "%private", private.1 > 0),
+            ("b64", "%private", private.1 > 0 && !is_body),
             ("b32", "%ticks", target.is_interruptible),
         ];
         all.into_iter().filter(|word| word.2).map(|(bits, name, _)| (bits, name.into())).collect()
     }
 
-    /// A routine that is not the entry. Its results come back 8 bytes apart, with `%ticks` last.
+    /// A routine other than the stage's entry. Its results come back 8 bytes apart, with `%ticks` last.
     pub fn function(&mut self, index: usize) -> String {
         let routine = &self.code.routines[index];
         self.begin_routine(index, 1);
         let (mut parameters, mut opening) = (Vec::new(), String::new());
-        for (bits, name) in self.context() {
+        let is_body = index + 1 == self.code.routines.len();
+        if is_body {
+            self.declare_private(&mut opening);
+        }
+        for (bits, name) in self.context(is_body) {
             ptx!(opening, "ld.param.{bits} {name}, [given{}]", parameters.len());
             parameters.push(format!(".param .{bits} given{}", parameters.len()));
         }
@@ -51,7 +57,8 @@ impl Emitter<'_> {
         ptx!(self.text, "ret");
         let (bytes, body) = (self.result_bytes(routine.results.len()), self.end_routine(&opening));
         format!(
-            ".func (.param .align 8 .b8 results[{bytes}]) routine{index}({})\n{body}",
+            ".func (.param .align 8 .b8 results[{bytes}]) {}routine{index}({})\n{body}",
+            self.prefix,
             parameters.join(", ")
         )
     }
@@ -60,14 +67,66 @@ impl Emitter<'_> {
         8 * (results + usize::from(self.target.is_interruptible)).max(1)
     }
 
+    /// The functions of every body that the stage may invoke.
+    pub fn bodies(&mut self) -> String {
+        let (mut text, script) = (String::new(), self.part);
+        for &table in &script.code.externs {
+            let library = self.plan.library(table);
+            for index in 0..library.len() {
+                self.turn_to(library.body(index), body_prefix(table, index));
+                text.extend((0..self.code.routines.len()).map(|routine| self.function(routine)));
+            }
+        }
+        self.turn_to(script, String::new());
+        text
+    }
+
     pub fn call(&mut self, call: &Call) {
-        let mut words = self.context();
-        for &argument in &call.arguments {
+        let words = self.arguments_for(&call.arguments, false);
+        self.call_routine(
+            &format!("{}routine{}", self.prefix, call.routine),
+            &words,
+            &call.results,
+        );
+    }
+
+    pub fn invoke(&mut self, invoke: &Invoke) {
+        let (library, unique) = (self.plan.library(invoke.table), self.unique());
+        let (words, index) =
+            (self.arguments_for(&invoke.arguments, true), self.operand(invoke.index));
+        if library.len() > 1 {
+            let cases: Vec<String> =
+                (0..library.len()).map(|case| format!("CASE{unique}_{case}")).collect();
+            ptx!(
+                self.text,
+                "{} %word, {index}",
+                if index.ty().is_wide() { "cvt.u32.u64" } else { "mov.b32" }
+            );
+            ptx!(self.text, "CASES{unique}: .branchtargets {}", cases.join(", "));
+            ptx!(self.text, "brx.idx %word, CASES{unique}");
+        }
+        for case in 0..library.len() {
+            let (prefix, entry) =
+                (body_prefix(invoke.table, case), library.body(case).code.routines.len() - 1);
+            label!(self.text, "CASE{unique}_{case}");
+            self.call_routine(&format!("{prefix}routine{entry}"), &words, &invoke.results);
+            ptx!(self.text, "bra INVOKED{unique}");
+        }
+        label!(self.text, "INVOKED{unique}");
+    }
+
+    fn arguments_for(&mut self, arguments: &[Value], is_body: bool) -> Vec<Word> {
+        let mut words = self.context(is_body);
+        for &argument in arguments {
             let word = self.word(argument);
             words.push((bits(word.ty()), word.to_string()));
         }
+        words
+    }
+
+    fn call_routine(&mut self, name: &str, words: &[Word], results: &[Var]) {
         let mut receive = String::new();
-        for (at, &result) in call.results.iter().enumerate() {
+        for (at, &result) in results.iter().enumerate() {
             load(
                 &mut receive,
                 "param",
@@ -77,15 +136,10 @@ impl Emitter<'_> {
             );
         }
         if self.target.is_interruptible {
-            ptx!(receive, "ld.param.b32 %ticks, [out+{}]", 8 * call.results.len());
+            ptx!(receive, "ld.param.b32 %ticks, [out+{}]", 8 * results.len());
         }
-        let out = format!(".align 8 .b8 out[{}]", self.result_bytes(call.results.len()));
-        write_call(
-            &mut self.text,
-            &format!("routine{}", call.routine),
-            &words,
-            Some((&out, &receive)),
-        );
+        let out = format!(".align 8 .b8 out[{}]", self.result_bytes(results.len()));
+        write_call(&mut self.text, name, words, Some((&out, &receive)));
     }
 
     /// Reports a trap and ends the thread if `condition` holds. Its later items are all higher.
@@ -94,7 +148,7 @@ impl Emitter<'_> {
         ptx!(self.text, "@{condition} bra TRAP{unique}");
         let report = *self.report.get_or_insert(unique);
         label!(self.cold, "TRAP{unique}");
-        ptx!(self.cold, "mov.b32 %site, {site}");
+        ptx!(self.cold, "mov.b32 %site, {}", self.part.first_site + site);
         ptx!(self.cold, "mov.b32 %size, {size}");
         if value.ty().is_wide() {
             ptx!(self.cold, "mov.b64 %at, {value}");
@@ -145,6 +199,10 @@ impl Emitter<'_> {
         ptx!(self.text, "@%test exit");
         label!(self.text, "POLLED{unique}");
     }
+}
+
+fn body_prefix(table: ExternId, index: usize) -> String {
+    format!("body{}_{index}_", table.0)
 }
 
 /// `result` is the declaration of the parameter `out`, and the code that reads it.

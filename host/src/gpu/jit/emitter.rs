@@ -1,6 +1,6 @@
 //! The state of the PTX being written for a stage: its registers, arguments and operations.
 
-use gpuvm_asm::plan::{Code, Plan, Value, Var};
+use gpuvm_asm::plan::{Code, Part, Plan, Stage, Value, Var};
 use gpuvm_asm::program::{ArrayId, Role};
 use gpuvm_kernel::launch::Frame;
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -17,7 +17,11 @@ pub const KEPT_ARGUMENTS: usize = 32;
 
 pub struct Emitter<'a> {
     pub plan: &'a Plan,
+    pub stage: &'a Stage,
+    /// The stage's own code, or a body, whose functions' names start with `prefix`.
+    pub part: Part<'a>,
     pub code: &'a Code,
+    pub prefix: String,
     pub target: Target,
     pub arguments: Arguments,
     /// The bytes of local memory that each private array takes, and the bytes in all.
@@ -38,21 +42,17 @@ pub struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(plan: &'a Plan, code: &'a Code, target: Target) -> Self {
-        let mut private = (FxHashMap::default(), 0);
-        for id in code.arrays.iter().map(|access| access.array) {
-            let (array, start) = (plan.array(id), private.1);
-            if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
-                private.1 += (len * array.element.size() as u64).next_multiple_of(8);
-                private.0.insert(id, start..private.1);
-            }
-        }
+    pub fn new(plan: &'a Plan, stage: &'a Stage, target: Target) -> Self {
+        let part = plan.part(&stage.code);
         Self {
             plan,
-            code,
+            stage,
+            part,
+            code: part.code,
+            prefix: String::new(),
             target,
             arguments: Arguments::default(),
-            private,
+            private: private_bytes(part),
             text: String::new(),
             cold: String::new(),
             report: None,
@@ -62,6 +62,19 @@ impl<'a> Emitter<'a> {
             kept: FxHashMap::default(),
             preamble: String::new(),
             uniques: 0,
+        }
+    }
+
+    pub fn turn_to(&mut self, part: Part<'a>, prefix: String) {
+        (self.part, self.code, self.private, self.prefix) =
+            (part, part.code, private_bytes(part), prefix);
+    }
+
+    /// Declares the private arrays, in the first routine of the code that has them.
+    pub fn declare_private(&self, opening: &mut String) {
+        if self.private.1 > 0 {
+            ptx!(opening, ".local .align 8 .b8 private_arrays[{}]", self.private.1);
+            ptx!(opening, "mov.u64 %private, private_arrays");
         }
     }
 
@@ -116,7 +129,9 @@ impl<'a> Emitter<'a> {
                 condition
             }
             Value::Const(constant) => Operand::Literal(constant),
-            Value::Uniform(index, ty) => self.argument(Argument::Uniform(index), ty),
+            Value::Uniform(index, ty) => {
+                self.argument(Argument::Uniform(self.code.uniforms[index as usize]), ty)
+            }
         }
     }
 
@@ -200,6 +215,18 @@ impl<'a> Emitter<'a> {
         let (name, unique) = (format!("{family}_{}_{ty}", op.mnemonic()), self.unique());
         splice(&mut self.text, self.target.architecture, &name, arguments, result, unique);
     }
+}
+
+fn private_bytes(part: Part) -> (FxHashMap<ArrayId, std::ops::Range<u64>>, u64) {
+    let (mut places, mut end) = (FxHashMap::default(), 0);
+    for id in part.code.arrays.iter().map(|access| access.array) {
+        let (array, start) = (part.module.array(id), end);
+        if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
+            end += (len * array.element.size() as u64).next_multiple_of(8);
+            places.insert(id, start..end);
+        }
+    }
+    (places, end)
 }
 
 /// Loads a register of any type, a condition included.

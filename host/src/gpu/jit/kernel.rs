@@ -33,12 +33,13 @@ pub fn emit(
     items: u32,
     blocks: u32,
 ) -> (String, Vec<Argument>) {
-    let mut emitter = Emitter::new(plan, &stage.code, target);
+    let mut emitter = Emitter::new(plan, stage, target);
     let entry = stage.code.routines.len() - 1;
     let mut code = format!("// The stage at line {}.\n", stage.line);
     if plan.settings.fast_math {
         code += "// fast-math\n";
     }
+    code += &emitter.bodies();
     code.extend((0..entry).map(|routine| emitter.function(routine)));
 
     emitter.begin_routine(entry, items);
@@ -53,10 +54,7 @@ pub fn emit(
 impl Emitter<'_> {
     fn opening(&self) -> String {
         let mut text = String::new();
-        if self.private.1 > 0 {
-            ptx!(text, ".local .align 8 .b8 private_arrays[{}]", self.private.1);
-            ptx!(text, "mov.u64 %private, private_arrays");
-        }
+        self.declare_private(&mut text);
         ptx!(text, "ld.param.b64 %frame, [frame]");
         ptx!(text, "mov.u32 %number, %tid.x");
         ptx!(text, "shr.u32 %unit, %number, 5");

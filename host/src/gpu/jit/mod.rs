@@ -73,7 +73,13 @@ fn items_a_thread(stage: &Stage) -> u32 {
             _ => return 1,
         };
     }
-    if size <= 128 && stage.reductions.len() <= totals::WRITTEN_OUT { 4 } else { 1 }
+    match size {
+        _ if stage.reductions.len() > totals::WRITTEN_OUT => 1,
+        // A short reduction spends its time on shuffles, which more items share.
+        ..=16 if !stage.reductions.is_empty() => 8,
+        ..=128 => 4,
+        _ => 1,
+    }
 }
 
 /// The blocks that a multiprocessor should hold, which caps the registers of a thread. Left to
@@ -120,7 +126,7 @@ impl Code {
     pub(super) fn grid(&self, job: &Job) -> Grid {
         let units = if job.stage.reductions.is_empty() { UNITS } else { REDUCING_UNITS };
         let units = job.units.unwrap_or(units * self.gpu.card().multiprocessors);
-        Grid::new(&job.counters, launch::cut_for(job.stage), self.tile_bits, units)
+        Grid::new(&job.counters, launch::cut_for(job.stage, 0), self.tile_bits, units)
     }
 
     pub(super) fn launch(&self, grid: &Grid) -> (&dyn Function, Shape) {

@@ -2,7 +2,7 @@
 
 use gpuvm_asm::plan::{Place, Step, Value};
 use gpuvm_asm::program::ArrayId;
-use gpuvm_kernel::{Element, Scalar, Type};
+use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::emitter::{Emitter, load};
 use super::text::{Operand, label, ptx, typed};
@@ -19,7 +19,9 @@ impl Emitter<'_> {
             }
             Step::Read { result, place } => {
                 let (space, address) = self.address(place);
-                let space = if self.code.writes(place.array) { space } else { "global.nc" };
+                let is_written =
+                    space == "local" || self.plan.writes(&self.stage.code, place.array);
+                let space = if is_written { space } else { "global.nc" };
                 let (suffix, result) = (self.stored_as(place.array), self.register(result));
                 load(&mut self.text, space, suffix, result, &address);
             }
@@ -57,12 +59,17 @@ impl Emitter<'_> {
                 self.tick();
                 self.call(call);
             }
+            // Threads need not agree on a body, so each leads itself.
+            Step::Leader { result, value } => {
+                self.compute(Op::Mov, self.register(result), &[value])
+            }
+            Step::Invoke(ref invoke) => self.invoke(invoke),
             Step::Command(_) => unreachable!("a stage gives no commands"),
         }
     }
 
     fn stored_as(&self, array: ArrayId) -> &'static str {
-        match self.plan.array(array).element {
+        match self.part.module.array(array).element {
             Element::Bool | Element::U8 => "u8",
             Element::I8 => "s8",
             Element::U16 => "u16",
@@ -75,7 +82,8 @@ impl Emitter<'_> {
     fn address(&mut self, place: Place) -> (&'static str, String) {
         let space = if self.private.0.contains_key(&place.array) { "local" } else { "global" };
         let element = self.element(place);
-        let offset = u64::from(place.offset) * self.plan.array(place.array).element.size() as u64;
+        let offset =
+            u64::from(place.offset) * self.part.module.array(place.array).element.size() as u64;
         if offset > i32::MAX as u64 {
             ptx!(self.text, "add.u64 %at, {element}, {offset}");
             return (space, "%at".into());
@@ -97,7 +105,7 @@ impl Emitter<'_> {
         ptx!(
             self.text,
             "{multiply} {address}, {position}, {}, {first}",
-            self.plan.array(place.array).element.size()
+            self.part.module.array(place.array).element.size()
         );
         address
     }

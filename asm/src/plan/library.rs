@@ -1,0 +1,152 @@
+//! The bodies that are supplied for externs, and what a stage comes to with them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{Access, Code, Module, Site, Traits, Uniform};
+use crate::program::{ArrayId, ExternId};
+
+/// A script, with a library for each of its externs once it has been linked.
+#[derive(Debug)]
+pub struct Plan {
+    script: Arc<Module>,
+    libraries: Vec<Library>,
+}
+
+/// All the bodies of one extern.
+#[derive(Debug, Default)]
+pub struct Library {
+    /// Each with the number of its first site. All but the last hold as many bodies as the first.
+    chunks: Vec<(Module, u32)>,
+    /// What is true of any body.
+    pub traits: Traits,
+    /// The script's arrays that any body uses.
+    arrays: BTreeMap<ArrayId, bool>,
+    uniforms: FxHashSet<Uniform>,
+}
+
+/// A script's code or a body, with what its numbers refer to.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub module: &'a Module,
+    pub code: &'a Code,
+    /// Added to its sites, so that those of a plan's parts do not clash.
+    pub first_site: u32,
+}
+
+impl std::ops::Deref for Plan {
+    type Target = Module;
+    fn deref(&self) -> &Module {
+        &self.script
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(script: Module) -> Self {
+        Self { script: Arc::new(script), libraries: Vec::new() }
+    }
+
+    /// This script with the lowered chunks of each extern.
+    pub fn link(&self, externs: Vec<Vec<Module>>) -> Self {
+        let mut next_site = self.sites.len() as u32;
+        let library = |chunks: Vec<Module>| {
+            let mut library = Library::default();
+            for chunk in chunks {
+                chunk.bodies.iter().for_each(|body| library.note(&chunk, body));
+                next_site += chunk.sites.len() as u32;
+                let first_site = next_site - chunk.sites.len() as u32;
+                library.chunks.push((chunk, first_site));
+            }
+            library
+        };
+        Self { script: self.script.clone(), libraries: externs.into_iter().map(library).collect() }
+    }
+
+    /// Some of the script's own code.
+    pub fn part<'a>(&'a self, code: &'a Code) -> Part<'a> {
+        Part { module: self, code, first_site: 0 }
+    }
+
+    /// An extern's bodies: none, before linking.
+    pub fn library(&self, id: ExternId) -> &Library {
+        static EMPTY: std::sync::LazyLock<Library> = std::sync::LazyLock::new(Library::default);
+        self.libraries.get(id.0 as usize).unwrap_or(&EMPTY)
+    }
+
+    pub fn libraries_of<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = &'a Library> {
+        code.externs.iter().map(|&id| self.library(id))
+    }
+
+    /// What is true of `code` or of any body that it may invoke.
+    pub fn traits(&self, code: &Code) -> Traits {
+        self.libraries_of(code).fold(code.traits, |all, library| all.with(library.traits))
+    }
+
+    /// The arrays that `code` and its bodies use. One may come twice.
+    pub fn accesses<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = Access> {
+        let of_bodies = self.libraries_of(code).flat_map(|library| &library.arrays);
+        code.arrays
+            .iter()
+            .copied()
+            .chain(of_bodies.map(|(&array, &is_written)| Access { array, is_written }))
+    }
+
+    pub fn writes(&self, code: &Code, array: ArrayId) -> bool {
+        code.writes(array)
+            || self.libraries_of(code).any(|library| library.arrays.get(&array) == Some(&true))
+    }
+
+    /// The uniforms of the bodies that `code` may invoke.
+    pub fn body_uniforms<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = Uniform> {
+        self.libraries_of(code).flat_map(|library| &library.uniforms).copied()
+    }
+
+    /// A site by its number, with its module and, if that is a chunk, its extern and the position in
+    /// the table of the chunk's first body.
+    pub fn site(&self, number: u32) -> (Site, &Module, Option<(ExternId, usize)>) {
+        for (index, library) in self.libraries.iter().enumerate().rev() {
+            if let Some(at) = library.chunks.iter().rposition(|(_, first)| *first <= number) {
+                let (chunk, first_site) = &library.chunks[at];
+                let origin = (ExternId(index as u32), at * library.chunk_len());
+                return (chunk.sites[(number - first_site) as usize], chunk, Some(origin));
+            }
+        }
+        (self.sites[number as usize], self, None)
+    }
+}
+
+impl Library {
+    fn note(&mut self, chunk: &Module, body: &Code) {
+        self.traits = self.traits.with(body.traits);
+        self.uniforms.extend(&body.uniforms);
+        for access in body.arrays.iter().filter(|access| !chunk.is_private(access.array)) {
+            *self.arrays.entry(access.array).or_default() |= access.is_written;
+        }
+    }
+
+    fn chunk_len(&self) -> usize {
+        self.chunks.first().map_or(1, |(chunk, _)| chunk.bodies.len())
+    }
+
+    pub fn len(&self) -> usize {
+        self.chunks
+            .last()
+            .map_or(0, |(last, _)| (self.chunks.len() - 1) * self.chunk_len() + last.bodies.len())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub fn body(&self, index: usize) -> Part<'_> {
+        let (module, first_site) = &self.chunks[index / self.chunk_len()];
+        Part { module, code: &module.bodies[index % self.chunk_len()], first_site: *first_site }
+    }
+
+    /// Up to `count` bodies, evenly spread.
+    pub fn sample(&self, count: usize) -> impl Iterator<Item = Part<'_>> {
+        (0..self.len()).step_by(self.len().div_ceil(count).max(1)).map(|index| self.body(index))
+    }
+}

@@ -1,0 +1,85 @@
+//! Instructions whose slots and jumps are still to be filled in.
+
+use gpuvm_asm::plan::{Code, Var};
+use gpuvm_asm::program::ExternId;
+use gpuvm_kernel::stream::Instruction;
+use rustc_hash::FxHashMap;
+
+/// Something that has a slot, if it needs one: a position in [`Homes`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Home(pub u32);
+
+/// Numbers each routine's variables and then its link, where it keeps the place to return to.
+/// Last come the places that a body leaves its results in.
+pub struct Homes {
+    /// For each routine, and then for the results.
+    starts: Vec<u32>,
+    pub count: usize,
+}
+
+impl Homes {
+    pub fn of(code: &Code) -> Self {
+        let mut starts = vec![0];
+        for routine in &code.routines {
+            starts.push(starts[starts.len() - 1] + routine.types.len() as u32 + 1);
+        }
+        Self { count: starts[code.routines.len()] as usize + code.entry().results.len(), starts }
+    }
+
+    pub fn var(&self, routine: usize, var: Var) -> Home {
+        Home(self.starts[routine] + var.index)
+    }
+
+    pub fn link(&self, routine: usize) -> Home {
+        Home(self.starts[routine + 1] - 1)
+    }
+
+    pub fn result(&self, index: usize) -> Home {
+        Home(self.starts[self.starts.len() - 1] + index as u32)
+    }
+}
+
+/// A place in the code: a routine, and the position of a step in it.
+pub type Point = (u32, u32);
+
+#[derive(Clone, Copy, Default)]
+pub struct Choice {
+    pub instruction: Instruction,
+    /// What is loaded, then `b`, then `c`.
+    pub reads: [Option<Home>; 3],
+    pub store: Option<Home>,
+    pub is_masked: bool,
+    pub jump: Option<Point>,
+}
+
+pub fn choice(handler: u32, b: u32, c: u32) -> Choice {
+    Choice { instruction: Instruction { handler, flags: 0, b, c }, ..Choice::default() }
+}
+
+/// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments where
+/// they already are, and jumps straight back with its last result in the accumulator.
+pub struct Site {
+    pub table: ExternId,
+    /// The position of the `INVOKE` among the choices.
+    pub choice: usize,
+    pub arguments: Vec<Home>,
+    /// All but the last.
+    pub results: Vec<Home>,
+}
+
+pub struct Selection {
+    pub homes: Homes,
+    /// The entry routine comes first.
+    pub choices: Vec<Choice>,
+    /// The first choice of each point that is jumped to.
+    pub points: FxHashMap<Point, usize>,
+    /// The first choice after the prelude.
+    pub after_prelude: usize,
+    /// The first choice that hands in a total, or a body's last, which jumps back.
+    pub ending: usize,
+    /// For each home, whether anything reads it other than from the accumulator.
+    pub needs_slot: Vec<bool>,
+    pub sites: Vec<Site>,
+    /// The row after those of its private arrays and its reductions' stacks.
+    pub end_row: u32,
+}

@@ -1,0 +1,180 @@
+//! Gives chosen instructions their slots and jumps, and spills what shared memory cannot hold.
+//!
+//! | An operand or result that has spilled | What is added |
+//! |---|---|
+//! | Loaded, `b` or `c` | Before: its row is copied to one of three spare slots. |
+//! | Stored | After: the accumulator is copied to its row. |
+//! | Stored under a mask | After: its row is copied to a spare slot, blended, and copied back. |
+
+use std::cmp::Reverse;
+
+use gpuvm_asm::plan::{Code, Liveness, Slots, Var};
+use gpuvm_kernel::stream::statement::{FILL, KEEP, SPILL};
+use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, flag};
+
+use super::choice::{Choice, Home, Selection};
+
+pub const SPARE_SLOTS: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub enum Location {
+    Shared(u32),
+    Row(u32),
+}
+
+/// The slots of shared memory that some code may use.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub first: u32,
+    /// Taken as [`SPARE_SLOTS`] if it is less and anything spills.
+    pub most: u32,
+}
+
+pub struct Layout {
+    locations: Vec<Option<Location>>,
+    spare: u32,
+    /// How many slots of its window it uses.
+    pub slots: u32,
+    /// The row after its last.
+    pub end_row: u32,
+}
+
+impl Layout {
+    /// `given` are the homes whose locations are another's: a body's params and results.
+    pub fn new(
+        code: &Code,
+        liveness: &[Liveness],
+        selection: &Selection,
+        window: Window,
+        given: &[(Home, Location)],
+    ) -> Self {
+        let homes = &selection.homes;
+        let mut locations = vec![None; homes.count];
+        given.iter().for_each(|&(home, location)| locations[home.0 as usize] = Some(location));
+        let size = |routine, var| {
+            let home = homes.var(routine, var).0 as usize;
+            u32::from(selection.needs_slot[home] && locations[home].is_none())
+        };
+        let slots = Slots::allocate(code, liveness, 1, size);
+        let mut slot_of = vec![None; homes.count];
+        for (index, routine) in code.routines.iter().enumerate() {
+            for var in (0..).zip(&routine.types).map(|(index, &ty)| Var { index, ty }) {
+                slot_of[homes.var(index, var).0 as usize] = slots.of(index, var);
+            }
+            if index + 1 < code.routines.len() {
+                slot_of[homes.link(index).0 as usize] = Some(slots.link(index));
+            }
+        }
+
+        let spills = slots.count > window.most
+            || given.iter().any(|given| matches!(given.1, Location::Row(_)));
+        let (spares, ranks) = if spills {
+            (SPARE_SLOTS, ranks_by_use(selection, &slot_of, slots.count))
+        } else {
+            (0, Vec::new())
+        };
+        let resident = slots.count.min(window.most.saturating_sub(spares));
+        let place = |slot: u32| match ranks.get(slot as usize).copied().unwrap_or(slot) {
+            rank if rank < resident => Location::Shared(window.first + spares + rank),
+            rank => Location::Row(selection.end_row + rank - resident),
+        };
+        locations
+            .iter_mut()
+            .zip(slot_of)
+            .for_each(|(location, slot)| *location = location.or(slot.map(place)));
+        Self {
+            locations,
+            spare: window.first,
+            slots: spares + resident,
+            end_row: selection.end_row + slots.count - resident,
+        }
+    }
+
+    pub fn of(&self, home: Home) -> Option<Location> {
+        self.locations[home.0 as usize]
+    }
+
+    /// Appends the code, and gives for each choice the positions of its first instruction and its own.
+    pub fn assemble(
+        &self,
+        selection: &Selection,
+        code: &mut Vec<Instruction>,
+    ) -> Vec<(usize, usize)> {
+        let positions: Vec<_> = selection
+            .choices
+            .iter()
+            .map(|choice| (code.len(), self.append(choice, code)))
+            .collect();
+        for (choice, &(_, own)) in selection.choices.iter().zip(&positions) {
+            if let Some(point) = choice.jump {
+                code[own].c = distance(own, positions[selection.points[&point]].0);
+            }
+        }
+        positions
+    }
+
+    /// Appends a choice with whatever its spills need, and gives its own position.
+    fn append(&self, choice: &Choice, code: &mut Vec<Instruction>) -> usize {
+        let mut instruction = choice.instruction;
+        for (operand, home) in (0..).zip(choice.reads) {
+            let slot = match home.and_then(|home| self.of(home)) {
+                None => continue,
+                Some(Location::Shared(slot)) => slot,
+                Some(Location::Row(row)) => {
+                    code.push(plain(FILL, row, (self.spare + operand) * SLOT_BYTES));
+                    self.spare + operand
+                }
+            };
+            match operand {
+                0 => instruction.set_load(slot),
+                1 => instruction.b = slot * SLOT_BYTES,
+                _ => instruction.c = slot * SLOT_BYTES,
+            }
+        }
+
+        let own = code.len();
+        let stored = |mut instruction: Instruction, slot: u32| {
+            instruction.set_store(slot);
+            instruction.flags |= if choice.is_masked { flag::BLEND } else { 0 };
+            instruction
+        };
+        match choice.store.and_then(|home| self.of(home)) {
+            None if instruction.handler() == KEEP && !instruction.has(flag::LOAD) => {}
+            None => code.push(instruction),
+            Some(Location::Shared(slot)) => code.push(stored(instruction, slot)),
+            Some(Location::Row(row)) => {
+                code.push(instruction);
+                if choice.is_masked {
+                    code.extend([
+                        plain(FILL, row, self.spare * SLOT_BYTES),
+                        stored(plain(KEEP, 0, 0), self.spare),
+                    ]);
+                }
+                code.push(plain(SPILL, row, 0));
+            }
+        }
+        own
+    }
+}
+
+/// For each slot, how many others are used more.
+fn ranks_by_use(selection: &Selection, slot_of: &[Option<u32>], count: u32) -> Vec<u32> {
+    let mut uses = vec![0u32; count as usize];
+    let homes =
+        selection.choices.iter().flat_map(|choice| choice.reads.into_iter().chain([choice.store]));
+    homes.filter_map(|home| slot_of[home?.0 as usize]).for_each(|slot| uses[slot as usize] += 1);
+    let mut slots: Vec<usize> = (0..uses.len()).collect();
+    slots.sort_by_key(|&slot| Reverse(uses[slot]));
+    let mut ranks = vec![0; slots.len()];
+    (0..).zip(slots).for_each(|(rank, slot)| ranks[slot] = rank);
+    ranks
+}
+
+pub fn plain(handler: u32, b: u32, c: u32) -> Instruction {
+    Instruction { handler, flags: 0, b, c }
+}
+
+/// The operand of a jump from the instruction at one position to that at another.
+pub fn distance(from: usize, to: usize) -> u32 {
+    (to.wrapping_sub(from + 1) as u32).wrapping_mul(size_of::<Instruction>() as u32)
+}
