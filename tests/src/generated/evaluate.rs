@@ -278,7 +278,7 @@ impl Machine<'_> {
                 let holds = self.holds(&parts[0])?;
                 self.value(&parts[if holds { 1 } else { 2 }])?
             }
-            Expr::Call(function, arguments) => self.call(*function, arguments)?,
+            Expr::Call(function, index, arguments) => self.call(*function, index, arguments)?,
             Expr::Sample(slot, uv) => {
                 let uv = self.value(uv)?;
                 builtins::sample(&self.cells[*slot], &uv)
@@ -300,8 +300,9 @@ impl Machine<'_> {
         }
     }
 
-    fn call(&mut self, function: usize, arguments: &[Argument]) -> Flow<Value> {
+    fn call(&mut self, function: usize, index: &Expr, arguments: &[Argument]) -> Flow<Value> {
         let function = &self.program.functions[function];
+        let body = &function.bodies[whole(self.value(index)?[0]) as usize];
         // Nothing is bound until all are known, as an argument may call this function too.
         let (mut values, mut views) = (Vec::new(), Vec::new());
         for (&param, argument) in function.params.iter().zip(arguments) {
@@ -313,7 +314,7 @@ impl Machine<'_> {
         values.into_iter().for_each(|(param, value)| self.cells[param].data = value);
         views.into_iter().for_each(|(param, view)| self.views[param] = view);
         let line = self.line;
-        let flow = self.block(&function.body);
+        let flow = self.block(body);
         self.line = line;
         match flow {
             Ok(()) => Ok(Vec::new()),

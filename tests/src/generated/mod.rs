@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use gpuvm::internal::Tuning;
-use gpuvm::{Error, Options, Script};
+use gpuvm::{Bodies, Error, Inputs, Options, Script};
 
 use crate::harness::{Outcome, Suite, setting};
 use crate::target::{Target, capture_printing};
@@ -47,7 +47,7 @@ pub fn register(suite: &mut Suite) {
 /// The script of a seed, and the options that it runs with.
 pub fn sample(seed: u64) -> (String, Options) {
     let sample = Sample::new(seed);
-    (sample.program.lines.join("\n"), sample.options(Options::default()))
+    (sample.program.script(), sample.options(Options::default()))
 }
 
 struct Sample {
@@ -88,15 +88,25 @@ impl Sample {
         options
     }
 
-    fn compile(&self) -> gpuvm::Result<Script> {
-        Script::compile("generated.gs", &self.program.lines.join("\n"))
+    fn compile(&self) -> gpuvm::Result<(Script, Vec<Bodies>)> {
+        let script = Script::compile("generated.gs", &self.program.script())?;
+        let bodies = self.program.externs.iter().map(|(name, bodies)| {
+            script.bodies(name, &Vec::from_iter(bodies.iter().map(|it| self.program.body(it))))
+        });
+        bodies.collect::<gpuvm::Result<_>>().map(|bodies| (script, bodies))
     }
 
     /// Says how a run first differs from the answer.
-    fn compare(&self, script: &Script, options: &Options) -> Result<(), String> {
+    fn compare(
+        &self,
+        (script, bodies): &(Script, Vec<Bodies>),
+        options: &Options,
+    ) -> Result<(), String> {
         let cells = self.program.inputs.iter().flat_map(|&slot| self.program.cells[slot].arrays());
         let arrays: Vec<_> = cells.map(|(name, values)| (name, values.to_array())).collect();
-        let inputs = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        let inputs: Inputs = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        let tables = self.program.externs.iter().map(|(name, _)| name).zip(bodies);
+        let inputs = tables.fold(inputs, |all, (name, bodies)| all.with_bodies(name, bodies));
         let mut options = options.clone();
         let printed = capture_printing(&mut options);
         let (outputs, results) = match (script.run(&inputs, &options), &self.answer.ending) {
@@ -190,7 +200,7 @@ fn variety() -> Outcome {
     ensure!((2..PROGRAMS / 3).contains(&traps), "{traps} of {PROGRAMS} programs trap");
     let (zero, nan) = (zero / arrays, nan / arrays);
     ensure!(zero < 0.5 && nan < 0.05, "of the results, {zero:.2} are zero and {nan:.2} NaN");
-    let features = "struct|inout|const|while|break|continue|return|swap(|sample(|rng(|assert(|print(|min=|u8[|..=";
+    let features = "struct|extern|inout|const|while|break|continue|return|swap(|sample(|rng(|assert(|print(|min=|u8[|..=";
     let missing: Vec<_> = features.split('|').filter(|word| !text.contains(word)).collect();
     ensure!(missing.is_empty(), "no program has {missing:?}");
     Ok(())

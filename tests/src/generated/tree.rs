@@ -21,6 +21,8 @@ pub struct Program {
     pub results: Vec<Slot>,
     pub functions: Vec<Function>,
     pub main: Block,
+    /// Each `extern fn`, and the lines of its bodies, which are no part of the script.
+    pub externs: Vec<(String, Vec<Range<usize>>)>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -44,7 +46,8 @@ pub struct Cell {
 
 pub struct Function {
     pub params: Vec<Slot>,
-    pub body: Block,
+    /// One, unless it is a table.
+    pub bodies: Vec<Block>,
 }
 
 /// An element of a cell or, with fewer indices than it has axes, a row.
@@ -68,7 +71,8 @@ pub enum Expr {
     Builtin(fn(&[Value]) -> Value, Vec<Expr>),
     /// A condition and two arms, of which one is evaluated.
     Choose(Box<[Expr; 3]>),
-    Call(usize, Vec<Argument>),
+    /// A function, which of its bodies, and the arguments.
+    Call(usize, Box<Expr>, Vec<Argument>),
     /// An image, and where to read it.
     Sample(Slot, Box<Expr>),
     /// The next word of an `Rng`, whose cell holds its seed, stream and position.
@@ -187,10 +191,23 @@ impl Cell {
 }
 
 impl Program {
+    pub fn script(&self) -> String {
+        let mut lines = self.lines.clone();
+        for body in self.externs.iter().flat_map(|(_, bodies)| bodies) {
+            lines[body.clone()].fill(String::new());
+        }
+        lines.join("\n")
+    }
+
+    /// The body on these `lines`, after as many empty ones as let them keep their numbers.
+    pub fn body(&self, lines: &Range<usize>) -> String {
+        "\n".repeat(lines.start) + &self.lines[lines.clone()].join("\n")
+    }
+
     /// The lines of every statement, outer ones first.
     pub fn statements(&self) -> Vec<Range<usize>> {
         let mut pending: Vec<&Block> =
-            self.functions.iter().map(|function| &function.body).collect();
+            self.functions.iter().flat_map(|function| &function.bodies).collect();
         pending.push(&self.main);
         let mut all = Vec::new();
         while let Some(block) = pending.pop() {

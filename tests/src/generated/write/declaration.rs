@@ -118,6 +118,7 @@ impl Writer {
             self.program.cells[name.slot].data.iter().map(Scalar::to_string).collect();
         let value = if is_table { format!("[{}]", values.join(", ")) } else { values.concat() };
         self.line(format!("{keyword} {}: {} = {value}", name.text, self.spelling(&name)));
+        self.constants.extend((keyword == "const").then(|| name.clone()));
         self.scope.names.push(name);
     }
 
@@ -151,6 +152,10 @@ impl Writer {
         let result = self.chance(if has_stages { 40 } else { 92 }).then(|| self.any_type());
         let mut params: Vec<Name> =
             (0..self.random.usize(1..=3)).map(|_| self.value_param()).collect();
+        let is_extern = !has_stages && self.chance(35);
+        if is_extern {
+            params[0] = self.cell("x", Ty::I32, Vec::new(), Access::Read);
+        }
         match self.random.u32(..10) {
             _ if has_stages => {}
             0..4 => params.push(self.array_param()),
@@ -161,29 +166,67 @@ impl Writer {
             Access::Drawn => format!("{}: Rng", param.text),
             _ => format!("{}: {}", param.text, self.spelling(param)),
         };
-        let (name, list) =
-            (format!("fun{}", self.functions.len()), Vec::from_iter(params.iter().map(spelt)));
+        let list = Vec::from_iter(params.iter().map(spelt)).join(", ");
         let arrow = result.as_ref().map_or(String::new(), |ty| format!(" -> {}", ty.name()));
-        self.line(format!("fn {name}({}){arrow} {{", list.join(", ")));
-        let body = self.nested(|writer| {
-            let mut names = std::mem::take(&mut writer.scope.names);
+        let heading = format!("({list}){arrow}");
+        let (name, suits_bodies) = (format!("fun{}", self.functions.len()), false);
+        let mut signature =
+            Signature { name, params, result, has_stages, suits_bodies, table: None };
+        let bodies = if is_extern {
+            self.external(&mut signature, &heading)
+        } else {
+            self.line(format!("fn {}{heading} {{", signature.name));
+            self.suits_bodies = !has_stages;
+            let mut names = self.scope.names.clone();
             names.retain(|name| has_stages || matches!(name.access, Access::Read));
-            names.extend_from_slice(&params);
-            let returns = Some(result.clone());
+            let body = self.definition(&signature, names);
+            signature.suits_bodies = self.suits_bodies;
+            vec![body]
+        };
+        let params = signature.params.iter().map(|param| param.slot).collect();
+        self.program.functions.push(Function { params, bodies });
+        self.functions.push(signature);
+    }
+
+    /// An `extern fn`, single or a table, and after it its bodies.
+    fn external(&mut self, signature: &mut Signature, heading: &str) -> Vec<Block> {
+        let (name, count) = (signature.name.clone(), self.random.usize(1..=3));
+        signature.table = (count > 1).then(|| Extent::fixed(count));
+        let size = match count {
+            1 => String::new(),
+            2 => "[2]".into(),
+            _ => format!("[{name}_count]"),
+        };
+        self.line(format!("extern fn {name}{size}{heading}"));
+        // A body cannot see the first size, which serves elsewhere as a number that is not known.
+        let unknown = std::mem::replace(&mut self.dims[0].code, signature.params[0].variable());
+        self.is_in_body = true;
+        let body = |_| {
+            let start = self.line("{");
+            (self.definition(signature, self.constants.clone()), start..self.program.lines.len())
+        };
+        let (bodies, lines) = (0..count).map(body).unzip();
+        (self.dims[0].code, self.is_in_body) = (unknown, false);
+        self.program.externs.push((name, lines));
+        bodies
+    }
+
+    /// All after a function's opening brace. It sees `names` and its params.
+    fn definition(&mut self, signature: &Signature, mut names: Vec<Name>) -> Block {
+        let Signature { params, result, has_stages, .. } = signature;
+        names.extend_from_slice(params);
+        let body = self.nested(|writer| {
             writer.scope = Scope {
                 names,
-                is_sequential: has_stages,
+                is_sequential: *has_stages,
                 is_item: !has_stages,
-                returns,
+                returns: Some(result.clone()),
                 ..Scope::default()
             };
-            writer.function_body(&params, result.as_ref())
+            writer.function_body(params, result.as_ref())
         });
         self.line("}");
-        self.program
-            .functions
-            .push(Function { params: params.iter().map(|param| param.slot).collect(), body });
-        self.functions.push(Signature { name, params, result, has_stages });
+        body
     }
 
     fn function_body(&mut self, params: &[Name], result: Option<&Ty>) -> Block {

@@ -310,9 +310,15 @@ impl Writer {
         depth: usize,
         suits: impl Fn(&Signature) -> bool,
     ) -> Option<Code> {
+        let suits = |it: &Signature| suits(it) && (it.suits_bodies || !self.is_in_body);
         let numbers = (0..self.functions.len()).filter(|&number| suits(&self.functions[number]));
         let number = self.random.choice(numbers.collect::<Vec<_>>())?;
-        let Signature { name, params, .. } = self.functions[number].clone();
+        let Signature { name, params, suits_bodies, table, .. } = self.functions[number].clone();
+        self.suits_bodies &= suits_bodies;
+        let (name, index) = match table.map(|size| self.wrapped(&size, depth)) {
+            Some(index) => (format!("{name}[{}]", index.text), index),
+            None => (name, Code::number(Type::I32, 0)),
+        };
         let (mut texts, mut arguments) = (Vec::new(), Vec::new());
         for param in &params {
             let (text, argument) =
@@ -325,7 +331,8 @@ impl Writer {
             texts.push(text);
             arguments.push(argument);
         }
-        Some(Code::atom(format!("{name}({})", texts.join(", ")), Expr::Call(number, arguments)))
+        let call = Expr::Call(number, Box::new(index.expr), arguments);
+        Some(Code::atom(format!("{name}({})", texts.join(", ")), call))
     }
 
     /// A number drawn from an `Rng` in scope, and its type.

@@ -32,6 +32,9 @@ pub fn program(mut random: fastrand::Rng) -> Program {
         scope: Scope::default(),
         indent: 0,
         room: 0,
+        constants: Vec::new(),
+        is_in_body: false,
+        suits_bodies: true,
     };
     writer.script();
     writer.program
@@ -53,6 +56,11 @@ struct Writer {
     indent: usize,
     /// How many more statements the function or stage in hand may have.
     room: usize,
+    /// The names that the body of an `extern fn` may use, besides its own.
+    constants: Vec<Name>,
+    is_in_body: bool,
+    /// Whether such a body may call the function in hand, going by what it has done so far.
+    suits_bodies: bool,
 }
 
 /// What holds from here to the end of the block.
@@ -116,6 +124,9 @@ struct Signature {
     params: Vec<Name>,
     result: Option<Ty>,
     has_stages: bool,
+    suits_bodies: bool,
+    /// The size of an `extern fn`'s table.
+    table: Option<Extent>,
 }
 
 impl Name {

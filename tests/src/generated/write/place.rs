@@ -88,7 +88,7 @@ impl Writer {
     }
 
     /// Some integer, modulo the size of the axis.
-    fn wrapped(&mut self, extent: &Extent, depth: usize) -> Code {
+    pub(super) fn wrapped(&mut self, extent: &Extent, depth: usize) -> Code {
         let ty = self.integer_type();
         let size = match ty {
             _ if extent.is_fixed() => Code::number(ty, extent.size as i128),

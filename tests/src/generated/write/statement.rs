@@ -48,7 +48,7 @@ impl Writer {
             29..33 if self.scope.is_item => self.private_array(block),
             42..45 => self.generator(block),
             45..53 => self.effectful(block),
-            53 if self.chance(50) => self.print(block),
+            53 if !self.is_in_body && self.chance(50) => self.print(block),
             54..82 => {
                 let name =
                     self.name_where(|name| !matches!(name.access, Access::Read | Access::Drawn));
@@ -360,7 +360,7 @@ impl Writer {
         let Some(call) = self.call(2, |function| is_sequential || !function.has_stages) else {
             return;
         };
-        let Expr::Call(number, _) = call.expr else { unreachable!("it is a call") };
+        let Expr::Call(number, ..) = call.expr else { unreachable!("it is a call") };
         match self.functions[number].result.clone() {
             Some(ty) => drop(self.declare(ty, Access::Read, call, block)),
             None => self.simple(call.text, Action::Evaluate(call.expr), block),
@@ -394,6 +394,7 @@ impl Writer {
     }
 
     fn print(&mut self, block: &mut Block) {
+        self.suits_bodies = false;
         let types = [Ty::Scalar(self.number_type()), Ty::Scalar(self.number_type()), Ty::BOOL];
         let values: Vec<Code> =
             types[..self.random.usize(1..=3)].iter().map(|ty| self.expression(ty, 1)).collect();
