@@ -7,7 +7,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use gpuvm_asm::optimise::optimise;
+use gpuvm_asm::lower::{Settings, lower};
+use gpuvm_asm::optimise::{can_wait, optimise};
 use gpuvm_asm::program::ExternId;
 use gpuvm_asm::script::formula::{Formula, Input};
 use gpuvm_asm::script::{bodies, compile};
@@ -52,8 +53,11 @@ fn formulas(nodes: usize, index: &str) -> Vec<String> {
     (0..32 * CHUNK).map(|_| formula(&mut random, nodes, index)).collect()
 }
 
+/// As `Script::compile` does.
 fn finished(mut program: Program) -> Verified {
-    optimise(&mut program);
+    if !can_wait(&program) {
+        optimise(&mut program);
+    }
     verify(program).unwrap()
 }
 
@@ -86,9 +90,10 @@ fn main() {
     let inputs: String = VARIABLES.map(|name| format!("in {name}: f32[n]\n")).concat();
     let stage = |text| format!("{inputs}out y: f32[n]\nparallel i in 0..n {{ y[i] = {text} }}");
     let scripts: Vec<_> = formulas(50, "[i]").into_iter().map(stage).collect();
-    let compiled = |texts: &[&str]| compile("one.gs", texts[0]).unwrap().program;
-    time("a script of 50 nodes, before the optimiser", &scripts, 1, compiled);
-    time("a script of 50 nodes, whole", &scripts, 1, |texts| finished(compiled(texts)));
+    let compiled = |texts: &[&str]| finished(compile("one.gs", texts[0]).unwrap().program);
+    time("a script of 50 nodes", &scripts, 1, compiled);
+    let planned = |texts: &[&str]| lower(&compiled(texts), Settings::default());
+    time("a script of 50 nodes, and its plan", &scripts, 1, planned);
 
     let input =
         |name: &str| Input { name: name.into(), element: Element::F32, repeats: vec![false] };

@@ -1,5 +1,6 @@
 //! A loaded script, and what goes in and comes out of it.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use gpuvm_asm::program::{self, ExternId, Size};
@@ -18,6 +19,8 @@ pub struct Script(Arc<Loaded>);
 
 struct Loaded {
     program: Verified,
+    /// Whether it is left for the optimiser's pass at load time.
+    is_raw: bool,
     warnings: Vec<String>,
     preparations: Preparations,
     /// For each extern, once it has been given bodies.
@@ -38,36 +41,55 @@ impl Script {
         mut program: Program,
         warnings: Vec<String>,
     ) -> Result<Self> {
-        optimise::optimise(&mut program);
-        Ok(Self::new(verify(name, program)?, warnings))
+        let is_raw = optimise::can_wait(&program);
+        if !is_raw {
+            optimise::optimise(&mut program);
+        }
+        Ok(Self::new(verify(name, program)?, is_raw, warnings))
     }
 
     /// Assembles `.gasm` text. `name` stands for it in messages.
     pub fn assemble(name: &str, source: &str) -> Result<Self> {
         let program = assembly::assemble(name, source)
             .map_err(|error| Error::Compile(error.render(name, source)))?;
-        Ok(Self::new(program, Vec::new()))
+        Ok(Self::new(program, false, Vec::new()))
     }
 
     /// Opens the contents of a `.gvm` file. `name` stands for it in messages.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
         let program = file::decode(bytes).map_err(|error| refusal(name, error))?;
-        Ok(Self::new(verify(name, program)?, Vec::new()))
+        Ok(Self::new(verify(name, program)?, false, Vec::new()))
     }
 
-    fn new(program: Verified, warnings: Vec<String>) -> Self {
+    fn new(program: Verified, is_raw: bool, warnings: Vec<String>) -> Self {
         let targets = program.externs.iter().map(|_| OnceLock::new()).collect();
-        Self(Arc::new(Loaded { program, warnings, preparations: Preparations::default(), targets }))
+        Self(Arc::new(Loaded {
+            program,
+            is_raw,
+            warnings,
+            preparations: Preparations::default(),
+            targets,
+        }))
+    }
+
+    /// The program as it is written out.
+    fn stored(&self) -> Cow<'_, Verified> {
+        if !self.0.is_raw {
+            return Cow::Borrowed(&self.0.program);
+        }
+        let mut program = Program::clone(&self.0.program);
+        optimise::optimise(&mut program);
+        Cow::Owned(gpuvm_asm::verify(program).expect("the optimiser keeps a program valid"))
     }
 
     /// The contents of a `.gvm` file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        file::encode(&self.0.program)
+        file::encode(&self.stored())
     }
 
     /// `.gasm` text that assembles to the same code.
     pub fn disassemble(&self) -> String {
-        assembly::disassemble(&self.0.program)
+        assembly::disassemble(&self.stored())
     }
 
     /// The compiler's warnings, each ready to show.

@@ -42,6 +42,8 @@ mod structure;
 mod unused;
 mod values;
 
+use gpuvm_kernel::Op;
+
 use crate::Program;
 use crate::program::Function;
 use arrays::Arrays;
@@ -70,6 +72,15 @@ pub fn optimise(program: &mut Program) {
     }
     unused::remove_functions(program);
     unused::remove_texts_and_arrays(program);
+}
+
+/// Whether a script is so simple that the pass at load time finds all that two would: a short
+/// `main` alone, with no branch or loop but its stages.
+pub fn can_wait(script: &Program) -> bool {
+    const SHORT: usize = 512;
+    let [main] = &script.functions[..] else { return false };
+    main.code.len() <= SHORT
+        && main.code.iter().all(|it| !it.opens_block() || it.op == Op::Parallel)
 }
 
 fn optimise_body(function: &mut Function, arrays: &Arrays) {
