@@ -60,9 +60,27 @@ pub struct Extern {
 pub struct Given {
     /// For an array of structs, that of the first field.
     pub array: ArrayId,
-    /// Whether the elements are params, and also results if the array is writable. Otherwise a
-    /// row's leading indices are params.
-    pub is_copied: bool,
+    pub passing: Passing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Passing {
+    /// A row's leading indices are params.
+    Shared,
+    /// The elements are params, and also results if the array is writable.
+    Copied,
+    /// As `Shared`, but no other item has these elements, so updating them takes no atomic.
+    Owned,
+}
+
+impl Passing {
+    /// Every way, indexed by its code in `.gvm` files.
+    pub const ALL: [Self; 3] = [Self::Shared, Self::Copied, Self::Owned];
+
+    /// What stands before the array's name in `.gasm` files.
+    pub fn keyword(self) -> Option<&'static str> {
+        [None, Some("copy"), Some("own")][self as usize]
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

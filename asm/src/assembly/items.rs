@@ -9,7 +9,7 @@ use super::scope::{Names, Registers};
 use super::spans::{FunctionSpans, Spans};
 use crate::Program;
 use crate::program::{
-    Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Reg, Role, Size, TextId,
+    Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Passing, Reg, Role, Size, TextId,
 };
 
 /// The program so far. Instructions go to its last function.
@@ -112,8 +112,10 @@ impl<'a> Assembler<'a> {
         let given = |cursor: &mut Cursor| {
             // An array may itself be called `copy`.
             let is_alone = matches!(cursor.second_text(), "," | "\n" | "");
-            let is_copied = !is_alone && cursor.eat("copy");
-            Ok(Given { array: self.arrays.find(&cursor.name("an array")?, "array")?, is_copied })
+            let is_named =
+                |it: &Passing| !is_alone && it.keyword().is_some_and(|it| cursor.eat(it));
+            let passing = Passing::ALL.into_iter().find(is_named).unwrap_or(Passing::Shared);
+            Ok(Given { array: self.arrays.find(&cursor.name("an array")?, "array")?, passing })
         };
         let arrays = if cursor.eat("with") { cursor.series(given)? } else { Vec::new() };
         self.spans.externs.push(cursor.span_from(&first));

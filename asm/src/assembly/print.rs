@@ -53,8 +53,10 @@ fn external(f: &mut Formatter, program: &Program, external: &Extern) -> fmt::Res
     }
     write!(f, " from {}", array(external.table))?;
     if !arrays.is_empty() {
-        let copy = |is_copied| if is_copied { "copy " } else { "" };
-        let arrays = arrays.iter().map(|it| format!("{}{}", copy(it.is_copied), array(it.array)));
+        let arrays = arrays.iter().map(|given| match given.passing.keyword() {
+            Some(keyword) => format!("{keyword} {}", array(given.array)),
+            None => array(given.array).to_string(),
+        });
         write!(f, " with {}", commas(arrays))?;
     }
     writeln!(f)

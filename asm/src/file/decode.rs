@@ -9,8 +9,8 @@ use super::{
 use crate::Program;
 use crate::fields::arity;
 use crate::program::{
-    Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Instr, Operand, Reg, Role, Size,
-    TextId,
+    Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Instr, Operand, Passing, Reg,
+    Role, Size, TextId,
 };
 
 pub fn decode(bytes: &[u8]) -> Result<Program, DecodeError> {
@@ -103,8 +103,12 @@ fn external(input: &mut Reader) -> Decoded<Extern> {
         table: ArrayId(input.unsigned()?),
         params: input.list(ty)?,
         results: input.list(ty)?,
-        arrays: input
-            .list(|it| Ok(Given { array: ArrayId(it.unsigned()?), is_copied: it.flag()? }))?,
+        arrays: input.list(|it| {
+            Ok(Given {
+                array: ArrayId(it.unsigned()?),
+                passing: it.one_of(&Passing::ALL, "way to pass an array")?,
+            })
+        })?,
     })
 }
 

@@ -56,7 +56,7 @@ fn external(out: &mut Writer, external: &Extern) {
     out.list(&external.results, |out, &ty| out.unsigned(ty as u8));
     out.list(&external.arrays, |out, given| {
         out.unsigned(given.array.0);
-        out.unsigned(given.is_copied);
+        out.unsigned(given.passing as u8);
     });
 }
 

@@ -18,7 +18,7 @@ use super::scope::Symbol;
 use super::syntax::{self, ExprId, ExprKind, List, Site, Stmt, StmtKind, TypeExpr};
 use super::types::{Stored, Ty};
 use super::value::Operands;
-use crate::program::{ArrayId, Extern, ExternId, Given, Operand, Reg, Role};
+use crate::program::{ArrayId, Extern, ExternId, Given, Operand, Passing, Reg, Role};
 
 /// The most numbers that are copied from a read-only array.
 const SHORT_ROW: u64 = 16;
@@ -165,7 +165,12 @@ impl<'s> Compiler<'s> {
                 ) => {
                     let copy =
                         self.copy_of(place, view, &table.sizes[position], binding.name.site)?;
-                    arrays.push(Given { array: view.first, is_copied: copy.is_some() });
+                    let passing = match copy {
+                        Some(_) => Passing::Copied,
+                        None if self.owns_row(view) => Passing::Owned,
+                        None => Passing::Shared,
+                    };
+                    arrays.push(Given { array: view.first, passing });
                     let Some(cells) = copy else {
                         arguments.extend(self.operands(view.indices));
                         continue;

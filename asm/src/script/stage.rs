@@ -177,7 +177,13 @@ impl<'s> Compiler<'s> {
     /// Whether other items can write `array`, when this runs in a stage.
     pub fn is_shared_array(&self, array: ArrayId) -> bool {
         let role = self.program[array].role;
-        role.is_writable() && role != Role::Private
+        role.is_writable() && role != Role::Private && !self.storage.owned.contains(&array)
+    }
+
+    /// Whether this is a row of a shared array that no other item has.
+    pub fn owns_row(&self, view: View) -> bool {
+        let row = Cell { array: view.first, indices: self.operands(view.indices) };
+        self.is_shared_array(view.first) && self.pattern(&row).is_none_or(|it| it.is_owned())
     }
 
     pub fn is_shared(&self, place: Place) -> bool {

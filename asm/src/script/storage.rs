@@ -27,6 +27,8 @@ pub struct Storage {
     pub in_functions: FxHashMap<Site, Place>,
     /// The arrays declared in no block, which the bodies of an `extern fn` find by their names.
     pub outermost: Vec<ArrayId>,
+    /// Shared arrays of which the body of an `extern fn` is given only what its item owns.
+    pub owned: Vec<ArrayId>,
     private_count: usize,
     private_bytes: u64,
     /// Where each `clear` is; `None` for top-level code.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::Program;
-use crate::program::{Array, ArrayId, Extern, Given, Role, Size};
+use crate::program::{Array, ArrayId, Extern, Given, Passing, Role, Size};
 use crate::script::compiler::Compiler;
 use crate::script::external::MAX_COPIED;
 use crate::script::function::{Key, Param};
@@ -128,7 +128,12 @@ impl Compiler<'_> {
             let Some((given, leading)) = arrays.next().and_then(with_leading) else {
                 return self.mismatched(name.text);
             };
-            if !given.is_copied {
+            if given.passing != Passing::Copied {
+                let mut same = external.arrays.iter().filter(|other| other.array == given.array);
+                if same.all(|other| other.passing == Passing::Owned) {
+                    let whole = Place::whole_array(stored.ty, given.array, rank.into());
+                    self.storage.owned.extend(self.arrays_of(whole));
+                }
                 let types = external.params.get(taken..taken + leading);
                 let Some(types) = types.filter(|types| types.iter().all(|ty| ty.is_integer()))
                 else {

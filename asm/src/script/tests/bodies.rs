@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::mutants::{mutant, pieces};
 use super::{check, scripts};
 use crate::assembly::disassemble;
-use crate::program::{ArrayId, ExternId, Role};
+use crate::program::{ArrayId, ExternId, Passing, Role};
 use crate::script::bodies::{self, Refusal, Target};
 use crate::{Program, Verified, verify};
 
@@ -90,7 +90,7 @@ fn a_scope_or_extern_that_lies_does_no_harm() {
             match random.choice(&mut lying.externs[0].arrays) {
                 Some(given) if random.bool() => {
                     given.array.0 = random.u32(..script.arrays.len() as u32);
-                    given.is_copied = random.bool();
+                    given.passing = random.choice(Passing::ALL).unwrap();
                 }
                 _ => lying.scope = mutant(&mut random, &pieces(&script.scope), &everything),
             }
