@@ -1,5 +1,6 @@
 //! The bodies that a caller supplies for an `extern fn`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::mem::take;
 use std::sync::Arc;
@@ -43,6 +44,9 @@ impl Drop for Shared {
         }
     }
 }
+
+/// The errors of each bad body, by its index.
+type Mistakes = BTreeMap<usize, Vec<Diagnostic>>;
 
 /// Where a body's text stands in a file.
 pub(crate) struct Origin<'a> {
@@ -88,26 +92,26 @@ impl Bodies {
         let program = script.program();
         let table = find_table(program, name)?;
         let is_single = check_count(&program[table].sizes, name, texts.len())?;
-        let refuse = |refusal| match refusal {
-            Refusal::Mistakes(mistakes) => {
-                let label =
-                    |index| if is_single { name.into() } else { format!("{name}[{index}]") };
-                Error::Compile(list(&mistakes, label, texts, origins))
-            }
-            Refusal::Scope(why) => Error::Compile(format!(
-                "error: {}: the declarations kept for `{name}` do not fit the bytecode: {why}",
-                program.source_name
-            )),
-            Refusal::Crowded => unreachable!("a body alone is not crowded"),
+        let damaged = |why| {
+            let file = &program.source_name;
+            Error::Compile(format!(
+                "error: {file}: the declarations kept for `{name}` do not fit the bytecode: {why}"
+            ))
         };
-        let mut chunks = Vec::new();
+        // A body may suit the arrays of one call, and not those of another.
+        let (mut chunks, mut mistakes) = (Vec::new(), Mistakes::new());
         for (id, _) in (0..).map(ExternId).zip(&program.externs).filter(|it| it.1.table == table) {
             let target = script.target(id);
-            let compiled = in_chunks(texts, |texts| target.compile(program, texts));
-            chunks.push((id, compiled.map_err(refuse)?));
+            let compiled = in_chunks(texts, &mut mistakes, |texts| target.compile(program, texts));
+            chunks.push((id, compiled.map_err(damaged)?));
         }
         if chunks.is_empty() {
-            in_chunks(texts, |texts| bodies::check(program, table, texts)).map_err(refuse)?;
+            in_chunks(texts, &mut mistakes, |texts| bodies::check(program, table, texts))
+                .map_err(damaged)?;
+        }
+        if !mistakes.is_empty() {
+            let label = |index| if is_single { name.into() } else { format!("{name}[{index}]") };
+            return Err(Error::Compile(list(&mistakes, label, texts, origins)));
         }
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (script, id, preparations) =
@@ -178,15 +182,16 @@ fn check_count(sizes: &[Size], name: &str, count: usize) -> Result<bool> {
     Err(Error::Input(format!("the extern fn `{name}` takes {wanted}, but is given {count}")))
 }
 
-/// `compile` of each chunk. Mistakes are numbered among all of `texts`.
+/// `compile` of each chunk that has no `mistakes`, or else what is wrong with the scope.
 fn in_chunks<T: Send>(
     texts: &[&str],
+    mistakes: &mut Mistakes,
     compile: impl Fn(&[&str]) -> Result<T, Refusal> + Sync,
-) -> Result<Vec<T>, Refusal> {
+) -> Result<Vec<T>, String> {
     let mut len = CHUNK;
     'attempt: loop {
         let outcomes = parallel::compile(texts.chunks(len), &compile);
-        let (mut chunks, mut mistakes) = (Vec::with_capacity(outcomes.len()), Vec::new());
+        let mut chunks = Vec::with_capacity(outcomes.len());
         for (first, outcome) in (0..).step_by(len).zip(outcomes) {
             match outcome {
                 Ok(chunk) => chunks.push(chunk),
@@ -197,16 +202,16 @@ fn in_chunks<T: Send>(
                     len = len.div_ceil(8);
                     continue 'attempt;
                 }
-                Err(scope) => return Err(scope),
+                Err(Refusal::Scope(why)) => return Err(why),
             }
         }
-        return if mistakes.is_empty() { Ok(chunks) } else { Err(Refusal::Mistakes(mistakes)) };
+        return Ok(chunks);
     }
 }
 
 /// Every bad body, by its `label`.
 fn list(
-    mistakes: &[(usize, Vec<Diagnostic>)],
+    mistakes: &Mistakes,
     label: impl Fn(usize) -> String,
     texts: &[&str],
     origins: &[Origin],

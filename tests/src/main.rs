@@ -2,6 +2,7 @@
 //! `tests/README.md` says how to run it and how to add to it.
 
 mod awkward;
+mod bodies;
 mod cli;
 mod emulator;
 mod generated;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     scripts::register(&mut suite);
     operations::register(&mut suite);
     runs::register(&mut suite);
+    bodies::register(&mut suite);
     programs::register(&mut suite);
     generated::register(&mut suite);
     ptxas::register(&mut suite);

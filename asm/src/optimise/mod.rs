@@ -1,4 +1,5 @@
-//! The optimiser. It runs on the compiler's output, and again at load time on lowered code.
+//! The optimiser. It runs on the compiler's output, unless that [`can_wait`], and again at load
+//! time on lowered code.
 //!
 //! Functions are taken callees first, each through one fixed pipeline:
 //!

@@ -170,6 +170,7 @@ impl<'s> Compiler<'s> {
                         None if self.owns_row(view) => Passing::Owned,
                         None => Passing::Shared,
                     };
+                    self.check_copied_once(&arrays, view.first, binding.name.site)?;
                     arrays.push(Given { array: view.first, passing });
                     let Some(cells) = copy else {
                         arguments.extend(self.operands(view.indices));
@@ -204,6 +205,17 @@ impl<'s> Compiler<'s> {
         }
         self.code.emit(Op::Return, returned.iter().map(|&result| result.into()));
         Ok(())
+    }
+
+    /// Of two copies of one array, the second would undo what a body wrote to the first.
+    fn check_copied_once(&mut self, earlier: &[Given], id: ArrayId, site: Site) -> Result<()> {
+        let array = &self.program[id];
+        if array.role != Role::Private || earlier.iter().all(|given| given.array != id) {
+            return Ok(());
+        }
+        let message =
+            format!("an `extern fn` cannot be given the private array `{}` twice", array.name);
+        self.fail_with(site, message, "use two arrays")
     }
 
     fn extern_id(&mut self, external: Extern) -> ExternId {

@@ -22,6 +22,10 @@ impl<'a> Run<'a> {
         let mut given: Vec<Option<Buffer>> = plan.arrays.iter().map(|_| None).collect();
         let mut give = |id: usize, buffer: Buffer<'a>| {
             let array = &plan.arrays[id];
+            if array.role == Role::Table {
+                let why = format!("the extern fn `{}` takes bodies, not an array", array.name);
+                return Err(Error::Input(why));
+            }
             check(array, buffer.dtype(), buffer.shape())?;
             let twice = |_| Err(Error::Input(format!("`{}` is given twice", array.name)));
             given[id].replace(buffer).map_or(Ok(()), twice)

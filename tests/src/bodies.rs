@@ -1,0 +1,113 @@
+//! `Script::bodies`, as a program that breeds formulas uses it.
+
+use gpuvm::{Array, Bodies, Error, Inputs, Options, Role, Script};
+
+use crate::ensure;
+use crate::harness::{Outcome, Suite};
+use crate::target::Target;
+
+pub fn register(suite: &mut Suite) {
+    suite.add_on(Target::ALL, "bodies/a population is kept and shared", population);
+    suite.add_on(&[Target::CPU], "bodies/large private arrays part a chunk", crowded);
+    suite.add("bodies/every bad one is listed", every_bad_one);
+    suite.add("bodies/wrong ones are refused", wrong_ones);
+}
+
+const TABLE: &str = "
+    in x: f32[n, 2]
+    fn twice(v: f32) -> f32 { return 2 * v }
+    extern fn f[m](x: f32[len]) -> f32
+    out y: f32[m, n]
+    parallel k in 0..m, i in 0..n { y[k, i] = f[k](x[i]) }";
+
+fn run(script: &Script, bodies: &Bodies, x: &[f32], options: &Options) -> gpuvm::Result<Vec<f32>> {
+    let x = Array::new(&[x.len() / 2, 2], x)?;
+    let outputs = script.run(&Inputs::new().with("x", &x).with_bodies("f", bodies), options)?;
+    Ok(outputs.get("y").and_then(Array::as_slice).expect("`y` holds floats").to_vec())
+}
+
+/// Plain formulas and others, mixed over two chunks and a bit.
+fn population(target: Target) -> Outcome {
+    const COUNT: u8 = 131;
+    let text = |k| match k % 5 {
+        0 => format!("twice(x0) - {k}"),
+        1 => format!("{{ var t: f32[2]; t[{k} % len] = x[1]; return t[1] }}"),
+        _ => format!("(x0 + {k}) / x1^2"),
+    };
+    let value = |k: u8, x: &[f32]| match k % 5 {
+        0 => 2.0 * x[0] - f32::from(k),
+        1 => x[1] * f32::from(k % 2),
+        _ => (x[0] + f32::from(k)) / (x[1] * x[1]),
+    };
+    let (script, options) = (Script::compile("table.gs", TABLE)?, target.options()?);
+    let bodies = script.bodies("f", &Vec::from_iter((0..COUNT).map(text)))?;
+    ensure!(bodies.len() == usize::from(COUNT), "{bodies:?}");
+    let inputs: [&[f32]; 2] = [&[0.3, 1.7], &[-2.5, 0.1, 9.0, 3.0, 1e3, 7.0]];
+    let results = std::thread::scope(|scope| {
+        let threads =
+            inputs.map(|x| scope.spawn(|| run(&script.clone(), &bodies.clone(), x, &options)));
+        threads.map(|thread| thread.join().expect("a run does not panic"))
+    });
+    for (x, found) in inputs.into_iter().zip(results) {
+        let expected = (0..COUNT).flat_map(|k| x.chunks(2).map(move |row| value(k, row)));
+        let (found, expected) = (found?, Vec::from_iter(expected));
+        ensure!(found == expected, "{found:?}, not {expected:?}");
+    }
+    Ok(())
+}
+
+/// Together, these arrays are over the limit.
+fn crowded(target: Target) -> Outcome {
+    let text = |k| format!("{{ var t: f32[40_000 + {k}]; t[len] = {k}; return t[2] }}");
+    let script = Script::compile("table.gs", TABLE)?;
+    let bodies = script.bodies("f", &[0, 1, 2].map(text))?;
+    let found = run(&script, &bodies, &[0.0; 2], &target.options()?)?;
+    ensure!(found == [0.0, 1.0, 2.0], "{found:?}");
+    Ok(())
+}
+
+fn every_bad_one() -> Outcome {
+    // `x1` suits the first call, and not the second.
+    let script = Script::compile("table.gs", &format!("{TABLE}\nin z: f32[1]; y[0, 0] = f[0](z)"))?;
+    let mut texts = ["x0"; 200];
+    (texts[3], texts[70], texts[199]) = ("x1", "x0 +", "x0 * y");
+    let Err(Error::Compile(report)) = script.bodies("f", &texts) else {
+        return Err("bad bodies are accepted".into());
+    };
+    let headings = Vec::from_iter(report.lines().filter(|line| line.starts_with("error")));
+    let expected = [
+        "error: in f[3]: there is no `x1`",
+        "error: in f[70]: expected a value, but the text ends",
+        "error: in f[199]: unknown name `y`",
+    ];
+    ensure!(headings == expected && report.contains("f[199]:1:6"), "{report}");
+    Ok(())
+}
+
+fn wrong_ones() -> Outcome {
+    const SOURCE: &str = "extern fn one() -> i32; extern fn two[2]() -> i32";
+    let [script, twin] = [Script::compile("a.gs", SOURCE)?, Script::compile("a.gs", SOURCE)?];
+    let declared = Vec::from_iter(script.declarations().into_iter().map(|it| (it.role, it.shape)));
+    ensure!(declared == [(Role::Extern, vec![]), (Role::Extern, vec![Some(2)])], "{declared:?}");
+
+    let (one, two) = (script.bodies("one", &["1"])?, script.bodies("two", &["1", "2"])?);
+    let number = Array::new(&[], &[1u32])?;
+    let first = || Inputs::new().with_bodies("one", &one);
+    let both = || first().with_bodies("two", &two);
+    let run = |script: &Script, inputs: Inputs| script.run(&inputs, &Options::default()).err();
+    ensure!(run(&script, both()).is_none(), "the right bodies are refused");
+    for (error, cause) in [
+        (script.bodies("one", &["1", "2"]).err(), "`one` takes one body, but is given 2"),
+        (script.bodies("two", &["1"]).err(), "`two` takes a table of 2, but is given 1"),
+        (script.bodies("three", &["1"]).err(), "no extern fn `three`; it has `one`, `two`"),
+        (run(&twin, both()), "the bodies given for `one` were made for another script"),
+        (run(&script, first()), "the extern fn `two` is not given"),
+        (run(&script, first().with_bodies("two", &one)), "`two` were made for `one`"),
+        (run(&script, both().with_bodies("one", &one)), "`one` is given twice"),
+        (run(&script, both().with("one", &number)), "`one` takes bodies, not an array"),
+    ] {
+        let is_right = matches!(&error, Some(Error::Input(why)) if why.contains(cause));
+        ensure!(is_right, "{error:?} does not say: {cause}");
+    }
+    Ok(())
+}
