@@ -171,7 +171,8 @@ impl<'s> Compiler<'s> {
     pub(in crate::script) fn numbered_element(&mut self, name: Name<'s>) -> Option<Result<Place>> {
         self.body.supply.as_ref().filter(|supply| supply.is_formula)?;
         let (text, number) = self.as_numbered(name.text)?;
-        let (Symbol::Local(base, _) | Symbol::Stored(base)) = self.scope.find(text)?.symbol else {
+        let binding = self.scope.find(text).filter(|&binding| self.is_open_to_bodies(binding))?;
+        let (Symbol::Local(base, _) | Symbol::Stored(base)) = binding.symbol else {
             return None;
         };
         let len = match (base.array(), base.ty) {
@@ -186,8 +187,7 @@ impl<'s> Compiler<'s> {
             );
             return Some(self.fail_with(name.site, format!("there is no `{}`", name.text), help));
         }
-        let site = name.site;
         let index = Value::scalar(Operand::constant(number), name.site);
-        Some(self.resolve(Name { text, site }).and_then(|_| self.index(base, index, site)))
+        Some(self.index(base, index, name.site))
     }
 }
