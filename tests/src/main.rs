@@ -2,6 +2,7 @@
 //! `tests/README.md` says how to run it and how to add to it.
 
 mod awkward;
+mod batches;
 mod bodies;
 mod cli;
 mod emulator;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
     operations::register(&mut suite);
     runs::register(&mut suite);
     bodies::register(&mut suite);
+    batches::register(&mut suite);
     programs::register(&mut suite);
     generated::register(&mut suite);
     ptxas::register(&mut suite);

@@ -16,7 +16,7 @@ use gpuvm::internal::{
 
 use crate::harness::{Outcome, Suite, setting};
 use crate::target::require_card;
-use driver::Emulator;
+pub use driver::{Counts, Emulator};
 
 /// The `Options::device` of the emulated targets.
 pub fn device() -> usize {

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use gpuvm::internal::Tuning;
-use gpuvm::{Bodies, Error, Inputs, Options, Script};
+use gpuvm::{Array, Bodies, Error, Inputs, Options, Script};
 
+use crate::batches::Case;
 use crate::harness::{Outcome, Suite, setting};
 use crate::target::{Target, capture_printing};
 use crate::{ensure, values};
@@ -48,6 +49,14 @@ pub fn register(suite: &mut Suite) {
 pub fn sample(seed: u64) -> (String, Options) {
     let sample = Sample::new(seed);
     (sample.program.script(), sample.options(Options::default()))
+}
+
+/// The script of a seed, compiled, and its inputs.
+pub fn case(seed: u64) -> gpuvm::Result<Case> {
+    let sample = Sample::new(seed);
+    let (script, bodies) = sample.compile()?;
+    let names = sample.program.externs.iter().map(|(name, _)| name.clone());
+    Ok(Case { script, arrays: sample.arrays(), bodies: names.zip(bodies).collect() })
 }
 
 struct Sample {
@@ -96,14 +105,18 @@ impl Sample {
         bodies.collect::<gpuvm::Result<_>>().map(|bodies| (script, bodies))
     }
 
+    fn arrays(&self) -> Vec<(String, Array)> {
+        let cells = self.program.inputs.iter().flat_map(|&slot| self.program.cells[slot].arrays());
+        cells.map(|(name, values)| (name, values.to_array())).collect()
+    }
+
     /// Says how a run first differs from the answer.
     fn compare(
         &self,
         (script, bodies): &(Script, Vec<Bodies>),
         options: &Options,
     ) -> Result<(), String> {
-        let cells = self.program.inputs.iter().flat_map(|&slot| self.program.cells[slot].arrays());
-        let arrays: Vec<_> = cells.map(|(name, values)| (name, values.to_array())).collect();
+        let arrays = self.arrays();
         let inputs: Inputs = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
         let tables = self.program.externs.iter().map(|(name, _)| name).zip(bodies);
         let inputs = tables.fold(inputs, |all, (name, bodies)| all.with_bodies(name, bodies));

@@ -1,11 +1,17 @@
 //! One thread, run until it must wait for others.
 
+use std::sync::LazyLock;
+use std::time::Instant;
+
 use super::Grid;
 use crate::code::{
     Access, Action, Collective, FRAME, Function, Instruction, Module, Place, Special, quote,
 };
 use crate::memory::{self, FUNCTIONS, LOCAL_START, Memory, Shared};
 use crate::{POISON_BYTE, Result};
+
+/// Clocks count real nanoseconds, so that a kernel can keep to a time limit.
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 const DEEPEST_CALL: usize = 64;
 
@@ -265,7 +271,7 @@ impl World<'_> {
         let lane = thread % 32;
         u64::from(match special {
             Special::Constant(value) => return value,
-            Special::Clock => return *self.steps,
+            Special::Clock => return START.elapsed().as_nanos() as u64,
             Special::Thread => thread,
             Special::Threads => self.grid.threads,
             Special::Block => self.block,

@@ -1,0 +1,198 @@
+//! What batches and single runs ask of the driver, counted on an emulated card of their own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use gpuvm::internal::{DeviceArray, install_driver};
+use gpuvm::{Array, DType, Inputs, Options, Outputs, Script, Tier, run_batch};
+
+use super::{Case, check_sound, run_cases, sound};
+use crate::emulator::{Counts, Emulator};
+use crate::ensure;
+use crate::harness::{Outcome, Suite, flag};
+
+pub fn register(suite: &mut Suite) {
+    macro_rules! cases {
+        ($($case:ident),* $(,)?) => {$(
+            suite.add(concat!("batches/", stringify!($case)), || $case(Card::new()));
+        )*};
+    }
+    cases!(
+        calls_follow_stages_and_not_scripts,
+        a_small_run_makes_one_trip,
+        device_arrays_are_not_copied,
+        a_large_input_goes_up_once,
+        a_compiled_stage_leaves_the_shared_launch,
+        a_vast_round_takes_several_flights,
+        memory_stays_flat,
+    );
+}
+
+type Calls = BTreeMap<&'static str, u64>;
+
+struct Card {
+    options: Options,
+    counts: Arc<Counts>,
+}
+
+impl Card {
+    fn new() -> Self {
+        let (emulator, mut options) = (Emulator::new(75), Options::default());
+        let counts = emulator.counts();
+        (options.tier, options.device) = (Tier::Interp, install_driver(Box::new(emulator)));
+        Self { options, counts }
+    }
+
+    /// The calls since the last time.
+    fn calls(&self) -> Calls {
+        std::mem::take(&mut self.counts.calls.lock().expect("no panic"))
+    }
+
+    fn expect(&self, expected: &[(&'static str, u64)]) -> Outcome {
+        let calls = self.calls();
+        ensure!(calls == expected.iter().copied().collect(), "{calls:?}, not {expected:?}");
+        Ok(())
+    }
+}
+
+fn all(results: Vec<gpuvm::Result<Outputs>>) -> gpuvm::Result<Vec<Outputs>> {
+    results.into_iter().collect()
+}
+
+/// `y = x + k`, over the first 64 elements.
+fn adding(k: u32) -> gpuvm::Result<Script> {
+    let stage = format!("parallel i in 0..64 {{ y[i] = x[i] + {k} }}");
+    Script::compile("adding.gs", &format!("in x: i32[n]\nout y: i32[n]\n{stage}"))
+}
+
+fn counting(length: usize) -> gpuvm::Result<Array> {
+    Array::new(&[length], &(0..length as i32).collect::<Vec<_>>())
+}
+
+fn check_adding(y: Option<&Array>, k: u32) -> Outcome {
+    let y = y.and_then(Array::as_slice::<i32>).unwrap_or_default();
+    let right = |(i, &y): (u32, &i32)| y as u32 == if i < 64 { i + k } else { 0 };
+    ensure!(y.len() >= 64 && (0..).zip(y).all(right), "adding {k} gave {:?}", y.get(..64));
+    Ok(())
+}
+
+fn calls_follow_stages_and_not_scripts(card: Card) -> Outcome {
+    let wide = || Case::new("out t: f64\nparallel i in 0..9 { t += f64(i) }");
+    for (count, is_first) in [(60, true), (2, false), (60, false)] {
+        let cases = (0..count).map(sound).chain([wide(), wide()]);
+        let results = run_cases(&cases.collect::<Outcome<Vec<_>>>()?, &card.options);
+        (0..count).zip(&results).try_for_each(|(k, result)| check_sound(result, k))?;
+        // Three stages and a fold, and for the wide scripts a stage and a fold.
+        let launches = results[0].as_ref()?.stats().launches;
+        ensure!(launches == 6, "the stats count {launches} launches");
+        match is_first {
+            true => drop(card.calls()),
+            false => card.expect(&[("upload", 3), ("launch", 6), ("download", 3), ("wait", 3)])?,
+        }
+    }
+    Ok(())
+}
+
+fn a_small_run_makes_one_trip(mut card: Card) -> Outcome {
+    let x = counting(4096)?;
+    adding(0)?.run(&Inputs::new().with("x", &x), &card.options)?;
+    card.calls();
+    for (k, tier) in [(1, Tier::Interp), (2, Tier::Jit)] {
+        card.options.tier = tier;
+        check_adding(adding(k)?.run(&Inputs::new().with("x", &x), &card.options)?.get("y"), k)?;
+        card.expect(&[("upload", 1), ("launch", 1), ("download", 1), ("wait", 1)])?;
+    }
+    Ok(())
+}
+
+fn device_arrays_are_not_copied(card: Card) -> Outcome {
+    let source = "inout x: i32[n]\nparallel i in 0..n { x[i] += 1 }";
+    let script = Script::compile("more.gs", source)?;
+    let x = DeviceArray::zeros(card.options.device, DType::I32, &[300])?;
+    let inputs = Inputs::new().with_device("x", &x);
+    script.run(&inputs, &card.options)?;
+    card.calls();
+    script.run(&inputs, &card.options)?;
+    card.expect(&[("upload", 1), ("launch", 1), ("wait", 1)])?;
+    ensure!(x.download()? == Array::new(&[300], &[2; 300])?, "two runs did not add 2");
+    Ok(())
+}
+
+fn a_large_input_goes_up_once(card: Card) -> Outcome {
+    let script = |k| {
+        let stage = format!("parallel i in 0..1 {{ y[i] = x[n - 1] + {k} }}");
+        Script::compile("last.gs", &format!("in x: i32[n]\nout y: i32[1]\n{stage}"))
+    };
+    let (x, scripts) = (counting(100_000)?, (0..9).map(script).collect::<Result<Vec<_>, _>>()?);
+    let inputs = Inputs::new().with("x", &x);
+    let batch: Vec<_> = scripts.iter().map(|script| (script, &inputs)).collect();
+    for (k, outputs) in (0..).zip(all(run_batch(&batch, &card.options))?) {
+        let y = outputs.get("y").and_then(Array::as_slice::<i32>);
+        ensure!(y == Some(&[99_999 + k]), "script {k} gave {y:?}");
+    }
+    let uploads = card.calls()["upload"];
+    ensure!(uploads == 2, "{uploads} uploads, for one array and one packet");
+    Ok(())
+}
+
+fn a_compiled_stage_leaves_the_shared_launch(mut card: Card) -> Outcome {
+    // The loops never turn, but make the stage look long enough for a GPU.
+    let case = |k: i32| {
+        Case::new(&format!(
+            "out a: i32[64]
+             parallel i in 0..64 {{
+                 while a[i] > 0 {{ while a[i] > 1 {{ while a[i] > 2 {{ while a[i] > 3 {{
+                     a[i] -= 1
+                 }}; a[i] -= 1 }}; a[i] -= 1 }}; a[i] -= 1 }}
+                 a[i] = i + {k}
+             }}"
+        ))
+    };
+    let cases = [case(0)?, case(1)?, case(2)?];
+    cases[0].script.run(&Inputs::new(), &card.options)?;
+    card.options.tier = Tier::Jit;
+    cases[1].script.run(&Inputs::new(), &card.options)?;
+    card.calls();
+
+    card.options.tier = Tier::Auto;
+    let results = all(run_cases(&cases, &card.options))?;
+    card.expect(&[("upload", 1), ("launch", 2), ("download", 1), ("wait", 1)])?;
+    for ((k, outputs), tier) in (0..).zip(&results).zip([Tier::Interp, Tier::Jit, Tier::Interp]) {
+        check_adding(outputs.get("a"), k)?;
+        let stats = outputs.stats().stages[0].tiers[0];
+        ensure!(stats.tier == tier && !stats.total.is_zero(), "script {k} has {stats:?}");
+    }
+    Ok(())
+}
+
+fn a_vast_round_takes_several_flights(card: Card) -> Outcome {
+    let (x, scripts) = (counting(1 << 16)?, [adding(1)?, adding(2)?, adding(3)?]);
+    let inputs = Inputs::new().with("x", &x);
+    let batch: Vec<_> = scripts.iter().cycle().take(540).map(|script| (script, &inputs)).collect();
+    for (k, outputs) in (1..=3).cycle().zip(all(run_batch(&batch, &card.options))?) {
+        let y = outputs.get("y").and_then(Array::as_slice::<i32>).unwrap_or_default();
+        ensure!(y.get(63..65) == Some(&[63 + k, 0]), "adding {k} gave {:?}", y.get(63..65));
+    }
+    let launches = card.calls()["launch"];
+    ensure!(launches == 2, "{launches} launches, for 135 MiB of results");
+    Ok(())
+}
+
+/// Scripts are compiled, run and dropped: alone and in batches, on small arrays and on large.
+fn memory_stays_flat(card: Card) -> Outcome {
+    let scripts = if flag("GPUVM_TEST_HUGE") { 100_000 } else { 200 };
+    let (small, large) = (counting(64)?, counting(70_000)?);
+    let [small, large] = [&small, &large].map(|x| Inputs::new().with("x", x));
+    for first in (0..scripts).step_by(50) {
+        let scripts = (first..first + 50).map(adding).collect::<Result<Vec<_>, _>>()?;
+        let batch: Vec<_> = scripts[1..].iter().map(|script| (script, &small)).collect();
+        let mut results = vec![scripts[0].run(&large, &card.options)?];
+        results.extend(all(run_batch(&batch, &card.options))?);
+        (first..).zip(results).try_for_each(|(k, outputs)| check_adding(outputs.get("y"), k))?;
+        drop(scripts);
+        let live = card.counts.live.load(SeqCst);
+        ensure!(live == 2, "{live} allocations after {first} scripts; one packet has two");
+    }
+    Ok(())
+}
