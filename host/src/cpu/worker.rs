@@ -44,11 +44,11 @@ impl<'a> Worker<'a> {
     }
 
     pub fn work(mut self) {
-        let Team { grid, code, next_unit, timed_out, .. } = self.team;
+        let Team { grid, code, next_unit, lowest_failing, timed_out, .. } = self.team;
         self.set_shared(&code.script);
         loop {
             self.unit = next_unit.fetch_add(1, Relaxed);
-            if self.unit >= grid.units {
+            if self.unit >= grid.units || grid.item(self.unit, 0) > lowest_failing.load(Relaxed) {
                 return;
             }
             if self.run_unit().is_err() {
