@@ -1,5 +1,6 @@
 //! What a run did, for `--stats`.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::Tier;
@@ -84,26 +85,48 @@ impl StageStats {
     }
 }
 
-impl std::fmt::Display for Stats {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
-        for event in &self.events {
-            writeln!(f, "{event}")?;
-        }
-        writeln!(f, "stage       tier        runs  launches    total ms     best ms")?;
-        for stage in &self.stages {
-            for &TierStats { tier, runs, launches, total, best } in &stage.tiers {
-                let (line, total, best) = (stage.line, milliseconds(total), milliseconds(best));
-                writeln!(
-                    f,
-                    "line {line:<6} {tier:<6} {runs:>9} {launches:>9} {total:>11.3} {best:>11.3}"
-                )?;
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+impl Stats {
+    /// The part of the display that is the script's own.
+    pub(crate) fn by_stage(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            for event in &self.events {
+                writeln!(f, "{event}")?;
             }
-        }
-        let KernelStats { compiled, read } = self.kernels;
-        if compiled + read > 0 {
-            writeln!(f, "kernels: {compiled} compiled, {read} read from the cache")?;
-        }
-        write!(f, "{:.3} ms in all", milliseconds(self.elapsed))
+            write!(f, "stage       tier        runs  launches    total ms     best ms")?;
+            for stage in &self.stages {
+                for &TierStats { tier, runs, launches, total, best } in &stage.tiers {
+                    let (line, total, best) = (stage.line, milliseconds(total), milliseconds(best));
+                    write!(
+                        f,
+                        "\nline {line:<6} {tier:<6} {runs:>9} {launches:>9} {total:>11.3} {best:>11.3}"
+                    )?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The part of the display that a batch's scripts have in common.
+    pub(crate) fn totals(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            let KernelStats { compiled, read } = self.kernels;
+            if compiled + read > 0 {
+                writeln!(f, "kernels: {compiled} compiled, {read} read from the cache")?;
+            }
+            if self.launches > 0 {
+                writeln!(f, "launches: {}", self.launches)?;
+            }
+            write!(f, "{:.3} ms in all", milliseconds(self.elapsed))
+        })
+    }
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}\n{}", self.by_stage(), self.totals())
     }
 }

@@ -26,6 +26,7 @@ Examples:
   gpuvm run kmeans.gs -i points=data.csv:x,y       # two columns as one input
   gpuvm run fitness.gs -i data.csv -f model=@formulas.txt -o loss.npy
   gpuvm run heat.gs -i plate.npy --repeat 100 --stats
+  gpuvm run a.gs b.gs -i x.npy -o '{}.npy'         # a batch; {} is each script's stem
 
 Files: .npy, .npz, .csv, .tsv, .parquet, .png, .jpg; `-` is standard input or output.";
 
@@ -40,11 +41,12 @@ Examples:
 #[derive(Parser)]
 #[command(name = "gpuvm", bin_name = "gpuvm", version, after_help = EXAMPLES)]
 pub enum Command {
-    /// Run a script
+    /// Run a script, or several as a batch
     #[command(after_help = RUN_EXAMPLES)]
     Run {
-        /// A .gs, .gasm or .gvm file
-        script: PathBuf,
+        /// A .gs, .gasm or .gvm file. Several share launches, and each takes what it declares
+        #[arg(required = true, value_name = "SCRIPT")]
+        scripts: Vec<PathBuf>,
         #[command(flatten)]
         data: Data,
         #[command(flatten)]

@@ -1,5 +1,7 @@
 //! Gives each input and param of a script its value, from `-i` and `-p`.
 
+use std::rc::Rc;
+
 use super::args::{Data, Functions};
 use super::files::{self, Content, Table};
 use super::input::{Argument, Input};
@@ -9,53 +11,76 @@ use crate::{Array, Bodies, Declaration, Inputs, Result, Role, Script};
 
 /// All that a run is given, by name.
 pub struct Arguments {
-    arrays: Vec<(String, Array)>,
+    arrays: Rc<Arrays>,
     bodies: Vec<(String, Bodies)>,
+}
+
+/// The values of inputs and params, and the files that they came from.
+pub struct Arrays {
+    values: Vec<(String, Array)>,
+    paths: Vec<String>,
 }
 
 impl Arguments {
     pub fn read(script: &Script, data: &Data, functions: &Functions) -> Result<Self> {
         // A bad formula should show before a large file is read.
         let bodies = functions::bodies(script, functions)?;
-        Ok(Self { arrays: arrays(&script.declarations(), data)?, bodies })
+        Ok(Self::new(Arrays::read(&script.declarations(), data, false)?.into(), bodies))
+    }
+
+    pub fn new(arrays: Rc<Arrays>, bodies: Vec<(String, Bodies)>) -> Self {
+        Self { arrays, bodies }
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
-        let arrays = self.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        let arrays =
+            self.arrays.values.iter().map(|(name, array)| (name.as_str(), array)).collect();
         self.bodies.iter().fold(arrays, |inputs, (name, bodies)| inputs.with_bodies(name, bodies))
     }
 }
 
-fn arrays(declarations: &[Declaration], data: &Data) -> Result<Vec<(String, Array)>> {
-    let wanted =
-        declarations.iter().filter(|d| !matches!(d.role, Role::Out | Role::Extern)).collect();
-    let mut plan = Plan { wanted, values: Vec::new(), files: Vec::new() };
-    for argument in &data.params {
-        plan.add_param(argument)?;
-    }
-    let mut inputs =
-        data.inputs.iter().map(|text| Argument::parse(text)).collect::<Result<Vec<_>>>()?;
-    // What is given by name comes first, and leaves the rest to the other files.
-    inputs.sort_by_key(|argument| argument.name.is_none());
-    let mut unnamed = Vec::new();
-    for argument in inputs {
-        match argument.name {
-            Some(name) => plan.add_named(name, argument)?,
-            None => unnamed.push(Input::open(argument, sought(&plan.unbound()))?),
-        }
-    }
-    plan.add_unnamed(unnamed)?;
-    plan.check_complete()?;
+/// Those of a script's declarations that `-i` and `-p` give values to.
+pub fn wanted(declarations: &[Declaration]) -> impl Iterator<Item = &Declaration> {
+    declarations.iter().filter(|d| !matches!(d.role, Role::Out | Role::Extern))
+}
 
-    let Plan { mut values, files, .. } = plan;
-    for (input, bindings) in files {
-        let arrays = read(&input, &bindings)?;
-        for (Binding { declaration, .. }, array) in bindings.into_iter().zip(arrays) {
-            check_shape(&input, declaration, &array)?;
-            values.push((declaration.name.clone(), array));
-        }
+impl Arrays {
+    pub fn uses(&self, path: &str) -> bool {
+        self.paths.iter().any(|used| used == path)
     }
-    Ok(values)
+
+    /// In a batch, a file that has no name may be meant for other scripts only.
+    pub fn read(declarations: &[Declaration], data: &Data, is_in_batch: bool) -> Result<Self> {
+        let wanted = wanted(declarations).collect();
+        let mut plan = Plan { wanted, values: Vec::new(), files: Vec::new(), is_in_batch };
+        for argument in &data.params {
+            plan.add_param(argument)?;
+        }
+        let mut inputs =
+            data.inputs.iter().map(|text| Argument::parse(text)).collect::<Result<Vec<_>>>()?;
+        // What is given by name comes first, and leaves the rest to the other files.
+        inputs.sort_by_key(|argument| argument.name.is_none());
+        let mut unnamed = Vec::new();
+        for argument in inputs {
+            match argument.name {
+                Some(name) => plan.add_named(name, argument)?,
+                None => unnamed.push(Input::open(argument, sought(&plan.unbound()))?),
+            }
+        }
+        plan.add_unnamed(unnamed)?;
+        plan.check_complete()?;
+
+        let Plan { mut values, files, .. } = plan;
+        let paths = files.iter().map(|(input, _)| input.argument.path.to_owned()).collect();
+        for (input, bindings) in files {
+            let arrays = read(&input, &bindings)?;
+            for (Binding { declaration, .. }, array) in bindings.into_iter().zip(arrays) {
+                check_shape(&input, declaration, &array)?;
+                values.push((declaration.name.clone(), array));
+            }
+        }
+        Ok(Self { values, paths })
+    }
 }
 
 /// Where everything comes from. It is complete before the bulk of any file is read.
@@ -63,6 +88,7 @@ struct Plan<'a> {
     wanted: Vec<&'a Declaration>,
     values: Vec<(String, Array)>,
     files: Vec<(Input<'a>, Vec<Binding<'a>>)>,
+    is_in_batch: bool,
 }
 
 struct Binding<'a> {
@@ -139,7 +165,15 @@ impl<'a> Plan<'a> {
             }
             self.files.push((input, bindings));
         }
+        let is_only = whole.len() == 1;
         for input in whole {
+            // Of several files, one that is not an input's namesake may well be another script's.
+            let is_for = |open: &&Declaration| {
+                open.role != Role::Param && (is_only || open.name == input.stem())
+            };
+            if self.is_in_batch && !self.unbound().iter().any(is_for) {
+                continue;
+            }
             let binding = bind_whole(&input, self.implied_by(&input)?)?;
             self.files.push((input, vec![binding]));
         }
@@ -162,7 +196,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn check_complete(&self) -> Result<()> {
+    fn check_complete(&mut self) -> Result<()> {
         let unnamed = self.files.iter().filter(|(input, _)| input.argument.name.is_none());
         let searched = unnamed.filter(|(input, _)| input.has_members());
         let offers: String =
@@ -175,6 +209,9 @@ impl<'a> Plan<'a> {
                 }
                 _ => mistake!("the input `{name}` ({ty}) is missing: add -i {name}=FILE{offers}"),
             });
+        }
+        if self.is_in_batch {
+            self.files.retain(|(_, bindings)| !bindings.is_empty());
         }
         match self.files.iter().find(|(_, bindings)| bindings.is_empty()) {
             Some((input, _)) => Err(input

@@ -1,7 +1,7 @@
 //! Sends each result where `-o` says, and prints the others.
 
 use std::io::{self, BufWriter};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::args::Job;
 use super::files::{Destination, Format, Head, Writer};
@@ -15,7 +15,28 @@ use crate::{Array, Declaration, Error, Result};
 pub struct Delivery {
     targets: Vec<Target>,
     json: bool,
+    /// Whether another script's results have taken standard output.
+    pub prints_to_stderr: bool,
     writers: Vec<Started>,
+}
+
+/// An `-o` argument.
+pub struct Wish<'a> {
+    pub name: Option<&'a str>,
+    path: PathBuf,
+}
+
+/// Each `-o`, for results with the `known` names. `{}` stands for the stem of `script`.
+pub fn wishes<'a>(job: &'a Job, known: &[&str], script: Option<&Path>) -> Vec<Wish<'a>> {
+    let stem = script.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
+    let wish = |argument: &'a String| {
+        // In `runs/k=1.csv` there is no name.
+        let is_name = |name: &str| !name.contains('/') || known.contains(&name);
+        let (name, path) = names::split(argument).filter(|(name, _)| is_name(name)).unzip();
+        let path = path.unwrap_or(argument).replace("{}", stem.as_deref().unwrap_or("{}"));
+        Wish { name, path: path.into() }
+    };
+    job.outputs.iter().map(wish).collect()
 }
 
 struct Target {
@@ -35,16 +56,12 @@ struct Started {
 
 impl Delivery {
     /// Opens the outputs. Each of the `results` is a name, and whether it is an array.
-    pub fn plan(results: &[(&str, bool)], job: &Job) -> Result<Self> {
+    pub fn plan(results: &[(&str, bool)], wishes: &[Wish], json: bool) -> Result<Self> {
         let known: Vec<&str> = results.iter().map(|&(name, _)| name).collect();
         let mut requests = Vec::new();
-        for argument in &job.outputs {
-            // In `runs/k=1.csv` there is no name.
-            let is_name = |name: &str| !name.contains('/') || known.contains(&name);
-            requests.push(match names::split(argument).filter(|(name, _)| is_name(name)) {
-                Some((name, path)) => (Some(names::select(&known, name, "result")?), path),
-                None => (None, argument.as_str()),
-            });
+        for Wish { name, path } in wishes {
+            let named = name.map(|name| names::select(&known, name, "result"));
+            requests.push((named.transpose()?, path));
         }
         let named: Vec<&usize> = requests.iter().flat_map(|(named, _)| named).flatten().collect();
         let others = (0..results.len()).filter(|index| !named.contains(&index));
@@ -53,14 +70,14 @@ impl Delivery {
 
         let mut targets: Vec<Target> = Vec::new();
         for (named, path) in requests {
-            let target = Target::open(Path::new(path), named.unwrap_or_else(|| unnamed.clone()))?;
+            let target = Target::open(path, named.unwrap_or_else(|| unnamed.clone()))?;
             let destination = &target.destination;
             if targets.iter().any(|other| other.destination.is_same(destination)) {
                 return Err(
                     destination.error("two outputs go there; give each -o a file of its own")
                 );
             }
-            if job.json && destination.is_stdout() {
+            if json && destination.is_stdout() {
                 return Err(destination.error("--json prints there too"));
             }
             targets.push(target);
@@ -68,7 +85,7 @@ impl Delivery {
         if targets.iter().any(|target| !target.destination.is_stream()) {
             terminal::finish_even_if_unread();
         }
-        Ok(Self { targets, json: job.json, writers: Vec::new() })
+        Ok(Self { targets, json, prints_to_stderr: false, writers: Vec::new() })
     }
 
     /// Refuses the results that their declarations show not to fit their files.
@@ -90,7 +107,22 @@ impl Delivery {
 
     /// Whether a result is written to standard output in a file's format.
     pub fn takes_stdout(&self) -> bool {
-        self.targets.iter().any(|target| target.destination.is_stdout())
+        self.destinations().any(Destination::is_stdout)
+    }
+
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.targets.iter().map(|target| &target.destination)
+    }
+
+    pub fn has_stream(&self) -> bool {
+        self.destinations().any(|destination| destination.is_stream() && !destination.is_null())
+    }
+
+    /// Which of so many results go to no file, and are printed.
+    pub fn unsent(&self, results: usize) -> Vec<usize> {
+        let is_sent =
+            |index: &usize| self.targets.iter().any(|target| target.results.contains(index));
+        (0..results).filter(|index| !is_sent(index)).collect()
     }
 
     pub fn begin(&mut self, heads: &[Head]) -> Result<()> {
@@ -104,11 +136,9 @@ impl Delivery {
             self.writers.push(Started { writer, name, results });
         }
 
-        let is_sent =
-            |index: &usize| self.targets.iter().any(|target| target.results.contains(index));
-        let results: Vec<usize> = (0..heads.len()).filter(|index| !is_sent(index)).collect();
+        let results = self.unsent(heads.len());
         let name = "standard output".to_owned();
-        let out: Box<dyn io::Write> = match self.takes_stdout() {
+        let out: Box<dyn io::Write> = match self.prints_to_stderr || self.takes_stdout() {
             true => Box::new(io::stderr()),
             false => Box::new(Outlet::stdout().map_err(|error| failure(&name, error))?),
         };

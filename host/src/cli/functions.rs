@@ -14,9 +14,7 @@ pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)
     wanted.retain(|declaration| declaration.role == Role::Extern);
     let mut arguments = vec![Vec::new(); wanted.len()];
     for argument in &given.functions {
-        let Some((name, text)) = names::split(argument) else {
-            return Err(mistake!("-f takes NAME=FORMULA or NAME=@FILE, not `{argument}`"));
-        };
+        let (name, text) = split(argument)?;
         let Some(position) = wanted.iter().position(|declaration| declaration.name == name) else {
             let known = list(wanted.iter().map(|declaration| &declaration.name));
             return Err(mistake!("the script has no extern fn `{name}`; it has {known}"));
@@ -28,6 +26,12 @@ pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)
         Ok((declaration.name, bodies))
     };
     wanted.into_iter().zip(arguments).map(compile).collect()
+}
+
+/// Splits `NAME=FORMULA` or `NAME=@FILE`.
+pub fn split(argument: &str) -> Result<(&str, &str)> {
+    names::split(argument)
+        .ok_or_else(|| mistake!("-f takes NAME=FORMULA or NAME=@FILE, not `{argument}`"))
 }
 
 fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result<Bodies> {

@@ -11,6 +11,7 @@ macro_rules! mistake {
 
 mod args;
 mod arrays;
+mod batch;
 mod bind;
 mod cache;
 mod compare;
@@ -44,19 +45,23 @@ pub fn main() -> ExitCode {
     files::silence_decoder_panics();
     let status = execute(Command::parse()).unwrap_or_else(|error| {
         terminal::report(&error);
-        let failed = matches!(error, Error::Trap(_) | Error::Timeout(_));
-        if failed { FAILED } else { REFUSED }
+        exit_status(&error)
     });
     crate::background::exit_if_busy(status);
     ExitCode::from(status)
 }
 
+fn exit_status(error: &Error) -> u8 {
+    if matches!(error, Error::Trap(_) | Error::Timeout(_)) { FAILED } else { REFUSED }
+}
+
 /// Gives the exit status.
 fn execute(command: Command) -> Result<u8> {
     match command {
-        Command::Run { script, data, functions, job } => {
-            run::run(&script, &data, &functions, &job)?
-        }
+        Command::Run { scripts, data, functions, job } => match &scripts[..] {
+            [script] => run::run(script, &data, &functions, &job)?,
+            scripts => return batch::run(scripts, &data, &functions, &job),
+        },
         Command::Eval { formula, data, job } => eval::eval(&formula, &data, &job)?,
         Command::Compare { script, data, functions, limits } => {
             if !compare::compare(&script, &data, &functions, &limits)? {

@@ -37,15 +37,18 @@ pub fn split(argument: &str) -> Option<(&str, &str)> {
     quoted.or_else(|| argument.split_once('=').map(|(name, rest)| (name.trim(), rest)))
 }
 
-/// The positions of what `name` stands for among a script's `kind`s: one of them, or the fields of
-/// a struct.
-pub fn select(known: &[&str], name: &str, kind: &str) -> Result<Vec<usize>> {
+/// The positions of what `name` stands for: one of the `known` names, or the fields of a struct.
+pub fn find(known: &[&str], name: &str) -> Vec<usize> {
     if let Some(exact) = known.iter().position(|known| *known == name) {
-        return Ok(vec![exact]);
+        return vec![exact];
     }
     let prefix = format!("{name}.");
-    let fields: Vec<usize> =
-        (0..known.len()).filter(|&at| known[at].starts_with(&prefix)).collect();
+    (0..known.len()).filter(|&at| known[at].starts_with(&prefix)).collect()
+}
+
+/// As [`find`], among a script's `kind`s, of which `name` must be one.
+pub fn select(known: &[&str], name: &str, kind: &str) -> Result<Vec<usize>> {
+    let fields = find(known, name);
     if fields.is_empty() {
         let are = if known.len() == 1 { "is only" } else { "are" };
         return Err(mistake!("there is no {kind} `{name}`; there {are} {}", list(known)));

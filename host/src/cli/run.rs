@@ -1,46 +1,62 @@
-//! `gpuvm run`.
+//! `gpuvm run` with one script.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::args::{Data, Functions, Job};
 use super::bind::Arguments;
-use super::deliver::Delivery;
+use super::deliver::{self, Delivery, Wish};
 use super::files::{Head, load_script};
 use super::terminal::{self, Progress};
-use crate::{Outputs, Result, Role};
+use crate::{Declaration, Options, Outputs, Result, Role};
 
 pub fn run(path: &Path, data: &Data, functions: &Functions, job: &Job) -> Result<()> {
     let script = load_script(path)?;
     let declarations = script.declarations();
-    let results: Vec<_> =
-        declarations.iter().filter(|d| matches!(d.role, Role::Out | Role::InOut)).collect();
-    let outlines: Vec<_> =
-        results.iter().map(|result| (&*result.name, !result.shape.is_empty())).collect();
-    let mut delivery = Delivery::plan(&outlines, job)?;
-    delivery.check(&results)?;
+    let names: Vec<&str> = results(&declarations).map(|result| &*result.name).collect();
+    let delivery = open_outputs(&declarations, &deliver::wishes(job, &names, Some(path)), job)?;
     let arguments = Arguments::read(&script, data, functions)?;
     let inputs = arguments.inputs();
 
+    let options = options(job, job.json || delivery.takes_stdout());
+    let outputs =
+        repeat(job, format!("running {}", path.display()), || script.run(&inputs, &options))?;
+    deliver(delivery, &outputs)?;
+    if job.stats {
+        terminal::note(outputs.stats());
+    }
+    Ok(())
+}
+
+fn results(declarations: &[Declaration]) -> impl Iterator<Item = &Declaration> {
+    declarations.iter().filter(|declaration| matches!(declaration.role, Role::Out | Role::InOut))
+}
+
+pub fn open_outputs(declarations: &[Declaration], wishes: &[Wish], job: &Job) -> Result<Delivery> {
+    let results: Vec<_> = results(declarations).collect();
+    let outlines: Vec<_> =
+        results.iter().map(|result| (&*result.name, !result.shape.is_empty())).collect();
+    let delivery = Delivery::plan(&outlines, wishes, job.json)?;
+    delivery.check(&results)?;
+    Ok(delivery)
+}
+
+pub fn options(job: &Job, stdout_is_taken: bool) -> Options {
     let mut options = job.limits.options(job.tier);
-    let stdout_is_taken = job.json || delivery.takes_stdout();
     options.print = Some(Arc::new(move |line| {
         // A line that cannot be printed is no reason to lose the results.
         if stdout_is_taken || terminal::print(line).is_err() {
             terminal::note(line);
         }
     }));
-    let outputs =
-        repeat(job, format!("running {}", path.display()), || script.run(&inputs, &options))?;
+    options
+}
 
+pub fn deliver(mut delivery: Delivery, outputs: &Outputs) -> Result<()> {
     let heads: Vec<Head> = outputs.iter().map(|(name, array)| Head::of(name, array)).collect();
     delivery.begin(&heads)?;
     delivery.append(&outputs.iter().map(|(_, array)| array).collect::<Vec<_>>())?;
-    delivery.finish()?;
-    if job.stats {
-        terminal::note(outputs.stats());
-    }
-    Ok(())
+    delivery.finish()
 }
 
 /// The outputs of the last of `--repeat` runs, with the stats of all.

@@ -41,7 +41,6 @@ struct Ended<'a> {
 }
 
 impl Rounds {
-    #[expect(clippy::vec_box, reason = "they move from list to list")]
     pub fn run<'a>(&mut self, all: Vec<Box<Waiting<'a>>>, options: &Options) -> Vec<Progress<'a>> {
         let forecasts = all.iter().map(|waiting| &waiting.launch.forecast);
         let choice = Choice::new(options, forecasts, &mut self.forgone);

@@ -1,5 +1,6 @@
 //! The `gpuvm` command, run as a user runs it.
 
+mod batches;
 mod commands;
 mod eval;
 mod functions;
@@ -24,6 +25,7 @@ macro_rules! cases {
 use cases;
 
 pub fn register(suite: &mut Suite) {
+    batches::register(suite);
     commands::register(suite);
     inputs::register(suite);
     outputs::register(suite);

@@ -4,7 +4,7 @@ mod operands;
 mod rows;
 
 use super::args::{Data, Job};
-use super::deliver::Delivery;
+use super::deliver::{self, Delivery};
 use super::files::Head;
 use super::run::repeat;
 use super::terminal::{self, Progress};
@@ -17,7 +17,8 @@ const RESULT: &str = "result";
 
 pub fn eval(text: &str, data: &Data, job: &Job) -> Result<()> {
     let formula = Formula::parse(text)?;
-    let mut delivery = Delivery::plan(&[(RESULT, true)], job)?;
+    let mut delivery =
+        Delivery::plan(&[(RESULT, true)], &deliver::wishes(job, &[RESULT], None), job.json)?;
     let operands = Operands::resolve(&formula, data)?;
     let mut whole = operands.arrays()?;
     let mut tables = operands.tables()?;

@@ -61,14 +61,18 @@ impl Destination {
         matches!(self.place, Place::Null)
     }
 
+    /// What tells it from other destinations, unless any number may be the same.
+    pub fn place(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Null => None,
+            Place::Stdout => Some(Path::new("-")),
+            Place::Stream(path) | Place::File { path, .. } => Some(path),
+        }
+    }
+
     /// Whether writing both would mix or lose their contents.
     pub fn is_same(&self, other: &Self) -> bool {
-        match (&self.place, &other.place) {
-            (Place::Stdout, Place::Stdout) => true,
-            (Place::Stream(a), Place::Stream(b)) => a == b,
-            (Place::File { path: a, .. }, Place::File { path: b, .. }) => a == b,
-            _ => false,
-        }
+        self.place().is_some() && self.place() == other.place()
     }
 
     /// Puts written files in place. All else that can fail comes before the first rename.
