@@ -104,8 +104,7 @@ impl<'a> Flight<'a> {
         report.jobs.extend(parallel::map(all, parallel::LIGHT, |(seat, placed)| {
             (seat.part.read(&packet, placed), placed.launches())
         }));
-        packet.recycle();
-        Ok(())
+        packet.recycle()
     }
 
     fn teams(&self) -> impl Iterator<Item = (usize, &'a Team)> {

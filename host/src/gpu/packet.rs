@@ -13,7 +13,7 @@ use crate::{Result, lock};
 /// A cache line of the card's, so that a warp's access to an array touches as few as it can.
 const ALIGNMENT: usize = 128;
 const SMALLEST_BLOCK: usize = 64 << 10;
-/// A larger block goes back to the driver after use.
+/// More device memory than this goes back to the driver after use.
 const LARGEST_KEPT: usize = 256 << 20;
 /// Up to this many zeros are cheaper to upload than to have the card write.
 const UPLOADED_ZEROS: usize = 32 << 10;
@@ -79,8 +79,11 @@ pub struct Piece<'a> {
 
 impl Packet {
     pub fn new(gpu: &'static Gpu, sizes: Sizes) -> Result<Self> {
+        // Some room to grow, but little, as locking pages is slow.
         let rounded = |bytes: usize| match bytes {
-            ..=LARGEST_KEPT => bytes.next_power_of_two().max(SMALLEST_BLOCK),
+            ..=LARGEST_KEPT => {
+                bytes.next_multiple_of(SMALLEST_BLOCK.max(bytes.next_power_of_two() / 8))
+            }
             _ => bytes,
         };
         let (bytes, staged) = (sizes.total(), sizes.before(Section::Working));
@@ -150,10 +153,13 @@ impl Packet {
     }
 
     /// Keeps its memory for another packet. This thread must have waited for its work.
-    pub fn recycle(self) {
-        if self.block.device.bytes() <= LARGEST_KEPT {
-            lock(&self.gpu.blocks).push(self.block);
+    pub fn recycle(mut self) -> Result<()> {
+        // Page-locked memory is kept all the same: freeing it waits for the whole card.
+        if self.block.device.bytes() > LARGEST_KEPT {
+            self.block.device = self.gpu.allocate(0)?;
         }
+        lock(&self.gpu.blocks).push(self.block);
+        Ok(())
     }
 }
 

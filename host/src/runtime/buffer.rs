@@ -148,7 +148,11 @@ impl<'a> Buffer<'a> {
             (None, Some(Cow::Borrowed(input)), Some(uploads)) => {
                 match lock(uploads).entry(input.as_bytes().as_ptr().addr()) {
                     Entry::Occupied(entry) => entry.get().clone(),
-                    Entry::Vacant(entry) => entry.insert(self.copy_to(gpu)?).clone(),
+                    Entry::Vacant(entry) => {
+                        let device = self.copy_to(gpu)?;
+                        gpu.settle()?;
+                        entry.insert(device).clone()
+                    }
                 }
             }
             _ => self.copy_to(gpu)?,
