@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Times code that is new on every call, on fresh random formulas, and checks it against NumPy.
+
+Each time is a median by the host's clock, around whole calls of the library in a warm process.
+"""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from workloads import RANDOM, Array
+
+PARTS = ["population", "first", "batch", "memory", "hot"]
+VARIABLES = "abcde"
+ROWS = 1 << 20
+HOT_SCRIPT = """out total: f32
+parallel i in 0..20_000_000 {
+    var x = f32(i) * 1e-7
+    for turn in 0..400 { x = x * 0.999 + sin(x) * 0.001 }
+    total += x
+}"""
+
+
+def formula(nodes: int) -> str:
+    """A random tree of + - * / sin cos, whose leaves are variables or, one in four, constants."""
+    if nodes == 1:
+        return (
+            random.choice(VARIABLES) if random.random() < 0.75 else f"{random.uniform(0.1, 2):.3f}"
+        )
+    if nodes == 2 or random.random() < 0.15:
+        return f"{random.choice(['sin', 'cos'])}({formula(nodes - 1)})"
+    left = random.randrange(1, nodes - 1)
+    return f"({formula(left)} {random.choice('+-*/')} {formula(nodes - 1 - left)})"
+
+
+def evaluate(text: str, data: Array) -> Array:
+    names = {"sin": np.sin, "cos": np.cos, **dict(zip(VARIABLES, data, strict=False))}
+    with np.errstate(all="ignore"):
+        return np.asarray(eval(text, {}, names), data.dtype) + np.zeros_like(data[0])
+
+
+def check(name: str, ours: Array, single: Array, double: Array) -> None:
+    """Many random formulas are ill-conditioned, so it judges where NumPy's f32 and f64 agree."""
+    is_tame = np.isclose(single, double, rtol=1e-6, atol=0)
+    is_right = np.isclose(ours, double, rtol=1e-2, atol=1e-4)[is_tame]
+    if not is_tame.any() or is_right.mean() < 0.99:
+        sys.exit(f"{name}: only {is_right.sum()} of {is_tame.sum()} values agree with NumPy")
+
+
+def check_results(folder: Path, data: Array, population: list[str], long: list[str]) -> None:
+    precisions = (data, data.astype(np.float64))
+    for path in sorted(folder.glob("loss-*.f32")):
+        rows, chosen = int(path.stem.split("-")[-1]), random.sample(range(10_000), 200)
+        losses = [
+            [np.sum((evaluate(population[k], d[:, :rows]) - d[5, :rows]) ** 2) for k in chosen]
+            for d in precisions
+        ]
+        check(path.stem, np.fromfile(path, np.float32)[chosen], *map(np.array, losses))
+    for path in sorted(folder.glob("y-*.f32")):
+        ours = np.fromfile(path, np.float32)
+        text, first = (population[999], 999) if path.stem == "y-batch" else (long[-1], 0)
+        check(
+            path.stem, ours, *(evaluate(text, d[:, first : first + len(ours)]) for d in precisions)
+        )
+
+
+def hot(binary: Path, folder: Path) -> None:
+    """Whole processes, each of the first two with an empty cache."""
+    (folder / "hot.gs").write_text(HOT_SCRIPT)
+
+    def run(tier: str, repeats: int, cache: str) -> tuple[float, str, str]:
+        command = [
+            str(binary),
+            "run",
+            "hot.gs",
+            "--tier",
+            tier,
+            "--repeat",
+            str(repeats),
+            "--stats",
+        ]
+        caches = {"GPUVM_CACHE_DIR": str(folder / cache), "CUDA_CACHE_DISABLE": "1"}
+        start = time.perf_counter()
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, check=True
+        )
+        return time.perf_counter() - start, done.stdout, done.stderr
+
+    rows = [line.split() for line in run("jit", 3, "trial")[2].splitlines()]
+    repeats = round(10_000 / next(float(row[-1]) for row in rows if row[2:3] == ["jit"]))
+    jit, auto = run("jit", repeats, "jit"), run("auto", repeats, "auto")
+    again = run("auto", repeats // 10, "auto")
+    if not jit[1] == auto[1] == again[1]:
+        sys.exit("the hot script's results differ")
+    print(f"| A hot script | {auto[0]:.2f} s under auto, {jit[0]:.2f} under jit |")
+    kernels = next(line for line in again[2].splitlines() if line.startswith("kernels"))
+    print(f"| Its second process | {kernels} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binaries", type=Path, help="the folder of gpuvm and gpuvm-bench")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    arguments = parser.parse_args()
+    binaries, parts = arguments.binaries.resolve(), arguments.parts or PARTS
+
+    data = RANDOM.random((len(VARIABLES) + 1, ROWS), dtype=np.float32) + np.float32(0.5)
+    population = [formula(random.randint(30, 58)) for _ in range(70_000)]
+    long = [formula(50) for _ in range(300)]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        data.tofile(folder / "data.f32")
+        (folder / "population.txt").write_text("\n".join(population))
+        (folder / "long.txt").write_text("\n".join(long))
+        print("| Work | Measured |\n|---|---|", flush=True)
+        in_process = [part for part in parts if part != "hot"]
+        subprocess.run([binaries / "gpuvm-bench", folder, *in_process], check=True)
+        check_results(folder, data, population, long)
+        if "hot" in parts:
+            hot(binaries / "gpuvm", folder)
+
+
+if __name__ == "__main__":
+    main()
