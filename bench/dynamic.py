@@ -42,7 +42,7 @@ def formula(nodes: int) -> str:
 def evaluate(text: str, data: Array) -> Array:
     names = {"sin": np.sin, "cos": np.cos, **dict(zip(VARIABLES, data, strict=False))}
     with np.errstate(all="ignore"):
-        return np.asarray(eval(text, {}, names), data.dtype) + np.zeros_like(data[0])
+        return np.broadcast_to(np.asarray(eval(text, {}, names), data.dtype), data[0].shape)
 
 
 def check(name: str, ours: Array, single: Array, double: Array) -> None:
