@@ -8,8 +8,8 @@ extern fn inner[m](x: f64) -> f64
 # body: outer = x > 0
 # body: outer = not x > 0 or flag
 extern fn outer[count](x: f64, flag: bool) -> bool
-# body: never = x0 + 1
-extern fn never(x: f32[n]) -> f32
+# body: never = { bytes[0] += 1 }
+extern fn never(bytes: u8[n])
 
 out y: bool[m, count]   # expect[full]: y = [[true, false], [false, true]]
 out sum: f64            # expect[full]: sum = -19.5

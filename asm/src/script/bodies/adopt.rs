@@ -54,7 +54,13 @@ impl Compiler<'_> {
         };
         let mut frame = match external {
             Some(external) => self.frame(function, external)?,
-            None => Frame { key: self.stand_ins(function)?, copies: Vec::new(), is_called: false },
+            None => {
+                let key = self.stand_ins(function)?;
+                // Only what would be wrong for any call is a mistake.
+                let added = script.arrays.len() as u32..self.program.arrays.len() as u32;
+                self.storage.owned.extend(added.map(ArrayId));
+                Frame { key, copies: Vec::new(), is_called: false }
+            }
         };
         // A body may run in any stage, and knows none of its counters.
         frame.key.stage = Some((1, SmallVec::new()));
