@@ -3,7 +3,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use super::Builder;
+use crate::builder::Builder;
 use crate::program::{Array, ArrayId, Extern, Function, MAX_AXES, Operand};
 
 pub fn lower(function: &mut Function, arrays: &[Array], externs: &[Extern], huge_arrays: bool) {
@@ -103,14 +103,6 @@ impl Builder<'_> {
             };
         }
         (position.unwrap_or(Scalar::zero(ty).into()), Operand::constant(offset.unwrap_or(0)))
-    }
-
-    fn convert(&mut self, integer: Operand, ty: Type) -> Operand {
-        match ty {
-            _ if integer.ty() == Some(ty) => integer,
-            Type::I64 => self.value(Op::ToI64, ty, [integer]),
-            _ => self.value(Op::ToI32, ty, [integer]),
-        }
     }
 
     fn saturate(&mut self, value: Operand, array: &Array) -> Operand {

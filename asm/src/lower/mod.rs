@@ -7,11 +7,10 @@
 mod access;
 mod reduction;
 
-use gpuvm_kernel::{Op, Type};
+use gpuvm_kernel::Op;
 
 use crate::optimise::optimise;
 use crate::plan::{self, Module, Plan};
-use crate::program::{Function, Instr, Operand, Reg};
 use crate::{Program, Verified};
 
 /// Everything about a run that changes its code.
@@ -46,43 +45,4 @@ fn spell_out(program: &Program, settings: Settings) -> Program {
     }
     optimise(&mut program);
     program
-}
-
-/// Appends to a function's code, on behalf of the instruction that is being replaced.
-struct Builder<'f> {
-    function: &'f mut Function,
-    line: u32,
-}
-
-impl Builder<'_> {
-    /// Passes each instruction to `replace`, which emits what takes its place.
-    fn rewrite(function: &mut Function, mut replace: impl FnMut(&mut Builder, Instr)) {
-        let code = std::mem::take(&mut function.code);
-        function.code.reserve(code.len());
-        let mut builder = Builder { function, line: 0 };
-        for instr in code {
-            builder.line = instr.line;
-            replace(&mut builder, instr);
-        }
-    }
-
-    fn keep(&mut self, instr: Instr) {
-        self.function.code.push(instr);
-    }
-
-    fn emit(
-        &mut self,
-        op: Op,
-        results: impl IntoIterator<Item = Reg>,
-        operands: impl IntoIterator<Item = Operand>,
-    ) {
-        self.keep(Instr::new(op, results, operands, self.line));
-    }
-
-    /// Emits an instruction whose result is a new register.
-    fn value(&mut self, op: Op, ty: Type, operands: impl IntoIterator<Item = Operand>) -> Operand {
-        let result = self.function.new_register(ty);
-        self.emit(op, [result], operands);
-        result.into()
-    }
 }

@@ -16,26 +16,14 @@
 use gpuvm_kernel::Op;
 use rustc_hash::FxHashMap;
 
-use super::Builder;
+use crate::builder::{Builder, continue_to_leave};
 use crate::program::{Array, Function, Instr, Operand};
 
 pub fn lower(function: &mut Function, arrays: &[Array]) {
     if !function.code.iter().any(|instr| instr.op == Op::Reduce) {
         return;
     }
-    let mut stage = Vec::new();
-    let mut depth = 0;
-    Builder::rewrite(function, |code, instr| {
-        if stage.is_empty() && instr.op != Op::Parallel {
-            return code.keep(instr);
-        }
-        depth += usize::from(instr.opens_block());
-        depth -= usize::from(instr.op == Op::End);
-        stage.push(instr);
-        if depth == 0 {
-            lower_stage(code, std::mem::take(&mut stage), arrays);
-        }
-    });
+    Builder::rewrite_stages(function, |code, stage| lower_stage(code, stage, arrays));
 }
 
 /// `stage` runs from a `parallel` to its `end`.
@@ -86,23 +74,4 @@ fn parts(reduce: &Instr) -> (Op, &[Operand], Operand) {
         [target @ .., value] if let Operand::Combiner(with) = target[0] => (with, target, *value),
         _ => unreachable!("the verifier checks operands"),
     }
-}
-
-/// Turns each `continue` that ends the item into `leave`, and says whether there was one.
-fn continue_to_leave(stage: &mut [Instr]) -> bool {
-    let mut found = false;
-    // For each open block, whether it is a loop or lies in one.
-    let mut in_loop = Vec::new();
-    for instr in stage {
-        let is_in_loop = in_loop.last() == Some(&true);
-        match instr.op {
-            Op::End => drop(in_loop.pop()),
-            Op::Continue if !is_in_loop => (instr.op, found) = (Op::Leave, true),
-            op if instr.opens_block() => {
-                in_loop.push(is_in_loop || matches!(op, Op::Loop | Op::For));
-            }
-            _ => {}
-        }
-    }
-    found
 }

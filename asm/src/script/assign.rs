@@ -115,10 +115,12 @@ impl<'s> Compiler<'s> {
     }
 
     fn update(&mut self, place: Place, op: Option<Op>, value: Value, site: Site) -> Result<()> {
-        if self.is_shared(place) {
-            if let Some(op) = op.filter(|op| *op == Op::Sub || Op::COMBINERS.contains(op)) {
+        if let Some(op) = op.filter(|op| *op == Op::Sub || Op::COMBINERS.contains(op)) {
+            self.note_combining(place);
+            if self.is_shared(place) {
                 return self.contribute(place, op, value, site);
             }
+        } else if self.is_shared(place) {
             self.check_not_outer_variable(place, site)?;
         }
         let value = match op {

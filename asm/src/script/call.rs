@@ -5,9 +5,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::code::{Class, type_of};
 use super::compiler::{Compiler, counted};
-use super::function::{Key, Param};
+use super::function::{CallingStage, Declared, Key, Param};
 use super::place::{Place, View};
 use super::scope::Symbol;
+use super::stage::Origin;
 use super::syntax::{ExprId, ExprKind, Name, Site};
 use super::types::{Stored, StructId, Ty};
 use super::value::{Operands, Value};
@@ -70,6 +71,7 @@ impl<'s> Compiler<'s> {
         let invocation = index.map(|index| (type_of(index), site.line));
         let mut key = Key { function, invocation, ..Key::default() };
         let (mut operands, mut rngs) = (Operands::new(), Operands::new());
+        let mut origins = SmallVec::new();
         for (position, &arg) in args.iter().enumerate() {
             match self.functions.declared[function].params[position] {
                 Param::Value(Ty::Rng) => {
@@ -88,7 +90,16 @@ impl<'s> Compiler<'s> {
                     operands.extend(indices);
                 }
             }
+            let picks_target = self.functions.declared[function].picks_target[position];
+            for &lane in &operands[origins.len()..] {
+                self.body.target_indices.extend(picks_target.then_some(lane));
+                // Each value from outside makes an instance, so only those count that matter.
+                let matters =
+                    |origin: &Origin| picks_target || matches!(origin, Origin::Counter(_));
+                origins.push(self.origin(lane).filter(matters));
+            }
         }
+        key.stage = self.calling_stage(&key, origins);
         operands.extend(index);
         if let Some(supply) = &mut self.body.supply {
             supply.lends_arrays |= !key.arrays.is_empty();
@@ -119,22 +130,29 @@ impl<'s> Compiler<'s> {
         }
     }
 
+    /// What the instance for `key` must know of the stage, if anything.
+    fn calling_stage(
+        &mut self,
+        key: &Key,
+        origins: SmallVec<[Option<Origin>; 8]>,
+    ) -> Option<CallingStage> {
+        let Declared { touches_shared, combines, .. } = self.functions.declared[key.function];
+        self.body.touches_shared |= touches_shared;
+        self.body.combines |= combines;
+        let stage = self.body.stage.as_ref()?;
+        let number = stage.number.filter(|_| combines);
+        (touches_shared || key.arrays.iter().any(|&(array, _)| self.is_shared_array(array)))
+            .then_some(CallingStage { rank: stage.rank, number, origins })
+    }
+
     fn emit_call(
         &mut self,
-        mut key: Key,
+        key: Key,
         operands: &[Operand],
         rngs: &[Operand],
         site: Site,
     ) -> Result<Option<Value>> {
-        let declared = &self.functions.declared[key.function];
-        let (result, touches_shared) = (declared.result, declared.touches_shared);
-        self.body.touches_shared |= touches_shared;
-        if let Some(stage) = &self.body.stage
-            && (touches_shared || key.arrays.iter().any(|&(array, _)| self.is_shared_array(array)))
-        {
-            key.stage =
-                Some((stage.rank, operands.iter().map(|&it| self.counter_position(it)).collect()));
-        }
+        let result = self.functions.declared[key.function].result;
         let types = result.map(|ty| self.lane_types(ty)).unwrap_or_default();
         let results: SmallVec<[Reg; 4]> =
             types.into_iter().map(|ty| self.code.register(ty, Class::Fixed)).collect();

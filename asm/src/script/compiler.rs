@@ -80,6 +80,9 @@ pub struct Body {
     pub sequential: Option<&'static str>,
     /// Whether the function, or one that it calls, names a writable array from outside it.
     pub touches_shared: bool,
+    /// Whether either combines into an array that may be shared, and the indices that they use.
+    pub combines: bool,
+    pub target_indices: FxHashSet<Operand>,
     /// Something that the function reaches, and that the body of an `extern fn` may not.
     pub barred: Option<&'static str>,
     /// Set in the body of an `extern fn`.

@@ -6,7 +6,7 @@
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::code::{Code, type_of};
 use super::compiler::{Body, Compiler};
@@ -14,12 +14,13 @@ use super::external::Table;
 use super::place::Cell;
 use super::scope::Symbol;
 use super::sharing::Uses;
+use super::stage::{Origin, Origins};
 use super::statement::Flow;
 use super::syntax::{self, Definition, ExprId, Site, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::{Result, builtin};
-use crate::program::{ArrayId, FunctionId, Reg, Role, Size};
+use crate::program::{ArrayId, FunctionId, Operand, Reg, Role, Size};
 
 /// The source that may be compiled as instances, in bytes: this, and 16 times the script.
 const INSTANCE_ALLOWANCE: usize = 4 << 20;
@@ -45,7 +46,10 @@ pub struct Declared<'s> {
     /// As in [`Body`].
     pub sequential: Option<&'static str>,
     pub touches_shared: bool,
+    pub combines: bool,
     pub barred: Option<&'static str>,
+    /// For each parameter, whether it may pick the element that the function combines into.
+    pub picks_target: SmallVec<[bool; 8]>,
     /// For an `extern fn`.
     pub table: Option<Table>,
 }
@@ -62,11 +66,20 @@ pub struct Key {
     pub function: usize,
     /// The first array of each array argument, and the types of a row's leading indices.
     pub arrays: SmallVec<[(ArrayId, SmallVec<[Type; 4]>); 2]>,
-    /// For a function that can reach what items share: the rank of the stage that calls it, and
-    /// for each argument lane, the position of the counter that it is.
-    pub stage: Option<(u8, SmallVec<[Option<u8>; 8]>)>,
+    /// For a function that can reach what items share.
+    pub stage: Option<CallingStage>,
     /// For an `extern fn`: the type of the index into its table, and the line of the call.
     pub invocation: Option<(Type, u32)>,
+}
+
+/// What an instance knows of the [`Stage`](super::stage::Stage) that calls it.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct CallingStage {
+    pub rank: u8,
+    /// Only for a function that combines, since how it must do so depends on the whole stage.
+    pub number: Option<usize>,
+    /// For each lane of the arguments.
+    pub origins: SmallVec<[Option<Origin>; 8]>,
 }
 
 #[derive(Default)]
@@ -78,6 +91,7 @@ pub struct Instance {
     pub results: Vec<Type>,
     pub code: Code,
     pub uses: Uses,
+    pub origins: Origins,
 }
 
 /// What a `return` must give.
@@ -162,6 +176,8 @@ impl<'s> Compiler<'s> {
             visible,
             sequential,
             touches_shared: false,
+            combines: false,
+            picks_target: smallvec![false; syntax.params.len()],
             barred,
             table,
         })
@@ -171,11 +187,21 @@ impl<'s> Compiler<'s> {
     fn check_function(&mut self, function: usize) -> Symbol {
         let array_count = self.program.arrays.len();
         let Ok(key) = self.stand_ins(function) else { return Symbol::Failed };
-        let (_, body) = self.compile_function(&key, Body::default());
+        let (instance, body) = self.compile_function(&key, Body::default());
         self.program.arrays.truncate(array_count);
+        let mut lanes = instance.params.iter().map(|&lane| Operand::Reg(lane));
+        let picks = |&param: &Param| match param {
+            Param::Value(ty) => {
+                let own: Operands = lanes.by_ref().take(self.lane_types(ty).len()).collect();
+                own.iter().any(|lane| body.target_indices.contains(lane))
+            }
+            Param::Array(..) => body.combines,
+        };
+        let picks_target = self.functions.declared[function].params.iter().map(picks).collect();
         let declared = &mut self.functions.declared[function];
         (declared.sequential, declared.barred) = (body.sequential, body.barred);
-        declared.touches_shared = body.touches_shared;
+        (declared.touches_shared, declared.combines) = (body.touches_shared, body.combines);
+        declared.picks_target = picks_target;
         Symbol::Function(function)
     }
 
@@ -268,7 +294,8 @@ impl<'s> Compiler<'s> {
         let body = std::mem::replace(&mut self.body, outer.0);
         let code = std::mem::replace(&mut self.code, outer.1);
         let (name, order) = (syntax.name.text.into(), key.function + 1);
-        (Instance { name, order, params, results, code, uses: Uses::default() }, body)
+        let origins = body.stage.as_ref().map(|stage| stage.origins.clone()).unwrap_or_default();
+        (Instance { name, order, params, results, code, uses: Uses::default(), origins }, body)
     }
 
     /// Compiles a block that ends with a `return` if there are results, and gives their types.

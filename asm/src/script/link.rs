@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::compiler::Compiler;
 use super::function::Instance;
-use super::{Compiled, Result};
+use super::{Compiled, Result, totals};
 use crate::Diagnostic;
 use crate::program::{ArrayId, Function, FunctionId, Operand};
 use crate::verify::limits::{MAX_CALL_DEPTH, MAX_NESTING};
@@ -53,7 +53,11 @@ impl Compiler<'_> {
         let code = std::mem::take(&mut self.code);
         let main = Instance { name: "main".into(), order: usize::MAX, code, ..Instance::default() };
         self.functions.add(main);
-        self.order_functions();
+        let instances = self.functions.instances.iter_mut();
+        let origins: Vec<_> = instances.map(|it| std::mem::take(&mut it.origins)).collect();
+        let mut origins: Vec<_> = self.order_functions().into_iter().zip(origins).collect();
+        origins.sort_by_key(|&(id, _)| id);
+        totals::thread(&mut self.program, origins.into_iter().map(|(_, origins)| origins));
         self.name_functions();
         self.check_depth();
     }

@@ -9,7 +9,7 @@
 //! - A [`function`] is checked where it stands, and compiled later for each way it is called.
 //!
 //! When all the code is there, [`sharing`] checks what the items of each stage do to each other's
-//! elements, and [`link`] puts the program together.
+//! elements, and [`link`] puts the program together, with the [`totals`] that go through calls.
 //!
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later.
 
@@ -43,6 +43,7 @@ mod storage;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod types;
 mod value;
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::Result;
 use super::code::Class;
 use super::compiler::Compiler;
-use super::function::{Declared, Key, Param};
+use super::function::{CallingStage, Declared, Key, Param};
 use super::place::{Home, Place, View};
 use super::print::escape;
 use super::scope::{Binding, Mutability, Symbol};
@@ -56,9 +56,9 @@ impl<'s> Compiler<'s> {
             };
             self.scope.bind(name, symbol);
         }
-        self.body.stage = key.stage.as_ref().map(|(rank, positions)| {
-            let counters = params.iter().zip(positions).filter_map(|(&reg, &it)| Some((reg, it?)));
-            Stage { rank: *rank, counters: counters.collect(), edge: None }
+        self.body.stage = key.stage.as_ref().map(|&CallingStage { rank, number, ref origins }| {
+            let origins = params.iter().zip(origins).filter_map(|(&reg, &it)| Some((reg, it?)));
+            Stage { rank, number, origins: origins.collect(), edge: None }
         });
         // New names come first, since a size may use one that a later axis gives.
         axes.retain(|axis| !self.bind_size(*axis));

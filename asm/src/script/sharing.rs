@@ -276,12 +276,7 @@ impl Compiler<'_> {
                 "the order of this atomic float sum varies, so `{}` may differ from run to run",
                 array.name
             );
-            let help = match atomic.action {
-                Action::Atomic { .. } if atomic.pattern.is_reduction() => {
-                    "return the value, and add it in the stage itself, where the order is fixed"
-                }
-                _ => "sum integers, or index it only by the first loop variables and constants",
-            };
+            let help = "sum integers, or index it only by the first loop variables and constants";
             self.warnings.add(Diagnostic::warning(atomic.site.span(), message).with_help(help));
         }
     }

@@ -6,7 +6,7 @@
 //! | an element indexed by all the counters | a plain update |
 //! | an outer variable | a `reduce` into an array that stands in for it |
 //! | an element indexed by the first counters, and values from outside | a `reduce` |
-//! | any other element, or one of the last kind from inside a function | an `atomic` |
+//! | any other element, or any in the body of an `extern fn` | an `atomic` |
 
 use gpuvm_kernel::{Element, Op, Type};
 use rustc_hash::FxHashMap;
@@ -27,10 +27,29 @@ use crate::program::{Array, ArrayId, MAX_AXES, Operand, Reg, Role};
 /// The stage that the code runs in.
 pub struct Stage {
     pub rank: u8,
-    /// The registers that hold a counter, with its position. In a function these are params.
-    pub counters: SmallVec<[(Reg, u8); 4]>,
+    /// Which stage it is. Code that several may share does not know, and cannot reduce.
+    pub number: Option<usize>,
+    /// Its counters or, in a function, the params whose origins are known.
+    pub origins: Origins,
     /// `None` in a function that a stage calls.
     pub edge: Option<Edge>,
+}
+
+/// Where a value comes from, if it may index the target of a reduction.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// The stage's counter at this position.
+    Counter(u8),
+    /// A constant, or a register of the code around the stage.
+    Outside(Operand),
+}
+
+pub type Origins = SmallVec<[(Reg, Origin); 4]>;
+
+impl Origin {
+    pub fn among(origins: &Origins, value: Operand) -> Option<Self> {
+        origins.iter().find(|&&(register, _)| value == register.into()).map(|&(_, origin)| origin)
+    }
 }
 
 /// The border between a stage and the code around it.
@@ -95,7 +114,8 @@ impl<'s> Compiler<'s> {
         let (reads, totals) = Default::default();
         self.body.stage = Some(Stage {
             rank: counters.len() as u8,
-            counters: counters.into_iter().zip(0..).collect(),
+            number: Some(self.stages.len()),
+            origins: counters.into_iter().zip((0..).map(Origin::Counter)).collect(),
             edge: Some(Edge { site, before, first_register, first_binding, reads, totals }),
         });
         let outer = (std::mem::take(&mut self.body.uses), self.body.has_break.take());
@@ -168,10 +188,10 @@ impl<'s> Compiler<'s> {
         })
     }
 
-    /// The position of the stage's counter that `value` is.
-    pub fn counter_position(&self, value: Operand) -> Option<u8> {
-        let counters = &self.body.stage.as_ref()?.counters;
-        counters.iter().find(|(counter, _)| value == (*counter).into()).map(|&(_, axis)| axis)
+    pub fn origin(&self, value: Operand) -> Option<Origin> {
+        let is_outside = value.reg().is_none_or(|register| self.is_outer(register));
+        Origin::among(&self.body.stage.as_ref()?.origins, value)
+            .or(is_outside.then_some(Origin::Outside(value)))
     }
 
     /// Whether other items can write `array`, when this runs in a stage.
@@ -208,6 +228,18 @@ impl<'s> Compiler<'s> {
         }
     }
 
+    /// Notes, for the callers of a function, that it combines into `place`.
+    pub fn note_combining(&mut self, place: Place) {
+        if let Home::Memory(view) = place.home
+            && self.is_shared_array(view.first)
+        {
+            self.body.combines = true;
+            for lanes in [view.indices, view.components.unwrap_or_default()] {
+                self.body.target_indices.extend(self.operands(lanes));
+            }
+        }
+    }
+
     pub fn note_read(&mut self, lanes: Lanes, site: Site) {
         if self.edge().is_none() {
             return;
@@ -236,10 +268,10 @@ impl<'s> Compiler<'s> {
 
     fn pattern(&self, cell: &Cell) -> Option<Pattern> {
         let rank = self.body.stage.as_ref()?.rank;
-        let classify = |&index: &Operand| match (self.counter_position(index), index) {
-            (Some(position), _) => Index::Counter(position),
-            (_, Operand::Reg(register)) if !self.is_outer(register) => Index::Varying,
-            _ => (index.scalar().and_then(|index| index.as_integer()))
+        let classify = |&index: &Operand| match self.origin(index) {
+            None => Index::Varying,
+            Some(Origin::Counter(position)) => Index::Counter(position),
+            Some(Origin::Outside(index)) => (index.scalar().and_then(|index| index.as_integer()))
                 .and_then(|index| index.try_into().ok())
                 .map_or(Index::Uniform, Index::Constant),
         };
@@ -319,7 +351,8 @@ impl<'s> Compiler<'s> {
             self.note_access(cell, Action::Owned { with, at, value }, site);
             return Ok(());
         }
-        let is_reduction = pattern.is_reduction() && self.edge().is_some();
+        let knows_stage = self.body.stage.as_ref().is_some_and(|stage| stage.number.is_some());
+        let is_reduction = pattern.is_reduction() && knows_stage;
         if element.size() < 4 && !(is_reduction && *element == Element::Bool) {
             let error = sharing::too_narrow(name, *element, operator::symbol(with), site);
             return Err(self.report(error));

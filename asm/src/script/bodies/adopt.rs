@@ -10,7 +10,7 @@ use crate::Program;
 use crate::program::{Array, ArrayId, Extern, Given, Passing, Role, Size};
 use crate::script::compiler::Compiler;
 use crate::script::external::MAX_COPIED;
-use crate::script::function::{Key, Param};
+use crate::script::function::{CallingStage, Key, Param};
 use crate::script::link::Names;
 use crate::script::place::{Home, Place, View};
 use crate::script::scope::Symbol;
@@ -63,7 +63,7 @@ impl Compiler<'_> {
             }
         };
         // A body may run in any stage, and knows none of its counters.
-        frame.key.stage = Some((1, SmallVec::new()));
+        frame.key.stage = Some(CallingStage { rank: 1, ..CallingStage::default() });
         Ok(frame)
     }
 

@@ -118,6 +118,11 @@ fn doubling_chains_compile_at_once() {
     let script = format!("{first}\n{functions}parallel i in 0..4 {{ f40(y, i) }}");
     // Each function is given `y`, and the private array of each one after it.
     assert_eq!(outcome(&script), Ok(41 * 42 / 2 + 1));
+    let adders = lines(40, |k| format!("fn f{}(i: i32) {{ f{k}(i); f{k}(0) }}", k + 1));
+    let first = "out y: f32[4]\nfn f0(i: i32) { y[i] += 1 }";
+    // Each function reduces for the counter, and all but the last for the constant.
+    let script = format!("{first}\n{adders}parallel k in 0..4, i in 0..4 {{ f40(k) }}");
+    assert_eq!(outcome(&script), Ok(41 + 40 + 1));
     let constants = lines(100, |k| format!("const c{} = c{k} + c{k}", k + 1));
     assert_eq!(outcome(&format!("const c0 = 1.0\n{constants}let x = c100")), Ok(1));
 }

@@ -30,6 +30,7 @@ impl Writer {
             self.global("out", name);
         }
         (0..self.random.usize(0..=3)).for_each(|_| self.function());
+        self.declare_reducers();
 
         let digest = self.cell("digest", Ty::U32, Vec::new(), Access::Write);
         self.global("out", digest);
@@ -212,7 +213,7 @@ impl Writer {
     }
 
     /// All after a function's opening brace. It sees `names` and its params.
-    fn definition(&mut self, signature: &Signature, mut names: Vec<Name>) -> Block {
+    pub(super) fn definition(&mut self, signature: &Signature, mut names: Vec<Name>) -> Block {
         let Signature { params, result, has_stages, .. } = signature;
         names.extend_from_slice(params);
         let body = self.nested(|writer| {
@@ -237,6 +238,9 @@ impl Writer {
         for param in params.iter().filter(|param| matches!(param.access, Access::Write)) {
             self.assignment(param, &mut body);
         }
+        if let Some(target) = self.name_where(|name| matches!(name.access, Access::Reduced(..))) {
+            self.assignment(&target, &mut body);
+        }
         if self.scope.is_sequential {
             self.stage(&mut body);
         }
@@ -246,7 +250,7 @@ impl Writer {
         body
     }
 
-    fn value_param(&mut self) -> Name {
+    pub(super) fn value_param(&mut self) -> Name {
         let ty = self.any_type();
         self.cell("x", ty, Vec::new(), Access::Read)
     }

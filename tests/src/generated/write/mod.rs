@@ -7,6 +7,7 @@ mod code;
 mod declaration;
 mod expression;
 mod place;
+mod reducer;
 mod stage;
 mod statement;
 
@@ -29,6 +30,7 @@ pub fn program(mut random: fastrand::Rng) -> Program {
         structure: None,
         dims: Vec::new(),
         functions: Vec::new(),
+        reducers: Vec::new(),
         scope: Scope::default(),
         indent: 0,
         room: 0,
@@ -52,6 +54,7 @@ struct Writer {
     structure: Option<Ty>,
     dims: Vec<Extent>,
     functions: Vec<Signature>,
+    reducers: Vec<reducer::Reducer>,
     scope: Scope,
     indent: usize,
     /// How many more statements the function or stage in hand may have.

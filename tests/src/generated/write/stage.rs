@@ -115,12 +115,13 @@ impl Writer {
         let (number, is_narrow) =
             (name.ty.parts()[0], self.program.cells[name.slot].narrow.is_some());
         let rest_is_fixed = name.extents[agree..].iter().all(|axis| axis.is_fixed());
+        let reduces_with = self.reducer_op(name).unwrap_or_else(|| self.combiner(number));
         match self.random.u32(..10) {
             0..8 if agree == counters.len() => Access::Owned(counters.to_vec()),
             _ if is_narrow => Access::Read,
-            0..5 if name.extents.is_empty() => Access::Reduced(self.combiner(number), Vec::new()),
+            0..5 if name.extents.is_empty() => Access::Reduced(reduces_with, Vec::new()),
             0..7 if agree < counters.len() && rest_is_fixed && !name.extents.is_empty() => {
-                Access::Reduced(self.combiner(number), counters[..agree].to_vec())
+                Access::Reduced(reduces_with, counters[..agree].to_vec())
             }
             _ if name.extents.is_empty() || number == Type::Bool || self.random.bool() => {
                 Access::Read

@@ -105,6 +105,9 @@ impl Writer {
 
     /// Changes `name`, or a part of it, in a way that its access allows.
     pub(super) fn assignment(&mut self, name: &Name, block: &mut Block) {
+        if self.reduce_by_call(name, block) {
+            return;
+        }
         let wanted = if self.random.bool() { name.ty.clone() } else { self.any_type() };
         let is_shared = matches!(name.access, Access::Reduced(..) | Access::Atomic(_));
         let mut choices = [wanted, name.ty.clone(), Ty::Scalar(name.ty.parts()[0])].into_iter();

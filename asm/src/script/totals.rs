@@ -1,0 +1,195 @@
+//! Carries an item's totals through the functions that reduce.
+//!
+//! Bytecode has `reduce` only in a stage itself. So a stage whose calls reduce keeps each total in
+//! a register, which those functions take as a param and hand back as a result:
+//!
+//! ```text
+//! fn add(j, x)                     fn add(j, x, total)
+//!     reduce add loss[j], x            _ = load loss[j]        # only to check the index
+//!                                      total = add total, x
+//!                                      return total
+//! k, i = parallel …                k, i = parallel …
+//!                                      total = mov -0.0
+//!     call add(k, v)                   total = call add(k, v, total)
+//!                                      if k is inside loss
+//!                                          reduce add loss[k], total
+//! ```
+
+use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::code::{type_of, whole};
+use super::stage::{Origin, Origins};
+use crate::builder::{Builder, continue_to_leave};
+use crate::program::{Array, ArrayId, Function, Instr, Operand, Program, Reg};
+
+/// What a `reduce` combines into, and how, in the terms of its stage.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Target {
+    with: Op,
+    array: ArrayId,
+    indices: SmallVec<[Origin; 2]>,
+}
+
+/// The totals of one function or stage.
+struct Totals<'a> {
+    arrays: &'a [Array],
+    /// The totals that each earlier function takes.
+    callees: &'a [Vec<Target>],
+    origins: Origins,
+    /// In order of first use, which is that of the reductions that meet on an element.
+    targets: Vec<Target>,
+    registers: FxHashMap<Target, Reg>,
+}
+
+/// `origins` has those of each function's params.
+pub fn thread(program: &mut Program, origins: impl Iterator<Item = Origins>) {
+    let (arrays, mut callees) = (&program.arrays[..], Vec::new());
+    for (function, origins) in program.functions.iter_mut().zip(origins) {
+        let mut targets = Vec::new();
+        if function.code.iter().all(|instr| instr.op != Op::Parallel) {
+            targets = Totals::new(arrays, &callees, origins).in_function(function);
+        } else if have_totals(&callees, &function.code) {
+            Builder::rewrite_stages(function, |code, stage| {
+                if !have_totals(&callees, &stage) {
+                    return stage.into_iter().for_each(|instr| code.keep(instr));
+                }
+                let counters = stage[0].results.iter().copied().zip((0..).map(Origin::Counter));
+                Totals::new(arrays, &callees, counters.collect()).in_stage(code, stage);
+            });
+        }
+        callees.push(targets);
+    }
+}
+
+/// Whether any call in `code` takes totals.
+fn have_totals(callees: &[Vec<Target>], code: &[Instr]) -> bool {
+    code.iter().filter_map(Instr::function).any(|id| !callees[id.0 as usize].is_empty())
+}
+
+impl<'a> Totals<'a> {
+    fn new(arrays: &'a [Array], callees: &'a [Vec<Target>], origins: Origins) -> Self {
+        Self { arrays, callees, origins, targets: Vec::new(), registers: FxHashMap::default() }
+    }
+
+    /// Gives the totals that the function now takes.
+    fn in_function(mut self, function: &mut Function) -> Vec<Target> {
+        if function.code.iter().all(|instr| instr.op != Op::Reduce)
+            && !have_totals(self.callees, &function.code)
+        {
+            return Vec::new();
+        }
+        if let Some(last) = function.code.last().filter(|last| last.op != Op::Return) {
+            function.code.push(Instr::new(Op::Return, [], [], last.line));
+        }
+        let code = std::mem::take(&mut function.code);
+        let registers = self.declare(&code, function);
+        function.code = code;
+        function.params.extend(&registers);
+        function.results.extend(registers.iter().map(|register| register.ty));
+        Builder::rewrite(function, |code, mut instr| {
+            if instr.op == Op::Return {
+                instr.operands.extend(registers.iter().copied().map(Operand::Reg));
+            }
+            self.replace(code, instr);
+        });
+        self.targets
+    }
+
+    /// `stage` runs from a `parallel` to its `end`.
+    fn in_stage(mut self, code: &mut Builder, mut stage: Vec<Instr>) {
+        let needs_block = continue_to_leave(&mut stage);
+        let [head, body @ .., end] = &stage[..] else { unreachable!("a stage has an end") };
+        let registers = self.declare(body, code.function);
+        code.line = head.line;
+        code.keep(head.clone());
+        for (target, &total) in self.targets.iter().zip(&registers) {
+            let identity = target.with.identity(total.ty).expect("a combiner has one");
+            code.emit(Op::Mov, [total], [identity.into()]);
+        }
+        if needs_block {
+            code.emit(Op::Block, [], []);
+        }
+        body.iter().for_each(|instr| self.replace(code, instr.clone()));
+        code.line = end.line;
+        if needs_block {
+            code.emit(Op::End, [], []);
+        }
+        for (target, total) in self.targets.iter().zip(registers) {
+            hand_over(code, target, &head.results, total);
+        }
+        code.keep(end.clone());
+    }
+
+    /// Gives a register of `function` to each total that `code` adds to, through its calls too.
+    fn declare(&mut self, code: &[Instr], function: &mut Function) -> Vec<Reg> {
+        for instr in code {
+            let own = (instr.op == Op::Reduce).then(|| self.target(instr));
+            for target in own.iter().chain(self.taken_by(instr)) {
+                if !self.registers.contains_key(target) {
+                    let ty = self.arrays[target.array.0 as usize].element.value_type();
+                    self.registers.insert(target.clone(), function.new_register(ty));
+                    self.targets.push(target.clone());
+                }
+            }
+        }
+        self.targets.iter().map(|target| self.registers[target]).collect()
+    }
+
+    fn replace(&self, code: &mut Builder, mut instr: Instr) {
+        if let (Op::Reduce, [_, element @ .., value]) = (instr.op, &instr.operands[..]) {
+            let target = self.target(&instr);
+            let total = self.registers[&target];
+            code.line = instr.line;
+            code.value(Op::Load, total.ty, element.iter().copied());
+            return code.emit(target.with, [total], [total.into(), *value]);
+        }
+        for target in self.taken_by(&instr) {
+            instr.results.push(self.registers[target]);
+            instr.operands.push(self.registers[target].into());
+        }
+        code.keep(instr);
+    }
+
+    fn taken_by(&self, instr: &Instr) -> &'a [Target] {
+        instr.function().map_or(&[], |id| &self.callees[id.0 as usize])
+    }
+
+    fn target(&self, reduce: &Instr) -> Target {
+        let &[Operand::Combiner(with), Operand::Array(array), ref indices @ .., _] =
+            &reduce.operands[..]
+        else {
+            unreachable!("these are the operands of `reduce`");
+        };
+        let origin = |&index: &Operand| {
+            Origin::among(&self.origins, index).unwrap_or(Origin::Outside(index))
+        };
+        Target { with, array, indices: indices.iter().map(origin).collect() }
+    }
+}
+
+/// Reduces `total` into its target. If that lies outside its array, the item has added nothing to
+/// it, and must not trap.
+fn hand_over(code: &mut Builder, target: &Target, counters: &[Reg], total: Reg) {
+    let mut operands = vec![Operand::Combiner(target.with), target.array.into()];
+    let mut is_inside = Operand::constant(true);
+    for (axis, &origin) in (0..).zip(&target.indices) {
+        let mut index = match origin {
+            Origin::Counter(position) => counters[usize::from(position)].into(),
+            Origin::Outside(index) => index,
+        };
+        operands.push(index);
+        let mut size = code.value(Op::Dim, Type::I32, [operands[1], whole(Type::I32, axis)]);
+        if type_of(index) != Type::I32 {
+            [index, size] = [index, size].map(|value| code.convert(value, Type::I64));
+        }
+        for (op, sides) in [(Op::Le, [whole(type_of(index), 0), index]), (Op::Lt, [index, size])] {
+            let holds = code.value(op, Type::Bool, sides);
+            is_inside = code.value(Op::And, Type::Bool, [is_inside, holds]);
+        }
+    }
+    code.emit(Op::If, [], [is_inside]);
+    code.emit(Op::Reduce, [], operands.into_iter().chain([total.into()]));
+    code.emit(Op::End, [], []);
+}
