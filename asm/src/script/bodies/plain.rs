@@ -138,6 +138,8 @@ impl<'a> Plain<'a> {
         });
         let text = str::from_utf8(bytes).ok()?;
         Some(match self.vocabulary.ty {
+            // The compiler proper knows which of these to refuse.
+            _ if matches!(bytes, [b'0', b'0'..=b'9', ..]) => return None,
             _ if bytes.iter().all(u8::is_ascii_digit) => Term::Whole(text.parse().ok()?),
             Type::F32 => Term::Float(Operand::constant(text.parse::<f32>().ok()?)),
             _ => Term::Float(Operand::constant(text.parse::<f64>().ok()?)),

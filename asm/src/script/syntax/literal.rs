@@ -16,6 +16,11 @@ pub fn number(text: &str, site: Site) -> Result<ExprKind<'static>, Diagnostic> {
         _ => (10, &*digits),
     };
     if !whole.is_empty() && whole.chars().all(|c| c.is_digit(radix)) {
+        // C would read it as octal.
+        if radix == 10 && whole.starts_with('0') && whole.bytes().any(|digit| digit != b'0') {
+            return Err(Diagnostic::error(site.span(), format!("`{text}` starts with a zero"))
+                .with_help("there are no octal numbers; leave the zero out"));
+        }
         return i128::from_str_radix(whole, radix).map(ExprKind::Integer).map_err(|_| {
             Diagnostic::error(site.span(), "this integer is too large")
                 .with_help("write it as a float, such as `1e40`")
