@@ -4,7 +4,7 @@ use gpuvm_asm::Diagnostic;
 use gpuvm_asm::script::formula::{self, Input, Need};
 use rustc_hash::FxHashMap;
 
-use crate::script::rejection;
+use crate::script::{rejection, render};
 use crate::{Array, Error, Inputs, Options, Outputs, Result, Script};
 
 /// What messages call a formula's text.
@@ -56,14 +56,19 @@ impl<'s> Formula<'s> {
         variant.script.run(&inputs, options)
     }
 
+    /// The compiler's warnings from the first run, each ready to show.
+    pub fn warnings(&self) -> &[String] {
+        self.variants.first().map_or(&[], |variant| variant.script.warnings())
+    }
+
     fn variant(&mut self, inputs: Vec<Input>) -> Result<&Variant> {
         if let Some(position) = self.variants.iter().position(|known| known.inputs == inputs) {
             return Ok(&self.variants[position]);
         }
-        let formula::Compiled { program, broadcast_axes } =
+        let formula::Compiled { program, broadcast_axes, warnings } =
             self.parsed.compile(NAME, &inputs).map_err(refuse(self.text))?;
         let names = program.arrays[..inputs.len()].iter().map(|array| array.name.clone()).collect();
-        let script = Script::optimised(NAME, program, Vec::new())?;
+        let script = Script::optimised(NAME, program, render(NAME, self.text, &warnings))?;
         Ok(self.variants.push_mut(Variant { inputs, script, names, broadcast_axes }))
     }
 }

@@ -162,7 +162,7 @@ pub fn run_batch(scripts: &[(&Script, &Inputs)], options: &Options) -> Vec<Resul
     runtime::run(&requests.collect::<Vec<_>>(), options)
 }
 
-fn render(name: &str, source: &str, diagnostics: &[Diagnostic]) -> Vec<String> {
+pub(crate) fn render(name: &str, source: &str, diagnostics: &[Diagnostic]) -> Vec<String> {
     diagnostics.iter().map(|diagnostic| diagnostic.render(name, source)).collect()
 }
 

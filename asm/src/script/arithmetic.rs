@@ -8,7 +8,7 @@ use super::compiler::Compiler;
 use super::syntax::{Relation, Site};
 use super::types::{Ty, widens};
 use super::value::{Form, Operands, Value};
-use super::{Result, operator};
+use super::{Result, doubts, operator};
 use crate::Diagnostic;
 use crate::program::Operand;
 
@@ -213,6 +213,7 @@ impl Compiler<'_> {
             (_, Ty::Struct(_) | Ty::Rng) => return self.fail(site, message),
             (_, Ty::Scalar(Type::Bool)) => "a cast such as `i32(flag)` gives 0 or 1",
             (Rule::Op(Op::Xor), _) => "for a power, write `**`",
+            (Rule::Op(Op::And | Op::Or), _) => doubts::BRACKETS,
             _ => "`i32(x)` gives a float's whole part, and `to_bits(x)` its bits",
         };
         self.fail_with(site, message, help)

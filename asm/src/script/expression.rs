@@ -22,6 +22,7 @@ impl<'s> Compiler<'s> {
             ExprKind::Unary(operator, operand) => self.unary(operator, operand, site),
             ExprKind::Binary(..) => self.operators(id),
             ExprKind::Compare(first, ref links) => {
+                self.doubt_chain(links);
                 let first = self.expression(first)?;
                 Ok(Value::scalar(self.comparisons(first, links)?, site))
             }
@@ -73,6 +74,9 @@ impl<'s> Compiler<'s> {
             left = match operator {
                 Binary::Arithmetic(op) => {
                     let right = self.expression(right)?;
+                    if op == Op::Xor {
+                        self.doubt_xor(left.site, right.site, site);
+                    }
                     self.apply(Rule::Op(op), &[left, right], site)
                 }
                 Binary::And => self.logic(Op::And, left, right, site),

@@ -61,6 +61,7 @@ pub struct Compiled {
     /// For each input, how many of its last axes line up with the result's. The program refuses
     /// sizes that do not match.
     pub broadcast_axes: Vec<usize>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// The stage's axes, found as the formula is compiled.
@@ -122,7 +123,8 @@ impl<'s> Formula<'s> {
         let dialect = Dialect { integer: Type::I64, float };
         let mut compiler = Compiler::new(name, self.source, &self.tree, dialect);
         let broadcast_axes = compiler.formula(self, inputs).unwrap_or_default();
-        compiler.link().map(|linked| Compiled { program: linked.program, broadcast_axes })
+        let super::Compiled { program, warnings } = compiler.link()?;
+        Ok(Compiled { program, broadcast_axes, warnings })
     }
 }
 
@@ -225,6 +227,12 @@ impl<'s> Compiler<'s> {
         let base_site = Site { end: name.site.start + base.len() as u32, ..name.site };
         let row =
             self.index(array, Value::scalar(Operand::constant(number), name.site), base_site)?;
+        // Regression tools mean a column by it. One warning will do for all the names.
+        if row.array().is_some_and(|view| view.rank == 1) && self.warnings.list.is_empty() {
+            let message = format!("`{}` is row {number} of `{base}`, not a column", name.text);
+            let help = format!("give the columns by name, or for the row write `{base}[{number}]`");
+            self.doubt(name.site, message, help);
+        }
         self.scope.bind(name, Symbol::Stored(row));
         Ok(())
     }

@@ -23,6 +23,7 @@ mod code;
 mod compiler;
 mod constant;
 mod declare;
+mod doubts;
 mod expression;
 mod external;
 pub mod formula;

@@ -159,7 +159,10 @@ impl Compiler<'_> {
     fn settle_leaf(&mut self, id: OpenId, ty: Type, site: Site) -> Result<Operand> {
         match self.open(id).node {
             Node::Constant(constant) => match constant.get(ty) {
-                Some(value) => Ok(value.into()),
+                Some(value) => {
+                    self.doubt_range(&constant, value, site);
+                    Ok(value.into())
+                }
                 None => self.does_not_fit(&constant, ty, site),
             },
             Node::Choice(fork, arms) => Ok(self.merge(fork, arms, Ty::Scalar(ty))?[0]),

@@ -92,7 +92,12 @@ impl Evaluator<'_> {
             timeout: timeout.map(|all| all.saturating_sub(spent)),
             ..self.options.clone()
         };
-        match repeat(self.job, "evaluating".into(), || self.formula.run(&operands, &options)) {
+        let outcome =
+            repeat(self.job, "evaluating".into(), || self.formula.run(&operands, &options));
+        if first_row == 0 {
+            self.formula.warnings().iter().for_each(|warning| terminal::diagnose(warning));
+        }
+        match outcome {
             Ok(Outputs { mut arrays, stats }) => {
                 self.stats.merge(&stats);
                 Ok(arrays.remove(0).1)
