@@ -10,6 +10,7 @@ use super::place::{Home, Place};
 use super::syntax::{ExprId, Name, Site};
 use super::types::Ty;
 use super::value::Value;
+use crate::Diagnostic;
 use crate::program::{ArrayId, Operand};
 
 #[derive(Clone, Copy)]
@@ -157,6 +158,13 @@ pub fn advice(name: &str) -> Option<&'static str> {
         "float" | "float32" => "write `f32`",
         "double" | "float64" => "write `f64`",
         "ln" => "write `log`",
+        "square" => "write `x ** 2`",
+        "inversesqrt" => "write `rsqrt`",
+        "distance" => "write `length(a - b)`",
+        "saturate" => "write `clamp(x, 0, 1)`",
+        "texture" => "write `sample(image, uv)`",
+        "rand" | "random" => "draw from a generator: `rng(seed, i).uniform()`",
+        "sum" | "mean" => "only a script's stage totals an array: `total += x[i]`",
         "lerp" => "write `mix`",
         "mod" | "fmod" => "write `a % b`",
         "np" | "numpy" | "math" => "functions need no prefix: write `sin(x)`",
@@ -218,7 +226,17 @@ impl<'s> Compiler<'s> {
         let arity = rule.arity();
         let takes_more = matches!(rule, Rule::Op(Op::Min | Op::Max));
         if args.len() < arity || (args.len() > arity && !takes_more) {
-            return Err(self.report(Self::wrong_count(name.text, arity, args.len(), site)));
+            let help = match (rule, args.len()) {
+                (Rule::Op(Op::Atan), 2) => Some("write `atan2(y, x)`"),
+                (Rule::Op(Op::Log), 2) => Some("write `log(x) / log(base)`"),
+                (Rule::Op(Op::Round), 2) => Some("for two decimals, write `round(x * 100) / 100`"),
+                (Rule::Op(Op::Min | Op::Max), 1) => {
+                    Some("only a script's stage goes over an array: `best max= x[i]`")
+                }
+                _ => None,
+            };
+            let error = Self::wrong_count(name.text, arity, args.len(), site);
+            return Err(self.report(Diagnostic { help: help.map(Into::into), ..error }));
         }
         let mut values = [self.expression(args[0])?; 3];
         for position in 1..arity {

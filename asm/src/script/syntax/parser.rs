@@ -239,7 +239,13 @@ impl<'s> Parser<'s> {
     fn advice(&self) -> Option<&'static str> {
         let line = self.tokens[..=self.position].iter().rev();
         let mut line = line.take_while(|token| token.site.line == self.here().line);
-        let first = self.text(line.clone().last()?.site);
+        // The first word of the statement, which may follow others on its line.
+        let is_edge = |token: &Token| {
+            matches!(token.kind, Kind::OpenBrace | Kind::CloseBrace | Kind::Semicolon)
+        };
+        let earlier = line.clone().skip(1).take_while(|token| !is_edge(token));
+        let first = self.text(earlier.last().map_or(self.here(), |token| token.site));
+        let is_before_value = self.position > 0 && matches!(self.text(self.behind()), "[" | ",");
         Some(match (self.text(self.here()), first) {
             ("&&", _) => "write `and`",
             ("||", _) => "write `or`",
@@ -249,13 +255,29 @@ impl<'s> Parser<'s> {
             ("?", _) => "write `if condition { a } else { b }`",
             ("'", _) => "text stands in double quotes",
             ("as", _) => "a cast looks like `f32(x)`",
+            ("\\", _) => CARRY_ON,
+            ("×" | "·", _) => "write `*`",
+            ("÷", _) => "write `/`",
+            ("−" | "–", _) => "write `-`",
+            ("²", _) => "write `** 2`",
+            (":", _) if is_before_value => "there are no slices; index each element, in a loop",
+            ("step" | "by", "for" | "parallel") => "a range steps by 1; multiply its variable",
+            ("range", "for" | "parallel") => "write `a..b` for `range(a, b)`",
+            (_, "import" | "from") => "the built-in functions need no import",
             (_, "elif") => "write `else if`",
             (_, "def" | "function" | "func") => "a function looks like `fn f(x: f32) -> f32 { … }`",
-            (_, "int" | "float" | "double") => "a variable looks like `var x: f32 = 0.0`",
+            (_, "int" | "uint" | "float" | "double" | "bool" | "vec2" | "vec3" | "vec4")
+                if self.peek() == Kind::Name =>
+            {
+                "a variable looks like `var x: f32 = 0.0`"
+            }
             (":", "if" | "else" | "while" | "for" | "parallel" | "fn") => {
                 "a block stands in braces"
             }
             ("=", "if" | "while" | "assert") => "to compare, write `==`",
+            (_, "assert" | "print") if self.text(self.behind()) == first => {
+                "its arguments stand in brackets"
+            }
             ("if", _) => "write `if condition { a } else { b }`",
             (".." | "..=", _) => "a range stands only after the `in` of `for` or `parallel`",
             _ if self.ahead(0).starts_line && is_infix(self.peek()) => CARRY_ON,
