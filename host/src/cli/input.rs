@@ -143,9 +143,9 @@ impl<'a> Input<'a> {
             _ => (0..self.members().len()).collect(),
         };
         if chosen.is_empty() {
-            return Err(
-                self.error("no column holds numbers; commas, semicolons or tabs must part them")
-            );
+            return Err(self.error(
+                "no column holds numbers; commas, semicolons, tabs or single spaces must part them",
+            ));
         }
         Ok(chosen)
     }

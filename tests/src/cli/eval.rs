@@ -12,7 +12,7 @@ pub fn register(suite: &mut Suite) {
     cases!(suite:
         formulas_read_columns_and_params, formulas_broadcast, formulas_take_images,
         formula_mistakes_are_explained, chunks_add_up_to_the_whole, a_late_trap_names_its_row,
-        concrete_reads_alike_however_saved,
+        concrete_reads_alike_however_saved, doubtful_formulas_draw_warnings,
     );
 }
 
@@ -66,6 +66,21 @@ fn formula_mistakes_are_explained(folder: &Folder) -> Outcome {
     .iter()
     .try_for_each(|(arguments, cause)| folder.fails(&format!("eval {arguments}"), 2, cause))?;
     same(&*folder.run("eval 1 -p k=1", 0)?.stderr, "warning: the formula does not use `k`\n")
+}
+
+fn doubtful_formulas_draw_warnings(folder: &Folder) -> Outcome {
+    folder.write("m.csv", "1,2\n3,4\n5,6\n")?;
+    folder.write("sums.csv", "item,cost\nnut,1\nbolt,2\nTOTAL:,3\n,\n")?;
+    for (arguments, cause) in [
+        ("'x0 + x1' -i x=m.csv", "`x0` is row 0 of `x`, not a column"),
+        ("cost -i sums.csv", "sums.csv: the last row, \"TOTAL:\", is read as data"),
+        ("'10^20'", "`10^20` is beyond the range of `i64`"),
+        ("'k > 0 & k < 2' -p k=5", "`&` binds tighter"),
+    ] {
+        let said = folder.run(&format!("eval {arguments}"), 0)?.stderr;
+        ensure!(said.contains(cause) && said.matches("warning:").count() == 1, "{said}");
+    }
+    same(&*folder.run("eval 'x[0] + x[1] * 10^20' -i x=m.csv", 0)?.stderr, "")
 }
 
 const ROWS: i64 = 2000;

@@ -137,7 +137,12 @@ fn rows(text: &[u8], delimiter: u8, most: usize) -> Vec<Row> {
             let holds = Holds::of(&text);
             (text, holds)
         };
-        let cells: Vec<_> = record.iter().map(cell).collect();
+        let mut cells: Vec<_> = record.iter().map(cell).collect();
+        // The space in `# x y` belongs to the comment's mark.
+        if delimiter == b' ' && cells.len() > 1 && cells[0].0 == "#" {
+            cells.remove(0);
+            cells[0] = (format!("# {}", cells[0].0), Holds::Text);
+        }
         if cells.iter().all(|(text, _)| text.is_empty()) {
             continue;
         }
@@ -180,7 +185,17 @@ fn choose_delimiter(sample: &[u8]) -> u8 {
         let data = fitting().filter(|row| row.has(Holds::Value)).count();
         Some((data + usize::from(header.is_some()), width > 1))
     };
-    DELIMITERS.into_iter().min_by_key(|&delimiter| Reverse(fit(delimiter))).unwrap_or(b',')
+    let best = DELIMITERS.into_iter().min_by_key(|&delimiter| Reverse(fit(delimiter)));
+    best.filter(|&best| !is_parted_by_spaces(sample, best)).unwrap_or(b' ')
+}
+
+/// Whether spaces part rows of bare numbers, as `numpy.savetxt` writes them, and more of them than
+/// hold a number under `other`. A tie is no evidence, since spaces also group digits.
+fn is_parted_by_spaces(sample: &[u8], other: u8) -> bool {
+    let spaced = rows(sample, b' ', FEW_ROWS);
+    let is_bare = |row: &&Row| row.cells.len() > 1 && row.count(Holds::Value) == row.cells.len();
+    let rival = rows(sample, other, FEW_ROWS).iter().filter(|row| row.has(Holds::Value)).count();
+    spaced.iter().filter(is_bare).count() > rival
 }
 
 /// A row's claim to be the header, weightiest part first.

@@ -11,6 +11,7 @@ mod write;
 
 use std::fmt::Display;
 use std::io::{self, BufReader, Read};
+use std::sync::Once;
 
 use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -21,7 +22,7 @@ use super::{Source, decode};
 use crate::cli::arrays::concatenate;
 use crate::cli::names::counted;
 use crate::cli::number::with_type;
-use crate::cli::terminal::Progress;
+use crate::cli::terminal::{self, Progress};
 use crate::{Array, DType, Error, Result};
 use blocks::{Block, Blocks};
 use cell::Integrality;
@@ -33,6 +34,8 @@ pub struct Csv {
     layout: Layout,
     /// The text that one thread parses at a time.
     block_bytes: usize,
+    /// The file may be read twice, but says this once.
+    totals_warning: Once,
 }
 
 const BLOCKS_PER_CHUNK: usize = 32;
@@ -51,7 +54,7 @@ impl Csv {
     pub fn open(source: Source, sought: &[String]) -> Result<Self> {
         let layout = Layout::detect(text(&source)?, source.name(), sought)
             .map_err(|why| source.error(why))?;
-        Ok(Self { source, layout, block_bytes: 1 << 18 })
+        Ok(Self { source, layout, block_bytes: 1 << 18, totals_warning: Once::new() })
     }
 
     fn parse_all(
@@ -62,14 +65,35 @@ impl Csv {
         let start = self.layout.start;
         io::copy(&mut text.by_ref().take(start), &mut io::sink())
             .map_err(|error| self.source.error(error))?;
-        let mut blocks = Blocks::new(text, start, self.layout.delimiter, self.block_bytes);
+        let mut blocks =
+            Blocks::new(text, start, self.layout.delimiter, self.block_bytes).peekable();
         let progress =
             Progress::start(format!("reading {}", self.source.name()), self.source.len());
         Ok(std::iter::from_fn(move || {
             let batch: Vec<_> = blocks.by_ref().take(BLOCKS_PER_CHUNK).collect();
             progress.reach(self.source.position());
+            if blocks.peek().is_none() {
+                self.doubt_last_row(&batch);
+            }
             (!batch.is_empty()).then(|| self.parse_batch(batch, &wanted))
         }))
+    }
+
+    /// A spreadsheet's row of totals reads as one more row, and nothing else would show it.
+    fn doubt_last_row(&self, batch: &[Result<Block, Fault>]) {
+        let last_label = |block: &Block| {
+            let rows = records(&block.text, self.layout.delimiter).into_byte_records().flatten();
+            let row = rows.filter(|row| !row.iter().all(is_blank)).last()?;
+            row.iter().find(|cell| !is_blank(cell)).map(|cell| decode(cell).trim().to_owned())
+        };
+        let Some(label) = batch.iter().flatten().rev().find_map(last_label) else { return };
+        let word = label.trim_end_matches(':').to_lowercase();
+        if matches!(&*word, "total" | "totals" | "grand total" | "sum") {
+            let (name, label) = (self.source.name(), cell::quote(&label));
+            self.totals_warning.call_once(|| {
+                terminal::warn(format_args!("{name}: the last row, {label}, is read as data"));
+            });
+        }
     }
 
     fn parse_batch(

@@ -53,6 +53,9 @@ fn savings_of_one_table_read_alike() {
         "note,y,more\n\"a, \"\"b\"\"\n1,2,3\n\",1040.5,x\n5\" nail,-3\n",
         "Report\n\ny\n1040,5\n-3\n",
         "y\n1040,5\n-3,0\n",
+        "y\n1 040,5\n-3\n",
+        "# x y\n1.0e+00 1.0405e+03\n2.0e+00 -3.0e+00\n",
+        "x y\r\n1 1040.5\r\n2 -3\r\n",
     ] {
         assert_eq!(floats(text, "y"), [1040.5, -3.0], "{text:?}");
     }
