@@ -1,10 +1,13 @@
 //! Errors and warnings that point at a place in a text.
 
+mod excerpt;
+
 use std::ops::Range;
 
 use codespan_reporting::diagnostic::{self, Label};
-use codespan_reporting::files::SimpleFile;
 use codespan_reporting::term;
+
+use excerpt::Excerpt;
 
 /// Byte offsets into a text.
 pub type Span = Range<usize>;
@@ -43,14 +46,16 @@ impl Diagnostic {
     pub fn render(&self, name: &str, source: &str) -> String {
         let severity =
             if self.is_error { diagnostic::Severity::Error } else { diagnostic::Severity::Warning };
-        let related =
-            |(span, why): &(Span, String)| Label::secondary((), span.clone()).with_message(why);
+        let excerpt = Excerpt::new(name, source, self);
+        let related = |(span, why): &(Span, String)| {
+            Label::secondary((), excerpt.place(span)).with_message(why)
+        };
         let report = diagnostic::Diagnostic::new(severity)
             .with_message(&self.message)
-            .with_label(Label::primary((), self.span.clone()))
+            .with_label(Label::primary((), excerpt.place(&self.span)))
             .with_labels_iter(self.related.iter().map(related))
             .with_notes_iter(self.help.iter().map(|help| format!("help: {help}")));
-        term::emit_into_string(&term::Config::default(), &SimpleFile::new(name, source), &report)
+        term::emit_into_string(&term::Config::default(), &excerpt, &report)
             .map_or_else(|_| format!("{name}: {}", self.message), |text| text.trim_end().to_owned())
     }
 }
