@@ -11,7 +11,7 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, Writer
 use rayon::prelude::*;
 
 use super::{Head, Source, Writer, decoding};
-use crate::array::element_count;
+use crate::array::{byte_count, element_count};
 use crate::cli::terminal::{Outlet, Progress};
 use crate::{Array, DType, Result};
 
@@ -191,6 +191,13 @@ fn write_header(head: &Head, out: &mut impl Write) -> io::Result<()> {
     let (order, size) = (Endianness::of_machine().to_str(), head.dtype.size());
     let kind = KINDS.iter().find(|(dtype, _)| *dtype == head.dtype).map_or("", |(_, kind)| kind);
     let ty = format!("{order}{kind}{size}").parse().map_err(io::Error::other)?;
+    // An empty array may have any other sizes, but NumPy multiplies those all the same.
+    let others: Vec<usize> = head.shape.iter().copied().filter(|&size| size > 0).collect();
+    if byte_count(head.dtype, &others).is_none() {
+        let (dtype, shape) = (head.dtype, &head.shape);
+        let why = format!("{dtype}{shape:?} is empty, but its sizes are too large for NumPy");
+        return Err(io::Error::other(why));
+    }
     let shape: Vec<u64> = head.shape.iter().map(|&size| size as u64).collect();
     let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(ty)).shape(&shape);
     options.writer(out).write_header_only().map(drop)
@@ -289,6 +296,19 @@ mod tests {
         assert!(message(read("[('a', '<f4')]", "False", "(1,)", &[0; 4])).contains("record array"));
         let huge_header = Npy(source("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{"));
         assert!(message(huge_header.read()).contains("claims to be huge"));
+    }
+
+    #[test]
+    fn an_empty_array_is_written_only_if_numpy_could_load_it() {
+        let write =
+            |shape| written(Format::Npy, &[("a", &Array::zeros(DType::F32, shape).unwrap())]);
+        const LONG: usize = 2_000_000_000;
+        for shape in [&[LONG, LONG, LONG, 0][..], &[0, LONG, LONG]] {
+            assert!(write(shape).unwrap_err().contains("too large for NumPy"));
+        }
+        let bytes = write(&[LONG, 0]).unwrap();
+        assert_eq!(Npy(source("a.npy", &bytes)).read().unwrap().shape(), [LONG, 0]);
+        assert!(read("'<f4'", "False", &format!("({LONG}, {LONG}, {LONG}, 0)"), &[]).is_err());
     }
 
     #[test]
