@@ -15,6 +15,12 @@ use crate::job::{Job, Outcome, Rider, Uniforms};
 /// The integers that a counter takes.
 type Interval = std::ops::Range<i128>;
 
+/// A reduction takes memory for each target that its counters could pick, inside its array or not.
+/// Only so many may be outside.
+const MOST_STRAY_TARGETS: i128 = 1 << 28;
+/// In a stage with more, about so many are tried.
+const TRIED_STRAY_TARGETS: i128 = 1 << 12;
+
 /// A stage that top-level code waits at.
 pub(super) struct Launch<'a> {
     pub index: usize,
@@ -22,6 +28,8 @@ pub(super) struct Launch<'a> {
     pub job: Job<'a>,
     pub forecast: Forecast,
     intervals: Vec<Interval>,
+    /// Whether it has too many stray targets, so that only its first items run, to find a trap.
+    is_cut_short: bool,
 }
 
 impl<'a> Run<'a> {
@@ -33,12 +41,22 @@ impl<'a> Run<'a> {
         frame: &Frame,
     ) -> Result<Option<Launch<'a>>> {
         let intervals = ranges.iter().map(|range| self.interval(range, frame));
-        let intervals = intervals.collect::<Result<Vec<_>>>()?;
+        let mut intervals = intervals.collect::<Result<Vec<_>>>()?;
         if intervals.iter().any(Interval::is_empty) {
             return Ok(None);
         }
-        let job = self.job(&self.plan.stages[index], &intervals, frame)?;
-        Ok(Some(Launch { index, forecast: self.forecast(index, &job), job, intervals }))
+        let mut job = self.job(&self.plan.stages[index], &intervals, frame)?;
+        let is_cut_short = cut_short(&mut intervals, &job.targets);
+        if is_cut_short {
+            job = self.job(job.stage, &intervals, frame)?;
+        }
+        Ok(Some(Launch {
+            index,
+            forecast: self.forecast(index, &job),
+            job,
+            intervals,
+            is_cut_short,
+        }))
     }
 
     /// Chooses the stage's engine, and gives its job the addresses that suit that.
@@ -74,6 +92,10 @@ impl<'a> Run<'a> {
     pub(super) fn conclude(&mut self, launch: &Launch, outcome: Outcome) -> Result<()> {
         self.print_log(launch.job.stage)?;
         match outcome {
+            Outcome::Done if launch.is_cut_short => {
+                let message = "the loop variables that index a reduction may take at most 2^28 values outside its array";
+                Err(self.trap_at(launch.job.stage.line, message.into(), Vec::new()))
+            }
             Outcome::Done => self.check_deadline(),
             Outcome::TimedOut => Err(self.timed_out()),
             Outcome::Trapped(failure) => {
@@ -186,6 +208,26 @@ fn targets(
         stride *= size as u64;
     }
     targets
+}
+
+/// Leaves only the first items of a stage that has too many stray targets, and says whether it did.
+fn cut_short(intervals: &mut [Interval], reductions: &[Targets]) -> bool {
+    let mut is_cut = false;
+    for targets in reductions {
+        let (kept, inside) = (&mut intervals[..targets.kept as usize], i128::from(targets.count));
+        if kept.iter().map(|all| all.end - all.start).product::<i128>() - inside
+            <= MOST_STRAY_TARGETS
+        {
+            continue;
+        }
+        let mut room = 2 * inside + TRIED_STRAY_TARGETS;
+        for all in kept.iter_mut().rev() {
+            all.end = all.end.min(all.start + room);
+            room /= all.end - all.start;
+        }
+        is_cut = true;
+    }
+    is_cut
 }
 
 /// The counters of the item that nested loops would reach after `item` others.
