@@ -111,7 +111,7 @@ impl Gpu {
     }
 
     pub(super) fn fold_kernel(&self) -> Result<&dyn Function> {
-        Ok(&**self.fold.get(|| self.load(fold_source()))?)
+        Ok(&**self.fold.get_or_retry(|| self.load(fold_source()))?)
     }
 
     /// Runs tasks whose code is for this card. After an error, `report` has those that did run.

@@ -56,7 +56,7 @@ impl Device {
     pub fn open(self) -> Result<&'static Gpu> {
         self.gpu.get(|| {
             let driver = cuda::open(self.number)?;
-            background::finish_before_exit();
+            background::abandon_at_exit();
             Ok(Gpu::new(Box::new(driver), &Settings::of_user()))
         })
     }

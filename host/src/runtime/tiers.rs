@@ -120,20 +120,25 @@ pub fn check_available(options: &Options) -> Result<()> {
 }
 
 impl Prepared {
-    /// The code of a stage for a tier other than `auto`, made now if need be.
+    /// The code of a stage for a tier other than `auto`, made now if need be, even after a failure.
     fn engine(&self, index: usize, tier: Tier) -> Result<Engine<'_>> {
         let (plan, stage, code) = (&self.plan, &self.plan.stages[index], &self.stages[index]);
         let gpu = || Device::numbered(self.key.device).open();
         Ok(match tier {
-            Tier::Interp => Engine::Gpu(gpu::Code::Interp(
-                code.interp
-                    .get(|| interp::Code::new(gpu()?, plan, stage, self.key.shared_slots))?,
-            )),
-            Tier::Jit => Engine::Gpu(gpu::Code::Jit(
-                code.jit.get(|| jit::Code::new(gpu()?, plan, stage, self.key.is_interruptible))?,
-            )),
-            _ => Engine::Cpu(code.cpu.get_or_init(|| cpu::Code::new(plan, stage))),
+            Tier::Interp => {
+                Engine::Gpu(gpu::Code::Interp(code.interp.get_or_retry(|| {
+                    interp::Code::new(gpu()?, plan, stage, self.key.shared_slots)
+                })?))
+            }
+            Tier::Jit => Engine::Gpu(gpu::Code::Jit(code.jit.get_or_retry(|| {
+                jit::Code::new(gpu()?, plan, stage, self.key.is_interruptible)
+            })?)),
+            _ => Engine::Cpu(self.cpu_code(index)),
         })
+    }
+
+    fn cpu_code(&self, index: usize) -> &cpu::Code {
+        self.stages[index].cpu.get_or_init(|| cpu::Code::new(&self.plan, &self.plan.stages[index]))
     }
 
     /// A failure is kept with the code, and the stage stays where it is.

@@ -16,8 +16,8 @@ use loaded::{Loaded, Shelf};
 
 use super::driver::{Card, Driver};
 use super::library;
-use crate::Result;
 use crate::stats::KernelStats;
+use crate::{Result, background};
 
 type Key = blake3::Hash;
 
@@ -116,6 +116,7 @@ impl Cache {
     pub fn load(&self, driver: &dyn Driver, source: Source) -> Result<Kernel> {
         let (key, entry) = (self.key(&source), source.entry());
         let load = |image: &[u8]| {
+            background::check_wanted()?;
             let function = driver.load(image, entry)?;
             Ok(Loaded { function, weight: weight(image.len() as u64) })
         };
@@ -125,13 +126,17 @@ impl Cache {
                 self.read.fetch_add(1, Relaxed);
                 return Ok(loaded);
             }
-            let image = driver.compile(&source.ptx(driver.card().architecture))?;
+            let ptx = source.ptx(driver.card().architecture);
+            background::check_wanted()?;
+            let image = driver.compile(&ptx)?;
             self.compiled.fetch_add(1, Relaxed);
-            let loaded = load(&image)?;
-            if let Some(folder) = &self.folder {
+            let loaded = load(&image);
+            // The next process can use what this one has ended too soon to load.
+            let is_worth_keeping = loaded.is_ok() || background::check_wanted().is_err();
+            if let Some(folder) = self.folder.as_ref().filter(|_| is_worth_keeping) {
                 let _ = folder.write(key, &image);
             }
-            Ok(loaded)
+            loaded
         })
     }
 

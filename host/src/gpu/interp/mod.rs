@@ -89,8 +89,8 @@ impl Code {
         shared_slots: Option<u32>,
     ) -> Result<Self> {
         let is_wide = plan.traits(&stage.code).is_wide;
-        let interpreter =
-            gpu.interpreters[usize::from(is_wide)].get(|| Interpreter::load(gpu, is_wide))?;
+        let interpreter = gpu.interpreters[usize::from(is_wide)]
+            .get_or_retry(|| Interpreter::load(gpu, is_wide))?;
         gpu.prepare_for(stage)?;
 
         let room = interpreter.resident_blocks.len() as u32 - 1;
