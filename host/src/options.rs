@@ -83,4 +83,7 @@ pub struct Tuning {
     pub units: Option<u32>,
     /// Counts every array as too large for 32-bit positions.
     pub huge_arrays: bool,
+    /// Takes the clock out of `auto`'s choices: every stage is worth a GPU, and compiling one is
+    /// repaid once it has been interpreted more than this many times.
+    pub runs_to_compile: Option<u32>,
 }

@@ -84,7 +84,8 @@ impl<'a> Flight<'a> {
         let scratch_bytes = self.teams().map(|(at, team)| team.scratch_bytes(self.units[at])).max();
         self.sizes.add(Section::Working, scratch_bytes.unwrap_or(0));
         self.make_room_for_batches();
-        let mut packet = Packet::new(self.gpu, self.sizes)?;
+        let mut packet =
+            Packet::new(self.gpu, self.sizes).inspect_err(|_| report.lacked_memory = true)?;
 
         let mut rest = packet.whole();
         self.inputs.values_mut().for_each(|offset| *offset += rest.next(Section::Up));

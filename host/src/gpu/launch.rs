@@ -87,6 +87,8 @@ pub struct Report {
     /// How each ended, and the launches that it took part in.
     pub jobs: Vec<(Outcome, u64)>,
     pub launches: u64,
+    /// Whether the tasks that are left out had no room on the card, and so have not begun.
+    pub lacked_memory: bool,
     /// From the copy up to the end of the wait.
     pub time: Duration,
 }

@@ -74,6 +74,8 @@ struct Run<'a> {
     part: Part<'a>,
     body_arrays: FxHashMap<ArrayId, Buffer<'a>>,
     clock: Clock,
+    /// The stages that a GPU has had no room for.
+    crowded_out: Vec<usize>,
     /// Lines that the script has asked to print.
     printed: u64,
     /// Those that wait for the end of the batch, so that no other script's come between them.
@@ -187,6 +189,7 @@ impl<'a> Member<'a> {
             part: plan.part(&plan.top),
             body_arrays: FxHashMap::default(),
             clock,
+            crowded_out: Vec::new(),
             printed: 0,
             lines: Vec::new(),
             stats: Stats { stages: stages.collect(), ..Stats::default() },

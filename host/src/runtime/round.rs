@@ -61,13 +61,18 @@ impl Rounds {
         if let Some(Turn { waiting, .. }) = on_cpu.first() {
             waiting.run.start_gpu_if_worth_it(waiting.launch.index, &choice);
         }
-        let mut ended = self.run_on_gpu(on_gpu);
+        let mut ended = self.run_on_gpu(on_gpu, &mut on_cpu);
         ended.extend(run_on_cpu(on_cpu));
         progress.extend(parallel::map(ended, HEAVY, Ended::go_on));
         progress
     }
 
-    fn run_on_gpu<'a>(&mut self, mut turns: Vec<Turn<'a, gpu::Code<'a>>>) -> Vec<Ended<'a>> {
+    /// Those that find no room there may join `on_cpu`.
+    fn run_on_gpu<'a>(
+        &mut self,
+        mut turns: Vec<Turn<'a, gpu::Code<'a>>>,
+        on_cpu: &mut Vec<Turn<'a, &'a cpu::Code>>,
+    ) -> Vec<Ended<'a>> {
         let Some(gpu) = turns.first().map(|turn| turn.code.gpu()) else { return Vec::new() };
         self.forgone = 0.0;
         let mut work = 0.0;
@@ -92,9 +97,22 @@ impl Rounds {
                 Some((outcome, launches)) => (Ok(outcome), launches),
                 None => (Err(failure.clone().expect("only a failure leaves jobs out")), 0),
             };
-            Ended { waiting, engine: Engine::Gpu(code), outcome, launches, time }
+            let Waiting { run, launch } = &mut *waiting;
+            let outcome = match outcome {
+                Err(error) if report.lacked_memory => {
+                    match run.timed(|run| run.board_cpu_instead(launch, error)) {
+                        Ok(code) => {
+                            on_cpu.push(Turn { waiting, code });
+                            return None;
+                        }
+                        Err(error) => Err(error),
+                    }
+                }
+                outcome => outcome,
+            };
+            Some(Ended { waiting, engine: Engine::Gpu(code), outcome, launches, time })
         };
-        turns.into_iter().map(end).collect()
+        turns.into_iter().filter_map(end).collect()
     }
 }
 

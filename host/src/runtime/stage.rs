@@ -9,8 +9,9 @@ use gpuvm_kernel::reduction::{Span, Targets};
 use super::tiers::{Choice, Engine, Forecast};
 use super::top::Frame;
 use super::{Run, estimate};
-use crate::Result;
+use crate::gpu::Gpu;
 use crate::job::{Job, Outcome, Rider, Uniforms};
+use crate::{Error, Result, cpu};
 
 /// The integers that a counter takes.
 type Interval = std::ops::Range<i128>;
@@ -61,16 +62,38 @@ impl<'a> Run<'a> {
 
     /// Chooses the stage's engine, and gives its job the addresses that suit that.
     pub(super) fn board(&mut self, launch: &mut Launch<'a>, choice: &Choice) -> Result<Engine<'a>> {
-        let (job, batch) = (&mut launch.job, self.member.batch);
-        let engine = self.choose_engine(launch.index, job, choice)?;
-        let mut has_queued = false;
+        let engine = self.choose_engine(launch.index, &launch.job, choice)?;
+        match (self.place_arrays(&mut launch.job, engine.gpu()), engine.gpu()) {
+            (Err(error), Some(gpu)) => {
+                gpu.settle()?;
+                self.board_cpu_instead(launch, error).map(Engine::Cpu)
+            }
+            (placed, _) => placed.map(|()| engine),
+        }
+    }
+
+    /// For a stage that has not begun, because of an `error` in finding room for it on a GPU.
+    pub(super) fn board_cpu_instead(
+        &mut self,
+        launch: &mut Launch<'a>,
+        error: Error,
+    ) -> Result<&'a cpu::Code> {
+        let code = self.crowd_out(launch.index, error)?;
+        launch.job.addresses.fill(0);
+        launch.job.riders.clear();
+        self.place_arrays(&mut launch.job, None)?;
+        Ok(code)
+    }
+
+    fn place_arrays(&mut self, job: &mut Job<'a>, gpu: Option<&'static Gpu>) -> Result<()> {
+        let (batch, mut has_queued) = (self.member.batch, false);
         for (array, is_written) in self.shared_arrays(job.stage) {
             let id = array.0 as usize;
             let (address, buffer) = (&mut job.addresses[id], &mut self.buffers[id]);
             if *address != 0 {
                 continue;
             }
-            if let Some(gpu) = engine.gpu() {
+            if let Some(gpu) = gpu {
                 let Some((bytes, trip)) = buffer.ride(is_written) else {
                     let is_input = self.plan.array(array).role == Role::In;
                     let uploads = is_input.then_some(&batch.uploads);
@@ -83,10 +106,10 @@ impl<'a> Run<'a> {
             *address = buffer.host_address(is_written)?;
         }
         // In a batch, another thread launches the job.
-        if let Some(gpu) = engine.gpu().filter(|_| has_queued && batch.is_shared) {
+        if let Some(gpu) = gpu.filter(|_| has_queued && batch.is_shared) {
             gpu.settle()?;
         }
-        Ok(engine)
+        Ok(())
     }
 
     pub(super) fn conclude(&mut self, launch: &Launch, outcome: Outcome) -> Result<()> {

@@ -11,14 +11,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_asm::plan::Stage;
 
 use super::prepared::{History, PreparedStage};
 use super::{Prepared, Run};
 use crate::gpu::{self, Device, Gpu, interp, jit};
 use crate::job::Job;
 use crate::stats::TierStats;
-use crate::{Options, Result, Tier, background, cpu, lock};
+use crate::{Error, Options, Result, Tier, background, cpu, lock};
 
 // Rough costs, in seconds. They only steer `auto`.
 const CPU_OPERATION: f64 = 0.15e-9;
@@ -156,10 +156,12 @@ impl<'a> Run<'a> {
         let history = *lock(&self.prepared.stages[index].history);
         let cpu_operation =
             history.cpu_operation.unwrap_or_else(|| CPU_OPERATION / cpu::threads() as f64);
+        let on_cpu =
+            self.options.tuning.runs_to_compile.map_or(job.work * cpu_operation, |_| f64::INFINITY);
         let buffers =
             self.shared_arrays(job.stage).map(|(array, _)| &self.buffers[array.0 as usize]);
         let extra = buffers.map(|b| b.bytes_to_upload() as f64 - b.bytes_to_download() as f64);
-        Forecast { on_cpu: job.work * cpu_operation, work: job.work, extra_bytes: extra.sum() }
+        Forecast { on_cpu, work: job.work, extra_bytes: extra.sum() }
     }
 
     pub(super) fn choose_engine(
@@ -168,8 +170,21 @@ impl<'a> Run<'a> {
         job: &Job,
         choice: &Choice,
     ) -> Result<Engine<'a>> {
-        let chosen = if choice.gpu_pays { self.gpu_engine(index, job, choice) } else { None };
+        let may_board = choice.gpu_pays && !self.crowded_out.contains(&index);
+        let chosen = if may_board { self.gpu_engine(index, job, choice) } else { None };
         chosen.map_or_else(|| self.prepared.engine(index, self.options.tier), Ok)
+    }
+
+    /// The code for a stage that a GPU had no room for, which keeps to the CPU for the rest of this
+    /// run. Only `auto` may move it.
+    pub(super) fn crowd_out(&mut self, index: usize, error: Error) -> Result<&'a cpu::Code> {
+        if self.options.tier != Tier::Auto {
+            return Err(error);
+        }
+        let line = self.plan.stages[index].line;
+        self.stats.events.push(format!("line {line}: runs on cpu: {error}"));
+        self.crowded_out.push(index);
+        Ok(self.prepared.cpu_code(index))
     }
 
     /// The best GPU tier that can take the stage now.
@@ -178,19 +193,20 @@ impl<'a> Run<'a> {
         let history = *lock(&code.history);
         let is_cached = |gpu| {
             let ask = || jit::is_cached(gpu, job.plan, job.stage, prepared.key.is_interruptible);
-            is_hot(job.plan, job.stage, history, LOAD) && *code.is_cached.get_or_init(ask)
+            self.is_hot(job.stage, history, LOAD) && *code.is_cached.get_or_init(ask)
         };
         // A compiled stage leaves the shared launch, so it must be worth one of its own.
         let may_leave = choice.stages == 1 || job.work * GPU_OPERATION > QUEUED_LAUNCH;
         let gpu = choice.gpu.filter(|_| may_leave);
-        if gpu.is_some_and(|gpu| is_hot(job.plan, job.stage, history, 1.0) || is_cached(gpu))
+        if gpu.is_some_and(|gpu| self.is_hot(job.stage, history, 1.0) || is_cached(gpu))
             && code.jit.claim()
         {
             prepared.make_in_background(index, Tier::Jit);
         }
         let is_warm = choice.gpu.is_some_and(|gpu| interp::is_warm(gpu, job.plan, job.stage));
-        match code.jit.ready() {
+        match code.jit.ready().filter(|_| may_leave || !is_warm) {
             Some(compiled) => Some(Engine::Gpu(gpu::Code::Jit(compiled))),
+            None if code.interp.error().is_some() => None,
             None if is_warm || choice.round.on_cpu > WORTH_WAITING => {
                 prepared.engine(index, Tier::Interp).ok()
             }
@@ -231,7 +247,8 @@ impl<'a> Run<'a> {
         let mut history = lock(&code.history);
         if tier != Tier::Jit {
             history.interpreted += time;
-            history.unsaved += SAVED * (time.as_secs_f64() - GPU_LAUNCH).max(0.0);
+            let unsaved = SAVED * (time.as_secs_f64() - GPU_LAUNCH).max(0.0);
+            history.unsaved += self.options.tuning.runs_to_compile.map_or(unsaved, |_| 1.0);
         }
         if tier == Tier::Cpu {
             history.cpu_operation = Some(time.as_secs_f64() / job.work);
@@ -241,16 +258,18 @@ impl<'a> Run<'a> {
             self.stats.events.extend(news.map(|news| format!("line {}: {news}", job.stage.line)));
         }
     }
-}
 
-/// Whether compiled code would by now have saved this share of the time that compiling takes.
-fn is_hot(plan: &Plan, stage: &Stage, history: History, share: f64) -> bool {
-    let traits = plan.traits(&stage.code);
-    let compile = COMPILE
-        + COMPILE_A_STEP * traits.steps as f64
-        + COMPILE_A_HEAVY_STEP * traits.heavy_steps as f64
-        + COMPILE_A_REDUCTION * stage.reductions.len() as f64;
-    history.unsaved > share * compile && plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE
+    /// Whether compiled code would by now have saved this share of the time that compiling takes.
+    fn is_hot(&self, stage: &Stage, history: History, share: f64) -> bool {
+        let traits = self.plan.traits(&stage.code);
+        let compile = COMPILE
+            + COMPILE_A_STEP * traits.steps as f64
+            + COMPILE_A_HEAVY_STEP * traits.heavy_steps as f64
+            + COMPILE_A_REDUCTION * stage.reductions.len() as f64;
+        let compile = self.options.tuning.runs_to_compile.map_or(compile, f64::from);
+        history.unsaved > share * compile
+            && self.plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE
+    }
 }
 
 /// What `--stats` has not yet told of a stage that has just run on `tier`.

@@ -7,6 +7,7 @@ mod instructions;
 mod kernels;
 mod operations;
 mod planted;
+mod promotion;
 
 use std::sync::LazyLock;
 
@@ -37,6 +38,7 @@ pub fn register(suite: &mut Suite) {
     kernels::register(suite);
     operations::register(suite);
     planted::register(suite);
+    promotion::register(suite);
 }
 
 /// Adds a test that the evaluator and a real card must both pass, which keeps them alike.

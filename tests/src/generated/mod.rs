@@ -87,6 +87,7 @@ impl Sample {
                 shared_slots: (random.u32(..3) == 0).then(|| random.u32(2..12)),
                 units: (random.u32(..3) == 0).then(|| random.u32(1..4)),
                 huge_arrays: random.u32(..5) == 0,
+                runs_to_compile: None,
             };
             return Self { program, fuel, tuning, answer };
         }

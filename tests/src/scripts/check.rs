@@ -30,25 +30,45 @@ const VARIANTS: [Variant; 4] = [
     Variant {
         name: "as it is",
         reload: |script| Ok(script.clone()),
-        tuning: Tuning { shared_slots: None, units: None, huge_arrays: false },
+        tuning: Tuning {
+            shared_slots: None,
+            units: None,
+            huge_arrays: false,
+            runs_to_compile: None,
+        },
         ample_limits: false,
     },
     Variant {
         name: "through .gvm, with 3 shared slots and 1 unit",
         reload: |script| Script::from_bytes("copy.gvm", &script.to_bytes()),
-        tuning: Tuning { shared_slots: Some(3), units: Some(1), huge_arrays: false },
+        tuning: Tuning {
+            shared_slots: Some(3),
+            units: Some(1),
+            huge_arrays: false,
+            runs_to_compile: None,
+        },
         ample_limits: false,
     },
     Variant {
         name: "through .gasm, with huge arrays and 3 units",
         reload: |script| Script::assemble("copy.gasm", &script.disassemble()),
-        tuning: Tuning { shared_slots: None, units: Some(3), huge_arrays: true },
+        tuning: Tuning {
+            shared_slots: None,
+            units: Some(3),
+            huge_arrays: true,
+            runs_to_compile: None,
+        },
         ample_limits: false,
     },
     Variant {
         name: "with ample fuel and time, and 2 units",
         reload: |script| Ok(script.clone()),
-        tuning: Tuning { shared_slots: None, units: Some(2), huge_arrays: false },
+        tuning: Tuning {
+            shared_slots: None,
+            units: Some(2),
+            huge_arrays: false,
+            runs_to_compile: None,
+        },
         ample_limits: true,
     },
 ];

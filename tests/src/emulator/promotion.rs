@@ -1,0 +1,276 @@
+//! What `auto` chooses, on a card of each test's own. `Tuning::runs_to_compile` stands in for the
+//! clock, so nothing depends on the speed of the machine.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use gpuvm::internal::{CacheSettings, install_cached_driver, wait_for_background};
+use gpuvm::{Array, Inputs, Options, Outputs, Script, Stats, Tier, run_batch};
+
+use super::driver::{Counts, Emulator};
+use crate::ensure;
+use crate::harness::{Outcome, Suite};
+
+pub fn register(suite: &mut Suite) {
+    macro_rules! cases {
+        ($($case:ident),* $(,)?) => {$(
+            suite.add(concat!("promotion/", stringify!($case)), $case);
+        )*};
+    }
+    cases!(
+        a_changing_population_is_never_compiled,
+        a_stable_table_is_promoted,
+        a_stage_without_externs_keeps_its_kernel,
+        a_hot_script_leaves_the_shared_launch,
+        a_failed_compile_leaves_the_script_interpreted,
+        a_blocked_compile_stalls_no_run,
+        a_cached_kernel_is_taken_early,
+        a_stage_without_room_runs_on_the_cpu,
+        a_named_tier_tries_again_after_a_failure,
+    );
+}
+
+const SUM: &str = "out sum: f32\nparallel i in 0..40 { sum += sqrt(f32(i)) }";
+const FITNESS: &str = "extern fn model[m](x: f32) -> f32
+    var x: f32[40]
+    out loss: f32[m]
+    parallel i in 0..40 { x[i] = i / 7 }
+    parallel k in 0..m, i in 0..40 { loss[k] += model[k](x[i]) ** 2 }";
+
+struct Card {
+    options: Options,
+    counts: Arc<Counts>,
+}
+
+impl Card {
+    fn new(emulator: Emulator, runs_to_compile: u32) -> Self {
+        Self::with_cache(emulator, runs_to_compile, &CacheSettings::default())
+    }
+
+    fn with_cache(emulator: Emulator, runs_to_compile: u32, cache: &CacheSettings) -> Self {
+        let (counts, mut options) = (emulator.counts(), Options::default());
+        options.device = install_cached_driver(Box::new(emulator), cache);
+        options.tuning.runs_to_compile = Some(runs_to_compile);
+        Self { options, counts }
+    }
+
+    fn on(&self, tier: Tier) -> Options {
+        let mut options = self.options.clone();
+        options.tier = tier;
+        options
+    }
+
+    /// Runs under `auto`, and checks the bits against the CPU's.
+    fn run_at_once(&self, script: &Script, inputs: &Inputs) -> Outcome<Stats> {
+        let outputs = script.run(inputs, &self.options)?;
+        check(script, inputs, &outputs)?;
+        Ok(outputs.stats().clone())
+    }
+
+    /// Then lets any compile finish.
+    fn run(&self, script: &Script, inputs: &Inputs) -> Outcome<Stats> {
+        self.run_at_once(script, inputs).inspect(|_| wait_for_background())
+    }
+
+    /// The tier of the last stage, in each of `runs` runs.
+    fn climb(&self, script: &Script, inputs: &Inputs, runs: usize) -> Outcome<Vec<Tier>> {
+        (0..runs).map(|_| Ok(tiers(&self.run(script, inputs)?).pop().ok_or("no stage")?)).collect()
+    }
+
+    fn compiles(&self) -> u64 {
+        self.counts.compiles.load(SeqCst)
+    }
+}
+
+/// The CPU's run names another device, so it has a plan of its own and adds nothing to the history.
+fn check(script: &Script, inputs: &Inputs, outputs: &Outputs) -> Outcome {
+    let mut options = Options::default();
+    options.tier = Tier::Cpu;
+    let expected = script.run(inputs, &options)?;
+    let bits = |(_, array): (&str, &Array)| array.as_bytes().to_vec();
+    ensure!(outputs.iter().map(bits).eq(expected.iter().map(bits)), "the CPU gives other bits");
+    Ok(())
+}
+
+/// The tier that each stage ended on.
+fn tiers(stats: &Stats) -> Vec<Tier> {
+    stats.stages.iter().filter_map(|stage| Some(stage.tiers.last()?.tier)).collect()
+}
+
+fn is_stage(ptx: &str) -> bool {
+    ptx.contains(".entry stage")
+}
+
+fn population(generation: usize) -> [String; 2] {
+    [format!("x * {generation}.5"), format!("sqrt(x) - {generation}")]
+}
+
+fn a_changing_population_is_never_compiled() -> Outcome {
+    let card = Card::new(Emulator::new(75), 0);
+    let source = "extern fn model[m](x: f32) -> f32
+        out loss: f32[m]
+        parallel k in 0..m, i in 0..40 { loss[k] += model[k](i / 7) }";
+    let script = Script::compile("fit.gs", source)?;
+    for generation in 0..6 {
+        let bodies = script.bodies("model", &population(generation))?;
+        let tiers = card.climb(&script, &Inputs::new().with_bodies("model", &bodies), 1)?;
+        ensure!(tiers == [Tier::Interp], "generation {generation} ran on {tiers:?}");
+    }
+    ensure!(card.compiles() == 2, "{} compiles, with the interpreter and fold", card.compiles());
+    Ok(())
+}
+
+fn a_stable_table_is_promoted() -> Outcome {
+    let (card, script) = (Card::new(Emulator::new(75), 2), Script::compile("fit.gs", FITNESS)?);
+    let bodies = script.bodies("model", &population(1))?;
+    let tiers = card.climb(&script, &Inputs::new().with_bodies("model", &bodies), 5)?;
+    // The fourth run starts the compile, and does not wait for it.
+    ensure!(tiers[..3] == [Tier::Interp; 3] && tiers[4] == Tier::Jit, "it ran on {tiers:?}");
+    Ok(())
+}
+
+fn a_stage_without_externs_keeps_its_kernel() -> Outcome {
+    let (card, script) = (Card::new(Emulator::new(75), 0), Script::compile("fit.gs", FITNESS)?);
+    for generation in 0..5 {
+        let bodies = script.bodies("model", &population(generation))?;
+        let tiers = tiers(&card.run(&script, &Inputs::new().with_bodies("model", &bodies))?);
+        ensure!(generation < 2 || tiers == [Tier::Jit, Tier::Interp], "they ran on {tiers:?}");
+    }
+    ensure!(card.compiles() == 3, "{} compiles, with the interpreter and fold", card.compiles());
+    Ok(())
+}
+
+fn a_hot_script_leaves_the_shared_launch() -> Outcome {
+    let card = Card::new(Emulator::new(75), 0);
+    // The forecast counts a loop that is never entered.
+    let source = |turns: u32| {
+        format!(
+            "out y: f32[8]
+            parallel i in 0..8 {{ if y[i] < 0 {{ for j in 0..{turns} {{ y[i] += sin(y[i]) }} }}; y[i] += i }}"
+        )
+    };
+    let [heavy, light, promoted] =
+        [10_000_000, 2, 3].map(|turns| Script::compile("loop.gs", &source(turns)));
+    let (scripts, inputs) = ([heavy?, light?, promoted?], Inputs::new());
+    // A light script shares the launch, even if it has a kernel from running alone.
+    ensure!(card.climb(&scripts[2], &inputs, 3)?[2] == Tier::Jit, "alone, it was not promoted");
+    let run = || -> Outcome<(Vec<Tier>, u64)> {
+        let batch: Vec<_> = scripts.iter().map(|script| (script, &inputs)).collect();
+        let all = run_batch(&batch, &card.options).into_iter().collect::<Result<Vec<_>, _>>()?;
+        scripts
+            .iter()
+            .zip(&all)
+            .try_for_each(|(script, outputs)| check(script, &inputs, outputs))?;
+        wait_for_background();
+        Ok((
+            all.iter().flat_map(|outputs| tiers(outputs.stats())).collect(),
+            all[0].stats().launches,
+        ))
+    };
+    let [first, _, last] = [run()?, run()?, run()?];
+    ensure!(first == (vec![Tier::Interp; 3], 1), "tiers and launches at first: {first:?}");
+    ensure!(last == (vec![Tier::Jit, Tier::Interp, Tier::Interp], 2), "and at last: {last:?}");
+    Ok(())
+}
+
+fn a_failed_compile_leaves_the_script_interpreted() -> Outcome {
+    let mut emulator = Emulator::new(75);
+    emulator.tamper = |ptx| if is_stage(ptx) { ".nonsense".into() } else { ptx.into() };
+    let (card, script) = (Card::new(emulator, 0), Script::compile("sum.gs", SUM)?);
+    let mut all = Stats::default();
+    for _ in 0..5 {
+        all.merge(&card.run(&script, &Inputs::new())?);
+    }
+    let (text, told) = (all.to_string(), "line 2: stays on interp: emulator: ");
+    ensure!(tiers(&all) == [Tier::Interp] && text.matches(told).count() == 1, "{text}");
+    ensure!(card.compiles() == 3, "{} compiles, with the interpreter and fold", card.compiles());
+    Ok(())
+}
+
+fn a_blocked_compile_stalls_no_run() -> Outcome {
+    static IS_BLOCKED: AtomicBool = AtomicBool::new(false);
+    /// It gives up in the end, so that a fault fails this test and does not hang the suite.
+    fn comes_to_be(is_blocked: bool) -> bool {
+        let pause = |_: &u32| thread::sleep(Duration::from_millis(2));
+        (0..30_000).inspect(pause).any(|_| IS_BLOCKED.load(SeqCst) == is_blocked)
+    }
+    let mut emulator = Emulator::new(75);
+    emulator.tamper = |ptx| {
+        if is_stage(ptx) {
+            IS_BLOCKED.store(true, SeqCst);
+            comes_to_be(false);
+        }
+        ptx.into()
+    };
+    let card = Card::new(emulator, 0);
+    let (script, other) = (Script::compile("sum.gs", SUM)?, Script::compile("other.gs", SUM)?);
+    let run = |script| card.run_at_once(script, &Inputs::new()).map(|stats| tiers(&stats));
+    let mut all = [run(&script)?, run(&script)?].concat();
+    ensure!(comes_to_be(true), "no compile began");
+    all.extend([run(&script)?, run(&other)?, run(&script)?].concat());
+    IS_BLOCKED.store(false, SeqCst);
+    ensure!(all == [Tier::Interp; 5], "while it was being compiled, it ran on {all:?}");
+    wait_for_background();
+    ensure!(run(&script)? == [Tier::Jit], "the compile was not taken up");
+    Ok(())
+}
+
+fn a_cached_kernel_is_taken_early() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let cache = CacheSettings { folder: Some(folder.path().join("gpuvm")), ..<_>::default() };
+    let process = || Card::with_cache(Emulator::new(75), 30, &cache);
+    let (first, script, inputs) = (process(), Script::compile("sum.gs", SUM)?, Inputs::new());
+    ensure!(first.climb(&script, &inputs, 4)? == [Tier::Interp; 4], "it was compiled too soon");
+    script.run(&inputs, &first.on(Tier::Jit))?;
+
+    let second = process();
+    let mut tiers = second.climb(&script, &inputs, 4)?;
+    // The third run starts the load, and may be the first to find it done.
+    tiers.remove(2);
+    ensure!(
+        tiers == [Tier::Interp, Tier::Interp, Tier::Jit],
+        "with a kernel in the cache, it ran on {tiers:?}"
+    );
+    ensure!(second.compiles() == 0, "{} compiles", second.compiles());
+    Ok(())
+}
+
+fn a_stage_without_room_runs_on_the_cpu() -> Outcome {
+    // The first lacks room for its second array, and the other for its reduction's partials.
+    let sources = [
+        "out a: u8[600000]; var b: u8[600000]
+         a[0] = 7
+         for turn in 0..3 { parallel i in 0..9 { a[i] += b[i] + 1; b[i] = i } }",
+        "out sums: i32[2]
+         for turn in 0..3 { parallel k in 0..200000, i in 0..1 { if k < 2 { sums[k] += 1 } } }",
+    ];
+    let mut emulator = Emulator::new(75);
+    emulator.card.memory_bytes = 1 << 20;
+    let card = Card::new(emulator, u32::MAX);
+    for source in sources {
+        let script = Script::compile("big.gs", source)?;
+        let stats = card.run(&script, &Inputs::new())?;
+        let (text, told) = (stats.to_string(), "runs on cpu: out of GPU memory");
+        ensure!(tiers(&stats) == [Tier::Cpu] && text.matches(told).count() == 1, "{text}");
+        let error = script.run(&Inputs::new(), &card.on(Tier::Interp)).err().ok_or("it fitted")?;
+        ensure!(error.to_string().starts_with("out of GPU memory"), "{error}");
+    }
+    let tiers = card.climb(&Script::compile("sum.gs", SUM)?, &Inputs::new(), 1)?;
+    ensure!(tiers == [Tier::Interp], "a small script then ran on {tiers:?}");
+    Ok(())
+}
+
+fn a_named_tier_tries_again_after_a_failure() -> Outcome {
+    let (card, inputs) = (Card::new(Emulator::new(75), u32::MAX), Inputs::new());
+    let plain = Script::compile("plain.gs", "out y: i32[2]; parallel i in 0..2 { y[i] = i }")?;
+    let sum = Script::compile("sum.gs", SUM)?;
+    // What fails to load is the interpreter, then fold, then the stage's own kernel.
+    for (script, tier) in [(&plain, Tier::Interp), (&sum, Tier::Interp), (&sum, Tier::Jit)] {
+        card.counts.refusals.store(1, SeqCst);
+        ensure!(script.run(&inputs, &card.on(tier)).is_err(), "nothing was loaded for {tier}");
+        check(script, &inputs, &script.run(&inputs, &card.on(tier))?)?;
+    }
+    Ok(())
+}
