@@ -12,6 +12,7 @@ use super::place::{Home, Place, View};
 use super::print::escape;
 use super::scope::{Binding, Mutability, Symbol};
 use super::stage::Stage;
+use super::storage::ANY_SIZE;
 use super::syntax::{ExprId, ExprKind, Name};
 use super::types::Ty;
 use super::value::Operands;
@@ -98,6 +99,9 @@ impl<'s> Compiler<'s> {
     /// it did.
     fn bind_size(&mut self, axis: Axis<'s>) -> bool {
         let ExprKind::Name(text) = self.tree[axis.written].kind else { return false };
+        if text == ANY_SIZE {
+            return true;
+        }
         let is_known = |Binding { symbol, position, .. }| {
             position >= self.scope.hidden.end || matches!(symbol, Symbol::Constant(_))
         };

@@ -56,6 +56,9 @@ impl Extent {
     }
 }
 
+/// As the size of an input or an array parameter, it takes any, and names none.
+pub const ANY_SIZE: &str = "_";
+
 impl<'s> Compiler<'s> {
     /// The sizes of the next array to be made. An input's new names are bound, to nothing
     /// unless its type `is_sound`.
@@ -67,26 +70,34 @@ impl<'s> Compiler<'s> {
         for (axis, &id) in (0..).zip(&tree[ty.sizes]) {
             if let ExprKind::Name(text) = tree[id].kind
                 && is_input
+                && text != ANY_SIZE
                 && self.scope.find(text).is_none()
             {
-                let size = self.at(Mark::PROLOGUE, |this| {
-                    this.code.define(
-                        Op::Dim,
-                        Type::I32,
-                        [next.into(), whole(Type::I32, axis.into())],
-                    )
-                });
-                self.body.hoisted.insert((Op::Dim, next, axis), size);
-                self.scope.bind(Name { text, site: tree[id].site }, Symbol::Size(next, axis));
+                self.name_size(Name { text, site: tree[id].site }, next, axis);
             }
         }
-        let extents: Result<Vec<_>> =
-            tree[ty.sizes].iter().map(|&id| self.extent(id, role)).collect();
+        let extent = |(axis, &id): (u32, &ExprId)| {
+            let named = self.scope.len();
+            if is_input && matches!(tree[id].kind, ExprKind::Name(ANY_SIZE)) {
+                self.name_size(Name { text: ANY_SIZE, site: tree[id].site }, next, axis);
+            }
+            let extent = self.extent(id, role);
+            self.scope.truncate(named);
+            extent
+        };
+        let extents: Result<Vec<_>> = (0..).zip(&tree[ty.sizes]).map(extent).collect();
         if extents.is_err() || !is_sound {
             self.scope.poison(first_new);
             return Err(Failed);
         }
         extents
+    }
+
+    fn name_size(&mut self, name: Name<'s>, array: ArrayId, axis: u32) {
+        let operands = [array.into(), whole(Type::I32, axis.into())];
+        let size = self.at(Mark::PROLOGUE, |this| this.code.define(Op::Dim, Type::I32, operands));
+        self.body.hoisted.insert((Op::Dim, array, axis), size);
+        self.scope.bind(name, Symbol::Size(array, axis));
     }
 
     pub fn extent(&mut self, id: ExprId, role: Role) -> Result<Extent> {
