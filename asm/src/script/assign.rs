@@ -130,7 +130,7 @@ impl<'s> Compiler<'s> {
                 self.combined(old, op, value)?
             }
         };
-        let lanes = self.coerce(value, place.ty)?;
+        let lanes = self.spread(value, place.ty)?;
         self.write(place, &lanes, site);
         Ok(())
     }
