@@ -4,12 +4,13 @@ use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::Result;
 use super::arithmetic::Rule;
+use super::code::type_of;
 use super::compiler::Compiler;
 use super::geometry::Geometry;
 use super::place::{Home, Place};
 use super::syntax::{ExprId, Name, Site};
 use super::types::Ty;
-use super::value::Value;
+use super::value::{Form, Value};
 use crate::Diagnostic;
 use crate::program::{ArrayId, Operand};
 
@@ -246,6 +247,12 @@ impl<'s> Compiler<'s> {
         for &arg in &args[arity..] {
             let next = self.expression(arg)?;
             result = self.apply(rule, &[result, next], site)?;
+        }
+        // A count of bits fits every integer type, so the context may choose. `floor` leaves it be.
+        if let (Rule::Op(Op::Popcount | Op::Clz | Op::Ctz), Form::Scalar(count)) =
+            (rule, result.form)
+        {
+            result = self.defer(Rule::Op(Op::Floor), &[result], type_of(count), site);
         }
         Ok(result)
     }
