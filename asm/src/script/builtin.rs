@@ -159,6 +159,8 @@ pub fn advice(name: &str) -> Option<&'static str> {
         "float" | "float32" => "write `f32`",
         "double" | "float64" => "write `f64`",
         "ln" => "write `log`",
+        "e" | "E" => "for Euler's number, write `exp(1)`",
+        "tau" => "write `2 * pi`",
         "square" => "write `x ** 2`",
         "inversesqrt" => "write `rsqrt`",
         "distance" => "write `length(a - b)`",

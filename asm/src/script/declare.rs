@@ -155,7 +155,8 @@ impl<'s> Compiler<'s> {
 
     /// Gives a table its values, or a param its default.
     fn set_values(&mut self, place: Place, lanes: &[Operand], site: Site) -> Result<()> {
-        let help = "only a `var` can start with values that are worked out as it runs";
+        let help =
+            "a table or a default holds constants; work out other values in a `let` or a `var`";
         let values = self.known(lanes, site, help)?;
         let Home::Memory(view) = place.home else { unreachable!("arrays are in memory") };
         let arrays: Vec<ArrayId> =

@@ -11,6 +11,7 @@ use super::place::{Place, View};
 use super::syntax::{ExprId, Name, Site};
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
+use crate::Diagnostic;
 use crate::program::Operand;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,8 +38,12 @@ impl<'s> Compiler<'s> {
             1 => lanes = smallvec![lanes[0]; len.into()],
             found if found == len.into() => {}
             found => {
-                return self
-                    .fail(site, format!("`vec{len}` takes 1 or {len} components, not {found}"));
+                let message = format!("`vec{len}` takes 1 or {len} components, not {found}");
+                let help = (args.len() == 1 && found > len.into())
+                    .then(|| format!("to shorten it, add `.{}`", &"xyzw"[..len.into()]));
+                return Err(
+                    self.report(Diagnostic { help, ..Diagnostic::error(site.span(), message) })
+                );
             }
         }
         Ok(self.assemble(Ty::Vector(len), &lanes, site))

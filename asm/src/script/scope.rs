@@ -171,7 +171,8 @@ impl<'s> Compiler<'s> {
             error.help =
                 Some(error.help.map_or(SLASHES.into(), |near| format!("{near} ({SLASHES})")));
         } else if self.body.is_sizing {
-            error.help.get_or_insert("only an input names a new size; make this a `param`".into());
+            let help = "make it a `param`, or the whole size of an axis of an input above";
+            error.help.get_or_insert(help.into());
         }
         error
     }

@@ -42,6 +42,9 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
                 "the extern fn `{name}` is not given: add -f {name}=FORMULA or -f {name}=@FILE"
             ));
         }
+        ([text], None) if text.ends_with(".txt") && Path::new(text).is_file() => {
+            return Err(mistake!("to read formulas from a file, write -f {name}=@{text}"));
+        }
         (_, None) => return script.bodies(name, texts),
         ([_], Some(path)) => Path::new(path),
         _ => return Err(mistake!("`{name}` is given a file and more: give one file, or formulas")),

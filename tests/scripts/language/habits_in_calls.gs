@@ -8,3 +8,7 @@ let d = max(x)              # error: `best max= x[i]`
 let e = mean(x)             # error: `total += x[i]`
 let f = distance(p, p)      # error: write `length(a - b)`
 let g = p.x > 0 & p.x < 2   # error: join comparisons with `and`
+let h = vec3(vec4(1))       # error: add `.xyz`
+let i = 2 * tau             # error: write `2 * pi`
+out early: f32[m]           # error: an input above
+in late: f32[m]

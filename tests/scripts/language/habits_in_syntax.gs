@@ -11,3 +11,5 @@ a[0, :] = 1                                     # error: there are no slices
 assert true, "why"                              # error: stand in brackets
 a[0, 0] = 2 × 3                                 # error: write `*`
 a[0, 0] = −3                                    # error: write `-`
+loop { }                                        # error: write `while true`
+let p = P { x: 1 }                              # error: a struct is built as

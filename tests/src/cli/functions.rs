@@ -60,5 +60,7 @@ fn mistaken_functions_are_refused(folder: &Folder) -> Outcome {
     folder.fails("run t.gs -f g=x", 2, "no extern fn `g`; it has `f`")?;
     folder.fails("run t.gs -f f=", 2, "in f[0]: expected a value")?;
     folder.fails("run t.gs -f f=@missing.txt", 2, "cannot read missing.txt")?;
+    folder.write("g.txt", "x\n")?;
+    folder.fails("run t.gs -f f=g.txt", 2, "write -f f=@g.txt")?;
     folder.fails("run t.gs -f f=@x.csv -f f=x", 2, "give one file, or formulas")
 }

@@ -264,6 +264,8 @@ impl<'s> Parser<'s> {
             ("step" | "by", "for" | "parallel") => "a range steps by 1; multiply its variable",
             ("range", "for" | "parallel") => "write `a..b` for `range(a, b)`",
             (_, "import" | "from") => "the built-in functions need no import",
+            ("{", "loop") => "write `while true`",
+            ("{", "let" | "var" | "const" | "return") => "a struct is built as `P(x = 1.0)`",
             (_, "elif") => "write `else if`",
             (_, "def" | "function" | "func") => "a function looks like `fn f(x: f32) -> f32 { … }`",
             (_, "int" | "uint" | "float" | "double" | "bool" | "vec2" | "vec3" | "vec4")
