@@ -126,6 +126,8 @@ impl Sample {
         let (outputs, results) = match (script.run(&inputs, &options), &self.answer.ending) {
             (Ok(outputs), Ok(results)) => (outputs, results),
             (Err(Error::Trap(gpuvm::Trap { line, item, message, .. })), Err(expected)) => {
+                // The evaluator does not follow which body led to a function of the script.
+                let message = message.split(", called from ").next().unwrap_or_default().into();
                 let trap = Trap { line, item, message };
                 ensure!(trap == *expected, "{trap:?}, not {expected:?}");
                 return Ok(());
