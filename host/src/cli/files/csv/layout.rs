@@ -193,7 +193,8 @@ fn choose_delimiter(sample: &[u8]) -> u8 {
 /// hold a number under `other`. A tie is no evidence, since spaces also group digits.
 fn is_parted_by_spaces(sample: &[u8], other: u8) -> bool {
     let spaced = rows(sample, b' ', FEW_ROWS);
-    let is_bare = |row: &&Row| row.cells.len() > 1 && row.count(Holds::Value) == row.cells.len();
+    let is_number = |(text, holds): &(String, Holds)| *holds == Holds::Value && !text.contains(',');
+    let is_bare = |row: &&Row| row.cells.len() > 1 && row.cells.iter().all(is_number);
     let rival = rows(sample, other, FEW_ROWS).iter().filter(|row| row.has(Holds::Value)).count();
     spaced.iter().filter(is_bare).count() > rival
 }
@@ -245,7 +246,7 @@ fn find_header(
     let best = rows.iter().enumerate().filter_map(rank).max().map(|rank| rank.index.0);
     // pandas writes `,0,1,2` over columns that have no names.
     best.or_else(|| {
-        (rows[0].cells[0].0.is_empty() && counts_up(rows[0].texts().skip(1))).then_some(0)
+        (rows[0].cells[0].0.is_empty() && counts_up(rows[0].texts().skip(1), 0)).then_some(0)
     })
 }
 
@@ -258,8 +259,8 @@ fn column_names(header: &Row) -> Vec<String> {
     header.texts().enumerate().map(name).collect()
 }
 
-fn counts_up<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
-    texts.enumerate().all(|(index, text)| text == index.to_string())
+fn counts_up<'a>(texts: impl Iterator<Item = &'a str>, from: u32) -> bool {
+    texts.zip(u64::from(from)..).all(|(text, number)| text == number.to_string())
 }
 
 /// Why the choice of header may be wrong, where nothing else would show it.
@@ -274,8 +275,11 @@ fn doubt(header: Option<&Row>, data: &[Row], sought: &[String]) -> Option<String
     }
     let [first, second, ..] = data else { return None };
     let has_fractions = second.texts().all(|text| text.contains('.'));
-    (first.cells.len() > 1 && counts_up(first.texts()) && has_fractions)
-        .then(|| "the first row, 0, 1…, is read as data, not names".into())
+    // Columns may be named by their numbers, or by years.
+    let from: u32 = first.cells[0].0.parse().ok()?;
+    (first.cells.len() > 1 && counts_up(first.texts(), from) && has_fractions).then(|| {
+        format!("the first row, {from}, {}…, is read as data, not names", first.cells[1].0)
+    })
 }
 
 /// A column's own numbers decide its decimal mark; failing that the other columns', if they agree;

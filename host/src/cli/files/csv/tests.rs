@@ -62,6 +62,13 @@ fn savings_of_one_table_read_alike() {
 }
 
 #[test]
+fn spaces_part_only_bare_numbers() {
+    assert_eq!(floats("1 2\n3 4\n", "column2"), [2.0, 4.0]);
+    assert_eq!(floats("unit price\n1 234\n5 678\n", "unit price"), [1234.0, 5678.0]);
+    assert_eq!(names(&open(b"a b,c\n1 2,\n3 4,\n", &[]).unwrap()), ["a b", "c"]);
+}
+
+#[test]
 fn encodings() {
     let units = || "\u{feff}n\tprix (€)\r\n1\t2,5\r\n".encode_utf16();
     assert_eq!(floats(units().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), "prix (€)"), [2.5]);
