@@ -3,6 +3,7 @@
 use std::fmt;
 
 use gpuvm_kernel::Element;
+use smallvec::SmallVec;
 
 use crate::{Error, Result};
 
@@ -63,12 +64,15 @@ impl fmt::Display for DType {
     }
 }
 
+/// The size along each axis.
+pub(crate) type Shape = SmallVec<[usize; 3]>;
+
 /// A row-major array in host memory. A scalar is an array with no axes, and a script's `vec3[n]`
 /// has the shape `[n, 3]`. Equality compares bits.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Array {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Shape,
     /// Words, so that every element type is aligned. Each `bool` in them is 0 or 1.
     words: Vec<u64>,
 }
@@ -87,7 +91,7 @@ impl Array {
 
     /// One value, as an array with no axes.
     pub fn scalar<T: Value>(value: T) -> Self {
-        let mut array = Self { dtype: T::DTYPE, shape: Vec::new(), words: vec![0] };
+        let mut array = Self { dtype: T::DTYPE, shape: Shape::new(), words: vec![0] };
         array.bytes_mut().copy_from_slice(bytemuck::bytes_of(&value));
         array
     }
@@ -97,7 +101,7 @@ impl Array {
         let words = byte_count(dtype, shape)
             .and_then(|bytes| bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).ok())
             .ok_or_else(|| Error::Device(format!("out of memory for {dtype}{shape:?}")))?;
-        Ok(Self { dtype, shape: shape.to_vec(), words })
+        Ok(Self { dtype, shape: shape.into(), words })
     }
 
     /// The type of the elements.

@@ -10,7 +10,8 @@ use crate::{Array, DType, Error, Result};
 /// A row-major array on a GPU, for [`Inputs::with_device`](crate::Inputs::with_device).
 ///
 /// Every use has ended by the time that its call returns. If one script writes it while another,
-/// in the same batch or on another thread, uses it, the values are unspecified.
+/// in the same batch or on another thread, uses it, the values are unspecified. So are those of
+/// a result whose run has failed.
 pub struct DeviceArray {
     pub(crate) device: usize,
     dtype: DType,

@@ -1,17 +1,25 @@
 //! Work that is spread over all cores if there is enough of it.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
-use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::lock;
 
 /// A `grain` for work that may take any time.
 pub const HEAVY: usize = 1;
 /// A `grain` for work of about a microsecond.
 pub const LIGHT: usize = 8;
 
-/// The results of `work`, in order. A thread takes at least `grain` items, and if there are no more
-/// than that, rayon's threads are neither started nor woken.
+/// One thread's part of a [`map`], in cache lines of its own.
+#[repr(align(128))]
+struct Share<I>(Mutex<I>);
+
+/// The results of `work`, in order. A thread is woken for each `grain` items, and if there are no
+/// more than that, rayon's threads are neither started nor woken.
+///
+/// Each thread starts on the same share of the items in every call, and then helps the others. So
+/// over many passes an item stays in one core's cache, and its memory with one arena of `malloc`.
 pub fn map<T: Send, U: Send>(
     items: impl IntoIterator<Item = T>,
     grain: usize,
@@ -21,7 +29,26 @@ pub fn map<T: Send, U: Send>(
     if items.size_hint().1.is_some_and(|most| most <= grain) {
         return items.map(work).collect();
     }
-    items.collect::<Vec<_>>().into_par_iter().with_min_len(grain).map(work).collect()
+    let mut slots: Vec<_> = items.map(|item| (Some(item), None)).collect();
+    let threads = slots.len().div_ceil(grain).clamp(1, rayon::current_num_threads());
+    let length = slots.len().div_ceil(threads).max(1);
+    let shares: Vec<_> =
+        slots.chunks_mut(length).map(|share| Share(Mutex::new(share.iter_mut()))).collect();
+    let help = || {
+        let own = rayon::current_thread_index().unwrap_or(0);
+        for turn in 0..shares.len() {
+            let Share(share) = &shares[(own + turn) % shares.len()];
+            let take = || if turn == 0 { lock(share).next() } else { lock(share).next_back() };
+            for (item, result) in std::iter::from_fn(take) {
+                *result = item.take().map(&work);
+            }
+        }
+    };
+    rayon::scope(|scope| {
+        (1..threads).for_each(|_| scope.spawn(|_| help()));
+        help();
+    });
+    slots.into_iter().map(|(_, result)| result.expect("every share is done")).collect()
 }
 
 /// As [`map`], for compiling, which is done under locks. A rayon thread that waits takes up other

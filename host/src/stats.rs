@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::Tier;
 
 /// Which tier ran each stage, and for how long. Its `Display` layout may change.
@@ -12,7 +14,7 @@ pub struct Stats {
     /// The wall time of the run, or of the batch that it was part of.
     pub elapsed: Duration,
     #[doc(hidden)]
-    pub stages: Vec<StageStats>,
+    pub stages: SmallVec<[StageStats; 1]>,
     /// Promotions and the like, in order.
     #[doc(hidden)]
     pub events: Vec<String>,
@@ -38,7 +40,7 @@ pub struct StageStats {
     /// The line of its `parallel`.
     pub line: u32,
     /// In order of first use.
-    pub tiers: Vec<TierStats>,
+    pub tiers: SmallVec<[TierStats; 1]>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -18,6 +18,8 @@ use crate::{Result, parallel};
 
 /// Page-locked memory is slow to get and scarce, so jobs beyond this wait for the next flight.
 const PACKET_BYTES: usize = 128 << 20;
+/// Enough to keep every core busy for far longer than it takes to hand the work out.
+const INSTALMENT_BYTES: usize = 12 << 20;
 /// Leaves the counter room for the warps that find nothing left to take.
 const MOST_UNITS: u32 = 1 << 31;
 
@@ -47,21 +49,30 @@ struct Launch<'a> {
 }
 
 impl<'a> Flight<'a> {
-    pub fn new(gpu: &'static Gpu, teams: &'a [Option<Team>; 2]) -> Self {
+    /// Takes as many of the first `waiting` as there is room for.
+    pub fn board(
+        gpu: &'static Gpu,
+        teams: &'a [Option<Team>; 2],
+        waiting: &mut &'a [Part<'a>],
+    ) -> Self {
         let (seats, sizes, inputs) = Default::default();
-        Self { gpu, teams, jobs: [0; 2], units: [0; 2], seats, sizes, inputs }
+        let mut flight = Self { gpu, teams, jobs: [0; 2], units: [0; 2], seats, sizes, inputs };
+        flight.seats.reserve(waiting.len());
+        flight.inputs.reserve(waiting.iter().map(|part| part.inputs.len()).sum());
+        *waiting = &waiting[waiting.iter().take_while(|part| flight.admit(part)).count()..];
+        flight
     }
 
     /// Takes a job on, if there is room. There always is for the first.
-    pub fn admit(&mut self, part: &'a Part<'a>) -> bool {
-        let bytes = part.sizes.total() + part.inputs().map(|(_, bytes)| bytes).sum::<usize>();
+    fn admit(&mut self, part: &'a Part<'a>) -> bool {
+        let bytes = part.sizes.total() + part.inputs.iter().map(|(_, bytes)| bytes).sum::<usize>();
         let is_full = self.sizes.total() + bytes > PACKET_BYTES
             || self.units.iter().any(|units| units + part.grid.units > MOST_UNITS);
         if is_full && !self.seats.is_empty() {
             return false;
         }
         let mut seat = Seat { part, sizes: Sizes::default(), first_unit: 0 };
-        for (host, bytes) in part.inputs() {
+        for &(host, bytes) in &part.inputs {
             self.inputs.entry(host).or_insert_with(|| {
                 let offset = self.sizes.of(Section::Up) + seat.sizes.of(Section::Up);
                 seat.sizes.add(Section::Up, bytes);
@@ -70,7 +81,7 @@ impl<'a> Flight<'a> {
         }
         seat.sizes += part.sizes;
         self.sizes += seat.sizes;
-        if let Some(team) = part.code.team() {
+        if let Some(team) = part.team {
             seat.first_unit = self.units[team];
             self.units[team] += part.grid.units;
             self.jobs[team] += 1;
@@ -87,12 +98,7 @@ impl<'a> Flight<'a> {
         let mut packet =
             Packet::new(self.gpu, self.sizes).inspect_err(|_| report.lacked_memory = true)?;
 
-        let mut rest = packet.whole();
-        self.inputs.values_mut().for_each(|offset| *offset += rest.next(Section::Up));
-        let pieces = self.seats.iter().map(|seat| (seat, rest.split_off(seat.sizes)));
-        let placed = parallel::map(pieces, parallel::LIGHT, |(seat, piece)| {
-            seat.part.write(piece, &self.inputs, seat.first_unit)
-        });
+        let (placed, mut rest) = self.fill(&mut packet)?;
         let mut launches = self.stage_launches(&placed, &mut rest);
         launches.extend(self.fold_launches(&placed, &mut rest)?);
 
@@ -106,6 +112,34 @@ impl<'a> Flight<'a> {
             (seat.part.read(&packet, placed), placed.launches())
         }));
         packet.recycle()
+    }
+
+    /// Writes the parts, and gives what is left of the packet. A large one goes up in instalments,
+    /// each while the next is written.
+    fn fill<'p>(&mut self, packet: &'p mut Packet) -> Result<(Vec<Placed>, Piece<'p>)> {
+        let start = packet.after(Sizes::default()).next(Section::Up);
+        self.inputs.values_mut().for_each(|offset| *offset += start);
+        let (mut placed, mut written) = (Vec::with_capacity(self.seats.len()), Sizes::default());
+        loop {
+            let (mut rest, mut pieces) = (packet.after(written), Vec::new());
+            let end = written.of(Section::Up) + INSTALMENT_BYTES;
+            for seat in &self.seats[placed.len()..] {
+                if written.of(Section::Up) >= end {
+                    break;
+                }
+                written += seat.sizes;
+                pieces.push((seat, rest.split_off(seat.sizes)));
+            }
+            placed.extend(parallel::map(pieces, parallel::LIGHT, |(seat, piece)| {
+                seat.part.write(piece, &self.inputs, seat.first_unit)
+            }));
+            if placed.len() == self.seats.len() {
+                return Ok((placed, packet.after(written)));
+            }
+            // SAFETY: only what lies after it is written from now on, and the flight ends with a
+            // wait, or else drops the packet.
+            unsafe { packet.send_first(written.of(Section::Up))? };
+        }
     }
 
     fn teams(&self) -> impl Iterator<Item = (usize, &'a Team)> {
@@ -126,12 +160,11 @@ impl<'a> Flight<'a> {
     fn stage_launches(&self, placed: &[Placed], rest: &mut Piece) -> Vec<Launch<'a>> {
         let (mut launches, mut members) = (Vec::new(), [Vec::new(), Vec::new()]);
         for (&Seat { part, first_unit, .. }, placed) in self.seats.iter().zip(placed) {
-            match part.code {
-                Code::Interp(code) => members[code.team()].push((first_unit, placed.frame)),
-                Code::Jit(code) => {
-                    let (kernel, shape) = code.launch(&part.grid);
-                    launches.push(Launch { kernel, shape, parameter: placed.frame });
-                }
+            if let Some(team) = part.team {
+                members[team].push((first_unit, placed.frame));
+            } else if let Code::Jit(code) = part.code {
+                let (kernel, shape) = code.launch(&part.grid);
+                launches.push(Launch { kernel, shape, parameter: placed.frame });
             }
         }
         for (at, team) in self.teams() {

@@ -89,7 +89,7 @@ pub struct Report {
     pub launches: u64,
     /// Whether the tasks that are left out had no room on the card, and so have not begun.
     pub lacked_memory: bool,
-    /// From the copy up to the end of the wait.
+    /// From the last copy up to the end of the wait.
     pub time: Duration,
 }
 
@@ -134,11 +134,9 @@ impl Gpu {
             Part::new(task, grid)
         });
 
-        let mut parts = parts.iter().peekable();
-        while parts.peek().is_some() {
-            let mut flight = Flight::new(self, &teams);
-            while parts.next_if(|part| flight.admit(part)).is_some() {}
-            flight.run(report)?;
+        let mut waiting = &parts[..];
+        while !waiting.is_empty() {
+            Flight::board(self, &teams, &mut waiting).run(report)?;
         }
         Ok(())
     }

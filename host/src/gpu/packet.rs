@@ -68,6 +68,8 @@ pub struct Packet {
     gpu: &'static Gpu,
     block: Block,
     sizes: Sizes,
+    /// The bytes whose copy to the card has been queued.
+    sent: usize,
 }
 
 /// Some of each section, which one thread fills from the front.
@@ -93,18 +95,34 @@ impl Packet {
         let device = device.map_or_else(|| gpu.allocate(rounded(bytes)), Ok)?;
         let host = host.filter(|host| host.len() >= staged);
         let host = host.map_or_else(|| gpu.allocate_staging(rounded(staged)), Ok)?;
-        Ok(Self { gpu, block: Block { device, host }, sizes })
+        Ok(Self { gpu, block: Block { device, host }, sizes, sent: 0 })
     }
 
-    pub fn whole(&mut self) -> Piece<'_> {
+    /// All but so much of each section.
+    pub fn after(&mut self, taken: Sizes) -> Piece<'_> {
         use Section::*;
         let start = self.block.device.address();
         let next = [Up, UpAndBack, Back, Working].map(|at| start + self.sizes.before(at) as u64);
         let staged = self.block.host[..self.sizes.before(Back)].split_at_mut(self.sizes.of(Up));
-        Piece { next, staged: staged.into() }
+        let mut whole = Piece { next, staged: staged.into() };
+        whole.split_off(taken);
+        whole
     }
 
-    /// Queues the copy to the card.
+    /// Queues the copy to the card of as much of the first `bytes` as has not been sent.
+    ///
+    /// # Safety
+    /// They lie in the block. This thread must wait for its work before it changes them, or
+    /// recycles the packet.
+    pub unsafe fn send_first(&mut self, bytes: usize) -> Result<()> {
+        let Block { device, host } = &self.block;
+        let start = std::mem::replace(&mut self.sent, bytes);
+        let to = device.address() + start as u64;
+        // SAFETY: both sides hold the bytes, and the caller leaves them alone meanwhile.
+        unsafe { self.gpu.driver.queue_upload(to, host.pointer().add(start), bytes - start) }
+    }
+
+    /// Queues the copy to the card of all that has not been sent.
     ///
     /// # Safety
     /// This thread must wait for its work before it uses the packet in any way but [`raise`] and
@@ -123,7 +141,7 @@ impl Packet {
             unsafe { driver.zero(device.address() + bytes as u64, zeros)? };
         }
         // SAFETY: both sides hold the sections, and the caller leaves them alone meanwhile.
-        unsafe { driver.queue_upload(device.address(), host.pointer(), bytes) }
+        unsafe { self.send_first(bytes) }
     }
 
     /// Queues the copy from the card.

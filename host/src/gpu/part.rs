@@ -9,6 +9,7 @@ use gpuvm_kernel::launch::{Failure, FoldFrame, Frame, Setup, Status};
 use gpuvm_kernel::reduction::Fold;
 use gpuvm_kernel::stream::{Form, handled_as, handler};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::driver::Address;
 use super::launch::{Argument, Code, FOLD_THREADS, Task};
@@ -17,8 +18,13 @@ use crate::job::{Job, Outcome, Rider, Trip};
 
 pub struct Part<'a> {
     pub code: Code<'a>,
+    /// Which interpreter runs it, if either does.
+    pub team: Option<usize>,
     /// Without the [`inputs`](Self::inputs), which jobs may have in common.
     pub sizes: Sizes,
+    /// The host address and the size of each rider that is only read. One thread goes through those
+    /// of all the parts, so they lie here, and not behind a pointer.
+    pub inputs: SmallVec<[(u64, usize); 8]>,
     /// Whether the host needs anything of it back.
     pub has_answer: bool,
     pub grid: Grid,
@@ -28,13 +34,15 @@ pub struct Part<'a> {
     folds: Vec<Fold>,
 }
 
+type Addresses = SmallVec<[Address; 8]>;
+
 /// Where a part lies on the card.
 pub struct Placed {
     pub frame: Address,
     pub status: Address,
     pub folds: Vec<PlacedFold>,
     /// By array id.
-    addresses: Vec<Address>,
+    addresses: Addresses,
 }
 
 #[derive(Clone, Copy)]
@@ -66,17 +74,13 @@ impl<'a> Part<'a> {
         }
         let left = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let time_limit = left.map(|left| left.as_nanos().try_into().unwrap_or(u64::MAX));
-        Self { code, sizes, has_answer, grid, time_limit, job, folds }
+        let inputs = job.riders.iter().filter(|rider| rider.trip == Trip::Up);
+        let inputs = inputs.map(|rider| (job.address(rider.array), rider.bytes)).collect();
+        Self { code, team: code.team(), sizes, inputs, has_answer, grid, time_limit, job, folds }
     }
 
     pub fn fold_count(&self) -> usize {
         self.folds.len()
-    }
-
-    /// The host address and the size of each rider that is only read.
-    pub fn inputs(&self) -> impl Iterator<Item = (u64, usize)> {
-        let inputs = self.job.riders.iter().filter(|rider| rider.trip == Trip::Up);
-        inputs.map(|rider| (self.job.address(rider.array), rider.bytes))
     }
 
     /// `inputs` gives the place of each input, by its host address. Those that no earlier job has
@@ -88,7 +92,7 @@ impl<'a> Part<'a> {
         first_unit: u32,
     ) -> Placed {
         let job = self.job;
-        let mut addresses = job.addresses.clone();
+        let mut addresses = Addresses::from_slice(&job.addresses);
         for &Rider { array, bytes, trip } in &job.riders {
             let host = job.address(array);
             // SAFETY: the job holds the array there, and nothing writes it meanwhile.

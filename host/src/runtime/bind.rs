@@ -7,7 +7,7 @@ use gpuvm_asm::plan::Plan;
 use gpuvm_asm::program::{self, ArrayId, Role, Size};
 
 use super::{Buffer, Run, Stop};
-use crate::array::element_count;
+use crate::array::{Shape, element_count};
 use crate::device_array::DeviceArray;
 use crate::{Array, DType, Error, Inputs, Result};
 
@@ -48,9 +48,10 @@ impl<'a> Run<'a> {
             let shape = plan.arrays[id].sizes.iter().map(|_| bodies.len()).collect();
             given[id] = Some(Buffer::zeros(name, DType::U32, shape)?);
         }
-        let all = plan.arrays.iter().zip(given);
-        let buffers = all.map(|(array, given)| given.map_or_else(|| not_given(array), Ok));
-        self.buffers = buffers.collect::<Result<_>>()?;
+        self.buffers.reserve_exact(given.len());
+        for (array, given) in plan.arrays.iter().zip(given) {
+            self.buffers.push(given.map_or_else(|| not_given(array), Ok)?);
+        }
         Ok(())
     }
 
@@ -107,7 +108,7 @@ pub(super) fn not_given<'a>(array: &program::Array) -> Result<Buffer<'a>> {
     let dtype = DType::of(array.element);
     // A size that is not fixed comes with the array's `shape`.
     let shape =
-        || array.sizes.iter().map(|size| size.fixed().unwrap_or(0) as usize).collect::<Vec<_>>();
+        || array.sizes.iter().map(|size| size.fixed().unwrap_or(0) as usize).collect::<Shape>();
     match &array.values {
         Some(values) => {
             let mut contents = Array::zeros(dtype, &shape())?;
@@ -186,7 +187,7 @@ impl Run<'_> {
             };
             return Err(Error::Input(message).into());
         }
-        let shape: Vec<usize> = sizes.iter().map(|&size| size as usize).collect();
+        let shape: Shape = sizes.iter().map(|&size| size as usize).collect();
         if element_count(&shape).is_none_or(|count| count > MAX_SIZE)
             && !self.plan.settings.huge_arrays
         {

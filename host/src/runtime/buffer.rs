@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use crate::array::{byte_count, word_from_bytes};
+use crate::array::{Shape, byte_count, word_from_bytes};
 use crate::device_array::DeviceArray;
 use crate::gpu::{Gpu, Memory};
 use crate::job::Trip;
@@ -28,7 +28,7 @@ pub type Uploads = Mutex<FxHashMap<usize, Arc<Memory>>>;
 /// With no current copy on either side, it is all zeros.
 pub struct Buffer<'a> {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Shape,
     bytes: usize,
     /// Current whenever it is there. An input stays borrowed until it is written.
     host: Option<Cow<'a, Array>>,
@@ -39,23 +39,23 @@ pub struct Buffer<'a> {
 }
 
 impl<'a> Buffer<'a> {
-    pub fn zeros(name: &str, dtype: DType, shape: Vec<usize>) -> Result<Self> {
+    pub fn zeros(name: &str, dtype: DType, shape: Shape) -> Result<Self> {
         let too_large = || Error::Input(format!("`{name}` is too large, at {dtype}{shape:?}"));
         let bytes = byte_count(dtype, &shape).ok_or_else(too_large)?;
         Ok(Self::new(dtype, shape, bytes, None))
     }
 
     pub fn holding(array: Cow<'a, Array>) -> Self {
-        Self::new(array.dtype(), array.shape().to_vec(), array.as_bytes().len(), Some(array))
+        Self::new(array.dtype(), array.shape().into(), array.as_bytes().len(), Some(array))
     }
 
     /// One that uses the caller's memory, and either its contents or zeros.
     pub fn lent(array: &DeviceArray, keeps_contents: bool) -> Self {
-        let buffer = Self::new(array.dtype(), array.shape().to_vec(), array.memory.bytes(), None);
+        let buffer = Self::new(array.dtype(), array.shape().into(), array.memory.bytes(), None);
         Self { device: Some(array.memory.clone()), device_is_current: keeps_contents, ..buffer }
     }
 
-    fn new(dtype: DType, shape: Vec<usize>, bytes: usize, host: Option<Cow<'a, Array>>) -> Self {
+    fn new(dtype: DType, shape: Shape, bytes: usize, host: Option<Cow<'a, Array>>) -> Self {
         Self {
             dtype,
             shape,
@@ -74,6 +74,10 @@ impl<'a> Buffer<'a> {
 
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes / self.dtype.size()
     }
 
     pub fn clear(&mut self) {
@@ -164,9 +168,18 @@ impl<'a> Buffer<'a> {
         Ok(self.device.insert(device).address())
     }
 
+    /// Moves it to `gpu` without its contents, for a stage that will replace them all.
+    pub fn move_unset_to(&mut self, gpu: &'static Gpu) -> Result<()> {
+        (self.device, self.device_is_current, self.host) = (Some(self.room_on(gpu)?), true, None);
+        Ok(())
+    }
+
+    fn room_on(&self, gpu: &'static Gpu) -> Result<Arc<Memory>> {
+        self.device.clone().map_or_else(|| gpu.allocate(self.bytes).map(Arc::new), Ok)
+    }
+
     fn copy_to(&self, gpu: &'static Gpu) -> Result<Arc<Memory>> {
-        let allocate = || gpu.allocate(self.bytes).map(Arc::new);
-        let device = self.device.clone().map_or_else(allocate, Ok)?;
+        let device = self.room_on(gpu)?;
         self.write_from_host(&device)?;
         Ok(device)
     }

@@ -6,6 +6,7 @@
 mod bind;
 mod buffer;
 mod clock;
+mod coverage;
 mod estimate;
 mod prepared;
 mod report;
@@ -177,7 +178,7 @@ impl<'a> Member<'a> {
         let prepared = self.prepared[usize::from(huge_arrays)].get_or_init(link);
         let plan = &prepared.plan;
         let stages =
-            plan.stages.iter().map(|stage| StageStats { line: stage.line, tiers: Vec::new() });
+            plan.stages.iter().map(|stage| StageStats { line: stage.line, tiers: <_>::default() });
         let mut run = Run {
             member: self,
             prepared,
@@ -205,7 +206,7 @@ impl<'a> Run<'a> {
     /// Goes on to the next stage, or to the end.
     fn advance(mut self) -> Progress<'a> {
         match self.timed(Self::evaluate) {
-            Ok(Some(launch)) => Progress::Waiting(Box::new(Waiting { run: self, launch })),
+            Ok(Some(launch)) => Progress::Waiting(Waiting::new(self, launch)),
             Ok(None) => self.end(Ok(())),
             Err(Stop::Failed(error)) => self.end(Err(error)),
             Err(Stop::HugeArray) => self.member.start(self.clock, true),

@@ -8,12 +8,14 @@ use super::{Progress, Run};
 use crate::gpu::{self, Task};
 use crate::job::Outcome;
 use crate::parallel::{self, HEAVY};
-use crate::{Options, Result, cpu};
+use crate::{Options, Result, Tier, cpu};
 
 /// A script whose top-level code has come to a stage.
 pub struct Waiting<'a> {
     pub run: Run<'a>,
     pub launch: Launch<'a>,
+    /// Once it has boarded.
+    engine: Option<Result<Engine<'a>>>,
 }
 
 /// What a batch keeps from round to round.
@@ -40,19 +42,36 @@ struct Ended<'a> {
     time: Duration,
 }
 
+impl<'a> Waiting<'a> {
+    /// Only `auto` has to see the whole round before it chooses. Any other tier is boarded now,
+    /// while the script is in this core's cache.
+    pub fn new(run: Run<'a>, launch: Launch<'a>) -> Box<Self> {
+        let mut waiting = Box::new(Self { run, launch, engine: None });
+        if waiting.run.options.tier != Tier::Auto {
+            waiting.board(&Choice::default());
+        }
+        waiting
+    }
+
+    fn board(&mut self, choice: &Choice) {
+        self.engine = Some(self.run.timed(|run| run.board(&mut self.launch, choice)));
+    }
+}
+
 impl Rounds {
-    pub fn run<'a>(&mut self, all: Vec<Box<Waiting<'a>>>, options: &Options) -> Vec<Progress<'a>> {
+    pub fn run<'a>(
+        &mut self,
+        mut all: Vec<Box<Waiting<'a>>>,
+        options: &Options,
+    ) -> Vec<Progress<'a>> {
         let forecasts = all.iter().map(|waiting| &waiting.launch.forecast);
         let choice = Choice::new(options, forecasts, &mut self.forgone);
-        let boarded = parallel::map(all, HEAVY, |mut waiting| {
-            let Waiting { run, launch } = &mut *waiting;
-            let engine = run.timed(|run| run.board(launch, &choice));
-            (waiting, engine)
-        });
+        let unboarded = all.iter_mut().filter(|waiting| waiting.engine.is_none());
+        parallel::map(unboarded.collect::<Vec<_>>(), HEAVY, |waiting| waiting.board(&choice));
 
         let (mut on_cpu, mut on_gpu, mut progress) = (Vec::new(), Vec::new(), Vec::new());
-        for (waiting, engine) in boarded {
-            match engine {
+        for mut waiting in all {
+            match waiting.engine.take().expect("all have boarded") {
                 Ok(Engine::Cpu(code)) => on_cpu.push(Turn { waiting, code }),
                 Ok(Engine::Gpu(code)) => on_gpu.push(Turn { waiting, code }),
                 Err(error) => progress.push(waiting.run.end(Err(error))),
@@ -97,7 +116,7 @@ impl Rounds {
                 Some((outcome, launches)) => (Ok(outcome), launches),
                 None => (Err(failure.clone().expect("only a failure leaves jobs out")), 0),
             };
-            let Waiting { run, launch } = &mut *waiting;
+            let Waiting { run, launch, .. } = &mut *waiting;
             let outcome = match outcome {
                 Err(error) if report.lacked_memory => {
                     match run.timed(|run| run.board_cpu_instead(launch, error)) {
@@ -118,7 +137,7 @@ impl Rounds {
 
 fn run_on_cpu<'a>(turns: Vec<Turn<'a, &'a cpu::Code>>) -> Vec<Ended<'a>> {
     let run = |Turn { mut waiting, code }: Turn<'a, _>| {
-        let (start, Waiting { run, launch }) = (Instant::now(), &mut *waiting);
+        let (start, Waiting { run, launch, .. }) = (Instant::now(), &mut *waiting);
         let outcome = run.timed(|run| {
             launch.job.deadline = run.clock.deadline();
             cpu::run(&launch.job, code)
@@ -144,7 +163,7 @@ fn run_on_cpu<'a>(turns: Vec<Turn<'a, &'a cpu::Code>>) -> Vec<Ended<'a>> {
 
 impl<'a> Ended<'a> {
     fn go_on(self) -> Progress<'a> {
-        let Waiting { mut run, launch } = *self.waiting;
+        let Waiting { mut run, launch, .. } = *self.waiting;
         let concluded = self.outcome.and_then(|outcome| {
             run.record(launch.index, self.engine, &launch.job, self.time, self.launches);
             run.timed(|run| run.conclude(&launch, outcome))

@@ -8,7 +8,7 @@ use gpuvm_kernel::reduction::{Span, Targets};
 
 use super::tiers::{Choice, Engine, Forecast};
 use super::top::Frame;
-use super::{Run, estimate};
+use super::{Run, coverage, estimate};
 use crate::gpu::Gpu;
 use crate::job::{Job, Outcome, Rider, Uniforms};
 use crate::{Error, Result, cpu};
@@ -89,8 +89,8 @@ impl<'a> Run<'a> {
         let (batch, mut has_queued) = (self.member.batch, false);
         for (array, is_written) in self.shared_arrays(job.stage) {
             let id = array.0 as usize;
-            let (address, buffer) = (&mut job.addresses[id], &mut self.buffers[id]);
-            if *address != 0 {
+            let buffer = &mut self.buffers[id];
+            if job.addresses[id] != 0 {
                 continue;
             }
             if let Some(gpu) = gpu {
@@ -98,12 +98,18 @@ impl<'a> Run<'a> {
                     let is_input = self.plan.array(array).role == Role::In;
                     let uploads = is_input.then_some(&batch.uploads);
                     has_queued |= !buffer.is_on_gpu();
-                    *address = buffer.address_on(gpu, is_written, uploads)?;
+                    if is_written
+                        && !buffer.is_on_gpu()
+                        && coverage::overwrites(job, array, buffer.len())
+                    {
+                        buffer.move_unset_to(gpu)?;
+                    }
+                    job.addresses[id] = buffer.address_on(gpu, is_written, uploads)?;
                     continue;
                 };
                 job.riders.push(Rider { array, bytes, trip });
             }
-            *address = buffer.host_address(is_written)?;
+            job.addresses[id] = buffer.host_address(is_written)?;
         }
         // In a batch, another thread launches the job.
         if let Some(gpu) = gpu.filter(|_| has_queued && batch.is_shared) {

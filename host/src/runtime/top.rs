@@ -3,6 +3,7 @@
 use gpuvm_asm::plan::{Command, Part, Place, Plan, Routine, Step, Uniform, Value, Var};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Scalar;
+use smallvec::SmallVec;
 
 use super::bind::not_given;
 use super::stage::Launch;
@@ -137,7 +138,7 @@ impl<'a> Run<'a> {
         match command {
             Command::Launch { stage, ranges } => return Ok(self.launch(*stage, ranges, frame)?),
             Command::Shape { array, sizes } => {
-                let sizes: Vec<i32> =
+                let sizes: SmallVec<[i32; 4]> =
                     self.scalars(sizes, frame)?.into_iter().map(Scalar::get).collect();
                 self.shape(*array, &sizes)?;
             }
@@ -169,7 +170,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn scalars(&mut self, values: &[Value], frame: &Frame) -> Result<Vec<Scalar>> {
+    fn scalars(&mut self, values: &[Value], frame: &Frame) -> Result<SmallVec<[Scalar; 4]>> {
         values.iter().map(|&value| self.scalar(value, frame)).collect()
     }
 

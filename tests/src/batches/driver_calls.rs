@@ -22,7 +22,9 @@ pub fn register(suite: &mut Suite) {
         calls_follow_stages_and_not_scripts,
         a_small_run_makes_one_trip,
         device_arrays_are_not_copied,
+        only_an_array_that_is_overwritten_goes_unzeroed,
         a_large_input_goes_up_once,
+        a_large_packet_goes_up_in_instalments,
         a_compiled_stage_leaves_the_shared_launch,
         a_vast_round_takes_several_flights,
         memory_stays_flat,
@@ -117,6 +119,64 @@ fn device_arrays_are_not_copied(card: Card) -> Outcome {
     card.expect(&[("upload", 1), ("launch", 1), ("wait", 1)])?;
     ensure!(x.download()? == Array::new(&[300], &[2; 300])?, "two runs did not add 2");
     Ok(())
+}
+
+/// The result's memory starts full of sevens, which must never show.
+fn only_an_array_that_is_overwritten_goes_unzeroed(mut card: Card) -> Outcome {
+    let overwriting: &[(&str, &[usize], &str)] = &[
+        ("i32[n]", &[6], "i in 0..n { y[i] = i }"),
+        ("i32[n]", &[6], "i in 0..n { var k = i; while k > 2 { k -= 2 }; y[i] = k }"),
+        ("i32[n, m]", &[6, 4], "i in 0..n, j in 0..m { y[i, j] = i - j }"),
+        ("i32[n, m]", &[6, 4], "j in 0..m, i in 0..n { y[i, j] = i - j }"),
+        ("i32[n, 3]", &[6, 3], "i in 0..n { y[i, 0] = 1; y[i, 2] = 2; y[i, 1] = 3 }"),
+    ];
+    let others: &[(&str, &[usize], &str)] = &[
+        ("i32[n]", &[6], "i in 1..n { y[i] = i }"),
+        ("i32[n]", &[6], "i in 0..n - 1 { y[i] = i }"),
+        ("i32[n]", &[6], "i in 0..n { y[i // 2] = 1 }"),
+        ("i32[n]", &[6], "i in 0..3 { y[2 * i] = 1 }"),
+        ("i32[n]", &[6], "i in 0..n { if i != 3 { y[i] = i } }"),
+        ("i32[n]", &[6], "i in 0..n { for k in 0..i { y[i] = k } }"),
+        ("i32[n]", &[6], "i in 0..n { y[i] = y[i] * 2 + 1 }"),
+        ("i32[n]", &[6], "i in 0..n, j in 0..m { y[i] += j }"),
+        ("i32[n, m]", &[6, 4], "i in 0..n, j in 0..m - 1 { y[i, j] = 1 }"),
+        ("i32[n, n]", &[6, 6], "i in 0..n, j in 0..n { y[i, i] = 1 }"),
+        ("i32[n, 3]", &[6, 3], "i in 0..n { y[i, 0] = 1; y[i, 2] = 2 }"),
+    ];
+    let x = Array::zeros(DType::I32, &[6, 4])?;
+    let given = Inputs::new().with("x", &x);
+    for (cases, is_zeroed) in [(overwriting, false), (others, true)] {
+        for (ty, shape, stage) in cases {
+            let source = format!("in x: i32[n, m]\nout y: {ty}\nparallel {stage}");
+            let script = Script::compile("filling.gs", &source)?;
+            card.options.tier = Tier::Cpu;
+            let right = script.run(&given, &card.options)?;
+
+            let sevens = Array::new(shape, &vec![7; shape.iter().product()])?;
+            let y = DeviceArray::upload(card.options.device, &sevens)?;
+            card.options.tier = Tier::Interp;
+            script.run(&given.clone().with_device("y", &y), &card.options)?;
+            let (y, calls) = (y.download()?, card.calls());
+            ensure!(right.get("y") == Some(&y), "`{stage}` gave {:?}", y.as_slice::<i32>());
+            ensure!(calls.contains_key("zero") == is_zeroed, "`{stage}` made the calls {calls:?}");
+        }
+    }
+    Ok(())
+}
+
+/// 30 MiB of inputs, each of which a script in the first half and one in the second are given.
+fn a_large_packet_goes_up_in_instalments(card: Card) -> Outcome {
+    let source = "in x: i32[n]\nout y: i32[2]\nparallel i in 0..2 { y[i] = x[i * (n - 1)] }";
+    let script = Script::compile("ends.gs", source)?;
+    let arrays = (0..120).map(|k| Array::new(&[1 << 16], &vec![k; 1 << 16]));
+    let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+    let inputs: Vec<_> = arrays.iter().map(|x| Inputs::new().with("x", x)).collect();
+    let batch: Vec<_> = inputs.iter().chain(&inputs).map(|inputs| (&script, inputs)).collect();
+    for (k, outputs) in (0..120).cycle().zip(all(run_batch(&batch, &card.options))?) {
+        let y = outputs.get("y").and_then(Array::as_slice::<i32>);
+        ensure!(y == Some(&[k, k]), "input {k} gave {y:?}");
+    }
+    card.expect(&[("allocate", 2), ("upload", 3), ("launch", 1), ("download", 1), ("wait", 1)])
 }
 
 fn a_large_input_goes_up_once(card: Card) -> Outcome {
