@@ -19,7 +19,7 @@ use crate::{Result, parallel};
 /// Page-locked memory is slow to get and scarce, so jobs beyond this wait for the next flight.
 const PACKET_BYTES: usize = 128 << 20;
 /// Enough to keep every core busy for far longer than it takes to hand the work out.
-const INSTALMENT_BYTES: usize = 12 << 20;
+const INSTALMENT_BYTES: usize = 20 << 20;
 /// Leaves the counter room for the warps that find nothing left to take.
 const MOST_UNITS: u32 = 1 << 31;
 

@@ -176,7 +176,7 @@ fn a_large_packet_goes_up_in_instalments(card: Card) -> Outcome {
         let y = outputs.get("y").and_then(Array::as_slice::<i32>);
         ensure!(y == Some(&[k, k]), "input {k} gave {y:?}");
     }
-    card.expect(&[("allocate", 2), ("upload", 3), ("launch", 1), ("download", 1), ("wait", 1)])
+    card.expect(&[("allocate", 2), ("upload", 2), ("launch", 1), ("download", 1), ("wait", 1)])
 }
 
 fn a_large_input_goes_up_once(card: Card) -> Outcome {
