@@ -6,22 +6,28 @@
 //! three: a tier combines the totals within a tile, a [`Stack`] combines the tiles of a unit into
 //! **partials**, and a [`Fold`] combines the partials of each target.
 
+use core::mem::MaybeUninit;
+
 use crate::grid::{Grid, MAX_AXES, ceil_log2};
 
 /// Combines values pairwise as they arrive, holding one for each level.
 #[repr(C)]
-pub struct Stack([u64; 64]);
+pub struct Stack([MaybeUninit<u64>; 64]);
 
 impl Default for Stack {
     fn default() -> Self {
-        Self([0; 64])
+        // Zeroing it would be most of the work of a GPU thread that folds a few values.
+        Self([MaybeUninit::uninit(); 64])
     }
 }
 
 impl Stack {
     /// Takes value number `index` of a tree with `levels` levels. After the last, gives the total.
+    ///
+    /// # Safety
+    /// The tree's earlier values must have been pushed, in order.
     #[inline(always)]
-    pub fn push(
+    pub unsafe fn push(
         &mut self,
         index: u64,
         levels: u32,
@@ -31,10 +37,12 @@ impl Stack {
         for level in 0..levels {
             let waiting = &mut self.0[level as usize % 64];
             if index >> level & 1 == 0 {
-                *waiting = value;
+                waiting.write(value);
                 return None;
             }
-            value = combine(*waiting, value);
+            // SAFETY: values come in order, so the one whose index has this bit clear came earlier,
+            // and left its subtree's total here.
+            value = combine(unsafe { waiting.assume_init() }, value);
         }
         Some(value)
     }
@@ -121,7 +129,8 @@ impl Fold {
             let value = self
                 .unit_of(leaf)
                 .map_or(self.identity, |unit| partial(first + (unit << partial_bits)));
-            total = stack.push(leaf, levels, value, &combine);
+            // SAFETY: the leaves go in order, from the subtree's first.
+            total = unsafe { stack.push(leaf, levels, value, &combine) };
         }
         total.unwrap_or(self.identity)
     }

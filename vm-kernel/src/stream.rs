@@ -16,6 +16,8 @@ use crate::{Op, Type};
 
 /// A slot holds a 32-bit value for each of 256 items, or a 64-bit value for each of 128.
 pub const SLOT_BYTES: u32 = 1024;
+/// An instruction has 16 bits for a slot's offset.
+pub const MAX_SHARED_SLOTS: u32 = (1 << 16) / SLOT_BYTES;
 
 /// A tile has `1 << tile_bits` items. The wide interpreter is for stages with 64-bit values.
 pub const fn tile_bits(is_wide: bool) -> u32 {
@@ -28,9 +30,9 @@ pub const SIDE_BITS: u32 = 4;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Instruction {
-    /// A [`statement`] or an operation's [`handler`], with the slot to load in the upper half.
+    /// A [`statement`] or an operation's [`handler`], with the offset of the slot to load in the upper half.
     pub handler: u32,
-    /// The [`flag`]s, with the slot to store in the upper half.
+    /// The [`flag`]s, with the offset of the slot to store in the upper half.
     pub flags: u32,
     /// As an operand, a constant unless a flag says otherwise.
     pub b: u32,
@@ -39,12 +41,12 @@ pub struct Instruction {
 
 impl Instruction {
     pub fn set_load(&mut self, slot: u32) {
-        self.handler |= slot << 16;
+        self.handler |= (slot * SLOT_BYTES) << 16;
         self.flags |= flag::LOAD;
     }
 
     pub fn set_store(&mut self, slot: u32) {
-        self.flags |= slot << 16 | flag::STORE;
+        self.flags |= (slot * SLOT_BYTES) << 16 | flag::STORE;
     }
 
     pub fn handler(self) -> u32 {
@@ -56,32 +58,30 @@ impl Instruction {
     }
 
     pub fn load_offset(self) -> u32 {
-        (self.handler >> 16) * SLOT_BYTES
+        self.handler >> 16
     }
 
     pub fn store_offset(self) -> u32 {
-        (self.flags >> 16) * SLOT_BYTES
+        self.flags >> 16
     }
 }
 
 pub mod flag {
     pub const LOAD: u32 = 1;
     pub const STORE: u32 = 1 << 1;
-    /// The store leaves the values of items that are not active as they are.
-    pub const BLEND: u32 = 1 << 2;
     /// The operand is a slot's offset in bytes.
-    pub const B_SLOT: u32 = 1 << 3;
-    pub const C_SLOT: u32 = 1 << 4;
+    pub const B_SLOT: u32 = 1 << 2;
+    pub const C_SLOT: u32 = 1 << 3;
     /// The operand is the number of one of the frame's arguments.
-    pub const B_ARGUMENT: u32 = 1 << 5;
-    pub const C_ARGUMENT: u32 = 1 << 6;
+    pub const B_ARGUMENT: u32 = 1 << 4;
+    pub const C_ARGUMENT: u32 = 1 << 5;
     /// In [`Form::General`](super::Form::General), the accumulator is this operand, not the first.
-    pub const SECOND: u32 = 1 << 7;
-    pub const THIRD: u32 = 1 << 8;
+    pub const SECOND: u32 = 1 << 6;
+    pub const THIRD: u32 = 1 << 7;
     /// A branch is taken by items whose condition is true, not false.
-    pub const WHEN_TRUE: u32 = 1 << 9;
+    pub const WHEN_TRUE: u32 = 1 << 8;
     /// `c` is the upper half of the constant `b`.
-    pub const B_WIDE: u32 = 1 << 10;
+    pub const B_WIDE: u32 = 1 << 9;
 }
 
 /// The handlers that are not operations. `c` of a jump counts bytes from the next instruction.
@@ -102,6 +102,8 @@ pub mod statement {
         END
         /// Leaves the accumulator as it is.
         KEEP
+        /// Gives the accumulator for active items, and the slot `b` for the rest.
+        BLEND
         /// Gives the constant or argument `b`.
         SPLAT
         /// Gives the counter of axis `b`, with `c` as a mask for its upper half.

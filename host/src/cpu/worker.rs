@@ -259,11 +259,10 @@ impl<'a> Worker<'a> {
             partials[first as usize..].iter().zip(values).take(1 << (tile_bits - in_tile))
         {
             let combine = |a, b| (total.combine)(a, b, 0);
-            if let Some(value) =
-                self.stacks[reduction].push(tile_index, levels - in_tile, value, combine)
-            {
-                partial.store(value, Relaxed);
-            }
+            let stack = &mut self.stacks[reduction];
+            // SAFETY: a unit's tiles come in order, and none is skipped that another follows.
+            let whole = unsafe { stack.push(tile_index, levels - in_tile, value, combine) };
+            whole.into_iter().for_each(|value| partial.store(value, Relaxed));
         }
     }
 

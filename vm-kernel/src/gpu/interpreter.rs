@@ -143,16 +143,13 @@ impl<I: Items> Warp<'_, I> {
 
     #[inline(always)]
     unsafe fn run(&mut self, mut at: u64) -> Result<(), Stopped> {
-        let mut instruction = fetch(at);
         loop {
-            // Fetching ahead hides the wait behind this instruction's work.
+            let instruction = fetch(at);
             at += size_of::<Instruction>() as u64;
-            let mut next = fetch(at);
             let (Instruction { b, c, .. }, low_half) = (instruction, at as u32);
             let mut jump_if = |condition: bool| {
                 if condition {
                     at = jumped(at, c);
-                    next = fetch(at);
                 }
             };
 
@@ -162,6 +159,7 @@ impl<I: Items> Warp<'_, I> {
             dispatch!(instruction.handler(), handle(self, instruction) {
                 END => return Ok(()),
                 KEEP => {}
+                BLEND => I::accumulator().blend(self.active, self.slot(b)).to_accumulator(),
                 SPLAT => self.scalar_b(instruction).to_accumulator(),
                 COUNTER => self.counter(b, c).to_accumulator(),
                 FILL => I::from_row(self.row_part(b)).to_slot(self.slots + c),
@@ -213,7 +211,6 @@ impl<I: Items> Warp<'_, I> {
                 RETURN => {
                     let distance = ptx::from_lane(I::accumulator().get(0) as u32, 0).wrapping_sub(low_half);
                     at = jumped(at, distance);
-                    next = fetch(at);
                 }
                 GOTO => jump_if(true),
                 LEADER => I::splat(self.leader()).to_accumulator(),
@@ -223,19 +220,13 @@ impl<I: Items> Warp<'_, I> {
                         at = jumped(at, ptx::constant_half(jumped(at, c) + 4 * u64::from(index)));
                         // A body is seldom in the cache, so ask for all of it at once.
                         ptx::prefetch(at + u64::from(ptx::lane() * 32));
-                        next = fetch(at);
                     }
                 }
                 PARTIALS => self.write_partials(b),
             });
             if instruction.has(flag::STORE) {
-                let offset = instruction.store_offset();
-                if instruction.has(flag::BLEND) {
-                    I::accumulator().blend(self.active, self.slot(offset)).to_accumulator();
-                }
-                I::accumulator().to_slot(self.slots + offset);
+                I::accumulator().to_slot(self.slots + instruction.store_offset());
             }
-            instruction = next;
         }
     }
 
@@ -323,7 +314,7 @@ impl<I: Items> Warp<'_, I> {
     }
 
     pub unsafe fn argument(&self, number: u32) -> u64 {
-        self.frame_word(size_of::<Frame>() + 8 * number as usize)
+        u64::argument_or(self.frame_address(0), number, 1, 0)
     }
 
     /// Loads a word of the frame here and now. LLVM would hoist a plain read out of the loop, and
@@ -336,18 +327,14 @@ impl<I: Items> Warp<'_, I> {
         (core::ptr::from_ref(self.frame).addr() + offset) as u64
     }
 
-    unsafe fn scalar(&self, operand: u32, upper_half: u32, is_argument: bool) -> I {
-        let at = self.frame_address(size_of::<Frame>() + 8 * operand as usize);
-        I::splat(I::Word::load_or(
-            at,
-            is_argument.into(),
-            u64::from(upper_half) << 32 | u64::from(operand),
-        ))
+    unsafe fn scalar(&self, operand: u32, upper_half: u32, is_argument: u32) -> I {
+        let constant = u64::from(upper_half) << 32 | u64::from(operand);
+        I::splat(I::Word::argument_or(self.frame_address(0), operand, is_argument, constant))
     }
 
     pub unsafe fn scalar_b(&self, instruction: Instruction) -> I {
         let upper_half = if instruction.has(flag::B_WIDE) { instruction.c } else { 0 };
-        self.scalar(instruction.b, upper_half, instruction.has(flag::B_ARGUMENT))
+        self.scalar(instruction.b, upper_half, instruction.flags & flag::B_ARGUMENT)
     }
 
     pub unsafe fn b(&self, instruction: Instruction) -> I {
@@ -362,7 +349,7 @@ impl<I: Items> Warp<'_, I> {
         if instruction.has(flag::C_SLOT) {
             self.slot(instruction.c)
         } else {
-            self.scalar(instruction.c, 0, instruction.has(flag::C_ARGUMENT))
+            self.scalar(instruction.c, 0, instruction.flags & flag::C_ARGUMENT)
         }
     }
 

@@ -6,7 +6,7 @@ use super::interpreter::Warp;
 use super::items::Items;
 use super::{atomic, ptx};
 use crate::isa::Operation;
-use crate::launch::WARP;
+use crate::launch::{Frame, WARP};
 use crate::stream::{Instruction, SLOT_BYTES};
 
 /// An element as it lies in memory. Neither access branches, so a thread's loads overlap.
@@ -14,6 +14,8 @@ pub trait Stored {
     /// The element at `at` if `is_wanted` is not 0, and otherwise `other`.
     unsafe fn load_or(at: u64, is_wanted: u32, other: u64) -> u64;
     unsafe fn store(at: u64, word: u64, is_wanted: u32);
+    /// As `load_or`, for the argument with this number.
+    unsafe fn argument_or(frame: u64, number: u32, is_wanted: u32, other: u64) -> u64;
 }
 
 macro_rules! stored {
@@ -24,6 +26,17 @@ macro_rules! stored {
                 asm!(
                     concat!("{{ .reg .pred %on; setp.ne.u32 %on, {2}, 0; @%on ld.global.", $suffix, " {0}, [{1}]; }}"),
                     inout($class) word, in(reg64) at, in(reg32) is_wanted, options(nostack, readonly),
+                );
+                word.into()
+            }
+
+            unsafe fn argument_or(frame: u64, number: u32, is_wanted: u32, other: u64) -> u64 {
+                let mut word = other as $word;
+                asm!(
+                    "{{ .reg .pred %on; .reg .b64 %at; setp.ne.u32 %on, {3}, 0; mad.wide.u32 %at, {2}, 8, {1};",
+                    concat!("@%on ld.global.nc.", $suffix, " {0}, [%at+{4}]; }}"),
+                    inout($class) word, in(reg64) frame, in(reg32) number, in(reg32) is_wanted,
+                    const size_of::<Frame>(), options(nostack, readonly),
                 );
                 word.into()
             }

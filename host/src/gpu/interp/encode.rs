@@ -4,11 +4,10 @@
 use std::sync::Mutex;
 
 use gpuvm_asm::plan::{Code, Library, Liveness, Plan, Stage};
-use gpuvm_kernel::stream::statement::END;
 use gpuvm_kernel::stream::{Instruction, SIDE_BITS};
 
 use super::choice::Home;
-use super::layout::{Layout, Location, SPARE_SLOTS, Window, distance, plain};
+use super::layout::{Layout, Location, SPARE_SLOTS, Window, distance};
 use super::select::Selector;
 use crate::gpu::launch::{Argument, Arguments};
 use crate::{lock, parallel};
@@ -43,7 +42,7 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
         .stage(stage, 1 << side_bits);
     let most = most_shared.saturating_sub(if selection.sites.is_empty() { 0 } else { BODY_SLOTS });
     let layout = Layout::new(&stage.code, &liveness, &selection, Window { first: 0, most }, &[]);
-    let mut instructions = Vec::with_capacity(selection.choices.len() + 1);
+    let mut instructions = Vec::with_capacity(selection.choices.len());
     let positions = layout.assemble(&selection, &mut instructions);
 
     let (mut body_slots, mut rows) = (0, layout.end_row);
@@ -65,8 +64,6 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
         }
         append_table(&mut instructions, positions[site.choice].1, &runs);
     }
-    // The kernel fetches one instruction ahead.
-    instructions.push(plain(END, 0, 0));
     Stream {
         instructions,
         after_prelude: positions[selection.after_prelude].0,
@@ -150,9 +147,7 @@ impl Caller<'_> {
 
 /// Appends the bodies, and the table of jumps to them, for the `INVOKE` at position `invoke`.
 fn append_table(code: &mut Vec<Instruction>, invoke: usize, runs: &[Run]) {
-    code.reserve(
-        runs.iter().map(|run| run.instructions.len() + run.bodies.len()).sum::<usize>() + 1,
-    );
+    code.reserve(runs.iter().map(|run| run.instructions.len() + run.bodies.len()).sum::<usize>());
     let mut jumps = Vec::new();
     for run in runs {
         let base = code.len();

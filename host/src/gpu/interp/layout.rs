@@ -1,15 +1,15 @@
 //! Gives chosen instructions their slots and jumps, and spills what shared memory cannot hold.
 //!
-//! | An operand or result that has spilled | What is added |
-//! |---|---|
-//! | Loaded, `b` or `c` | Before: its row is copied to one of three spare slots. |
-//! | Stored | After: the accumulator is copied to its row. |
-//! | Stored under a mask | After: its row is copied to a spare slot, blended, and copied back. |
+//! | A value that is | In a slot | Spilled to a row |
+//! |---|---|---|
+//! | Loaded, `b` or `c` | Is named. | Is first copied to one of three spare slots. |
+//! | Stored | Is named. | Is copied from the accumulator afterwards. |
+//! | Stored under a mask | Is read by a `BLEND`, which stores it. | Both of the above, around that `BLEND`. |
 
 use std::cmp::Reverse;
 
 use gpuvm_asm::plan::{Code, Liveness, Slots, Var};
-use gpuvm_kernel::stream::statement::{FILL, KEEP, SPILL};
+use gpuvm_kernel::stream::statement::{BLEND, FILL, KEEP, SPILL};
 use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, flag};
 
 use super::choice::{Choice, Home, Selection};
@@ -117,14 +117,8 @@ impl Layout {
     fn append(&self, choice: &Choice, code: &mut Vec<Instruction>) -> usize {
         let mut instruction = choice.instruction;
         for (operand, home) in (0..).zip(choice.reads) {
-            let slot = match home.and_then(|home| self.of(home)) {
-                None => continue,
-                Some(Location::Shared(slot)) => slot,
-                Some(Location::Row(row)) => {
-                    code.push(plain(FILL, row, (self.spare + operand) * SLOT_BYTES));
-                    self.spare + operand
-                }
-            };
+            let Some(location) = home.and_then(|home| self.of(home)) else { continue };
+            let slot = self.reach(location, operand, code);
             match operand {
                 0 => instruction.set_load(slot),
                 1 => instruction.b = slot * SLOT_BYTES,
@@ -133,27 +127,32 @@ impl Layout {
         }
 
         let own = code.len();
-        let stored = |mut instruction: Instruction, slot: u32| {
-            instruction.set_store(slot);
-            instruction.flags |= if choice.is_masked { flag::BLEND } else { 0 };
-            instruction
-        };
-        match choice.store.and_then(|home| self.of(home)) {
-            None if instruction.handler() == KEEP && !instruction.has(flag::LOAD) => {}
-            None => code.push(instruction),
-            Some(Location::Shared(slot)) => code.push(stored(instruction, slot)),
-            Some(Location::Row(row)) => {
-                code.push(instruction);
-                if choice.is_masked {
-                    code.extend([
-                        plain(FILL, row, self.spare * SLOT_BYTES),
-                        stored(plain(KEEP, 0, 0), self.spare),
-                    ]);
-                }
-                code.push(plain(SPILL, row, 0));
-            }
+        let result = choice.store.and_then(|home| self.of(home));
+        let is_idle = instruction.handler() == KEEP && !instruction.has(flag::LOAD);
+        if !is_idle || matches!(result, Some(Location::Shared(_))) && !choice.is_masked {
+            code.push(instruction);
+        }
+        if let Some(old) = result.filter(|_| choice.is_masked) {
+            let slot = self.reach(old, 0, code);
+            code.push(plain(BLEND, slot * SLOT_BYTES, 0));
+        }
+        match (result, code.last_mut()) {
+            (Some(Location::Shared(slot)), Some(last)) => last.set_store(slot),
+            (Some(Location::Row(row)), _) => code.push(plain(SPILL, row, 0)),
+            _ => {}
         }
         own
+    }
+
+    /// The slot in which a value can be read, once any instruction added here has run.
+    fn reach(&self, location: Location, spare: u32, code: &mut Vec<Instruction>) -> u32 {
+        match location {
+            Location::Shared(slot) => slot,
+            Location::Row(row) => {
+                code.push(plain(FILL, row, (self.spare + spare) * SLOT_BYTES));
+                self.spare + spare
+            }
+        }
     }
 }
 
@@ -170,7 +169,7 @@ fn ranks_by_use(selection: &Selection, slot_of: &[Option<u32>], count: u32) -> V
     ranks
 }
 
-pub fn plain(handler: u32, b: u32, c: u32) -> Instruction {
+fn plain(handler: u32, b: u32, c: u32) -> Instruction {
     Instruction { handler, flags: 0, b, c }
 }
 

@@ -9,7 +9,7 @@ mod team;
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::grid::Grid;
 use gpuvm_kernel::launch::{Setup, WARP};
-use gpuvm_kernel::stream::{Instruction, SLOT_BYTES};
+use gpuvm_kernel::stream::{Instruction, MAX_SHARED_SLOTS, SLOT_BYTES};
 
 pub(super) use team::Team;
 
@@ -22,7 +22,7 @@ use crate::Result;
 /// Small blocks let shared memory be filled to the last few slots.
 const WARPS_A_BLOCK: u32 = 2;
 /// Blocks on a multiprocessor to leave registers for. Shared memory seldom has room for more.
-const BLOCKS_AT_ONCE: u32 = 14;
+const BLOCKS_AT_ONCE: u32 = 12;
 /// With more slots than this, too few warps fit to hide each other's waits, and spilling is better.
 const SHARED_SLOTS: u32 = 32;
 /// Code up to this size goes up with each launch, so that loading it takes no call of the driver.
@@ -93,7 +93,7 @@ impl Code {
             .get_or_retry(|| Interpreter::load(gpu, is_wide))?;
         gpu.prepare_for(stage)?;
 
-        let room = interpreter.resident_blocks.len() as u32 - 1;
+        let room = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
         let encode::Stream {
             instructions,
             after_prelude,
