@@ -126,7 +126,7 @@ as_bytes! {
 
 impl Instruction {
     pub fn all_as_bytes(all: &[Self]) -> &[u8] {
-        // SAFETY: each is four 32-bit integers, with no gaps.
+        // SAFETY: each is two 32-bit integers, with no gaps.
         unsafe { core::slice::from_raw_parts(all.as_ptr().cast(), size_of_val(all)) }
     }
 }

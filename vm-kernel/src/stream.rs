@@ -10,14 +10,17 @@
 //!
 //! So a result that only the next instruction uses never touches memory, and one that is kept costs
 //! no instruction of its own.
+//!
+//! An instruction is 8 bytes, since fetching it competes with the slots for the same path. A handler
+//! that has a `c` takes it from the `b` of an extra instruction that follows.
 
 use crate::isa::Signature;
 use crate::{Op, Type};
 
 /// A slot holds a 32-bit value for each of 256 items, or a 64-bit value for each of 128.
 pub const SLOT_BYTES: u32 = 1024;
-/// An instruction has 16 bits for a slot's offset.
-pub const MAX_SHARED_SLOTS: u32 = (1 << 16) / SLOT_BYTES;
+/// With more slots than this, too few warps would fit to hide each other's waits.
+pub const MAX_SHARED_SLOTS: u32 = 32;
 
 /// A tile has `1 << tile_bits` items. The wide interpreter is for stages with 64-bit values.
 pub const fn tile_bits(is_wide: bool) -> u32 {
@@ -30,61 +33,62 @@ pub const SIDE_BITS: u32 = 4;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Instruction {
-    /// A [`statement`] or an operation's [`handler`], with the offset of the slot to load in the upper half.
-    pub handler: u32,
-    /// The [`flag`]s, with the offset of the slot to store in the upper half.
-    pub flags: u32,
+    /// From the lowest bit: a [`statement`] or an operation's [`handler`] in 12 bits, ten [`flag`]s,
+    /// and the slots to store and to load in five bits each.
+    pub head: u32,
     /// As an operand, a constant unless a flag says otherwise.
     pub b: u32,
-    pub c: u32,
 }
+
+const STORE_SHIFT: u32 = 22;
+const LOAD_SHIFT: u32 = 27;
 
 impl Instruction {
     pub fn set_load(&mut self, slot: u32) {
-        self.handler |= (slot * SLOT_BYTES) << 16;
-        self.flags |= flag::LOAD;
+        self.head |= slot << LOAD_SHIFT | flag::LOAD;
     }
 
     pub fn set_store(&mut self, slot: u32) {
-        self.flags |= (slot * SLOT_BYTES) << 16 | flag::STORE;
+        self.head |= slot << STORE_SHIFT | flag::STORE;
     }
 
     pub fn handler(self) -> u32 {
-        self.handler & 0xFFFF
+        self.head % flag::LOAD
     }
 
     pub fn has(self, flag: u32) -> bool {
-        self.flags & flag != 0
+        self.head & flag != 0
     }
 
     pub fn load_offset(self) -> u32 {
-        self.handler >> 16
+        (self.head >> LOAD_SHIFT) * SLOT_BYTES
     }
 
     pub fn store_offset(self) -> u32 {
-        self.flags >> 16
+        (self.head >> STORE_SHIFT) % MAX_SHARED_SLOTS * SLOT_BYTES
     }
 }
 
 pub mod flag {
-    pub const LOAD: u32 = 1;
-    pub const STORE: u32 = 1 << 1;
+    pub const LOAD: u32 = 1 << 12;
+    pub const STORE: u32 = 1 << 13;
     /// The operand is a slot's offset in bytes.
-    pub const B_SLOT: u32 = 1 << 2;
-    pub const C_SLOT: u32 = 1 << 3;
+    pub const B_SLOT: u32 = 1 << 14;
+    pub const C_SLOT: u32 = 1 << 15;
     /// The operand is the number of one of the frame's arguments.
-    pub const B_ARGUMENT: u32 = 1 << 4;
-    pub const C_ARGUMENT: u32 = 1 << 5;
+    pub const B_ARGUMENT: u32 = 1 << 16;
+    pub const C_ARGUMENT: u32 = 1 << 17;
     /// In [`Form::General`](super::Form::General), the accumulator is this operand, not the first.
-    pub const SECOND: u32 = 1 << 6;
-    pub const THIRD: u32 = 1 << 7;
+    pub const SECOND: u32 = 1 << 18;
+    pub const THIRD: u32 = 1 << 19;
     /// A branch is taken by items whose condition is true, not false.
-    pub const WHEN_TRUE: u32 = 1 << 8;
-    /// `c` is the upper half of the constant `b`.
-    pub const B_WIDE: u32 = 1 << 9;
+    pub const WHEN_TRUE: u32 = 1 << 20;
+    /// There is a `c`, which is the upper half of the constant `b`.
+    pub const B_WIDE: u32 = 1 << 21;
 }
 
-/// The handlers that are not operations. `c` of a jump counts bytes from the next instruction.
+/// The handlers that are not operations. The last operand of one that jumps counts bytes from the
+/// next instruction.
 pub mod statement {
     macro_rules! numbered {
         ($number:expr; $(#[$doc:meta])* $name:ident $($rest:tt)*) => {
@@ -98,7 +102,7 @@ pub mod statement {
     }
 
     numbered! { 0;
-        /// Ends the tile.
+        /// Ends the tile. With [`B_ARGUMENT`](super::flag::B_ARGUMENT), does as `PARTIALS` first.
         END
         /// Leaves the accumulator as it is.
         KEEP
@@ -112,11 +116,12 @@ pub mod statement {
         FILL
         /// Copies the accumulator to row `b`.
         SPILL
-        /// Gives the elements at the accumulator's positions, of the array at argument `c`.
+        /// Gives the elements at the accumulator's positions, of the array at argument `b`.
         READ_U8 READ_I8 READ_U16 READ_I16 READ_32 READ_64
         /// Writes the accumulator at the positions `b`, of the array at argument `c`.
         WRITE_8 WRITE_16 WRITE_32 WRITE_64
-        /// The same two for a private array, which has a row for each element, from row `c`.
+        /// The same two for a private array, which has a row for each element, from the row that
+        /// stands for the argument.
         READ_PRIVATE WRITE_PRIVATE
         /// Zeroes `b` rows from row `c`.
         CLEAR
@@ -215,6 +220,7 @@ pub const fn handled_as(op: Op, ty: Type) -> Type {
 
 /// The number of the handler for an operation whose last operand is a `ty`. The numbers are dense,
 /// so that dispatch is one jump through a table.
+#[inline]
 pub const fn handler(op: Op, ty: Type, form: Form) -> u32 {
     macro_rules! number_in_order {
         ([] $($name:ident $ty:ident)*) => {{
@@ -224,7 +230,7 @@ pub const fn handler(op: Op, ty: Type, form: Form) -> u32 {
                 first_handlers[Op::$name as usize][<$ty as crate::Bits>::TYPE.unwrap() as usize] = next;
                 next += Form::ALL.len() as u32;
             )*
-            let _ = next;
+            assert!(next <= flag::LOAD, "handlers' numbers have run into the flags");
             first_handlers
         }};
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::control::Scope;
 use super::*;
@@ -137,7 +138,7 @@ fn traits(routine: &Routine) -> Traits {
     let any = |test: fn(&Step) -> bool| routine.steps.iter().any(test);
     let reads_wide = |step: &Step| match step {
         Step::Compute { operands, .. } => operands[operands.len() - 1].ty().is_wide(),
-        step => step.reads().iter().any(|value| value.ty().is_wide()),
+        step => step.reads().any(|value| value.ty().is_wide()),
     };
     let is_heavy = |step: &&Step| matches!(step, Step::Compute { op, .. } if op.is_heavy());
     let results = routine.results.iter().map(|result| result.ty());
@@ -150,7 +151,33 @@ fn traits(routine: &Routine) -> Traits {
     }
 }
 
-type Values = FxHashMap<u32, Value>;
+/// What each register has become. A stage uses a narrow band of its function's registers, so the
+/// table covers only those that have been written.
+#[derive(Default)]
+struct Values {
+    first: usize,
+    table: Vec<Option<Value>>,
+}
+
+impl Values {
+    fn get(&self, reg: Reg) -> Option<Value> {
+        *self.table.get((reg.index as usize).wrapping_sub(self.first))?
+    }
+
+    fn set(&mut self, reg: Reg, value: Value) {
+        let index = reg.index as usize;
+        if self.table.is_empty() {
+            self.first = index;
+        } else if index < self.first {
+            let more = (self.first - index).max(self.table.len()).min(self.first);
+            self.table.splice(..0, std::iter::repeat_n(None, more));
+            self.first -= more;
+        }
+        let at = index - self.first;
+        self.table.resize(self.table.len().max(at + 1), None);
+        self.table[at] = Some(value);
+    }
+}
 
 /// Flattens one function, or one stage's body.
 pub(super) struct Flattener<'a, 'p> {
@@ -164,9 +191,8 @@ pub(super) struct Flattener<'a, 'p> {
     /// How many of the params are a stage's counters: all or none.
     pub counters: usize,
     function: FunctionId,
-    /// What each register has become.
     values: Values,
-    /// For a stage's body, the same for the code around it.
+    /// For a stage's body, those of the code around it.
     outer: Option<&'a Values>,
     reductions: Vec<Reduction>,
     only_totals_remain: bool,
@@ -272,7 +298,9 @@ impl<'a, 'p> Flattener<'a, 'p> {
                 Step::Command(Box::new(Command::Swap { arrays: [first, second], line: self.line }))
             }
             (op, operands) => {
-                let operands = operands.iter().map(|&operand| self.value(operand)).collect();
+                let mut values = SmallVec::new();
+                operands.iter().for_each(|&operand| values.push(self.value(operand)));
+                let operands = values;
                 let is_approximate = self.shared.fast_math && instr.results[0].ty == Type::F32;
                 let (op, operands) =
                     if is_approximate { self.approximate(op, operands) } else { (op, operands) };
@@ -347,12 +375,12 @@ impl<'a, 'p> Flattener<'a, 'p> {
     /// A body may find its params in its caller's own variables, so it `keeps_params` unchanged.
     fn function(mut self, keeps_params: bool) -> Routine {
         let function = &self.shared.program[self.function];
-        self.values.reserve(function.register_count as usize);
+        self.values.table.reserve(function.register_count as usize);
         self.routine.types.reserve(function.register_count as usize);
         self.routine.steps.reserve(function.code.len());
         for &reg in &function.params {
             let var = self.param(reg.ty, keeps_params && !self.is_written_once(reg));
-            self.values.insert(reg.index, var.into());
+            self.values.set(reg, var.into());
         }
         self.fuel = self.shared.fuel.map(|fuel| self.param(fuel.ty, keeps_params));
         self.declare_results(function);
@@ -394,7 +422,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     /// Sets `reg` to a value that will not change, at no cost if nothing else writes `reg`.
     pub fn alias(&mut self, reg: Reg, value: Value) {
         if self.is_written_once(reg) {
-            self.values.insert(reg.index, value);
+            self.values.set(reg, value);
         } else {
             let result = self.variable(reg);
             self.assign(result, Op::Mov, [value]);
@@ -418,9 +446,10 @@ impl<'a, 'p> Flattener<'a, 'p> {
         let Operand::Reg(reg) = operand else {
             return Value::Const(operand.scalar().expect("the verifier checks operands"));
         };
-        self.values.get(&reg.index).copied().unwrap_or_else(|| {
-            let outer = self.outer.expect("a register is written before it is read");
-            self.draft.uniform(Uniform::Outer(outer[&reg.index]), reg.ty)
+        self.values.get(reg).unwrap_or_else(|| {
+            let outer = self.outer.and_then(|outer| outer.get(reg));
+            self.draft
+                .uniform(Uniform::Outer(outer.expect("it is written before it is read")), reg.ty)
         })
     }
 
@@ -435,9 +464,9 @@ impl<'a, 'p> Flattener<'a, 'p> {
 
     /// The variable that a write of `reg` goes to.
     pub fn variable(&mut self, reg: Reg) -> Var {
-        self.values.get(&reg.index).and_then(|value| value.var()).unwrap_or_else(|| {
+        self.values.get(reg).and_then(|value| value.var()).unwrap_or_else(|| {
             let var = self.temporary(reg.ty);
-            self.values.insert(reg.index, var.into());
+            self.values.set(reg, var.into());
             var
         })
     }

@@ -128,14 +128,14 @@ impl Stage {
                     false
                 }
             };
-            let reads = step.reads();
-            let mut inputs = reads.iter().filter_map(|value| value.var());
+            let has_invariant_inputs =
+                step.reads().filter_map(Value::var).all(|var| is_invariant[var.index as usize]);
             match *step.writes() {
                 [result]
                     if can_move
                         && writes[result.index as usize] == 1
                         && entry.steps.len() < MOST_PRELUDE_STEPS
-                        && inputs.all(|var| is_invariant[var.index as usize]) =>
+                        && has_invariant_inputs =>
                 {
                     is_invariant[result.index as usize] = true;
                     entry.steps.push(step);

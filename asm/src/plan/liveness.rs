@@ -6,15 +6,14 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Label, Routine, Step, Var};
+use super::{Routine, Step, Var};
 
 pub struct Liveness {
     /// For each variable, the last step that needs it. The results are read one past the end.
     last_needed: Vec<usize>,
-    /// For each step, the nearest later label at which items may be waiting once it has run.
+    /// For each step, the nearest later label at which items may be waiting once it has run. It
+    /// stops at the last step that has one.
     next_waiting: Vec<Option<usize>>,
-    /// The position of each [`Step::Label`], and of the [`Step::Repeat`] of each head.
-    ends: FxHashMap<Label, usize>,
 }
 
 /// The positions of a loop's head and of its repeat.
@@ -36,14 +35,15 @@ impl Liveness {
         let mut waits = Vec::new();
         let mut loops: Vec<Loop> = Vec::new();
         for (at, step) in steps.iter().enumerate() {
-            let reads = step.reads().into_iter().filter_map(|value| value.var());
-            for var in reads.chain(step.writes().iter().copied()) {
+            let mut touch = |var: Var| {
                 let index = var.index as usize;
                 first_written[index] = first_written[index].min(at);
                 // A value from before a loop is needed again on its next turn.
                 let entered_since = loops.iter().find(|(head, _)| *head >= first_written[index]);
                 last_needed[index] = last_needed[index].max(entered_since.map_or(at, |l| l.1));
-            }
+            };
+            step.reads().filter_map(|value| value.var()).for_each(&mut touch);
+            step.writes().iter().copied().for_each(touch);
             let outlive = |var: &Var| {
                 let last = &mut last_needed[var.index as usize];
                 *last = (*last).max(at + 1);
@@ -76,7 +76,7 @@ impl Liveness {
         for result in routine.results.iter().filter_map(|result| result.var()) {
             last_needed[result.index as usize] = steps.len();
         }
-        Self { last_needed, next_waiting: nearest_waiting(waits, steps.len()), ends }
+        Self { last_needed, next_waiting: nearest_waiting(waits) }
     }
 
     pub fn last_needed(&self, var: Var) -> usize {
@@ -85,21 +85,21 @@ impl Liveness {
 
     /// The step to go on with if the one at `at` leaves no item active.
     pub fn when_idle(&self, at: usize) -> usize {
-        self.next_waiting[at].unwrap_or(at + 1)
+        self.waiting_after(at).unwrap_or(at + 1)
     }
 
     /// Whether the step at `at` must leave `var` as it is for items that are waiting.
     pub fn needs_mask(&self, at: usize, var: Var) -> bool {
-        self.next_waiting[at].is_some_and(|label| self.last_needed(var) > label)
+        self.waiting_after(at).is_some_and(|label| self.last_needed(var) > label)
     }
 
-    /// The position of a label, or of the repeat that goes back to a head.
-    pub fn end_of(&self, label: Label) -> usize {
-        self.ends[&label]
+    fn waiting_after(&self, at: usize) -> Option<usize> {
+        *self.next_waiting.get(at)?
     }
 }
 
-fn nearest_waiting(mut waits: Vec<(usize, usize)>, steps: usize) -> Vec<Option<usize>> {
+fn nearest_waiting(mut waits: Vec<(usize, usize)>) -> Vec<Option<usize>> {
+    let steps = waits.iter().map(|&(_, label)| label).max().unwrap_or(0);
     waits.sort_unstable_by_key(|&(from, _)| Reverse(from));
     let mut open = BinaryHeap::new();
     let nearest = |at: usize| {

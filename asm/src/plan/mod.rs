@@ -361,24 +361,25 @@ impl From<Scalar> for Value {
 
 impl Step {
     /// The values that this step of a stage reads.
-    pub fn reads(&self) -> SmallVec<[Value; 3]> {
-        match self {
-            Self::Compute { operands, .. } => operands.clone(),
-            Self::Read { place, .. } => SmallVec::from_slice(&[place.position]),
+    #[inline]
+    pub fn reads(&self) -> impl Iterator<Item = Value> {
+        let (list, first, second): (&[Value], _, _) = match self {
+            Self::Compute { operands, .. } => (operands, None, None),
+            Self::Read { place: Place { position: a, .. }, .. }
+            | Self::Branch { condition: a, .. }
+            | Self::Leader { value: a, .. } => (&[], Some(a), None),
             Self::Write { place: Place { position: a, .. }, value: b }
             | Self::Update { place: Place { position: a, .. }, value: b, .. }
             | Self::Check { index: a, size: b, .. }
-            | Self::Assert { condition: a, value: b, .. } => SmallVec::from_slice(&[*a, *b]),
-            Self::Branch { condition, .. } => SmallVec::from_slice(&[*condition]),
-            Self::Call(call) => SmallVec::from_slice(&call.arguments),
-            Self::Leader { value, .. } => SmallVec::from_slice(&[*value]),
-            Self::Invoke(invoke) => {
-                invoke.arguments.iter().copied().chain([invoke.index]).collect()
-            }
-            _ => SmallVec::new(),
-        }
+            | Self::Assert { condition: a, value: b, .. } => (&[], Some(a), Some(b)),
+            Self::Call(call) => (&call.arguments, None, None),
+            Self::Invoke(invoke) => (&invoke.arguments, Some(&invoke.index), None),
+            _ => (&[], None, None),
+        };
+        list.iter().chain(first).chain(second).copied()
     }
 
+    #[inline]
     pub fn writes(&self) -> &[Var] {
         match self {
             Self::Compute { result, .. }

@@ -51,6 +51,11 @@ impl Slots {
         self.frames[routine].slots[var.index as usize]
     }
 
+    /// The same for each variable of a routine.
+    pub fn of_each(&self, routine: usize) -> &[Option<u32>] {
+        &self.frames[routine].slots
+    }
+
     /// The first of a routine's link slots.
     pub fn link(&self, routine: usize) -> u32 {
         self.frames[routine].base

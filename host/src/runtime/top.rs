@@ -97,14 +97,13 @@ impl<'a> Run<'a> {
 
     fn step(&mut self, step: &Step, frame: &mut Frame) -> Result<()> {
         let mut words = [0; 3];
-        let operands = step.reads();
-        for (word, &operand) in words.iter_mut().zip(&operands) {
+        for (word, operand) in words.iter_mut().zip(step.reads()) {
             *word = self.word(operand, frame)?;
         }
         let ([a, b, c], first_site) = (words, self.part.first_site);
         let position = |place: Place| a as usize + place.offset as usize;
         match *step {
-            Step::Compute { op, result, .. } => {
+            Step::Compute { op, result, ref operands } => {
                 let apply = op.function(operands[operands.len() - 1].ty());
                 frame[result.index as usize] = apply.expect("the verifier checks types")(a, b, c);
             }

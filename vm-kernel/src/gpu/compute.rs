@@ -24,7 +24,8 @@ impl<I: Items> Warp<'_, I> {
         } else if const { matches!(Handler::<O, FORM>::FORM, Form::Atomic) } {
             self.update::<O>(instruction);
         } else if const { matches!(Handler::<O, FORM>::FORM, Form::Total) } {
-            self.total::<O>(instruction.b, instruction.c);
+            let first_stack = self.code.take().b;
+            self.total::<O>(instruction.b, first_stack);
         } else {
             let arity = const { Signature::of::<O>().arity() };
             let [a, b, c] = self.operands(Handler::<O, FORM>::FORM, arity, instruction);
@@ -33,14 +34,13 @@ impl<I: Items> Warp<'_, I> {
     }
 
     #[inline(always)]
-    unsafe fn operands(&self, form: Form, arity: usize, instruction: Instruction) -> [I; 3] {
+    unsafe fn operands(&mut self, form: Form, arity: usize, instruction: Instruction) -> [I; 3] {
         let (own, b) = (I::accumulator(), instruction.b);
-        let scalar = || self.scalar_b(instruction);
         match form {
             Form::Slot => [own, self.slot(b), own],
-            Form::Scalar => [own, scalar(), own],
+            Form::Scalar => [own, self.scalar_b(instruction), own],
             Form::SlotFirst => [self.slot(b), own, own],
-            Form::ScalarFirst => [scalar(), own, own],
+            Form::ScalarFirst => [self.scalar_b(instruction), own, own],
             Form::General if arity > 1 => {
                 let (b, c) =
                     (self.b(instruction), if arity > 2 { self.c(instruction) } else { own });

@@ -14,6 +14,7 @@ use core::marker::PhantomData;
 use core::mem::offset_of;
 
 use super::compute::handle;
+use super::cursor::Cursor;
 use super::items::{Items, LANE_BYTES};
 use super::memory::Stored;
 use super::{batch, ptx, status};
@@ -31,6 +32,7 @@ pub struct Warp<'a, I> {
     /// That of the job which `unit` belongs to.
     pub frame: &'a Frame,
     items: PhantomData<I>,
+    pub code: Cursor,
     /// Bit `j` is set if item `j` is running.
     pub active: u32,
     /// The label at which each item waits, or 0. One that has trapped neither runs nor waits.
@@ -62,6 +64,7 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
             batch,
             frame,
             items: PhantomData::<I>,
+            code: Cursor::default(),
             active: 0,
             waiting: [0; 8],
             slots,
@@ -142,84 +145,85 @@ impl<I: Items> Warp<'_, I> {
     }
 
     #[inline(always)]
-    unsafe fn run(&mut self, mut at: u64) -> Result<(), Stopped> {
+    unsafe fn run(&mut self, start: u64) -> Result<(), Stopped> {
+        self.code = Cursor::at(start);
         loop {
-            let instruction = fetch(at);
-            at += size_of::<Instruction>() as u64;
-            let (Instruction { b, c, .. }, low_half) = (instruction, at as u32);
-            let mut jump_if = |condition: bool| {
-                if condition {
-                    at = jumped(at, c);
-                }
-            };
-
+            let instruction = self.code.take();
+            let b = instruction.b;
             if instruction.has(flag::LOAD) {
                 self.slot(instruction.load_offset()).to_accumulator();
             }
             dispatch!(instruction.handler(), handle(self, instruction) {
-                END => return Ok(()),
+                END => {
+                    if instruction.has(flag::B_ARGUMENT) {
+                        self.write_partials(b);
+                    }
+                    return Ok(());
+                }
                 KEEP => {}
                 BLEND => I::accumulator().blend(self.active, self.slot(b)).to_accumulator(),
                 SPLAT => self.scalar_b(instruction).to_accumulator(),
-                COUNTER => self.counter(b, c).to_accumulator(),
-                FILL => I::from_row(self.row_part(b)).to_slot(self.slots + c),
+                COUNTER => self.counter(b).to_accumulator(),
+                FILL => I::from_row(self.row_part(b)).to_slot(self.slots + self.code.take().b),
                 SPILL => I::accumulator().to_row(self.row_part(b)),
-                READ_U8 => self.read::<u8>(c),
-                READ_I8 => self.read::<i8>(c),
-                READ_U16 => self.read::<u16>(c),
-                READ_I16 => self.read::<i16>(c),
-                READ_32 => self.read::<u32>(c),
-                READ_64 if I::IS_WIDE => self.read::<u64>(c),
+                READ_U8 => self.read::<u8>(b),
+                READ_I8 => self.read::<i8>(b),
+                READ_U16 => self.read::<u16>(b),
+                READ_I16 => self.read::<i16>(b),
+                READ_32 => self.read::<u32>(b),
+                READ_64 if I::IS_WIDE => self.read::<u64>(b),
                 WRITE_8 => self.write::<u8>(instruction),
                 WRITE_16 => self.write::<u16>(instruction),
                 WRITE_32 => self.write::<u32>(instruction),
                 WRITE_64 if I::IS_WIDE => self.write::<u64>(instruction),
-                READ_PRIVATE => self.read_private(c),
+                READ_PRIVATE => self.read_private(b),
                 WRITE_PRIVATE => self.write_private(instruction),
-                CLEAR => self.clear(c, b),
+                CLEAR => self.clear(b),
                 CHECK => {
                     let (indices, sizes) = (I::accumulator(), self.b(instruction));
-                    self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), c, indices, sizes);
+                    self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), indices, sizes);
                 }
-                ASSERT => self.trap(!truths::<I>(), c, self.b(instruction), I::splat(0)),
+                ASSERT => {
+                    let values = self.b(instruction);
+                    self.trap(!truths::<I>(), values, I::splat(0));
+                }
                 BRANCH => {
                     self.branch(instruction);
-                    jump_if(!ptx::any(self.active));
+                    self.jump_by_c(!ptx::any(self.active));
                 }
                 JUMP => {
                     self.wait_at(b, self.active);
-                    jump_if(true);
+                    self.jump_by_c(true);
                 }
                 LABEL => {
                     self.wake(b);
-                    jump_if(!ptx::any(self.active));
+                    self.jump_by_c(!ptx::any(self.active));
                 }
                 REPEAT => {
                     self.tick()?;
-                    jump_if(ptx::any(self.active));
+                    self.code.jump_if(ptx::any(self.active), b);
                 }
                 BRANCH_REPEAT => {
                     self.branch(instruction);
                     self.tick()?;
-                    jump_if(ptx::any(self.active));
+                    self.jump_by_c(ptx::any(self.active));
                 }
                 CALL => {
                     self.tick()?;
-                    I::splat(low_half.into()).to_accumulator();
-                    jump_if(true);
+                    I::splat(self.code.low_half().into()).to_accumulator();
+                    self.code.jump_if(true, b);
                 }
                 RETURN => {
-                    let distance = ptx::from_lane(I::accumulator().get(0) as u32, 0).wrapping_sub(low_half);
-                    at = jumped(at, distance);
+                    let link = ptx::from_lane(I::accumulator().get(0) as u32, 0);
+                    self.code.jump_if(true, link.wrapping_sub(self.code.low_half()));
                 }
-                GOTO => jump_if(true),
+                GOTO => self.code.jump_if(true, b),
                 LEADER => I::splat(self.leader()).to_accumulator(),
                 INVOKE => {
+                    let table = self.code.take().b;
                     if ptx::any(self.active) {
                         let index = if b < MAX_AXES as u32 { self.flat_counter(b) } else { self.leader() as u32 };
-                        at = jumped(at, ptx::constant_half(jumped(at, c) + 4 * u64::from(index)));
-                        // A body is seldom in the cache, so ask for all of it at once.
-                        ptx::prefetch(at + u64::from(ptx::lane() * 32));
+                        self.code.jump_through(table, index);
                     }
                 }
                 PARTIALS => self.write_partials(b),
@@ -228,6 +232,11 @@ impl<I: Items> Warp<'_, I> {
                 I::accumulator().to_slot(self.slots + instruction.store_offset());
             }
         }
+    }
+
+    unsafe fn jump_by_c(&mut self, condition: bool) {
+        let distance = self.code.take().b;
+        self.code.jump_if(condition, distance);
     }
 
     unsafe fn branch(&mut self, instruction: Instruction) {
@@ -252,8 +261,8 @@ impl<I: Items> Warp<'_, I> {
     }
 
     /// Stops the active items among `failing`.
-    unsafe fn trap(&mut self, failing: u32, site: u32, values: I, sizes: I) {
-        let failing = failing & self.active;
+    unsafe fn trap(&mut self, failing: u32, values: I, sizes: I) {
+        let (failing, site) = (failing & self.active, self.code.take().b);
         if !ptx::any(failing) {
             return;
         }
@@ -283,7 +292,8 @@ impl<I: Items> Warp<'_, I> {
         }
     }
 
-    unsafe fn counter(&self, axis: u32, high_bits: u32) -> I {
+    unsafe fn counter(&mut self, axis: u32) -> I {
+        let high_bits = self.code.take().b;
         let first =
             ptx::by_halves(self.first_counter, I::IS_WIDE, |half| ptx::from_lane(half, axis));
         let offset = |j| self.frame.grid.axes[axis as usize % MAX_AXES].offset(self.number(j));
@@ -332,12 +342,13 @@ impl<I: Items> Warp<'_, I> {
         I::splat(I::Word::argument_or(self.frame_address(0), operand, is_argument, constant))
     }
 
-    pub unsafe fn scalar_b(&self, instruction: Instruction) -> I {
-        let upper_half = if instruction.has(flag::B_WIDE) { instruction.c } else { 0 };
-        self.scalar(instruction.b, upper_half, instruction.flags & flag::B_ARGUMENT)
+    pub unsafe fn scalar_b(&mut self, instruction: Instruction) -> I {
+        let is_wide = I::IS_WIDE && instruction.has(flag::B_WIDE);
+        let upper_half = if is_wide { self.code.take().b } else { 0 };
+        self.scalar(instruction.b, upper_half, instruction.head & flag::B_ARGUMENT)
     }
 
-    pub unsafe fn b(&self, instruction: Instruction) -> I {
+    pub unsafe fn b(&mut self, instruction: Instruction) -> I {
         if instruction.has(flag::B_SLOT) {
             self.slot(instruction.b)
         } else {
@@ -345,11 +356,12 @@ impl<I: Items> Warp<'_, I> {
         }
     }
 
-    pub unsafe fn c(&self, instruction: Instruction) -> I {
+    pub unsafe fn c(&mut self, instruction: Instruction) -> I {
+        let c = self.code.take().b;
         if instruction.has(flag::C_SLOT) {
-            self.slot(instruction.c)
+            self.slot(c)
         } else {
-            self.scalar(instruction.c, 0, instruction.flags & flag::C_ARGUMENT)
+            self.scalar(c, 0, instruction.head & flag::C_ARGUMENT)
         }
     }
 
@@ -371,18 +383,4 @@ impl<I: Items> Warp<'_, I> {
 unsafe fn truths<I: Items>() -> u32 {
     let conditions = I::accumulator();
     I::mask(|j| conditions.get(j) & 1 != 0)
-}
-
-fn jumped(from: u64, distance: u32) -> u64 {
-    from.wrapping_add_signed((distance as i32).into())
-}
-
-unsafe fn fetch(at: u64) -> Instruction {
-    let (handler, flags, b, c);
-    core::arch::asm!(
-        "ld.global.nc.v4.u32 {{{}, {}, {}, {}}}, [{}];",
-        out(reg32) handler, out(reg32) flags, out(reg32) b, out(reg32) c, in(reg64) at,
-        options(nostack, readonly),
-    );
-    Instruction { handler, flags, b, c }
 }

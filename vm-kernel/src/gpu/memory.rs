@@ -78,8 +78,9 @@ impl<I: Items> Warp<'_, I> {
         .to_accumulator();
     }
 
-    pub unsafe fn write<E: Stored>(&self, instruction: Instruction) {
-        let (array, positions) = (self.argument(instruction.c), self.b(instruction));
+    pub unsafe fn write<E: Stored>(&mut self, instruction: Instruction) {
+        let (argument, positions) = (self.code.take().b, self.b(instruction));
+        let array = self.argument(argument);
         let values = I::accumulator();
         I::for_each(|j| {
             E::store(element::<E>(array, positions.get(j)), values.get(j), self.active & 1 << j);
@@ -87,7 +88,8 @@ impl<I: Items> Warp<'_, I> {
     }
 
     pub unsafe fn update<O: Operation>(&mut self, instruction: Instruction) {
-        let (array, mut positions) = (self.argument(instruction.c), self.b(instruction));
+        let (argument, mut positions) = (self.code.take().b, self.b(instruction));
+        let array = self.argument(argument);
         let (mut active, mut values) = (self.active, I::accumulator());
         for _ in 0..ptx::opaque(I::COUNT) {
             let at = element::<O::Output>(array, positions.get(0));
@@ -107,11 +109,13 @@ impl<I: Items> Warp<'_, I> {
         .to_accumulator();
     }
 
-    pub unsafe fn write_private(&self, instruction: Instruction) {
-        self.store_private(self.private(instruction.c), self.b(instruction), I::accumulator());
+    pub unsafe fn write_private(&mut self, instruction: Instruction) {
+        let (row, positions) = (self.code.take().b, self.b(instruction));
+        self.store_private(self.private(row), positions, I::accumulator());
     }
 
-    pub unsafe fn clear(&self, first_row: u32, rows: u32) {
+    pub unsafe fn clear(&mut self, rows: u32) {
+        let first_row = self.code.take().b;
         let first = self.private(first_row);
         for row in 0..rows {
             self.store_private(first, I::splat(row.into()), I::splat(0));

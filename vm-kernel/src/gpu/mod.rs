@@ -16,6 +16,7 @@ mod dispatch;
 mod atomic;
 mod batch;
 mod compute;
+mod cursor;
 mod fold;
 mod interpreter;
 mod items;

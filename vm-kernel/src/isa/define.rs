@@ -38,6 +38,7 @@ macro_rules! instructions {
                 }
             }
 
+            #[inline]
             pub const fn info(self) -> &'static Info {
                 match self {
                     $(Self::$name => &Info {

@@ -172,6 +172,7 @@ impl Op {
         self.info().mnemonic
     }
 
+    #[inline]
     pub const fn is_operation(self) -> bool {
         matches!(self.info().form, Form::Operation { .. })
     }
@@ -186,6 +187,7 @@ impl Op {
         !rest.is_empty()
     }
 
+    #[inline]
     pub const fn is_heavy(self) -> bool {
         matches!(self.info().form, Form::Operation { cost: Cost::Heavy, .. })
     }

@@ -45,6 +45,7 @@ pub type Point = (u32, u32);
 #[derive(Clone, Copy, Default)]
 pub struct Choice {
     pub instruction: Instruction,
+    pub c: Option<u32>,
     /// What is loaded, then `b`, then `c`.
     pub reads: [Option<Home>; 3],
     pub store: Option<Home>,
@@ -52,8 +53,10 @@ pub struct Choice {
     pub jump: Option<Point>,
 }
 
-pub fn choice(handler: u32, b: u32, c: u32) -> Choice {
-    Choice { instruction: Instruction { handler, flags: 0, b, c }, ..Choice::default() }
+/// `operands` are `b`, and `c` if the handler has one. A jump's distance is set later.
+pub fn choice<const N: usize>(handler: u32, operands: [u32; N]) -> Choice {
+    let instruction = Instruction { head: handler, b: operands.first().copied().unwrap_or(0) };
+    Choice { instruction, c: operands.get(1).copied(), ..Choice::default() }
 }
 
 /// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments where

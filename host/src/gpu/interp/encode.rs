@@ -42,7 +42,7 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
         .stage(stage, 1 << side_bits);
     let most = most_shared.saturating_sub(if selection.sites.is_empty() { 0 } else { BODY_SLOTS });
     let layout = Layout::new(&stage.code, &liveness, &selection, Window { first: 0, most }, &[]);
-    let mut instructions = Vec::with_capacity(selection.choices.len());
+    let mut instructions = Vec::with_capacity(2 * selection.choices.len());
     let positions = layout.assemble(&selection, &mut instructions);
 
     let (mut body_slots, mut rows) = (0, layout.end_row);
@@ -64,6 +64,8 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
         }
         append_table(&mut instructions, positions[site.choice].1, &runs);
     }
+    // The kernel fetches one instruction ahead.
+    instructions.push(Instruction::default());
     Stream {
         instructions,
         after_prelude: positions[selection.after_prelude].0,
@@ -110,6 +112,8 @@ impl Caller<'_> {
         let count = self.library.len();
         let encode_run = |first: usize| {
             let mut run = Run::default();
+            run.instructions
+                .reserve(self.library.traits.steps / count * count.min(BODIES_A_RUN) * 3 / 2);
             for index in first..count.min(first + BODIES_A_RUN) {
                 let body = self.encode(index, window, &mut run.instructions);
                 run.bodies.push(body);
@@ -154,15 +158,9 @@ fn append_table(code: &mut Vec<Instruction>, invoke: usize, runs: &[Run]) {
         code.extend_from_slice(&run.instructions);
         for body in &run.bodies {
             jumps.push(distance(invoke, base + body.start));
-            code[base + body.back].c = distance(base + body.back, invoke + 1);
+            code[base + body.back].b = distance(base + body.back, invoke + 1);
         }
     }
-    code[invoke].c = distance(invoke, code.len());
-    jumps.resize(jumps.len().next_multiple_of(4), 0);
-    code.extend(jumps.as_chunks().0.iter().map(|&[handler, flags, b, c]| Instruction {
-        handler,
-        flags,
-        b,
-        c,
-    }));
+    code[invoke].b = distance(invoke, code.len());
+    code.extend(jumps.chunks(2).map(|pair| Instruction { head: pair[0], b: pair[pair.len() - 1] }));
 }

@@ -8,9 +8,9 @@
 
 use std::cmp::Reverse;
 
-use gpuvm_asm::plan::{Code, Liveness, Slots, Var};
+use gpuvm_asm::plan::{Code, Liveness, Slots};
 use gpuvm_kernel::stream::statement::{BLEND, FILL, KEEP, SPILL};
-use gpuvm_kernel::stream::{Instruction, SLOT_BYTES, flag};
+use gpuvm_kernel::stream::{Instruction, SLOT_BYTES};
 
 use super::choice::{Choice, Home, Selection};
 
@@ -56,14 +56,10 @@ impl Layout {
             u32::from(selection.needs_slot[home] && locations[home].is_none())
         };
         let slots = Slots::allocate(code, liveness, 1, size);
-        let mut slot_of = vec![None; homes.count];
-        for (index, routine) in code.routines.iter().enumerate() {
-            for var in (0..).zip(&routine.types).map(|(index, &ty)| Var { index, ty }) {
-                slot_of[homes.var(index, var).0 as usize] = slots.of(index, var);
-            }
-            if index + 1 < code.routines.len() {
-                slot_of[homes.link(index).0 as usize] = Some(slots.link(index));
-            }
+        let mut slot_of = Vec::with_capacity(homes.count);
+        for index in 0..code.routines.len() {
+            slot_of.extend_from_slice(slots.of_each(index));
+            slot_of.push((index + 1 < code.routines.len()).then(|| slots.link(index)));
         }
 
         let spills = slots.count > window.most
@@ -94,7 +90,8 @@ impl Layout {
         self.locations[home.0 as usize]
     }
 
-    /// Appends the code, and gives for each choice the positions of its first instruction and its own.
+    /// Appends the code, and gives for each choice the positions of its first instruction and of its
+    /// last operand.
     pub fn assemble(
         &self,
         selection: &Selection,
@@ -107,41 +104,46 @@ impl Layout {
             .collect();
         for (choice, &(_, own)) in selection.choices.iter().zip(&positions) {
             if let Some(point) = choice.jump {
-                code[own].c = distance(own, positions[selection.points[&point]].0);
+                code[own].b = distance(own, positions[selection.points[&point]].0);
             }
         }
         positions
     }
 
-    /// Appends a choice with whatever its spills need, and gives its own position.
+    /// Appends a choice with whatever its spills need, and gives the position of its last operand.
     fn append(&self, choice: &Choice, code: &mut Vec<Instruction>) -> usize {
-        let mut instruction = choice.instruction;
+        let Choice { mut instruction, mut c, .. } = *choice;
         for (operand, home) in (0..).zip(choice.reads) {
             let Some(location) = home.and_then(|home| self.of(home)) else { continue };
             let slot = self.reach(location, operand, code);
             match operand {
                 0 => instruction.set_load(slot),
                 1 => instruction.b = slot * SLOT_BYTES,
-                _ => instruction.c = slot * SLOT_BYTES,
+                _ => c = Some(slot * SLOT_BYTES),
             }
         }
 
-        let own = code.len();
         let result = choice.store.and_then(|home| self.of(home));
-        let is_idle = instruction.handler() == KEEP && !instruction.has(flag::LOAD);
-        if !is_idle || matches!(result, Some(Location::Shared(_))) && !choice.is_masked {
+        let store = |mut instruction: Instruction| {
+            if let Some(Location::Shared(slot)) = result {
+                instruction.set_store(slot);
+            }
+            instruction
+        };
+        let instruction = if choice.is_masked { instruction } else { store(instruction) };
+        if instruction.head != KEEP {
             code.push(instruction);
+            code.extend(c.map(|c| plain(0, c)));
         }
+        let last_operand = code.len().wrapping_sub(1);
         if let Some(old) = result.filter(|_| choice.is_masked) {
             let slot = self.reach(old, 0, code);
-            code.push(plain(BLEND, slot * SLOT_BYTES, 0));
+            code.push(store(plain(BLEND, slot * SLOT_BYTES)));
         }
-        match (result, code.last_mut()) {
-            (Some(Location::Shared(slot)), Some(last)) => last.set_store(slot),
-            (Some(Location::Row(row)), _) => code.push(plain(SPILL, row, 0)),
-            _ => {}
+        if let Some(Location::Row(row)) = result {
+            code.push(plain(SPILL, row));
         }
-        own
+        last_operand
     }
 
     /// The slot in which a value can be read, once any instruction added here has run.
@@ -149,7 +151,7 @@ impl Layout {
         match location {
             Location::Shared(slot) => slot,
             Location::Row(row) => {
-                code.push(plain(FILL, row, (self.spare + spare) * SLOT_BYTES));
+                code.extend([plain(FILL, row), plain(0, (self.spare + spare) * SLOT_BYTES)]);
                 self.spare + spare
             }
         }
@@ -161,7 +163,9 @@ fn ranks_by_use(selection: &Selection, slot_of: &[Option<u32>], count: u32) -> V
     let mut uses = vec![0u32; count as usize];
     let homes =
         selection.choices.iter().flat_map(|choice| choice.reads.into_iter().chain([choice.store]));
-    homes.filter_map(|home| slot_of[home?.0 as usize]).for_each(|slot| uses[slot as usize] += 1);
+    homes
+        .filter_map(|home| *slot_of.get(home?.0 as usize)?)
+        .for_each(|slot| uses[slot as usize] += 1);
     let mut slots: Vec<usize> = (0..uses.len()).collect();
     slots.sort_by_key(|&slot| Reverse(uses[slot]));
     let mut ranks = vec![0; slots.len()];
@@ -169,11 +173,11 @@ fn ranks_by_use(selection: &Selection, slot_of: &[Option<u32>], count: u32) -> V
     ranks
 }
 
-fn plain(handler: u32, b: u32, c: u32) -> Instruction {
-    Instruction { handler, flags: 0, b, c }
+fn plain(handler: u32, b: u32) -> Instruction {
+    Instruction { head: handler, b }
 }
 
-/// The operand of a jump from the instruction at one position to that at another.
+/// The operand of a jump from the instruction that ends at one position to that at another.
 pub fn distance(from: usize, to: usize) -> u32 {
     (to.wrapping_sub(from + 1) as u32).wrapping_mul(size_of::<Instruction>() as u32)
 }

@@ -23,8 +23,6 @@ use crate::Result;
 const WARPS_A_BLOCK: u32 = 2;
 /// Blocks on a multiprocessor to leave registers for. Shared memory seldom has room for more.
 const BLOCKS_AT_ONCE: u32 = 12;
-/// With more slots than this, too few warps fit to hide each other's waits, and spilling is better.
-const SHARED_SLOTS: u32 = 32;
 /// Code up to this size goes up with each launch, so that loading it takes no call of the driver.
 const RIDING_BYTES: usize = 64 << 10;
 
@@ -102,7 +100,7 @@ impl Code {
             arguments,
             shared_slots,
             rows,
-        } = encode::encode(plan, stage, shared_slots.unwrap_or(SHARED_SLOTS).min(room));
+        } = encode::encode(plan, stage, shared_slots.map_or(room, |slots| slots.min(room)));
         let bytes = Instruction::all_as_bytes(&instructions);
         let instructions = if bytes.len() <= RIDING_BYTES {
             Instructions::Riding(bytes.to_vec())

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use gpuvm_asm::plan::{Call, Invoke, Liveness, Part, Place, Stage, Step, Value, Var};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::grid::MAX_AXES;
-use gpuvm_kernel::stream::{Form, Instruction, flag, handled_as, handler, statement::*};
+use gpuvm_kernel::stream::{Form, flag, handled_as, handler, statement::*};
 use gpuvm_kernel::{Element, Op, Type};
 use rustc_hash::FxHashMap;
 
@@ -92,24 +92,24 @@ impl<'a> Selector<'a> {
             let all =
                 [Argument::Partials(index), Argument::Levels(index), Argument::Identity(index)];
             let partials = all.map(|argument| self.argument(argument))[0];
-            let reduce = choice(
-                operation(reduction.with, total.ty(), Form::Total),
-                partials,
-                self.selection.end_row,
-            );
-            let reduce = self.on(total, reduce, &[]);
-            self.selection.choices.extend([reduce, choice(PARTIALS, partials, 0)]);
+            let reduce = operation(reduction.with, total.ty(), Form::Total);
+            let reduce = self.on(total, choice(reduce, [partials, self.selection.end_row]), &[]);
+            let is_last = index + 1 == stage.reductions.len();
+            let write = if is_last { END | flag::B_ARGUMENT } else { PARTIALS };
+            self.selection.choices.extend([reduce, choice(write, [partials])]);
             self.selection.end_row += stacks;
             self.held = None;
         }
-        self.push(choice(END, 0, 0));
+        if stage.reductions.is_empty() {
+            self.push(choice(END, []));
+        }
         self.callees()
     }
 
     pub fn body(mut self) -> Selection {
         let entry = self.part.code.entry();
         self.steps(0..entry.steps.len());
-        let mut back = choice(GOTO, 0, 0);
+        let mut back = choice(GOTO, []);
         if let [others @ .., last] = &entry.results[..] {
             for (index, &result) in others.iter().enumerate() {
                 self.compute(Op::Mov, &[result], self.selection.homes.result(index), false);
@@ -126,10 +126,10 @@ impl<'a> Selector<'a> {
             self.routine = routine;
             self.mark(START);
             let link = self.selection.homes.link(routine);
-            self.produce(choice(KEEP, 0, 0), link, false);
+            self.produce(choice(KEEP, []), link, false);
             self.steps(0..self.part.code.routines[routine].steps.len());
             let load = self.fetch(link);
-            self.push(Choice { reads: [load, None, None], ..choice(RETURN, 0, 0) });
+            self.push(Choice { reads: [load, None, None], ..choice(RETURN, []) });
         }
         self.selection
     }
@@ -143,11 +143,11 @@ impl<'a> Selector<'a> {
                 Step::Invoke(invoke) if self.flat_axis_of(invoke).is_some() => {
                     invoke.arguments.contains(&counter.into())
                 }
-                _ => step.reads().contains(&counter.into()),
+                _ => step.reads().any(|value| value == counter.into()),
             };
             if entry.steps.iter().any(reads) || entry.results.contains(&counter.into()) {
                 let upper_half = if counter.ty.is_wide() { u32::MAX } else { 0 };
-                self.produce(choice(COUNTER, axis as u32, upper_half), self.home(counter), false);
+                self.produce(choice(COUNTER, [axis as u32, upper_half]), self.home(counter), false);
             }
         }
     }
@@ -177,12 +177,12 @@ impl<'a> Selector<'a> {
                     self.mark(at);
                 }
                 Step::Repeat(head) => {
-                    self.push(Choice { jump: Some(heads[&head]), ..choice(REPEAT, 0, 0) })
+                    self.push(Choice { jump: Some(heads[&head]), ..choice(REPEAT, []) })
                 }
-                Step::Jump(to) => self.push(Choice { jump: idle, ..choice(JUMP, to.0, 0) }),
+                Step::Jump(to) => self.push(Choice { jump: idle, ..choice(JUMP, [to.0, 0]) }),
                 Step::Label(label) => {
                     self.mark(at);
-                    self.push(Choice { jump: idle, ..choice(LABEL, label.0, 0) });
+                    self.push(Choice { jump: idle, ..choice(LABEL, [label.0, 0]) });
                 }
                 Step::Branch { condition, when, to } => {
                     let (handler, jump) = match steps.get(at + 1) {
@@ -191,8 +191,8 @@ impl<'a> Selector<'a> {
                         }
                         _ => (BRANCH, idle),
                     };
-                    let mut branch = self.on(condition, choice(handler, to.0, 0), &[]);
-                    branch.instruction.flags |= if when { flag::WHEN_TRUE } else { 0 };
+                    let mut branch = self.on(condition, choice(handler, [to.0, 0]), &[]);
+                    branch.instruction.head |= if when { flag::WHEN_TRUE } else { 0 };
                     self.push(Choice { jump, ..branch });
                 }
                 Step::Call(ref call) => self.call(call, is_masked),
@@ -219,7 +219,7 @@ impl<'a> Selector<'a> {
             );
         }
         (self.routine, self.held) = (call.routine, None);
-        self.push(Choice { jump: Some(self.point(START)), ..choice(CALL, 0, 0) });
+        self.push(Choice { jump: Some(self.point(START)), ..choice(CALL, []) });
         for (&value, &result) in callee.results.iter().zip(&call.results) {
             self.compute(
                 Op::Mov,
@@ -233,8 +233,8 @@ impl<'a> Selector<'a> {
 
     fn invoke(&mut self, invoke: &Invoke) {
         let jump = match self.flat_axis_of(invoke) {
-            Some(axis) => choice(INVOKE, axis as u32, 0),
-            None => self.on(invoke.index, choice(INVOKE, MAX_AXES as u32, 0), &[]),
+            Some(axis) => choice(INVOKE, [axis as u32, 0]),
+            None => self.on(invoke.index, choice(INVOKE, [MAX_AXES as u32, 0]), &[]),
         };
         let arguments: Vec<Home> = invoke
             .arguments
@@ -253,15 +253,15 @@ impl<'a> Selector<'a> {
         self.selection.sites.push(site);
         self.push(jump);
         self.held = None;
-        last.into_iter().for_each(|last| self.produce(choice(KEEP, 0, 0), last, false));
+        last.into_iter().for_each(|last| self.produce(choice(KEEP, []), last, false));
     }
 
     fn compute(&mut self, op: Op, operands: &[Value], result: Home, is_masked: bool) {
         let choice = match (op, operands) {
-            (Op::Mov, &[value @ Value::Var(_)]) => self.on(value, choice(KEEP, 0, 0), &[]),
-            (Op::Mov, &[value]) => self.with_operands(choice(SPLAT, 0, 0), &[value], true),
+            (Op::Mov, &[value @ Value::Var(_)]) => self.on(value, choice(KEEP, []), &[]),
+            (Op::Mov, &[value]) => self.with_operands(choice(SPLAT, []), &[value], true),
             (Op::Mul, &[a, b]) if a == b => {
-                self.on(a, choice(operation(op, a.ty(), Form::Twice), 0, 0), &[])
+                self.on(a, choice(operation(op, a.ty(), Form::Twice), []), &[])
             }
             _ => self.operation(op, operands),
         };
@@ -286,8 +286,8 @@ impl<'a> Selector<'a> {
             (_, [Value::Var(_)]) => Form::SlotFirst,
             _ => Form::ScalarFirst,
         };
-        let mut choice = choice(operation(op, operands[operands.len() - 1].ty(), form), 0, 0);
-        choice.instruction.flags = [0, flag::SECOND, flag::THIRD][place];
+        let mut choice = choice(operation(op, operands[operands.len() - 1].ty(), form), []);
+        choice.instruction.head |= [0, flag::SECOND, flag::THIRD][place];
         choice.reads[0] = self.bring(operands[own]);
         self.with_operands(choice, others, others.len() == 1)
     }
@@ -296,49 +296,55 @@ impl<'a> Selector<'a> {
         let first_site = self.part.first_site;
         match *step {
             Step::Read { place, .. } => {
-                let read = self.access(place, READ_PRIVATE, |element| match element {
+                let (read, array) = self.access(place, READ_PRIVATE, |element| match element {
                     Element::I8 => READ_I8,
                     Element::I16 => READ_I16,
                     _ => [READ_U8, READ_U16, READ_32, READ_64][element.size().ilog2() as usize],
                 });
-                self.on(place.position, read, &[])
+                self.on(place.position, choice(read, [array]), &[])
             }
             Step::Write { place, value } => {
-                let write = self.access(place, WRITE_PRIVATE, |element| {
+                let (write, array) = self.access(place, WRITE_PRIVATE, |element| {
                     [WRITE_8, WRITE_16, WRITE_32, WRITE_64][element.size().ilog2() as usize]
                 });
-                self.on(value, write, &[place.position])
+                self.on(value, choice(write, [0, array]), &[place.position])
             }
             Step::Update { with, place, value, .. } => {
                 let array = self.argument(Argument::Array(place.array, 0));
                 self.on(
                     value,
-                    choice(operation(with, value.ty(), Form::Atomic), 0, array),
+                    choice(operation(with, value.ty(), Form::Atomic), [0, array]),
                     &[place.position],
                 )
             }
             Step::Clear(array) => {
                 let rows = &self.private[&array];
-                choice(CLEAR, rows.len() as u32, self.first_row + rows.start)
+                choice(CLEAR, [rows.len() as u32, self.first_row + rows.start])
             }
             Step::Check { index, size, site } => {
-                self.on(index, choice(CHECK, 0, first_site + site), &[size])
+                self.on(index, choice(CHECK, [0, first_site + site]), &[size])
             }
             Step::Assert { condition, value, site } => {
-                self.on(condition, choice(ASSERT, 0, first_site + site), &[value])
+                self.on(condition, choice(ASSERT, [0, first_site + site]), &[value])
             }
-            Step::Leader { value, .. } => self.on(value, choice(LEADER, 0, 0), &[]),
+            Step::Leader { value, .. } => self.on(value, choice(LEADER, []), &[]),
             _ => unreachable!("{step:?} is no statement of a stage"),
         }
     }
 
-    fn access(&mut self, place: Place, private: u32, shared: impl Fn(Element) -> u32) -> Choice {
+    /// The handler for a place, and the argument or the row that it names.
+    fn access(
+        &mut self,
+        place: Place,
+        private: u32,
+        shared: impl Fn(Element) -> u32,
+    ) -> (u32, u32) {
         if let Some(rows) = self.private.get(&place.array) {
-            return choice(private, 0, (self.first_row + rows.start).wrapping_add(place.offset));
+            return (private, (self.first_row + rows.start).wrapping_add(place.offset));
         }
         let element = self.part.module.array(place.array).element;
         let bytes = u64::from(place.offset) * element.size() as u64;
-        choice(shared(element), 0, self.argument(Argument::Array(place.array, bytes)))
+        (shared(element), self.argument(Argument::Array(place.array, bytes)))
     }
 
     /// `choice`, with `value` in the accumulator and any other as `b`.
@@ -352,7 +358,7 @@ impl<'a> Selector<'a> {
         if let Some(var) = value.var() {
             return self.fetch(self.home(var));
         }
-        let splat = self.with_operands(choice(SPLAT, 0, 0), &[value], true);
+        let splat = self.with_operands(choice(SPLAT, []), &[value], true);
         self.push(splat);
         self.held = None;
         None
@@ -368,7 +374,6 @@ impl<'a> Selector<'a> {
     }
 
     fn with_operands(&mut self, mut choice: Choice, values: &[Value], is_c_free: bool) -> Choice {
-        let Instruction { flags, b, c, .. } = &mut choice.instruction;
         let kinds = [(flag::B_SLOT, flag::B_ARGUMENT), (flag::C_SLOT, flag::C_ARGUMENT)];
         for (at, (&value, (is_slot, is_argument))) in values.iter().zip(kinds).enumerate() {
             let (word, flag) = match value {
@@ -378,7 +383,7 @@ impl<'a> Selector<'a> {
                 }
                 Value::Const(constant) if constant.bits >> 32 == 0 => (constant.bits as u32, 0),
                 Value::Const(constant) if is_c_free => {
-                    *c = (constant.bits >> 32) as u32;
+                    choice.c = Some((constant.bits >> 32) as u32);
                     (constant.bits as u32, flag::B_WIDE)
                 }
                 Value::Const(constant) => {
@@ -389,8 +394,8 @@ impl<'a> Selector<'a> {
                     is_argument,
                 ),
             };
-            *[&mut *b, &mut *c][at] = word;
-            *flags |= flag;
+            *(if at == 0 { &mut choice.instruction.b } else { choice.c.insert(0) }) = word;
+            choice.instruction.head |= flag;
         }
         choice
     }
