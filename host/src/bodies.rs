@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,7 +10,7 @@ use gpuvm_asm::script::bodies::{self, Refusal};
 use gpuvm_asm::{Diagnostic, Verified};
 
 use crate::runtime::Preparations;
-use crate::{Error, Inputs, Result, Script, background, parallel};
+use crate::{Error, Inputs, Result, Script, parallel};
 
 /// Bodies in a chunk: enough to share the set-up, and few enough to keep many cores busy. It does
 /// not depend on the machine, so neither does the code.
@@ -36,12 +35,10 @@ struct Shared {
 }
 
 impl Drop for Shared {
-    /// Freeing a large population takes milliseconds, which the next one need not wait for.
+    /// Freeing a large population would take one thread longer than compiling it took them all.
     fn drop(&mut self) {
-        if self.len > 16 * CHUNK {
-            let code = (take(&mut self.chunks), take(&mut self.preparations));
-            background::spawn(move || drop(code));
-        }
+        self.chunks.drain(..).for_each(|(_, chunks)| drop(parallel::compile(chunks, drop)));
+        drop(parallel::compile(self.preparations.take_chunks(), drop));
     }
 }
 

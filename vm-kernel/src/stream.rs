@@ -102,7 +102,7 @@ pub mod statement {
     }
 
     numbered! { 0;
-        /// Ends the tile. With [`B_ARGUMENT`](super::flag::B_ARGUMENT), does as `PARTIALS` first.
+        /// Ends the tile.
         END
         /// Leaves the accumulator as it is.
         KEEP

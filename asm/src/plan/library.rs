@@ -64,6 +64,10 @@ impl Plan {
         Self { script: self.script.clone(), libraries: externs.into_iter().map(library).collect() }
     }
 
+    pub fn into_chunks(self) -> impl Iterator<Item = Module> {
+        self.libraries.into_iter().flat_map(|library| library.chunks).map(|(chunk, _)| chunk)
+    }
+
     /// Some of the script's own code.
     pub fn part<'a>(&'a self, code: &'a Code) -> Part<'a> {
         Part { module: self, code, first_site: 0 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuvm_asm::Verified;
 use gpuvm_asm::lower::{Settings, lower, lower_chunk};
-use gpuvm_asm::plan::Plan;
+use gpuvm_asm::plan::{Module, Plan};
 use gpuvm_asm::program::{ArrayId, ExternId};
 
 use crate::background::Lazy;
@@ -107,6 +107,15 @@ impl Preparations {
             });
             Prepared { key, bodies: bodies.clone(), stages: stages.collect(), plan }
         })
+    }
+
+    /// Ends the plans that nothing else is using, and gives their chunks.
+    pub fn take_chunks(&mut self) -> Vec<Module> {
+        let kept = std::mem::take(&mut *lock(&self.0));
+        kept.into_iter()
+            .filter_map(Arc::into_inner)
+            .flat_map(|prepared| prepared.plan.into_chunks())
+            .collect()
     }
 
     fn find(&self, key: Key, bodies: &[u64], make: impl FnOnce() -> Prepared) -> Arc<Prepared> {

@@ -1,14 +1,32 @@
 //! Atomic updates, for the interpreter and for the JIT to splice in.
 
+use core::hint::unreachable_unchecked;
+
+use super::dispatch::Handler;
 use crate::isa::{Operation, operations};
+use crate::stream::Form;
 use crate::{Bits, Op, Type};
 
 /// The hardware's `f32` sum flushes subnormals, which cannot show beside a value this large.
 const LEAST_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
 
+/// [`update`] by the operation with this handler. It must stay a call: for a loop that holds an
+/// atomic, the driver's compiler makes the warp yield on each turn, which slows dispatch by a sixth.
+#[inline(never)]
+pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
+    unsafe fn handle<O: Operation, const FORM: usize>(at: u64, value: u64) -> u64 {
+        if const { Handler::<O, FORM>::is(Form::Atomic) } {
+            update::<O>(at, value)
+        } else {
+            unreachable_unchecked()
+        }
+    }
+    dispatch!(handler, handle(at, value) {})
+}
+
 /// Combines `value` into the element at `at`, and gives its old value.
 #[inline(always)]
-pub unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {
+unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {
     let ty = const { O::Output::TYPE.unwrap() };
     macro_rules! atom {
         ($kind:literal) => {

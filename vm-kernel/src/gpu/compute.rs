@@ -21,9 +21,9 @@ impl<I: Items> Warp<'_, I> {
     unsafe fn handle<O: Operation, const FORM: usize>(&mut self, instruction: Instruction) {
         if const { !Handler::<O, FORM>::EXISTS || Handler::<O, FORM>::IS_WIDE && !I::IS_WIDE } {
             core::hint::unreachable_unchecked()
-        } else if const { matches!(Handler::<O, FORM>::FORM, Form::Atomic) } {
+        } else if const { Handler::<O, FORM>::is(Form::Atomic) } {
             self.update::<O>(instruction);
-        } else if const { matches!(Handler::<O, FORM>::FORM, Form::Total) } {
+        } else if const { Handler::<O, FORM>::is(Form::Total) } {
             let first_stack = self.code.take().b;
             self.total::<O>(instruction.b, first_stack);
         } else {

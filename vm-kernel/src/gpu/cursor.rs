@@ -3,26 +3,25 @@
 use super::ptx;
 use crate::stream::Instruction;
 
-/// It fetches one instruction ahead, which hides the wait behind the present one's work.
 #[derive(Default)]
 pub struct Cursor {
-    next: Instruction,
-    /// That of `next`.
+    /// That of the next instruction.
     address: u64,
 }
 
 impl Cursor {
-    pub unsafe fn at(address: u64) -> Self {
-        let (head, b);
-        core::arch::asm!(
-            "ld.global.nc.v2.u32 {{{}, {}}}, [{}];",
-            out(reg32) head, out(reg32) b, in(reg64) address, options(nostack, readonly),
-        );
-        Self { next: Instruction { head, b }, address }
+    pub fn at(address: u64) -> Self {
+        Self { address }
     }
 
     pub unsafe fn take(&mut self) -> Instruction {
-        core::mem::replace(self, Self::at(self.address + size_of::<Instruction>() as u64)).next
+        let (head, b);
+        core::arch::asm!(
+            "ld.global.nc.v2.u32 {{{0}, {1}}}, [{2}]; add.s64 {2}, {2}, {3};",
+            out(reg32) head, out(reg32) b, inout(reg64) self.address, const size_of::<Instruction>(),
+            options(nostack, readonly),
+        );
+        Instruction { head, b }
     }
 
     /// Enough of the address to find the way back.
@@ -30,9 +29,9 @@ impl Cursor {
         self.address as u32
     }
 
-    pub unsafe fn jump_if(&mut self, condition: bool, distance: u32) {
+    pub fn jump_if(&mut self, condition: bool, distance: u32) {
         if condition {
-            *self = Self::at(self.ahead(distance));
+            self.address = self.ahead(distance);
         }
     }
 

@@ -13,6 +13,10 @@ impl<O: Operation, const FORM: usize> Handler<O, FORM> {
     pub const NUMBER: u32 = handler(O::OP, Signature::of::<O>().last_operand(), Self::FORM);
     pub const EXISTS: bool = Self::FORM.suits(O::OP, Signature::of::<O>());
     pub const IS_WIDE: bool = Signature::of::<O>().is_wide();
+
+    pub const fn is(form: Form) -> bool {
+        Self::EXISTS && FORM == form as usize
+    }
 }
 
 /// A `match` on a handler's number, with the arms given, and one for each form of each operation

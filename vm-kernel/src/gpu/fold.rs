@@ -53,7 +53,7 @@ pub unsafe fn finish_targets(batch: *const Batch) {
 #[inline(never)]
 unsafe fn combine(combiner: u32, a: u64, b: u64) -> u64 {
     unsafe fn handle<O: Operation, const FORM: usize>(a: u64, b: u64) -> u64 {
-        if const { Handler::<O, FORM>::EXISTS && matches!(Handler::<O, FORM>::FORM, Form::Total) } {
+        if const { Handler::<O, FORM>::is(Form::Total) } {
             O::apply_words(a, b, 0)
         } else {
             core::hint::unreachable_unchecked()

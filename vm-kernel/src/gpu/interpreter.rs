@@ -147,19 +147,20 @@ impl<I: Items> Warp<'_, I> {
     #[inline(always)]
     unsafe fn run(&mut self, start: u64) -> Result<(), Stopped> {
         self.code = Cursor::at(start);
+        let mut previous = Instruction::default();
         loop {
-            let instruction = self.code.take();
-            let b = instruction.b;
+            // Each instruction's store comes here, so that it runs while the next is being fetched,
+            // and a handler goes on to that with one branch.
+            let instruction @ Instruction { b, .. } = self.code.take();
+            if previous.has(flag::STORE) {
+                I::accumulator().to_slot(self.slots + previous.store_offset());
+            }
+            previous = instruction;
             if instruction.has(flag::LOAD) {
                 self.slot(instruction.load_offset()).to_accumulator();
             }
             dispatch!(instruction.handler(), handle(self, instruction) {
-                END => {
-                    if instruction.has(flag::B_ARGUMENT) {
-                        self.write_partials(b);
-                    }
-                    return Ok(());
-                }
+                END => return Ok(()),
                 KEEP => {}
                 BLEND => I::accumulator().blend(self.active, self.slot(b)).to_accumulator(),
                 SPLAT => self.scalar_b(instruction).to_accumulator(),
@@ -228,9 +229,6 @@ impl<I: Items> Warp<'_, I> {
                 }
                 PARTIALS => self.write_partials(b),
             });
-            if instruction.has(flag::STORE) {
-                I::accumulator().to_slot(self.slots + instruction.store_offset());
-            }
         }
     }
 

@@ -93,7 +93,11 @@ impl<I: Items> Warp<'_, I> {
         let (mut active, mut values) = (self.active, I::accumulator());
         for _ in 0..ptx::opaque(I::COUNT) {
             let at = element::<O::Output>(array, positions.get(0));
-            let old = if active & 1 != 0 { atomic::update::<O>(at, values.get(0)) } else { 0 };
+            let old = if active & 1 != 0 {
+                atomic::update_by(instruction.handler(), at, values.get(0))
+            } else {
+                0
+            };
             (values, positions, active) =
                 (values.shift_in([old]), positions.shift_in([0]), active >> 1);
         }

@@ -64,8 +64,6 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
         }
         append_table(&mut instructions, positions[site.choice].1, &runs);
     }
-    // The kernel fetches one instruction ahead.
-    instructions.push(Instruction::default());
     Stream {
         instructions,
         after_prelude: positions[selection.after_prelude].0,

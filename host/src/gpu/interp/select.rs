@@ -94,15 +94,11 @@ impl<'a> Selector<'a> {
             let partials = all.map(|argument| self.argument(argument))[0];
             let reduce = operation(reduction.with, total.ty(), Form::Total);
             let reduce = self.on(total, choice(reduce, [partials, self.selection.end_row]), &[]);
-            let is_last = index + 1 == stage.reductions.len();
-            let write = if is_last { END | flag::B_ARGUMENT } else { PARTIALS };
-            self.selection.choices.extend([reduce, choice(write, [partials])]);
+            self.selection.choices.extend([reduce, choice(PARTIALS, [partials])]);
             self.selection.end_row += stacks;
             self.held = None;
         }
-        if stage.reductions.is_empty() {
-            self.push(choice(END, []));
-        }
+        self.push(choice(END, []));
         self.callees()
     }
 
