@@ -64,19 +64,20 @@ impl Bench {
         }
 
         let columns = self.on_device(65_536)?;
-        let mut compiling = Vec::new();
-        let seconds = median_seconds(formulas.chunks(POPULATION), |texts| {
+        let mut times = [Vec::new(), Vec::new(), Vec::new()];
+        for texts in formulas.chunks(POPULATION) {
             let start = Instant::now();
             let bodies = script.bodies("model", texts)?;
-            compiling.push(start.elapsed().as_secs_f64());
-            Ok(script
-                .run(&with_columns(&columns).with_bodies("model", &bodies), &options)
-                .map(drop)?)
-        })?;
-        let (all, compiling) = (seconds * 1e3, median(compiling) * 1e3);
-        println!(
-            "| From text to losses, {mode} | {all:.1} ms, {compiling:.1} of them to bytecode |"
-        );
+            let compiled = start.elapsed();
+            script.run(&with_columns(&columns).with_bodies("model", &bodies), &options)?;
+            let scored = start.elapsed();
+            drop(bodies);
+            let phases = [scored, compiled, start.elapsed() - scored];
+            times.iter_mut().zip(phases).for_each(|(all, time)| all.push(time.as_secs_f64() * 1e3));
+        }
+        let [all, compiling, freeing] = times.map(median);
+        let parts = format!("{compiling:.1} of them to bytecode, and then {freeing:.1} to free it");
+        println!("| From text to losses, {mode} | {all:.1} ms: {parts} |");
         Ok(())
     }
 
