@@ -9,6 +9,10 @@ use std::{env, fs};
 use gpuvm::internal::DeviceArray;
 use gpuvm::{Array, DType, Inputs, Options, Outputs, Script, Tier, run_batch};
 
+/// As in the `gpuvm` command.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const COLUMNS: [&str; 6] = ["xa", "xb", "xc", "xd", "xe", "target"];

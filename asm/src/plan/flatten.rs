@@ -1,14 +1,13 @@
-//! Turns lowered bytecode into a [`Plan`], splitting each stage off with the functions it calls.
-
-use std::collections::BTreeMap;
+//! Turns lowered bytecode into a [`Module`], splitting each stage off with the functions it calls.
 
 use gpuvm_kernel::{Op, Scalar, Type};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::control::Scope;
+use super::draft::Draft;
+use super::values::Values;
 use super::*;
-use crate::program::{ExternId, FunctionId, Instr, Operand, Program, Reg, Role};
+use crate::program::{FunctionId, Instr, Operand, Program, Reg, Role};
 
 pub fn flatten_script(program: Program, settings: Settings) -> Module {
     let mut shared = Shared::new(&program, settings);
@@ -41,7 +40,7 @@ pub fn flatten_chunk(chunk: &Program, settings: Settings) -> Module {
     let mut shared = Shared::new(chunk, settings);
     let body = |(index, &function): (u32, &FunctionId)| {
         shared.body = index;
-        let mut draft = Draft { is_stage: true, labels: FIRST_BODY_LABEL, ..Draft::default() };
+        let mut draft = Draft::for_items(FIRST_BODY_LABEL);
         let entry = Flattener::new(&mut shared, &mut draft, function, None).function(true);
         draft.finish(entry)
     };
@@ -90,93 +89,6 @@ fn write_counts(function: &crate::program::Function) -> Vec<u8> {
         counts[reg.index as usize] = counts[reg.index as usize].saturating_add(1);
     }
     counts
-}
-
-/// A [`Code`] in the making.
-#[derive(Default)]
-pub(super) struct Draft {
-    code: Code,
-    /// Whether it may run for many items at once.
-    pub is_stage: bool,
-    pub flat_axis: Option<usize>,
-    routine_of: FxHashMap<FunctionId, usize>,
-    uniform_index: FxHashMap<Uniform, u32>,
-    is_written: BTreeMap<ArrayId, bool>,
-    pub labels: u32,
-}
-
-impl Draft {
-    fn uniform(&mut self, uniform: Uniform, ty: Type) -> Value {
-        let index = self.uniform_index.entry(uniform).or_insert_with(|| {
-            self.code.uniforms.push(uniform);
-            self.code.uniforms.len() as u32 - 1
-        });
-        Value::Uniform(*index, ty)
-    }
-
-    pub fn access(&mut self, array: ArrayId, is_written: bool) {
-        *self.is_written.entry(array).or_default() |= is_written;
-    }
-
-    pub fn use_extern(&mut self, id: ExternId) {
-        if !self.code.externs.contains(&id) {
-            self.code.externs.push(id);
-        }
-    }
-
-    fn finish(mut self, entry: Routine) -> Code {
-        self.code.routines.push(entry);
-        self.code.traits =
-            self.code.routines.iter().map(traits).fold(Traits::default(), Traits::with);
-        let access = |(array, is_written)| Access { array, is_written };
-        self.code.arrays = self.is_written.into_iter().map(access).collect();
-        self.code
-    }
-}
-
-fn traits(routine: &Routine) -> Traits {
-    let any = |test: fn(&Step) -> bool| routine.steps.iter().any(test);
-    let reads_wide = |step: &Step| match step {
-        Step::Compute { operands, .. } => operands[operands.len() - 1].ty().is_wide(),
-        step => step.reads().any(|value| value.ty().is_wide()),
-    };
-    let is_heavy = |step: &&Step| matches!(step, Step::Compute { op, .. } if op.is_heavy());
-    let results = routine.results.iter().map(|result| result.ty());
-    Traits {
-        is_wide: routine.types.iter().copied().chain(results).any(Type::is_wide) || any(reads_wide),
-        can_trap: any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. })),
-        has_loops: any(|step| matches!(step, Step::Head(..))),
-        steps: routine.steps.len(),
-        heavy_steps: routine.steps.iter().filter(is_heavy).count(),
-    }
-}
-
-/// What each register has become. A stage uses a narrow band of its function's registers, so the
-/// table covers only those that have been written.
-#[derive(Default)]
-struct Values {
-    first: usize,
-    table: Vec<Option<Value>>,
-}
-
-impl Values {
-    fn get(&self, reg: Reg) -> Option<Value> {
-        *self.table.get((reg.index as usize).wrapping_sub(self.first))?
-    }
-
-    fn set(&mut self, reg: Reg, value: Value) {
-        let index = reg.index as usize;
-        if self.table.is_empty() {
-            self.first = index;
-        } else if index < self.first {
-            let more = (self.first - index).max(self.table.len()).min(self.first);
-            self.table.splice(..0, std::iter::repeat_n(None, more));
-            self.first -= more;
-        }
-        let at = index - self.first;
-        self.table.resize(self.table.len().max(at + 1), None);
-        self.table[at] = Some(value);
-    }
 }
 
 /// Flattens one function, or one stage's body.
@@ -312,7 +224,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
 
     fn stage(&mut self, head: &Instr, code: &mut std::slice::Iter<'p, Instr>) {
         let ranges = head.operands.chunks(3).map(|range| self.range(range)).collect();
-        let mut draft = Draft { is_stage: true, ..Draft::default() };
+        let mut draft = Draft::for_items(0);
         let mut body = Flattener::new(self.shared, &mut draft, self.function, Some(&self.values));
         body.routine.params = head.results.iter().map(|&counter| body.variable(counter)).collect();
         body.counters = head.results.len();
@@ -375,7 +287,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     /// A body may find its params in its caller's own variables, so it `keeps_params` unchanged.
     fn function(mut self, keeps_params: bool) -> Routine {
         let function = &self.shared.program[self.function];
-        self.values.table.reserve(function.register_count as usize);
+        self.values.reserve(function.register_count as usize);
         self.routine.types.reserve(function.register_count as usize);
         self.routine.steps.reserve(function.code.len());
         for &reg in &function.params {

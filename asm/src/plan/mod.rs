@@ -7,6 +7,7 @@
 //! [`Step::Repeat`] goes back.
 
 mod control;
+mod draft;
 mod fast_math;
 mod flatten;
 mod invoke;
@@ -14,6 +15,7 @@ mod library;
 mod liveness;
 mod log;
 mod slots;
+mod values;
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;

@@ -65,7 +65,7 @@ impl<'a> Code<'a> {
 
     pub(super) fn arguments(self) -> &'a [Argument] {
         match self {
-            Self::Interp(code) => &code.arguments,
+            Self::Interp(code) => &code.outline.arguments,
             Self::Jit(code) => &code.arguments,
         }
     }

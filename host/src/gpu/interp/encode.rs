@@ -17,8 +17,8 @@ const BODY_SLOTS: u32 = 8;
 /// The bodies that one thread takes at a time.
 const BODIES_A_RUN: usize = 64;
 
-pub struct Stream {
-    pub instructions: Vec<Instruction>,
+/// What a launch must know of a stream.
+pub struct Outline {
     /// The positions of the first instruction after the prelude, and of the first that hands in a total.
     pub after_prelude: usize,
     pub totals: usize,
@@ -29,7 +29,7 @@ pub struct Stream {
     pub rows: u32,
 }
 
-pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
+pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>, Outline) {
     // Tiles side by side must not belong to one tree of a reduction, whose order they would upset.
     let keeps = |axis| stage.reductions.iter().all(|reduction| reduction.kept_axes() > axis);
     let side_bits = if stage.code.entry().prelude > 0 && stage.flat_axis.is_some_and(keeps) {
@@ -64,15 +64,15 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> Stream {
         }
         append_table(&mut instructions, positions[site.choice].1, &runs);
     }
-    Stream {
-        instructions,
+    let outline = Outline {
         after_prelude: positions[selection.after_prelude].0,
         totals: positions[selection.ending].0,
         side_bits,
         arguments: std::mem::take(&mut lock(&arguments).list),
         shared_slots: layout.slots + body_slots,
         rows,
-    }
+    };
+    (instructions, outline)
 }
 
 fn liveness_of(code: &Code) -> Vec<Liveness> {

@@ -11,11 +11,11 @@ use gpuvm_kernel::grid::Grid;
 use gpuvm_kernel::launch::{Setup, WARP};
 use gpuvm_kernel::stream::{Instruction, MAX_SHARED_SLOTS, SLOT_BYTES};
 
+use encode::{Outline, encode};
 pub(super) use team::Team;
 
 use super::cache::{Kernel, Source};
 use super::driver::Address;
-use super::launch::Argument;
 use super::{Gpu, Memory};
 use crate::Result;
 
@@ -39,13 +39,7 @@ pub struct Code {
     interpreter: &'static Interpreter,
     is_wide: bool,
     instructions: Instructions,
-    /// As in [`encode::Stream`], like the rest.
-    after_prelude: usize,
-    totals: usize,
-    side_bits: u32,
-    pub(super) arguments: Vec<Argument>,
-    shared_slots: u32,
-    rows: u32,
+    pub(super) outline: Outline,
 }
 
 enum Instructions {
@@ -92,15 +86,8 @@ impl Code {
         gpu.prepare_for(stage)?;
 
         let room = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
-        let encode::Stream {
-            instructions,
-            after_prelude,
-            totals,
-            side_bits,
-            arguments,
-            shared_slots,
-            rows,
-        } = encode::encode(plan, stage, shared_slots.map_or(room, |slots| slots.min(room)));
+        let (instructions, outline) =
+            encode(plan, stage, shared_slots.map_or(room, |slots| slots.min(room)));
         let bytes = Instruction::all_as_bytes(&instructions);
         let instructions = if bytes.len() <= RIDING_BYTES {
             Instructions::Riding(bytes.to_vec())
@@ -110,18 +97,7 @@ impl Code {
             gpu.settle()?;
             Instructions::Resident(memory)
         };
-        Ok(Self {
-            gpu,
-            interpreter,
-            is_wide,
-            instructions,
-            after_prelude,
-            totals,
-            side_bits,
-            arguments,
-            shared_slots,
-            rows,
-        })
+        Ok(Self { gpu, interpreter, is_wide, instructions, outline })
     }
 
     pub fn gpu(&self) -> &'static Gpu {
@@ -153,11 +129,11 @@ impl Code {
             Instructions::Riding(_) => riding,
             Instructions::Resident(memory) => memory.address(),
         };
-        let [after_prelude, totals] = [self.after_prelude, self.totals]
+        let [after_prelude, totals] = [self.outline.after_prelude, self.outline.totals]
             .map(|at| code + (at * size_of::<Instruction>()) as u64);
         let side = stage.flat_axis.map(|axis| grid.axes[axis]);
         let side_mask =
-            side.map_or(0, |axis| ((1 << axis.bits.min(self.side_bits)) - 1) << axis.shift);
+            side.map_or(0, |axis| ((1 << axis.bits.min(self.outline.side_bits)) - 1) << axis.shift);
         Setup { code, after_prelude, side_mask, totals, end_unit: (first_unit + grid.units).into() }
     }
 }

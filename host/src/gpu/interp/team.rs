@@ -35,8 +35,8 @@ impl Team {
     pub fn add(&mut self, job: &Job, code: &Code) {
         self.jobs += 1;
         self.work += job.work;
-        self.shared_slots = self.shared_slots.max(code.shared_slots);
-        self.rows = self.rows.max(code.rows);
+        self.shared_slots = self.shared_slots.max(code.outline.shared_slots);
+        self.rows = self.rows.max(code.outline.rows);
         let blocks = job.units.map_or(u32::MAX, |units| units.div_ceil(2 * WARPS_A_BLOCK));
         self.most_blocks = self.most_blocks.saturating_add(blocks);
     }
@@ -46,7 +46,12 @@ impl Team {
         let share = (job.work / self.work + 1.0 / f64::from(self.jobs)) / 2.0;
         let all = f64::from(self.blocks(u32::MAX) * WARPS_A_BLOCK * UNITS_A_WARP);
         let units = job.units.unwrap_or((all * share).ceil() as u32);
-        Grid::new(&job.counters, cut_for(job.stage, code.side_bits), tile_bits(self.is_wide), units)
+        Grid::new(
+            &job.counters,
+            cut_for(job.stage, code.outline.side_bits),
+            tile_bits(self.is_wide),
+            units,
+        )
     }
 
     pub fn scratch_bytes(&self, units: u32) -> usize {

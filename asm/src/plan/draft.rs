@@ -1,0 +1,73 @@
+//! Gathers what a piece of code uses, while its routines are being flattened.
+
+use std::collections::BTreeMap;
+
+use gpuvm_kernel::Type;
+use rustc_hash::FxHashMap;
+
+use super::{Access, Code, Routine, Step, Traits, Uniform, Value};
+use crate::program::{ArrayId, ExternId, FunctionId};
+
+/// A [`Code`] in the making.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub code: Code,
+    /// Whether it may run for many items at once.
+    pub is_stage: bool,
+    pub flat_axis: Option<usize>,
+    pub routine_of: FxHashMap<FunctionId, usize>,
+    uniform_index: FxHashMap<Uniform, u32>,
+    is_written: BTreeMap<ArrayId, bool>,
+    pub labels: u32,
+}
+
+impl Draft {
+    /// For a stage or a body, whose labels come after `labels`.
+    pub fn for_items(labels: u32) -> Self {
+        Self { is_stage: true, labels, ..Self::default() }
+    }
+
+    pub fn uniform(&mut self, uniform: Uniform, ty: Type) -> Value {
+        let index = self.uniform_index.entry(uniform).or_insert_with(|| {
+            self.code.uniforms.push(uniform);
+            self.code.uniforms.len() as u32 - 1
+        });
+        Value::Uniform(*index, ty)
+    }
+
+    pub fn access(&mut self, array: ArrayId, is_written: bool) {
+        *self.is_written.entry(array).or_default() |= is_written;
+    }
+
+    pub fn use_extern(&mut self, id: ExternId) {
+        if !self.code.externs.contains(&id) {
+            self.code.externs.push(id);
+        }
+    }
+
+    pub fn finish(mut self, entry: Routine) -> Code {
+        self.code.routines.push(entry);
+        self.code.traits =
+            self.code.routines.iter().map(traits).fold(Traits::default(), Traits::with);
+        let access = |(array, is_written)| Access { array, is_written };
+        self.code.arrays = self.is_written.into_iter().map(access).collect();
+        self.code
+    }
+}
+
+fn traits(routine: &Routine) -> Traits {
+    let any = |test: fn(&Step) -> bool| routine.steps.iter().any(test);
+    let reads_wide = |step: &Step| match step {
+        Step::Compute { operands, .. } => operands[operands.len() - 1].ty().is_wide(),
+        step => step.reads().any(|value| value.ty().is_wide()),
+    };
+    let is_heavy = |step: &&Step| matches!(step, Step::Compute { op, .. } if op.is_heavy());
+    let results = routine.results.iter().map(|result| result.ty());
+    Traits {
+        is_wide: routine.types.iter().copied().chain(results).any(Type::is_wide) || any(reads_wide),
+        can_trap: any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. })),
+        has_loops: any(|step| matches!(step, Step::Head(..))),
+        steps: routine.steps.len(),
+        heavy_steps: routine.steps.iter().filter(is_heavy).count(),
+    }
+}
