@@ -117,6 +117,7 @@ def main() -> None:
         folder = Path(name)
         data.tofile(folder / "data.f32")
         (folder / "population.txt").write_text("\n".join(population))
+        (folder / "huge.txt").write_text(formula(10_000))
         (folder / "long.txt").write_text("\n".join(long))
         print("| Work | Measured |\n|---|---|", flush=True)
         in_process = [part for part in parts if part != "hot"]

@@ -68,6 +68,14 @@ impl Bench {
         }
 
         let columns = self.on_device(65_536)?;
+        let mut uneven = formulas[..POPULATION].to_vec();
+        uneven[0] = self.formulas("huge")?.concat();
+        let (bodies, all) = (script.bodies("model", &uneven)?, nodes + self::nodes(&uneven[0]));
+        let inputs = with_columns(&columns).with_bodies("model", &bodies);
+        let seconds = median_seconds(0..7, |_| Ok(script.run(&inputs, &options).map(drop)?))?;
+        let rate = (all * 65_536) as f64 / seconds / 1e12;
+        println!("| The same with one huge formula, {mode} | {rate:.2}×10^12 nodes a second |");
+
         let mut times = [Vec::new(), Vec::new(), Vec::new()];
         for texts in formulas.chunks(POPULATION) {
             let start = Instant::now();

@@ -1,10 +1,10 @@
 //! Chooses the tier that runs a stage.
 //!
-//! `auto` never waits for a compiler of its own accord. It starts on the CPU, starts the GPU on
-//! another thread once scripts have kept the CPU busy, moves there when that has become the cheaper
-//! place, and has a stage compiled once that would have saved as long as compiling will take: the past
-//! is its forecast. A stage counts as new whenever it is given new bodies.
-//! It does wait for the GPU to start if one stage alone would take the CPU longer than that.
+//! `auto` starts on the CPU, starts the GPU on another thread once scripts have kept the CPU busy,
+//! and moves there when that has become the cheaper place. It has a stage compiled in the background
+//! once that would have saved as long as compiling will take: the past is its forecast. A stage
+//! counts as new whenever it is given new bodies. The one time that `auto` waits is when a stage
+//! would take the CPU longer than the GPU takes to start.
 //!
 //! In a batch, the stages of a round are weighed as one, and go to the CPU or the GPU together.
 
@@ -31,6 +31,7 @@ const COMPILE: f64 = 15e-3;
 const COMPILE_A_STEP: f64 = 0.1e-3;
 const COMPILE_A_HEAVY_STEP: f64 = 1e-3;
 const COMPILE_A_REDUCTION: f64 = 10e-3;
+const COMPILE_THE_INTERPRETER: f64 = 3.0;
 /// The share of an interpreter's time, beyond the launch, that compiled code saves.
 const SAVED: f64 = 0.8;
 /// Finding a kernel in the cache and loading it, as a share of compiling it.
@@ -207,11 +208,27 @@ impl<'a> Run<'a> {
         match code.jit.ready().filter(|_| may_leave || !is_warm) {
             Some(compiled) => Some(Engine::Gpu(gpu::Code::Jit(compiled))),
             None if code.interp.error().is_some() => None,
-            None if is_warm || choice.round.on_cpu > WORTH_WAITING => {
-                prepared.engine(index, Tier::Interp).ok()
+            None if is_warm => prepared.engine(index, Tier::Interp).ok(),
+            None if choice.round.on_cpu > WORTH_WAITING => {
+                self.soonest_gpu_engine(index, job, choice)
             }
             None => None,
         }
+    }
+
+    /// Waits for the GPU, and for the interpreter; but if that is not in the cache, a stage on its
+    /// own is usually compiled much sooner. One with bodies is not, as more are likely to follow.
+    fn soonest_gpu_engine(&self, index: usize, job: &Job, choice: &Choice) -> Option<Engine<'a>> {
+        let gpu = Device::numbered(self.options.device).open();
+        let is_sooner = choice.stages == 1
+            && job.stage.code.externs.is_empty()
+            && self
+                .compile_seconds(job.stage)
+                .is_some_and(|seconds| seconds < COMPILE_THE_INTERPRETER)
+            && gpu.is_ok_and(|gpu| !interp::is_cached(gpu, job.plan, job.stage))
+            && self.prepared.stages[index].jit.error().is_none();
+        let compiled = is_sooner.then(|| self.prepared.engine(index, Tier::Jit).ok()).flatten();
+        compiled.or_else(|| self.prepared.engine(index, Tier::Interp).ok())
     }
 
     /// For one of a round's stages that stay on the CPU. Loading it warms the GPU for the others.
@@ -261,14 +278,19 @@ impl<'a> Run<'a> {
 
     /// Whether compiled code would by now have saved this share of the time that compiling takes.
     fn is_hot(&self, stage: &Stage, history: History, share: f64) -> bool {
+        let for_tests = self.options.tuning.runs_to_compile.map(f64::from);
+        self.compile_seconds(stage)
+            .is_some_and(|seconds| history.unsaved > share * for_tests.unwrap_or(seconds))
+    }
+
+    /// A guess, unless `auto` must not compile the stage at all.
+    fn compile_seconds(&self, stage: &Stage) -> Option<f64> {
         let traits = self.plan.traits(&stage.code);
-        let compile = COMPILE
+        let seconds = COMPILE
             + COMPILE_A_STEP * traits.steps as f64
             + COMPILE_A_HEAVY_STEP * traits.heavy_steps as f64
             + COMPILE_A_REDUCTION * stage.reductions.len() as f64;
-        let compile = self.options.tuning.runs_to_compile.map_or(compile, f64::from);
-        history.unsaved > share * compile
-            && self.plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE
+        (self.plan.private_layout(&stage.code).1 <= MOST_PROMOTED_PRIVATE).then_some(seconds)
     }
 }
 

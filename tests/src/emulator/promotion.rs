@@ -28,6 +28,7 @@ pub fn register(suite: &mut Suite) {
         a_blocked_compile_stalls_no_run,
         a_cached_kernel_is_taken_early,
         a_stage_without_room_runs_on_the_cpu,
+        a_long_stage_does_not_wait_for_a_cold_interpreter,
         a_named_tier_tries_again_after_a_failure,
     );
 }
@@ -105,6 +106,19 @@ fn is_stage(ptx: &str) -> bool {
 
 fn population(generation: usize) -> [String; 2] {
     [format!("x * {generation}.5"), format!("sqrt(x) - {generation}")]
+}
+
+fn a_long_stage_does_not_wait_for_a_cold_interpreter() -> Outcome {
+    // Its bounds make it look long.
+    let source = "out sum: i32
+        parallel i in 0..4000 { for turn in 0..2_000_000_000 { sum += i; if turn == 1 { break } } }";
+    let card = Card::new(Emulator::new(75), u32::MAX);
+    let cold = card.climb(&Script::compile("long.gs", source)?, &Inputs::new(), 1)?;
+    ensure!(cold == [Tier::Jit] && card.compiles() == 2, "{cold:?}, {} compiles", card.compiles());
+    Script::compile("sum.gs", SUM)?.run(&Inputs::new(), &card.on(Tier::Interp))?;
+    let warm = card.climb(&Script::compile("long.gs", source)?, &Inputs::new(), 1)?;
+    ensure!(warm == [Tier::Interp], "{warm:?}");
+    Ok(())
 }
 
 fn a_changing_population_is_never_compiled() -> Outcome {

@@ -61,6 +61,11 @@ pub fn is_warm(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
         && (stage.reductions.is_empty() || gpu.fold.ready().is_some())
 }
 
+/// Whether its kernel would need no compile.
+pub fn is_cached(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
+    gpu.cache.holds(&source(plan.traits(&stage.code).is_wide))
+}
+
 impl Interpreter {
     fn load(gpu: &Gpu, is_wide: bool) -> Result<Self> {
         let (card, kernel) = (gpu.card(), gpu.load(source(is_wide))?);

@@ -5,6 +5,7 @@
 
 mod calls;
 mod emitter;
+mod errata;
 mod kernel;
 mod splice;
 mod steps;

@@ -15,7 +15,7 @@ impl Emitter<'_> {
     pub fn step(&mut self, step: &Step) {
         match *step {
             Step::Compute { op, result, ref operands } => {
-                self.compute(op, self.register(result), operands)
+                self.compute_safely(op, self.register(result), operands)
             }
             Step::Read { result, place } => {
                 let (space, address) = self.address(place);
