@@ -222,6 +222,7 @@ impl<'a> Run<'a> {
         let gpu = Device::numbered(self.options.device).open();
         let is_sooner = choice.stages == 1
             && job.stage.code.externs.is_empty()
+            && self.options.tuning.runs_to_compile.is_none()
             && self
                 .compile_seconds(job.stage)
                 .is_some_and(|seconds| seconds < COMPILE_THE_INTERPRETER)

@@ -112,7 +112,8 @@ fn a_long_stage_does_not_wait_for_a_cold_interpreter() -> Outcome {
     // Its bounds make it look long.
     let source = "out sum: i32
         parallel i in 0..4000 { for turn in 0..2_000_000_000 { sum += i; if turn == 1 { break } } }";
-    let card = Card::new(Emulator::new(75), u32::MAX);
+    let mut card = Card::new(Emulator::new(75), 0);
+    card.options.tuning.runs_to_compile = None;
     let cold = card.climb(&Script::compile("long.gs", source)?, &Inputs::new(), 1)?;
     ensure!(cold == [Tier::Jit] && card.compiles() == 2, "{cold:?}, {} compiles", card.compiles());
     Script::compile("sum.gs", SUM)?.run(&Inputs::new(), &card.on(Tier::Interp))?;

@@ -7,7 +7,7 @@ use gpuvm_asm::plan::{Code, Library, Liveness, Plan, Stage};
 use gpuvm_kernel::stream::{Instruction, SIDE_BITS};
 
 use super::choice::Home;
-use super::layout::{Layout, Location, SPARE_SLOTS, Window, distance};
+use super::layout::{Layout, Location, Window, distance};
 use super::select::Selector;
 use crate::gpu::launch::{Argument, Arguments};
 use crate::{lock, parallel};
@@ -104,8 +104,8 @@ struct Body {
 }
 
 impl Caller<'_> {
-    /// Every warp pays for the slots of the greediest body, so one that needs far more than most
-    /// is encoded again, and spills.
+    /// Every warp pays for the slots of the greediest body, so the few that need more than the rest
+    /// are encoded again, and spill.
     fn encode_all(&self, window: Window) -> Vec<Run> {
         let count = self.library.len();
         let encode_run = |first: usize| {
@@ -122,8 +122,8 @@ impl Caller<'_> {
 
         let mut needs: Vec<u32> =
             runs.iter().flat_map(|run| &run.bodies).map(|body| body.slots).collect();
-        let usual = if count == 0 { 0 } else { *needs.select_nth_unstable(count * 9 / 10).1 };
-        let most = (usual + 2).max(SPARE_SLOTS);
+        let mut all_but = |few: usize| *needs.select_nth_unstable(count - 1 - few).1;
+        let most = if count == 0 { 0 } else { all_but(count / 200).min(all_but(count / 10) + 2) };
         for (first, Run { instructions, bodies }) in (0..).step_by(BODIES_A_RUN).zip(&mut runs) {
             for (index, body) in (first..).zip(bodies).filter(|(_, body)| body.slots > most) {
                 *body = self.encode(index, Window { most, ..window }, instructions);

@@ -2,7 +2,7 @@
 //!
 //! | A value that is | In a slot | Spilled to a row |
 //! |---|---|---|
-//! | Loaded, `b` or `c` | Is named. | Is first copied to one of three spare slots. |
+//! | Loaded, `b` or `c` | Is named. | Is first copied to a spare slot. |
 //! | Stored | Is named. | Is copied from the accumulator afterwards. |
 //! | Stored under a mask | Is read by a `BLEND`, which stores it. | Both of the above, around that `BLEND`. |
 
@@ -14,8 +14,6 @@ use gpuvm_kernel::stream::{Instruction, SLOT_BYTES};
 
 use super::choice::{Choice, Home, Selection};
 
-pub const SPARE_SLOTS: u32 = 3;
-
 #[derive(Clone, Copy)]
 pub enum Location {
     Shared(u32),
@@ -26,7 +24,7 @@ pub enum Location {
 #[derive(Clone, Copy)]
 pub struct Window {
     pub first: u32,
-    /// Taken as [`SPARE_SLOTS`] if it is less and anything spills.
+    /// Code that spills takes its spare slots, three at most, even if this is less.
     pub most: u32,
 }
 
@@ -65,7 +63,7 @@ impl Layout {
         let spills = slots.count > window.most
             || given.iter().any(|given| matches!(given.1, Location::Row(_)));
         let (spares, ranks) = if spills {
-            (SPARE_SLOTS, ranks_by_use(selection, &slot_of, slots.count))
+            (spares_needed(selection, &locations), ranks_by_use(selection, &slot_of, slots.count))
         } else {
             (0, Vec::new())
         };
@@ -113,9 +111,11 @@ impl Layout {
     /// Appends a choice with whatever its spills need, and gives the position of its last operand.
     fn append(&self, choice: &Choice, code: &mut Vec<Instruction>) -> usize {
         let Choice { mut instruction, mut c, .. } = *choice;
+        let mut spare = 0;
         for (operand, home) in (0..).zip(choice.reads) {
             let Some(location) = home.and_then(|home| self.of(home)) else { continue };
-            let slot = self.reach(location, operand, code);
+            let slot = self.reach(location, spare, code);
+            spare += u32::from(matches!(location, Location::Row(_)));
             match operand {
                 0 => instruction.set_load(slot),
                 1 => instruction.b = slot * SLOT_BYTES,
@@ -156,6 +156,13 @@ impl Layout {
             }
         }
     }
+}
+
+/// The most operands of one instruction that could be spilled. `given` has those that are settled.
+fn spares_needed(selection: &Selection, given: &[Option<Location>]) -> u32 {
+    let may_spill = |home: &Home| !matches!(given[home.0 as usize], Some(Location::Shared(_)));
+    let spillable = |choice: &Choice| choice.reads.into_iter().flatten().filter(may_spill).count();
+    selection.choices.iter().map(spillable).fold(1, usize::max) as u32
 }
 
 /// For each slot, how many others are used more.
