@@ -129,8 +129,9 @@ pub fn check_wanted() -> Result<()> {
     }
 }
 
-/// Makes the process's exit wait for the tasks to leave the driver, since its own exit handlers free
-/// what a compile is using. Handlers run last first, so call this after the driver has started.
+/// Makes the process's exit wait for the tasks to leave the driver, since its own exit handlers
+/// free what a compile is using. Handlers run last first, so call this after the driver has
+/// started.
 pub fn abandon_at_exit() {
     extern "C" fn abandon() {
         TASKS.abandon();

@@ -26,7 +26,8 @@ fn main() -> ExitCode {
         }
         return gpuvm::cli::main();
     }
-    // The tests start with no cached kernels, and leave none of their thousands in the user's cache.
+    // The tests start with no cached kernels, and leave none of their thousands in the user's
+    // cache.
     let cache = tempfile::tempdir().expect("a temporary folder can be made");
     // SAFETY: no other thread has started yet.
     unsafe { std::env::set_var("GPUVM_CACHE_DIR", cache.path()) };

@@ -1,5 +1,6 @@
 //! Outside answers: what the language promises, worked out in plain arithmetic that shares no code
-//! with the product. Only the transcendental functions are borrowed; their accuracy is tested apart.
+//! with the product. Only the transcendental functions are borrowed; their accuracy is tested
+//! apart.
 
 use gpuvm_kernel::{Op, Scalar, Type};
 

@@ -57,7 +57,8 @@ pub enum Cut {
     /// same memory and take the same branches.
     Patches,
     /// As `Rows`, but no tile reaches along `axis` or those before it. A unit has up to
-    /// `1 << side_bits` tiles side by side along that axis, even if it does not span the inner ones.
+    /// `1 << side_bits` tiles side by side along that axis, even if it does not span the inner
+    /// ones.
     Sheets { axis: usize, side_bits: u32 },
 }
 

@@ -11,8 +11,8 @@
 //! So a result that only the next instruction uses never touches memory, and one that is kept costs
 //! no instruction of its own.
 //!
-//! An instruction is 8 bytes, since fetching it competes with the slots for the same path. A handler
-//! that has a `c` takes it from the `b` of an extra instruction that follows.
+//! An instruction is 8 bytes, since fetching it competes with the slots for the same path. A
+//! handler that has a `c` takes it from the `b` of an extra instruction that follows.
 
 use crate::isa::Signature;
 use crate::{Op, Type};
@@ -33,8 +33,8 @@ pub const SIDE_BITS: u32 = 4;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Instruction {
-    /// From the lowest bit: a [`statement`] or an operation's [`handler`] in 12 bits, ten [`flag`]s,
-    /// and the slots to store and to load in five bits each.
+    /// From the lowest bit: a [`statement`] or an operation's [`handler`] in 12 bits, ten
+    /// [`flag`]s, and the slots to store and to load in five bits each.
     pub head: u32,
     /// As an operand, a constant unless a flag says otherwise.
     pub b: u32,
@@ -150,7 +150,8 @@ pub mod statement {
         INVOKE
         /// Jumps.
         GOTO
-        /// Writes the partials that [`Form::Total`](super::Form::Total) has made, with the same `b`.
+        /// Writes the partials that [`Form::Total`](super::Form::Total) has made, with the same
+        /// `b`.
         PARTIALS
     }
 }

@@ -140,7 +140,8 @@ impl<'a> Assembler<'a> {
                 Ok(Some(signature.result))
             }
             None => {
-                // Ill-typed. Literals follow the registers, so that the verifier blames the culprit.
+                // Ill-typed. Literals follow the registers, so that the verifier blames the
+                // culprit.
                 let ty = values.iter().rev().find_map(Value::known_type);
                 draft.push_values(values, ty.into_iter().cycle())?;
                 Ok(ty)
@@ -206,7 +207,8 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    /// Values for the function, extern or text named before them, or else the function's own results.
+    /// Values for the function, extern or text named before them, or else the function's own
+    /// results.
     fn list(&self, cursor: &mut Cursor, draft: &mut Draft) -> Parsed {
         if let Some(callee) = draft.instr.function() {
             cursor.expect("(")?;

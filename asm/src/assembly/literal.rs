@@ -13,7 +13,8 @@ use crate::diagnostic::Span;
 const NAN_F32: Scalar = Scalar { ty: Type::F32, bits: 0x7fc0_0000 };
 const NAN_F64: Scalar = Scalar { ty: Type::F64, bits: 0x7ff8_0000_0000_0000 };
 
-/// A constant as it is written. It keeps its digits until it has a type, so that it is rounded once.
+/// A constant as it is written. It keeps its digits until it has a type, so that it is rounded
+/// once.
 #[derive(Clone)]
 pub(super) enum Literal {
     Typed(Scalar),

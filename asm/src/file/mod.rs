@@ -5,8 +5,9 @@
 //! ```
 //!
 //! A section is a four-letter tag, a length, and that many bytes. A reader skips an unknown section
-//! whose tag starts in lower case and refuses any other, so sections, opcodes and roles can be added
-//! within a version. The version rises only if what is already written down changes its layout.
+//! whose tag starts in lower case and refuses any other, so sections, opcodes and roles can be
+//! added within a version. The version rises only if what is already written down changes its
+//! layout.
 //!
 //! | Version | Change |
 //! |---|---|

@@ -107,8 +107,8 @@ impl Plan {
         self.libraries_of(code).flat_map(|library| &library.uniforms).copied()
     }
 
-    /// A site by its number, with its module and, if that is a chunk, its extern and the position in
-    /// the table of the chunk's first body.
+    /// A site by its number, with its module and, if that is a chunk, its extern and the position
+    /// in the table of the chunk's first body.
     pub fn site(&self, number: u32) -> (Site, &Module, Option<(ExternId, usize)>) {
         for (index, library) in self.libraries.iter().enumerate().rev() {
             if let Some(at) = library.chunks.iter().rposition(|(_, first)| *first <= number) {

@@ -137,7 +137,8 @@ impl Checker<'_> {
         }
     }
 
-    /// Values for the extern, text or function named before them, or else the function's own results.
+    /// Values for the extern, text or function named before them, or else the function's own
+    /// results.
     fn list(&self, mut positions: Range<usize>) -> Checked {
         if let (Op::Invoke, Some(callee)) = (self.instr.op, self.instr.external()) {
             self.values(positions, self.program[callee].params.iter().copied())

@@ -3,7 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use gpuvm_kernel::{Bits, Type};
 
-/// The items in a chunk. Loops over a chunk have a fixed length, so they become vector instructions.
+/// The items in a chunk. Loops over a chunk have a fixed length, so they become vector
+/// instructions.
 pub const CHUNK: usize = 16;
 
 /// A chunk of 32-bit words, and one cache line.

@@ -179,7 +179,8 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this undoes `retain`, once. Here, as in each `drop`, a failure has no one to tell.
+        // SAFETY: this undoes `retain`, once. Here, as in each `drop`, a failure has no one to
+        // tell.
         unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }
@@ -233,7 +234,8 @@ impl Cuda {
             (CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut kept_bytes).cast()),
             (CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, (&raw mut may_wait).cast()),
         ];
-        // SAFETY: the pointers are valid, and each setting's value has the type that CUDA documents.
+        // SAFETY: the pointers are valid, and each setting's value has the type that CUDA
+        // documents.
         self.context.enter(|| unsafe {
             call!(cuMemPoolCreate(&mut self.pool, &properties))?;
             for (setting, value) in settings {

@@ -1,4 +1,5 @@
-//! One trip to the card, for any number of jobs: a copy up, the launches, a copy back, and one wait.
+//! One trip to the card, for any number of jobs: a copy up, the launches, a copy back, and one
+//! wait.
 //!
 //! The interpreted jobs share a launch, narrow and wide apart. Each compiled job has its own, and
 //! then the reductions of all share the launches of `fold`.

@@ -110,7 +110,8 @@ impl Deref for Staging {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are ours and initialised. Whoever queues a copy waits before using them.
+        // SAFETY: the bytes are ours and initialised. Whoever queues a copy waits before using
+        // them.
         unsafe { NonNull::slice_from_raw_parts(self.pointer, self.bytes).as_ref() }
     }
 }

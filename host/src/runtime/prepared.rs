@@ -86,8 +86,8 @@ impl Preparations {
         })
     }
 
-    /// The plan with the bodies that `inputs` gives, which have been checked. The first of them keep
-    /// it, so that it goes when they do.
+    /// The plan with the bodies that `inputs` gives, which have been checked. The first of them
+    /// keep it, so that it goes when they do.
     pub fn link(&self, program: &Verified, inputs: &Inputs, key: Key) -> Arc<Prepared> {
         let script = self.get(program, key);
         let given =

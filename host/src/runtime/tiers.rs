@@ -1,10 +1,10 @@
 //! Chooses the tier that runs a stage.
 //!
 //! `auto` starts on the CPU, starts the GPU on another thread once scripts have kept the CPU busy,
-//! and moves there when that has become the cheaper place. It has a stage compiled in the background
-//! once that would have saved as long as compiling will take: the past is its forecast. A stage
-//! counts as new whenever it is given new bodies. The one time that `auto` waits is when a stage
-//! would take the CPU longer than the GPU takes to start.
+//! and moves there when that has become the cheaper place. It has a stage compiled in the
+//! background once that would have saved as long as compiling will take: the past is its forecast.
+//! A stage counts as new whenever it is given new bodies. The one time that `auto` waits is when a
+//! stage would take the CPU longer than the GPU takes to start.
 //!
 //! In a batch, the stages of a round are weighed as one, and go to the CPU or the GPU together.
 
@@ -40,8 +40,8 @@ const LOAD: f64 = 0.05;
 const WORTH_WAITING: f64 = 1.0;
 const WORTH_STARTING: f64 = 0.05;
 
-/// The driver sets a compiled kernel's private arrays aside for every thread that the card can hold,
-/// so a stage with more elements than this stays on the interpreter.
+/// The driver sets a compiled kernel's private arrays aside for every thread that the card can
+/// hold, so a stage with more elements than this stays on the interpreter.
 const MOST_PROMOTED_PRIVATE: u32 = 4096;
 
 /// A tier, with its code for one stage.

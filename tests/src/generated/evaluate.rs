@@ -24,7 +24,8 @@ pub struct Trap {
     pub message: String,
 }
 
-/// Runs `program`, unless that takes more than `steps`. A statement whose line is blank is left out.
+/// Runs `program`, unless that takes more than `steps`. A statement whose line is blank is left
+/// out.
 pub fn evaluate(program: &Program, fuel: Option<u64>, steps: usize) -> Option<Answer> {
     let whole_cell = |cell| View { cell, start: 0, axis: 0 };
     let mut machine = Machine {

@@ -11,7 +11,8 @@ use crate::{Bits, Op, Type};
 const LEAST_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
 
 /// [`update`] by the operation with this handler. It must stay a call: for a loop that holds an
-/// atomic, the driver's compiler makes the warp yield on each turn, which slows dispatch by a sixth.
+/// atomic, the driver's compiler makes the warp yield on each turn, which slows dispatch by a
+/// sixth.
 #[inline(never)]
 pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
     unsafe fn handle<O: Operation, const FORM: usize>(at: u64, value: u64) -> u64 {

@@ -1,8 +1,8 @@
 //! Code that runs only on the GPU: the kernels, and the functions that the JIT calls or splices in.
 //!
 //! # Safety
-//! Nothing here checks its input, and the `unsafe` functions all ask the same. The frame must be one
-//! that the host made from a verified program: the verifier has then seen to types, scopes and
+//! Nothing here checks its input, and the `unsafe` functions all ask the same. The frame must be
+//! one that the host made from a verified program: the verifier has then seen to types, scopes and
 //! calls, lowering has put a check before each access that needs one, and the loader has sized
 //! shared memory and scratch for the slots and rows that the code names. Functions that shuffle or
 //! vote must be reached by the whole warp, which holds as all its threads decode the same code.

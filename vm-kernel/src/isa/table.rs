@@ -12,8 +12,9 @@ use crate::{Bits, Type};
 /// The unsigned integer type as wide as `T`.
 type Unsigned<T> = <T as Bits>::Word;
 
-/// A 64-bit shift count in 32 bits, out of range if it was. Given `if b < 64 { a << b } else { 0 }`,
-/// LLVM's NVPTX back end drops the test and shifts by the low half of `b`.
+/// A 64-bit shift count in 32 bits, out of range if it was. Given
+/// `if b < 64 { a << b } else { 0 }`, LLVM's NVPTX back end drops the test and shifts by the low
+/// half of `b`.
 #[inline(always)]
 fn narrow_count(count: u64) -> u32 {
     count as u32 | if count >> 32 == 0 { 0 } else { 64 }

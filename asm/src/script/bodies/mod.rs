@@ -169,7 +169,8 @@ fn translate(
     })
 }
 
-/// Makes an error point into the `body` alone. One in a function of the script is moved to the call.
+/// Makes an error point into the `body` alone. One in a function of the script is moved to the
+/// call.
 fn localise(mut error: Diagnostic, body: Range<usize>, text: &str) -> Diagnostic {
     let is_inside = |span: &Range<usize>| body.start <= span.start && span.end <= body.end;
     error.related.retain(|(span, _)| is_inside(span));

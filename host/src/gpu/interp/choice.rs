@@ -59,8 +59,8 @@ pub fn choice<const N: usize>(handler: u32, operands: [u32; N]) -> Choice {
     Choice { instruction, c: operands.get(1).copied(), ..Choice::default() }
 }
 
-/// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments where
-/// they already are, and jumps straight back with its last result in the accumulator.
+/// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments
+/// where they already are, and jumps straight back with its last result in the accumulator.
 pub struct Site {
     pub table: ExternId,
     /// The position of the `INVOKE` among the choices.

@@ -19,7 +19,8 @@ const BODIES_A_RUN: usize = 64;
 
 /// What a launch must know of a stream.
 pub struct Outline {
-    /// The positions of the first instruction after the prelude, and of the first that hands in a total.
+    /// The positions of the first instruction after the prelude, and of the first that hands in a
+    /// total.
     pub after_prelude: usize,
     pub totals: usize,
     /// `1 << side_bits` tiles may share a run of the prelude.

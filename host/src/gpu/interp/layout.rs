@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Loaded, `b` or `c` | Is named. | Is first copied to a spare slot. |
 //! | Stored | Is named. | Is copied from the accumulator afterwards. |
-//! | Stored under a mask | Is read by a `BLEND`, which stores it. | Both of the above, around that `BLEND`. |
+//! | Stored under a mask | Is read by a `BLEND`, which stores it. | Both of the above. |
 
 use std::cmp::Reverse;
 
@@ -88,8 +88,8 @@ impl Layout {
         self.locations[home.0 as usize]
     }
 
-    /// Appends the code, and gives for each choice the positions of its first instruction and of its
-    /// last operand.
+    /// Appends the code, and gives for each choice the positions of its first instruction and of
+    /// its last operand.
     pub fn assemble(
         &self,
         selection: &Selection,

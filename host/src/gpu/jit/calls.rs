@@ -27,7 +27,8 @@ impl Emitter<'_> {
         all.into_iter().filter(|word| word.2).map(|(bits, name, _)| (bits, name.into())).collect()
     }
 
-    /// A routine other than the stage's entry. Its results come back 8 bytes apart, with `%ticks` last.
+    /// A routine other than the stage's entry. Its results come back 8 bytes apart, with `%ticks`
+    /// last.
     pub fn function(&mut self, index: usize) -> String {
         let routine = &self.code.routines[index];
         self.begin_routine(index, 1);

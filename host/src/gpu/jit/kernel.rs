@@ -126,7 +126,8 @@ impl Emitter<'_> {
         ptx!(self.text, "bra MORE");
     }
 
-    /// Sets the present item's counters, and goes to `outside`, if given, when there is no such item.
+    /// Sets the present item's counters, and goes to `outside`, if given, when there is no such
+    /// item.
     fn set_counters(&mut self, axes: &[Along], outside: Option<&str>) {
         let number = self.temporary(Type::U32);
         ptx!(self.text, "add.u32 {number}, %number, {}", WARP * self.item);

@@ -1,8 +1,8 @@
 //! The reductions of a stage that has too many to write out one by one, since the driver's time to
 //! compile them grows with the square of their number.
 //!
-//! Each has a row of local memory: the item's total, then the stack. Rows with the same combiner and
-//! type lie together, and one loop reduces them all.
+//! Each has a row of local memory: the item's total, then the stack. Rows with the same combiner
+//! and type lie together, and one loop reduces them all.
 
 use gpuvm_asm::plan::Stage;
 use gpuvm_kernel::launch::Frame;

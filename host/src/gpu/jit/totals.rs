@@ -1,7 +1,7 @@
 //! Reduces the items' totals to partials, in the order that [`gpuvm_kernel::reduction`] gives.
 //!
-//! Shuffles combine the totals of a warp's items. The stack that then combines a unit's tiles is one
-//! register: lane `n` holds the value that waits at level `n`.
+//! Shuffles combine the totals of a warp's items. The stack that then combines a unit's tiles is
+//! one register: lane `n` holds the value that waits at level `n`.
 
 use gpuvm_asm::plan::{Reduction, Stage};
 use gpuvm_kernel::launch::WARP;

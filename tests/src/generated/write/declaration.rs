@@ -147,7 +147,8 @@ impl Writer {
         self.program.cells[name.slot].data = data;
     }
 
-    /// A function with stages, or one that items may call, and which so sees only what is read-only.
+    /// A function with stages, or one that items may call, and which so sees only what is
+    /// read-only.
     fn function(&mut self) {
         let has_stages = self.chance(15);
         let result = self.chance(if has_stages { 40 } else { 92 }).then(|| self.any_type());
