@@ -12,11 +12,8 @@ thread_local! {
 }
 
 impl Stream {
-    /// `CU_STREAM_PER_THREAD`: the calling thread's own.
-    const PER_THREAD: Self = Self(2);
-
     /// From a `CUstream` or `cudaStream_t`. As in CUDA, 0 and 1 are the legacy default stream, and
-    /// 2 is each thread's own.
+    /// 2 is the per-thread one.
     ///
     /// # Safety
     /// The stream must be in the primary context of the GPU that it is used with, and must outlive
@@ -29,9 +26,9 @@ impl Stream {
         self.0
     }
 
-    /// Where this thread's work for GPU number `device` goes.
-    pub(crate) fn current(device: usize) -> Self {
-        GIVEN.get().filter(|given| given.0 == device).map_or(Self::PER_THREAD, |given| given.1)
+    /// Where this thread's work for GPU number `device` goes, unless that is its own stream.
+    pub(crate) fn given(device: usize) -> Option<Self> {
+        GIVEN.get().filter(|given| given.0 == device).map(|given| given.1)
     }
 
     /// Does `work` with `stream` as the current one, or else the thread's own.

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     );
     suite.add_on(&Target::ALL[1..], "submit/can be stopped", can_be_stopped);
     suite.add_on(&Target::NATIVE[1..], "submit/the stream orders runs", the_stream_orders_runs);
+    suite.add_on(&Target::NATIVE[1..], "submit/threads come and go", threads_come_and_go);
     suite.add("submit/does not wait", does_not_wait);
 }
 
@@ -116,6 +117,25 @@ fn the_stream_orders_runs(target: Target) -> Outcome {
             ensure!(is_right, "{scripts} scripts on {tier} did not wait");
         }
         pending.wait()?;
+    }
+    Ok(())
+}
+
+/// Each ends with work queued on its stream.
+fn threads_come_and_go(target: Target) -> Outcome {
+    let (more, options) = (Script::compile("more.gs", MORE)?, target.options()?);
+    let submit = || {
+        let mut x = DeviceArray::zeros(options.device, DType::I32, &[100])?;
+        more.submit(&Inputs::new().with("x", &mut x), &options)
+    };
+    for _ in 0..20 {
+        let all = thread::scope(|scope| {
+            [(); 8].map(|()| scope.spawn(submit)).map(|it| it.join().expect("no panic"))
+        });
+        for pending in all {
+            let outputs = pending?.wait()?;
+            ensure!(outputs.get("sum") == Some(&Array::scalar(4950)), "it gave {outputs:?}");
+        }
     }
     Ok(())
 }

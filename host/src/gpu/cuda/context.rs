@@ -8,6 +8,7 @@ use cudarc::driver::sys::{self, CUresult};
 
 use super::check;
 use super::signal::{Board, poll};
+use super::streams::Streams;
 use crate::{Result, Stream, fork};
 
 /// One reference to a card's primary context.
@@ -17,6 +18,7 @@ pub struct Context {
     pub handle: sys::CUcontext,
     pub gate: RwLock<()>,
     pub board: Board,
+    streams: Streams,
 }
 
 impl Context {
@@ -24,12 +26,8 @@ impl Context {
         let mut handle = null_mut();
         // SAFETY: `handle` is valid to write.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
-        Ok(Self { number, device, handle, gate: RwLock::default(), board: Board::default() })
-    }
-
-    /// The stream that all of this thread's work goes to.
-    pub fn stream(&self) -> sys::CUstream {
-        with_exposed_provenance_mut(Stream::current(self.number).raw())
+        let (gate, board, streams) = Default::default();
+        Ok(Self { number, device, handle, gate, board, streams })
     }
 
     /// Does `work` with this context current, then restores the thread's own.
@@ -45,6 +43,14 @@ impl Context {
         result.and_then(|value| popped.map(|()| value))
     }
 
+    /// As [`enter`](Self::enter), with the stream that all of this thread's work goes to.
+    pub fn on_stream<T>(&self, work: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
+        self.enter(|| match Stream::given(self.number) {
+            Some(given) => work(with_exposed_provenance_mut(given.raw())),
+            None => work(self.streams.own()?),
+        })
+    }
+
     /// As [`enter`](Self::enter), for a call that waits for the card and holds up other threads.
     pub fn stall<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.enter(|| {
@@ -55,9 +61,8 @@ impl Context {
 
     /// Whether this thread's work ends before `deadline`.
     pub fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
-        let stream = self.stream();
         // SAFETY: whoever gave the stream has vouched for it.
-        self.enter(|| unsafe {
+        self.on_stream(|stream| unsafe {
             if deadline.is_none() {
                 return call!(cuStreamSynchronize(stream)).map(|()| true);
             }

@@ -162,8 +162,7 @@ impl Graph for Instance {
 
     unsafe fn launch(&self) -> Result<()> {
         // SAFETY: the caller vouches for the kernels and their parameters.
-        self.context
-            .enter(|| unsafe { call!(cuGraphLaunch(self.executable, self.context.stream())) })
+        self.context.on_stream(|stream| unsafe { call!(cuGraphLaunch(self.executable, stream)) })
     }
 }
 

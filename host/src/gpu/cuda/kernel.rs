@@ -65,7 +65,7 @@ impl Function for Kernel {
         let mut parameters: [*mut c_void; 1] = [(&raw mut argument).cast()];
         let (f, parameters) = (self.function, parameters.as_mut_ptr());
         // SAFETY: the caller vouches for the argument, which the driver copies before it returns.
-        self.context.enter(|| unsafe {
+        self.context.on_stream(|stream| unsafe {
             call!(cuLaunchKernel(
                 f,
                 blocks,
@@ -75,7 +75,7 @@ impl Function for Kernel {
                 1,
                 1,
                 shared_bytes,
-                self.context.stream(),
+                stream,
                 parameters,
                 null_mut()
             ))

@@ -27,6 +27,7 @@ mod kernel;
 mod link;
 mod object;
 mod signal;
+mod streams;
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::{NonNull, null, null_mut};
@@ -107,10 +108,6 @@ impl Cuda {
         });
     }
 
-    fn stream(&self) -> sys::CUstream {
-        self.context.stream()
-    }
-
     /// The card's default pool is left alone, as other libraries rely on its settings.
     fn create_pool(&mut self, device: usize) -> Result<()> {
         let properties = sys::CUmemPoolProps {
@@ -159,7 +156,7 @@ impl Driver for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
-        self.context.enter(|| {
+        self.context.on_stream(|stream| {
             let mut address = 0;
             // SAFETY: `address` is valid to write, and the pool lives as long as `self`.
             let (function, status) = unsafe {
@@ -167,7 +164,7 @@ impl Driver for Cuda {
                     ("cuMemAlloc", sys::cuMemAlloc_v2(&mut address, bytes))
                 } else {
                     let status =
-                        sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, self.stream());
+                        sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream);
                     ("cuMemAllocFromPoolAsync", status)
                 }
             };
@@ -184,12 +181,12 @@ impl Driver for Cuda {
 
     unsafe fn free(&self, address: Address) -> Result<()> {
         // SAFETY: the caller vouches for the address, which goes after this thread's queued work.
-        self.context.enter(|| unsafe {
+        self.context.on_stream(|stream| unsafe {
             if self.pool.is_null() {
-                call!(cuStreamSynchronize(self.stream()))?;
+                call!(cuStreamSynchronize(stream))?;
                 call!(cuMemFree_v2(address))
             } else {
-                call!(cuMemFreeAsync(address, self.stream()))
+                call!(cuMemFreeAsync(address, stream))
             }
         })
     }
@@ -204,7 +201,8 @@ impl Driver for Cuda {
 
     unsafe fn zero(&self, address: Address, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        self.context.enter(|| unsafe { call!(cuMemsetD8Async(address, 0, bytes, self.stream())) })
+        self.context
+            .on_stream(|stream| unsafe { call!(cuMemsetD8Async(address, 0, bytes, stream)) })
     }
 
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
@@ -213,24 +211,24 @@ impl Driver for Cuda {
         let pageable = (from.len() <= SMALL_UPLOAD).then(|| from.to_vec());
         let from = pageable.as_deref().unwrap_or(from);
         // SAFETY: the caller vouches for `to`, and `from` lives until it has been read.
-        self.context.enter(|| unsafe {
-            call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.stream()))?;
-            if pageable.is_some() { Ok(()) } else { call!(cuStreamSynchronize(self.stream())) }
+        self.context.on_stream(|stream| unsafe {
+            call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream))?;
+            if pageable.is_some() { Ok(()) } else { call!(cuStreamSynchronize(stream)) }
         })
     }
 
     unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
         // SAFETY: the caller vouches for `from`, and the copy ends before `to` is given back.
-        self.context.enter(|| unsafe {
-            call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.stream()))?;
-            call!(cuStreamSynchronize(self.stream()))
+        self.context.on_stream(|stream| unsafe {
+            call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), stream))?;
+            call!(cuStreamSynchronize(stream))
         })
     }
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         self.context
-            .enter(|| unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream())) })
+            .on_stream(|stream| unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) })
     }
 
     fn signal(&self) -> Result<Box<dyn Signal>> {
@@ -257,14 +255,14 @@ impl Driver for Cuda {
         let from = from.as_ptr().cast();
         // SAFETY: the caller vouches for both ranges, until the copy ends.
         self.context
-            .enter(|| unsafe { call!(cuMemcpyHtoDAsync_v2(to, from, bytes, self.stream())) })
+            .on_stream(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to, from, bytes, stream)) })
     }
 
     unsafe fn queue_download(&self, to: NonNull<u8>, from: Address, bytes: usize) -> Result<()> {
         let to = to.as_ptr().cast();
         // SAFETY: the caller vouches for both ranges, until the copy ends.
         self.context
-            .enter(|| unsafe { call!(cuMemcpyDtoHAsync_v2(to, from, bytes, self.stream())) })
+            .on_stream(|stream| unsafe { call!(cuMemcpyDtoHAsync_v2(to, from, bytes, stream)) })
     }
 
     fn compiler(&self) -> String {

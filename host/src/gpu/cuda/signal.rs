@@ -87,10 +87,11 @@ impl driver::Signal for Signal {
     }
 
     unsafe fn queue_raise(&mut self) -> Result<()> {
-        let (stream, address) = (self.context.stream(), self.address());
+        let address = self.address();
         (self.queued, self.lookout) = (Instant::now(), OnceLock::new());
         // SAFETY: the word is mapped for the card, and whoever gave the stream has vouched for it.
-        self.context.enter(|| unsafe { call!(cuStreamWriteValue32_v2(stream, address, 1, 0)) })
+        self.context
+            .on_stream(|stream| unsafe { call!(cuStreamWriteValue32_v2(stream, address, 1, 0)) })
     }
 
     fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
