@@ -7,11 +7,10 @@ use std::rc::Rc;
 use super::args::{Data, Functions, Job};
 use super::bind::{self, Arguments, Arrays};
 use super::deliver::{self, Delivery, Wish};
-use super::files::load_script;
 use super::input::Argument;
 use super::names::{self, counted};
 use super::terminal::{self, Progress};
-use super::{exit_status, functions, interrupt, param, run};
+use super::{exit_status, functions, interrupt, param, run, script};
 use crate::{Declaration, Error, Inputs, Outputs, Result, Role, Script, Stats, run_batch};
 
 /// A script, and its share of the command line.
@@ -39,7 +38,7 @@ pub fn run(paths: &[PathBuf], data: &Data, functions: &Functions, job: &Job) -> 
     let mut taken = Taken::new();
     let mut shares = Vec::new();
     for path in paths {
-        shares.push(match load_script(path) {
+        shares.push(match script::load(path) {
             Ok(script) => Ok(Share::of(script, path, data, functions, job, &mut taken)?),
             Err(error) => Err(error),
         });

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use super::args::{Data, Functions, Limits};
 use super::arrays::{element, indices};
 use super::bind::Arguments;
-use super::files::load_script;
-use super::interrupt;
 use super::names::counted;
 use super::terminal::{self, Progress, print};
+use super::{interrupt, script};
 use crate::{Array, Error, Result, Tier, Trap, internal};
 
 /// How a run ended: with its results, or in a trap.
@@ -18,7 +17,7 @@ type Ending = Result<Vec<(String, Array)>, Trap>;
 /// Says how each tier compares with the CPU's, and gives whether all agree. A trap that all agree
 /// on is still an error.
 pub fn compare(path: &Path, data: &Data, functions: &Functions, limits: &Limits) -> Result<bool> {
-    let script = load_script(path)?;
+    let script = script::load(path)?;
     let arguments = Arguments::read(&script, data, functions)?;
     let inputs = arguments.inputs();
     let run = |tier| -> Result<Ending> {

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::args::Functions;
-use super::files::{self, Source};
+use super::files::Source;
 use super::names::{self, list};
 use crate::bodies::Origin;
+use crate::loader::text;
 use crate::{Bodies, Declaration, Result, Role, Script};
 
 /// The bodies of a run, by name.
@@ -50,7 +51,8 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
         _ => return Err(mistake!("`{name}` is given a file and more: give one file, or formulas")),
     };
     let source = Source::open(path)?;
-    let contents = files::text(&source.bytes()?);
+    let bytes = source.bytes()?;
+    let contents = text::read(&bytes);
     if contents.contains('\0') {
         return Err(source.error("this is not text"));
     }
@@ -67,7 +69,7 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
     if declaration.shape.is_empty()
         && texts.first().is_some_and(|it| it.trim_start().starts_with('{'))
     {
-        (texts, origins) = (vec![contents.as_str()], vec![origin(0, 1)]);
+        (texts, origins) = (vec![&*contents], vec![origin(0, 1)]);
     }
     Bodies::compile(script, name, &texts, &origins)
 }

@@ -6,20 +6,24 @@ use std::path::{Path, PathBuf};
 use clap::CommandFactory;
 
 use super::args::{Command, Limits};
-use super::files::{Destination, load_script};
+use super::files::Destination;
 use super::names::counted;
+use super::script;
 use super::terminal::{self, print};
 use crate::{Result, Tier, internal};
 
 pub fn check(path: &Path) -> Result<()> {
-    match load_script(path)?.warnings().len() {
+    match script::load(path)?.warnings().len() {
         0 => print(format_args!("{}: ok", path.display())),
         count => print(format_args!("{}: ok, with {}", path.display(), counted(count, "warning"))),
     }
 }
 
 pub fn asm(path: &Path, output: Option<PathBuf>) -> Result<()> {
-    let bytes = load_script(path)?.to_bytes();
+    if path == "-" && output.is_none() {
+        return Err(mistake!("standard input has no name to go by: add -o FILE.gvm"));
+    }
+    let bytes = script::load(path)?.to_bytes();
     let output = output.unwrap_or_else(|| path.with_extension("gvm"));
     let destination = Destination::open(&output)?;
     if !destination.is_stream() && super::files::extension(&output) != "gvm" {
@@ -30,11 +34,11 @@ pub fn asm(path: &Path, output: Option<PathBuf>) -> Result<()> {
 }
 
 pub fn disasm(path: &Path) -> Result<()> {
-    print(load_script(path)?.disassemble().trim_end())
+    print(script::load(path)?.disassemble().trim_end())
 }
 
 pub fn ptx(path: &Path, limits: &Limits) -> Result<()> {
-    let modules = load_script(path)?.ptx(&limits.options(Tier::Jit));
+    let modules = script::load(path)?.ptx(&limits.options(Tier::Jit));
     if modules.is_empty() {
         terminal::warn(format_args!("{} has no stage, and so no PTX", path.display()));
     }

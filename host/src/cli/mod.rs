@@ -25,6 +25,7 @@ mod interrupt;
 mod names;
 mod param;
 mod run;
+mod script;
 mod show;
 mod terminal;
 mod watch;

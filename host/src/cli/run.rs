@@ -6,13 +6,16 @@ use std::sync::Arc;
 use super::args::{Data, Functions, Job};
 use super::bind::Arguments;
 use super::deliver::{self, Delivery, Wish};
-use super::files::{Head, load_script};
-use super::interrupt;
+use super::files::Head;
 use super::terminal::{self, Progress};
+use super::{interrupt, script};
 use crate::{Declaration, Options, Outputs, Result, Role, Script};
 
 pub fn run(path: &Path, data: &Data, functions: &Functions, job: &Job) -> Result<()> {
-    let script = load_script(path)?;
+    let script = script::load(path)?;
+    if script.program().is_library {
+        terminal::warn(format_args!("{} is a library, so it has nothing to run", path.display()));
+    }
     let delivery = outputs_of(&script, path, job)?;
     let arguments = Arguments::read(&script, data, functions)?;
     let inputs = arguments.inputs();

@@ -2,7 +2,9 @@
 
 mod kept;
 mod search;
+pub(crate) mod text;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
@@ -12,7 +14,8 @@ use search::Search;
 
 use crate::{Error, Result, Script};
 
-const MOST_FILE_BYTES: u64 = 256 << 20;
+/// The longest script or library, in any form.
+pub(crate) const MOST_FILE_BYTES: u64 = 256 << 20;
 
 /// Loads scripts that may `use` libraries, and notes the files that it looks for.
 #[derive(Debug, Default)]
@@ -41,10 +44,19 @@ impl Loader {
         self.note(path);
         let bytes =
             read(path).map_err(|error| Error::Input(format!("cannot read {name}: {error}")))?;
-        match Form::of(path) {
-            Some(Form::Bytecode) => Script::from_bytes(&name, &bytes),
-            Some(Form::Assembly) => Script::assemble(&name, &String::from_utf8_lossy(&bytes)),
-            _ => self.compile(&name, &String::from_utf8_lossy(&bytes), folder_of(path)),
+        self.open(&name, &bytes, path)
+    }
+
+    /// As [`load`](Self::load), for `bytes` that have been read from `path`.
+    pub(crate) fn open(&mut self, name: &str, bytes: &[u8], path: &Path) -> Result<Script> {
+        let form = Form::of(path).unwrap_or(Form::Source);
+        if form == Form::Bytecode {
+            return Script::from_bytes(name, bytes);
+        }
+        let text = source_text(bytes).map_err(|why| Error::Input(format!("{name}: {why}")))?;
+        match form {
+            Form::Assembly => Script::assemble(name, &text),
+            _ => self.compile(name, &text, folder_of(path)),
         }
     }
 
@@ -75,7 +87,7 @@ impl Loader {
 }
 
 /// What a file holds, by the end of its name.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Form {
     Source,
     Assembly,
@@ -97,11 +109,25 @@ pub(crate) fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(Path::new(""))
 }
 
+fn source_text(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
+    let text = Some(text::read(bytes)).filter(|text| !text.contains('\0'));
+    text.ok_or("this is not text; the name of a bytecode file ends in .gvm")
+}
+
+pub(crate) fn check_length(bytes: u64) -> io::Result<()> {
+    if bytes <= MOST_FILE_BYTES {
+        return Ok(());
+    }
+    let most = MOST_FILE_BYTES >> 20;
+    Err(io::Error::other(format!("a script's file may have at most {most} MiB")))
+}
+
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
-    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MOST_FILE_BYTES) as usize);
-    if file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_FILE_BYTES {
-        return Err(io::Error::other(format!("it is longer than {} MiB", MOST_FILE_BYTES >> 20)));
-    }
+    let stated = file.metadata()?.len();
+    check_length(stated)?;
+    // A pipe states no length.
+    let mut bytes = Vec::with_capacity(stated as usize);
+    check_length(file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64)?;
     Ok(bytes)
 }

@@ -1,6 +1,7 @@
 //! Finds the libraries of one script.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -9,7 +10,7 @@ use gpuvm_asm::library::Library;
 use gpuvm_asm::verify::limits::MAX_LIBRARIES;
 use gpuvm_asm::{Diagnostic, assembly, file, script, stack};
 
-use super::{Form, Loader, folder_of, kept, read};
+use super::{Form, Loader, folder_of, kept, read, source_text};
 
 type Found = Result<Arc<Library>, Vec<Diagnostic>>;
 
@@ -82,19 +83,17 @@ impl<'a> Search<'a> {
             }
         }
         let mut uses = Vec::new();
-        let verified =
-            |program| Library::new(program).map_err(|why| refusal(format!("{name}: {why}")));
+        let refuse = |why: &dyn Display| refusal(format!("{name}: {why}"));
+        let verified = |program| Library::new(program).map_err(|why| refuse(&why));
         let library = match form {
-            Form::Bytecode => {
-                verified(file::decode(&bytes).map_err(|why| refusal(format!("{name}: {why}")))?)
-            }
+            Form::Bytecode => verified(file::decode(&bytes).map_err(|why| refuse(&why))?),
             Form::Assembly => {
-                let text = String::from_utf8_lossy(&bytes);
+                let text = source_text(&bytes).map_err(|why| refuse(&why))?;
                 let program = assembly::assemble(&name, &text);
                 verified((*program.map_err(|error| vec![error.in_file(&name, &text)])?).clone())
             }
             Form::Source => {
-                let text = String::from_utf8_lossy(&bytes);
+                let text = source_text(&bytes).map_err(|why| refuse(&why))?;
                 let mut resolver = |written: &str| {
                     let library = self.library(folder, written)?;
                     uses.push((written.to_owned(), library.clone()));

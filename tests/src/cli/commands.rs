@@ -63,7 +63,9 @@ fn check_locates_faults(folder: &Folder) -> Outcome {
     folder.write("racy.gs", "out h: f32[2]\nparallel i in 0..9 { h[i % 2] += 0.1 }")?;
     let Printed { stdout, stderr } = folder.run("check racy.gs", 0)?;
     ensure!(stderr.starts_with("warning:"), "{stderr}");
-    same(&*stdout, "racy.gs: ok, with 1 warning\n")
+    same(&*stdout, "racy.gs: ok, with 1 warning\n")?;
+    folder.write("lib.gs", "fn f() { }")?;
+    folder.fails("run lib.gs", 0, "warning: lib.gs is a library, so it has nothing to run")
 }
 
 fn traps_and_limits_give_status_1(folder: &Folder) -> Outcome {
@@ -82,6 +84,7 @@ fn bad_calls_give_status_2(folder: &Folder) -> Outcome {
         ("run", "<SCRIPT>"),
         ("run absent.gs", "cannot read absent.gs"),
         ("run x.csv", "data goes after -i"),
+        ("asm -", "add -o FILE.gvm"),
         ("run .", "it is a folder"),
         ("run double.gs --tier fast", "auto, cpu, interp, jit"),
         ("run double.gs --timeout nan", "seconds above 0"),

@@ -35,6 +35,7 @@ fn refuses(folder: &Folder, source: &str, parts: &[&str]) -> Outcome {
 fn a_file_that_is_no_library_is_refused(folder: &Folder) -> Outcome {
     folder.write("script.gs", "const K = 1\nout y: f32")?;
     folder.precompile("script", "out y: f32")?;
+    folder.write("bytecode.gs", std::fs::read(folder.path("script.gvm"))?)?;
     folder.write("text.gvm", "fn f() {}")?;
     folder.write("folder.gs/file", "")?;
     folder.write("empty.gs", "")?;
@@ -44,6 +45,7 @@ fn a_file_that_is_no_library_is_refused(folder: &Folder) -> Outcome {
     use_of("noise", &["ends in .gs, .gvm or .gasm", "main.gs:2:5", "use \"noise.gs\""])?;
     use_of("script.gs", &["a library holds only", "script.gs:2:1", "main.gs:2:5"])?;
     use_of("script.gvm", &["script.gvm: ", "a script, not a library", "main.gs:2:5"])?;
+    use_of("bytecode.gs", &["bytecode.gs: this is not text", "main.gs:2:5"])?;
     use_of("text.gvm", &["text.gvm: this is not a .gvm file", "main.gs:2:5"])?;
     refuses(folder, "use noise", &["main.gs:1:5", "use \"name.gs\""])?;
     refuses(folder, "if true { use \"empty.gs\" }", &["only at the top level", "main.gs:1:11"])

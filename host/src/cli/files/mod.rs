@@ -14,11 +14,8 @@ mod table;
 use std::cell::Cell;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::Path;
 
-use super::terminal;
-use crate::loader::folder_of;
-use crate::{Array, DType, Loader, Result, Script};
+use crate::{Array, DType, Result};
 pub use csv::read_text_table;
 pub use destination::Destination;
 pub use format::{Format, extension};
@@ -65,49 +62,6 @@ pub trait Writer {
     fn finish(self: Box<Self>) -> io::Result<()>;
 }
 
-/// Loads a `.gvm` file, a `.gasm` file or else a script, and shows its warnings.
-pub fn load_script(path: &Path) -> Result<Script> {
-    read_script(&mut Loader::new(), path).inspect(show_warnings)
-}
-
-pub fn show_warnings(script: &Script) {
-    script.warnings().iter().for_each(|warning| terminal::diagnose(warning));
-}
-
-/// Shows nothing, and leaves the script's libraries among the `loader`'s files.
-pub fn read_script(loader: &mut Loader, path: &Path) -> Result<Script> {
-    let source = Source::open_code(path)?;
-    let bytes = source.bytes()?;
-    let (name, extension) = (source.name(), extension(path));
-    if extension == "gvm" {
-        return Script::from_bytes(name, &bytes);
-    }
-    if Format::of_path(path).is_some() {
-        return Err(source.error("this is data, not a script; data goes after -i"));
-    }
-    let text = text(&bytes);
-    if text.contains('\0') {
-        return Err(source.error("this is not text; the name of a bytecode file ends in .gvm"));
-    }
-    match &*extension {
-        "gasm" => Script::assemble(name, &text),
-        _ => loader.compile(name, &text, folder_of(path)),
-    }
-}
-
-/// The [decoded](decode) text, with plain line ends.
-pub fn text(bytes: &[u8]) -> String {
-    decode(bytes).replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// Text in the encoding of its byte-order mark, or else UTF-8, or failing that Windows-1252.
-fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => text,
-        _ => encoding_rs::WINDOWS_1252.decode(bytes).0,
-    }
-}
-
 thread_local! {
     static DECODING: Cell<bool> = const { Cell::new(false) };
 }
@@ -134,6 +88,7 @@ pub fn silence_decoder_panics() {
 #[cfg(test)]
 mod testing {
     use super::*;
+    use crate::cli::terminal::Outlet;
 
     /// A file called `name` that holds `bytes`.
     pub fn source(name: &str, bytes: &[u8]) -> Source {
@@ -144,7 +99,7 @@ mod testing {
     pub fn written(format: Format, results: &[(&str, &Array)]) -> Result<Vec<u8>, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let heads = results.iter().map(|(name, array)| Head::of(name, array)).collect();
-        let mut writer = format.writer(heads, terminal::Outlet(file.reopen().unwrap()))?;
+        let mut writer = format.writer(heads, Outlet(file.reopen().unwrap()))?;
         let arrays: Vec<&Array> = results.iter().map(|(_, array)| *array).collect();
         writer.append(&arrays).and_then(|()| writer.finish()).map_err(|error| error.to_string())?;
         Ok(std::fs::read(file).unwrap())

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::room;
-use crate::{Error, Result, lock};
-
-const MOST_CODE_BYTES: u64 = 256 << 20;
+use crate::{Error, Result, loader, lock};
 
 /// What each pipe held, since the scripts of a batch may all read it.
 static SPOOLED: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
@@ -30,11 +28,8 @@ impl Source {
 
     /// The same for a script in any form, which is read whole.
     pub fn open_code(path: &Path) -> Result<Self> {
-        let source = Self::open_within(path, MOST_CODE_BYTES + 1)?;
-        if source.len > MOST_CODE_BYTES {
-            let most = MOST_CODE_BYTES >> 20;
-            return Err(source.error(format_args!("a script's file may have at most {most} MiB")));
-        }
+        let source = Self::open_within(path, loader::MOST_FILE_BYTES + 1)?;
+        loader::check_length(source.len).map_err(|why| source.error(why))?;
         Ok(source)
     }
 

@@ -12,10 +12,10 @@ use std::time::Instant;
 
 use super::args::{Data, Functions, Job};
 use super::bind::{Arguments, Arrays};
-use super::files::{self, Source};
+use super::files::Source;
 use super::input::Argument;
 use super::names::counted;
-use super::{functions, interrupt, run, terminal};
+use super::{functions, interrupt, run, script, terminal};
 use crate::{Bodies, CancelToken, Error, Loader, Result, Script, Tier};
 use changes::{Changes, Stamps};
 
@@ -106,9 +106,9 @@ impl Files<'_> {
     fn load(&mut self, stamps: &mut Stamps) -> Result<Script> {
         loop {
             let mut loader = Loader::new();
-            let script = files::read_script(&mut loader, self.script);
+            let script = script::load_quietly(&mut loader, self.script);
             if loader.files() == self.libraries {
-                return script.inspect(files::show_warnings);
+                return script.inspect(script::show_warnings);
             }
             self.libraries = loader.files().into();
             let before = std::mem::replace(stamps, self.stamps());

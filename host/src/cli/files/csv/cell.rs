@@ -1,8 +1,8 @@
 //! One cell's text as a number.
 
-use super::decode;
 use crate::DType;
 use crate::cli::number::{Number, Numeric, truth};
+use crate::loader::text::decode;
 
 /// What stands before a number's fraction. The other one may group its thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,8 +7,9 @@ use std::io::{self, Read};
 use super::super::table::{Column, Kind};
 use super::blocks::LONGEST_RECORD;
 use super::cell::{Holds, Mark, Style, quote, tidy};
-use super::{decode, record_start, records, write};
+use super::{record_start, records, write};
 use crate::cli::{names, terminal};
+use crate::loader::text::decode;
 
 /// In order of preference: where commas and another both fit, the commas are decimal marks.
 const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];

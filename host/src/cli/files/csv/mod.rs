@@ -17,12 +17,13 @@ use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use rayon::prelude::*;
 
+use super::Source;
 use super::table::{Chunks, Column, Kind, Survey, Table, join_chunks};
-use super::{Source, decode};
 use crate::cli::arrays::concatenate;
 use crate::cli::names::counted;
 use crate::cli::number::with_type;
 use crate::cli::terminal::{self, Progress};
+use crate::loader::text::decode;
 use crate::{Array, DType, Error, Result};
 use blocks::{Block, Blocks};
 use cell::Integrality;

@@ -1,0 +1,25 @@
+//! The `SCRIPT` argument, which may be a pipe, and is held to `--memory` like any file.
+
+use std::path::Path;
+
+use super::files::{Format, Source};
+use super::terminal;
+use crate::{Loader, Result, Script};
+
+/// Loads a script in any form, and shows its warnings.
+pub fn load(path: &Path) -> Result<Script> {
+    load_quietly(&mut Loader::new(), path).inspect(show_warnings)
+}
+
+/// Leaves the script's libraries among the `loader`'s files.
+pub fn load_quietly(loader: &mut Loader, path: &Path) -> Result<Script> {
+    let source = Source::open_code(path)?;
+    if Format::of_path(path).is_some() {
+        return Err(source.error("this is data, not a script; data goes after -i"));
+    }
+    loader.open(source.name(), &source.bytes()?, path)
+}
+
+pub fn show_warnings(script: &Script) {
+    script.warnings().iter().for_each(|warning| terminal::diagnose(warning));
+}
