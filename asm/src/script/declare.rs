@@ -38,6 +38,9 @@ impl<'s> Compiler<'s> {
             Keyword::Let => self.binding(declaration),
             Keyword::Var => self.variable(declaration),
         };
+        if symbol.is_ok() {
+            self.doubt_hiding(declaration.name);
+        }
         self.bind(declaration.name, symbol);
     }
 
@@ -155,8 +158,7 @@ impl<'s> Compiler<'s> {
 
     /// Gives a table its values, or a param its default.
     fn set_values(&mut self, place: Place, lanes: &[Operand], site: Site) -> Result<()> {
-        let help =
-            "a table or a default holds constants; work out other values in a `let` or a `var`";
+        let help = "a table or a default holds constants; work out other values in a `var`";
         let values = self.known(lanes, site, help)?;
         let Home::Memory(view) = place.home else { unreachable!("arrays are in memory") };
         let arrays: Vec<ArrayId> =
@@ -220,7 +222,12 @@ impl<'s> Compiler<'s> {
     fn contents(&mut self, declaration: &Declaration<'s>, role: Role) -> Result<Contents> {
         let written = match declaration.ty {
             Some(ty) => {
-                let stored = self.stored_type(ty.name);
+                let stored = self.stored_type(ty.name).and_then(|stored| match stored.narrow {
+                    Some(element) if self.tree[ty.sizes].is_empty() => {
+                        self.narrow_is_no_value(element, ty.name)
+                    }
+                    _ => Ok(stored),
+                });
                 let extents = self.extents(ty, role, stored.is_ok())?;
                 Some((stored?, extents))
             }

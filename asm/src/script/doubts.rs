@@ -5,8 +5,11 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use super::compiler::Compiler;
 use super::constant::Constant;
 use super::operator;
-use super::syntax::{Binary, ExprId, ExprKind, Relation, Site};
+use super::place::{Home, Place};
+use super::scope::Symbol;
+use super::syntax::{Binary, ExprId, ExprKind, Name, Relation, Site};
 use crate::Diagnostic;
+use crate::program::Role;
 
 pub const BRACKETS: &str = "join comparisons with `and` or `or`, or put each in brackets";
 
@@ -27,6 +30,21 @@ impl Compiler<'_> {
                 let message = format!("`{symbol}` binds tighter than the comparisons around it");
                 self.doubt(site, message, BRACKETS);
             }
+        }
+    }
+
+    /// After `out total: f32`, a top-level `var total = 0.0` leaves the result at zero for good.
+    pub fn doubt_hiding(&mut self, name: Name) {
+        if self.body.depth == 0
+            && let Some(hidden) = self.scope.find(name.text)
+            && let Symbol::Stored(Place { home: Home::Memory(view), .. }) = hidden.symbol
+            && self.program[view.first].role == Role::Out
+        {
+            let message = format!("this hides the result `{}`", name.text);
+            let warning = Diagnostic::warning(name.site.span(), message)
+                .with_related(hidden.name.site.span(), "declared here")
+                .with_help("a result is a variable already; assign to it, or choose another name");
+            self.warnings.add(warning);
         }
     }
 

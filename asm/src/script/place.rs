@@ -325,7 +325,8 @@ impl<'s> Compiler<'s> {
 
     pub fn is_no_value<T>(&mut self, view: View, site: Site) -> Result<T> {
         let text = self.quote(site);
-        let indices = ["i", "j", "k", "l", "m", "n", "o", "p"][..view.rank.into()].join(", ");
+        let counters = ["i", "j", "k", "l", "m", "n", "o", "p"];
+        let indices = counters[view.indices.len()..][..view.rank.into()].join(", ");
         let error = Diagnostic::error(site.span(), format!("`{text}` is an array, not one value"))
             .with_help(format!("take its elements one by one, in a loop: `{text}[{indices}]`"));
         Err(self.report(error))

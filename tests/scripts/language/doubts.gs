@@ -23,3 +23,7 @@ print("{} {} {}", (i > 0) & (i < 5), 0 < (i & 3) < 5, i & 1 == 1)   # prints: fa
 print("{} {}", i ^ 0x2, i ^ 1)                                      # prints: 5 6
 print("{} {}", i64(10 ** 10), (1 << 31) - 1)                        # prints: 10000000000 2147483647
 print("{} {}", u32(0x9E3779B9 * 3), f64(1e300))                     # prints: 3668340011 1e300
+
+out hidden: f32         # expect: hidden = 0
+if true { let hidden = 1.0 }
+var hidden = 2.0        # warning: this hides the result `hidden`

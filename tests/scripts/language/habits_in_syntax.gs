@@ -13,3 +13,4 @@ a[0, 0] = 2 × 3                                 # error: write `*`
 a[0, 0] = −3                                    # error: write `-`
 loop { }                                        # error: write `while true`
 let p = P { x: 1 }                              # error: a struct is built as
+let a = if true { 1 } else { 2 } let b = 3      # error: expected the end of the statement

@@ -52,8 +52,16 @@ impl<'s> Parser<'s> {
             Kind::Break | Kind::Continue | Kind::Return => self.jump(),
             _ => self.declaration_or_assignment(),
         }?;
-        // A statement that ends with a block needs nothing after it.
-        if self.text(self.behind()) != "}" && !self.is_at_statement_end() {
+        // A statement that ends with a block needs nothing after it. An `if` that gives a value does.
+        let ends_with_block = self.text(self.behind()) == "}"
+            && !matches!(
+                kind,
+                StmtKind::Declare(_)
+                    | StmtKind::Assign(..)
+                    | StmtKind::Return(_)
+                    | StmtKind::Expr(_)
+            );
+        if !ends_with_block && !self.is_at_statement_end() {
             return Err(self.unexpected("the end of the statement"));
         }
         Ok(Stmt { kind, site })
