@@ -155,8 +155,8 @@ impl File<'_> {
         compiler.top_level = &parts.script;
         compiler.statements(&parts.script);
         if self.is_library {
-            compiler.export(self.source.len());
             compiler.program.uses = self.uses.to_vec();
+            compiler.export(self.source.len());
         } else {
             let (scope, uses) = external::scope(self.source, &parts.script);
             (compiler.program.scope, compiler.program.uses) = (scope, self.uses[..uses].to_vec());

@@ -50,7 +50,7 @@ pub struct Binding<'s> {
     pub position: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Scope<'s> {
     bindings: Vec<Binding<'s>>,
     /// The positions of each name's bindings, ascending.

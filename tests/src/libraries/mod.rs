@@ -31,6 +31,9 @@ pub fn register(suite: &mut Suite) {
         a_loader_lists_its_files_after_a_failure_too,
         layers_of_diamonds_stay_small,
         source_and_bytecode_of_one_library_do_not_clash,
+        a_library_is_known_by_its_source_whatever_release_compiled_it,
+        any_text_encoding_will_do,
+        files_are_counted_and_measured,
     );
     suite.add_on(Target::ALL, "libraries/a long chain of calls", a_long_chain);
 }
@@ -206,4 +209,55 @@ fn source_and_bytecode_of_one_library_do_not_clash(folder: &Folder) -> Outcome {
     folder.precompile("maker", "use \"base.gs\"\nfn make(x: u32) -> P { return P(x = x + 5) }")?;
     folder.write("both.gs", "use \"maker.gvm\"\nuse \"base.gs\"")?;
     expect(&folder.script("both.gs", "get(make(u32(i)))")?, [5, 6])
+}
+
+fn a_library_is_known_by_its_source_whatever_release_compiled_it(folder: &Folder) -> Outcome {
+    const BASE: &str = "struct P { x: u32 }\nfn get(p: P) -> u32 { return p.x * 3 }";
+    folder.write("base.gs", BASE)?;
+    folder.write("maker.gs", "use \"base.gs\"\nfn make(x: u32) -> P { return P(x = x + 5) }")?;
+    // Another compiler might have put the factors the other way round.
+    let text = Script::load(folder.path("maker.gs"))?.disassemble();
+    let older = text.replace("mul r0, 3", "mul 3, r0");
+    ensure!(older != text, "nothing was changed in:\n{text}");
+    folder.write("maker.gvm", Script::assemble("maker.gasm", &older)?.to_bytes())?;
+
+    for uses in ["use \"maker.gvm\"; use \"base.gs\"", "use \"base.gs\"; use \"maker.gvm\""] {
+        folder.write("both.gs", uses)?;
+        folder.write("base.gs", format!("{BASE} # a comment is no change"))?;
+        expect(&folder.script("both.gs", "get(make(u32(i)))")?, [15, 18])?;
+        folder.write("base.gs", BASE.replace("* 3", "* 4"))?;
+        let error = folder.script("both.gs", "0").err().map(|error| error.to_string());
+        ensure!(error.is_some_and(|it| it.contains("name clash")), "two versions do not clash");
+    }
+    Ok(())
+}
+
+fn any_text_encoding_will_do(folder: &Folder) -> Outcome {
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    folder.write("wide.gs", utf16("\u{feff}const été = 3\r\n"))?;
+    folder.write("old.gs", b"# \xa9\rconst na\xefve = 4\r")?;
+    let main = "\u{feff}use \"wide.gs\"; use \"old.gs\"; out y: u32[2]; y[0] = été; y[1] = naïve";
+    folder.write("main.gs", utf16(main))?;
+    expect(&Script::load(folder.path("main.gs"))?, [3, 4])
+}
+
+fn files_are_counted_and_measured(folder: &Folder) -> Outcome {
+    let refusal = |source: &str| folder.compile(source).err().map(|error| error.to_string());
+    let mut uses = String::new();
+    for number in 0..256 {
+        folder.write(&format!("{number}.gs"), "")?;
+        uses += &format!("use \"{number}.gs\"\n");
+    }
+    folder.compile(&uses)?;
+    folder.write("more.gs", "")?;
+    // This file is a hole, and takes no room on the disk.
+    fs::File::create(folder.path("vast.gvm"))?.set_len((256 << 20) + 1)?;
+    for (source, cause) in [
+        (uses + "use \"more.gs\"", "a script may reach at most 256 libraries"),
+        ("use \"vast.gvm\"".into(), "a script's file may have at most 256 MiB"),
+    ] {
+        let error = refusal(&source);
+        ensure!(error.as_ref().is_some_and(|it| it.contains(cause)), "not `{cause}`: {error:?}");
+    }
+    Ok(())
 }

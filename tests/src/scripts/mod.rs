@@ -27,9 +27,15 @@ pub struct Source {
     folder: PathBuf,
     /// Whether it is written for readers, so that a comment may look like a directive and not be.
     is_example: bool,
+    /// A `.gvm` file that an earlier release made of it, to run in its place.
+    stored: Option<PathBuf>,
 }
 
 impl Source {
+    fn new(name: String, text: String, folder: PathBuf) -> Self {
+        Self { is_example: !name.starts_with("tests/"), name, text, folder, stored: None }
+    }
+
     fn is_assembly(&self) -> bool {
         self.name.ends_with(".gasm")
     }
@@ -39,6 +45,9 @@ impl Source {
     }
 
     pub fn load(&self) -> gpuvm::Result<Script> {
+        if let Some(stored) = &self.stored {
+            return Script::load(stored);
+        }
         if self.is_assembly() {
             return Script::assemble(&self.name, &self.text);
         }
@@ -66,6 +75,14 @@ pub fn register(suite: &mut Suite) {
                     suite.add(format!("{name}, with precompiled libraries"), move || {
                         let folder = tempfile::tempdir()?;
                         let source = precompiled::in_folder(&source, folder.path())?;
+                        check::runs(&source, &spec, Target::CPU)
+                    });
+                }
+                let stored = root().join(&name).with_extension("gvm");
+                if !source.is_example && stored.exists() {
+                    let (source, spec) =
+                        (Source { stored: Some(stored), ..source.clone() }, spec.clone());
+                    suite.add(format!("{name}, as it was stored"), move || {
                         check::runs(&source, &spec, Target::CPU)
                     });
                 }
@@ -99,9 +116,7 @@ pub fn in_folder(folder: &str) -> io::Result<Vec<Source>> {
         if entry.path().is_dir() {
             sources.extend(in_folder(&name)?);
         } else if Path::new(&name).extension().is_some_and(|end| end == "gs" || end == "gasm") {
-            let (text, is_example) =
-                (fs::read_to_string(entry.path())?, !name.starts_with("tests/"));
-            sources.push(Source { name, text, folder: root().join(folder), is_example });
+            sources.push(Source::new(name, fs::read_to_string(entry.path())?, root().join(folder)));
         }
     }
     sources.sort_by(|a, b| a.name.cmp(&b.name));
@@ -118,7 +133,7 @@ fn code_blocks(document: &str, page: &str) -> Vec<Source> {
         let mut text = code.to_owned();
         text.extend(hidden.unwrap_or_default().0.lines().map(|line| format!("# {line}\n")));
         let name = format!("{document}:{}", page[..start].matches('\n').count() + 1);
-        Source { name, text, folder: root().join("programs"), is_example: true }
+        Source::new(name, text, root().join("programs"))
     };
     page.match_indices(FENCE).map(block).collect()
 }
@@ -127,7 +142,7 @@ fn code_blocks(document: &str, page: &str) -> Vec<Source> {
 fn wrong_expectations_fail() -> Outcome {
     let passes = |code: &str, directive: &str| {
         let text = format!("out y: f32[2]\n# {directive}\n{code}");
-        let source = Source { name: "probe.gs".into(), text, folder: root(), is_example: false };
+        let source = Source::new("tests/probe.gs".into(), text, root());
         Spec::parse(&source).is_ok_and(|spec| match spec.errors.is_empty() {
             true => check::runs(&source, &spec, Target::CPU).is_ok(),
             false => check::diagnostics(&source, &spec).is_ok(),

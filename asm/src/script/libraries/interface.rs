@@ -3,12 +3,18 @@
 //! The interface is the library's text, each token on its own line still, without comments, and
 //! with a `;` for the body of each function that has become bytecode. That is every function that
 //! means the same wherever it is called: one that takes no array, and reaches no stage or `print`.
+//!
+//! Its last line is a comment that gives the library's [`origin`].
 
-use crate::Diagnostic;
+use std::path::Path;
+
 use crate::program::Names;
 use crate::script::compiler::Compiler;
 use crate::script::function::{Declared, Key, Param};
 use crate::script::syntax::{self, Keyword, Parsed, Site, Stmt, StmtKind};
+use crate::{Diagnostic, Program};
+
+const ORIGIN_MARK: &str = "# origin ";
 
 fn suits_library(statement: &Stmt) -> bool {
     match &statement.kind {
@@ -54,7 +60,11 @@ impl Compiler<'_> {
             }
         }
         self.program.is_library = true;
-        self.program.scope = outline(&self.source[..len], &bodies);
+        let source = &self.source[..len];
+        self.program.scope = outline(source, &bodies);
+        if let Some(origin) = digest(&self.program, source) {
+            self.program.scope += &format!("{ORIGIN_MARK}{origin}\n");
+        }
     }
 
     /// Puts a library's functions in order. The exports choose their names first, so that those
@@ -68,6 +78,26 @@ impl Compiler<'_> {
             names.claim(&mut program.functions[id.0 as usize].name);
         }
     }
+}
+
+/// What a library was made from, unless it or one that it uses was written as assembly. Releases
+/// make different bytecode of one source, so only this shows that an old `.gvm` and a `.gs` are one
+/// library.
+pub fn origin(library: &Program) -> Option<&str> {
+    library.scope.lines().next_back()?.strip_prefix(ORIGIN_MARK)
+}
+
+/// The [`origin`] of a new `library`. Stored files hold it, so it must never change.
+fn digest(library: &Program, source: &str) -> Option<String> {
+    const DIGITS: usize = 32;
+    let mut hasher = blake3::Hasher::new();
+    let mut add = |part: &str| _ = hasher.update(part.as_bytes()).update(&[0]);
+    add(&Path::new(&library.source_name).file_stem().unwrap_or_default().to_string_lossy());
+    add(&outline(source.trim_start_matches('\u{FEFF}'), &[]));
+    for used in &library.uses {
+        add(origin(used)?);
+    }
+    Some(hasher.finalize().to_hex()[..DIGITS].into())
 }
 
 /// `source` without its comments, and with a `;` for each of `bodies`, which are in order.

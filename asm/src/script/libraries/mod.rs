@@ -68,6 +68,12 @@ impl Libraries<'_> {
     pub fn homes(&self) -> Vec<usize> {
         (0..self.declared.len()).filter(|&home| self.declared[home].is_some()).collect()
     }
+
+    /// One of those that was made from the same source as `home`, by another release.
+    fn declared_twin(&self, home: usize) -> Option<usize> {
+        let origin = interface::origin(&self.all[home])?;
+        self.homes().into_iter().find(|&other| interface::origin(&self.all[other]) == Some(origin))
+    }
 }
 
 /// The library for each of the outermost `use`s.
@@ -127,6 +133,10 @@ impl<'s> Compiler<'s> {
     fn declare_library(&mut self, home: usize, path: Site) {
         let libraries = &mut self.libraries;
         if libraries.declared[home].is_some() {
+            return;
+        }
+        if let Some(twin) = libraries.declared_twin(home) {
+            libraries.declared[home] = libraries.declared[twin].clone();
             return;
         }
         libraries.declared[home] = Some((Scope::default(), path));
