@@ -34,7 +34,7 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
         let needs = &summaries[id.0 as usize].needs;
         if let Some(missing) = Set::default().add_missing(needs, &Set::default()) {
             let name = &program[private.array(missing)].name;
-            let message = format!("this body uses the private array `{name}` with no `clear`");
+            let message = format!("this function uses the private array `{name}` with no `clear`");
             return Err(Fault::new(Place::Function(id), message));
         }
     }

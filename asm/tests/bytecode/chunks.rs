@@ -32,7 +32,7 @@ fn a_body_does_only_what_any_item_may() {
         ("shape y", Some("`shape` cannot stand in a body")),
         ("print \"\"", Some("`print` cannot stand in a body")),
         ("clear mine", Some("`mine` is private to the script")),
-        ("store own, x", Some("this body uses the private array `own` with no `clear`")),
+        ("store own, x", Some("this function uses the private array `own` with no `clear`")),
         ("store y, 1\nbreak", Some("`break` needs a loop around it")),
     ];
     for (code, expected) in cases {
@@ -55,6 +55,8 @@ fn a_chunk_must_fit_its_script() {
         (changed(|it| it.arrays.swap(0, 1)), "a chunk's arrays must start with the script's"),
         (chunk("scratch s: f32\nfn body()"), "a chunk's own arrays must be private"),
         (chunk("extern f() from t\nfn body()"), "a chunk can have no externs"),
+        (chunk("private p: f32[n]\nfn body()"), "the sizes of a `private` array must be fixed"),
+        (chunk("fn body() -> f32"), "its params and results are not those of the extern `f`"),
         (chunk("fn body(x: f32)"), "its params and results are not those of the extern `f`"),
     ];
     for (chunk, expected) in cases {

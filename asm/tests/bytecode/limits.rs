@@ -5,6 +5,11 @@ use gpuvm_asm::verify::limits::*;
 
 use crate::{assembled, check_round_trips};
 
+/// The instructions of a function that many stages call.
+const LONG: usize = 4096;
+const TOO_MANY_COPIES: &str =
+    "the stages may reach at most 8388608 instructions through calls, each stage counted apart";
+
 fn check(limit: usize, message: &str, source: impl Fn(usize) -> String) {
     check_round_trips(&assembled(&source(limit)));
     assert_eq!(assemble("test.gasm", &source(limit + 1)).unwrap_err().message, message);
@@ -31,6 +36,47 @@ fn call_depth() {
             (1..depth).map(|n| format!("fn f{n}()\ncall f{0}()\ncall f{0}()\n", n - 1)).collect();
         format!("fn f0()\n{callers}fn main()\ncall f{}()", depth - 1)
     });
+}
+
+/// A library whose function `f` has this `code`, and then a `main` that may call it.
+fn with_library(declarations: &str, code: &str) -> String {
+    format!(".library\n{declarations}export fn f()\n{code}.end\nimport f from 0\n")
+}
+
+#[test]
+fn a_library_counts_towards_its_caller_s_limits() {
+    check(MAX_NESTING, "blocks and calls may nest at most 1024 deep", |depth| {
+        with_library("", &nested(depth - 2, "")) + "fn main()\n" + &nested(1, "call f()\n")
+    });
+    check(MAX_CALL_DEPTH, "calls may nest at most 256 deep", |depth| {
+        let chain: String = (2..depth).map(|n| format!("fn g{n}()\ncall g{}()\n", n - 1)).collect();
+        let last = format!("call g{}()\n", depth - 1);
+        with_library(&format!("fn g1()\n{chain}"), &last) + "fn main()\ncall f()"
+    });
+    let message = "a program and its libraries may have at most 4096 private arrays, of 262144 \
+        bytes in all";
+    check(MAX_PRIVATE_ARRAYS, message, |count| {
+        with_library(&private_arrays(count - 1), "") + &private_arrays(1) + "fn main()"
+    });
+    check(MAX_COPIED_INSTRUCTIONS / LONG, TOO_MANY_COPIES, |stages| {
+        let stages = "i = parallel 0..2\ncall f()\nend\n".repeat(stages);
+        with_library("", &"x = mov 1\n".repeat(LONG)) + "fn main()\n" + &stages
+    });
+}
+
+#[test]
+fn libraries_in_a_text() {
+    check(MAX_LIBRARIES, "a file may hold at most 256 libraries", |count| {
+        ".library\n.end\n".repeat(count) + "fn main()"
+    });
+}
+
+#[test]
+fn long_tokens_take_no_stack() {
+    let long = "a".repeat(100_000);
+    let number = "0".repeat(100_000);
+    assembled(&format!("# {long}\nfn main()\n{long} = mov 0.{number}\n`é{long}` = mov {number}"));
+    assembled(&format!("fn main()\nassert true, \"{long}\""));
 }
 
 fn private_arrays(count: usize) -> String {
@@ -68,12 +114,9 @@ fn print_bytes() {
 /// A stage counts a function once, however often it calls it, and top-level code counts nothing.
 #[test]
 fn copied_instructions() {
-    const LENGTH: usize = 4096;
-    let message =
-        "the stages may reach at most 8388608 instructions through calls, each stage counted apart";
-    check(MAX_COPIED_INSTRUCTIONS / LENGTH, message, |stages| {
+    check(MAX_COPIED_INSTRUCTIONS / LONG, TOO_MANY_COPIES, |stages| {
         let stage = "i = parallel 0..2\nif true\nend\ncall g()\ncall g()\nend\ncall g()\n";
-        let long = "x = mov 1\n".repeat(LENGTH - 1);
+        let long = "x = mov 1\n".repeat(LONG - 1);
         format!("fn f()\n{long}fn g()\ncall f()\nfn main()\n{}", stage.repeat(stages))
     });
 }

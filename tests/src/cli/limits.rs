@@ -68,7 +68,8 @@ fn limits_refuse_code_quickly(folder: &Folder) -> Outcome {
 }
 
 fn limits_refuse_runs_quickly(folder: &Folder) -> Outcome {
-    let stray = "out a: f32[1]; parallel k in 0..1 << 28, i in 0..1 { if k < 1 { a[k] += 1 } }";
+    let stray = "param outside = 1 << 28; out a: f32[1]; \
+        parallel k in 0..=outside, i in 0..1 { if k < 1 { a[k] += 1 } }";
     for (script, arguments, cause) in [
         ("out a: f32[1 << 30, 1 << 16]", "", "out of memory for f32[1073741824, 65536]"),
         ("out a: f32[1 << 30, 1 << 30, 1 << 30]", "", "`a` is too large"),
@@ -79,7 +80,7 @@ fn limits_refuse_runs_quickly(folder: &Folder) -> Outcome {
         folder.write("a.gs", script)?;
         refuses(folder, &format!("run a.gs {arguments}"), cause)?;
     }
-    Ok(())
+    folder.fails("run a.gs -p outside=0x1000_0001", 1, "at most 2^28 values outside its array")
 }
 
 fn limits_on_decoded_files(folder: &Folder) -> Outcome {
@@ -102,9 +103,17 @@ fn limits_on_decoded_files(folder: &Folder) -> Outcome {
             .concat()
     };
     let header = chunk(b"IHDR\0\0\x80\0\0\0\x80\0\x01\0\0\0\0");
-    let data = chunk(&[&b"IDAT"[..], &[0; 140_000]].concat());
-    folder.write("bomb.png", [&b"\x89PNG\r\n\x1a\n"[..], &header, &data].concat())?;
-    refuses(folder, "run bytes.gs -i bomb.png --memory 100M", "it needs 1073741824 bytes")
+    let shortest = (1usize << 30).div_ceil(8_256);
+    for (len, cause) in [
+        (shortest, "it needs 1073741824 bytes"),
+        (shortest - 1, "bytes are too few for 32768 by 32768 pixels"),
+    ] {
+        let start = [&b"\x89PNG\r\n\x1a\n"[..], &header].concat();
+        let zeros = vec![0; len - start.len() - chunk(b"IDAT").len()];
+        folder.write("bomb.png", [start, chunk(&[&b"IDAT"[..], &zeros].concat())].concat())?;
+        refuses(folder, "run bytes.gs -i bomb.png --memory 100M", cause)?;
+    }
+    Ok(())
 }
 
 /// An array with no elements takes no memory, whatever its other sizes.

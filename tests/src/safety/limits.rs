@@ -14,6 +14,7 @@ use crate::target::{Target, capture_printing};
 pub fn register(suite: &mut Suite) {
     let interpreters = &[Target::CPU, Target::INTERP];
     suite.add_on(Target::ALL, "safety/doubling calls run out of fuel", doubling_calls_need_fuel);
+    suite.add("safety/calls are free up to 2^22 instructions", free_calls);
     suite.add_on(Target::ALL, "safety/doubling calls can be stopped", doubling_calls_stop);
     suite.add_on(Target::ALL, "safety/the memory budget", memory_budget);
     suite.add_on(Target::NATIVE, "safety/printed lines", printed_lines);
@@ -65,6 +66,23 @@ fn doubling_calls_need_fuel(target: Target) -> Outcome {
     let expected = (0..1 << 9).fold(0u32, |x, _| x.wrapping_mul(x).wrapping_add(1));
     let outputs = run(&modest, &with_fuel(target, 0)?)?;
     ensure!(outputs.get("y") == Some(&Array::new(&[2], &[expected, 0])?), "f9 is wrong");
+    Ok(())
+}
+
+/// Only one call of `long` is made, but all count. The sizes leave the optimiser some room.
+fn free_calls() -> Outcome {
+    let mut options = Target::CPU.options()?;
+    options.fuel = Some(0);
+    let long =
+        format!("fn long(x: u32) -> u32 {{ {}return x }}", "x = x * x + 1; ".repeat(1 << 12));
+    for (calls, is_free) in [(500, true), (512, false)] {
+        let rest = "y = long(y); ".repeat(calls - 1);
+        let source =
+            format!("{long}\nparam x: u32 = 0\nout y: u32\ny = long(x)\nif x > 0 {{ {rest} }}");
+        let error = run(&source, &options).err().map(|error| error.to_string());
+        let ran_out = error.as_ref().map(|it| it.starts_with("test.gs:4: out of fuel"));
+        ensure!(ran_out == (!is_free).then_some(true), "{calls} calls ended with {error:?}");
+    }
     Ok(())
 }
 

@@ -1,9 +1,9 @@
 //! Each limit from both sides, and large scripts, on a stack smaller than a thread's default.
 
 use super::check;
+use crate::script::MAX_SOURCE_BYTES;
 use crate::script::formula::Formula;
 use crate::script::syntax::MAX_NESTING;
-use crate::script::{MAX_ERRORS, MAX_SOURCE_BYTES};
 use crate::verify::limits::{MAX_CALL_DEPTH, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 
 const STACK_BYTES: usize = 128 << 10;
@@ -78,6 +78,12 @@ fn deep_nesting_gets_a_diagnostic() {
 }
 
 #[test]
+fn blocks_nest_to_the_limit() {
+    let blocks = |depth| format!("{}{}", "if true { ".repeat(depth), "}".repeat(depth));
+    limit(blocks, 256, "this is nested more than 256 levels deep");
+}
+
+#[test]
 fn long_chains_are_not_nesting() {
     for link in [" + x * 2", " + i / n", " + 0.5"] {
         outcome(&format!("{PRELUDE}x = 0{}", link.repeat(10_000))).unwrap();
@@ -142,6 +148,16 @@ fn instances_are_bounded() {
     );
 }
 
+/// A function of 128 KiB is compiled once for each array that it is given.
+#[test]
+fn instances_may_take_4_mib_and_16_times_the_script() {
+    let script = |arrays| {
+        let calls = lines(arrays, |k| format!("var a{k}: f32[1]; f(a{k})"));
+        format!("fn f(a: f32[1]) {{{}}}\n{calls}", " ".repeat(128 << 10))
+    };
+    limit(script, 32 + 16, "`f` is called with too many different sets of arrays");
+}
+
 #[test]
 fn the_limits_of_bytecode_get_diagnostics() {
     let calls = |depth: usize| {
@@ -175,6 +191,13 @@ fn the_limits_of_bytecode_get_diagnostics() {
     limit(stage, 8, "a stage may have at most 8 loop variables");
     let fields = |count| format!("struct S {{ {} }}", lines(count, |k| format!("f{k}: f32")));
     limit(fields, 256, "a struct may hold at most 256 numbers");
+    let lent =
+        |len| format!("extern fn f(a: f32[_]); parallel i in 0..2 {{ var t: f32[{len}]; f(t) }}");
+    limit(
+        lent,
+        256,
+        "an `extern fn` takes a private array of at most 256 numbers, but `t` has 257",
+    );
 }
 
 #[test]
@@ -183,6 +206,6 @@ fn the_text_and_its_errors_are_bounded() {
     let too_long = "#".repeat(MAX_SOURCE_BYTES + 1);
     assert_eq!(outcome(&too_long).unwrap_err(), "the text is longer than 64 MiB");
     for mistake in ["let = 1\n", "x = 1\n"] {
-        assert_eq!(check(&mistake.repeat(1_000)).unwrap_err().len(), MAX_ERRORS);
+        assert_eq!(check(&mistake.repeat(1_000)).unwrap_err().len(), 20);
     }
 }

@@ -4,8 +4,8 @@ use std::io::Read;
 
 use super::Fault;
 
-/// A record longer than this is taken for a quote that was never closed.
-pub const LONGEST_RECORD: usize = 1 << 26;
+/// It keeps a quote that is never closed from taking in the whole file.
+pub const LONGEST_RECORD: usize = 64 << 20;
 
 /// Whole records.
 pub struct Block {
@@ -22,12 +22,20 @@ pub struct Blocks<R> {
     offset: u64,
     delimiter: u8,
     size: usize,
+    longest: usize,
 }
 
 impl<R: Read> Blocks<R> {
     /// Blocks of about `size` bytes, from a `reader` that stands at `offset`.
     pub fn new(reader: R, offset: u64, delimiter: u8, size: usize) -> Self {
-        Self { reader: Some(reader), rest: Vec::new(), offset, delimiter, size }
+        Self {
+            reader: Some(reader),
+            rest: Vec::new(),
+            offset,
+            delimiter,
+            size,
+            longest: LONGEST_RECORD,
+        }
     }
 
     fn read(&mut self, mut reader: R) -> Result<Block, Fault> {
@@ -35,7 +43,7 @@ impl<R: Read> Blocks<R> {
         let fault = |at: usize, why| Fault { offset: offset + at as u64, column: None, why };
         loop {
             // Doubling keeps the cost of a long record linear.
-            let wanted = self.size.max(text.len());
+            let wanted = self.size.max(text.len()).min(self.longest + 1 - text.len());
             text.reserve(wanted);
             let read = reader.by_ref().take(wanted as u64).read_to_end(&mut text);
             let is_last = read.map_err(|error| fault(text.len(), error.to_string()))? < wanted;
@@ -47,10 +55,13 @@ impl<R: Read> Blocks<R> {
                     self.reader = Some(reader);
                     return Ok(Block { offset, text });
                 }
-                (_, Some(quote)) if is_last || text.len() > LONGEST_RECORD => {
+                (_, Some(quote)) if is_last || text.len() > self.longest => {
                     return Err(fault(quote, "a quote opens here and is never closed".into()));
                 }
-                _ if text.len() > LONGEST_RECORD => return Err(fault(0, "it never ends".into())),
+                _ if text.len() > self.longest => {
+                    let most = LONGEST_RECORD >> 20;
+                    return Err(fault(0, format!("a row may have at most {most} MiB")));
+                }
                 _ => {}
             }
         }
@@ -84,4 +95,22 @@ fn scan(text: &[u8], delimiter: u8) -> (Option<usize>, Option<usize>) {
         end = line_end(unquoted_from, text.len()).or(end);
     }
     (end, open)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_may_be_only_so_long() {
+        let refusal = |record: String| {
+            let text = format!("1\n{record}\n2\n");
+            let mut blocks = Blocks { longest: 100, ..Blocks::new(text.as_bytes(), 0, b',', 8) };
+            blocks.find_map(Result::err).map(|fault| (fault.offset, fault.why))
+        };
+        assert_eq!(refusal("7".repeat(100)), None);
+        assert_eq!(refusal("7".repeat(101)), Some((2, "a row may have at most 64 MiB".into())));
+        let unclosed = Some((4, "a quote opens here and is never closed".into()));
+        assert_eq!(refusal(format!("7,\"{}", "7\n".repeat(100))), unclosed);
+    }
 }
