@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ptr::NonNull;
-use std::sync::RwLock;
+use std::sync::RwLockReadGuard;
 use std::time::Instant;
 
 use crate::Result;
@@ -89,9 +89,11 @@ pub trait Driver: Send + Sync {
     /// The two ranges do not overlap.
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()>;
     fn signal(&self) -> Result<Box<dyn Signal>>;
-    /// Held for writing in each call that waits for the card and keeps other threads out of the
-    /// driver meanwhile. Whoever holds it for reading will not be kept out.
-    fn gate(&self) -> &RwLock<()>;
+    /// Some calls wait for the card, and keep other threads out of the driver meanwhile. None of
+    /// ours begins while the guard lives.
+    fn hold_off_stalls(&self) -> Result<Option<RwLockReadGuard<'_, ()>>> {
+        Ok(None)
+    }
 
     /// Uninitialised host memory that the card can reach by itself. `bytes` is not 0.
     fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>>;

@@ -150,11 +150,11 @@ impl Packet {
         has_answer: bool,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        // Once a kernel runs, this thread must get out of the driver, or nothing could stop it.
-        let _open = self.gpu.driver.gate().read();
         // SAFETY: the caller leaves the packet alone until the work has ended.
         unsafe {
             self.send()?;
+            // Once a kernel runs, this thread must get out of the driver, or nothing could stop it.
+            let _open = self.gpu.driver.hold_off_stalls()?;
             launch()?;
             if has_answer {
                 self.fetch()?;

@@ -73,12 +73,14 @@ fn is_cancelled(target: Target, sources: &[&str]) -> Outcome {
     still_works(&target.options()?)
 }
 
-/// Loading a kernel waits for the endless one, and shuts its thread out of the driver meanwhile.
+/// Loading a kernel, or making or destroying a graph, waits for the endless one, and shuts its
+/// thread out of the driver meanwhile.
 fn while_kernels_load(target: Target) -> Outcome {
     let (options, has_ended) = (Target::JIT.options()?, AtomicBool::new(false));
     let load = || {
         (0..).take_while(|_| !has_ended.load(SeqCst)).try_for_each(|k: u32| {
-            let source = format!("out a: u32[1]; parallel i in 0..1 {{ a[i] = {k} }}");
+            let stage = format!("parallel i in 0..1 {{ a[i] += {} }}", 1 + k / 4);
+            let source = format!("out a: u32[1]; while a[0] < 9 {{ {stage} }}");
             Script::compile("new.gs", &source)?.run(&Inputs::new(), &options).map(drop)
         })
     };

@@ -1,14 +1,14 @@
 //! A card's primary context, which PyTorch and other libraries share.
 
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::RwLock;
+use std::sync::{Mutex, RwLock};
 use std::time::Instant;
 
 use cudarc::driver::sys::{self, CUresult};
 
-use super::check;
 use super::signal::{Board, poll};
-use super::streams::Streams;
+use super::streams::{self, Streams};
+use super::{check, graph};
 use crate::{Result, Stream, fork};
 
 /// One reference to a card's primary context.
@@ -19,6 +19,7 @@ pub struct Context {
     pub gate: RwLock<()>,
     pub board: Board,
     streams: Streams,
+    pub unwanted_graphs: Mutex<Vec<graph::Handles>>,
 }
 
 impl Context {
@@ -26,8 +27,8 @@ impl Context {
         let mut handle = null_mut();
         // SAFETY: `handle` is valid to write.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
-        let (gate, board, streams) = Default::default();
-        Ok(Self { number, device, handle, gate, board, streams })
+        let (gate, board, streams, unwanted_graphs) = Default::default();
+        Ok(Self { number, device, handle, gate, board, streams, unwanted_graphs })
     }
 
     /// Does `work` with this context current, then restores the thread's own.
@@ -47,11 +48,11 @@ impl Context {
     pub fn on_stream<T>(&self, work: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
         self.enter(|| match Stream::given(self.number) {
             Some(given) => work(with_exposed_provenance_mut(given.raw())),
-            None => work(self.streams.own()?),
+            None => work(self.streams.own(|| self.stall(streams::create))?),
         })
     }
 
-    /// As [`enter`](Self::enter), for a call that waits for the card and holds up other threads.
+    /// As [`enter`](Self::enter), for a call that may wait for the card and hold up other threads.
     pub fn stall<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.enter(|| {
             let _closed = self.gate.write();

@@ -8,17 +8,22 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode};
 
 use super::{Context, Kernel};
-use crate::Result;
 use crate::gpu::driver::{Graph, Launch, Node, Shape};
+use crate::{Result, background, fork, lock};
 
 pub struct Instance {
     context: Arc<Context>,
-    /// A node is changed by way of the graph that it was made in, so that is kept.
-    graph: CUgraph,
-    executable: sys::CUgraphExec,
+    handles: Handles,
     /// The nodes of each launch.
     nodes: Vec<Vec<CUgraphNode>>,
     conditions: Vec<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Handles {
+    /// A node is changed by way of the graph that it was made in, so that is kept.
+    graph: CUgraph,
+    executable: sys::CUgraphExec,
 }
 
 // SAFETY: any thread may use a graph, so long as only one does at a time.
@@ -29,16 +34,20 @@ impl Instance {
         // Filled in step by step, so that `drop` releases whatever a failure leaves behind.
         let mut instance = Self {
             context: context.clone(),
-            graph: null_mut(),
-            executable: null_mut(),
+            handles: Handles { graph: null_mut(), executable: null_mut() },
             nodes: vec![Vec::new(); launches.len()],
             conditions: Vec::new(),
         };
         // SAFETY: the pointers are valid to write, and the graph is the one just made.
-        context.enter(|| unsafe {
-            call!(cuGraphCreate(&mut instance.graph, 0))?;
-            instance.add(instance.graph, nodes, launches)?;
-            call!(cuGraphInstantiateWithFlags(&mut instance.executable, instance.graph, 0))
+        context.on_stream(|stream| unsafe {
+            call!(cuGraphCreate(&mut instance.handles.graph, 0))?;
+            instance.add(instance.handles.graph, nodes, launches)?;
+            let Handles { graph, executable } = &mut instance.handles;
+            // Conditional nodes bring modules of the driver's own.
+            context.stall(|| {
+                call!(cuGraphInstantiateWithFlags(executable, *graph, 0))?;
+                call!(cuGraphUpload(*executable, stream))
+            })
         })?;
         Ok(instance)
     }
@@ -154,7 +163,7 @@ impl Graph for Instance {
         let replace = |&node: &CUgraphNode| {
             // SAFETY: the node is of this graph, and the driver copies the parameters.
             with_parameters(launch, |parameters| unsafe {
-                call!(cuGraphExecKernelNodeSetParams_v2(self.executable, node, parameters))
+                call!(cuGraphExecKernelNodeSetParams_v2(self.handles.executable, node, parameters))
             })
         };
         self.context.enter(|| self.nodes[number].iter().try_for_each(replace))
@@ -162,21 +171,41 @@ impl Graph for Instance {
 
     unsafe fn launch(&self) -> Result<()> {
         // SAFETY: the caller vouches for the kernels and their parameters.
-        self.context.on_stream(|stream| unsafe { call!(cuGraphLaunch(self.executable, stream)) })
+        self.context
+            .on_stream(|stream| unsafe { call!(cuGraphLaunch(self.handles.executable, stream)) })
     }
 }
 
 impl Drop for Instance {
+    /// Destroying a graph waits for the card, and this thread may hold a lock that another's run
+    /// needs in order to end. So a thread of its own does that, for all that have gathered.
     fn drop(&mut self) {
-        // SAFETY: both are ours, and the driver lets a launch that is under way end first.
-        let _ = self.context.enter(|| unsafe {
-            if !self.executable.is_null() {
-                sys::cuGraphExecDestroy(self.executable);
-            }
-            if !self.graph.is_null() {
-                sys::cuGraphDestroy(self.graph);
-            }
-            Ok(())
-        });
+        if fork::has_lost_cuda() {
+            return;
+        }
+        let (context, mut unwanted) = (self.context.clone(), lock(&self.context.unwanted_graphs));
+        unwanted.push(self.handles);
+        if unwanted.len() == 1 {
+            background::spawn(move || drop(destroy_unwanted(&context)));
+        }
     }
+}
+
+fn destroy_unwanted(context: &Context) -> Result<()> {
+    context.stall(|| {
+        let unwanted = std::mem::take(&mut *lock(&context.unwanted_graphs));
+        for Handles { graph, executable } in unwanted {
+            background::check_wanted()?;
+            // SAFETY: both are ours, and the driver lets a launch that is under way end first.
+            unsafe {
+                if !executable.is_null() {
+                    sys::cuGraphExecDestroy(executable);
+                }
+                if !graph.is_null() {
+                    sys::cuGraphDestroy(graph);
+                }
+            }
+        }
+        Ok(())
+    })
 }

@@ -31,7 +31,7 @@ mod streams;
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::{NonNull, null, null_mut};
-use std::sync::{Arc, Once, RwLock};
+use std::sync::{Arc, Once, RwLockReadGuard};
 use std::time::Instant;
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemPool_attribute::*, CUresult};
@@ -184,7 +184,7 @@ impl Driver for Cuda {
         self.context.on_stream(|stream| unsafe {
             if self.pool.is_null() {
                 call!(cuStreamSynchronize(stream))?;
-                call!(cuMemFree_v2(address))
+                self.context.stall(|| call!(cuMemFree_v2(address)))
             } else {
                 call!(cuMemFreeAsync(address, stream))
             }
@@ -235,8 +235,9 @@ impl Driver for Cuda {
         Ok(Box::new(signal::Signal::new(&self.context)?))
     }
 
-    fn gate(&self) -> &RwLock<()> {
-        &self.context.gate
+    fn hold_off_stalls(&self) -> Result<Option<RwLockReadGuard<'_, ()>>> {
+        // Getting its stream may be a stall of this thread's own.
+        self.context.on_stream(|_| Ok(self.context.gate.read().ok()))
     }
 
     fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>> {

@@ -6,7 +6,7 @@ mod graph;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
@@ -51,7 +51,6 @@ struct Device {
     /// Held while waiting for `state`, so that a long kernel cannot keep taking that back.
     next_in_line: Mutex<()>,
     state: Mutex<State>,
-    gate: RwLock<()>,
 }
 
 #[derive(Default)]
@@ -269,10 +268,6 @@ impl Driver for Emulator {
         let (device, stream) = (Arc::clone(&self.device), thread::current().id());
         let address = device.lock().memory.allocate(4);
         Ok(Box::new(Signal { device, address, stream, most_steps: self.most_steps }))
-    }
-
-    fn gate(&self) -> &RwLock<()> {
-        &self.device.gate
     }
 
     fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
