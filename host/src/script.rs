@@ -157,6 +157,7 @@ impl Script {
 
     /// The PTX module that the JIT makes of each stage, and then of each library function that is
     /// compiled apart. It needs no GPU, and its layout may change.
+    #[doc(hidden)]
     pub fn ptx(&self, options: &Options) -> Vec<String> {
         let key = Key::of(options);
         let plan = &self.0.preparations.get(&self.0.program, key).plan;

@@ -73,6 +73,7 @@ impl Stats {
     }
 
     /// Adds a later run of the same script.
+    #[doc(hidden)]
     pub fn merge(&mut self, later: &Self) {
         self.elapsed += later.elapsed;
         self.launches += later.launches;

@@ -16,7 +16,7 @@ use super::flight::Flight;
 use super::part::Part;
 use super::{Airborne, Gpu, interp, jit};
 use crate::job::{Job, Outcome};
-use crate::{Result, parallel};
+use crate::{Result, Tier, parallel};
 
 /// A word that a kernel finds after its frame.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,6 +61,10 @@ impl<'a> Code<'a> {
             Self::Interp(code) => code.gpu(),
             Self::Jit(code) => code.gpu(),
         }
+    }
+
+    pub fn tier(self) -> Tier {
+        if let Self::Interp(_) = self { Tier::Interp } else { Tier::Jit }
     }
 
     pub(super) fn arguments(self) -> &'a [Argument] {

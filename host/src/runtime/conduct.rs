@@ -4,12 +4,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::Run;
-use super::engine::Engine;
 use super::stage::Launch;
-use crate::gpu::graph::{Ending, Given, Graph, Refusal, Slice, address_slot};
+use crate::gpu::graph::{Attempt, Ending, Given, Graph, Slice, address_slot};
 use crate::gpu::{self, Gpu};
 use crate::job::{Job, Rider};
-use crate::stats::TierStats;
 use crate::{Error, Result};
 
 /// Long enough that the host's part goes unnoticed, and short enough for a prompt promotion: to
@@ -68,9 +66,9 @@ impl<'a> Run<'a> {
             most_groups: self.options.tuning.groups_a_slice.unwrap_or(u32::MAX),
         };
         match graph.run(gpu, slice)? {
-            Ok(ending) => self.take_back(graph, &codes, ending).map(|()| true),
-            Err(Refusal::ThisStage) => Ok(false),
-            Err(Refusal::Failed(error)) => self.drive_from_host(&error),
+            Attempt::Ran(ending) => self.take_back(graph, ending).map(|()| true),
+            Attempt::StageTooLarge => Ok(false),
+            Attempt::Refused(error) => self.drive_from_host(&error),
         }
     }
 
@@ -110,16 +108,11 @@ impl<'a> Run<'a> {
         Ok(riders)
     }
 
-    fn take_back(&mut self, graph: &Graph, codes: &[gpu::Code<'a>], ending: Ending) -> Result<()> {
+    fn take_back(&mut self, graph: &Graph, ending: Ending) -> Result<()> {
         self.stats.graph_launches += 1;
         self.stats.instantiations += u64::from(ending.has_instantiated);
-        for (index, runs) in ending.stages.iter().enumerate().filter(|(_, runs)| runs.count > 0) {
-            let tier = Engine::Gpu(codes[index]).tier();
-            let (launches, total, best) = (runs.launches, runs.total, runs.best);
-            self.record_in_graph(
-                index,
-                TierStats { tier, runs: runs.count, launches, total, best },
-            );
+        for (index, &stats) in ending.stages.iter().enumerate().filter(|(_, it)| it.runs > 0) {
+            self.record_in_graph(index, stats);
         }
         self.follow(&ending.moves);
         self.print_log()?;

@@ -31,8 +31,7 @@ impl<'a> Engine<'a> {
     pub fn tier(self) -> Tier {
         match self {
             Self::Cpu(_) => Tier::Cpu,
-            Self::Gpu(gpu::Code::Interp(_)) => Tier::Interp,
-            Self::Gpu(gpu::Code::Jit(_)) => Tier::Jit,
+            Self::Gpu(code) => code.tier(),
         }
     }
 }

@@ -12,12 +12,13 @@ use gpuvm_kernel::score::{
 use super::cue::{Seat, Venue};
 use super::route::{Role, launched_folds};
 use super::sheet::Sheet;
-use super::{CONDUCTOR_THREADS, Ending, Failed, Graph, Runs, Slice, address_slot};
+use super::{CONDUCTOR_THREADS, Ending, Failed, Graph, Slice, address_slot};
 use crate::Result;
 use crate::gpu::Gpu;
 use crate::gpu::driver::{Address, Launch, Shape};
 use crate::gpu::packet::{Packet, Section, Sizes};
 use crate::job::Outcome;
+use crate::stats::TierStats;
 
 pub struct Composer<'a> {
     graph: &'a Graph,
@@ -161,8 +162,9 @@ impl<'a> Composer<'a> {
                 swapped.clone().find(|&old| address(before, old) == address(&words, id))?;
             (origin != id).then_some((id.0 as usize, origin.0 as usize))
         });
-        let runs = |(stage, cue): (usize, &Cue)| Runs {
-            count: cue.runs,
+        let runs = |(stage, cue): (usize, &Cue)| TierStats {
+            tier: self.slice.codes[stage].tier(),
+            runs: cue.runs,
             launches: cue.runs * (1 + launched_folds(self.plan, stage) as u64),
             total: Duration::from_nanos(cue.nanoseconds),
             best: Duration::from_nanos(cue.least_nanoseconds),

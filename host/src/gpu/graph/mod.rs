@@ -28,7 +28,8 @@ use super::driver::{self, Address, Function, GRAPHS_DRIVER, Launch, Shape};
 use super::packet::Packet;
 use super::{Code, Gpu};
 use crate::job::{Job, Outcome, Rider};
-use crate::{Result, lock};
+use crate::stats::TierStats;
+use crate::{Error, Result, lock};
 
 /// With more, each would have too few registers.
 const CONDUCTOR_THREADS: u32 = 512;
@@ -83,17 +84,10 @@ pub struct Ending {
     pub words: Vec<u64>,
     /// The pairs of an array and the one whose memory it now has, after a `swap`.
     pub moves: Vec<(usize, usize)>,
-    pub stages: Vec<Runs>,
+    /// What each stage has done in it.
+    pub stages: Vec<TierStats>,
     pub failure: Option<Failed>,
     pub has_instantiated: bool,
-}
-
-/// What one stage has done in a slice.
-pub struct Runs {
-    pub count: u64,
-    pub launches: u64,
-    pub total: Duration,
-    pub best: Duration,
 }
 
 /// A stage that has ended early.
@@ -103,11 +97,12 @@ pub struct Failed {
     pub intervals: Vec<Range<i128>>,
 }
 
-/// Why a slice has not begun. The host can still launch its stage.
-pub enum Refusal {
-    /// The stage is too large for a graph.
-    ThisStage,
-    Failed(crate::Error),
+/// What became of a slice. If it has not run, the host can still launch its stage.
+pub enum Attempt {
+    Ran(Ending),
+    StageTooLarge,
+    /// The graph could not be made, or had no room.
+    Refused(Error),
 }
 
 pub fn conductor_source() -> Source {
@@ -132,25 +127,20 @@ impl Graph {
         Self { top: Top::new(plan), route: Route::new(plan, &groups), groups, idle: <_>::default() }
     }
 
-    pub fn run(&self, gpu: &'static Gpu, slice: Slice) -> Result<Result<Ending, Refusal>> {
+    pub fn run(&self, gpu: &'static Gpu, slice: Slice) -> Result<Attempt> {
         let mut instance = lock(&self.idle).pop().unwrap_or_default();
-        let ending = self.run_on(&mut instance, gpu, slice)?;
+        let attempt = self.run_on(&mut instance, gpu, slice)?;
         lock(&self.idle).push(instance);
-        Ok(ending)
+        Ok(attempt)
     }
 
-    fn run_on(
-        &self,
-        instance: &mut Instance,
-        gpu: &'static Gpu,
-        slice: Slice,
-    ) -> Result<Result<Ending, Refusal>> {
+    fn run_on(&self, instance: &mut Instance, gpu: &'static Gpu, slice: Slice) -> Result<Attempt> {
         let least = LEAST_UNITS * gpu.card().multiprocessors;
         let least = Need { units: least, partials: 4 * least };
         instance.rooms.resize(self.groups.len(), least);
         let need = cue::need_of(slice.job, slice.codes[slice.stage]);
         if need.partials > MOST_PARTIALS {
-            return Ok(Err(Refusal::ThisStage));
+            return Ok(Attempt::StageTooLarge);
         }
         grow(&mut instance.rooms[slice.stage], need);
 
@@ -164,7 +154,7 @@ impl Graph {
             Ok(packet) => packet,
             Err(error) => {
                 *instance = Instance::default();
-                return Ok(Err(Refusal::Failed(error)));
+                return Ok(Attempt::Refused(error));
             }
         };
         let graph = instance.graph.as_ref().expect("it has been updated");
@@ -184,7 +174,7 @@ impl Graph {
                 *room = need.max(least);
             }
         }
-        packet.recycle().map(|()| Ok(ending))
+        packet.recycle().map(|()| Attempt::Ran(ending))
     }
 }
 

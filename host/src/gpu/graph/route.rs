@@ -55,7 +55,7 @@ enum Place {
 struct Survey<'a> {
     plan: &'a Plan,
     groups: &'a [Range<usize>],
-    has_stages: Vec<bool>,
+    launch_counts: Vec<usize>,
     places_left: usize,
 }
 
@@ -68,6 +68,11 @@ pub fn launched_folds(plan: &Plan, stage: usize) -> usize {
 
 /// Whether more than one launch of a stage can happen in a run, and a score can number the stages.
 pub fn is_wanted(plan: &Plan) -> bool {
+    launch_counts(plan).pop() > Some(1) && plan.stages.len() < OPENING as usize
+}
+
+/// How many stages each top-level routine may launch: 0, 1, or 2 for more.
+fn launch_counts(plan: &Plan) -> Vec<usize> {
     let mut launches: Vec<usize> = Vec::with_capacity(plan.top.routines.len());
     for routine in &plan.top.routines {
         let (mut count, mut loops) = (0, 0);
@@ -83,7 +88,7 @@ pub fn is_wanted(plan: &Plan) -> bool {
         }
         launches.push(count);
     }
-    launches.pop() > Some(1) && plan.stages.len() < OPENING as usize
+    launches
 }
 
 impl Route {
@@ -174,16 +179,8 @@ fn unroll(places: &mut [Place], launches: &[Vec<Node>], is_in_loop: bool) {
 
 impl<'a> Survey<'a> {
     fn new(plan: &'a Plan, groups: &'a [Range<usize>]) -> Self {
-        let mut has_stages = Vec::with_capacity(plan.top.routines.len());
-        for routine in &plan.top.routines {
-            let launches = |step: &Step| match step {
-                Step::Command(command) => matches!(**command, Command::Launch { .. }),
-                Step::Call(call) => has_stages[call.routine],
-                _ => false,
-            };
-            has_stages.push(routine.steps.iter().any(launches));
-        }
-        Self { plan, groups, has_stages, places_left: groups.len() + MOST_COPIES }
+        let places_left = groups.len() + MOST_COPIES;
+        Self { plan, groups, launch_counts: launch_counts(plan), places_left }
     }
 
     /// `None` if there would be too many. Recursion is as deep as calls nest, which is limited.
@@ -207,7 +204,7 @@ impl<'a> Survey<'a> {
                     places
                         .extend((self.groups[stage].start == stage).then_some(Place::Group(stage)));
                 }
-                Step::Call(call) if self.has_stages[call.routine] => {
+                Step::Call(call) if self.launch_counts[call.routine] > 0 => {
                     places.extend(self.routine(&self.plan.top.routines[call.routine], depth)?);
                 }
                 Step::Head(head, _) if depth < DEEPEST_WHILE => {
