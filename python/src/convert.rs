@@ -141,13 +141,14 @@ fn copy(py: Python, name: &str, from: &Layout, to: &Layout) -> PyResult<()> {
     }
 }
 
-/// The array itself if it is row-major, and else its `span`.
+/// The array itself if it is row-major and has axes, and else its `span`.
 ///
 /// # Safety
 ///
 /// Its memory must outlive the view.
 unsafe fn whole(layout: &Layout, is_written: bool) -> View<'_> {
-    let shape: &[usize] = if layout.is_row_major() { &layout.shape } else { &[span(layout)] };
+    let is_plain = layout.is_row_major() && !layout.shape.is_empty();
+    let shape: &[usize] = if is_plain { &layout.shape } else { &[span(layout)] };
     // SAFETY: either shape covers just its extent.
     unsafe { layout.view(stored(layout.element), shape, is_written) }
 }
@@ -168,7 +169,8 @@ fn copier(from: &Layout, to: &Layout) -> String {
     let each = |word: fn(usize) -> String| (0..rank).map(word).collect::<Vec<_>>().join(", ");
     let offsets: String = (0..rank).map(|k| format!(" + i{k} * steps[{k}]")).collect();
     let axes_and_item = |layout: &Layout| match layout.is_row_major() {
-        _ if rank == 0 => (String::new(), String::new()),
+        // Only an array can hold a narrow integer.
+        _ if rank == 0 => ("[1]".into(), "[0]".into()),
         true => {
             (format!("[{}]", each(|k| format!("n{k}"))), format!("[{}]", each(|k| format!("i{k}"))))
         }

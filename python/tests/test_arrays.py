@@ -197,6 +197,12 @@ def test_misaligned_elements():
     assert_same(x, 2 * MATRIX)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "?"])
+def test_a_narrow_array_of_no_axes_is_converted(dtype):
+    script = gpuvm.compile("in x: f32; out y: f32; y = 2 * x")
+    assert script(x=np.array(1, dtype))["y"] == 2
+
+
 def test_any_byte_but_zero_is_true():
     x = np.array([0, 1, 2, 255], np.uint8).view(bool)
     assert_same(gpuvm.eval("i64(x)", {"x": x}), [0, 1, 1, 1])
