@@ -1,10 +1,12 @@
 //! Slow things that are made once, by whoever needs them first or by a thread of their own.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, OnceLock};
+use std::thread::{self, ScopedJoinHandle};
 
-use crate::{Error, Result, fork, lock};
+use crate::{Error, Result, cpu, fork, lock};
 
 /// A value, or the reason that it could not be made.
 pub struct Lazy<T> {
@@ -95,7 +97,7 @@ impl Tasks {
         }
         *lock(&self.running) += 1;
         let running = Running(self);
-        let _ = std::thread::Builder::new().name("gpuvm compiler".into()).spawn(move || {
+        let _ = thread::Builder::new().name("gpuvm compiler".into()).spawn(move || {
             OWN.set(Some(self));
             task();
             drop(running);
@@ -116,6 +118,27 @@ impl Tasks {
 /// Runs `task` on its own thread, or not at all if the system has none to give.
 pub fn spawn(task: impl FnOnce() + Send + 'static) {
     TASKS.spawn(task);
+}
+
+/// Does `work` for each number below `count`, on all cores, until one fails. It is for compiles,
+/// which take locks and may last seconds, and so must keep off the pools that runs share.
+pub fn share_out(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let share = || {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        let mut numbers = numbers.take_while(|&number| number < count);
+        let outcome = numbers.try_for_each(|number| check_wanted().and_then(|()| work(number)));
+        next.store(count, Relaxed);
+        outcome
+    };
+    thread::scope(|scope| {
+        let start = |_| thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, share).ok();
+        let helpers: Vec<_> = (1..cpu::threads().min(count)).filter_map(start).collect();
+        let join =
+            |helper: ScopedJoinHandle<_>| helper.join().unwrap_or_else(|it| resume_unwind(it));
+        let own = share();
+        helpers.into_iter().map(join).fold(own, Result::and)
+    })
 }
 
 /// Waits until nothing is being compiled, loaded or freed in the background.
@@ -183,7 +206,7 @@ mod tests {
         TASKS.spawn(move || {
             while check_wanted().is_ok() {
                 let _ = sender.try_send(());
-                std::thread::yield_now();
+                thread::yield_now();
             }
         });
         assert_eq!(steps.recv(), Ok(()));

@@ -1,9 +1,6 @@
 //! Makes a stage's code for a tier, at once or in the background.
 
-use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::ScopedJoinHandle;
 
 use super::{Prepared, Run};
 use crate::gpu::{self, Device, Gpu, interp, jit};
@@ -62,23 +59,11 @@ impl Prepared {
         })
     }
 
-    /// Makes the conductor and the code of every stage, side by side. It has threads of its own,
-    /// since they take locks whose holders may be waiting for the compilers' pool.
+    /// Makes the conductor and the code of every stage, side by side.
     pub(super) fn make_all(&self, gpu: &Gpu, tier: Tier) -> Result<()> {
-        let next = AtomicUsize::new(0);
-        let help = || {
-            let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            let mut indices = indices.take_while(|&index| index < self.stages.len());
-            indices.try_for_each(|index| self.engine(index, tier).map(drop))
-        };
-        std::thread::scope(|scope| {
-            let start = |_| std::thread::Builder::new().spawn_scoped(scope, help).ok();
-            let helpers: Vec<_> =
-                (0..self.stages.len().min(cpu::threads())).filter_map(start).collect();
-            let own = gpu.conductor().and_then(|_| help());
-            let join =
-                |helper: ScopedJoinHandle<_>| helper.join().unwrap_or_else(|it| resume_unwind(it));
-            helpers.into_iter().map(join).fold(own, Result::and)
+        background::share_out(1 + self.stages.len(), |number| match number.checked_sub(1) {
+            None => gpu.conductor().map(drop),
+            Some(index) => self.engine(index, tier).map(drop),
         })
     }
 

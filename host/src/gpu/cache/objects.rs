@@ -1,10 +1,8 @@
 //! Library functions, each compiled once into an object that any number of kernels link with.
 
 use std::collections::HashMap;
-use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Cache, Key, hash};
 use crate::background::{self, Lazy};
@@ -42,7 +40,8 @@ impl Cache {
         let keys: Vec<Key> = sources.iter().map(|source| self.object_key(source)).collect();
         let images = self.images(&keys);
         let missing: Vec<_> = (0..keys.len()).filter(|&at| images[at].ready().is_none()).collect();
-        on_own_threads(&missing, |&at| {
+        background::share_out(missing.len(), |number| {
+            let at = missing[number];
             images[at]
                 .get_or_retry(|| self.read_or_compile(driver, keys[at], &sources[at]))
                 .map(drop)
@@ -86,27 +85,4 @@ impl Cache {
     fn object_key(&self, source: &ObjectSource) -> Key {
         hash(blake3::Hasher::new_keyed(self.compiler.as_bytes()), &[&source.name])
     }
-}
-
-/// Does `work` for each item, on all cores, until one fails. It may take seconds, for which a pool
-/// that scripts and runs share must not be held up.
-fn on_own_threads<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let share = || {
-        let mut taken = std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed)));
-        let outcome =
-            taken.try_for_each(|item| background::check_wanted().and_then(|()| work(item)));
-        next.store(items.len(), Relaxed);
-        outcome
-    };
-    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(items.len());
-    thread::scope(|scope| {
-        let start = |_| thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, share).ok();
-        let helpers: Vec<_> = (1..threads).filter_map(start).collect();
-        let own = share();
-        let join = |helper: thread::ScopedJoinHandle<_>| {
-            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        helpers.into_iter().map(join).fold(own, Result::and)
-    })
 }
