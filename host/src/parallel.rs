@@ -43,6 +43,14 @@ pub fn enter<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     }
 }
 
+/// Has a thread of the pool do `task` when one is free.
+pub fn spawn(task: impl FnOnce() + Send + 'static) {
+    match fork::generation() {
+        0 => rayon::spawn(task),
+        _ => AFTER_FORK.get().spawn(task),
+    }
+}
+
 /// As [`enter`], while this thread calls `tick` at each `interval`, unless it is of a pool itself.
 pub fn enter_beside<T: Send>(
     work: impl FnOnce() -> T + Send,

@@ -20,6 +20,7 @@ mod action;
 mod column;
 mod compile;
 mod compute;
+mod helpers;
 mod masks;
 mod worker;
 
@@ -30,9 +31,9 @@ use std::thread::available_parallelism;
 use gpuvm_kernel::grid::{Cut, Grid};
 use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Fold;
-use rayon::prelude::*;
 
 pub use action::Code;
+use helpers::with_helpers;
 use worker::Worker;
 
 use crate::job::{Job, Outcome};
@@ -42,6 +43,8 @@ use crate::{Error, Result};
 const WORK_FOR_A_THREAD: f64 = 200_000.0;
 /// Enough units that threads end together, though some items take longer than others.
 const UNITS_A_THREAD: u32 = 64;
+/// The targets of a reduction that repay waking one more thread.
+const TARGETS_A_TURN: u64 = 1 << 13;
 
 /// The vector instructions that the CPU tier uses here, and its number of threads.
 pub fn describe() -> (&'static str, usize) {
@@ -111,11 +114,10 @@ pub fn run(job: &Job, code: &Code) -> Result<Outcome> {
         is_stopped: AtomicBool::new(false),
     };
 
-    match threads.min(grid.units) {
-        0 | 1 => Worker::new(&team)?.work(),
-        threads => job.watch.on_all_cores(|| {
-            (0..threads).into_par_iter().try_for_each(|_| Worker::new(&team).map(Worker::work))
-        })?,
+    // A thread that has no room for its columns leaves the work to the others.
+    with_helpers(threads.min(grid.units), job.watch, &|| _ = Worker::new(&team).map(Worker::work));
+    if team.next_unit.load(Relaxed) == 0 {
+        return Err(out_of_memory());
     }
     if team.is_stopped.load(Relaxed) {
         return Ok(Outcome::Stopped);
@@ -151,13 +153,15 @@ impl Team<'_> {
             // SAFETY: the job holds the array, and its targets lie inside it.
             unsafe { access::update(array, element, position, |old| combine(total, old, 0)) };
         };
-        if fold.targets.count < 1 << 14 {
-            (0..fold.targets.count).for_each(finish);
-        } else {
-            self.job
-                .watch
-                .on_all_cores(|| (0..fold.targets.count).into_par_iter().for_each(finish));
-        }
+        let (count, next) = (fold.targets.count, AtomicU64::new(0));
+        let threads = (count / TARGETS_A_TURN).min(threads() as u64) as u32;
+        with_helpers(threads, self.job.watch, &|| {
+            while let first = next.fetch_add(TARGETS_A_TURN, Relaxed)
+                && first < count
+            {
+                (first..count.min(first + TARGETS_A_TURN)).for_each(finish);
+            }
+        });
     }
 
     fn report(&self, failure: Failure) {

@@ -1,7 +1,7 @@
 //! Cancelling runs, and reports of progress.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -34,6 +34,7 @@ pub fn register(suite: &mut Suite) {
     });
     suite.add_on(Target::ALL, "stopping/before it starts", before_it_starts);
     suite.add_on(&Target::NATIVE[1..], "stopping/while kernels load", while_kernels_load);
+    suite.add("stopping/beside runs that fill the cores", beside_runs_that_fill_the_cores);
     suite.add("stopping/during a compile", during_a_compile);
     #[cfg(unix)]
     suite.add("stopping/by Ctrl-C", by_ctrl_c);
@@ -89,6 +90,35 @@ fn while_kernels_load(target: Target) -> Outcome {
         let outcome = (0..3).try_for_each(|_| is_cancelled(target, &[ENDLESS[1].1]));
         has_ended.store(true, SeqCst);
         loader.join().expect("no panic")?;
+        outcome
+    })
+}
+
+/// Others end, and can be stopped, while those go on.
+fn beside_runs_that_fill_the_cores() -> Outcome {
+    let (plain, token) = (Target::CPU.options()?, CancelToken::new());
+    let (endless, (running, reports)) =
+        (Script::compile("endless.gs", ENDLESS[4].1)?, mpsc::channel());
+    let mut options = plain.clone();
+    (options.cancel, options.timeout) = (Some(token.clone()), Some(BACKSTOP));
+    options.progress = Some(Arc::new(move |_| _ = running.send(thread::current().id())));
+    let beside = || -> Outcome {
+        let first = reports.recv_timeout(BACKSTOP)?;
+        while reports.recv_timeout(BACKSTOP)? == first {}
+        let source = "out a: u32[1 << 16]; parallel i in 0..1 << 16, j in 0..16 { a[i] += 1 }";
+        let outputs = Script::compile("large.gs", source)?.run(&Inputs::new(), &plain)?;
+        ensure!(
+            outputs.get("a") == Some(&Array::new(&[1 << 16], &[16u32; 1 << 16])?),
+            "it is wrong"
+        );
+        is_cancelled(Target::CPU, &[ENDLESS[4].1])
+    };
+    thread::scope(|scope| {
+        let runs = [(); 2].map(|()| scope.spawn(|| endless.run(&Inputs::new(), &options).err()));
+        let outcome = beside();
+        token.cancel();
+        let errors = runs.map(|run| run.join().expect("no panic"));
+        ensure!(errors.iter().all(|it| *it == Some(Error::Cancelled)), "they gave {errors:?}");
         outcome
     })
 }
