@@ -46,8 +46,9 @@ pub fn with_helpers(threads: u32, watch: Watch, work: Work) {
     // The helpers stop by themselves, but only this thread can report progress.
     let _ = watch.wait(|until| Ok(offer.is_left_by(until)));
     drop(withdrawal);
-    let panic = lock(&offer.state).panic.take();
-    panic.into_iter().for_each(|panic| resume_unwind(panic));
+    if let Some(panic) = lock(&offer.state).panic.take() {
+        resume_unwind(panic);
+    }
 }
 
 impl Offer {
