@@ -74,3 +74,8 @@ impl Diagnostic {
         self.origin.iter().flat_map(|origin| [origin, "\n"]).chain([text.trim_end()]).collect()
     }
 }
+
+/// `count` with its noun, as in "1 axis" and "2 axes".
+pub(crate) fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -4,7 +4,7 @@ use gpuvm_kernel::Op;
 use smallvec::{SmallVec, smallvec};
 
 use super::code::{Class, type_of};
-use super::compiler::{Compiler, counted};
+use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
 use super::place::{Place, View};
 use super::scope::Symbol;
@@ -14,6 +14,7 @@ use super::types::{Stored, StructId, Ty};
 use super::value::{Operands, Value};
 use super::{Result, builtin};
 use crate::Diagnostic;
+use crate::diagnostic::counted;
 use crate::program::{Operand, Reg};
 
 impl<'s> Compiler<'s> {

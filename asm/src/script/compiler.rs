@@ -194,8 +194,3 @@ impl<'s> Compiler<'s> {
         Err(self.report(Diagnostic::error(site.span(), message).with_help(help)))
     }
 }
-
-/// "1 axis" or "2 axes".
-pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}

@@ -4,13 +4,14 @@ use gpuvm_kernel::{Op, Scalar};
 
 use super::Result;
 use super::code::Class;
-use super::compiler::{Compiler, counted};
+use super::compiler::Compiler;
 use super::place::{Home, Place, Target, View};
 use super::scope::{Mutability, Symbol};
 use super::storage::Extent;
 use super::syntax::{Declaration, ExprId, ExprKind, Keyword, Site};
 use super::types::{Stored, Ty};
 use super::value::{Form, Operands, Value};
+use crate::diagnostic::counted;
 use crate::program::{ArrayId, Operand, Role};
 
 /// The first value of an array, or of a scalar param: its lanes in row-major order.

@@ -9,13 +9,13 @@ use super::code::Class;
 use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
 use super::place::{Home, Place, View};
-use super::print::escape;
 use super::scope::{Binding, Mutability, Symbol};
 use super::stage::Stage;
 use super::storage::ANY_SIZE;
 use super::syntax::{ExprId, ExprKind, Name};
 use super::types::Ty;
 use super::value::Operands;
+use crate::format::escape;
 use crate::program::{Operand, Reg};
 
 /// One axis of an array parameter.

@@ -6,13 +6,14 @@ use smallvec::{SmallVec, smallvec};
 use super::Result;
 use super::builtin::Builtin;
 use super::code::{Mark, type_of, whole};
-use super::compiler::{Compiler, counted};
+use super::compiler::Compiler;
 use super::scope::{Symbol, nearest};
 use super::sharing::Action;
 use super::syntax::{ExprId, ExprKind, Name, Site};
 use super::types::{StructId, Ty};
 use super::value::{Lanes, Operands, Value};
 use crate::Diagnostic;
+use crate::diagnostic::counted;
 use crate::program::{ArrayId, Operand, Role};
 
 /// A value's home, or an array of them.

@@ -3,33 +3,13 @@
 use gpuvm_kernel::Op;
 
 use super::Result;
-use super::compiler::{Compiler, counted};
+use super::compiler::Compiler;
 use super::syntax::{ExprId, ExprKind, Site};
 use super::types::Ty;
 use super::value::Operands;
+use crate::diagnostic::counted;
+use crate::format::{escape, split};
 use crate::verify::limits::{MAX_PRINT_BYTES, MAX_PRINT_VALUES};
-
-/// `text` as a format that shows just that.
-pub fn escape(text: &str) -> String {
-    text.replace('{', "{{").replace('}', "}}")
-}
-
-/// The parts of a format between its `{}`s, or `None` if it has a stray brace.
-fn split(format: &str) -> Option<Vec<&str>> {
-    let (mut parts, mut start) = (Vec::new(), 0);
-    let mut bytes = format.bytes().enumerate();
-    while let Some((position, brace)) = bytes.find(|(_, byte)| b"{}".contains(byte)) {
-        match (brace, bytes.next()?.1) {
-            (b'{', b'}') => {
-                parts.push(&format[std::mem::replace(&mut start, position + 2)..position])
-            }
-            (first, second) if first == second => {}
-            _ => return None,
-        }
-    }
-    parts.push(&format[start..]);
-    Some(parts)
-}
 
 impl<'s> Compiler<'s> {
     pub fn print(&mut self, args: &[ExprId], site: Site) -> Result<()> {

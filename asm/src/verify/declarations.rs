@@ -5,8 +5,9 @@ use rustc_hash::FxHashSet;
 
 use super::indices::check_constant;
 use super::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
-use super::{Checked, Fault, Place, counted, with_ids};
+use super::{Checked, Fault, Place, with_ids};
 use crate::Program;
+use crate::diagnostic::counted;
 use crate::program::{Array, ArrayId, ExternId, Function, FunctionId, Role, Size};
 
 pub(super) fn check(program: &Program) -> Checked {

@@ -195,8 +195,3 @@ fn sites(program: &Program, function: FunctionId) -> impl Iterator<Item = (Site,
     let code = program[function].code.iter().enumerate();
     code.map(move |(position, instr)| (Site { function, position }, instr))
 }
-
-/// `count` with its noun, as in "1 axis" and "2 axes".
-fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}

@@ -6,13 +6,15 @@ use gpuvm_kernel::isa::{Form, Kind, Results};
 use gpuvm_kernel::{Element, Op, Type};
 
 use super::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
-use super::{Checked, Fault, Place, Site, counted, sites, with_ids};
-use crate::Program;
+use super::{Checked, Fault, Place, Site, sites, with_ids};
+use crate::diagnostic::counted;
 use crate::fields::{RANGE_WIDTH, fields};
 use crate::program::{Array, FunctionId, Instr, Operand, Role};
+use crate::{Program, format};
 
 pub(super) fn check(program: &Program) -> Checked {
-    let holes: Vec<_> = program.texts.iter().map(|text| count_holes(text)).collect();
+    let count_holes = |text: &String| Some(format::split(text)?.len() - 1);
+    let holes: Vec<_> = program.texts.iter().map(count_holes).collect();
     for (id, _) in with_ids(&program.functions, FunctionId) {
         for (site, instr) in sites(program, id) {
             let checker = Checker { program, holes: &holes, site, instr };
@@ -25,22 +27,9 @@ pub(super) fn check(program: &Program) -> Checked {
     Ok(())
 }
 
-/// The number of `{}`s in a format; `None` if it has a stray brace.
-fn count_holes(format: &str) -> Option<usize> {
-    let (mut bytes, mut holes) = (format.bytes(), 0);
-    while let Some(brace) = bytes.find(|byte| b"{}".contains(byte)) {
-        match (brace, bytes.next()?) {
-            (b'{', b'}') => holes += 1,
-            (_, next) if next == brace => {}
-            _ => return None,
-        }
-    }
-    Some(holes)
-}
-
 struct Checker<'a> {
     program: &'a Program,
-    /// For each text, what [`count_holes`] says.
+    /// For each text, its number of `{}`s, unless it has a stray brace.
     holes: &'a [Option<usize>],
     site: Site,
     instr: &'a Instr,

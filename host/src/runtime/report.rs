@@ -1,8 +1,8 @@
 //! The words of traps and printed lines, which are made here for every tier.
 
-use std::fmt::Write as _;
 use std::io::Write as _;
 
+use gpuvm_asm::format::fill;
 use gpuvm_asm::plan::{Fault, Log, Plan, Site};
 use gpuvm_asm::program::{ArrayId, SCRIPT_LINE, TextId};
 use gpuvm_asm::source;
@@ -102,19 +102,4 @@ pub(super) fn show(options: &Options, line: &str) {
         // A reader that has gone away is no reason to stop the run.
         None => drop(writeln!(std::io::stdout(), "{line}")),
     }
-}
-
-/// `format` with a value for each `{}`, and one brace for each doubled one.
-fn fill(format: &str, values: &[Scalar]) -> String {
-    let (mut text, mut values) = (String::new(), values.iter());
-    let mut characters = format.chars();
-    while let Some(character) = characters.next() {
-        let next = matches!(character, '{' | '}').then(|| characters.next()).flatten();
-        if (character, next) != ('{', Some('}')) {
-            text.push(character);
-        } else if let Some(value) = values.next() {
-            let _ = write!(text, "{value}");
-        }
-    }
-    text
 }

@@ -11,9 +11,10 @@ use smallvec::SmallVec;
 
 use super::adopt::Frame;
 use crate::Diagnostic;
+use crate::diagnostic::counted;
 use crate::program::{Array, ArrayId, FunctionId, Operand, Reg, Size};
 use crate::script::code::Mark;
-use crate::script::compiler::{Body, Compiler, counted};
+use crate::script::compiler::{Body, Compiler};
 use crate::script::external::elements;
 use crate::script::formula::numbered;
 use crate::script::function::{Declared, Instance, Param};
