@@ -1,6 +1,6 @@
 //! Collects and runs tests, and finds the files that they need.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::str::FromStr;
@@ -44,6 +44,11 @@ macro_rules! ensure {
             return Err(format!($($message)+).into());
         }
     };
+}
+
+pub fn same<T: PartialEq + Debug>(found: T, expected: T) -> Outcome {
+    ensure!(found == expected, "expected {expected:?}\n   found {found:?}");
+    Ok(())
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ mod batches;
 mod bodies;
 mod cli;
 mod emulator;
+mod folder;
 mod generated;
 mod graphs;
 mod harness;

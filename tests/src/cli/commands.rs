@@ -112,8 +112,11 @@ fn repeats_are_counted(folder: &Folder) -> Outcome {
 
 fn the_tier_is_obeyed(target: Target) -> Outcome {
     let (line, tier) = ("run double.gs -i x.csv -p k=3 --stats", target.tier.to_string());
-    let printed =
-        Printed::of(Folder::new()?.command(line).env("GPUVM_TIER", &tier).output()?, line, 0)?;
+    let printed = Printed::of(
+        super::sample_folder()?.command(line).env("GPUVM_TIER", &tier).output()?,
+        line,
+        0,
+    )?;
     same(&*printed.stdout, "y: f32[2] = [3.0, 7.5]\ntotal = 3.5\n")?;
     same(runs_on(&printed.stderr, &tier), Some(1))
 }

@@ -169,7 +169,7 @@ fn watch_reads_only_what_changed(folder: &Folder) -> Outcome {
 }
 
 fn inputs_stay_on_the_gpu(target: Target) -> Outcome {
-    let folder = Folder::new()?;
+    let folder = super::sample_folder()?;
     add_model(&folder)?;
     let mut command = folder.command(&format!("{MODEL_ARGUMENTS} --tier {}", target.tier));
     if target.emulated {

@@ -5,12 +5,12 @@ mod mistakes;
 mod objects;
 
 use std::fs;
-use std::path::PathBuf;
 
 use gpuvm::{Array, Inputs, Loader, Options, Script};
 
 use crate::ensure;
-use crate::harness::{self, Outcome, Suite};
+use crate::folder::Folder;
+use crate::harness::{Outcome, Suite};
 use crate::target::Target;
 
 /// Registers functions of a [`Folder`] under their own names.
@@ -38,30 +38,15 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Target::ALL, "libraries/a long chain of calls", a_long_chain);
 }
 
-struct Folder(tempfile::TempDir);
-
 impl Folder {
-    fn new() -> Outcome<Self> {
-        Ok(Self(tempfile::tempdir()?))
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Outcome {
-        fs::create_dir_all(self.path(name).parent().ok_or("a file is in a folder")?)?;
-        Ok(fs::write(self.path(name), contents)?)
-    }
-
     /// Writes `stem.gvm`, and leaves no source.
     fn precompile(&self, stem: &str, source: &str) -> Outcome {
-        let script = Loader::new().compile(&format!("{stem}.gs"), source, self.0.path())?;
+        let script = Loader::new().compile(&format!("{stem}.gs"), source, self.path(""))?;
         self.write(&format!("{stem}.gvm"), script.to_bytes())
     }
 
     fn compile(&self, source: &str) -> gpuvm::Result<Script> {
-        Loader::new().compile("main.gs", source, self.0.path())
+        Loader::new().compile("main.gs", source, self.path(""))
     }
 
     /// The script that sets `y[i]`, for two items, to `expression`.
@@ -103,11 +88,7 @@ fn the_command_makes_a_library_that_outlives_its_source(folder: &Folder) -> Outc
         "use \"inner.gs\"\nfn quarter(x: f32) -> f32 { return half(half(x)) }",
     )?;
     folder.write("src/main.gs", "use \"../lib/outer.gvm\"\nout y: f32\ny = quarter(half(8))")?;
-    let command = |line: &str| -> Outcome<String> {
-        let output = harness::gpuvm().current_dir(&folder.0).args(line.split(' ')).output()?;
-        ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
-    };
+    let command = |line| folder.run(line, 0).map(|printed| printed.stdout);
     command("asm lib/outer.gs")?;
     ["lib/inner.gs", "lib/outer.gs"].iter().try_for_each(|it| fs::remove_file(folder.path(it)))?;
     let listing = command("disasm lib/outer.gvm")?;
