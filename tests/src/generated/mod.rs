@@ -7,6 +7,7 @@ mod tree;
 mod write;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpuvm::internal::Tuning;
@@ -47,13 +48,13 @@ pub fn register(suite: &mut Suite) {
 
 /// The script of a seed, and the options that it runs with.
 pub fn sample(seed: u64) -> (String, Options) {
-    let sample = Sample::new(seed);
+    let sample = Sample::shared(seed);
     (sample.program.script(), sample.options(Options::default()))
 }
 
 /// The script of a seed, compiled, and its inputs.
 pub fn case(seed: u64) -> gpuvm::Result<Case> {
-    let sample = Sample::new(seed);
+    let sample = Sample::shared(seed);
     let (script, bodies) = sample.compile()?;
     let names = sample.program.externs.iter().map(|(name, _)| name.clone());
     Ok(Case { script, arrays: sample.arrays(), bodies: names.zip(bodies).collect() })
@@ -67,6 +68,14 @@ struct Sample {
 }
 
 impl Sample {
+    /// Evaluating a program takes longer than running it, so the tests share the usual ones.
+    fn shared(seed: u64) -> Arc<Self> {
+        static KEPT: [OnceLock<Arc<Sample>>; DEFAULT_PROGRAMS as usize] =
+            [const { OnceLock::new() }; _];
+        let make = || Arc::new(Self::new(seed));
+        KEPT.get(seed as usize).map_or_else(make, |kept| kept.get_or_init(make).clone())
+    }
+
     fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         loop {
@@ -187,10 +196,11 @@ impl Sample {
 
 fn check(seed: u64, target: Target) -> Outcome {
     static FAILURES: AtomicUsize = AtomicUsize::new(0);
-    let mut sample = Sample::new(seed);
+    let sample = Sample::shared(seed);
     let options = sample.options(target.options()?);
     let script = sample.compile().map_err(|error| format!("GPUVM_TEST_SEED={seed}: {error}"))?;
     let Err(mut difference) = sample.compare(&script, &options) else { return Ok(()) };
+    let mut sample = Sample::new(seed);
     if FAILURES.fetch_add(1, Ordering::Relaxed) < FAILURES_SHRUNK {
         difference = sample.shrink(&options, difference);
     }
@@ -204,10 +214,10 @@ fn variety() -> Outcome {
     const PROGRAMS: usize = 60;
     let (mut traps, mut arrays, mut zero, mut nan, mut text) = (0, 0.0, 0.0, 0.0, String::new());
     for seed in 0..PROGRAMS {
-        let Sample { program, answer, .. } = Sample::new(seed as u64);
+        let Sample { program, answer, .. } = &*Sample::shared(seed as u64);
         text += &program.lines.concat();
         traps += usize::from(answer.ending.is_err());
-        for (_, array) in answer.ending.unwrap_or_default() {
+        for (_, array) in answer.ending.iter().flatten() {
             let share = |is: fn(f64) -> bool| {
                 let count = array.items.iter().filter(|&&item| is(values::to_f64(item))).count();
                 count as f64 / array.items.len() as f64

@@ -1,7 +1,7 @@
 //! A generated script, as text for the compiler and as a tree for the evaluator.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 
@@ -29,7 +29,7 @@ pub struct Program {
 pub enum Ty {
     Scalar(Type),
     Vector(usize),
-    Struct(String, Rc<[(String, Ty)]>),
+    Struct(String, Arc<[(String, Ty)]>),
 }
 
 /// Whatever has a name: an array, or a variable as an array with no axes. With no recursion, each
