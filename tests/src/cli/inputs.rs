@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use super::{Folder, Printed, cases, same};
+use super::{Folder, Printed, cases, png, same};
 use crate::ensure;
 use crate::harness::{Outcome, Suite};
 
@@ -12,7 +12,7 @@ pub fn register(suite: &mut Suite) {
     cases!(suite:
         tables_bind_whole_or_by_column, structs_bind_from_columns, params_of_every_kind,
         archives_bind_by_name, mistakes_are_explained, standard_input_is_a_file,
-        numpy_s_layouts_agree, every_kind_of_png_loads,
+        numpy_s_layouts_agree, every_kind_of_png_loads, packed_pngs_load,
     );
 }
 
@@ -156,6 +156,37 @@ fn every_kind_of_png_loads(folder: &Folder) -> Outcome {
         ensure!(found == (channels, checksum), "{name} gives {found:?}");
     }
     Ok(())
+}
+
+/// As above, with no need of the public data.
+fn packed_pngs_load(folder: &Folder) -> Outcome {
+    const GREY: u8 = 0;
+    const PALETTE: u8 = 3;
+    folder.write("samples.gs", "inout a: u16[1, 2, c]")?;
+    for (depth, colour, row, expected) in [
+        (1, GREY, &[0b0100_0000][..], json!([[0], [1]])),
+        (16, GREY, &[1, 2, 255, 255], json!([[258], [65_535]])),
+        (2, PALETTE, &[0b0100_0000], json!([[4, 5, 6], [1, 2, 3]])),
+    ] {
+        let header = [0, 0, 0, 2, 0, 0, 0, 1, depth, colour, 0, 0, 0];
+        let data = stored_by_zlib(&[&[0], row].concat());
+        let mut chunks = vec![("IHDR", &header[..]), ("IDAT", &data), ("IEND", &[])];
+        if colour == PALETTE {
+            chunks.insert(1, ("PLTE", &[1, 2, 3, 4, 5, 6]));
+        }
+        folder.write("a.png", png(&chunks))?;
+        same(&folder.json("run samples.gs -i a.png")?["a"][0], &expected)?;
+    }
+    Ok(())
+}
+
+/// One block that is not compressed, and its Adler checksum, for a few bytes.
+fn stored_by_zlib(bytes: &[u8]) -> Vec<u8> {
+    let (low, high) = bytes.iter().fold((1, 0), |(low, high): (u16, u16), &byte| {
+        (low + u16::from(byte), high + low + u16::from(byte))
+    });
+    let len = bytes.len() as u8;
+    [&[0x78, 1, 1, len, 0, !len, 0xff], bytes, &high.to_be_bytes(), &low.to_be_bytes()].concat()
 }
 
 fn flatten(value: &Value) -> Vec<u64> {

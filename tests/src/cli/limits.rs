@@ -5,7 +5,7 @@ use std::fs::File;
 
 use serde_json::json;
 
-use super::{Folder, Printed, cases, same};
+use super::{Folder, Printed, cases, png, same};
 use crate::ensure;
 use crate::harness::{Outcome, Suite};
 
@@ -98,19 +98,13 @@ fn limits_on_decoded_files(folder: &Folder) -> Outcome {
     }
 
     // A one-bit image of 2^15 by 2^15 pixels, whose data need not be sound to be refused.
-    let chunk = |body: &[u8]| {
-        [&(body.len() as u32 - 4).to_be_bytes(), body, &crc32fast::hash(body).to_be_bytes()]
-            .concat()
-    };
-    let header = chunk(b"IHDR\0\0\x80\0\0\0\x80\0\x01\0\0\0\0");
+    let image = |data: &[u8]| png(&[("IHDR", b"\0\0\x80\0\0\0\x80\0\x01\0\0\0\0"), ("IDAT", data)]);
     let shortest = (1usize << 30).div_ceil(8_256);
     for (len, cause) in [
         (shortest, "it needs 1073741824 bytes"),
         (shortest - 1, "bytes are too few for 32768 by 32768 pixels"),
     ] {
-        let start = [&b"\x89PNG\r\n\x1a\n"[..], &header].concat();
-        let zeros = vec![0; len - start.len() - chunk(b"IDAT").len()];
-        folder.write("bomb.png", [start, chunk(&[&b"IDAT"[..], &zeros].concat())].concat())?;
+        folder.write("bomb.png", image(&vec![0; len - image(&[]).len()]))?;
         refuses(folder, "run bytes.gs -i bomb.png --memory 100M", cause)?;
     }
     Ok(())

@@ -52,3 +52,15 @@ fn sample_folder() -> Outcome<Folder> {
     folder.write("x.csv", "x\n1\n2.5\n")?;
     Ok(folder)
 }
+
+/// A PNG file of these chunks, each a kind and its data.
+fn png(chunks: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut file = b"\x89PNG\r\n\x1a\n".to_vec();
+    for (kind, data) in chunks {
+        let body = [kind.as_bytes(), data].concat();
+        file.extend((data.len() as u32).to_be_bytes());
+        file.extend(&body);
+        file.extend(crc32fast::hash(&body).to_be_bytes());
+    }
+    file
+}
