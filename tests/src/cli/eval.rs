@@ -71,11 +71,13 @@ fn formula_mistakes_are_explained(folder: &Folder) -> Outcome {
 fn doubtful_formulas_draw_warnings(folder: &Folder) -> Outcome {
     folder.write("m.csv", "1,2\n3,4\n5,6\n")?;
     folder.write("years.csv", "2020,2021\n1.5,2.5\n")?;
+    folder.write("series.csv", "0\n1.5\n\"\"\n3.0\n")?;
     folder.write("sums.csv", "item,cost\nnut,1\nbolt,2\nTOTAL:,3\n,\n")?;
     for (arguments, cause) in [
         ("'x0 + x1' -i x=m.csv", "`x0` is row 0 of `x`, not a column"),
         ("cost -i sums.csv", "sums.csv: the last row, \"TOTAL:\", is read as data"),
         ("a -i a=years.csv", "the first row, 2020, 2021…, is read as data"),
+        ("a -i a=series.csv", "the first row, 0, is read as data"),
         ("'10^20'", "`10^20` is beyond the range of `i64`"),
         ("'k > 0 & k < 2' -p k=5", "`&` binds tighter"),
     ] {

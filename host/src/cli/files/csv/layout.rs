@@ -311,10 +311,16 @@ fn doubt(header: Option<&Row>, data: &[Row], sought: &[String]) -> Option<String
             .then(|| format!("the row that starts with {start} is read as names, not data"));
     }
     let [first, second, ..] = data else { return None };
+    if let [(only, _)] = &first.cells[..] {
+        // pandas calls a series `0` if it has no name, and gives every float a point.
+        let has_point = |row: &Row| !row.has(Holds::Value) || row.cells[0].0.contains('.');
+        let is_doubtful = only == "0" && data[1..].iter().all(has_point);
+        return is_doubtful.then(|| "the first row, 0, is read as data, not a name".into());
+    }
     let has_fractions = second.texts().all(|text| text.contains('.'));
     // Columns may be named by their numbers, or by years.
     let from: u32 = first.cells[0].0.parse().ok()?;
-    (first.cells.len() > 1 && counts_up(first.texts(), from) && has_fractions).then(|| {
+    (counts_up(first.texts(), from) && has_fractions).then(|| {
         format!("the first row, {from}, {}…, is read as data, not names", first.cells[1].0)
     })
 }
