@@ -30,7 +30,7 @@ pub use liveness::Liveness;
 pub use log::Log;
 pub(crate) use objects::Objects;
 pub use objects::{Linked, Object};
-pub use slots::Slots;
+pub use slots::{Slots, pack};
 pub use uniformity::Uniformity;
 
 use crate::lower::Settings;

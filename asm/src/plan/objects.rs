@@ -1,9 +1,10 @@
 //! Library functions, each lowered once on its own, and copied into the code that reaches it.
 //!
 //! An object numbers its arrays, sites, labels and callees by itself, so it is the same whatever
-//! script calls it. Linking copies its steps with the numbers of their new home. Only the JIT
-//! looks behind the copy, to compile each object just once.
+//! script calls it. Linking copies its steps with the numbers of their new home. The GPU tiers
+//! look behind the copy, to translate each object just once.
 
+use std::any::Any;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ use crate::{source, stack};
 
 /// The settings for which a library keeps its objects.
 const KEPT_SETTINGS: usize = 4;
+const KEPT_TRANSLATIONS: usize = 8;
 
 #[derive(Debug)]
 pub struct Object {
@@ -27,6 +29,8 @@ pub struct Object {
     arrays: Vec<ArrayId>,
     /// Weak, since a callee is often in the library that keeps this.
     callees: Vec<(Weak<Library>, FunctionId)>,
+    /// The newest comes first.
+    translations: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 /// What a routine is a copy of, and what the object's numbers have become in it.
@@ -34,6 +38,8 @@ pub struct Object {
 pub struct Linked {
     pub object: Arc<Object>,
     pub first_site: u32,
+    /// The label before its first.
+    pub last_label: u32,
     pub arrays: Vec<ArrayId>,
     /// Positions in [`Code::routines`].
     pub callees: Vec<usize>,
@@ -42,7 +48,23 @@ pub struct Linked {
 impl Object {
     pub(crate) fn new(module: Module, arrays: Vec<ArrayId>, callees: &[Import]) -> Self {
         let callees = callees.iter().map(|it| (Arc::downgrade(&it.library), it.function));
-        Self { module, arrays, callees: callees.collect() }
+        Self { module, arrays, callees: callees.collect(), translations: Mutex::default() }
+    }
+
+    /// What a tier has made of it that `fits`, or else makes now.
+    pub fn translation<T: Any + Send + Sync>(
+        &self,
+        fits: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let kept = || self.translations.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = kept().iter().filter_map(|it| it.clone().downcast().ok()).find(|it| fits(it));
+        known.unwrap_or_else(|| {
+            let (made, mut kept) = (Arc::new(make()), kept());
+            kept.truncate(KEPT_TRANSLATIONS - 1);
+            kept.insert(0, made.clone());
+            made
+        })
     }
 
     pub fn code(&self) -> &Code {
@@ -137,7 +159,9 @@ impl Flattener<'_, '_> {
             self.draft.access(arrays[access.array.0 as usize], access.is_written);
         }
         let first_site = self.adopt_sites(&object.module, &arrays);
-        let routine = Linked { object, first_site, arrays, callees }.copy(&mut self.draft.labels);
+        let last_label = self.draft.labels;
+        self.draft.labels += object.code().entry().labels.keys().map(|it| it.0).max().unwrap_or(0);
+        let routine = Linked { object, first_site, last_label, arrays, callees }.copy();
         let routines = &mut self.draft.code.routines;
         routines.push(routine);
         self.draft.linked.insert((library, function), routines.len() - 1);
@@ -167,10 +191,9 @@ impl Flattener<'_, '_> {
 }
 
 impl Linked {
-    /// The object's routine, with labels after the `last_label`.
-    fn copy(self, last_label: &mut u32) -> Routine {
-        let (mut routine, base) = (self.object.code().entry().clone(), *last_label);
-        *last_label += routine.labels.keys().map(|label| label.0).max().unwrap_or(0);
+    /// The object's routine, with its new numbers.
+    fn copy(self) -> Routine {
+        let (mut routine, base) = (self.object.code().entry().clone(), self.last_label);
         routine.labels = routine.labels.iter().map(|(it, &at)| (Label(base + it.0), at)).collect();
         let array = |id: &mut ArrayId| *id = self.arrays[id.0 as usize];
         for step in &mut routine.steps {

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     cases!(suite:
         editing_a_script_compiles_no_function_again,
         editing_a_function_compiles_it_and_its_callers,
+        interpreted_functions_take_each_script_s_numbers,
         a_damaged_object_is_a_miss,
         stages_and_bodies_share_one_object,
         small_functions_make_no_object,
@@ -86,6 +87,29 @@ fn editing_a_function_compiles_it_and_its_callers(folder: &Folder) -> Outcome {
         folder.write("a.gs", preamble.to_owned() + &library(key))?;
         let script = folder.script("a.gs", "near(u32(i + 1)) + apart(u32(i >> 1))")?;
         card.run(&script, near(key), objects)?;
+    }
+    Ok(())
+}
+
+fn interpreted_functions_take_each_script_s_numbers(folder: &Folder) -> Outcome {
+    folder.precompile("a", &library(3))?;
+    let mut options = Card::on(folder).options;
+    options.tier = Tier::Interp;
+    let plain = "y[i] = near(u32(i + first))";
+    let shifted = "var own: u32[3]; own[i + first] = U[i] * u32(first)
+        if i < first + 9 { y[i] = near(own[i + first]) }";
+    for (body, shared_slots) in
+        [(plain, None), (shifted, None), (plain, Some(2)), (shifted, Some(2))]
+    {
+        options.tuning.shared_slots = shared_slots;
+        let script = folder.compile(&format!(
+            "param first = 1; const U: u32[2] = [1, 2]; use \"a.gvm\"; out y: u32[2]
+            parallel i in 0..2 {{ {body} }}"
+        ))?;
+        expect_on(&options, &script, near(3))?;
+        let failure = script.run(&Inputs::new().with("first", &Array::scalar(0)), &options).err();
+        let failure = failure.map(|error| error.to_string()).unwrap_or_default();
+        ensure!(failure.contains("a.gs:2") && failure.contains("zero"), "it gave `{failure}`");
     }
     Ok(())
 }

@@ -1,63 +1,56 @@
-//! What must be known of some code before its instructions are chosen.
+//! What must be known of a routine before its instructions are chosen.
 
-use gpuvm_asm::plan::{Liveness, Part, Place, Plan, Stage, Step, Uniformity, Value};
+use gpuvm_asm::plan::{Code, Liveness, Module, Plan, Routine, Stage, Step, Uniformity, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::parallel;
+/// The stage that a routine runs in. A library's function has none, as it may run in any.
+type Around<'a> = Option<(&'a Plan, &'a Stage)>;
 
-/// The least that repays waking a thread. Longer code has mostly come from a library.
-pub const STEPS_A_THREAD: usize = 4096;
-
-pub struct Analysis {
-    /// For each routine, as is the next.
-    pub liveness: Vec<Liveness>,
-    pub uniformity: Vec<Uniformity>,
-    /// The arrays of 32 or 64 bits that the stage only reads, in order.
-    pub steady: Vec<ArrayId>,
-    /// The positions, in the entry routine, of the reads that [`streams`](Self::streams) is true
-    /// of.
-    streaming: Vec<usize>,
+pub struct Analysis<'a> {
+    /// What the routine's numbers refer to, as is `code`.
+    pub module: &'a Module,
+    pub code: &'a Code,
+    pub routine: &'a Routine,
+    around: Around<'a>,
+    pub liveness: Liveness,
+    pub uniformity: Uniformity,
 }
 
-impl Analysis {
-    /// For a stage's own code or one of its bodies.
-    pub fn of(plan: &Plan, stage: &Stage, part: Part) -> Self {
-        let is_steady = |&array: &ArrayId| {
-            !part.module.is_private(array)
-                && !plan.writes(&stage.code, array)
-                && part.module.array(array).element.size() >= 4
-        };
-        let steady: Vec<_> = part.code.arrays.iter().map(|it| it.array).filter(is_steady).collect();
-        let is_steady = |place: Place| steady.binary_search(&place.array).is_ok();
-        let analyse = |routine| {
-            let mut liveness = Liveness::of(routine);
-            let uniformity = Uniformity::of(routine, &mut liveness, is_steady);
-            (liveness, uniformity)
-        };
-        let (liveness, uniformity) = match part.code.traits.steps >= 2 * STEPS_A_THREAD {
-            true => parallel::compile(&part.code.routines, analyse).into_iter().unzip(),
-            false => part.code.routines.iter().map(analyse).unzip(),
-        };
-        Self { liveness, uniformity, steady, streaming: Vec::new() }
+impl<'a> Analysis<'a> {
+    pub fn of(
+        module: &'a Module,
+        code: &'a Code,
+        routine: &'a Routine,
+        around: Around<'a>,
+    ) -> Self {
+        let mut liveness = Liveness::of(routine);
+        let uniformity =
+            Uniformity::of(routine, &mut liveness, |place| is_steady(module, around, place.array));
+        Self { module, code, routine, around, liveness, uniformity }
     }
 
-    pub fn of_stage(plan: &Plan, stage: &Stage) -> Self {
-        let runs_in_rows = !stage.code.traits.has_loops && stage.flat_axis.is_none();
-        let streaming = if runs_in_rows { streaming_reads(stage) } else { Vec::new() };
-        Self { streaming, ..Self::of(plan, stage, plan.part(&stage.code)) }
-    }
-
-    /// Whether it pays to ask early for the elements after those that this step reads.
-    pub fn streams(&self, routine: usize, at: usize) -> bool {
-        routine + 1 == self.liveness.len() && self.streaming.binary_search(&at).is_ok()
+    /// Whether it is an array of 32 or 64 bits that the stage only reads.
+    pub fn is_steady(&self, array: ArrayId) -> bool {
+        is_steady(self.module, self.around, array)
     }
 }
 
-/// The first read of each array at a position that goes up with the innermost counter. This is only
+/// A library's arrays are private or constant.
+fn is_steady(module: &Module, around: Around, array: ArrayId) -> bool {
+    !module.is_private(array)
+        && module.array(array).element.size() >= 4
+        && around.is_none_or(|(plan, stage)| !plan.writes(&stage.code, array))
+}
+
+/// The steps of the entry routine at which it pays to ask early for the elements after those read:
+/// the first read of each array at a position that goes up with the innermost counter. This is only
 /// a guess, and a wrong one costs only time.
-fn streaming_reads(stage: &Stage) -> Vec<usize> {
+pub fn streaming_reads(stage: &Stage) -> Vec<usize> {
+    if stage.code.traits.has_loops || stage.flat_axis.is_some() {
+        return Vec::new();
+    }
     let entry = stage.code.entry();
     let mut rising: FxHashSet<Value> =
         entry.params.last().map(|&var| var.into()).into_iter().collect();
@@ -80,7 +73,5 @@ fn streaming_reads(stage: &Stage) -> Vec<usize> {
             _ => {}
         }
     }
-    let mut reads: Vec<usize> = first_reads.into_values().collect();
-    reads.sort_unstable();
-    reads
+    first_reads.into_values().collect()
 }

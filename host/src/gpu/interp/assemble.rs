@@ -15,21 +15,17 @@ use gpuvm_kernel::stream::{
 use super::choice::{Choice, Home, Selection};
 use super::layout::{Layout, Location};
 
-/// Appends the code, and gives for each choice the positions of its first instruction and of its
-/// last operand.
-pub fn assemble(
-    selection: &Selection,
-    layout: &Layout,
-    code: &mut Vec<Instruction>,
-) -> Vec<(usize, usize)> {
-    let mut writer = Writer { layout, code, store: NOWHERE };
+/// The code, and for each choice the positions of its first instruction and of its last operand.
+pub fn assemble(selection: &Selection, layout: &Layout) -> (Vec<Instruction>, Vec<(usize, usize)>) {
+    let mut code = Vec::with_capacity(2 * selection.choices.len());
+    let mut writer = Writer { layout, code: &mut code, store: NOWHERE };
     let positions: Vec<_> = selection.choices.iter().map(|choice| writer.append(choice)).collect();
     for (choice, &(_, own)) in selection.choices.iter().zip(&positions) {
-        if let Some(point) = choice.jump {
-            code[own].b = distance(own, positions[selection.points[&point]].0);
+        if let Some(step) = choice.jump {
+            code[own].b = distance(own, positions[selection.targets[&step]].0);
         }
     }
-    positions
+    (code, positions)
 }
 
 /// The operand of a jump from the instruction that ends at one position to that at another.
@@ -79,7 +75,7 @@ impl Writer<'_> {
             let (place, number) =
                 result.filter(|_| !choice.is_masked).and_then(spot).unwrap_or(NOWHERE);
             let storing = storing_handler(op, ty, form, place)
-                .filter(|_| ty.is_wide() == self.layout.is_wide && !self.layout.is_frugal);
+                .filter(|_| ty.is_wide() == self.layout.window.is_wide && !self.layout.window.is_frugal);
             result = result.filter(|_| storing.is_none());
             let handler = storing.unwrap_or_else(|| handler(op, ty, form));
             instruction = instruction
@@ -147,7 +143,7 @@ impl Writer<'_> {
     /// Where a value can be read, once any instruction added here has run.
     fn reach(&mut self, location: Location, spare: u32) -> Spot {
         let Location::Row(row) = location else { return spot(location).unwrap_or(NOWHERE) };
-        let slot = self.layout.spare + spare;
+        let slot = self.layout.window.first_spare() + spare;
         self.push(NOWHERE, Instruction::new(FILL, row), None);
         self.code.push(Instruction::new(0, slot * SLOT_BYTES));
         (Place::Slot, slot)
@@ -158,7 +154,7 @@ impl Writer<'_> {
         let (operand, bytes) = match place {
             Place::Nowhere => return operand,
             Place::Cell => {
-                (operand.plus(Field::WORD, Word::Cell as u32), cell_bytes(self.layout.is_wide))
+                (operand.plus(Field::WORD, Word::Cell as u32), cell_bytes(self.layout.window.is_wide))
             }
             _ => (operand.plus(Field::SOURCE, source(place) as u32), SLOT_BYTES),
         };

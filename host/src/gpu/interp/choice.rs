@@ -1,47 +1,63 @@
-//! Instructions whose locations and jumps are still to be filled in.
+//! Instructions whose locations, jumps and symbols are still to be filled in.
 
-use gpuvm_asm::plan::{Code, Var};
-use gpuvm_asm::program::ExternId;
-use gpuvm_kernel::stream::{Field, Instruction};
+use std::num::NonZero;
+
+use gpuvm_asm::plan::Var;
+use gpuvm_asm::program::{ArrayId, ExternId};
+use gpuvm_kernel::stream::{Field, Instruction, Word};
 use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
 
-/// Something that has a location, if it needs one: a position in [`Homes`].
+use super::layout::{Frame, Location};
+use crate::gpu::launch::Argument;
+
+/// Something that has a location, if it needs one. A routine's variables come first, and then its
+/// link, where it keeps the place to return to, and the params and results of others.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Home(pub u32);
+pub struct Home(NonZero<u32>);
 
-/// Numbers each routine's variables and then its link, where it keeps the place to return to.
-/// Last come the places that a body leaves its results in.
-pub struct Homes {
-    /// For each routine, and then for the results.
-    starts: Vec<u32>,
-    pub count: usize,
-}
-
-impl Homes {
-    pub fn of(code: &Code) -> Self {
-        let mut starts = vec![0];
-        for routine in &code.routines {
-            starts.push(starts[starts.len() - 1] + routine.types.len() as u32 + 1);
-        }
-        Self { count: starts[code.routines.len()] as usize + code.entry().results.len(), starts }
+impl Home {
+    pub fn at(index: usize) -> Self {
+        Self(NonZero::<u32>::MIN.saturating_add(index as u32))
     }
 
-    pub fn var(&self, routine: usize, var: Var) -> Home {
-        Home(self.starts[routine] + var.index)
+    pub fn of(var: Var) -> Self {
+        Self::at(var.index as usize)
     }
 
-    pub fn link(&self, routine: usize) -> Home {
-        Home(self.starts[routine + 1] - 1)
-    }
-
-    pub fn result(&self, index: usize) -> Home {
-        Home(self.starts[self.starts.len() - 1] + index as u32)
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
     }
 }
 
-/// A place in the code: a routine, and the position of a step in it.
-pub type Point = (u32, u32);
+/// What is known of a home.
+#[derive(Clone, Copy, Default)]
+pub struct Tenant {
+    /// How often it is read other than from the accumulator. A read in a loop counts for more.
+    pub reads: u32,
+    /// Whether it is the `b` of an operation that cannot read that from a register.
+    pub shuns_registers: bool,
+    /// Another routine's comes with one.
+    pub location: Option<Location>,
+}
+
+/// An operand whose number depends on more than its own routine.
+#[derive(Clone, Copy)]
+pub enum Symbol {
+    Argument(Argument),
+    /// The row of an element of a private array.
+    Private(ArrayId, u32),
+    /// A row among the stacks of reductions.
+    Stack(u32),
+    Site(u32),
+    Label(u32),
+    /// The distance to a routine's start.
+    Routine(usize),
+}
+
+/// The two operands of a choice.
+pub const B: usize = 0;
+pub const C: usize = 1;
 
 #[derive(Clone, Copy, Default)]
 pub struct Choice {
@@ -58,7 +74,10 @@ pub struct Choice {
     pub specialised: Option<(Op, Type)>,
     /// Whether anything jumps to it.
     pub is_target: bool,
-    pub jump: Option<Point>,
+    /// The position of a step.
+    pub jump: Option<u32>,
+    /// Whether `b`, and `c`, is a position in [`Selection::symbols`].
+    pub is_symbol: [bool; 2],
 }
 
 /// `operands` are `b`, and `c` if the handler has one. A jump's distance is set later.
@@ -71,11 +90,13 @@ impl Choice {
     pub fn flagged(self, flag: bool) -> Self {
         Self { instruction: self.instruction.plus(Field::FLAG, flag.into()), ..self }
     }
+
+    pub fn operand(&mut self, which: usize) -> &mut Instruction {
+        if which == B { &mut self.instruction } else { self.c.get_or_insert_default() }
+    }
 }
 
-/// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments
-/// where they already are, and jumps straight back with its last result in the accumulator.
-pub struct Site {
+pub struct Invocation {
     pub table: ExternId,
     /// The position of the `INVOKE` among the choices.
     pub choice: usize,
@@ -84,22 +105,39 @@ pub struct Site {
     pub results: Vec<Home>,
 }
 
+#[derive(Default)]
 pub struct Selection {
-    pub homes: Homes,
-    /// The entry routine comes first.
     pub choices: Vec<Choice>,
-    /// The first choice of each point that is jumped to.
-    pub points: FxHashMap<Point, usize>,
+    /// By home, until a layout takes them.
+    pub tenants: Vec<Tenant>,
+    pub link: Option<Home>,
+    /// The first choice of each step that is jumped to.
+    pub targets: FxHashMap<u32, usize>,
+    pub symbols: Vec<Symbol>,
+    pub invokes: Vec<Invocation>,
     /// The first choice after the prelude.
     pub after_prelude: usize,
     /// The first choice that hands in a total, or a body's last, which jumps back.
     pub ending: usize,
-    /// For each home, how often it is read other than from the accumulator. A read in a loop counts
-    /// for more.
-    pub reads: Vec<u32>,
-    /// For each home, whether it is the `b` of an operation that cannot read that from a register.
-    pub shuns_registers: Vec<bool>,
-    pub sites: Vec<Site>,
-    /// The row after those of its private arrays and its reductions' stacks.
-    pub end_row: u32,
+    /// The most that any callee takes.
+    pub below: Frame,
+}
+
+impl Selection {
+    /// The position of each use of a symbol, given those of the choices.
+    pub fn place_symbols(&self, positions: &[(usize, usize)]) -> Vec<(usize, Symbol)> {
+        let mut placed = Vec::with_capacity(self.symbols.len());
+        let all = self.choices.iter().zip(positions).filter(|_| !self.symbols.is_empty());
+        for (choice, &(_, last)) in all {
+            let symbol = |operand: Instruction| self.symbols[operand.b as usize];
+            if choice.is_symbol[B] {
+                let at = last - usize::from(choice.c.is_some());
+                // An argument is named by the `FETCH` just before.
+                let is_fetched = choice.instruction.get(Field::WORD) == Word::Argument as u32;
+                placed.push((at - usize::from(is_fetched), symbol(choice.instruction)));
+            }
+            placed.extend(choice.c.filter(|_| choice.is_symbol[C]).map(|c| (last, symbol(c))));
+        }
+        placed
+    }
 }

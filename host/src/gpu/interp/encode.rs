@@ -6,11 +6,10 @@ use std::sync::Mutex;
 use gpuvm_asm::plan::{Library, Plan, Stage};
 use gpuvm_kernel::stream::{Instruction, SIDE_BITS};
 
-use super::analysis::Analysis;
-use super::assemble::{assemble, distance};
-use super::choice::Home;
-use super::layout::{Layout, Location, Window};
-use super::select::Selector;
+use super::assemble::distance;
+use super::layout::Window;
+use super::routine::{Appended, Encoder, Site};
+use super::select::Role;
 use crate::gpu::launch::{Argument, Arguments};
 use crate::{lock, parallel};
 
@@ -42,46 +41,45 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>
     } else {
         0
     };
-    let (arguments, part) = (Mutex::default(), plan.part(&stage.code));
-    let analysis = Analysis::of_stage(plan, stage);
-    let selection = Selector::new(part, &analysis, &arguments, 0).stage(stage, 1 << side_bits);
-    let most = most_shared.saturating_sub(if selection.sites.is_empty() { 0 } else { BODY_SLOTS });
-    let is_frugal = plan.libraries_of(&stage.code).any(|library| library.len() > FEW_BODIES);
-    let window = Window { first: 0, most, is_wide: plan.traits(&stage.code).is_wide, is_frugal };
-    let layout = Layout::new(&stage.code, &analysis, &selection, window, &[]);
-    let mut instructions = Vec::with_capacity(2 * selection.choices.len());
-    let positions = assemble(&selection, &layout, &mut instructions);
+    let mut arguments = Arguments::default();
+    for index in 0..stage.reductions.len() {
+        // The kernel finds the other two after the first.
+        for argument in [Argument::Partials, Argument::Levels, Argument::Identity] {
+            arguments.number(argument(index));
+        }
+    }
+    let (arguments, mut instructions) = (&Mutex::new(arguments), Vec::new());
+    let window = Window {
+        most: most_shared.saturating_sub(if stage.code.externs.is_empty() { 0 } else { BODY_SLOTS }),
+        is_wide: plan.traits(&stage.code).is_wide,
+        is_frugal: plan.libraries_of(&stage.code).any(|library| library.len() > FEW_BODIES),
+        ..Window::default()
+    };
+    let encoder = Encoder { plan, stage, part: plan.part(&stage.code), arguments };
+    let own = encoder.append(Role::Stage { stage, stacks: 1 << side_bits }, window, &mut instructions);
 
-    let (mut body_slots, mut rows) = (0, layout.end_row);
-    for site in &selection.sites {
-        let locate = |homes: &[Home]| homes.iter().filter_map(|&home| layout.of(home)).collect();
-        let caller = Caller {
-            plan,
-            stage,
-            library: plan.library(site.table),
-            arguments: &arguments,
-            params: locate(&site.arguments),
-            results: locate(&site.results),
-            first_row: layout.end_row,
-        };
+    let (mut body_slots, mut rows) = (0, own.end_row);
+    for site in &own.sites {
+        let caller = Caller { encoder: &encoder, site, library: plan.library(site.table) };
         let runs = caller.encode_all(Window {
-            first: layout.slots,
-            most: most_shared.saturating_sub(layout.slots),
+            first: own.slots,
+            most: most_shared.saturating_sub(own.slots),
+            first_row: own.end_row,
             ..window
         });
         for body in runs.iter().flat_map(|run| &run.bodies) {
             (body_slots, rows) = (body_slots.max(body.slots), rows.max(body.end_row));
         }
-        append_table(&mut instructions, positions[site.choice].1, &runs);
+        append_table(&mut instructions, site.invoke, &runs);
     }
     // The kernel reads one ahead.
     instructions.push(Instruction::default());
     let outline = Outline {
-        after_prelude: positions[selection.after_prelude].0,
-        totals: positions[selection.ending].0,
+        after_prelude: own.after_prelude,
+        totals: own.totals,
         side_bits,
-        arguments: std::mem::take(&mut lock(&arguments).list),
-        shared_slots: layout.slots + body_slots,
+        arguments: std::mem::take(&mut lock(arguments).list),
+        shared_slots: own.slots + body_slots,
         rows,
     };
     (instructions, outline)
@@ -89,13 +87,9 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>
 
 /// What bodies need to know of the place that invokes them.
 struct Caller<'a> {
-    plan: &'a Plan,
-    stage: &'a Stage,
+    encoder: &'a Encoder<'a>,
+    site: &'a Site,
     library: &'a Library,
-    arguments: &'a Mutex<Arguments>,
-    params: Vec<Location>,
-    results: Vec<Location>,
-    first_row: u32,
 }
 
 /// The code of some consecutive bodies.
@@ -143,17 +137,11 @@ impl Caller<'_> {
     }
 
     fn encode(&self, index: usize, window: Window, instructions: &mut Vec<Instruction>) -> Body {
-        let part = self.library.body(index);
-        let (code, analysis) = (part.code, Analysis::of(self.plan, self.stage, part));
-        let selection = Selector::new(part, &analysis, self.arguments, self.first_row).body();
-        let (homes, entry) = (&selection.homes, code.routines.len() - 1);
-        let params = code.entry().params.iter().map(|&param| homes.var(entry, param));
-        let results = (0..).map(|index| homes.result(index)).zip(self.results.iter().copied());
-        let given: Vec<_> = params.zip(self.params.iter().copied()).chain(results).collect();
-        let layout = Layout::new(code, &analysis, &selection, window, &given);
-        let start = instructions.len();
-        let back = assemble(&selection, &layout, instructions)[selection.ending].1;
-        Body { start, back, slots: layout.slots, end_row: layout.end_row }
+        let (encoder, start) =
+            (Encoder { part: self.library.body(index), ..*self.encoder }, instructions.len());
+        let Appended { back, slots, end_row, .. } =
+            encoder.append(Role::Body(self.site), window, instructions);
+        Body { start, back, slots, end_row }
     }
 }
 

@@ -3,11 +3,11 @@
 
 use std::cmp::Reverse;
 
-use gpuvm_asm::plan::{Code, Liveness, Routine, Slots, Step, Var};
+use gpuvm_asm::plan::{Code, Step, Var, pack};
 use gpuvm_kernel::stream::{SLOT_BYTES, cell_bytes};
 
 use super::analysis::Analysis;
-use super::choice::{Choice, Home, Selection};
+use super::choice::{Choice, Home, Selection, Tenant};
 
 /// Uniform variables that find no room in these take slots like any other.
 const SLOTS_OF_CELLS: u32 = 2;
@@ -21,100 +21,130 @@ pub enum Location {
     Row(u32),
 }
 
-/// The slots of shared memory that some code may use.
-#[derive(Clone, Copy)]
+/// The memory that some code may use, and what all its routines must agree on. Its slots hold the
+/// cells, then the spare slots that spilled operands are copied to, and then the frames.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Window {
     pub first: u32,
-    /// Code takes slots for its cells, and up to three spare ones if it spills, even if this is
-    /// less.
+    /// Code takes slots for its cells, and up to three spare ones, even if this is less.
     pub most: u32,
+    pub first_row: u32,
     pub is_wide: bool,
     /// Whether the code keeps to the fewest handlers: it uses no registers, and none that stores.
     /// Warps that run many different bodies would miss in the instruction cache otherwise.
     pub is_frugal: bool,
+    pub cell_slots: u32,
+    pub spares: u32,
+    /// If the code spills, the slots that it would like. Each routine gets the same share of its own.
+    pub demand: u32,
+}
+
+/// What a routine takes, with all that it calls.
+#[derive(Clone, Copy, Default)]
+pub struct Frame {
+    cells: u32,
+    pub slots: u32,
+    pub rows: u32,
+    spares: u32,
+    /// The slots that it would take, were there room.
+    demand: u32,
+}
+
+impl Frame {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            cells: self.cells.max(other.cells),
+            slots: self.slots.max(other.slots),
+            rows: self.rows.max(other.rows),
+            spares: self.spares.max(other.spares),
+            demand: self.demand.max(other.demand),
+        }
+    }
+}
+
+impl Window {
+    /// What suits most code. Cells can lie only in the very first slots, and pay only in loops.
+    pub fn guess(self, code: &Code) -> Self {
+        let cell_slots = (self.first == 0 && code.traits.has_loops).into();
+        Self { cell_slots, spares: 0, demand: 0, ..self }
+    }
+
+    /// The window for code that has come to `frame` in this one. If they differ, that code is void.
+    pub fn corrected(self, frame: Frame) -> Self {
+        let cell_slots = frame.cells.div_ceil(self.cells_a_slot()).min(SLOTS_OF_CELLS);
+        if cell_slots != self.cell_slots {
+            return Self { cell_slots, ..self };
+        }
+        let demand = if frame.rows > 0 { frame.demand } else { self.demand };
+        Self { spares: self.spares.max(frame.spares), demand, ..self }
+    }
+
+    /// Whether code for this one will do for `other`. With no spare slot, it has no use for a row.
+    pub fn is_as_good_as(self, other: Self) -> bool {
+        self == if self.spares == 0 { Self { first_row: self.first_row, ..other } } else { other }
+    }
+
+    pub fn first_spare(self) -> u32 {
+        self.first + self.cell_slots
+    }
+
+    /// The slots before the frames.
+    pub fn reserved(self) -> u32 {
+        self.cell_slots + self.spares
+    }
+
+    fn cells_a_slot(self) -> u32 {
+        SLOT_BYTES / cell_bytes(self.is_wide)
+    }
 }
 
 pub struct Layout {
-    locations: Vec<Option<Location>>,
-    /// The first of the slots that spilled operands are copied to.
-    pub spare: u32,
-    pub is_wide: bool,
-    pub is_frugal: bool,
-    /// How many slots of its window it uses.
-    pub slots: u32,
-    /// The row after its last.
-    pub end_row: u32,
+    tenants: Vec<Tenant>,
+    pub window: Window,
+    pub frame: Frame,
 }
 
 impl Layout {
-    /// `given` are the homes whose locations are another's: a body's params and results.
-    pub fn new(
-        code: &Code,
-        analysis: &Analysis,
-        selection: &Selection,
-        window: Window,
-        given: &[(Home, Location)],
-    ) -> Self {
-        let mut layout = Self {
-            locations: vec![None; selection.homes.count],
-            spare: window.first,
-            is_wide: window.is_wide,
-            is_frugal: window.is_frugal,
-            slots: 0,
-            end_row: selection.end_row,
-        };
-        given.iter().for_each(|&(home, location)| layout.set(home, Some(location)));
-        if window.first == 0 && code.traits.has_loops {
-            layout.give_cells(code, analysis, selection);
+    pub fn new(analysis: &Analysis, selection: &mut Selection, window: Window) -> Self {
+        let tenants = std::mem::take(&mut selection.tenants);
+        let mut layout = Self { tenants, window, frame: selection.below };
+        if window.cell_slots > 0 {
+            layout.give_cells(analysis);
         }
-        let routines = code.routines.iter().zip(&analysis.liveness).enumerate();
-        for (index, (routine, liveness)) in routines.filter(|_| !window.is_frugal) {
-            layout.give_registers(routine, liveness, selection, |var| {
-                selection.homes.var(index, var)
-            });
+        if !window.is_frugal {
+            layout.give_registers(analysis);
         }
-        let has_spilled = given.iter().any(|given| matches!(given.1, Location::Row(_)));
-        layout.give_slots(code, analysis, selection, window.most, has_spilled);
+        layout.give_slots(analysis, selection);
         layout
     }
 
     pub fn of(&self, home: Home) -> Option<Location> {
-        self.locations[home.0 as usize]
+        self.tenants[home.index()].location
     }
 
     fn set(&mut self, home: Home, location: Option<Location>) {
-        self.locations[home.0 as usize] = location;
+        self.tenants[home.index()].location = location;
     }
 
-    /// How often a home is read, or 0 if it has its location.
-    fn need(&self, selection: &Selection, home: Home) -> u32 {
-        if self.of(home).is_none() { selection.reads[home.0 as usize] } else { 0 }
+    /// How often a variable is read, or 0 if it has its location.
+    fn need(&self, var: Var) -> u32 {
+        let Tenant { reads, location, .. } = self.tenants[Home::of(var).index()];
+        if location.is_none() { reads } else { 0 }
     }
 
-    fn give_cells(&mut self, code: &Code, analysis: &Analysis, selection: &Selection) {
-        let size = |routine: usize, var: Var| {
-            let is_needed = self.need(selection, selection.homes.var(routine, var)) > 0;
-            u32::from(is_needed && analysis.uniformity[routine].is_uniform(var.into()))
-        };
-        let cells = Slots::allocate(code, &analysis.liveness, 0, size);
-        self.slots =
-            (cells.count * cell_bytes(self.is_wide)).div_ceil(SLOT_BYTES).min(SLOTS_OF_CELLS);
-        self.spare += self.slots;
-        let room = self.slots * SLOT_BYTES / cell_bytes(self.is_wide);
-        for (location, cell) in self.locations.iter_mut().zip(by_home(code, &cells, false)) {
+    fn give_cells(&mut self, Analysis { routine, liveness, uniformity, .. }: &Analysis) {
+        let size = |var| u32::from(self.need(var) > 0 && uniformity.is_uniform(var.into()));
+        let (cells, end) = pack(routine, liveness, self.frame.cells, size);
+        let room = self.window.cell_slots * self.window.cells_a_slot();
+        for (Tenant { location, .. }, cell) in self.tenants.iter_mut().zip(cells) {
             *location = location.or(cell.filter(|&cell| cell < room).map(Location::Cell));
         }
+        self.frame.cells = end;
     }
 
     /// A linear scan, in which a variable takes the register of one that is read less for each step
     /// of its life. None is held over a step that wipes the registers.
-    fn give_registers(
-        &mut self,
-        routine: &Routine,
-        liveness: &Liveness,
-        selection: &Selection,
-        home_of: impl Fn(Var) -> Home,
-    ) {
+    fn give_registers(&mut self, Analysis { routine, liveness, .. }: &Analysis) {
         #[derive(Clone, Copy)]
         struct Holder {
             home: Home,
@@ -135,11 +165,11 @@ impl Layout {
         for (turn, written) in [&routine.params[..]].into_iter().chain(writes).enumerate() {
             while wipes.next_if(|&(before, _)| before <= turn).is_some() {}
             for &var in written {
-                let (home, last_needed) = (home_of(var), liveness.last_needed(var));
-                let reads = self.need(selection, home);
+                let (home, last_needed) = (Home::of(var), liveness.last_needed(var));
+                let reads = self.need(var);
                 if std::mem::replace(&mut is_seen[var.index as usize], true)
                     || reads == 0
-                    || selection.shuns_registers[home.0 as usize]
+                    || self.tenants[home.index()].shuns_registers
                     || wipes.peek().is_some_and(|&(_, at)| at <= last_needed)
                 {
                     continue;
@@ -157,54 +187,42 @@ impl Layout {
         }
     }
 
-    fn give_slots(
-        &mut self,
-        code: &Code,
-        analysis: &Analysis,
-        selection: &Selection,
-        most: u32,
-        has_spilled: bool,
-    ) {
-        let size = |routine, var| self.need(selection, selection.homes.var(routine, var)).min(1);
-        let slots = Slots::allocate(code, &analysis.liveness, 1, size);
-        let most = most.saturating_sub(self.slots);
-        let (spares, ranks) = if slots.count > most || has_spilled {
-            let slot_of: Vec<_> = by_home(code, &slots, true).collect();
-            (
-                spares_needed(selection, &self.locations),
-                ranks_by_use(selection, &slot_of, slots.count),
-            )
-        } else {
-            (0, Vec::new())
-        };
-        let resident = slots.count.min(most.saturating_sub(spares));
+    fn give_slots(&mut self, Analysis { routine, liveness, .. }: &Analysis, selection: &Selection) {
+        let (window, below) = (self.window, self.frame);
+        let links = u32::from(selection.link.is_some());
+        let (mut slots, count) = pack(routine, liveness, links, |var| self.need(var).min(1));
+        slots.extend(selection.link.map(|_| Some(0)));
+
+        let room = window.most.saturating_sub(window.reserved());
+        let share = (count * room).checked_div(window.demand).unwrap_or(count);
+        let resident = count.min(share.max(1)).min(room - below.slots);
+        let is_in_a_row = |tenant: &Tenant| matches!(tenant.location, Some(Location::Row(_)));
+        let mut ranks = Vec::new();
+        if resident < count || self.tenants.iter().any(is_in_a_row) {
+            self.frame.spares = below.spares.max(self.spares_needed(selection));
+            ranks = ranks_by_use(selection, &slots, count);
+        }
         let place = |slot: u32| match ranks.get(slot as usize).copied().unwrap_or(slot) {
-            rank if rank < resident => Location::Slot(self.spare + spares + rank),
-            rank => Location::Row(self.end_row + rank - resident),
+            rank if rank < resident => {
+                Location::Slot(window.first + window.reserved() + below.slots + rank)
+            }
+            rank => Location::Row(window.first_row + below.rows + rank - resident),
         };
-        for (location, slot) in self.locations.iter_mut().zip(by_home(code, &slots, true)) {
+        for (Tenant { location, .. }, slot) in self.tenants.iter_mut().zip(slots) {
             *location = location.or(slot.map(place));
         }
-        self.slots += spares + resident;
-        self.end_row += slots.count - resident;
+        self.frame.slots += resident;
+        self.frame.rows += count - resident;
+        self.frame.demand += count;
     }
-}
 
-/// What each variable and each link was given, in the order of their homes.
-fn by_home(code: &Code, slots: &Slots, has_links: bool) -> impl Iterator<Item = Option<u32>> {
-    let count = code.routines.len();
-    (0..count).flat_map(move |index| {
-        let link = (has_links && index + 1 < count).then(|| slots.link(index));
-        slots.of_each(index).iter().copied().chain([link])
-    })
-}
-
-/// The most operands of one instruction that could be spilled. `given` has the locations that are
-/// settled.
-fn spares_needed(selection: &Selection, given: &[Option<Location>]) -> u32 {
-    let may_spill = |home: &Home| matches!(given[home.0 as usize], None | Some(Location::Row(_)));
-    let spillable = |choice: &Choice| choice.reads.into_iter().flatten().filter(may_spill).count();
-    selection.choices.iter().map(spillable).fold(1, usize::max) as u32
+    /// The most operands of one instruction that could be spilled.
+    fn spares_needed(&self, selection: &Selection) -> u32 {
+        let may_spill = |&home: &Home| matches!(self.of(home), None | Some(Location::Row(_)));
+        let spillable =
+            |choice: &Choice| choice.reads.into_iter().flatten().filter(may_spill).count();
+        selection.choices.iter().map(spillable).fold(1, usize::max) as u32
+    }
 }
 
 /// For each slot, how many others are used more.
@@ -213,7 +231,7 @@ fn ranks_by_use(selection: &Selection, slot_of: &[Option<u32>], count: u32) -> V
     let homes =
         selection.choices.iter().flat_map(|choice| choice.reads.into_iter().chain([choice.store]));
     homes
-        .filter_map(|home| *slot_of.get(home?.0 as usize)?)
+        .filter_map(|home| *slot_of.get(home?.index())?)
         .for_each(|slot| uses[slot as usize] += 1);
     let mut slots: Vec<usize> = (0..uses.len()).collect();
     slots.sort_by_key(|&slot| Reverse(uses[slot]));

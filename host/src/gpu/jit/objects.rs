@@ -242,7 +242,7 @@ impl<'a> Emitter<'a> {
 /// The cap under which 32, 16 or 8 warps fit on a multiprocessor.
 fn registers_for(code: &Code) -> u32 {
     let liveness: Vec<_> = code.routines.iter().map(Liveness::of).collect();
-    match Slots::allocate(code, &liveness, 0, |_, var| 1 + u32::from(var.ty.is_wide())).count {
+    match Slots::allocate(code, &liveness).count {
         ..=52 => 64,
         53..=110 => 128,
         _ => 255,

@@ -5,7 +5,7 @@ use gpuvm_kernel::stream::statement::*;
 use gpuvm_kernel::{Op, Scalar};
 
 use super::Selector;
-use crate::gpu::interp::choice::{Choice, choice};
+use crate::gpu::interp::choice::{B, Choice, Home, Symbol, choice};
 
 /// The last steps of a `for` that all items leave together, which are one instruction.
 struct Foot {
@@ -21,37 +21,37 @@ const FOOT_STEPS: usize = 4;
 impl Selector<'_> {
     /// If the step at `at` steers control, handles it, and gives the position to go on from.
     pub(super) fn control(&mut self, at: usize) -> Option<usize> {
-        let routine = &self.part.code.routines[self.routine];
+        let routine = self.analysis.routine;
         if routine.labels.is_empty() {
             return None;
         }
-        let liveness = &self.analysis.liveness[self.routine];
-        let is_direct = self.analysis.uniformity[self.routine].is_direct(at);
+        let liveness = &self.analysis.liveness;
+        let is_direct = self.analysis.uniformity.is_direct(at);
         // A jump that is left out goes to the next instruction.
-        let idle = Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| self.point(to));
+        let idle = Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| to as u32);
         match (&routine.steps[at], routine.steps.get(at + 1)) {
             (Step::Head(..), _) => self.head(at),
             (&Step::Repeat(head), _) => self.repeat(choice(REPEAT, [0, 0]), head),
             (Step::Label(_), _) if is_direct => self.mark(at),
             (Step::Label(label), _) => {
                 self.mark(at);
-                self.push(Choice { jump: idle, ..choice(LABEL, [label.0, 0]) });
+                self.wait(choice(LABEL, [0, 0]), *label, idle);
             }
             (&Step::Jump(to), _) if is_direct => self.jump(choice(GOTO, []), to),
-            (Step::Jump(to), _) => self.push(Choice { jump: idle, ..choice(JUMP, [to.0, 0]) }),
+            (Step::Jump(to), _) => self.wait(choice(JUMP, [0, 0]), *to, idle),
             (&Step::Branch { condition, when, to }, _) if is_direct => {
                 let branch = self.on(condition, choice(GOTO_IF, [0, 0]).flagged(when), &[]);
                 self.jump(branch, to);
             }
             (&Step::Branch { condition, when, to }, Some(&Step::Repeat(head))) => {
-                let branch =
-                    self.on(condition, choice(BRANCH_REPEAT, [to.0, 0]).flagged(when), &[]);
+                let branch = self.on(condition, choice(BRANCH_REPEAT, [0, 0]).flagged(when), &[]);
+                let branch = self.naming(branch, B, Symbol::Label(to.0));
                 self.repeat(branch, head);
                 return Some(at + 2);
             }
             (&Step::Branch { condition, when, to }, _) => {
-                let branch = self.on(condition, choice(BRANCH, [to.0, 0]).flagged(when), &[]);
-                self.push(Choice { jump: idle, ..branch });
+                let branch = self.on(condition, choice(BRANCH, [0, 0]).flagged(when), &[]);
+                self.wait(branch, to, idle);
             }
             _ => {
                 let Foot { counter, end, is_inclusive, head } = self.foot(at)?;
@@ -67,17 +67,23 @@ impl Selector<'_> {
 
     /// A loop with a [`Foot`] is entered with its counter in the accumulator, and stores that.
     fn head(&mut self, at: usize) {
-        let repeat = self.analysis.liveness[self.routine].repeat_of(at);
+        let repeat = self.analysis.liveness.repeat_of(at);
         let foot = (repeat + 1).checked_sub(FOOT_STEPS).and_then(|at| self.foot(at));
         if let Some(Foot { counter, .. }) = foot {
             let enter = self.on(counter.into(), choice(KEEP, []), &[]);
             self.push(enter);
             self.mark(at);
-            self.produce(choice(KEEP, []), self.home(counter), false);
+            self.produce(choice(KEEP, []), Home::of(counter), false);
         } else {
             self.mark(at);
         }
         self.open_loops += 1;
+    }
+
+    /// A choice that has items wait at `label`, or wakes them. If none is active it goes to `idle`.
+    fn wait(&mut self, choice: Choice, label: Label, idle: Option<u32>) {
+        let choice = self.naming(choice, B, Symbol::Label(label.0));
+        self.push(Choice { jump: idle, ..choice });
     }
 
     fn repeat(&mut self, choice: Choice, head: Label) {
@@ -86,13 +92,13 @@ impl Selector<'_> {
     }
 
     fn jump(&mut self, choice: Choice, to: Label) {
-        let to = self.part.code.routines[self.routine].labels[&to];
-        self.push(Choice { jump: Some(self.point(to)), ..choice });
+        let to = self.analysis.routine.labels[&to];
+        self.push(Choice { jump: Some(to as u32), ..choice });
     }
 
     /// The foot that starts at this position, if one does.
     fn foot(&self, at: usize) -> Option<Foot> {
-        let routine = &self.part.code.routines[self.routine];
+        let routine = self.analysis.routine;
         let [
             first,
             second,
@@ -118,7 +124,7 @@ impl Selector<'_> {
             && !counter.ty.is_wide()
             && sum[..] == [counter.into(), Scalar::from_integer(counter.ty, 1).into()]
             && (compared[0], *condition, to) == (counter.into(), test.into(), exit)
-            && self.analysis.uniformity[self.routine].is_direct(at + 2);
+            && self.analysis.uniformity.is_direct(at + 2);
         is_counted.then_some(Foot { counter, end: compared[1], is_inclusive, head: *head })
     }
 }
