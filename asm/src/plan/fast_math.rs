@@ -5,12 +5,9 @@
 use std::f32::consts::{LN_2, LOG2_E, LOG10_2};
 
 use gpuvm_kernel::{Op, Scalar};
-use smallvec::{SmallVec, smallvec};
 
-use super::Value;
 use super::flatten::Flattener;
-
-type Operands = SmallVec<[Value; 3]>;
+use super::{Operands, Value};
 
 impl Flattener<'_, '_> {
     /// Emits all but the last step of an operation's approximation, and gives that one.
@@ -24,12 +21,12 @@ impl Flattener<'_, '_> {
             Op::Log2 => (Op::FastLog2, operands),
             Op::Sin => (Op::FastSin, operands),
             Op::Cos => (Op::FastCos, operands),
-            Op::Exp => (Op::FastExp2, smallvec![self.compute(Op::Mul, [a, constant(LOG2_E)])]),
-            Op::Log => (Op::Mul, smallvec![self.compute(Op::FastLog2, [a]), constant(LN_2)]),
-            Op::Log10 => (Op::Mul, smallvec![self.compute(Op::FastLog2, [a]), constant(LOG10_2)]),
+            Op::Exp => (Op::FastExp2, [self.compute(Op::Mul, [a, constant(LOG2_E)])].into()),
+            Op::Log => (Op::Mul, [self.compute(Op::FastLog2, [a]), constant(LN_2)].into()),
+            Op::Log10 => (Op::Mul, [self.compute(Op::FastLog2, [a]), constant(LOG10_2)].into()),
             Op::Tan => {
                 let parts = [Op::FastSin, Op::FastCos].map(|op| self.compute(op, [a]));
-                (Op::FastDiv, SmallVec::from_slice(&parts))
+                (Op::FastDiv, parts.into())
             }
             _ => (op, operands),
         }

@@ -1,7 +1,6 @@
 //! Turns lowered bytecode into a [`Module`], splitting each stage off with the functions it calls.
 
 use gpuvm_kernel::{Op, Scalar, Type};
-use smallvec::SmallVec;
 
 use super::control::Scope;
 use super::draft::Draft;
@@ -243,9 +242,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
                 Step::Command(Box::new(Command::Swap { arrays: [first, second], line: self.line }))
             }
             (op, operands) => {
-                let mut values = SmallVec::new();
-                operands.iter().for_each(|&operand| values.push(self.value(operand)));
-                let operands = values;
+                let operands = Operands::of(operands, |operand| self.value(operand));
                 let is_approximate =
                     self.shared.settings.fast_math && instr.results[0].ty == Type::F32;
                 let (op, operands) =
@@ -441,7 +438,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     pub fn assign<const N: usize>(&mut self, result: Var, op: Op, operands: [Value; N]) {
-        self.push(Step::Compute { op, result, operands: operands.into_iter().collect() });
+        self.push(Step::Compute { op, result, operands: operands.into() });
     }
 
     pub fn compute<const N: usize>(&mut self, op: Op, operands: [Value; N]) -> Value {

@@ -16,13 +16,13 @@ mod library;
 mod liveness;
 mod log;
 mod objects;
+mod operands;
 mod slots;
 mod uniformity;
 mod values;
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 pub(crate) use flatten::{flatten_chunk, flatten_object, flatten_script};
 pub use library::{Library, Part, Plan};
@@ -30,6 +30,7 @@ pub use liveness::Liveness;
 pub use log::Log;
 pub(crate) use objects::Objects;
 pub use objects::{Linked, Object};
+pub use operands::Operands;
 pub use slots::{Slots, pack};
 pub use uniformity::Uniformity;
 
@@ -179,7 +180,7 @@ pub enum Step {
     Compute {
         op: Op,
         result: Var,
-        operands: SmallVec<[Value; 3]>,
+        operands: Operands,
     },
     Read {
         result: Var,
