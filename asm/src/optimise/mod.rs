@@ -75,14 +75,11 @@ pub fn optimise(program: &mut Program) {
     unused::remove_texts_and_arrays(program);
 }
 
-/// Whether a script is so simple that the pass at load time finds all that two would: a short
-/// `main` alone, with no branch or loop but its stages.
+/// Whether a script is so simple that the pass at load time finds all that two would: a `main`
+/// alone, with no branch or loop but its stages.
 pub fn can_wait(script: &Program) -> bool {
-    const SHORT: usize = 512;
     let [main] = &script.functions[..] else { return false };
-    script.has_main()
-        && main.code.len() <= SHORT
-        && main.code.iter().all(|it| !it.opens_block() || it.op == Op::Parallel)
+    script.has_main() && main.code.iter().all(|it| !it.opens_block() || it.op == Op::Parallel)
 }
 
 fn optimise_body(function: &mut Function, arrays: &Arrays) {
