@@ -105,6 +105,10 @@ impl<'a> Flight<'a> {
                 if has_ended { seat.part.read(&packet, placed) } else { Outcome::Stopped };
             (outcome, placed.launches())
         }));
+        // A status that has not come back holds no trap, and its times matter only with a limit.
+        if has_ended && self.teams().all(|(at, team)| team.has_a_warp_for_each(self.units[at])) {
+            packet.note_unspoilt();
+        }
         packet.recycle()
     }
 

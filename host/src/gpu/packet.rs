@@ -19,6 +19,10 @@ const SMALLEST_BLOCK: usize = 64 << 10;
 const LARGEST_KEPT: usize = 256 << 20;
 /// Up to this many zeros are cheaper to upload than to have the card write.
 const UPLOADED_ZEROS: usize = 32 << 10;
+/// Up to this many bytes are far cheaper to compare than to upload.
+const COMPARED_BYTES: usize = 4 << 10;
+/// The flights that one upload may serve. Each moves an interpreter's counter further past its end.
+const MOST_REPEATS: u32 = 1 << 15;
 
 /// The parts of a packet, in the order in which they lie.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +70,24 @@ pub struct Block {
     host: Staging,
     /// Dropped after `host`, which waits for this thread's work.
     signals: Signals,
+    leftover: Leftover,
+}
+
+/// What the last flight is known to have left at the start of a block, on the card.
+#[derive(Default)]
+struct Leftover {
+    bytes: Vec<u8>,
+    repeats: u32,
+}
+
+impl Leftover {
+    /// Whether it can stand for an upload of `bytes`. Either way, it is known no longer.
+    fn serves(&mut self, bytes: &[u8]) -> bool {
+        let serves = self.bytes == bytes && self.repeats < MOST_REPEATS;
+        self.repeats = if serves { self.repeats + 1 } else { 0 };
+        self.bytes.clear();
+        serves
+    }
 }
 
 struct Signals {
@@ -104,16 +126,20 @@ impl Packet {
         let (bytes, staged) = (sizes.total(), sizes.before(Section::Working));
         let kept = lock(&gpu.blocks).pop();
         let (device, host, signals) = match kept {
-            Some(Block { device, host, signals }) => (Some(device), Some(host), signals),
+            Some(Block { device, host, signals, leftover }) => {
+                (Some((device, leftover)), Some(host), signals)
+            }
             None => (None, None, Signals { stop: gpu.driver.signal()?, end: gpu.driver.signal()? }),
         };
         signals.stop.set(false);
         signals.end.set(false);
-        let device = device.filter(|device| device.bytes() >= bytes);
-        let device = device.map_or_else(|| gpu.allocate(rounded(bytes)), Ok)?;
+        let (device, leftover) = match device.filter(|(device, _)| device.bytes() >= bytes) {
+            Some(kept) => kept,
+            None => (gpu.allocate(rounded(bytes))?, Leftover::default()),
+        };
         let host = host.filter(|host| host.len() >= staged);
         let host = host.map_or_else(|| gpu.allocate_staging(rounded(staged)), Ok)?;
-        Ok(Self { gpu, block: Block { device, host, signals }, sizes, sent: 0 })
+        Ok(Self { gpu, block: Block { device, host, signals, leftover }, sizes, sent: 0 })
     }
 
     /// All but so much of each section.
@@ -183,7 +209,7 @@ impl Packet {
     /// # Safety
     /// As for [`fly`](Self::fly).
     unsafe fn send(&mut self) -> Result<()> {
-        let (Block { device, host, .. }, driver) = (&mut self.block, &self.gpu.driver);
+        let (Block { device, host, leftover, .. }, driver) = (&mut self.block, &self.gpu.driver);
         let (mut bytes, zeros) = (self.sizes.before(Section::Back), self.sizes.of(Section::Back));
         if zeros <= UPLOADED_ZEROS {
             host[bytes..][..zeros].fill(0);
@@ -191,6 +217,10 @@ impl Packet {
         } else {
             // SAFETY: the section lies in the block.
             unsafe { driver.zero(device.address() + bytes as u64, zeros)? };
+        }
+        if leftover.serves(&host[..bytes]) {
+            self.sent = bytes;
+            return Ok(());
         }
         // SAFETY: both sides hold the sections, and the caller leaves them alone meanwhile.
         unsafe { self.send_first(bytes) }
@@ -215,6 +245,14 @@ impl Packet {
 
     fn offset(&self, at: Address) -> usize {
         (at - self.block.device.address()) as usize
+    }
+
+    /// Notes that all that its kernels have changed, and would mind, has come back. So the same
+    /// flight again needs no copy up.
+    pub fn note_unspoilt(&mut self) {
+        if self.sent <= COMPARED_BYTES {
+            self.block.leftover.bytes.extend_from_slice(&self.block.host[..self.sent]);
+        }
     }
 
     /// Keeps its memory for another packet. It must have landed.

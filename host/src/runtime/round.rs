@@ -175,6 +175,9 @@ impl Rounds {
 }
 
 fn run_on_cpu<'a>(turns: Vec<Turn<'a, &'a cpu::Code>>) -> Vec<Ended<'a>> {
+    if turns.is_empty() {
+        return Vec::new();
+    }
     let run = |Turn { mut waiting, code }: Turn<'a, _>| {
         let (start, Waiting { run, launch, .. }) = (Instant::now(), &mut *waiting);
         let outcome = run.timed(|run| {

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         calls_follow_stages_and_not_scripts,
         a_small_run_makes_one_trip,
         device_arrays_are_not_copied,
+        only_a_run_that_repeats_the_last_has_no_copy_up,
         only_an_array_that_is_overwritten_goes_unzeroed,
         a_large_input_goes_up_once,
         a_large_packet_goes_up_in_instalments,
@@ -116,8 +117,28 @@ fn device_arrays_are_not_copied(card: Card) -> Outcome {
     script.run(&inputs, &card.options)?;
     card.calls();
     script.run(&inputs, &card.options)?;
-    card.expect(&[("upload", 1), ("launch", 1), ("wait", 1)])?;
+    card.expect(&[("launch", 1), ("wait", 1)])?;
     ensure!(x.download()? == Array::new(&[300], &[2; 300])?, "two runs did not add 2");
+    Ok(())
+}
+
+fn only_a_run_that_repeats_the_last_has_no_copy_up(mut card: Card) -> Outcome {
+    let source = "param k: i32\ninout x: i32[n]\nparallel i in 0..n { x[i] += 6 // k }";
+    let script = Script::compile("more.gs", source)?;
+    // With more units than warps, the interpreter's counter has to start afresh.
+    for (tier, units) in [(Tier::Interp, None), (Tier::Jit, None), (Tier::Interp, Some(4))] {
+        (card.options.tier, card.options.tuning.units) = (tier, units);
+        let mut x = DeviceArray::zeros(card.options.device, DType::I32, &[1000])?;
+        for (k, is_repeat) in [(1, false), (1, true), (2, false), (2, true), (2, true), (1, false)]
+        {
+            card.calls();
+            let k = Array::scalar(k);
+            script.run(&Inputs::new().with("k", &k).with("x", &mut x), &card.options)?;
+            let has_copied = card.calls().contains_key("upload");
+            ensure!(has_copied != (is_repeat && units.is_none()), "{tier} with {k:?}, {units:?}");
+        }
+        ensure!(x.download()? == Array::new(&[1000], &[27; 1000])?, "{tier} has lost a run");
+    }
     Ok(())
 }
 

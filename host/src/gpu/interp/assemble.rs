@@ -74,8 +74,9 @@ impl Writer<'_> {
             };
             let (place, number) =
                 result.filter(|_| !choice.is_masked).and_then(spot).unwrap_or(NOWHERE);
-            let storing = storing_handler(op, ty, form, place)
-                .filter(|_| ty.is_wide() == self.layout.window.is_wide && !self.layout.window.is_frugal);
+            let storing = storing_handler(op, ty, form, place).filter(|_| {
+                ty.is_wide() == self.layout.window.is_wide && !self.layout.window.is_frugal
+            });
             result = result.filter(|_| storing.is_none());
             let handler = storing.unwrap_or_else(|| handler(op, ty, form));
             instruction = instruction
@@ -153,9 +154,10 @@ impl Writer<'_> {
     fn reading(&self, operand: Instruction, (place, number): Spot) -> Instruction {
         let (operand, bytes) = match place {
             Place::Nowhere => return operand,
-            Place::Cell => {
-                (operand.plus(Field::WORD, Word::Cell as u32), cell_bytes(self.layout.window.is_wide))
-            }
+            Place::Cell => (
+                operand.plus(Field::WORD, Word::Cell as u32),
+                cell_bytes(self.layout.window.is_wide),
+            ),
             _ => (operand.plus(Field::SOURCE, source(place) as u32), SLOT_BYTES),
         };
         Instruction { b: number * bytes, ..operand }

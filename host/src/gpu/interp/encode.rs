@@ -50,13 +50,18 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>
     }
     let (arguments, mut instructions) = (&Mutex::new(arguments), Vec::new());
     let window = Window {
-        most: most_shared.saturating_sub(if stage.code.externs.is_empty() { 0 } else { BODY_SLOTS }),
+        most: most_shared.saturating_sub(if stage.code.externs.is_empty() {
+            0
+        } else {
+            BODY_SLOTS
+        }),
         is_wide: plan.traits(&stage.code).is_wide,
         is_frugal: plan.libraries_of(&stage.code).any(|library| library.len() > FEW_BODIES),
         ..Window::default()
     };
     let encoder = Encoder { plan, stage, part: plan.part(&stage.code), arguments };
-    let own = encoder.append(Role::Stage { stage, stacks: 1 << side_bits }, window, &mut instructions);
+    let own =
+        encoder.append(Role::Stage { stage, stacks: 1 << side_bits }, window, &mut instructions);
 
     let (mut body_slots, mut rows) = (0, own.end_row);
     for site in &own.sites {

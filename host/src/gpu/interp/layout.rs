@@ -230,9 +230,7 @@ fn ranks_by_use(selection: &Selection, slot_of: &[Option<u32>], count: u32) -> V
     let mut uses = vec![0u32; count as usize];
     let homes =
         selection.choices.iter().flat_map(|choice| choice.reads.into_iter().chain([choice.store]));
-    homes
-        .filter_map(|home| *slot_of.get(home?.index())?)
-        .for_each(|slot| uses[slot as usize] += 1);
+    homes.filter_map(|home| *slot_of.get(home?.index())?).for_each(|slot| uses[slot as usize] += 1);
     let mut slots: Vec<usize> = (0..uses.len()).collect();
     slots.sort_by_key(|&slot| Reverse(uses[slot]));
     let mut ranks = vec![0; slots.len()];

@@ -72,6 +72,11 @@ impl Team {
         (u64::from(self.blocks(units)) * self.scratch_a_block()) as usize
     }
 
+    /// If so, the counter that units are taken from is past its end from the start.
+    pub fn has_a_warp_for_each(&self, units: u32) -> bool {
+        units <= self.blocks(units) * WARPS_A_BLOCK
+    }
+
     /// The launch for so many units in all. The batch has yet to be given its jobs.
     pub fn launch(&self, units: u32, scratch: Address) -> (&'static dyn Function, Shape, Batch) {
         let (blocks, shared_slots) = (self.blocks(units), self.shared_slots);

@@ -129,8 +129,7 @@ fn is_stencil(stage: &Stage) -> bool {
 /// Those that the script's own values take.
 fn registers(stage: &Stage, items: u32) -> u32 {
     let liveness: Vec<_> = stage.code.routines.iter().map(Liveness::of).collect();
-    let slots =
-        Slots::allocate(&stage.code, &liveness);
+    let slots = Slots::allocate(&stage.code, &liveness);
     let kept = stage.code.uniforms.len() + 2 * stage.code.arrays.len();
     slots.count * items + kept.min(emitter::KEPT_ARGUMENTS) as u32
 }

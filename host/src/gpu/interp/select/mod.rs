@@ -22,14 +22,21 @@ use crate::gpu::launch::Argument;
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
     /// Each reduction has so many stacks, for tiles that lie side by side.
-    Stage { stage: &'a Stage, stacks: u32 },
+    Stage {
+        stage: &'a Stage,
+        stacks: u32,
+    },
     Body(&'a Site),
     Callee,
 }
 
 impl Role<'_> {
     pub fn stack_rows(self) -> u32 {
-        if let Self::Stage { stage, stacks } = self { stacks * stage.reductions.len() as u32 } else { 0 }
+        if let Self::Stage { stage, stacks } = self {
+            stacks * stage.reductions.len() as u32
+        } else {
+            0
+        }
     }
 }
 
@@ -153,8 +160,7 @@ impl<'a> Selector<'a> {
     }
 
     fn steps(&mut self, range: Range<usize>) {
-        let (steps, liveness) =
-            (&self.analysis.routine.steps, &self.analysis.liveness);
+        let (steps, liveness) = (&self.analysis.routine.steps, &self.analysis.liveness);
         let mut at = range.start;
         while at < range.end {
             let is_masked = |var: Var| liveness.needs_mask(at, var);
@@ -206,12 +212,8 @@ impl<'a> Selector<'a> {
             Some(axis) => choice(INVOKE, [axis as u32, 0]),
             None => self.on(invoke.index, choice(INVOKE, [MAX_AXES as u32, 0]), &[]),
         };
-        let arguments: Vec<Home> = invoke
-            .arguments
-            .iter()
-            .filter_map(|value| value.var())
-            .map(Home::of)
-            .collect();
+        let arguments: Vec<Home> =
+            invoke.arguments.iter().filter_map(|value| value.var()).map(Home::of).collect();
         let mut results: Vec<Home> = invoke.results.iter().map(|&var| Home::of(var)).collect();
         let last = results.pop();
         arguments.iter().chain(&results).for_each(|&home| _ = self.located(home));
@@ -291,7 +293,8 @@ impl<'a> Selector<'a> {
             Step::Update { with, place, value, .. } => {
                 let c = Some(Instruction::new(operation(with, value.ty(), Form::Atomic), 0));
                 let update = Choice { c, ..choice(UPDATE, []).flagged(value.ty().is_wide()) };
-                let update = self.naming(update, C, Symbol::Argument(Argument::Array(place.array, 0)));
+                let update =
+                    self.naming(update, C, Symbol::Argument(Argument::Array(place.array, 0)));
                 self.on(value, update, &[place.position])
             }
             Step::Clear(array) => {
