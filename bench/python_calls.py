@@ -71,6 +71,7 @@ def small_calls(library: Library) -> None:
         if not np.array_equal(library.get(script(x=x, k=2.0)["y"]), expected):
             sys.exit(f"{library.name}: the small script is wrong on {tier}")
         repeat(f"The same on `{tier}`", partial(script, x=x, k=2.0))
+    report("The same, with a new `k`", [partial(script, x=x, k=k) for k in range(2000)])
     if library.name != "jax.numpy":
         repeat("The same, into a given array", lambda: script(x=x, k=2.0, y=y))
     repeat("The same as a formula", lambda: gpuvm.eval("k * x + 1", {"x": x, "k": 2.0}))
@@ -85,9 +86,8 @@ def new_formulas(library: Library) -> None:
     report("A new 50-node formula, 2^20 rows", [partial(gpuvm.eval, it, columns) for it in texts])
     ours, sample = library.get(gpuvm.eval(last, columns))[:4096], data[:, :4096]
     check(last, ours, evaluate(last, sample), evaluate(last, sample.astype(np.float64)))
-    whole = [partial(gpuvm.eval, it, columns) for it in texts[-200:]]
-    report("Its second run, which compiles it whole", whole)
-    report("Its third run", whole)
+    report("Its second run", [partial(gpuvm.eval, it, columns) for it in texts[-200:]])
+    report("Its later runs", [partial(gpuvm.eval, it, columns) for it in texts[-50:] * 40])
 
 
 def protocols(library: Library) -> None:

@@ -1,12 +1,13 @@
 //! `gpuvm.eval`.
 //!
-//! A formula's first run is as the body of a [`Shell`], if it can be, since that is the quickest to
-//! make. One that comes again is compiled whole and kept, so that it can be promoted.
+//! A formula's first runs are as the body of a [`Shell`], if it can be, since that is the quickest
+//! to make. One that keeps coming is compiled whole and kept, so that it can be promoted.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use gpuvm::internal::{Formula, Number, Operand, Shell, Variant};
 use gpuvm::{DType, Tier};
@@ -24,6 +25,8 @@ use crate::signature::Signature;
 const KEPT_FORMULAS: NonZero<usize> = NonZero::new(256).unwrap();
 /// The most shells, and the most variants of one formula.
 const KEPT_KINDS: usize = 64;
+/// By this time, making a formula's body anew for each run has cost as much as compiling it whole.
+const TIME_AS_A_BODY: Duration = Duration::from_micros(500);
 
 /// Compiled code, the most recently used first.
 type Kinds<T> = Vec<Arc<(T, Signature)>>;
@@ -33,6 +36,7 @@ type Values<'a, 'py> = Vec<(&'a str, Value<'py>)>;
 /// What is kept of a formula that has been met.
 #[derive(Default)]
 struct Kept {
+    as_a_body: Duration,
     names: Option<Arc<Names>>,
     variants: Kinds<Variant>,
 }
@@ -62,15 +66,17 @@ pub fn evaluate<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let settings = Settings::read(options)?.resolved()?;
     let table = operands.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
-    let kept = lock(&FORMULAS).get(formula).map(|kept| kept.names.clone());
-    if kept.is_none()
+    let kept = lock(&FORMULAS).get(formula).map(|kept| (kept.as_a_body, kept.names.clone()));
+    let ((as_a_body, names), start) = (kept.unwrap_or_default(), Instant::now());
+    if names.is_none()
+        && as_a_body < TIME_AS_A_BODY
         && settings.tier != Some(Tier::Jit)
         && let Some(result) = as_body(formula, &table, settings)?
     {
-        lock(&FORMULAS).get_or_insert_ref(formula, Kept::default);
+        lock(&FORMULAS).get_or_insert_mut_ref(formula, Kept::default).as_a_body += start.elapsed();
         return Ok(result);
     }
-    as_script(formula, kept.flatten(), &table, settings)
+    as_script(formula, names, &table, settings)
 }
 
 /// `None` if no shell will do, or the formula has a mistake.

@@ -2,6 +2,7 @@
 
 import random
 from collections import ChainMap
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,11 @@ def test_a_formula_s_first_run_has_the_bits_of_its_later_ones(dtype):
 
     for _ in range(300):
         text = formula(rng, rng.randrange(1, 14))
-        assert_same(outcome(text), outcome(text))
+        first = outcome(text)
+        # Integers take the long way, and a formula that has done so once always does.
+        with suppress(gpuvm.Error):
+            gpuvm.eval(text, dict.fromkeys(operands, 1))
+        assert_same(first, outcome(text))
 
 
 def test_a_repeated_formula_reads_what_each_call_offers():
