@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use gpuvm_asm::program::{self, ExternId, Size};
 use gpuvm_asm::script::bodies::Target;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, library, optimise, script};
+use gpuvm_kernel::Op;
 
 use crate::gpu::driver::OLDEST_ARCHITECTURE;
 use crate::gpu::jit;
@@ -153,6 +154,16 @@ impl Script {
     pub fn sizes(&self, name: &str) -> Vec<String> {
         let array = self.0.program.arrays.iter().find(|array| array.name == name);
         array.iter().flat_map(|array| &array.sizes).map(runtime::size_text).collect()
+    }
+
+    /// Whether the value of the param `name` may bear on the size of an array.
+    #[doc(hidden)]
+    pub fn is_sized_by(&self, name: &str) -> bool {
+        let program = &self.0.program;
+        let main = program.functions.last().into_iter().flat_map(|main| &main.code);
+        let mut prologue = main.rev().skip_while(|instr| instr.op != Op::Shape);
+        prologue
+            .any(|it| it.op == Op::Load && it.array().is_some_and(|id| program[id].name == name))
     }
 
     /// The PTX module that the JIT makes of each stage, and then of each library function that is

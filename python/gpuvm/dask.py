@@ -98,6 +98,7 @@ def shard(
     script: Script,
     table: str,
     arguments: Mapping[str, Any],
+    /,
     *,
     client: Any = None,
     shards: int | None = None,
@@ -118,7 +119,7 @@ def shard(
     if table not in arguments:
         raise InputError(f"the extern fn `{table}` is not given")
     given = arguments[table]
-    texts = given.texts if isinstance(given, Bodies) else given
+    texts = given._texts if isinstance(given, Bodies) else given
     texts = [texts] if isinstance(texts, str) else list(texts)
     cut = {name: np.asarray(arguments[name]) for name in axes.keys() & arguments.keys() - {table}}
     for name, array in cut.items():

@@ -9,6 +9,7 @@ use gpuvm::internal::Number;
 use gpuvm::{Array, Declaration, Inputs, Outputs, Role};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
+use smallvec::SmallVec;
 
 use crate::convert;
 use crate::error::{OrRaise, blame};
@@ -24,7 +25,7 @@ pub struct Call<'a, 'py> {
     /// For each declaration.
     given: Vec<Option<Given<'a, 'py>>>,
     /// The caller's own objects among the results, each by its member's first declaration.
-    passed: Vec<(usize, Bound<'py, PyAny>)>,
+    passed: SmallVec<[(usize, Bound<'py, PyAny>); 2]>,
     /// The argument that results take after.
     model: Option<usize>,
 }
@@ -47,7 +48,7 @@ struct Lent<'a, 'py> {
 impl<'a, 'py> Call<'a, 'py> {
     pub fn new(py: Python<'py>, signature: &'a Signature) -> Self {
         let given = signature.declarations.iter().map(|_| None).collect();
-        Self { py, signature, given, passed: Vec::new(), model: None }
+        Self { py, signature, given, passed: SmallVec::new(), model: None }
     }
 
     /// Takes a keyword argument.
@@ -265,16 +266,18 @@ impl<'a, 'py> Call<'a, 'py> {
         Ok(shapes)
     }
 
-    /// `None` if a param is an array, whose values are not to hand.
+    /// `None` if a param that matters is an array, whose values are not to hand.
     fn shape_key(&self) -> Option<ShapeKey> {
         let mut key = ShapeKey::new();
-        for (declaration, given) in zip(&self.signature.declarations, &self.given) {
+        for (index, given) in self.given.iter().enumerate() {
+            let is_sizing = self.signature.sizing.contains(&index);
             match given {
-                Some(Given::Lent(_)) if declaration.role == Role::Param => return None,
+                Some(Given::Lent(_)) if is_sizing => return None,
                 Some(Given::Lent(lent)) => key.extend_from_slice(&lent.tensor.layout.shape),
-                Some(Given::Numbers(array)) => {
+                Some(Given::Numbers(array)) if is_sizing => {
                     key.extend(array.as_bytes().iter().map(|&it| it.into()))
                 }
+                Some(Given::Numbers(array)) => key.extend_from_slice(array.shape()),
                 Some(Given::Bodies(bodies)) => key.push(bodies.len()),
                 Some(Given::Made(_)) | None => {}
             }

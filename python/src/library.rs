@@ -54,8 +54,9 @@ pub fn number(value: &Bound<PyAny>) -> PyResult<Option<Number>> {
     Ok(Some(if let Ok(truth) = value.cast::<PyBool>() {
         Number::Bool(truth.is_true())
     } else if value.is_instance_of::<PyInt>() {
-        let large = |_| value.extract().map(Number::F64);
-        value.extract().map(Number::Integer).or_else(large)?
+        // Reading 128 bits takes several calls of Python.
+        let integer = value.extract::<i64>().map(i128::from).or_else(|_| value.extract());
+        integer.map(Number::Integer).or_else(|_| value.extract().map(Number::F64))?
     } else if let Ok(float) = value.cast::<PyFloat>() {
         Number::F64(float.value())
     } else {
@@ -167,12 +168,11 @@ impl<'py> Tensor<'py> {
         let (py, like) = (self.object.py(), &self.object);
         match (self.library, self.layout.gpu) {
             (Library::Torch(_), _) => {
-                let (shape, dtype) = (PyTuple::new(py, shape)?, torch_dtype(py, dtype)?);
-                self.library.borrow(like.call_method(
-                    intern!(py, "new_empty"),
-                    (shape,),
-                    Some(dtype),
-                )?)
+                // It reads sizes that are given one by one a microsecond sooner than a tuple.
+                let sizes = PyTuple::new(py, shape)?;
+                let sizes = if shape.is_empty() { PyTuple::new(py, [sizes])? } else { sizes };
+                let dtype = Some(torch_dtype(py, dtype)?);
+                self.library.borrow(like.call_method(intern!(py, "new_empty"), sizes, dtype)?)
             }
             (Library::CuPy, _) => {
                 let (shape, dtype) = (PyTuple::new(py, shape)?, numpy_dtype(py, dtype)?);

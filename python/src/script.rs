@@ -49,16 +49,20 @@ impl Script {
 
 #[pymethods]
 impl Script {
-    #[pyo3(signature = (table = None, /, **arguments))]
+    // For any other signature, PyO3 would copy the keywords.
+    #[pyo3(signature = (*tables, **arguments))]
     fn __call__<'py>(
         &self,
-        py: Python<'py>,
-        table: Option<&Bound<'py, PyAny>>,
+        tables: &Bound<'py, PyTuple>,
         arguments: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyDict>> {
+        if tables.len() > 1 {
+            return Err(mistake!("a script takes its arguments by name, after at most one table"));
+        }
+        let (py, table) = (tables.py(), tables.iter().next().filter(|table| !table.is_none()));
         let mut call = Call::new(py, &self.signature);
         arguments.map_or(Ok(()), |arguments| call.give_all(arguments))?;
-        table.map_or(Ok(()), |table| call.give_columns(table))?;
+        table.map_or(Ok(()), |table| call.give_columns(&table))?;
         let outputs = call.run(self.settings)?;
         self.finish(&call, &outputs)
     }
@@ -110,7 +114,7 @@ pub struct Bodies {
     script: Py<Script>,
     name: String,
     /// What they were compiled from.
-    #[pyo3(get)]
+    #[pyo3(get, name = "_texts")]
     texts: Py<PyTuple>,
 }
 

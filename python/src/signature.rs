@@ -12,13 +12,15 @@ pub struct Signature {
     pub script: gpuvm::Script,
     pub declarations: Vec<Declaration>,
     pub members: Vec<Member>,
+    /// The declarations of the params whose values bear on shapes.
+    pub sizing: Vec<usize>,
     /// Those of the last call that had results to make, since finding them takes a run of the
     /// script's prologue.
     pub last_shapes: Mutex<Option<Arc<Shapes>>>,
 }
 
 pub struct Shapes {
-    /// All that they depend on: the arguments' shapes, and the params' values.
+    /// All that they depend on: the arguments' shapes, and some params' values.
     pub key: ShapeKey,
     /// For each `out` array, its declaration and its shape.
     pub results: Vec<(usize, Vec<usize>)>,
@@ -60,7 +62,9 @@ impl Signature {
                 }),
             }
         }
-        Self { script, declarations, members, last_shapes: Mutex::default() }
+        let is_sizing = |it: &Declaration| it.role == Role::Param && script.is_sized_by(&it.name);
+        let sizing = (0..declarations.len()).filter(|&at| is_sizing(&declarations[at])).collect();
+        Self { script, declarations, members, sizing, last_shapes: Mutex::default() }
     }
 
     /// The axes of a struct's array. Its vector fields have one more.

@@ -41,7 +41,7 @@ def test_blur_equals_numpy(programs, tier):
 def test_bodies_as_text_or_compiled(programs, tier):
     fitness = gpuvm.load(programs / "fitness.gs", tier=tier)
     models = fitness.bodies("model", FORMULAS)
-    assert (len(models), models.texts) == (3, tuple(FORMULAS))
+    assert len(models) == 3
     for model in [FORMULAS, iter(FORMULAS), np.array(FORMULAS), models]:
         assert_same(fitness(model=model, **DATA)["loss"], LOSSES)
     assert_same(fitness(model="a + b", **DATA)["loss"], LOSSES[1:2])
@@ -212,3 +212,14 @@ def test_version_1_pickles_load_for_good():
         restore(99, bytecode, *options)
     with pytest.raises(gpuvm.CompileError):
         restore(version, bytecode[:-9], *options)
+
+
+def test_shapes_follow_the_params_that_size_them():
+    script = gpuvm.compile(
+        "param k: i32; param m = 1; out y: i32[2 * m]; parallel i in 0..2 * m { y[i] = k }"
+    )
+    for k, m in [(1, 1), (2, 1), (2, 3), (np.array(5), 3), (5, np.array(2)), (5, np.array(1))]:
+        assert_same(script(k=k, m=m)["y"], [k] * 2 * int(m), np.int32)
+    assert_same(script(None, k=7)["y"], [7, 7], np.int32)
+    with pytest.raises(gpuvm.InputError, match="by name"):
+        script({}, 7)
