@@ -61,18 +61,18 @@ fn traits(routine: &Routine) -> Traits {
     if let Some(linked) = &routine.linked {
         return linked.object.code().traits;
     }
-    let any = |test: fn(&Step) -> bool| routine.steps.iter().any(test);
-    let reads_wide = |step: &Step| match step {
-        Step::Compute { operands, .. } => operands[operands.len() - 1].ty().is_wide(),
-        step => step.reads().any(|value| value.ty().is_wide()),
-    };
-    let is_heavy = |step: &&Step| matches!(step, Step::Compute { op, .. } if op.is_heavy());
     let results = routine.results.iter().map(|result| result.ty());
-    Traits {
-        is_wide: routine.types.iter().copied().chain(results).any(Type::is_wide) || any(reads_wide),
-        can_trap: any(|step| matches!(step, Step::Check { .. } | Step::Assert { .. })),
-        has_loops: any(|step| matches!(step, Step::Head(..))),
-        steps: routine.steps.len(),
-        heavy_steps: routine.steps.iter().filter(is_heavy).count(),
+    let is_wide = routine.types.iter().copied().chain(results).any(Type::is_wide);
+    let mut traits = Traits { is_wide, steps: routine.steps.len(), ..Traits::default() };
+    for step in &routine.steps {
+        if let Step::Compute { op, operands, .. } = step {
+            traits.is_wide |= operands[operands.len() - 1].ty().is_wide();
+            traits.heavy_steps += usize::from(op.is_heavy());
+        } else {
+            traits.is_wide |= step.reads().any(|value| value.ty().is_wide());
+            traits.can_trap |= matches!(step, Step::Check { .. } | Step::Assert { .. });
+            traits.has_loops |= matches!(step, Step::Head(..));
+        }
     }
+    traits
 }

@@ -324,7 +324,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     /// A body may find its params in its caller's own variables, so it `keeps_params` unchanged.
     fn function(mut self, keeps_params: bool) -> Routine {
         let function = &self.shared.program[self.function];
-        self.values.reserve(function.register_count as usize);
+        self.values = Values::of_all(function.register_count as usize);
         self.routine.types.reserve(function.register_count as usize);
         self.routine.steps.reserve(function.code.len());
         for &reg in &function.params {

@@ -36,7 +36,10 @@ impl Liveness {
             Step::Label(label) | Step::Repeat(label) => Some((*label, at)),
             _ => None,
         };
-        let ends: FxHashMap<_, _> = steps.iter().enumerate().filter_map(end_of).collect();
+        let ends: FxHashMap<_, _> = match routine.labels.is_empty() {
+            true => FxHashMap::default(),
+            false => steps.iter().enumerate().filter_map(end_of).collect(),
+        };
 
         let mut first_written = vec![usize::MAX; routine.types.len()];
         routine.params.iter().for_each(|param| first_written[param.index as usize] = 0);
@@ -51,6 +54,11 @@ impl Liveness {
                 let entered_since = loops.iter().find(|(head, _)| *head >= first_written[index]);
                 last_needed[index] = last_needed[index].max(entered_since.map_or(at, |l| l.1));
             };
+            if let Step::Compute { result, operands, .. } = step {
+                operands.iter().filter_map(|value| value.var()).for_each(&mut touch);
+                touch(*result);
+                continue;
+            }
             step.reads().filter_map(|value| value.var()).for_each(&mut touch);
             step.writes().iter().copied().for_each(touch);
             let outlive = |var: &Var| {

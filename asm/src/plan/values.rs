@@ -11,16 +11,25 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn reserve(&mut self, registers: usize) {
-        self.table.reserve(registers);
+    /// For a whole function.
+    pub fn of_all(registers: usize) -> Self {
+        Self { first: 0, table: vec![None; registers] }
     }
 
     pub fn get(&self, reg: Reg) -> Option<Value> {
         *self.table.get((reg.index as usize).wrapping_sub(self.first))?
     }
 
+    #[inline]
     pub fn set(&mut self, reg: Reg, value: Value) {
         let index = reg.index as usize;
+        if index.wrapping_sub(self.first) >= self.table.len() {
+            self.widen_to(index);
+        }
+        self.table[index - self.first] = Some(value);
+    }
+
+    fn widen_to(&mut self, index: usize) {
         if self.table.is_empty() {
             self.first = index;
         } else if index < self.first {
@@ -30,6 +39,5 @@ impl Values {
         }
         let at = index - self.first;
         self.table.resize(self.table.len().max(at + 1), None);
-        self.table[at] = Some(value);
     }
 }

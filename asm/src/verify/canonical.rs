@@ -10,12 +10,15 @@ use crate::program::{Function, Operand, Reg, TextId};
 
 pub(super) fn renumber(program: &mut Program) {
     program.functions.iter_mut().for_each(renumber_registers);
-    renumber_texts(program);
+    if !program.texts.is_empty() {
+        renumber_texts(program);
+    }
 }
 
 fn renumber_registers(function: &mut Function) {
     let numbers = vec![None; function.register_count as usize];
-    let mut registers = Registers { numbers, in_scope: Vec::new(), count: 0 };
+    let mut registers =
+        Registers { in_scope: Vec::with_capacity(numbers.len()), numbers, count: 0 };
     let mut scope_starts = Vec::new();
     function.params.iter_mut().for_each(|param| registers.rename(param));
     for instr in &mut function.code {

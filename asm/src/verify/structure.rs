@@ -26,7 +26,7 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
             stage: None,
             registers: vec![Register::OutOfScope; function.register_count as usize],
             cleared: Set::default(),
-            in_scope: Vec::new(),
+            in_scope: Vec::with_capacity(function.register_count as usize),
         };
         summaries.push(walk.function(id)?);
     }

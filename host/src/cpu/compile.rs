@@ -93,8 +93,7 @@ struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     fn new(plan: &'a Plan, stage: &'a Stage, part: Part<'a>, room: Room) -> Self {
         let liveness: Vec<_> = part.code.routines.iter().map(Liveness::of).collect();
-        let slots =
-            Slots::allocate(part.code, &liveness);
+        let slots = Slots::allocate(part.code, &liveness);
         let (private, elements) = part.module.private_layout(part.code);
         let (shared, params, sites) = Default::default();
         let end_private = room.first_private + elements;

@@ -81,7 +81,11 @@ impl Graph {
         let start = self.inputs.len();
         inputs.for_each(|input| self.inputs.push(input));
         let (inputs, need) = (&mut self.inputs[start..], |&it: &u32| self.nodes[it as usize].need);
-        inputs.sort_by_key(|input| Reverse(need(input)));
+        match inputs {
+            [a, b] if need(a) < need(b) => std::mem::swap(a, b),
+            [] | [_] | [_, _] => {}
+            _ => inputs.sort_by_key(|input| Reverse(need(input))),
+        }
         let need = (0..).zip(&*inputs).map(|(held, input)| held + need(input)).fold(1, u32::max);
         self.nodes.push(Node { need, inputs: start..self.inputs.len(), is_reached: false });
         self.nodes.len() as u32 - 1

@@ -244,9 +244,9 @@ impl<'a> Selector<'a> {
         let own = operands.iter().position(is_held);
         let own =
             own.or_else(|| operands.iter().position(|value| value.var().is_some())).unwrap_or(0);
-        let others: [Value; 2] =
-            std::array::from_fn(|at| operands[(at + usize::from(at >= own)) % operands.len()]);
-        let others = &others[..operands.len() - 1];
+        let mut others = [operands[0]; 2];
+        let others = &mut others[..operands.len() - 1];
+        (0..others.len()).for_each(|at| others[at] = operands[at + usize::from(at >= own)]);
         let place = if own == 1 && op.commutes() { 0 } else { own };
 
         let ty = handled_as(op, operands[operands.len() - 1].ty());
