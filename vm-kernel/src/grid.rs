@@ -42,7 +42,10 @@ pub struct Axis {
 pub struct Grid {
     /// Outermost first. Those past `rank` are zero.
     pub axes: [Axis; MAX_AXES],
-    pub rank: u64,
+    pub rank: u32,
+    /// Each **gang** of `1 << gang_bits` units in a row leaves one partial between them. If this is
+    /// not 0, every reduction has one target, and either one axis or no need of an order.
+    pub gang_bits: u32,
     pub units: u32,
     /// A unit has `1 << unit_bits` items.
     pub unit_bits: u32,
@@ -66,10 +69,14 @@ pub enum Cut {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Cutter {
-    kind: u32,
-    axis: u32,
-    side_bits: u32,
-    tile_bits: u32,
+    kind: u16,
+    axis: u16,
+    side_bits: u16,
+    tile_bits: u16,
+    /// The same or less, for a stage that has fewer than `enough_tiles`.
+    small_tile_bits: u16,
+    gang_bits: u16,
+    enough_tiles: u32,
     units: u32,
 }
 
@@ -79,26 +86,52 @@ impl Cutter {
         let (kind, axis, side_bits) = match cut {
             Cut::Rows => (0, 0, 0),
             Cut::Patches => (1, 0, 0),
-            Cut::Sheets { axis, side_bits } => (2, axis as u32, side_bits),
+            Cut::Sheets { axis, side_bits } => (2, axis as u16, side_bits as u16),
         };
-        Self { kind, axis, side_bits, tile_bits, units }
+        let [tile_bits, small_tile_bits] = [tile_bits as u16; 2];
+        Self {
+            kind,
+            axis,
+            side_bits,
+            tile_bits,
+            small_tile_bits,
+            gang_bits: 0,
+            enough_tiles: 0,
+            units,
+        }
+    }
+
+    /// Gives smaller tiles to a stage that would have too few to fill a card.
+    pub fn or_smaller(self, tile_bits: u32, enough_tiles: u32) -> Self {
+        Self { small_tile_bits: tile_bits as u16, enough_tiles, ..self }
+    }
+
+    /// See [`Grid::gang_bits`].
+    pub fn in_gangs(self, gang_bits: u32) -> Self {
+        Self { gang_bits: gang_bits as u16, ..self }
     }
 
     pub fn cut(self) -> Cut {
         match self.kind {
             0 => Cut::Rows,
             1 => Cut::Patches,
-            _ => Cut::Sheets { axis: self.axis as usize, side_bits: self.side_bits },
+            _ => Cut::Sheets { axis: self.axis as usize, side_bits: self.side_bits.into() },
         }
     }
 
     pub fn grid(self, counters: &[Counter]) -> Grid {
-        Grid::new(counters, self.cut(), self.tile_bits, self.units)
+        let mut grid = Grid { rank: counters.len() as u32, ..Grid::default() };
+        grid.axes.iter_mut().zip(counters).for_each(|(axis, &counter)| axis.counter = counter);
+        self.recut(&mut grid);
+        grid
     }
 
     /// Cuts anew a grid whose counters have changed.
     pub fn recut(self, grid: &mut Grid) {
-        grid.cut(self.cut(), self.tile_bits, self.units);
+        grid.gang_bits = self.gang_bits.into();
+        let is_small = items_of(grid.axes()) >> self.tile_bits < self.enough_tiles.into();
+        let tile_bits = if is_small { self.small_tile_bits } else { self.tile_bits };
+        grid.cut(self.cut(), tile_bits.into(), self.units);
     }
 }
 
@@ -132,10 +165,7 @@ impl Axis {
 impl Grid {
     /// About `units` units, each a whole number of tiles. There must be 1 to [`MAX_ITEMS`] items.
     pub fn new(counters: &[Counter], cut: Cut, tile_bits: u32, units: u32) -> Self {
-        let mut grid = Self { rank: counters.len() as u64, ..Self::default() };
-        grid.axes.iter_mut().zip(counters).for_each(|(axis, &counter)| axis.counter = counter);
-        grid.cut(cut, tile_bits, units);
-        grid
+        Cutter::new(cut, tile_bits, units).grid(counters)
     }
 
     /// In place, as a GPU copies a whole grid byte by byte.
@@ -148,7 +178,6 @@ impl Grid {
             _ => (0, 0),
         };
         axes.iter_mut().for_each(|axis| axis.bits = 0);
-        let items_of = |axes: &[Axis]| axes.iter().map(|axis| axis.counter.count).product::<u64>();
         let items = items_of(&axes[..outer]) * items_of(&axes[outer..]).max(1 << tile_bits);
         // Overhang can double the count along each axis, so leave room for that.
         let units = units.clamp(1, 1 << (MAX_UNIT_BITS - MAX_AXES as u32));
@@ -181,6 +210,10 @@ impl Grid {
         (self.units, self.unit_bits) = (units, unit_bits);
     }
 
+    pub fn gangs(&self) -> u32 {
+        (self.units + (1 << self.gang_bits) - 1) >> self.gang_bits
+    }
+
     #[inline(always)]
     pub fn axes(&self) -> &[Axis] {
         &self.axes[..(self.rank as usize).min(MAX_AXES)]
@@ -194,6 +227,10 @@ impl Grid {
             outer * axis.counter.count + along.min(axis.counter.count - 1)
         })
     }
+}
+
+fn items_of(axes: &[Axis]) -> u64 {
+    axes.iter().map(|axis| axis.counter.count).product()
 }
 
 pub fn ceil_log2(count: u64) -> u32 {

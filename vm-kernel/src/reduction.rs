@@ -138,7 +138,7 @@ impl Fold {
     }
 
     pub fn partial_count(&self) -> u64 {
-        u64::from(self.grid.units) << (self.grid.unit_bits - self.levels_in_unit())
+        u64::from(self.grid.gangs()) << (self.grid.unit_bits - self.levels_in_unit())
     }
 
     pub fn tree(&self) -> Tree {
@@ -198,6 +198,11 @@ impl Tree {
     pub fn fit(&mut self, fold: &Fold) {
         (self.levels, self.rank) = (0, 0);
         self.partial_bits = fold.grid.unit_bits - fold.levels_in_unit();
+        if fold.grid.gang_bits > 0 {
+            let units = fold.grid.gangs();
+            (self.levels, self.rank) = (ceil_log2(units.into()), 1);
+            return self.branches[0] = Branch { levels: self.levels, units };
+        }
         let mut open = Branch { levels: 0, units: 1 };
         for (index, axis) in fold.grid.axes()[fold.kept()..].iter().enumerate().rev() {
             open.levels += ceil_log2(axis.units.into());

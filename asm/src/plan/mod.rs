@@ -21,7 +21,7 @@ mod slots;
 mod uniformity;
 mod values;
 
-use gpuvm_kernel::{Op, Scalar, Type};
+use gpuvm_kernel::{Element, Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 pub(crate) use flatten::{flatten_chunk, flatten_object, flatten_script};
@@ -305,11 +305,21 @@ impl Module {
     /// The private arrays of `code`, each with its elements' places when they lie end to end,
     /// and the elements in all.
     pub fn private_layout(&self, code: &Code) -> (FxHashMap<ArrayId, std::ops::Range<u32>>, u32) {
+        self.private_layout_by(code, |len, _| len)
+    }
+
+    /// The same in other units, given the `room` that so many elements of a type take.
+    pub fn private_layout_by(
+        &self,
+        code: &Code,
+        room: impl Fn(u32, Element) -> u32,
+    ) -> (FxHashMap<ArrayId, std::ops::Range<u32>>, u32) {
         let mut end = 0;
         let ids = code.arrays.iter().map(|access| access.array);
         let place = |id: ArrayId| {
-            let start = end;
-            end += self.array(id).fixed_len().expect("private arrays have fixed sizes") as u32;
+            let (start, array) = (end, self.array(id));
+            let len = array.fixed_len().expect("private arrays have fixed sizes");
+            end += room(len as u32, array.element);
             (id, start..end)
         };
         let places = ids.filter(|&id| self.is_private(id)).map(place).collect();

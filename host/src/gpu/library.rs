@@ -63,6 +63,10 @@ impl Library {
     }
 }
 
+pub fn has(name: &str) -> bool {
+    LIBRARY.items.contains_key(name)
+}
+
 pub fn item(name: &str) -> &'static str {
     LIBRARY.items.get(name).unwrap_or_else(|| panic!("kernel.ptx is stale: it has no `{name}`"))
 }

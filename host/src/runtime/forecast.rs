@@ -1,7 +1,9 @@
 //! Whether a round of stages would be sooner done on the CPU or on a GPU.
 
 use super::Run;
-use super::costs::{BYTE_COPIED, CPU_OPERATION, GPU_LAUNCH, GPU_OPERATION, LAUNCH_IN_GRAPH};
+use super::costs::{
+    BYTE_COPIED, CPU_OPERATION, GPU_LAUNCH, GPU_OPERATION, LAUNCH_IN_GRAPH, Scales,
+};
 use crate::gpu::{Device, Gpu};
 use crate::job::Job;
 use crate::{Options, Tier, cpu, fork, lock};
@@ -65,8 +67,7 @@ impl<'a> Run<'a> {
         let history = *lock(&self.prepared.stages[index].history);
         let cpu_operation =
             history.cpu_operation.unwrap_or_else(|| CPU_OPERATION / cpu::threads() as f64);
-        let on_cpu =
-            self.options.tuning.runs_to_compile.map_or(job.work * cpu_operation, |_| f64::INFINITY);
+        let on_cpu = Scales::of(self.options).on_cpu(job.work * cpu_operation);
         let buffers =
             self.plan.shared_arrays(job.stage).map(|(array, _)| &self.buffers[array.0 as usize]);
         // A graph's own launch is shared among its stages, once they prove to be many.

@@ -52,8 +52,8 @@ pub struct PreparedStage {
     pub cpu: OnceLock<cpu::Code>,
     pub interp: Lazy<interp::Code>,
     pub jit: Lazy<jit::Code>,
-    /// Whether the kernel cache held its compiled code, when it was asked.
-    pub is_cached: OnceLock<bool>,
+    /// What making its compiled code would have taken, when that was asked.
+    pub effort: OnceLock<jit::Effort>,
     pub history: Mutex<History>,
     /// These two take a walk over its code, which would slow each run of a long stage. The
     /// operations of an item are kept only if there is no loop, whose bounds might change.

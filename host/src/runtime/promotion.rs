@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use gpuvm_asm::plan::Stage;
-
 use super::Run;
-use super::costs::{GPU_LAUNCH, GPU_OPERATION, LAUNCH_IN_GRAPH, LOAD, SAVED, compile_seconds};
+use super::costs::{GPU_LAUNCH, GPU_OPERATION, LAUNCH_IN_GRAPH, LOAD, SAVED, Scales};
 use super::engine::{Engine, rank};
 use super::prepared::{History, PreparedStage};
 use crate::gpu::{self, Gpu, jit};
@@ -16,13 +14,12 @@ use crate::{Tier, lock};
 impl Run<'_> {
     pub(super) fn compile_if_hot(&self, index: usize, gpu: &Gpu) {
         let (stage, code) = (&self.plan.stages[index], &self.prepared.stages[index]);
-        let history = *lock(&code.history);
-        let is_cached = || {
-            let ask = || jit::is_cached(gpu, self.plan, stage);
-            self.is_hot(stage, history, LOAD) && *code.is_cached.get_or_init(ask)
-        };
+        let (unsaved, scales) = (lock(&code.history).unsaved, Scales::of(self.options));
+        // Its PTX is written, to see how long that is, only once even loading might be repaid.
+        let effort = || *code.effort.get_or_init(|| jit::effort(gpu, self.plan, stage));
         if code.jit.ready().is_none()
-            && (self.is_hot(stage, history, 1.0) || is_cached())
+            && scales.least_to_compile(self.plan, stage).is_some_and(|least| unsaved > LOAD * least)
+            && unsaved > scales.to_make(effort())
             && code.jit.claim()
         {
             self.prepared.make_in_background(index, Tier::Jit);
@@ -55,14 +52,13 @@ impl Run<'_> {
 
     /// `launch` is the seconds of each run that no tier could save.
     fn record(&mut self, index: usize, runs: TierStats, launch: f64) {
-        let (tier, code, count) = (runs.tier, &self.prepared.stages[index], runs.runs as f64);
+        let (tier, code) = (runs.tier, &self.prepared.stages[index]);
         self.stats.stages[index].add(runs);
 
         let mut history = lock(&code.history);
         if tier != Tier::Jit {
             history.interpreted += runs.total;
-            let unsaved = SAVED * (runs.total.as_secs_f64() - count * launch).max(0.0);
-            history.unsaved += self.options.tuning.runs_to_compile.map_or(unsaved, |_| count);
+            history.unsaved += Scales::of(self.options).saving(&runs, launch);
         }
         if self.options.tier == Tier::Auto {
             let (news, line) = (news(code, &mut history, tier), self.plan.line_of(index));
@@ -81,13 +77,6 @@ impl Run<'_> {
     ) {
         self.record_job(index, Engine::Gpu(code), job, Duration::ZERO, launches);
         lock(&self.prepared.stages[index].history).unsaved += SAVED * job.work * GPU_OPERATION;
-    }
-
-    /// Whether compiled code would by now have saved this share of the time that compiling takes.
-    fn is_hot(&self, stage: &Stage, history: History, share: f64) -> bool {
-        let for_tests = self.options.tuning.runs_to_compile.map(f64::from);
-        compile_seconds(self.plan, stage)
-            .is_some_and(|seconds| history.unsaved > share * for_tests.unwrap_or(seconds))
     }
 }
 

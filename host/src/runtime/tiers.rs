@@ -11,10 +11,7 @@
 use std::sync::Mutex;
 
 use super::Run;
-use super::costs::{
-    COMPILE_THE_INTERPRETER, GPU_OPERATION, QUEUED_LAUNCH, WORTH_STARTING, WORTH_WAITING,
-    compile_seconds,
-};
+use super::costs::{GPU_OPERATION, QUEUED_LAUNCH, Scales, WORTH_STARTING, WORTH_WAITING};
 use super::engine::Engine;
 use super::forecast::Choice;
 use crate::gpu::{self, Device, interp};
@@ -110,11 +107,12 @@ impl<'a> Run<'a> {
     /// own is usually compiled much sooner. One with bodies is not, as more are likely to follow.
     fn soonest_gpu_engine(&self, index: usize, job: &Job, choice: &Choice) -> Option<Engine<'a>> {
         let gpu = Device::numbered(self.options.device).open_within(self.watch());
+        let scales = Scales::of(self.options);
         let is_sooner = choice.stages == 1
             && job.stage.code.externs.is_empty()
-            && self.options.tuning.runs_to_compile.is_none()
-            && compile_seconds(self.plan, job.stage)
-                .is_some_and(|seconds| seconds < COMPILE_THE_INTERPRETER)
+            && scales
+                .least_to_compile(self.plan, job.stage)
+                .is_some_and(|least| least < scales.to_compile_the_interpreter())
             && gpu.is_ok_and(|gpu| !interp::is_cached(gpu, job.plan, job.stage))
             && self.prepared.stages[index].jit.error().is_none();
         // The caller is likely to have more code for the same arrays.

@@ -64,7 +64,7 @@ impl Conductor {
             axis.counter = range.counter(*self.word(start), *self.word(end));
             items = items.saturating_mul(axis.counter.count);
         }
-        (cue.units, grid.rank) = (0, cue.ranges.len.into());
+        (cue.units, grid.rank) = (0, cue.ranges.len);
         if !(1..=MAX_ITEMS).contains(&items) {
             return items == 0;
         }
@@ -92,8 +92,8 @@ impl Conductor {
             let words: [u64; size_of::<Axis>() / 8] = core::array::from_fn(|at| *from.add(at));
             words.iter().enumerate().for_each(|(at, &word)| to.add(at).write_volatile(word));
         }
-        (fold.grid.rank, fold.grid.units, fold.grid.unit_bits) =
-            (grid.rank, grid.units, grid.unit_bits);
+        (fold.grid.rank, fold.grid.gang_bits) = (grid.rank, grid.gang_bits);
+        (fold.grid.units, fold.grid.unit_bits) = (grid.units, grid.unit_bits);
         let subscripts = self.each(reducer.axes).map(|axis| match *axis {
             TargetAxis { counter: NONE, slot, size } => (Subscript::Fixed(*self.word(slot)), size),
             TargetAxis { counter, size, .. } => (Subscript::Counter(counter as usize), size),

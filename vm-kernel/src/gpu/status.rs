@@ -71,6 +71,13 @@ pub unsafe extern "C" fn should_abandon(frame: &Frame, unit: u32, number: u32) -
     is_in_vain(frame, unit, number).into()
 }
 
+/// The same for a stage that cannot trap, and short enough to be spliced into its loops.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn should_cancel(frame: &Frame) -> u32 {
+    keep_watch(frame.status);
+    is_cancelled(frame.status).into()
+}
+
 #[inline(always)]
 unsafe fn is_in_vain(frame: &Frame, unit: u32, number: u32) -> bool {
     keep_watch(frame.status);

@@ -17,7 +17,7 @@ impl<I: Items> Warp<'_, I> {
         let origin = axis.origin(self.unit);
         (self.first_counter, self.room) =
             (axis.counter.start.wrapping_add(origin), axis.room(origin));
-        let overhangs = ptx::lane() < self.frame.grid.rank as u32 && self.room >> axis.bits == 0;
+        let overhangs = ptx::lane() < self.frame.grid.rank && self.room >> axis.bits == 0;
         let overhanging_axes = ptx::ballot(overhangs.into());
 
         let mut start = offset_of!(Frame, interpreter.code);

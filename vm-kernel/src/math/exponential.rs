@@ -20,7 +20,23 @@ pub fn exp_limit<F: Float>() -> F {
 #[inline(always)]
 pub fn reduce<F: Float>(x: F) -> (Whole<F>, F) {
     let k = Whole::nearest(x, F::LOG2_E[0]);
-    (k, k.value().fused(-F::LN_2[1], k.value().fused(-F::LN_2[0], x)))
+    (k, less_doublings(x, k.value()))
+}
+
+/// `x - k ln(2)`.
+#[inline(always)]
+pub fn less_doublings<F: Float>(x: F, k: F) -> F {
+    k.fused(-F::LN_2[1], k.fused(-F::LN_2[0], x))
+}
+
+#[inline(always)]
+pub fn exp_near_zero<F: Float>(r: F) -> F {
+    r.polynomial(F::EXP).fused(r, F::ONE).fused(r, F::ONE)
+}
+
+#[inline(always)]
+pub fn exp2_near_zero<F: Float>(r: F) -> F {
+    r.polynomial(F::EXP2).fused(r, F::ONE)
 }
 
 /// `e^x = 2^k (1 + head + tail)`, for results that cannot afford the rounding of `r`.
@@ -51,15 +67,14 @@ impl<F: Float> Expansion<F> {
 #[inline(always)]
 pub fn exp<F: Float>(x: F) -> F {
     let (k, r) = reduce(x.within(exp_limit()));
-    k.scale(r.polynomial(F::EXP).fused(r, F::ONE).fused(r, F::ONE))
+    k.scale(exp_near_zero(r))
 }
 
 #[inline(always)]
 pub fn exp2<F: Float>(x: F) -> F {
     let x = x.within(exp2_limit());
     let k = Whole::nearest(x, F::ONE);
-    let r = x - k.value();
-    k.scale(r.polynomial(F::EXP2).fused(r, F::ONE))
+    k.scale(exp2_near_zero(x - k.value()))
 }
 
 #[inline(always)]

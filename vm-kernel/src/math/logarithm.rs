@@ -15,6 +15,17 @@ impl<F: Float> Parts<F> {
         let subnormal = x < F::MIN_POSITIVE;
         let x = select(subnormal, x * F::two_to(F::FRACTION_BITS), x);
         let bias = select(subnormal, F::of(F::BIAS + F::FRACTION_BITS as f64), F::of(F::BIAS));
+        Self::with_bias(x, bias)
+    }
+
+    #[cfg(any(test, target_arch = "nvptx64"))]
+    #[inline(always)]
+    pub fn of_normal(x: F) -> Self {
+        Self::with_bias(x, F::of(F::BIAS))
+    }
+
+    #[inline(always)]
+    fn with_bias(x: F, bias: F) -> Self {
         let rounded = round_exponent(x);
         Self { k: exponent(rounded, bias), f: divide_by_power(x, rounded) - F::ONE }
     }
@@ -29,7 +40,7 @@ impl<F: Float> Parts<F> {
     }
 
     #[inline(always)]
-    fn natural_log(self) -> F {
+    pub fn natural_log(self) -> F {
         let Self { k, f } = self;
         let (square, series) = (f * f, f.polynomial(F::LOG));
         // In `f32`, the first piece of ln(2) happens to be good to 28 bits.
@@ -39,6 +50,17 @@ impl<F: Float> Parts<F> {
             square.fused(series, k * F::LN_2[1]) + f
         };
         k.fused(F::LN_2[0], rest)
+    }
+
+    #[inline(always)]
+    pub fn binary_log(self) -> F {
+        self.k + self.mantissa_log_times(F::LOG2_E)
+    }
+
+    #[inline(always)]
+    pub fn decimal_log(self) -> F {
+        let [high, low] = F::LOG10_2;
+        self.k.fused(high, self.k.fused(low, self.mantissa_log_times(F::LOG10_E)))
     }
 
     /// `ln(1 + f) (high + low)`.
@@ -84,15 +106,12 @@ pub fn log<F: Float>(x: F) -> F {
 
 #[inline(always)]
 pub fn log2<F: Float>(x: F) -> F {
-    let parts = Parts::of(x);
-    or_special(parts.k + parts.mantissa_log_times(F::LOG2_E), x)
+    or_special(Parts::of(x).binary_log(), x)
 }
 
 #[inline(always)]
 pub fn log10<F: Float>(x: F) -> F {
-    let parts = Parts::of(x);
-    let [high, low] = F::LOG10_2;
-    or_special(parts.k.fused(high, parts.k.fused(low, parts.mantissa_log_times(F::LOG10_E))), x)
+    or_special(Parts::of(x).decimal_log(), x)
 }
 
 #[inline(always)]

@@ -18,6 +18,8 @@ mod logarithm;
 mod power;
 mod remainder;
 mod trigonometric;
+#[cfg(any(test, target_arch = "nvptx64"))]
+mod usual;
 
 /// Gives the generic functions a module for each type.
 macro_rules! library {

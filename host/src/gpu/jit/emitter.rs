@@ -1,9 +1,11 @@
 //! The state of the PTX being written for a stage: its registers, arguments and operations.
 
-use gpuvm_asm::plan::{Code, Part, Plan, Stage, Value, Var};
-use gpuvm_asm::program::{ArrayId, Role};
+use std::ops::Range;
+
+use gpuvm_asm::plan::{Code, Label, Part, Plan, Stage, Step, Uniformity, Value, Var};
+use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::launch::Frame;
-use gpuvm_kernel::{Op, Scalar, Type};
+use gpuvm_kernel::{Element, Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 use super::objects::Links;
@@ -27,7 +29,7 @@ pub struct Emitter<'a> {
     pub arguments: Arguments,
     pub links: Links,
     /// The bytes of local memory that each private array takes, and the bytes in all.
-    pub private: (FxHashMap<ArrayId, std::ops::Range<u64>>, u64),
+    pub private: (FxHashMap<ArrayId, Range<u32>>, u32),
     /// The routine being written.
     pub text: String,
     /// Its paths that end in a trap, which stand at its end.
@@ -36,10 +38,12 @@ pub struct Emitter<'a> {
     pub report: Option<u32>,
     /// Which of a thread's items variables belong to.
     pub item: u32,
+    /// The items that go through loops together, and the variables that those share.
+    pub company: (u32, Uniformity),
     /// The condition under which that item exists, if it may not.
     pub guard: Option<Operand>,
     pub tray: Tray,
-    /// Whether its polls make no call, which would take registers.
+    /// Whether its polls make no call, which would tie up registers.
     pub polls_in_line: bool,
     variables: u32,
     registers: u32,
@@ -65,6 +69,7 @@ impl<'a> Emitter<'a> {
             cold: String::new(),
             report: None,
             item: 0,
+            company: (1, Uniformity::default()),
             guard: None,
             tray: Tray::Missing,
             polls_in_line: false,
@@ -101,7 +106,7 @@ impl<'a> Emitter<'a> {
     pub fn end_routine(&mut self, opening: &str) -> String {
         let mut body = String::from("{\n");
         let count = self.registers.max(1);
-        ptx!(body, ".reg .pred %c<{count}>, %test");
+        ptx!(body, ".reg .pred %c<{count}>, %test, %usual");
         ptx!(
             body,
             ".reg .b32 %n<{count}>, %unit, %tile, %tray, %number, %ticks, %word, %site, %size"
@@ -127,12 +132,30 @@ impl<'a> Emitter<'a> {
 
     pub fn copy_of(&mut self, word: Operand) -> Operand {
         let copy = self.temporary(word.ty());
-        ptx!(self.text, "mov.{} {copy}, {word}", bits(word.ty()));
+        ptx!(self.text, "mov.{} {copy}, {word}", typed(word.ty()));
         copy
     }
 
     pub fn register(&self, var: Var) -> Operand {
-        Operand::Register(self.item * self.variables + var.index, var.ty)
+        let item = if self.company.1.is_uniform(var.into()) { 0 } else { self.item };
+        Operand::Register(item * self.variables + var.index, var.ty)
+    }
+
+    /// Has `write` write a step for each item of the company, or once if that does for all.
+    pub fn in_company(&mut self, step: &Step, mut write: impl FnMut(&mut Self, &Step)) {
+        let (items, shared) = &self.company;
+        let is_own = matches!(step, Step::Write { .. })
+            || step.writes().iter().any(|&var| !shared.is_uniform(var.into()));
+        for item in 0..if is_own { *items } else { 1 } {
+            self.item = item;
+            write(self, step);
+        }
+        self.item = 0;
+    }
+
+    /// A step's label. A kernel may hold its steps twice, once for a company.
+    pub fn label(&self, label: Label) -> String {
+        format!("L{}_{}", label.0, self.company.0)
     }
 
     pub fn operand(&mut self, value: Value) -> Operand {
@@ -182,8 +205,8 @@ impl<'a> Emitter<'a> {
         word
     }
 
-    /// Conditions live in predicate registers, so what makes and uses them is written here. Every
-    /// other operation is the library's.
+    /// Conditions live in predicate registers, so what makes and uses them is written here, as is
+    /// what the driver's compiler can join to its neighbours. Every other operation is the library's.
     pub fn compute(&mut self, op: Op, result: Operand, values: &[Value]) {
         let ty = values[values.len() - 1].ty();
         let (mnemonic, suffix) = (op.mnemonic(), typed(ty));
@@ -201,6 +224,9 @@ impl<'a> Emitter<'a> {
             (Op::Ne, Type::F32 | Type::F64) => format!("setp.neu.{suffix}"),
             (Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => format!("setp.{mnemonic}.{suffix}"),
             (Op::Select, _) => format!("selp.{suffix}"),
+            // The library's work on the bits, which takes an instruction of its own.
+            (Op::Neg | Op::Abs, Type::F32 | Type::F64) => format!("{mnemonic}.{suffix}"),
+            (Op::Mul | Op::MulHigh, Type::U32) => return self.half_product(op, result, values),
             // With no rounding mode given, the driver's compiler may fuse them.
             (Op::Add | Op::Sub | Op::Mul, Type::F32 | Type::F64)
                 if self.plan.settings.fast_math =>
@@ -213,6 +239,16 @@ impl<'a> Emitter<'a> {
             values.iter().map(|&value| self.operand(value).to_string()).collect();
         operands.rotate_left(usize::from(op == Op::Select));
         ptx!(self.text, "{opcode} {result}, {}", operands.join(", "));
+    }
+
+    /// Random numbers take both halves of a product, and then one instruction gives them.
+    fn half_product(&mut self, op: Op, result: Operand, values: &[Value]) {
+        let [a, b] = [0, 1].map(|at| self.operand(values[at]));
+        ptx!(self.text, "mul.wide.u32 %at, {a}, {b}");
+        match op {
+            Op::Mul => ptx!(self.text, "cvt.u32.u64 {result}, %at"),
+            _ => ptx!(self.text, "mov.b64 {{%word, {result}}}, %at"),
+        }
     }
 
     fn compute_on_words(&mut self, op: Op, result: Operand, values: &[Value]) {
@@ -238,16 +274,9 @@ impl<'a> Emitter<'a> {
     }
 }
 
-fn private_bytes(part: Part) -> (FxHashMap<ArrayId, std::ops::Range<u64>>, u64) {
-    let (mut places, mut end) = (FxHashMap::default(), 0);
-    for id in part.code.arrays.iter().map(|access| access.array) {
-        let (array, start) = (part.module.array(id), end);
-        if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
-            end += (len * array.element.size() as u64).next_multiple_of(8);
-            places.insert(id, start..end);
-        }
-    }
-    (places, end)
+fn private_bytes(part: Part) -> (FxHashMap<ArrayId, Range<u32>>, u32) {
+    let bytes = |len: u32, element: Element| (len * element.size() as u32).next_multiple_of(8);
+    part.module.private_layout_by(part.code, bytes)
 }
 
 /// Loads a register of any type, a condition included.

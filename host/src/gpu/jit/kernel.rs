@@ -12,12 +12,13 @@ use gpuvm_kernel::launch::{Frame, WARP};
 
 use super::ENTRY;
 use super::emitter::Emitter;
-use super::layout::Layout;
+use super::layout::{Layout, shared_in_company};
 use super::objects::Objects;
 use super::straight::Straight;
 use super::text::{Operand, bits, label, ptx};
 use super::totals::Totals;
 use super::tray::Tray;
+use super::usual::has_usual_form;
 use crate::gpu::launch::Argument;
 
 /// The registers that place a unit along an axis; see [`Axis`].
@@ -49,7 +50,7 @@ pub fn emit(
     code.extend((0..entry).map(|routine| emitter.function(routine)));
 
     emitter.begin_routine(entry, layout.items);
-    (emitter.tray, emitter.polls_in_line) = (Tray::Unused, layout.is_lean);
+    (emitter.tray, emitter.polls_in_line) = (Tray::Unused, layout.polls_in_line);
     emitter.walk(stage, layout);
     code += &format!(".visible .entry {ENTRY}(.param .b64 frame)\n");
     code += &format!(".maxntid {}, 1, 1\n.minnctapersm {}\n", layout.warps * WARP, layout.blocks);
@@ -66,11 +67,14 @@ impl Emitter<'_> {
         ptx!(text, "mov.u32 %number, %tid.x");
         ptx!(text, "shr.u32 %unit, %number, 5");
         ptx!(text, "and.b32 %number, %number, 31");
+        ptx!(text, "mov.u32 %tile, %ntid.x");
+        ptx!(text, "shr.u32 %tile, %tile, 5");
         ptx!(text, "mov.u32 %word, %ctaid.x");
-        ptx!(text, "mad.lo.u32 %unit, %word, {}, %unit", layout.warps);
+        ptx!(text, "mad.lo.u32 %unit, %word, %tile, %unit");
         // This shows the driver's compiler that the whole warp has one unit.
         ptx!(text, "shfl.sync.idx.b32 %unit, %unit, 0, 31, -1");
         ptx!(text, "mov.u32 %tile, 0");
+        ptx!(text, "setp.eq.u32 %usual, 0, 0");
         text
     }
 
@@ -80,11 +84,16 @@ impl Emitter<'_> {
             self.align_patch(&mut axes);
         }
         let unit_bits = self.frame_field(offset_of!(Frame, grid.unit_bits), Type::U32);
-        let totals = Totals::new(self, stage, unit_bits);
+        let totals = Totals::new(self, stage, unit_bits, layout.is_ganged);
         // This comes after the frame's other loads, so that one wait serves them all.
         let units = self.frame_field(offset_of!(Frame, grid.units), Type::U32);
+        if layout.is_ganged {
+            ptx!(self.text, "and.b32 %word, %unit, {}", !(layout.warps - 1));
+            ptx!(self.text, "setp.ge.u32 %test, %word, {units}");
+            ptx!(self.text, "@%test exit");
+        }
         ptx!(self.text, "setp.ge.u32 %test, %unit, {units}");
-        ptx!(self.text, "@%test exit");
+        ptx!(self.text, "@%test bra WALKED");
         let tile_cost = self.start_ticks(layout, unit_bits);
 
         label!(self.text, "NEXT");
@@ -96,10 +105,11 @@ impl Emitter<'_> {
         }
         label!(self.text, "RAGGED");
         let number = self.number_of_item();
-        if layout.is_squat {
-            self.fold_rows(number, unit_bits);
+        if layout.is_ragged_in_turn {
+            self.ragged_tile_in_turn(&axes, [number, unit_bits], &totals, &pending);
+        } else {
+            self.ragged_tile(&axes, number, &totals, &pending);
         }
-        self.ragged_tile(&axes, number, &totals, &pending);
         label!(self.text, "TOTALS");
         totals.reduce(self, &pending);
 
@@ -110,10 +120,14 @@ impl Emitter<'_> {
         self.charge(tile_cost);
         ptx!(self.text, "setp.eq.u32 %test, %word, 0");
         ptx!(self.text, "@%test bra NEXT");
+        label!(self.text, "WALKED");
+        if layout.is_ganged {
+            self.gather(totals.trees(), layout.warps);
+        }
         ptx!(self.text, "ret");
     }
 
-    /// The usual tile, which lies inside the stage and has a thread's items along one axis. Their
+    /// The common tile, which lies inside the stage and has a thread's items along one axis. Their
     /// counters then differ by constants, so they can share addresses and loads.
     fn whole_tile(
         &mut self,
@@ -123,6 +137,10 @@ impl Emitter<'_> {
         pending: &[Vec<Operand>],
     ) {
         let (entry, innermost) = (self.code.entry(), axes.len() - 1);
+        if !layout.has_company && entry.steps.iter().any(has_usual_form) {
+            ptx!(self.text, "vote.sync.all.pred %usual, %usual, -1");
+            ptx!(self.text, "@!%usual bra RAGGED");
+        }
         let mut unless = |test: &str, a: Operand, b: u32| {
             ptx!(self.text, "setp.{test}.u32 %test, {a}, {b}");
             ptx!(self.text, "@!%test bra RAGGED");
@@ -133,7 +151,7 @@ impl Emitter<'_> {
         } else {
             (innermost, WARP)
         };
-        if innermost > 0 {
+        if innermost > 0 || layout.has_company {
             unless("ge", axes[along].bits, (step * layout.items).ilog2());
         }
         // A tile's last item lies farthest along every axis.
@@ -153,8 +171,14 @@ impl Emitter<'_> {
                 straight.set(self, self.register(counter), first, distance);
             }
         }
-        for step in &entry.steps {
-            straight.side_by_side(self, step, layout.items);
+        if let Some(shared) =
+            layout.has_company.then(|| shared_in_company(self.plan, self.stage)).flatten()
+        {
+            let alone = std::mem::replace(&mut self.company, (layout.items, shared));
+            self.steps_of(entry);
+            self.company = alone;
+        } else {
+            self.side_by_side(&mut straight, &entry.steps, layout.items);
         }
         let written = straight.end(self, &[], 1);
         written.require_alignment(self, "RAGGED");
@@ -207,17 +231,35 @@ impl Emitter<'_> {
         (self.item, self.guard) = (0, None);
     }
 
-    /// Makes four rows of 32 into four blocks of 8 by 4, if the unit has as many, by exchanging
-    /// bits 3 and 4 of a number with bits 5 and 6. Such a stage cannot trap, so any order will do.
-    fn fold_rows(&mut self, number: Operand, unit_bits: Operand) {
-        let moved = self.temporary(Type::U32);
-        ptx!(self.text, "setp.ge.u32 %test, {unit_bits}, 7");
-        ptx!(self.text, "selp.b32 {moved}, 0x18, 0, %test");
-        ptx!(self.text, "shr.u32 %word, {number}, 2");
-        ptx!(self.text, "xor.b32 %word, %word, {number}");
-        ptx!(self.text, "and.b32 %word, %word, {moved}");
-        ptx!(self.text, "mul.lo.u32 %word, %word, 5");
-        ptx!(self.text, "xor.b32 {number}, {number}, %word");
+    /// The same as a loop over the thread's items, whose totals take turns to be the last.
+    fn ragged_tile_in_turn(
+        &mut self,
+        axes: &[Along],
+        [number, unit_bits]: [Operand; 2],
+        totals: &Totals,
+        pending: &[Vec<Operand>],
+    ) {
+        let (last, end) = (&pending[pending.len() - 1], self.temporary(Type::U32));
+        // A company's unit may be less than a tile.
+        ptx!(self.text, "shl.b32 {end}, 1, {unit_bits}");
+        ptx!(self.text, "min.u32 {end}, {end}, {}", WARP as usize * pending.len());
+        ptx!(self.text, "add.u32 {end}, {end}, {number}");
+        label!(self.text, "ITEM");
+        ptx!(self.text, ".pragma \"nounroll\"");
+        let first: Vec<Operand> = pending[0].iter().map(|&total| self.copy_of(total)).collect();
+        for (to, from) in pending.iter().zip(pending[1..].iter().chain([&first])) {
+            for (to, from) in to.iter().zip(from) {
+                ptx!(self.text, "mov.{} {to}, {from}", bits(to.ty()));
+            }
+        }
+        let is_inside = self.set_counters(axes, number);
+        ptx!(self.text, "@!{is_inside} bra ITEM_DONE");
+        self.steps_of(self.code.entry());
+        totals.keep(self, last);
+        label!(self.text, "ITEM_DONE");
+        ptx!(self.text, "add.u32 {number}, {number}, {WARP}");
+        ptx!(self.text, "setp.ne.u32 %test, {number}, {end}");
+        ptx!(self.text, "@%test bra ITEM");
     }
 
     fn number_of_item(&mut self) -> Operand {

@@ -1,16 +1,22 @@
 //! Chooses how a stage's items are laid out over threads, warps and blocks.
 
-use gpuvm_asm::plan::{Liveness, Plan, Slots, Stage, Step, Traits};
-use gpuvm_kernel::grid::Cut;
+use gpuvm_asm::plan::{Liveness, Place, Plan, Reduction, Slots, Stage, Step, Uniformity};
+use gpuvm_kernel::grid::{Cut, Cutter};
 use gpuvm_kernel::launch::WARP;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::straight::{is_straight, size_of_all};
 use super::{emitter, totals};
+use crate::gpu::driver::Shape;
 use crate::gpu::launch;
 
 /// More steps than the first cache of instructions holds.
 pub const LONG_CODE: usize = 2000;
+/// The size of a body up to which memory sets its pace.
+const LIGHT_BODY: u32 = 100;
+const COMPANY: u32 = 4;
+/// In a block.
+const LEAST_WARPS: u32 = 4;
 /// In a multiprocessor.
 const REGISTERS: u32 = 1 << 16;
 
@@ -18,8 +24,10 @@ const REGISTERS: u32 = 1 << 16;
 pub struct Layout {
     /// The items that a thread runs side by side.
     pub items: u32,
+    /// Whether those go through loops together, as a **company**, which only a large stage has.
+    pub has_company: bool,
     pub cut: Cut,
-    /// In a block.
+    /// In a block, at most.
     pub warps: u32,
     /// The blocks that a multiprocessor should hold, which caps the registers of a thread. Left to
     /// itself, the driver's compiler spends so many on long code that too few warps fit.
@@ -27,39 +35,85 @@ pub struct Layout {
     /// For each multiprocessor: many, so that the card stays full to the end, but fewer where each
     /// leaves a partial to fold.
     pub units: u32,
-    /// Whether it may have to do with 32 registers.
-    pub is_lean: bool,
-    /// Whether a tile is 8 by 4 items, and not 32 by 1. Those agree more often on when to leave a
-    /// loop, but their reads would be scattered.
-    pub is_squat: bool,
+    /// Whether the units of a block are a [gang](super::gang).
+    pub is_ganged: bool,
+    /// Whether a ragged tile takes a thread's items one by one. Copies of a long body would gain
+    /// little there, and double the time to compile it.
+    pub is_ragged_in_turn: bool,
+    /// Whether the kernel's loops poll without a call, which would tie up registers.
+    pub polls_in_line: bool,
 }
 
 impl Layout {
     /// A thread must be allowed at least so many registers as the objects that it calls take.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32, of_objects: u32) -> Self {
-        let (items, cut) = (items_a_thread(stage), cut(plan, stage));
-        let (traits, registers) = (stage.code.traits, registers(stage, items));
+        let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
+        let has_company = shared_in_company(plan, stage).is_some();
+        let items = if has_company { COMPANY } else { items_a_thread(stage) };
+        let (cut, registers) = (cut(plan, stage), registers(stage, items));
+        let (is_ganged, is_leaf) = (can_gang(plan, stage), is_leaf(plan, stage));
         let is_image = cut == Cut::Patches && stage.code.entry().params.len() > 1;
         // A short loop for each pixel is all waits, for loads or for branches.
-        let is_lean = is_image && traits.has_loops && registers <= 24 && is_short_leaf(plan, stage);
+        let is_short = is_leaf && traits.steps <= 64 && !traits.is_wide;
+        let is_lean = is_image && traits.has_loops && is_short && items == 1 && registers <= 24;
+
         let most = most_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
+        // Items that run side by side can make do with fewer registers, by waiting for each other.
         let at_once = most.min(match registers {
             _ if is_lean => 64,
             ..=20 if !traits.has_loops => 48,
+            ..=52 if items > 1 && !traits.has_loops && !traits.is_wide => 40,
             ..=52 => 32,
+            53..=110 if items > 1 => 32,
             53..=110 => 16,
             _ => 8,
         });
-        // Warps that start together share their fetches of code that is too long for the cache.
-        let warps = if traits.steps > LONG_CODE { at_once.min(32) } else { 4 };
-        let units = match (stage.reductions.len(), items) {
-            (0, 8..) => 2048,
-            (0, _) => 1024,
-            (1, _) if !is_image => 512,
+        // Warps that start together share their fetches: of a loop's data, or of very long code.
+        let warps = match traits.steps {
+            LONG_CODE.. => at_once.min(16),
+            _ if has_company || is_ganged && items > 1 => 8,
+            _ => LEAST_WARPS,
+        };
+        let units = match stage.reductions.len() {
+            0 if is_lean => 2048,
+            // Memory is fastest if the whole card keeps to one stretch of it, a tile to each warp.
+            0 if items > 1 && !has_company && size <= LIGHT_BODY => 1 << 14,
+            0 => 1024,
+            _ if is_ganged && !is_image => 1024,
+            count if is_ganged || count == 1 && !is_image => 512,
             _ => 256,
         };
-        let is_squat = is_lean && !reads_in_a_loop(stage);
-        Self { items, cut, warps, blocks: at_once / warps, units, is_lean, is_squat }
+        Self {
+            items,
+            has_company,
+            cut,
+            warps,
+            blocks: at_once / warps,
+            units,
+            is_ganged,
+            is_ragged_in_turn: has_company || items > 1 && size > LIGHT_BODY,
+            polls_in_line: is_leaf && traits.steps < LONG_CODE,
+        }
+    }
+
+    /// `units` is the number to aim for, in place of its own choice.
+    pub fn cutter(&self, multiprocessors: u32, units: Option<u32>) -> Cutter {
+        let aim = units.unwrap_or(self.units * multiprocessors);
+        let cutter = Cutter::new(self.cut, (WARP * self.items).ilog2(), aim);
+        match self {
+            Self { is_ganged: true, .. } => cutter.in_gangs(self.warps.ilog2()),
+            Self { has_company: true, .. } if units.is_none() => {
+                cutter.or_smaller(WARP.ilog2(), 64 * multiprocessors)
+            }
+            _ => cutter,
+        }
+    }
+
+    /// For up to so many units. A few go in smaller blocks, to reach more of the card.
+    pub fn shape(&self, multiprocessors: u32, units: u32) -> Shape {
+        let least = if self.is_ganged { self.warps } else { LEAST_WARPS };
+        let warps = units.div_ceil(multiprocessors).next_power_of_two().clamp(least, self.warps);
+        Shape { blocks: units.div_ceil(warps), threads: warps * WARP, shared_bytes: 0 }
     }
 }
 
@@ -81,11 +135,38 @@ fn reads_in_a_loop(stage: &Stage) -> bool {
     })
 }
 
-/// Whether its code is short, has only narrow values, and neither calls nor traps.
-fn is_short_leaf(plan: &Plan, stage: &Stage) -> bool {
-    let Traits { steps, is_wide, can_trap, .. } = plan.traits(&stage.code);
+/// Whether it neither calls nor traps.
+fn is_leaf(plan: &Plan, stage: &Stage) -> bool {
     let calls = |step: &Step| matches!(step, Step::Call(_) | Step::Invoke(_));
-    steps <= 64 && !is_wide && !can_trap && !stage.code.steps().any(calls)
+    !plan.traits(&stage.code).can_trap && !stage.code.steps().any(calls)
+}
+
+/// See [`Grid::gang_bits`](gpuvm_kernel::grid::Grid::gang_bits).
+fn can_gang(plan: &Plan, stage: &Stage) -> bool {
+    let is_line = stage.code.entry().params.len() == 1;
+    let suits = |it| Reduction::kept_axes(it) == 0 && (is_line || !totals::is_ordered(plan, it));
+    (1..=totals::WRITTEN_OUT).contains(&stage.reductions.len())
+        && stage.reductions.iter().all(suits)
+}
+
+/// The variables that a company would share, if it pays: every item must take the same branches,
+/// and its loops must read memory, as the positions are then largely the same work for each.
+pub fn shared_in_company(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
+    let entry = stage.code.entry();
+    if !stage.reductions.is_empty()
+        || size_of_all(&entry.steps) > LIGHT_BODY
+        || !reads_in_a_loop(stage)
+    {
+        return None;
+    }
+    let is_steady = |place: Place| !plan.writes(&stage.code, place.array);
+    let shared = Uniformity::of(entry, &mut Liveness::of(entry), is_steady);
+    let suits = |(at, step): (usize, &Step)| match step {
+        Step::Branch { .. } => shared.is_direct(at),
+        Step::Jump(_) | Step::Label(_) | Step::Head(..) | Step::Repeat(_) => true,
+        _ => is_straight(step),
+    };
+    entry.steps.iter().enumerate().all(suits).then_some(shared)
 }
 
 /// Items that run side by side must not branch apart, nor trap: the lowest has to come first.
@@ -99,8 +180,8 @@ fn items_a_thread(stage: &Stage) -> u32 {
     match (size, stage.reductions.len()) {
         (..=4, 1) => 16,
         (..=16, _) | (..=192, 1) => 8,
-        (..=192, _) => 4,
-        (..=400, _) => 2,
+        (..=256, _) => 4,
+        (..=640, _) => 2,
         _ => 1,
     }
 }

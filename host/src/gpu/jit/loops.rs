@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Constant bounds, little work | Itself. The driver's compiler unrolls it as it likes. |
 //! | Counted, with a short, straight body | Strips of turns in groups, with no tests inside a group and no charge inside a strip. Then single turns for what is left. Reads may come from a [tray](super::tray). |
-//! | Short, and with no branch but exits | Several turns for each charge. |
+//! | Short, and with no branch but exits | Several turns for each charge. One that only computes, and outlasts those, [sprints](super::sprint). |
 //! | Any other | Itself, with a charge for each turn. |
 
 use gpuvm_asm::plan::{Label, Routine, Step, Value, Var};
@@ -14,6 +14,7 @@ use super::emitter::Emitter;
 use super::layout::LONG_CODE;
 use super::polling::BUDGET;
 use super::repeats::repeats;
+use super::sprint::Sprint;
 use super::straight::{Straight, Written, is_straight, size_of_all};
 use super::text::{Operand, label, ptx};
 use super::tray::{self, Tray, Walk};
@@ -63,7 +64,8 @@ impl Emitter<'_> {
             }
             match step {
                 Step::Head(head, bounds) if let Some(&cost) = costs.turns.get(head) => {
-                    let Some((body, copies)) = unrollable(&routine.steps[at + 1..]) else {
+                    let Some((body, copies)) = unrollable(&routine.steps[at + 1..], self.company.0)
+                    else {
                         self.head(*head);
                         continue;
                     };
@@ -71,19 +73,19 @@ impl Emitter<'_> {
                     steps.nth(body.len());
                 }
                 Step::Repeat(head) if let Some(&cost) = costs.turns.get(head) => {
-                    self.repeat(cost, &format!("L{}", head.0))
+                    self.repeat(cost, &self.label(*head))
                 }
                 &Step::Compute { result, .. } if let Some(&holder) = repeats.get(&at) => {
                     self.compute(Op::Mov, self.register(result), &[holder.into()])
                 }
-                step => self.step(step),
+                step => self.in_company(step, Self::step),
             }
         }
         costs.once
     }
 
     fn head(&mut self, head: Label) {
-        label!(self.text, "L{}", head.0);
+        self.step(&Step::Label(head));
         ptx!(self.text, ".pragma \"nounroll\"");
     }
 
@@ -100,13 +102,17 @@ impl Emitter<'_> {
             self.groups(&counted, std::mem::replace(&mut copies, 1), cost, head);
         }
         self.head(head);
-        (0..copies).flat_map(|_| body).for_each(|step| self.step(step));
-        self.repeat(cost * copies, &format!("L{}", head.0));
+        (0..copies).flat_map(|_| body).for_each(|step| self.in_company(step, Self::step));
+        // Fewer turns would save no test.
+        if let Some(sprint) = Sprint::of(body).filter(|_| copies > 2 && self.company.0 == 1) {
+            sprint.write(self, copies, cost);
+        }
+        self.repeat(cost * copies, &self.label(head));
     }
 
     /// Takes as many turns as it can in groups, and then goes on to `head` or to the loop's exit.
     fn groups(&mut self, counted: &Counted, copies: u32, cost: u32, head: Label) {
-        let (unique, head, exit) = (self.unique(), format!("L{}", head.0), counted.exit.0);
+        let (unique, head, exit) = (self.unique(), self.label(head), self.label(counted.exit));
         let (counter, end) = (self.register(counted.counter), self.operand(counted.bounds[1]));
         let [left, strip, stop] = [Type::U32; 3].map(|ty| self.temporary(ty));
         let (group, _) = self.group(counted, copies, false);
@@ -140,7 +146,7 @@ impl Emitter<'_> {
         ptx!(self.text, "setp.ge.u32 %test, {left}, {copies}");
         ptx!(self.text, "@%test bra STRIP{unique}");
         ptx!(self.text, "setp.eq.u32 %test, {left}, 0");
-        ptx!(self.text, "@%test bra L{exit}");
+        ptx!(self.text, "@%test bra {exit}");
 
         label!(self.text, "FEW{unique}");
         let half = copies / 2;
@@ -151,7 +157,7 @@ impl Emitter<'_> {
             group.require_alignment(self, &head);
             self.text += &group.text;
             ptx!(self.text, "setp.eq.u32 %test, {left}, {half}");
-            ptx!(self.text, "@%test bra L{exit}");
+            ptx!(self.text, "@%test bra {exit}");
         }
     }
 
@@ -201,7 +207,9 @@ impl Emitter<'_> {
         };
         straight.count_with(self, counter, zeros);
         for _ in 0..turns {
-            counted.body.iter().for_each(|step| straight.step(self, step));
+            for step in counted.body {
+                self.in_company(step, |out, step| straight.step(out, step));
+            }
             straight.set(self, counter, counter, 1);
         }
         let walks = if uses_tray { straight.walks(self, turns) } else { Vec::new() };
@@ -210,13 +218,13 @@ impl Emitter<'_> {
 }
 
 /// The body of the loop that `steps` begin, and how often to write it, if that is more than once.
-fn unrollable(steps: &[Step]) -> Option<(&[Step], u32)> {
+fn unrollable(steps: &[Step], items: u32) -> Option<(&[Step], u32)> {
     let can_be_copied = |step: &&Step| {
         is_straight(step)
             || matches!(step, Step::Branch { .. } | Step::Check { .. } | Step::Assert { .. })
     };
     let (body, after) = steps.split_at(steps.iter().take_while(can_be_copied).count());
-    let copies = (UNROLLED_SIZE / size_of_all(body).max(1)).min(MOST_COPIES);
+    let copies = (UNROLLED_SIZE / items / size_of_all(body).max(1)).min(MOST_COPIES);
     (matches!(after, [Step::Repeat(_), ..]) && copies > 1).then(|| (body, 1 << copies.ilog2()))
 }
 

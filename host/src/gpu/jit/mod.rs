@@ -1,11 +1,12 @@
 //! The `jit` tier: PTX for one stage, with registers for its variables and real branches.
 //!
 //! A warp takes one unit of the grid. Each thread runs one item at a time, or several side by side
-//! if the body is short and straight, so that more loads are in flight.
+//! if the body is short and they cannot branch apart, so that more loads are in flight.
 
 mod calls;
 mod emitter;
 mod errata;
+mod gang;
 mod kernel;
 mod layout;
 mod loops;
@@ -14,16 +15,17 @@ mod polling;
 mod repeats;
 mod rounded;
 mod splice;
+mod sprint;
 mod steps;
 mod straight;
 mod table;
 mod text;
 mod totals;
 mod tray;
+mod usual;
 
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::grid::Cutter;
-use gpuvm_kernel::launch::WARP;
 
 use self::layout::Layout;
 use self::objects::Objects;
@@ -58,12 +60,24 @@ pub fn emit(plan: &Plan, stage: &Stage, architecture: u32) -> Module {
     Module { ptx: library::module(architecture, &code), objects, arguments, layout }
 }
 
-/// Whether [`Code::new`] would need no compile. Asking takes as long as writing the stage's PTX.
-pub fn is_cached(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
+/// What [`Code::new`] has to do.
+#[derive(Clone, Copy)]
+pub struct Effort {
+    /// Whether it needs no compile.
+    pub is_cached: bool,
+    /// The statements of PTX, without those of library functions that are compiled already.
+    pub statements: usize,
+}
+
+/// Asking takes as long as writing the stage's PTX.
+pub fn effort(gpu: &Gpu, plan: &Plan, stage: &Stage) -> Effort {
     let Module { ptx, objects, .. } = emit(plan, stage, gpu.card().architecture);
     objects.look_in(&gpu.cache);
-    (stage.reductions.is_empty() || gpu.cache.holds(&launch::fold_source()))
-        && gpu.cache.holds(&Source::Module { ptx, entry: ENTRY, objects: objects.sources() })
+    let texts = objects.uncompiled().chain([&*ptx]);
+    let statements = texts.map(|text| text.matches(';').count()).sum();
+    let is_cached = (stage.reductions.is_empty() || gpu.cache.holds(&launch::fold_source()))
+        && gpu.cache.holds(&Source::Module { ptx, entry: ENTRY, objects: objects.sources() });
+    Effort { is_cached, statements }
 }
 
 impl Code {
@@ -82,18 +96,11 @@ impl Code {
 
     /// `units` is the number to aim for, in place of its own choice.
     pub(super) fn cutter(&self, units: Option<u32>) -> Cutter {
-        let Layout { cut, items, units: each, .. } = self.layout;
-        let units = units.unwrap_or(each * self.gpu.card().multiprocessors);
-        Cutter::new(cut, (WARP * items).ilog2(), units)
+        self.layout.cutter(self.gpu.card().multiprocessors, units)
     }
 
     /// The launch for up to so many units.
     pub(super) fn launch(&self, units: u32) -> (&dyn Function, Shape) {
-        let shape = Shape {
-            blocks: units.div_ceil(self.layout.warps),
-            threads: self.layout.warps * WARP,
-            shared_bytes: 0,
-        };
-        (&*self.kernel, shape)
+        (&*self.kernel, self.layout.shape(self.gpu.card().multiprocessors, units))
     }
 }

@@ -112,6 +112,12 @@ impl Objects {
         sources
     }
 
+    /// The PTX of those that no cache has been seen to hold.
+    pub fn uncompiled(&self) -> impl Iterator<Item = &str> {
+        let missing = self.0.values().filter(|written| !written.is_compiled.load(Relaxed));
+        missing.map(|written| &*written.source.ptx)
+    }
+
     /// Notes which of them `cache` holds, for [`traits_to_compile`].
     pub fn look_in(&self, cache: &Cache) {
         for written in self.0.values().filter(|written| !written.is_compiled.load(Relaxed)) {
@@ -206,7 +212,7 @@ impl<'a> Emitter<'a> {
         if written.has_links {
             let site = Argument::Constant((self.part.first_site + linked.first_site).into());
             let arrays = linked.arrays.iter().map(|&id| match self.private.0.get(&id) {
-                Some(bytes) => Argument::Constant(bytes.start),
+                Some(bytes) => Argument::Constant(bytes.start.into()),
                 None if self.code.arrays.iter().any(|it| it.array == id) => Argument::Array(id, 0),
                 // The optimiser has done away with its every access.
                 None => Argument::Constant(0),

@@ -15,8 +15,10 @@ use super::layout::Layout;
 use super::splice::splice;
 use super::text::{Operand, bits, label, ptx};
 
-/// The library's function that looks at the status.
+/// The library's function that looks at the status, and a shorter one for a stage that cannot trap.
 const LOOK: &str = "should_abandon";
+const GLANCE: &str = "should_cancel";
+const FRAME: (&str, Type) = ("%frame", Type::U64);
 /// About a millisecond of a thread's time on a full card, in simple instructions.
 pub const BUDGET: u32 = 1 << 16;
 /// Leaves `%ticks` room for several charges between two tests.
@@ -48,7 +50,7 @@ impl Emitter<'_> {
                         before + turn
                     });
                 }
-                step => cost += self.cost(step),
+                step => cost += self.cost(step) * u64::from(self.company.0),
             }
         }
         Costs { once: cost.min(DEAREST) as u32, turns }
@@ -60,7 +62,7 @@ impl Emitter<'_> {
             Step::Compute { op, .. } if op.is_heavy() => 32,
             Step::Read { .. } | Step::Write { .. } | Step::Call(_) | Step::Invoke(_) => 16,
             Step::Update { .. } => 512,
-            Step::Clear(array) => self.private.0[array].end - self.private.0[array].start,
+            Step::Clear(array) => self.private.0[array].len() as u64,
             _ => 1,
         }
     }
@@ -99,7 +101,11 @@ impl Emitter<'_> {
     pub fn poll_for_tile(&mut self) {
         ptx!(self.text, "setp.gt.s32 %test, %ticks, 0");
         ptx!(self.text, "@%test bra POLLED");
-        self.look_in_line("%tile");
+        if self.plan.traits(&self.stage.code).can_trap {
+            self.look_in_line(LOOK, &[FRAME, ("%unit", Type::U32), ("%tile", Type::U32)]);
+        } else {
+            self.look_in_line(GLANCE, &[FRAME]);
+        }
         label!(self.text, "POLLED");
     }
 
@@ -107,7 +113,7 @@ impl Emitter<'_> {
         ptx!(self.text, "setp.gt.s32 %test, %ticks, 0");
         ptx!(self.text, "@%test bra {otherwise}");
         if self.polls_in_line {
-            return self.look_in_line("%number");
+            return self.look_in_line(GLANCE, &[FRAME]);
         }
         let words = [("b64", "%frame"), ("b32", "%unit"), ("b32", "%number")];
         write_call(
@@ -119,15 +125,15 @@ impl Emitter<'_> {
         self.exit_or_refill("%word");
     }
 
-    fn look_in_line(&mut self, number: &str) {
-        let words = [("%frame", Type::U64), ("%unit", Type::U32), (number, Type::U32)];
-        let arguments = words.map(|(name, ty)| {
+    fn look_in_line(&mut self, function: &str, words: &[(&str, Type)]) {
+        let copy = |&(name, ty): &(&str, Type)| {
             let copy = self.temporary(ty);
             ptx!(self.text, "mov.{} {copy}, {name}", bits(ty));
             copy
-        });
+        };
+        let arguments: Vec<Operand> = words.iter().map(copy).collect();
         let (verdict, unique) = (self.temporary(Type::U32), self.unique());
-        splice(&mut self.text, self.architecture, LOOK, &arguments, verdict, unique);
+        splice(&mut self.text, self.architecture, function, &arguments, verdict, unique);
         self.exit_or_refill(&verdict.to_string());
     }
 

@@ -2,14 +2,15 @@
 //!
 //! The driver's compiler refines an approximation, and branches to a slow path for extreme
 //! operands. Nothing can be scheduled across those branches, so copies of straight code would run
-//! one after another. These are the same refinements, with the extremes handled apart. IEEE 754
-//! allows each only one result, so they mean what the table's rows do.
+//! one after another. These are the same refinements, with the extremes handled apart or left to
+//! [other code](super::usual). IEEE 754 allows each only one result, so they mean what the table's
+//! rows do.
 
 use gpuvm_asm::plan::{Value, Var};
 use gpuvm_kernel::{Scalar, Type};
 
 use super::emitter::Emitter;
-use super::text::{Operand, label, ptx};
+use super::text::{Operand, ptx};
 
 /// Below this power of two, a remainder could be too small to be exact.
 const LEAST_EXPONENT: i32 = -100;
@@ -26,8 +27,7 @@ impl Emitter<'_> {
         ptx!(self.text, "setp.lt.f32 {is_tiny}, {x}, {}", two_to(LEAST_EXPONENT));
         ptx!(self.text, "@{is_tiny} mul.rn.f32 {x}, {x}, {}", two_to(64));
         let inverse = self.float("rsqrt.approx.ftz", &[x]);
-        let [guess, half] = [x, two_to(-1)].map(|factor| self.float("mul.rn", &[inverse, factor]));
-        let root = self.refine(guess, guess, x, half);
+        let root = self.refine_root(x, inverse);
         let (found, back) = if is_inverse { (self.reciprocal(root), 32) } else { (root, -32) };
 
         // Zero and infinity have made a NaN. The approximations get them right.
@@ -41,33 +41,35 @@ impl Emitter<'_> {
         ptx!(self.text, "@{is_tiny} mul.rn.f32 {result}, {result}, {}", two_to(back));
     }
 
-    /// A quotient for each of a thread's items, with one branch for them all.
-    pub fn quotients(&mut self, result: Var, operands: [Value; 2], items: u32) {
-        let (unique, are_right) = (self.unique(), self.temporary(Type::Bool));
-        let mut found = Vec::new();
-        ptx!(self.text, "setp.eq.u32 {are_right}, 0, 0");
-        label!(self.cold, "EXTREME{unique}");
-        for item in 0..items {
-            self.item = item;
-            let [a, b] = operands.map(|value| self.operand(value));
-            let inverse = self.reciprocal(b);
-            let guess = self.float("mul.rn", &[a, inverse]);
-            let quotient = self.refine(guess, b, a, inverse);
-            // An extreme divisor, or an overflow, has made the quotient 0 or NaN.
-            for value in [a, quotient] {
-                let size = self.float("abs", &[value]);
-                ptx!(self.text, "setp.ge.f32 %test, {size}, {}", two_to(LEAST_EXPONENT));
-                ptx!(self.text, "and.pred {are_right}, {are_right}, %test");
-            }
-            ptx!(self.cold, "div.rn.f32 {quotient}, {a}, {b}");
-            found.push((self.register(result), quotient));
+    /// Zero, infinity and a subnormal each make a NaN of the root.
+    pub fn usual_root(&mut self, x: Operand, is_inverse: bool) -> Operand {
+        let inverse = self.float("rsqrt.approx.ftz", &[x]);
+        let root = self.refine_root(x, inverse);
+        self.hope_for_size(root, LEAST_EXPONENT / 2);
+        if is_inverse { self.reciprocal(root) } else { root }
+    }
+
+    /// An extreme divisor, or an overflow, makes the quotient 0 or NaN.
+    pub fn usual_quotient(&mut self, a: Operand, b: Operand) -> Operand {
+        let mut quotient = self.reciprocal(b);
+        if a != two_to(0) {
+            let guess = self.float("mul.rn", &[a, quotient]);
+            quotient = self.refine(guess, b, a, quotient);
+            self.hope_for_size(a, LEAST_EXPONENT);
         }
-        ptx!(self.text, "@!{are_right} bra EXTREME{unique}");
-        ptx!(self.cold, "bra DIVIDED{unique}");
-        label!(self.text, "DIVIDED{unique}");
-        for (result, quotient) in found {
-            ptx!(self.text, "mov.f32 {result}, {quotient}");
-        }
+        self.hope_for_size(quotient, LEAST_EXPONENT);
+        quotient
+    }
+
+    fn hope_for_size(&mut self, value: Operand, least_exponent: i32) {
+        let size = self.float("abs", &[value]);
+        ptx!(self.text, "setp.ge.f32 %test, {size}, {}", two_to(least_exponent));
+        ptx!(self.text, "and.pred %usual, %usual, %test");
+    }
+
+    fn refine_root(&mut self, x: Operand, inverse: Operand) -> Operand {
+        let [guess, half] = [x, two_to(-1)].map(|factor| self.float("mul.rn", &[inverse, factor]));
+        self.refine(guess, guess, x, half)
     }
 
     fn reciprocal(&mut self, x: Operand) -> Operand {

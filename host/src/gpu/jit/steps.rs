@@ -9,7 +9,7 @@ use super::text::{Operand, label, ptx, typed};
 use crate::gpu::launch::Argument;
 
 /// A private array up to this size is cleared without a loop, so that it can stay in registers.
-const UNROLLED_CLEAR_BYTES: u64 = 256;
+const UNROLLED_CLEAR_BYTES: u32 = 256;
 
 impl Emitter<'_> {
     pub fn step(&mut self, step: &Step) {
@@ -42,11 +42,17 @@ impl Emitter<'_> {
             }
             Step::Branch { condition, when, to } => {
                 let condition = self.operand(condition);
-                ptx!(self.text, "@{}{condition} bra L{}", if when { "" } else { "!" }, to.0);
+                let (not, to) = (if when { "" } else { "!" }, self.label(to));
+                ptx!(self.text, "@{not}{condition} bra {to}");
             }
-            Step::Jump(to) => ptx!(self.text, "bra L{}", to.0),
-            Step::Label(label) | Step::Head(label, _) => label!(self.text, "L{}", label.0),
-            Step::Repeat(head) => ptx!(self.text, "bra L{}", head.0),
+            Step::Jump(to) | Step::Repeat(to) => {
+                let to = self.label(to);
+                ptx!(self.text, "bra {to}");
+            }
+            Step::Label(label) | Step::Head(label, _) => {
+                let label = self.label(label);
+                label!(self.text, "{label}");
+            }
             Step::Call(ref call) => {
                 self.call(call);
                 self.poll();
@@ -126,7 +132,7 @@ impl Emitter<'_> {
             Some(_) if self.links.inside.is_some() => {
                 self.argument(Argument::Array(array, 0), Type::U64)
             }
-            Some(bytes) => Operand::Literal(Scalar::new(bytes.start)),
+            Some(bytes) => Operand::Literal(Scalar::new(u64::from(bytes.start))),
         };
         let start = self.temporary(Type::U64);
         ptx!(self.text, "add.u64 {start}, %private, {offset}");

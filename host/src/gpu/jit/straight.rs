@@ -125,21 +125,6 @@ impl Straight {
         ptx!(out.text, "add.{} {register}, {from}, {more}", typed(register.ty()));
     }
 
-    /// The step for each of a thread's items.
-    pub fn side_by_side(&mut self, out: &mut Emitter, step: &Step, items: u32) {
-        match *step {
-            Step::Compute { op: Op::Div, result, ref operands } if result.ty == Type::F32 => {
-                out.quotients(result, [operands[0], operands[1]], items)
-            }
-            _ => {
-                for item in 0..items {
-                    out.item = item;
-                    self.step(out, step);
-                }
-            }
-        }
-    }
-
     pub fn step(&mut self, out: &mut Emitter, step: &Step) {
         let mut sum = None;
         match *step {

@@ -6,6 +6,7 @@
 //! | `%frame`, `%unit`, `%number`, `%private`, `%ticks` | What every routine knows of its item. |
 //! | `%tile` | The number of the first item of the warp's present tile. |
 //! | `%links` | In a library's function, where its [numbers](super::objects) are. |
+//! | `%usual` | Whether the unit has met [no extreme operand](super::usual). |
 //! | `%tray` | The address of the warp's shared memory. |
 //! | `%test`, `%word`, `%at` | A condition, 32 bits and 64 bits, for an instruction or two. |
 //! | `%site`, `%size` | A trap's report, with its value in `%at`. |

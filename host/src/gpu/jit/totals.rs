@@ -23,6 +23,7 @@ pub struct Totals {
     trees: Vec<Tree>,
     table: Option<Table>,
     unit_bits: Operand,
+    is_ganged: bool,
 }
 
 /// One reduction.
@@ -54,7 +55,7 @@ pub fn is_ordered(plan: &Plan, reduction: &Reduction) -> bool {
 }
 
 impl Totals {
-    pub fn new(out: &mut Emitter, stage: &Stage, unit_bits: Operand) -> Self {
+    pub fn new(out: &mut Emitter, stage: &Stage, unit_bits: Operand, is_ganged: bool) -> Self {
         let trees = (0..WRITTEN_OUT).zip(&stage.reductions).map(|(index, reduction)| {
             let identity = identity_word(reduction);
             let levels = out.argument(Argument::Levels(index), Type::U32);
@@ -67,7 +68,11 @@ impl Totals {
                 stack: out.copy_of(Operand::Literal(identity)),
             }
         });
-        Self { trees: trees.collect(), table: Table::new(out, stage), unit_bits }
+        Self { trees: trees.collect(), table: Table::new(out, stage), unit_bits, is_ganged }
+    }
+
+    pub fn trees(&self) -> &[Tree] {
+        &self.trees
     }
 
     /// For each item, a register for each total, which holds the identity until
@@ -99,16 +104,19 @@ impl Totals {
                 continue;
             }
             let (unique, tile_levels) = (out.unique(), LANE_LEVELS + totals.len().ilog2());
-            ptx!(out.text, "setp.lt.u32 %test, {}, {tile_levels}", tree.levels);
-            ptx!(out.text, "@%test bra SEVERAL{unique}");
+            if !self.is_ganged {
+                ptx!(out.text, "setp.lt.u32 %test, {}, {tile_levels}", tree.levels);
+                ptx!(out.text, "@%test bra SEVERAL{unique}");
+            }
             if tree.is_ordered {
                 self.reduce_in_order(out, tree, totals.clone());
             } else {
                 self.accumulate(out, tree, totals.clone(), unique);
             }
-            ptx!(out.text, "bra TOTALLED{unique}");
-            label!(out.text, "SEVERAL{unique}");
-            self.reduce_in_turn(out, tree, &totals, unique);
+            if !self.is_ganged {
+                ptx!(out.text, "bra TOTALLED{unique}");
+                self.reduce_in_turn(out, tree, &totals, unique);
+            }
             label!(out.text, "TOTALLED{unique}");
         }
         self.table.iter().for_each(|table| table.reduce_warp(out, self));
@@ -121,6 +129,7 @@ impl Totals {
             ptx!(out.text, "add.s32 %tile, %tile, {by}");
             ptx!(out.text, "add.s32 %number, %number, {by}");
         };
+        label!(out.text, "SEVERAL{unique}");
         ptx!(out.text, ".pragma \"nounroll\"");
         self.reduce_one(out, tree, totals[0]);
         for pair in totals.windows(2) {
@@ -151,8 +160,8 @@ impl Totals {
         ptx!(out.text, "setp.ne.u32 %test, %word, 0");
         ptx!(out.text, "@%test bra TOTALLED{unique}");
         (0..LANE_LEVELS).for_each(|level| tree.combine_with_lane(out, total, total, level));
-        self.write_partial(out, tree, total);
         ptx!(out.text, "mov.{} {}, {}", bits(ty), tree.stack, Operand::Literal(tree.identity));
+        self.write_partial(out, tree, total);
     }
 
     /// Reduces one item of each thread.
@@ -220,13 +229,12 @@ impl Totals {
         label!(out.text, "REDUCED{unique}");
     }
 
-    /// Of the lanes that hold the same partial, the first writes it.
+    /// Of the lanes that hold the same partial, the first writes it. In a gang it is the unit's
+    /// only one, and waits in the stack's register.
     fn write_partial(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
-        let partials = match tree.partials {
-            Partials::OfReduction(index) => out.argument(Argument::Partials(index), Type::U64),
-            Partials::Loaded(register) => register,
-        };
-        let word = out.temporary(Type::U64);
+        if self.is_ganged {
+            return ptx!(out.text, "mov.{} {}, {total}", bits(total.ty()), tree.stack);
+        }
         ptx!(out.text, "min.u32 %word, {}, {LANE_LEVELS}", tree.levels);
         ptx!(out.text, "bfe.u32 %word, %number, 0, %word");
         ptx!(out.text, "setp.eq.u32 %test, %word, 0");
@@ -234,19 +242,26 @@ impl Totals {
         ptx!(out.text, "shl.b64 %at, %at, {}", self.unit_bits);
         ptx!(out.text, "mad.wide.u32 %at, %number, 1, %at");
         ptx!(out.text, "shr.u64 %at, %at, {}", tree.levels);
-        ptx!(out.text, "mad.lo.u64 %at, %at, 8, {partials}");
-        ptx!(
-            out.text,
-            "{} {word}, {total}",
-            if total.ty().is_wide() { "mov.b64" } else { "cvt.u64.u32" }
-        );
-        ptx!(out.text, "@%test st.global.b64 [%at], {word}");
+        tree.store_partial(out, total);
     }
 }
 
 impl Tree {
+    /// Writes partial number `%at`, if `%test` holds.
+    pub fn store_partial(&self, out: &mut Emitter, total: Operand) {
+        let partials = match self.partials {
+            Partials::OfReduction(index) => out.argument(Argument::Partials(index), Type::U64),
+            Partials::Loaded(register) => register,
+        };
+        let widen = if total.ty().is_wide() { "mov.b64" } else { "cvt.u64.u32" };
+        let word = out.temporary(Type::U64);
+        ptx!(out.text, "mad.lo.u64 %at, %at, 8, {partials}");
+        ptx!(out.text, "{widen} {word}, {total}");
+        ptx!(out.text, "@%test st.global.b64 [%at], {word}");
+    }
+
     /// Combines into `total` the `sent` of the lane that differs from this one in bit `level`.
-    fn combine_with_lane(&self, out: &mut Emitter, total: Operand, sent: Operand, level: u32) {
+    pub fn combine_with_lane(&self, out: &mut Emitter, total: Operand, sent: Operand, level: u32) {
         let received = out.temporary(total.ty());
         shuffle(out, "bfly", received, sent, &(1 << level).to_string());
         out.splice("op", self.with, total.ty(), &[total, received], total);

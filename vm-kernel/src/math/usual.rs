@@ -1,0 +1,92 @@
+//! Shorter forms of some functions, which give the same bits for all but extreme arguments.
+//!
+//! Compiled code tries these first. For each, it gets `op_usual_*`, and `op_is_usual_*` to say
+//! whether an argument suits that.
+
+use super::exponential::{exp_near_zero, exp2_near_zero, less_doublings};
+use super::float::Float;
+use super::logarithm::Parts;
+use super::trigonometric::{cos, is_huge_angle, sin, tan};
+
+/// Added to a number, it leaves the nearest whole one in the low bits, with no bias.
+#[inline(always)]
+fn offset<F: Float>() -> F {
+    F::of(1.5) * F::two_to(F::FRACTION_BITS)
+}
+
+/// `2^k x`, given `offset + k`, where both it and `x` are normal.
+#[inline(always)]
+fn doubled<F: Float>(x: F, k: F) -> F {
+    F::from_word(x.word() + (k.word() << F::FRACTION_BITS))
+}
+
+#[inline(always)]
+fn exp<F: Float>(x: F) -> F {
+    let k = x.fused(F::LOG2_E[0], offset());
+    doubled(exp_near_zero(less_doublings(x, k - offset())), k)
+}
+
+#[inline(always)]
+fn exp2<F: Float>(x: F) -> F {
+    let k = x + offset();
+    doubled(exp2_near_zero(x - (k - offset())), k)
+}
+
+#[inline(always)]
+fn is_positive_normal<F: Float>(x: F) -> bool {
+    x.word() - F::MIN_POSITIVE.word() < F::INFINITY.word() - F::MIN_POSITIVE.word()
+}
+
+macro_rules! usual_forms {
+    ($($name:ident($x:ident) = $form:expr, if $is_usual:expr;)+) => {
+        usual_forms!(@of f32 single $($name $x $form, $is_usual;)+);
+        usual_forms!(@of f64 double $($name $x $form, $is_usual;)+);
+    };
+    (@of $ty:ident $module:ident $($name:ident $x:ident $form:expr, $is_usual:expr;)+) => {
+        mod $module {
+            use super::*;
+            type F = $ty;
+
+            $(#[cfg(target_arch = "nvptx64")]
+            const _: () = {
+                #[unsafe(export_name = concat!("op_usual_", stringify!($name), "_", stringify!($ty)))]
+                extern "C" fn form($x: F) -> F {
+                    $form
+                }
+
+                #[unsafe(export_name = concat!("op_is_usual_", stringify!($name), "_", stringify!($ty)))]
+                extern "C" fn is_usual($x: F) -> u32 {
+                    u32::from($is_usual)
+                }
+            };)+
+
+            #[test]
+            fn each_has_the_bits_of_the_whole_function() {
+                $(for $x in samples::<F>().filter(|&$x| $is_usual) {
+                    let (usual, whole) = ($form, crate::math::$module::$name($x));
+                    let are_nan = usual.is_nan() && whole.is_nan();
+                    assert!(usual.word() == whole.word() || are_nan, "{}({:e})", stringify!($name), $x);
+                })+
+            }
+        }
+    };
+}
+
+usual_forms! {
+    exp(x) = exp(x), if x.abs() < F::of((F::BIAS - 3.0) * core::f64::consts::LN_2);
+    exp2(x) = exp2(x), if x.abs() < F::of(F::BIAS - 3.0);
+    log(x) = Parts::of_normal(x).natural_log(), if is_positive_normal(x);
+    log2(x) = Parts::of_normal(x).binary_log(), if is_positive_normal(x);
+    log10(x) = Parts::of_normal(x).decimal_log(), if is_positive_normal(x);
+    sin(x) = sin(x), if !is_huge_angle(x);
+    cos(x) = cos(x), if !is_huge_angle(x);
+    tan(x) = tan(x), if !is_huge_angle(x);
+}
+
+/// Every power of two with its neighbours, and eighths to beyond where exponentials overflow.
+#[cfg(test)]
+fn samples<F: Float>() -> impl Iterator<Item = F> {
+    let powers = (-1075..=1024).flat_map(|k| [0.99, 1.0, 1.5].map(|it| it * f64::from(k).exp2()));
+    let eighths = (0..9000).map(|count| f64::from(count) / 8.0);
+    powers.chain(eighths).chain([f64::NAN]).flat_map(|x| [F::of(x), F::of(-x)])
+}
