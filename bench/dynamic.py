@@ -50,9 +50,21 @@ def evaluate(text: str, data: Array) -> Array:
         return np.broadcast_to(np.asarray(eval(text, {}, names), data.dtype), data[0].shape)
 
 
+def are_tame(single: Array, double: Array) -> NDArray[np.bool_]:
+    """Many random formulas are ill-conditioned, so only where f32 and f64 agree is one judged."""
+    return np.isclose(single, double, rtol=1e-6, atol=0)
+
+
+def tame_formula(nodes: int, data: Array) -> str:
+    """A random one that can be judged on most of the first rows."""
+    while True:
+        text, rows = formula(nodes), data[:, :4096]
+        if are_tame(evaluate(text, rows), evaluate(text, rows.astype(np.float64))).mean() > 0.5:
+            return text
+
+
 def check(name: str, ours: Array, single: Array, double: Array) -> None:
-    """Many random formulas are ill-conditioned, so it judges where NumPy's f32 and f64 agree."""
-    is_tame = np.isclose(single, double, rtol=1e-6, atol=0)
+    is_tame = are_tame(single, double)
     is_right = np.isclose(ours, double, rtol=1e-2, atol=1e-4)[is_tame]
     if not is_tame.any() or is_right.mean() < 0.99:
         sys.exit(f"{name}: only {is_right.sum()} of {is_tame.sum()} values agree with NumPy")
@@ -152,6 +164,8 @@ def main() -> None:
     ) + np.float32(0.5)
     population = [formula(random.randint(30, 58)) for _ in range(70_000)]
     long = [formula(50) for _ in range(300)]
+    # These two are checked alone.
+    population[999], long[-1] = tame_formula(44, data), tame_formula(50, data)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         data.tofile(folder / "data.f32")

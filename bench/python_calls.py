@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dynamic import ROWS, VARIABLES, check, evaluate, formula
+from dynamic import ROWS, VARIABLES, check, evaluate, formula, tame_formula
 
 import gpuvm
 
@@ -81,7 +81,7 @@ def small_calls(library: Library) -> None:
 def new_formulas(library: Library) -> None:
     data = RANDOM.uniform(-2, 2, (len(VARIABLES), ROWS)).astype(np.float32)
     columns = dict(zip(VARIABLES, map(library.put, data), strict=True))
-    *texts, last = dict.fromkeys(formula(50) for _ in range(1001))
+    texts, last = list(dict.fromkeys(formula(50) for _ in range(1000))), tame_formula(50, data)
     gpuvm.eval("a + b", columns, tier="interp")
     report("A new 50-node formula, 2^20 rows", [partial(gpuvm.eval, it, columns) for it in texts])
     ours, sample = library.get(gpuvm.eval(last, columns))[:4096], data[:, :4096]
