@@ -2,6 +2,7 @@
 //! form. A new row of the table is tested with no change here, once `reference` has its answer.
 
 mod batch;
+mod tiles;
 mod wasm;
 
 use std::collections::BTreeMap;
@@ -67,6 +68,7 @@ pub fn register(suite: &mut Suite) {
             suite.add_on(targets, name, move |target| batch.check(target));
         }
     }
+    tiles::register(suite);
     wasm::register(suite);
 }
 

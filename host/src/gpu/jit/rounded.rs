@@ -68,7 +68,9 @@ impl Emitter<'_> {
     }
 
     fn refine_root(&mut self, x: Operand, inverse: Operand) -> Operand {
-        let [guess, half] = [x, two_to(-1)].map(|factor| self.float("mul.rn", &[inverse, factor]));
+        // Unless it were flushed here too, a negative subnormal would have the root infinity.
+        let [guess, half] =
+            [x, two_to(-1)].map(|factor| self.float("mul.rn.ftz", &[inverse, factor]));
         self.refine(guess, guess, x, half)
     }
 
