@@ -132,8 +132,13 @@ fn slices_of_one_array(target: Target) -> Outcome {
     }
     let (script, options, mut y) = (Script::compile("copy.gs", COPY)?, target.options()?, [7; 5]);
     script.run(&Inputs::new().with("x", &all[1..4]).with("y", &mut y[1..4]), &options)?;
+    ensure!(View::new_mut(&[2], &mut y).is_err(), "five values fill a shape of two");
+    script.run(
+        &Inputs::new().with("x", &all[9..10]).with("y", View::new_mut(&[1], &mut y[4..])?),
+        &options,
+    )?;
     script.run(&Inputs::new().with("x", &all[..0]).with("y", &mut y[..0]), &options)?;
-    ensure!(y == [7, 1, 2, 3, 7], "the middle was copied as {y:?}");
+    ensure!(y == [7, 1, 2, 3, 9], "the parts were copied as {y:?}");
     Ok(())
 }
 
