@@ -206,11 +206,13 @@ fn a_timeout_strikes_one(target: Target) -> Outcome {
     let spin = "out a: u32[64]\nparallel i in 0..64 { while a[i] != 1 { a[i] += 2 } }";
     let at_top = "out a: u32\nwhile a != 1 { a += 2 }";
     let mut options = target.options()?;
-    // So that the interpreter's own compile is not timed.
-    check_sound(&sound(0)?.script.run(&Inputs::new(), &options), 0)?;
+    let cases = [sound(1)?, Case::new(spin)?, sound(2)?, Case::new(at_top)?, sound(3)?];
+    // So that no compile is timed, nor a load, which waits for other tests' kernels.
+    for case in cases.iter().step_by(2) {
+        case.script.run(&Inputs::new(), &options)?;
+    }
     options.timeout = Some(Duration::from_secs(1));
 
-    let cases = [sound(1)?, Case::new(spin)?, sound(2)?, Case::new(at_top)?, sound(3)?];
     let results = run_cases(&cases, &options);
     (1..).zip(results.iter().step_by(2)).try_for_each(|(k, result)| check_sound(result, k))?;
     for result in [&results[1], &results[3]] {
