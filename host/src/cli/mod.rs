@@ -1,7 +1,7 @@
 //! The `gpuvm` command.
 //!
 //! A run goes in this order, so that mistakes show early and cost nothing: load the script, open
-//! the outputs ([`deliver`]), read the inputs ([`bind`]), run, write every output, and only then
+//! the outputs (`deliver`), read the inputs (`bind`), run, write every output, and only then
 //! put the outputs in place.
 
 /// An [`Error::Input`] with a formatted message.

@@ -118,7 +118,7 @@ pub trait Driver: Send + Sync {
     fn compile_object(&self, ptx: &str, registers: u32) -> Result<Vec<u8>>;
     /// The kernel `entry` of an image that [`compile`](Self::compile) made.
     fn load(&self, image: &[u8], entry: &str) -> Result<Box<dyn Function>>;
-    /// Needs a driver no older than [`GRAPHS_DRIVER`]. The kernels are this driver's.
+    /// Needs a driver no older than `GRAPHS_DRIVER`. The kernels are this driver's.
     fn instantiate(&self, nodes: &[Node], launches: &[Launch]) -> Result<Box<dyn Graph>>;
     /// Waits for this thread's work, and says whether it ended before `deadline`.
     fn wait(&self, deadline: Option<Instant>) -> Result<bool>;
