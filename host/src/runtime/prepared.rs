@@ -10,6 +10,7 @@ use gpuvm_asm::{Verified, library};
 
 use super::coverage::Coverage;
 use crate::background::Lazy;
+use crate::fork::PerProcess;
 use crate::gpu::graph::{self, Graph};
 use crate::gpu::{interp, jit};
 use crate::{Bodies, Inputs, Options, Tier, cpu, lock, parallel};
@@ -84,7 +85,7 @@ pub struct History {
 
 /// The plans of a script, or of some bodies with their script. The most recently used comes last.
 #[derive(Default)]
-pub struct Preparations(Mutex<Vec<Arc<Prepared>>>);
+pub struct Preparations(PerProcess<Mutex<Vec<Arc<Prepared>>>>);
 
 impl Preparations {
     /// The script's own plan, without bodies.
@@ -139,7 +140,7 @@ impl Preparations {
 
     /// Ends the plans that nothing else is using, and gives their chunks.
     pub fn take_chunks(&mut self) -> Vec<Module> {
-        let kept = std::mem::take(&mut *lock(&self.0));
+        let kept = std::mem::take(&mut *lock(self.0.get()));
         kept.into_iter()
             .filter_map(Arc::into_inner)
             .flat_map(|prepared| prepared.plan.into_chunks())
@@ -147,7 +148,7 @@ impl Preparations {
     }
 
     fn find(&self, key: Key, bodies: &[u64], make: impl FnOnce() -> Prepared) -> Arc<Prepared> {
-        let mut kept = lock(&self.0);
+        let mut kept = lock(self.0.get());
         let prepared =
             match kept.iter().position(|prepared| prepared.key == key && prepared.bodies == bodies)
             {
