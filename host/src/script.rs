@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use gpuvm_asm::program::{self, ExternId, Size};
 use gpuvm_asm::script::bodies::Target;
-use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, library, optimise, script};
+use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_kernel::Op;
 
 use crate::gpu::driver::OLDEST_ARCHITECTURE;
@@ -91,7 +91,7 @@ impl Script {
         if self.0.is_raw {
             optimise::optimise(&mut program);
         }
-        library::trim(&mut program);
+        link::trim(&mut program);
         Cow::Owned(gpuvm_asm::verify(program).expect("the optimiser keeps a program valid"))
     }
 

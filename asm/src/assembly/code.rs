@@ -11,7 +11,7 @@ use super::scope::unknown;
 use super::spans::InstrSpans;
 use super::syntax::{gap, usage};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::fields::RANGE_WIDTH;
+use crate::program::fields::RANGE_WIDTH;
 use crate::program::{Instr, Operand, Reg, TextId};
 
 /// A register that an instruction writes, and its type if that is given.

@@ -10,7 +10,7 @@ use super::literal::{Literal, unsigned};
 use super::scope::{Names, Registers};
 use super::spans::{FunctionSpans, Spans};
 use crate::Program;
-use crate::library::Library;
+use crate::program::library::Library;
 use crate::program::{
     Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Operand, Passing, Reg, Role,
     Size, TextId,

@@ -7,10 +7,10 @@ use super::Parsed;
 use super::items::Assembler;
 use super::lexer::Cursor;
 use super::literal::unsigned;
-use crate::Diagnostic;
-use crate::library::{Import, Library};
+use crate::program::library::{Import, Library};
+use crate::program::limits::MAX_LIBRARIES;
 use crate::program::{FunctionId, ImportId};
-use crate::verify::limits::MAX_LIBRARIES;
+use crate::{Diagnostic, verify_library};
 
 impl<'a> Assembler<'a> {
     /// `.end`, after which a new program of the file `name` starts.
@@ -25,7 +25,7 @@ impl<'a> Assembler<'a> {
             return Err(Diagnostic::error(end, message));
         }
         let Self { program, spans, mut libraries, .. } = std::mem::take(self);
-        libraries.push(Library::new(program).map_err(|error| spans.locate(error))?);
+        libraries.push(verify_library(program).map_err(|error| spans.locate(error))?);
         (self.libraries, self.program.source_name) = (libraries, name.into());
         Ok(())
     }

@@ -10,8 +10,8 @@ use super::lexer::is_word;
 use super::literal;
 use super::syntax::gap;
 use crate::Program;
-use crate::fields::{RANGE_WIDTH, fields};
-use crate::library::{Import, Library, position};
+use crate::program::fields::{RANGE_WIDTH, fields};
+use crate::program::library::{Import, Library, position};
 use crate::program::{
     Array, ArrayId, Extern, Function, FunctionId, Instr, Names, Operand, Reg, Size,
 };

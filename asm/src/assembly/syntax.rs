@@ -3,7 +3,7 @@
 use gpuvm_kernel::Op;
 use gpuvm_kernel::isa::{Form, Kind, Results};
 
-use crate::fields::arity;
+use crate::program::fields::arity;
 
 /// What parts operands of these kinds, as in `atomic add a[i], 1` and `call f(x)`.
 pub(super) fn gap(previous: Option<Kind>, kind: Kind) -> &'static str {

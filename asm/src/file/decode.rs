@@ -11,14 +11,14 @@ use super::{
     TEXTS, USES, VERSION, lead,
 };
 use crate::Program;
-use crate::fields::arity;
-use crate::library::{Import, Library};
+use crate::program::fields::arity;
+use crate::program::library::{Import, Library};
+use crate::program::limits::MAX_LIBRARIES;
 use crate::program::{
     Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, ImportId, Instr, Operand,
     Passing, Reg, Role, Size, TextId,
 };
-use crate::verify::VerifyError;
-use crate::verify::limits::MAX_LIBRARIES;
+use crate::verify::{VerifyError, verify_library};
 
 pub fn decode(bytes: &[u8]) -> Result<Program, DecodeError> {
     let mut file = sections(contents(bytes)?)?;
@@ -33,7 +33,7 @@ pub fn decode(bytes: &[u8]) -> Result<Program, DecodeError> {
             let library = program(unit, &libraries)?;
             let name = library.source_name.clone();
             let refusal = |why: VerifyError| DecodeError::Library { name, why: why.to_string() };
-            libraries.push(Library::new(library).map_err(refusal)?);
+            libraries.push(verify_library(library).map_err(refusal)?);
             Ok(())
         })?;
         list.finish()?;

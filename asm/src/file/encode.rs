@@ -8,7 +8,7 @@ use super::wire::Writer;
 use super::{
     ARRAYS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, TEXTS, Tag, USES, VERSION, lead,
 };
-use crate::library::{self, Library};
+use crate::program::library::{self, Library};
 use crate::program::{Array, Extern, Function, Instr, Operand, Reg, Size};
 use crate::{Program, Verified};
 
@@ -26,18 +26,6 @@ pub fn encode(program: &Verified) -> Vec<u8> {
     }
     file.bytes(&crc32fast::hash(&file.0).to_le_bytes());
     file.0
-}
-
-/// Bytes that two libraries called `name` have in common just if they are the same, given that
-/// the libraries behind their uses and imports are.
-pub fn identity(library: &Program, name: &str) -> Vec<u8> {
-    let mut out = Writer::default();
-    out.sized(name);
-    out.sized(&library.scope);
-    out.unsigned(library.uses.len() as u64);
-    out.list(&library.imports, |out, import| out.unsigned(import.function.0));
-    code(&mut out, library);
-    out.0
 }
 
 fn code(file: &mut Writer, program: &Program) {

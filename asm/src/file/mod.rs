@@ -22,7 +22,6 @@ mod wire;
 
 pub use decode::decode;
 pub use encode::encode;
-pub(crate) use encode::identity;
 
 /// Like PNG's, it is not text, and shows up a transfer that changes line ends or clears high bits.
 const MAGIC: [u8; 8] = *b"\x89GVM\r\n\x1a\n";

@@ -3,7 +3,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use crate::builder::Builder;
+use crate::program::builder::Builder;
 use crate::program::{Array, ArrayId, Extern, Function, MAX_AXES, Operand};
 
 pub fn lower(function: &mut Function, arrays: &[Array], externs: &[Extern], huge_arrays: bool) {

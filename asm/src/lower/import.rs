@@ -1,27 +1,51 @@
 //! Lowers a library's function on its own.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpuvm_kernel::Op;
 
+use super::flatten::flatten_object;
 use super::{Settings, spell_out};
-use crate::Program;
-use crate::library::{Import, link};
-use crate::plan::{self, Object};
+use crate::plan::Object;
+use crate::program::library::{Import, Library};
 use crate::program::{ArrayId, FunctionId, Instr, Operand};
+use crate::side_table::SideTable;
+use crate::{Program, link};
 
-/// The library keeps the result, so only the first call for a function takes any time.
+/// The object of each of a library's functions, once it has been lowered.
+type Objects = Arc<[OnceLock<Arc<Object>>]>;
+
+/// For each library, its objects for the settings that were used last, the latest at the end.
+static OBJECTS: SideTable<Library, Vec<(Settings, Objects)>> = SideTable::new();
+const CACHED_SETTINGS: usize = 4;
+
+/// The result is cached, so only the first call for a function takes any time.
 pub fn lower_import(import: &Import, settings: Settings) -> Arc<Object> {
     // The fuel is passed in, so only its type matters. A library's arrays have fixed sizes.
     let fuel = settings.fuel.map(|fuel| if fuel > u32::MAX.into() { u64::MAX } else { 0 });
     let settings = Settings { fuel, huge_arrays: false, ..settings };
-    import.object(settings, || {
+    let lower = || {
         let (mut program, arrays) = alone(import);
         // A library was optimised when it was made, so only its accesses have anything to gain.
         if !arrays.is_empty() {
             program = spell_out(&program, settings);
         }
-        Object::new(plan::flatten_object(&program, settings), arrays, &program.imports)
+        Arc::new(Object::new(flatten_object(&program, settings), arrays, &program.imports))
+    };
+    objects(&import.library, settings)[import.function.0 as usize].get_or_init(lower).clone()
+}
+
+fn objects(library: &Arc<Library>, settings: Settings) -> Objects {
+    OBJECTS.with(library, |cached| {
+        let objects = match cached.iter().position(|(other, _)| *other == settings) {
+            Some(at) => cached.remove(at).1,
+            None => library.functions.iter().map(|_| OnceLock::new()).collect(),
+        };
+        if cached.len() == CACHED_SETTINGS {
+            cached.remove(0);
+        }
+        cached.push((settings, objects.clone()));
+        objects
     })
 }
 

@@ -5,35 +5,35 @@
 //! that is its own instruction can be proved away, and a flat position can be shared.
 
 mod access;
+mod control;
+mod draft;
+mod flatten;
+mod fuel;
 mod import;
+mod invoke;
+mod objects;
+mod print;
 mod reduction;
+mod values;
 
 use gpuvm_kernel::Op;
 
 pub use import::lower_import;
 
 use crate::optimise::optimise;
-use crate::plan::{self, Module, Plan};
+pub use crate::plan::Settings;
+use crate::plan::{Module, Plan};
 use crate::program::Function;
 use crate::{Program, Verified};
-
-/// Everything about a run that changes its code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Settings {
-    /// The loop bodies that each item may enter.
-    pub fuel: Option<u64>,
-    pub fast_math: bool,
-    /// Whether an array whose size is not fixed may hold more than `i32::MAX` elements.
-    pub huge_arrays: bool,
-}
+use flatten::{flatten_chunk, flatten_script};
 
 /// A library has no top-level code, so its plan does nothing.
 pub fn lower(script: &Verified, settings: Settings) -> Plan {
     if script.is_library {
         let nothing = Program { functions: vec![Function::default()], ..Program::default() };
-        return Plan::new(plan::flatten_script(nothing, settings));
+        return Plan::new(flatten_script(nothing, settings));
     }
-    Plan::new(plan::flatten_script(spell_out(script, settings), settings))
+    Plan::new(flatten_script(spell_out(script, settings), settings))
 }
 
 /// Lowers some of an extern's bodies, for [`Plan::link`].
@@ -41,9 +41,9 @@ pub fn lower_chunk(chunk: &Verified, settings: Settings) -> Module {
     // Plain formulas leave the compiler in good order, and there may be a great many.
     let mut instrs = chunk.functions.iter().flat_map(|function| &function.code);
     if instrs.all(|instr| instr.op.is_operation() || instr.op == Op::Return) {
-        return plan::flatten_chunk(chunk, settings);
+        return flatten_chunk(chunk, settings);
     }
-    plan::flatten_chunk(&spell_out(chunk, settings), settings)
+    flatten_chunk(&spell_out(chunk, settings), settings)
 }
 
 fn spell_out(program: &Program, settings: Settings) -> Program {

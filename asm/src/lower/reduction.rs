@@ -16,7 +16,7 @@
 use gpuvm_kernel::Op;
 use rustc_hash::FxHashMap;
 
-use crate::builder::{Builder, continue_to_leave};
+use crate::program::builder::{Builder, continue_to_leave};
 use crate::program::{Array, Function, Instr, Operand};
 
 pub fn lower(function: &mut Function, arrays: &[Array]) {

@@ -7,8 +7,8 @@ use gpuvm_kernel::{Op, Type};
 
 use super::body::bare;
 use super::structure;
+use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
 use crate::program::{Function, Instr};
-use crate::verify::limits::{MAX_CALL_DEPTH, MAX_NESTING};
 
 /// A longer series of early exits is better left flat.
 const MAX_ELSES: usize = 8;

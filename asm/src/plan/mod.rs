@@ -6,12 +6,7 @@
 //! and rejoins them when they get there. That works because every branch goes forward, and only
 //! [`Step::Repeat`] goes back.
 
-mod control;
-mod draft;
 mod fast_math;
-mod flatten;
-pub(crate) mod fuel;
-mod invoke;
 mod library;
 mod liveness;
 mod log;
@@ -19,30 +14,37 @@ mod objects;
 mod operands;
 mod slots;
 mod uniformity;
-mod values;
 
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
-pub(crate) use flatten::{flatten_chunk, flatten_object, flatten_script};
+pub(crate) use fast_math::approximate;
 pub use library::{Library, Part, Plan};
 pub use liveness::Liveness;
 pub use log::Log;
-pub(crate) use objects::Objects;
 pub use objects::{Linked, Object};
 pub use operands::Operands;
 pub use slots::{Slots, pack};
 pub use uniformity::Uniformity;
 
-use crate::lower::Settings;
 use crate::program::{Array, ArrayId, ExternId, Role, TextId};
+
+/// Everything about a run that changes its code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Settings {
+    /// The loop bodies that each item may enter.
+    pub fuel: Option<u64>,
+    pub fast_math: bool,
+    /// Whether an array whose size is not fixed may hold more than `i32::MAX` elements.
+    pub huge_arrays: bool,
+}
 
 /// A lowered script, or a chunk of bodies for one of its externs.
 #[derive(Debug, Default)]
 pub struct Module {
     pub settings: Settings,
     pub source_name: String,
-    /// The other files that lines may be in; see [`source`](crate::source).
+    /// The other files that lines may be in; see [`source`](crate::program::source).
     pub sources: Vec<String>,
     pub arrays: Vec<Array>,
     pub texts: Vec<String>,
@@ -295,7 +297,7 @@ impl Module {
 
     /// A stage's line in its own file.
     pub fn line_of(&self, stage: usize) -> u32 {
-        crate::source::locate(&self.sources, self.stages[stage].line).1
+        crate::program::source::locate(&self.sources, self.stages[stage].line).1
     }
 
     pub fn is_private(&self, id: ArrayId) -> bool {

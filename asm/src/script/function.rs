@@ -20,7 +20,7 @@ use super::syntax::{self, Definition, ExprId, Site, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::{Result, builtin};
-use crate::library::Import;
+use crate::program::library::Import;
 use crate::program::{ArrayId, FunctionId, Operand, Reg, Role, Size};
 
 /// The source that may be compiled as instances, in bytes: this, and 16 times the script.

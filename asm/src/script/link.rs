@@ -6,10 +6,10 @@ use super::compiler::Compiler;
 use super::function::Instance;
 use super::{Compiled, Result, totals};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::library::link::splice;
+use crate::link::splice;
+use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
+use crate::program::source::FILE_LINES;
 use crate::program::{ArrayId, Function, FunctionId, Names, Operand};
-use crate::source::FILE_LINES;
-use crate::verify::limits::{MAX_CALL_DEPTH, MAX_NESTING};
 
 impl Compiler<'_> {
     pub fn link(mut self) -> Result<Compiled, Vec<Diagnostic>> {

@@ -57,8 +57,8 @@ pub use libraries::Resolver;
 use libraries::{Appendix, interface};
 use syntax::{Parts, Site, Stmt};
 
-use crate::library::Library;
 use crate::optimise::optimise;
+use crate::program::library::Library;
 use crate::{Diagnostic, Program, stack};
 
 /// The longest text that is compiled. Places in it are 32-bit numbers.

@@ -15,7 +15,7 @@ use super::storage::ANY_SIZE;
 use super::syntax::{ExprId, ExprKind, Name};
 use super::types::Ty;
 use super::value::Operands;
-use crate::format::escape;
+use crate::program::format::escape;
 use crate::program::{Operand, Reg};
 
 /// One axis of an array parameter.

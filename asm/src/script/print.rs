@@ -8,8 +8,8 @@ use super::syntax::{ExprId, ExprKind, Site};
 use super::types::Ty;
 use super::value::Operands;
 use crate::diagnostic::counted;
-use crate::format::{escape, split};
-use crate::verify::limits::{MAX_PRINT_BYTES, MAX_PRINT_VALUES};
+use crate::program::format::{escape, split};
+use crate::program::limits::{MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 
 impl<'s> Compiler<'s> {
     pub fn print(&mut self, args: &[ExprId], site: Site) -> Result<()> {

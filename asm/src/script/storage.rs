@@ -12,8 +12,8 @@ use super::types::Stored;
 use super::value::Operands;
 use super::{Failed, Result};
 use crate::Diagnostic;
+use crate::program::limits::{MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use crate::program::{Array, ArrayId, FunctionId, Instr, MAX_AXES, Operand, Role, Size};
-use crate::verify::limits::{MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 
 /// The largest array in a block of top-level code that is kept private. A larger one is scratch.
 const SMALL_BYTES: u64 = 1 << 10;

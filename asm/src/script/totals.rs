@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 
 use super::code::{type_of, whole};
 use super::stage::{Origin, Origins};
-use crate::builder::{Builder, continue_to_leave};
+use crate::program::builder::{Builder, continue_to_leave};
 use crate::program::{Array, ArrayId, Function, Instr, Operand, Program, Reg};
 
 /// What a `reduce` combines into, and how, in the terms of its stage.

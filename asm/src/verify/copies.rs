@@ -3,10 +3,11 @@
 
 use gpuvm_kernel::Op;
 
-use super::limits::MAX_COPIED_INSTRUCTIONS;
 use super::{Checked, Place, sites, with_ids};
+use crate::Program;
+use crate::program::library;
+use crate::program::limits::MAX_COPIED_INSTRUCTIONS;
 use crate::program::{Function, FunctionId, Instr, Operand};
-use crate::{Program, library};
 
 /// It looks at no more instructions than the limit allows to be copied.
 pub(super) fn check(program: &Program) -> Checked {

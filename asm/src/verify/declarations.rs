@@ -4,10 +4,10 @@ use gpuvm_kernel::{Element, Scalar};
 use rustc_hash::FxHashSet;
 
 use super::indices::check_constant;
-use super::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use super::{Checked, Fault, Place, with_ids};
 use crate::Program;
 use crate::diagnostic::counted;
+use crate::program::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use crate::program::{Array, ArrayId, ExternId, Function, FunctionId, Role, Size};
 
 pub(super) fn check(program: &Program) -> Checked {

@@ -2,9 +2,9 @@
 
 use gpuvm_kernel::{Scalar, Type};
 
-use super::limits::MAX_REGISTERS;
 use super::{Checked, Fault, Place, sites, with_ids};
 use crate::Program;
+use crate::program::limits::MAX_REGISTERS;
 use crate::program::{ArrayId, ExternId, FunctionId, ImportId, Operand, Reg, TextId};
 
 pub(super) fn check(program: &Program) -> Checked {

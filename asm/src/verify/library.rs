@@ -5,9 +5,9 @@
 
 use gpuvm_kernel::Op;
 
-use super::limits::{MAX_LIBRARIES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use super::{Checked, Place, declarations, sites, with_ids};
 use crate::Program;
+use crate::program::limits::{MAX_LIBRARIES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use crate::program::{Array, ArrayId, FunctionId, Role};
 
 pub(super) fn check(library: &Program) -> Checked {
@@ -47,7 +47,7 @@ pub(super) fn check_imports(program: &Program) -> Checked {
         let exists = (id as usize) < import.library.functions.len();
         ensure!(exists, whole, "the library {name} has no function {id}");
         ensure!(
-            import.summary().stands_alone(),
+            import.summary().is_self_contained,
             whole,
             "`{}` of {name} uses a private array with no `clear`, so it cannot be imported",
             import.definition().name

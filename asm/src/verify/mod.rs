@@ -18,7 +18,7 @@
 //! A chunk of bodies has the rules of [`chunk`] in place of those for `main`, and a library those
 //! of [`library`]. A library is verified once, and leaves its callers a [`Summary`] of each function.
 //!
-//! All along, the [`limits`] hold. Then [`canonical`] renumbers registers and texts.
+//! All along, the [limits](crate::program::limits) hold. Then [`canonical`] renumbers registers and texts.
 //!
 //! What is **not** checked: that indices are in range and sizes are not negative or too large for
 //! memory (the tiers check those as they run), that a program ends (fuel and time-outs see to
@@ -42,15 +42,17 @@ mod copies;
 mod declarations;
 mod indices;
 mod library;
-pub mod limits;
 mod private;
 mod prologue;
 mod structure;
 mod types;
 
-pub(crate) use structure::Summary;
+use std::sync::Arc;
+
+use structure::Summary;
 
 use crate::Program;
+use crate::program::library::{CallSummary, Library};
 use crate::program::{ArrayId, ExternId, FunctionId, Instr};
 
 /// A program that has passed [`verify`] or [`verify_bodies`], which alone can make one.
@@ -98,7 +100,7 @@ pub struct Site {
 /// Verifies a script or a library.
 pub fn verify(program: Program) -> Result<Verified, VerifyError> {
     if program.is_library {
-        return verify_library(program).map(|(library, _)| library);
+        return summarise_library(program).map(|(library, _)| library);
     }
     verify_with(program, |program| {
         declarations::check(program)?;
@@ -108,11 +110,18 @@ pub fn verify(program: Program) -> Result<Verified, VerifyError> {
     })
 }
 
-pub(crate) fn verify_library(program: Program) -> Result<(Verified, Vec<Summary>), VerifyError> {
+/// Verifies a program that [is a library](Program::is_library), for other programs to call.
+pub fn verify_library(program: Program) -> Result<Arc<Library>, VerifyError> {
+    let (Verified(program), summaries) = summarise_library(program)?;
+    Ok(Arc::new(Library::from_verified(program, summaries)))
+}
+
+fn summarise_library(program: Program) -> Result<(Verified, Vec<CallSummary>), VerifyError> {
     let mut summaries = Vec::new();
     let verified = verify_with(program, |program| {
         library::check(program)?;
-        check_code(program).map(|found| summaries = found)
+        check_code(program)
+            .map(|found| summaries = found.iter().map(Summary::for_callers).collect())
     })?;
     Ok((verified, summaries))
 }

@@ -7,10 +7,11 @@ use gpuvm_kernel::Op;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::limits::{MAX_CALL_DEPTH, MAX_NESTING};
 use super::private::{Numbering, Set};
 use super::{Checked, Fault, Place, Site, sites, with_ids};
 use crate::Program;
+use crate::program::library::CallSummary;
+use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
 use crate::program::{ArrayId, FunctionId, Instr, Operand, Reg};
 
 pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
@@ -43,19 +44,25 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
 
 /// What a function does, with all that it calls.
 #[derive(Default)]
-pub(crate) struct Summary {
+pub(super) struct Summary {
     /// A `parallel` or `swap`, which keeps it from being called in a stage.
     sequential: Option<Op>,
     /// The private arrays that its caller must have cleared.
     needs: Set,
-    pub nesting: usize,
-    pub call_depth: usize,
+    nesting: usize,
+    call_depth: usize,
 }
 
 impl Summary {
-    /// Whether it needs nothing of its caller but its arguments.
-    pub fn stands_alone(&self) -> bool {
-        Set::default().add_missing(&self.needs, &Set::default()).is_none()
+    /// The part that a library keeps for the programs that import the function.
+    pub fn for_callers(&self) -> CallSummary {
+        let is_self_contained = Set::default().add_missing(&self.needs, &Set::default()).is_none();
+        CallSummary { nesting: self.nesting, call_depth: self.call_depth, is_self_contained }
+    }
+
+    /// An import is self-contained and holds no stage, as the rules for libraries have checked.
+    fn of_import(CallSummary { nesting, call_depth, .. }: CallSummary) -> Self {
+        Self { nesting, call_depth, ..Self::default() }
     }
 }
 
@@ -267,7 +274,9 @@ impl<'a> Walk<'a> {
         let (program, place) = (self.program, Place::Instr(site));
         let callee = match instr.function() {
             Some(id) => &self.callees[id.0 as usize],
-            None => program[instr.import().expect("the operands were checked")].summary(),
+            None => &Summary::of_import(
+                program[instr.import().expect("the operands were checked")].summary(),
+            ),
         };
         if let Some((op, id)) = callee.sequential.zip(instr.function()) {
             ensure!(

@@ -5,12 +5,13 @@ use std::ops::Range;
 use gpuvm_kernel::isa::{Form, Kind, Results};
 use gpuvm_kernel::{Element, Op, Type};
 
-use super::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 use super::{Checked, Fault, Place, Site, sites, with_ids};
+use crate::Program;
 use crate::diagnostic::counted;
-use crate::fields::{RANGE_WIDTH, fields};
+use crate::program::fields::{RANGE_WIDTH, fields};
+use crate::program::format;
+use crate::program::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 use crate::program::{Array, FunctionId, Instr, Operand, Role};
-use crate::{Program, format};
 
 pub(super) fn check(program: &Program) -> Checked {
     let count_holes = |text: &String| Some(format::split(text)?.len() - 1);

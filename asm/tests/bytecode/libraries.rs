@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use gpuvm_asm::assembly::parse;
-use gpuvm_asm::library::{Import, Library};
+use gpuvm_asm::program::library::{Import, Library};
+use gpuvm_asm::program::limits::MAX_LIBRARIES;
 use gpuvm_asm::program::{ExternId, FunctionId, ImportId};
-use gpuvm_asm::verify::limits::MAX_LIBRARIES;
 use gpuvm_asm::{Program, verify, verify_bodies};
 
 use crate::assembled;
@@ -18,7 +18,7 @@ fn program(source: &str) -> Program {
 }
 
 fn library(name: &str) -> Arc<Library> {
-    Library::new(Program { source_name: name.into(), ..program(LIBRARY) }).unwrap()
+    gpuvm_asm::verify_library(Program { source_name: name.into(), ..program(LIBRARY) }).unwrap()
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn a_library_offers_its_own_functions_and_nothing_else() {
     let refusal = |change: fn(&mut Program)| {
         let mut library = program(LIBRARY);
         change(&mut library);
-        Library::new(library).err().unwrap().message
+        gpuvm_asm::verify_library(library).err().unwrap().message
     };
     assert_eq!(refusal(|it| it.is_library = false), "this is a script, not a library");
     assert_eq!(refusal(|it| it.externs = program(SCRIPT).externs), "a library can have no externs");

@@ -1,7 +1,7 @@
 //! The limits that take too much text for `cases/`, each from both sides.
 
 use gpuvm_asm::assembly::assemble;
-use gpuvm_asm::verify::limits::*;
+use gpuvm_asm::program::limits::*;
 
 use crate::{assembled, check_round_trips};
 

@@ -1,8 +1,8 @@
 //! Programs that no text assembles to, but that a file or a compiler could hold.
 
 use gpuvm_asm::assembly::{disassemble, parse};
+use gpuvm_asm::program::limits::MAX_REGISTERS;
 use gpuvm_asm::program::{ArrayId, ExternId, FunctionId, Operand, Reg, TextId};
-use gpuvm_asm::verify::limits::MAX_REGISTERS;
 use gpuvm_asm::{Program, verify};
 use gpuvm_kernel::{Op, Scalar, Type};
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
-use gpuvm_asm::verify::limits::MAX_NESTING;
+use gpuvm_asm::program::limits::MAX_NESTING;
 use gpuvm_asm::{Program, verify};
 
 use crate::evaluate::evaluate;

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use gpuvm_asm::library::Library;
+use gpuvm_asm::program::library::Library;
 
 use crate::lock;
 

@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use gpuvm_asm::library::Library;
-use gpuvm_asm::verify::limits::MAX_LIBRARIES;
-use gpuvm_asm::{Diagnostic, assembly, file, script, stack};
+use gpuvm_asm::program::library::Library;
+use gpuvm_asm::program::limits::MAX_LIBRARIES;
+use gpuvm_asm::{Diagnostic, assembly, file, script, stack, verify_library};
 
 use super::{Form, Loader, folder_of, kept, read, source_text};
 
@@ -84,7 +84,7 @@ impl<'a> Search<'a> {
         }
         let mut uses = Vec::new();
         let refuse = |why: &dyn Display| refusal(format!("{name}: {why}"));
-        let verified = |program| Library::new(program).map_err(|why| refuse(&why));
+        let verified = |program| verify_library(program).map_err(|why| refuse(&why));
         let library = match form {
             Form::Bytecode => verified(file::decode(&bytes).map_err(|why| refuse(&why))?),
             Form::Assembly => {

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use gpuvm_asm::Verified;
 use gpuvm_asm::lower::{Settings, lower, lower_chunk, lower_import};
 use gpuvm_asm::plan::{Module, Plan, Stage};
-use gpuvm_asm::program::{ArrayId, ExternId};
-use gpuvm_asm::{Verified, library};
+use gpuvm_asm::program::{ArrayId, ExternId, library};
 
 use super::coverage::Coverage;
 use crate::background::Lazy;

@@ -2,10 +2,10 @@
 
 use std::io::Write as _;
 
-use gpuvm_asm::format::fill;
 use gpuvm_asm::plan::{Fault, Log, Plan, Site};
+use gpuvm_asm::program::format::fill;
+use gpuvm_asm::program::source;
 use gpuvm_asm::program::{ArrayId, SCRIPT_LINE, TextId};
-use gpuvm_asm::source;
 use gpuvm_kernel::Scalar;
 
 use super::Run;

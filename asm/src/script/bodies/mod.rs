@@ -29,7 +29,7 @@ use super::compiler::{Compiler, Dialect};
 use super::libraries::Appendix;
 use super::syntax::{self, Parsed, Site, Supplied};
 use super::{MAX_SOURCE_BYTES, Result};
-use crate::library::link::splice;
+use crate::link::splice;
 use crate::program::{ArrayId, ExternId, FunctionId, SCRIPT_LINE};
 use crate::{Diagnostic, Program, Verified, stack, verify_bodies};
 

@@ -15,9 +15,9 @@ use super::function::Param;
 use super::scope::{Scope, Symbol};
 use super::syntax::{Block, Parsed, Site, Stmt, StmtKind};
 use super::types::Ty;
-use crate::library::{self, Import, Library};
+use crate::program::library::{self, Import, Library};
+use crate::program::source::FILE_LINES;
 use crate::program::{Names, Role};
-use crate::source::FILE_LINES;
 use crate::{Diagnostic, Program};
 
 /// Gives the library that a `use` names. Its errors are shown at that `use`, whatever their spans.

@@ -3,8 +3,8 @@
 use super::Libraries;
 use crate::Diagnostic;
 use crate::diagnostic::Span;
+use crate::program::source::FILE_LINES;
 use crate::script::syntax::Site;
-use crate::source::FILE_LINES;
 
 fn holds(outer: Site, span: &Span) -> bool {
     outer.start as usize <= span.start && span.end <= outer.end as usize

@@ -1,10 +1,10 @@
 //! Each limit from both sides, and large scripts, on a stack smaller than a thread's default.
 
 use super::check;
+use crate::program::limits::{MAX_CALL_DEPTH, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 use crate::script::MAX_SOURCE_BYTES;
 use crate::script::formula::Formula;
 use crate::script::syntax::MAX_NESTING;
-use crate::verify::limits::{MAX_CALL_DEPTH, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 
 const STACK_BYTES: usize = 128 << 10;
 

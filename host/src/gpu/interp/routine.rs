@@ -6,8 +6,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use gpuvm_asm::plan::{Linked, Part, Plan, Routine, Stage, Step, Value};
+use gpuvm_asm::plan::{Linked, Object, Part, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::{ArrayId, ExternId};
+use gpuvm_asm::side_table::SideTable;
 use gpuvm_kernel::stream::Instruction;
 
 use super::analysis::Analysis;
@@ -20,6 +21,10 @@ use crate::{lock, parallel};
 
 /// The least that repays waking other threads.
 const MANY_STEPS: usize = 8192;
+
+/// Each library function's code for the windows that it was last encoded for, the newest first.
+static ENCODED_OBJECTS: SideTable<Object, Vec<Arc<Encoded>>> = SideTable::new();
+const CACHED_WINDOWS: usize = 8;
 
 /// One routine's instructions, before they have a place in a stream.
 pub struct Encoded {
@@ -165,7 +170,15 @@ impl Encoder<'_> {
             let analysis = Analysis::of(&object.module, object.code(), object.code().entry(), None);
             Encoded::new(&analysis, Role::Callee, window, &|at| callee(callees[at]))
         };
-        object.translation(|kept: &Encoded| kept.window.is_as_good_as(window), encode)
+        let fits = |cached: &&Arc<Encoded>| cached.window.is_as_good_as(window);
+        ENCODED_OBJECTS.with(object, |all| all.iter().find(fits).cloned()).unwrap_or_else(|| {
+            let encoded = Arc::new(encode());
+            ENCODED_OBJECTS.with(object, |all| {
+                all.truncate(CACHED_WINDOWS - 1);
+                all.insert(0, encoded.clone());
+            });
+            encoded
+        })
     }
 
     fn analyse<'r>(&'r self, routine: &'r Routine) -> Analysis<'r> {

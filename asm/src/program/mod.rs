@@ -7,9 +7,16 @@
 //! Vectors and structs are gone by now, and all that is not a register is an array: a scalar param
 //! or result is an array with no axes, and a `vec3[n]` is an `f32[n, 3]`.
 //!
-//! A program is a script, a [library](crate::library) or a **chunk**: some of the bodies that are
+//! A program is a script, a [library](crate::program::library) or a **chunk**: some of the bodies that are
 //! supplied for an [`Extern`]. Only a script has a `main`. A chunk's arrays start with the
 //! script's; any more are private.
+
+pub(crate) mod builder;
+pub(crate) mod fields;
+pub mod format;
+pub mod library;
+pub mod limits;
+pub mod source;
 
 use std::sync::Arc;
 
@@ -17,8 +24,7 @@ use gpuvm_kernel::{Bits, Element, Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::library::{self, Import, Library};
-use crate::source;
+use library::{Import, Library};
 
 /// The most axes that an array or a stage may have.
 pub const MAX_AXES: usize = gpuvm_kernel::grid::MAX_AXES;
@@ -97,7 +103,7 @@ impl Passing {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Array {
     /// Unique in a script. An array of structs is one array a field, named `array.field`.
     pub name: String,
@@ -232,6 +238,24 @@ impl Program {
     /// Every library that it reaches, each after those that it needs.
     pub fn libraries(&self) -> Vec<Arc<Library>> {
         library::with_needs(self.uses.iter().chain(self.imports.iter().map(|it| &it.library)))
+    }
+
+    /// For each function, the most instructions that it can run without looping, counting those of
+    /// the functions that it calls.
+    pub(crate) fn run_lengths(&self) -> Vec<u64> {
+        /// A guess, since the body that an `invoke` runs is not known yet.
+        const BODY_LENGTH: u64 = 1 << 10;
+        let mut lengths: Vec<u64> = Vec::with_capacity(self.functions.len());
+        for function in &self.functions {
+            let length = |instr: &Instr| match instr.callee() {
+                Some(Operand::Function(id)) => lengths[id.0 as usize].saturating_add(1),
+                Some(Operand::Import(id)) => self[id].run_length().saturating_add(1),
+                _ if instr.op == Op::Invoke => BODY_LENGTH,
+                _ => 1,
+            };
+            lengths.push(function.code.iter().map(length).fold(0, u64::saturating_add));
+        }
+        lengths
     }
 
     /// The file that an instruction's line is in, and the line there.

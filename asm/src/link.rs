@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Import, Library, position, with_needs};
-use crate::Program;
 use crate::optimise::unused::{compact, operands, remove_functions, remove_texts_and_arrays};
+use crate::program::library::{Import, Library, position, with_needs};
+use crate::program::source::{self, FILE_LINES};
 use crate::program::{ArrayId, Function, FunctionId, ImportId, Names, Operand, TextId};
-use crate::source::{self, FILE_LINES};
+use crate::{Program, verify_library};
 
 /// A function this short is copied into its caller's program, where the optimiser can inline it.
 const SMALL: usize = 64;
@@ -148,7 +148,7 @@ pub fn trim(program: &mut Program) {
     for (at, part) in parts.into_iter().enumerate() {
         let Some(mut part) = part else { continue };
         redirect(&trimmed, &mut part.imports);
-        trimmed[at] = Library::new(part).expect("a part of a valid library is valid");
+        trimmed[at] = verify_library(part).expect("a part of a valid library is valid");
     }
     redirect(&trimmed, &mut program.imports);
 }

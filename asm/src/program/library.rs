@@ -6,31 +6,25 @@
 //!
 //! A program calls a library's function through an [`Import`], and shares its code. So loading a
 //! script takes no time in proportion to its libraries until its stages are lowered, and then only
-//! that of [copying](crate::plan::Object) what they reach.
-
-pub(crate) mod link;
+//! that of copying the functions that they reach.
 
 use std::fmt;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-pub use link::trim;
+use super::{Function, FunctionId, Operand, Program};
+use crate::stack;
 
-use crate::plan::{Objects, fuel};
-use crate::program::{Function, FunctionId, Operand};
-use crate::verify::{Summary, VerifyError, verify_library};
-use crate::{Program, Verified, file, stack};
-
-/// A verified library. Two are equal if they were made from the same text in files of one name,
-/// wherever those were.
+/// A library that has passed [`verify_library`](crate::verify_library), which alone makes one. Two
+/// are equal if they were made from the same text in files of one name, wherever those were.
 pub struct Library {
-    program: Verified,
-    summaries: Vec<Summary>,
-    /// Each function's [length](fuel::lengths), once a run has had fuel.
-    lengths: OnceLock<Vec<u64>>,
+    program: Program,
+    summaries: Vec<CallSummary>,
+    /// [`Program::run_lengths`], which only a run with fuel needs.
+    run_lengths: OnceLock<Vec<u64>>,
     by_name: FxHashMap<String, FunctionId>,
     /// For each function, the functions and imports that it calls.
     callees: Vec<Vec<Operand>>,
@@ -38,32 +32,40 @@ pub struct Library {
     /// A hash of its name and interface, which tells nearly any two libraries apart.
     label: u64,
     fingerprint: OnceLock<blake3::Hash>,
-    pub(crate) objects: Objects,
+}
+
+/// What the verifier found out about a library's function, so that it can verify a call without
+/// reading the function again.
+#[derive(Clone, Copy)]
+pub(crate) struct CallSummary {
+    /// The most blocks and calls, and the most calls alone, that are open at once inside it.
+    pub nesting: usize,
+    pub call_depth: usize,
+    /// Whether it clears each private array itself before using it.
+    pub is_self_contained: bool,
 }
 
 /// A function of a library.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Import {
     pub library: Arc<Library>,
     pub function: FunctionId,
 }
 
 impl Library {
-    /// Verifies a program that [is a library](Program::is_library).
-    pub fn new(program: Program) -> Result<Arc<Self>, VerifyError> {
-        let (program, summaries) = verify_library(program)?;
+    /// `program` must have been verified, which gave the `summaries` of its functions.
+    pub(crate) fn from_verified(program: Program, summaries: Vec<CallSummary>) -> Self {
         let names = program.functions.iter().map(|function| function.name.clone());
-        Ok(Arc::new(Self {
+        Self {
             summaries,
-            lengths: OnceLock::new(),
+            run_lengths: OnceLock::new(),
             by_name: names.zip((0..).map(FunctionId)).collect(),
             callees: program.functions.iter().map(callees).collect(),
             needs: program.libraries(),
             label: FxBuildHasher.hash_one((stem(&program), &program.scope)),
             fingerprint: OnceLock::new(),
-            objects: Objects::default(),
             program,
-        }))
+        }
     }
 
     pub fn find(&self, name: &str) -> Option<FunctionId> {
@@ -75,15 +77,36 @@ impl Library {
         &self.needs
     }
 
+    /// A digest of everything but its folder and its line numbers.
     fn fingerprint(&self) -> &blake3::Hash {
         self.fingerprint.get_or_init(|| {
-            let mut hasher = blake3::Hasher::new();
-            hasher.update(&file::identity(self, stem(self)));
-            for library in self.uses.iter().chain(self.imports.iter().map(|it| &it.library)) {
-                hasher.update(stack::with_room(|| library.fingerprint()).as_bytes());
+            let mut bytes = HashedBytes::default();
+            (stem(self), &self.scope, &self.arrays, &self.texts).hash(&mut bytes);
+            (self.functions.len(), self.uses.len(), self.imports.len()).hash(&mut bytes);
+            for Function { name, params, results, code, .. } in &self.functions {
+                (name, params, results, code.len()).hash(&mut bytes);
+                code.iter().for_each(|it| (it.op, &it.results, &it.operands).hash(&mut bytes));
             }
-            hasher.finalize()
+            self.imports.iter().for_each(|import| import.function.hash(&mut bytes));
+            for library in self.uses.iter().chain(self.imports.iter().map(|it| &it.library)) {
+                bytes.write(stack::with_room(|| library.fingerprint()).as_bytes());
+            }
+            blake3::hash(&bytes.0)
         })
+    }
+}
+
+/// Collects what [`Hash`] writes, for a digest that is longer than [`Hasher::finish`] can give.
+#[derive(Default)]
+struct HashedBytes(Vec<u8>);
+
+impl Hasher for HashedBytes {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        FxBuildHasher.hash_one(&self.0)
     }
 }
 
@@ -111,6 +134,14 @@ impl PartialEq for Library {
     }
 }
 
+impl Eq for Library {}
+
+impl Hash for Library {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.label.hash(state);
+    }
+}
+
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Library").field(&self.source_name).finish()
@@ -122,17 +153,17 @@ impl Import {
         &self.library[self.function]
     }
 
-    pub(crate) fn summary(&self) -> &Summary {
-        &self.library.summaries[self.function.0 as usize]
+    pub(crate) fn summary(&self) -> CallSummary {
+        self.library.summaries[self.function.0 as usize]
     }
 
-    pub(crate) fn length(&self) -> u64 {
-        let measure = || stack::with_room(|| fuel::lengths(&self.library));
-        self.library.lengths.get_or_init(measure)[self.function.0 as usize]
+    pub(crate) fn run_length(&self) -> u64 {
+        let measure = || stack::with_room(|| self.library.run_lengths());
+        self.library.run_lengths.get_or_init(measure)[self.function.0 as usize]
     }
 
     /// What a `call` in this function names.
-    fn resolve(&self, callee: Operand) -> Self {
+    pub(crate) fn resolve(&self, callee: Operand) -> Self {
         match callee {
             Operand::Import(id) => self.library[id].clone(),
             Operand::Function(function) => Self { library: self.library.clone(), function },
@@ -157,14 +188,11 @@ pub fn reached<'a>(from: impl IntoIterator<Item = &'a Import>) -> Vec<Import> {
 
 /// These libraries and all that they need, once each, and each after those that it needs.
 pub fn with_needs<'a>(libraries: impl IntoIterator<Item = &'a Arc<Library>>) -> Vec<Arc<Library>> {
-    let mut all = Vec::new();
+    let (mut all, mut seen) = (Vec::new(), FxHashSet::<&Library>::default());
     for library in libraries {
-        if !all.contains(library) {
-            for needed in library.needs.iter().chain([library]) {
-                if !all.contains(needed) {
-                    all.push(needed.clone());
-                }
-            }
+        if !seen.contains(&**library) {
+            let reached = library.needs.iter().chain([library]);
+            all.extend(reached.filter(|&needed| seen.insert(needed)).cloned());
         }
     }
     all

@@ -3,7 +3,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::flatten::Flattener;
-use super::{Invoke, Stage, Step, Value, Var};
+use crate::plan::{Invoke, Stage, Step, Value, Var};
 use crate::program::{Array, ExternId, Operand, Reg};
 
 /// Each may hold a slot for good.

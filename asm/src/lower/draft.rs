@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuvm_kernel::Type;
 use rustc_hash::FxHashMap;
 
-use super::{Access, Code, Routine, Step, Traits, Uniform, Value};
+use crate::plan::{Access, Code, Routine, Step, Traits, Uniform, Value};
 use crate::program::{ArrayId, ExternId, FunctionId};
 
 /// A [`Code`] in the making.

@@ -6,8 +6,8 @@ use super::control::Scope;
 use super::draft::Draft;
 use super::objects::Additions;
 use super::values::Values;
-use super::*;
-use crate::program::{FunctionId, Instr, Operand, Program, Reg, Role};
+use crate::plan::*;
+use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
 use crate::stack;
 
 pub fn flatten_script(program: Program, settings: Settings) -> Module {
@@ -245,8 +245,11 @@ impl<'a, 'p> Flattener<'a, 'p> {
                 let operands = Operands::of(operands, |operand| self.value(operand));
                 let is_approximate =
                     self.shared.settings.fast_math && instr.results[0].ty == Type::F32;
-                let (op, operands) =
-                    if is_approximate { self.approximate(op, operands) } else { (op, operands) };
+                let (op, operands) = if is_approximate {
+                    approximate(op, operands, |op, operands| self.compute_from(op, operands))
+                } else {
+                    (op, operands)
+                };
                 Step::Compute { op, result: self.variable(instr.results[0]), operands }
             }
         };
@@ -442,9 +445,13 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     pub fn compute<const N: usize>(&mut self, op: Op, operands: [Value; N]) -> Value {
-        let signature = op.signature(operands[N - 1].ty()).expect("a well-typed operation");
-        let result = self.temporary(signature.result);
-        self.assign(result, op, operands);
+        self.compute_from(op, operands.into())
+    }
+
+    fn compute_from(&mut self, op: Op, operands: Operands) -> Value {
+        let signature = op.signature(operands[operands.len() - 1].ty());
+        let result = self.temporary(signature.expect("a well-typed operation").result);
+        self.push(Step::Compute { op, result, operands });
         result.into()
     }
 }

@@ -3,7 +3,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::flatten::Flattener;
-use super::{Fault, Label, Range, Step, Value, Var};
+use crate::plan::{Fault, Label, Range, Step, Value, Var};
 use crate::program::{Function, Instr};
 
 /// An open block. Its labels are made when a branch first needs them.

@@ -1,6 +1,6 @@
 //! What each register has become in the routine being flattened.
 
-use super::Value;
+use crate::plan::Value;
 use crate::program::Reg;
 
 /// A stage uses a narrow band of its function's registers, so the table covers only that.

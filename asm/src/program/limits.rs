@@ -2,7 +2,7 @@
 //!
 //! A script and each chunk of bodies are measured apart, but a chunk has its script's arrays.
 
-pub use crate::program::MAX_AXES;
+pub use super::MAX_AXES;
 
 /// Blocks and calls that may be open at once, counted together from `main` down. It bounds the
 /// interpreters' stacks of lane masks.

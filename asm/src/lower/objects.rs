@@ -1,0 +1,135 @@
+//! Links the [`Object`](crate::plan::Object) of each library function that some code calls into
+//! that code: copies its steps, and renumbers its arrays, trap sites, labels and callees.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::flatten::Flattener;
+use super::lower_import;
+use crate::plan::{Fault, Label, Linked, Module, Routine, Site, Step};
+use crate::program::library::{Import, Library};
+use crate::program::{Array, ArrayId, TextId, source};
+use crate::{Program, stack};
+
+/// What a module has beyond its program's own arrays, texts and sources.
+#[derive(Default)]
+pub(super) struct Additions {
+    pub arrays: Vec<Array>,
+    pub texts: Vec<String>,
+    /// With the program's.
+    pub sources: Vec<String>,
+    /// One of each that has been met.
+    libraries: Vec<Arc<Library>>,
+    ids: FxHashMap<(usize, ArrayId), ArrayId>,
+}
+
+impl Additions {
+    pub fn new(program: &Program) -> Self {
+        Self { sources: program.sources.clone(), ..Self::default() }
+    }
+
+    pub fn add_array(&mut self, program: &Program, array: Array) -> ArrayId {
+        self.arrays.push(array);
+        ArrayId((program.arrays.len() + self.arrays.len() - 1) as u32)
+    }
+
+    fn number(&mut self, library: &Arc<Library>) -> usize {
+        self.libraries.iter().position(|other| other == library).unwrap_or_else(|| {
+            self.libraries.push(library.clone());
+            self.libraries.len() - 1
+        })
+    }
+
+    /// What stands for a library's array: a table that `program` has too, or else a new array.
+    fn adopt(&mut self, program: &Program, library: usize, id: ArrayId) -> ArrayId {
+        if let Some(&known) = self.ids.get(&(library, id)) {
+            return known;
+        }
+        let array = self.libraries[library][id].clone();
+        let own = program.find_table(&array).unwrap_or_else(|| self.add_array(program, array));
+        self.ids.insert((library, id), own);
+        own
+    }
+}
+
+impl Flattener<'_, '_> {
+    /// The position of a library function's routine, which is added after its callees' if it is new.
+    /// Recursion is as deep as calls nest, which the verifier limits.
+    pub fn link(&mut self, import: &Import) -> usize {
+        let (library, function) = (self.shared.additions.number(&import.library), import.function);
+        if let Some(&routine) = self.draft.linked.get(&(library, function)) {
+            return routine;
+        }
+        let import = Import { library: self.shared.additions.libraries[library].clone(), function };
+        let object = lower_import(&import, self.shared.settings);
+        let callees = object.callees.iter().map(|(library, function)| {
+            let library = library.upgrade().expect("a library keeps those that it calls");
+            stack::with_room(|| self.link(&Import { library, function: *function }))
+        });
+        let callees = callees.collect();
+
+        let (program, additions) = (self.shared.program, &mut self.shared.additions);
+        let arrays: Vec<_> =
+            object.arrays.iter().map(|&id| additions.adopt(program, library, id)).collect();
+        for access in &object.code().arrays {
+            self.draft.access(arrays[access.array.0 as usize], access.is_written);
+        }
+        let first_site = self.adopt_sites(&object.module, &arrays);
+        let last_label = self.draft.labels;
+        self.draft.labels += object.code().entry().labels.keys().map(|it| it.0).max().unwrap_or(0);
+        let routine = Linked { object, first_site, last_label, arrays, callees }.copy();
+        let routines = &mut self.draft.code.routines;
+        routines.push(routine);
+        self.draft.linked.insert((library, function), routines.len() - 1);
+        routines.len() - 1
+    }
+
+    /// Gives the number of the first.
+    fn adopt_sites(&mut self, object: &Module, arrays: &[ArrayId]) -> u32 {
+        let shared = &mut *self.shared;
+        let (first_site, additions) = (shared.sites.len() as u32, &mut shared.additions);
+        let first_text = (shared.program.texts.len() + additions.texts.len()) as u32;
+        additions.texts.extend_from_slice(&object.texts);
+        for &site in &object.sites {
+            let (file, line) = source::locate(&object.sources, site.line);
+            let line = line + file.map_or(0, |name| source::offset(&mut additions.sources, name));
+            let fault = match site.fault {
+                Fault::Index { array, axis } => {
+                    Fault::Index { array: arrays[array.0 as usize], axis }
+                }
+                Fault::Assertion(text) => Fault::Assertion(TextId(first_text + text.0)),
+                Fault::OutOfFuel => Fault::OutOfFuel,
+            };
+            shared.sites.push(Site { line, body: shared.body, fault, ..site });
+        }
+        first_site
+    }
+}
+
+impl Linked {
+    /// The object's routine, with its new numbers.
+    fn copy(self) -> Routine {
+        let (mut routine, base) = (self.object.code().entry().clone(), self.last_label);
+        routine.labels = routine.labels.iter().map(|(it, &at)| (Label(base + it.0), at)).collect();
+        let array = |id: &mut ArrayId| *id = self.arrays[id.0 as usize];
+        for step in &mut routine.steps {
+            match step {
+                Step::Compute { .. } | Step::Leader { .. } => {}
+                Step::Read { place, .. }
+                | Step::Write { place, .. }
+                | Step::Update { place, .. } => array(&mut place.array),
+                Step::Clear(id) => array(id),
+                Step::Check { site, .. } | Step::Assert { site, .. } => *site += self.first_site,
+                Step::Branch { to: label, .. }
+                | Step::Jump(label)
+                | Step::Label(label)
+                | Step::Head(label, _)
+                | Step::Repeat(label) => label.0 += base,
+                Step::Call(call) => call.routine = self.callees[call.routine],
+                Step::Invoke(_) | Step::Command(_) => unreachable!("a library's code has neither"),
+            }
+        }
+        Routine { linked: Some(self), ..routine }
+    }
+}
