@@ -1,7 +1,7 @@
 //! Where each part of a program stands in its text.
 
 use crate::diagnostic::{Diagnostic, Span};
-use crate::verify::{Place, Site, VerifyError};
+use crate::verify::{InstrId, Location, VerifyError};
 
 #[derive(Default)]
 pub(super) struct Spans {
@@ -26,16 +26,16 @@ impl Spans {
         Diagnostic::error(self.of(error.place), error.message)
     }
 
-    fn of(&self, place: Place) -> Span {
-        let instr = |site: Site| &self.functions[site.function.0 as usize].code[site.position];
+    fn of(&self, place: Location) -> Span {
+        let instr = |site: InstrId| &self.functions[site.function.0 as usize].code[site.position];
         match place {
-            Place::Program => &(0..0),
-            Place::Array(id) => &self.arrays[id.0 as usize],
-            Place::Extern(id) => &self.externs[id.0 as usize],
-            Place::Function(id) => &self.functions[id.0 as usize].header,
-            Place::Instr(site) => &instr(site).whole,
-            Place::Operand(site, index) => &instr(site).operands[index],
-            Place::Result(site, index) => &instr(site).results[index],
+            Location::Program => &(0..0),
+            Location::Array(id) => &self.arrays[id.0 as usize],
+            Location::Extern(id) => &self.externs[id.0 as usize],
+            Location::Function(id) => &self.functions[id.0 as usize].header,
+            Location::Instr(site) => &instr(site).whole,
+            Location::Operand(site, index) => &instr(site).operands[index],
+            Location::Result(site, index) => &instr(site).results[index],
         }
         .clone()
     }

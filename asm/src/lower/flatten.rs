@@ -77,7 +77,7 @@ pub(super) struct Shared<'p> {
     /// For each function and register, how many instructions write it.
     write_counts: Vec<Vec<u8>>,
     stages: Vec<Stage>,
-    pub sites: Vec<Site>,
+    pub sites: Vec<TrapSite>,
     pub log: Option<Log>,
     /// In a chunk, the body being flattened.
     pub body: u32,
@@ -361,9 +361,9 @@ impl<'a, 'p> Flattener<'a, 'p> {
         position: Operand,
         offset: Scalar,
         is_written: bool,
-    ) -> Place {
+    ) -> ElementRef {
         self.draft.access(array, is_written);
-        Place { array, position: self.value(position), offset: offset.get() }
+        ElementRef { array, position: self.value(position), offset: offset.get() }
     }
 
     fn alias_uniform(&mut self, reg: Reg, uniform: Uniform) {
@@ -429,7 +429,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     pub fn site(&mut self, ty: Type, fault: Fault) -> u32 {
-        self.shared.sites.push(Site { line: self.line, body: self.shared.body, ty, fault });
+        self.shared.sites.push(TrapSite { line: self.line, body: self.shared.body, ty, fault });
         self.shared.sites.len() as u32 - 1
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::flatten::Flattener;
 use super::lower_import;
-use crate::plan::{Fault, Label, Linked, Module, Routine, Site, Step};
+use crate::plan::{Fault, Label, Linked, Module, Routine, Step, TrapSite};
 use crate::program::library::{Import, Library};
 use crate::program::{Array, ArrayId, TextId, source};
 use crate::{Program, stack};
@@ -101,7 +101,7 @@ impl Flattener<'_, '_> {
                 Fault::Assertion(text) => Fault::Assertion(TextId(first_text + text.0)),
                 Fault::OutOfFuel => Fault::OutOfFuel,
             };
-            shared.sites.push(Site { line, body: shared.body, fault, ..site });
+            shared.sites.push(TrapSite { line, body: shared.body, fault, ..site });
         }
         first_site
     }

@@ -3,7 +3,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::flatten::Flattener;
-use crate::plan::{Log, Place, Step, Value};
+use crate::plan::{ElementRef, Log, Step, Value};
 use crate::program::TextId;
 
 impl Flattener<'_, '_> {
@@ -23,7 +23,7 @@ impl Flattener<'_, '_> {
         self.draft.access(array, true);
 
         let row = self.temporary(Type::U32);
-        let count = Place { array, position: Scalar::new(0).into(), offset: 0 };
+        let count = ElementRef { array, position: Scalar::new(0).into(), offset: 0 };
         let value = Scalar::new(1u32).into();
         self.push(Step::Update { with: Op::Add, result: row, place: count, value });
         let condition = self.compute(Op::Lt, [row.into(), Scalar::new(Log::LINES).into()]);
@@ -34,7 +34,7 @@ impl Flattener<'_, '_> {
         let row = self.compute(Op::ToI32, [row.into()]);
         let position = self.compute(Op::Mul, [row, Scalar::new(row_words).into()]);
         for (offset, value) in (1..).zip(words) {
-            self.push(Step::Write { place: Place { array, position, offset }, value });
+            self.push(Step::Write { place: ElementRef { array, position, offset }, value });
         }
         self.push(Step::Label(to));
     }

@@ -7,24 +7,24 @@
 //! [`Step::Repeat`] goes back.
 
 mod fast_math;
-mod library;
 mod liveness;
 mod log;
 mod objects;
 mod operands;
 mod slots;
+mod tables;
 mod uniformity;
 
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 pub(crate) use fast_math::approximate;
-pub use library::{Library, Part, Plan};
 pub use liveness::Liveness;
 pub use log::Log;
 pub use objects::{Linked, Object};
 pub use operands::Operands;
 pub use slots::{Slots, pack};
+pub use tables::{BodyTable, Part, Plan};
 pub use uniformity::Uniformity;
 
 use crate::program::{Array, ArrayId, ExternId, Role, TextId};
@@ -56,7 +56,7 @@ pub struct Module {
     /// A chunk's bodies. Each entry routine leaves its params as they are.
     pub bodies: Vec<Code>,
     /// Every place that can trap.
-    pub sites: Vec<Site>,
+    pub sites: Vec<TrapSite>,
     /// Where stages put what they print, if any does.
     pub log: Option<Log>,
 }
@@ -169,7 +169,7 @@ pub struct Label(pub u32);
 
 /// The element at `position + offset` in row-major order. Earlier steps have checked it.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct ElementRef {
     pub array: ArrayId,
     /// An `i32` or `i64` that is not negative.
     pub position: Value,
@@ -186,17 +186,17 @@ pub enum Step {
     },
     Read {
         result: Var,
-        place: Place,
+        place: ElementRef,
     },
     Write {
-        place: Place,
+        place: ElementRef,
         value: Value,
     },
     /// An atomic update, which gives the old value.
     Update {
         with: Op,
         result: Var,
-        place: Place,
+        place: ElementRef,
         value: Value,
     },
     /// Sets a private array to zero.
@@ -274,7 +274,7 @@ pub struct Range {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Site {
+pub struct TrapSite {
     pub line: u32,
     /// In a chunk, the body that it belongs to.
     pub body: u32,
@@ -395,11 +395,11 @@ impl Step {
     pub fn reads(&self) -> impl Iterator<Item = Value> {
         let (list, first, second): (&[Value], _, _) = match self {
             Self::Compute { operands, .. } => (operands, None, None),
-            Self::Read { place: Place { position: a, .. }, .. }
+            Self::Read { place: ElementRef { position: a, .. }, .. }
             | Self::Branch { condition: a, .. }
             | Self::Leader { value: a, .. } => (&[], Some(a), None),
-            Self::Write { place: Place { position: a, .. }, value: b }
-            | Self::Update { place: Place { position: a, .. }, value: b, .. }
+            Self::Write { place: ElementRef { position: a, .. }, value: b }
+            | Self::Update { place: ElementRef { position: a, .. }, value: b, .. }
             | Self::Check { index: a, size: b, .. }
             | Self::Assert { condition: a, value: b, .. } => (&[], Some(a), Some(b)),
             Self::Call(call) => (&call.arguments, None, None),

@@ -6,7 +6,7 @@
 //! would jump past a label where items wait. So this assumes the best, and retreats until nothing
 //! changes.
 
-use super::{Liveness, Place, Routine, Step, Value, Var};
+use super::{ElementRef, Liveness, Routine, Step, Value, Var};
 
 /// Code that needs more is taken to have nothing uniform, which keeps the time linear.
 const MOST_ROUNDS: usize = 16;
@@ -25,7 +25,7 @@ impl Uniformity {
     pub fn of(
         routine: &Routine,
         liveness: &mut Liveness,
-        is_steady: impl Fn(Place) -> bool,
+        is_steady: impl Fn(ElementRef) -> bool,
     ) -> Self {
         // Straight-line code has had whatever is uniform moved out of its stage.
         if routine.labels.is_empty() {
@@ -62,7 +62,7 @@ impl Uniformity {
         &mut self,
         routine: &Routine,
         liveness: &Liveness,
-        is_steady: impl Fn(Place) -> bool,
+        is_steady: impl Fn(ElementRef) -> bool,
     ) -> bool {
         let mut has_changed = false;
         for (at, step) in routine.steps.iter().enumerate() {

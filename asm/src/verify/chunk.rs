@@ -2,12 +2,12 @@
 
 use gpuvm_kernel::Op;
 
-use super::{Checked, Fault, Place, declarations, sites, with_ids};
+use super::{Checked, Fault, Location, declarations, sites, with_ids};
 use crate::Program;
 use crate::program::{ArrayId, Extern, FunctionId, Role};
 
 pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Program) -> Checked {
-    let whole = Place::Program;
+    let whole = Location::Program;
     ensure!(chunk.is_chunk(), whole, "a chunk must have a body");
     ensure!(chunk.externs.is_empty(), whole, "a chunk can have no externs");
     let is_based = chunk.arrays.starts_with(&script.arrays);
@@ -15,7 +15,7 @@ pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Prog
     if chunk.arrays.len() > script.arrays.len() {
         for (id, array) in with_ids(&chunk.arrays, ArrayId).skip(script.arrays.len()) {
             let is_private = array.role == Role::Private;
-            ensure!(is_private, Place::Array(id), "a chunk's own arrays must be private");
+            ensure!(is_private, Location::Array(id), "a chunk's own arrays must be private");
         }
         declarations::check_arrays(&chunk.arrays)?;
     }
@@ -26,7 +26,7 @@ pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Prog
         ensure!(
             body.params.iter().map(|param| &param.ty).eq(&wanted.params)
                 && body.results == wanted.results,
-            Place::Function(id),
+            Location::Function(id),
             "its params and results are not those of the extern `{}`",
             wanted.name
         );
@@ -37,7 +37,7 @@ pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Prog
 pub(super) fn check_instructions(script: &Program, chunk: &Program) -> Checked {
     for (id, _) in with_ids(&chunk.functions, FunctionId) {
         for (site, instr) in sites(chunk, id).filter(|(_, instr)| !instr.op.is_operation()) {
-            let (place, op) = (Place::Instr(site), instr.op);
+            let (place, op) = (Location::Instr(site), instr.op);
             ensure!(
                 !matches!(op, Op::Parallel | Op::Swap | Op::Shape | Op::Print | Op::Invoke),
                 place,

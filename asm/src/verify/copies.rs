@@ -3,7 +3,7 @@
 
 use gpuvm_kernel::Op;
 
-use super::{Checked, Place, sites, with_ids};
+use super::{Checked, Location, sites, with_ids};
 use crate::Program;
 use crate::program::library;
 use crate::program::limits::MAX_COPIED_INSTRUCTIONS;
@@ -17,7 +17,7 @@ pub(super) fn check(program: &Program) -> Checked {
         copied += function.code.len();
         ensure!(
             copied <= MAX_COPIED_INSTRUCTIONS,
-            Place::Instr(head),
+            Location::Instr(head),
             "the stages may reach at most {MAX_COPIED_INSTRUCTIONS} instructions through calls, \
              each stage counted apart"
         );

@@ -4,14 +4,14 @@ use gpuvm_kernel::{Element, Scalar};
 use rustc_hash::FxHashSet;
 
 use super::indices::check_constant;
-use super::{Checked, Fault, Place, with_ids};
+use super::{Checked, Fault, Location, with_ids};
 use crate::Program;
 use crate::diagnostic::counted;
 use crate::program::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use crate::program::{Array, ArrayId, ExternId, Function, FunctionId, Role, Size};
 
 pub(super) fn check(program: &Program) -> Checked {
-    ensure!(!program.is_chunk(), Place::Program, "a script can have no exports");
+    ensure!(!program.is_chunk(), Location::Program, "a script can have no exports");
     check_names(program)?;
     check_arrays(&program.arrays)?;
     check_externs(program)?;
@@ -21,11 +21,11 @@ pub(super) fn check(program: &Program) -> Checked {
 pub(super) fn check_names(program: &Program) -> Checked {
     let mut names = FxHashSet::default();
     for (id, Array { name, .. }) in with_ids(&program.arrays, ArrayId) {
-        ensure!(names.insert(name), Place::Array(id), "there is already an array `{name}`");
+        ensure!(names.insert(name), Location::Array(id), "there is already an array `{name}`");
     }
     names.clear();
     for (id, Function { name, .. }) in with_ids(&program.functions, FunctionId) {
-        ensure!(names.insert(name), Place::Function(id), "there is already a function `{name}`");
+        ensure!(names.insert(name), Location::Function(id), "there is already a function `{name}`");
     }
     Ok(())
 }
@@ -33,7 +33,7 @@ pub(super) fn check_names(program: &Program) -> Checked {
 pub(super) fn check_arrays(arrays: &[Array]) -> Checked {
     let (mut private_arrays, mut private_bytes) = (0, 0u64);
     for (id, array) in with_ids(arrays, ArrayId) {
-        let place = Place::Array(id);
+        let place = Location::Array(id);
         check_array(array, place)?;
         if let (Role::Private, Some(len)) = (array.role, array.fixed_len()) {
             private_arrays += 1;
@@ -54,7 +54,7 @@ pub(super) fn check_arrays(arrays: &[Array]) -> Checked {
     Ok(())
 }
 
-fn check_array(array: &Array, place: Place) -> Checked {
+fn check_array(array: &Array, place: Location) -> Checked {
     ensure!(array.sizes.len() <= MAX_AXES, place, "an array may have at most {MAX_AXES} axes");
     for size in array.sizes.iter().filter_map(Size::fixed) {
         ensure!(i32::try_from(size).is_ok(), place, "a size may be at most {}", i32::MAX);
@@ -84,7 +84,7 @@ fn check_array(array: &Array, place: Place) -> Checked {
     }
 }
 
-fn check_value(array: &Array, value: Scalar, place: Place) -> Checked {
+fn check_value(array: &Array, value: Scalar, place: Location) -> Checked {
     check_constant(value, place)?;
     let (element, ty) = (array.element, array.element.value_type());
     ensure!(value.ty == ty, place, "expected values of type `{ty}`, found `{}`", value.ty);
@@ -97,7 +97,7 @@ fn check_value(array: &Array, value: Scalar, place: Place) -> Checked {
 fn check_externs(program: &Program) -> Checked {
     let mut names = FxHashSet::default();
     for (id, external) in with_ids(&program.externs, ExternId) {
-        let (place, name) = (Place::Extern(id), &external.name);
+        let (place, name) = (Location::Extern(id), &external.name);
         ensure!(names.insert(name), place, "there is already an extern `{name}`");
         for ArrayId(id) in external.arrays.iter().map(|it| it.array).chain([external.table]) {
             ensure!((id as usize) < program.arrays.len(), place, "there is no array {id}");
@@ -110,10 +110,10 @@ fn check_externs(program: &Program) -> Checked {
 
 fn check_main(program: &Program) -> Checked {
     let Some((id, main)) = with_ids(&program.functions, FunctionId).last() else {
-        return Err(Fault::new(Place::Program, "there is no function `main`"));
+        return Err(Fault::new(Location::Program, "there is no function `main`"));
     };
-    ensure!(main.name == "main", Place::Function(id), "the last function must be `main`");
+    ensure!(main.name == "main", Location::Function(id), "the last function must be `main`");
     let is_bare = main.params.is_empty() && main.results.is_empty();
-    ensure!(is_bare, Place::Function(id), "`main` can have no params or results");
+    ensure!(is_bare, Location::Function(id), "`main` can have no params or results");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::{Scalar, Type};
 
-use super::{Checked, Fault, Place, sites, with_ids};
+use super::{Checked, Fault, Location, sites, with_ids};
 use crate::Program;
 use crate::program::limits::MAX_REGISTERS;
 use crate::program::{ArrayId, ExternId, FunctionId, ImportId, Operand, Reg, TextId};
@@ -11,19 +11,19 @@ pub(super) fn check(program: &Program) -> Checked {
     for (id, function) in with_ids(&program.functions, FunctionId) {
         ensure!(
             function.register_count <= MAX_REGISTERS,
-            Place::Function(id),
+            Location::Function(id),
             "a function may have at most {MAX_REGISTERS} registers"
         );
         let mut types = RegisterTypes(vec![None; function.register_count as usize]);
         for &param in &function.params {
-            types.check(param, Place::Function(id))?;
+            types.check(param, Location::Function(id))?;
         }
         for (site, instr) in sites(program, id) {
-            let (place, op) = (Place::Instr(site), instr.op);
+            let (place, op) = (Location::Instr(site), instr.op);
             ensure!(!op.is_internal(), place, "`{}` is internal to the loader", op.mnemonic());
             ensure!(instr.line > 0, place, "lines are numbered from 1");
             for (index, &operand) in instr.operands.iter().enumerate() {
-                let place = Place::Operand(site, index);
+                let place = Location::Operand(site, index);
                 match operand {
                     Operand::Reg(reg) => types.check(reg, place)?,
                     Operand::Const(value) => check_constant(value, place)?,
@@ -53,14 +53,14 @@ pub(super) fn check(program: &Program) -> Checked {
                 }
             }
             for (index, &result) in instr.results.iter().enumerate() {
-                types.check(result, Place::Result(site, index))?;
+                types.check(result, Location::Result(site, index))?;
             }
         }
     }
     Ok(())
 }
 
-pub(super) fn check_constant(Scalar { ty, bits }: Scalar, place: Place) -> Checked {
+pub(super) fn check_constant(Scalar { ty, bits }: Scalar, place: Location) -> Checked {
     let most = match ty {
         Type::Bool => 1,
         _ if ty.is_wide() => u64::MAX,
@@ -74,7 +74,7 @@ pub(super) fn check_constant(Scalar { ty, bits }: Scalar, place: Place) -> Check
 struct RegisterTypes(Vec<Option<Type>>);
 
 impl RegisterTypes {
-    fn check(&mut self, Reg { index, ty }: Reg, place: Place) -> Checked {
+    fn check(&mut self, Reg { index, ty }: Reg, place: Location) -> Checked {
         let Some(known) = self.0.get_mut(index as usize) else {
             return Err(Fault::new(place, format!("there is no register {index}")));
         };

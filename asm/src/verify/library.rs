@@ -5,20 +5,20 @@
 
 use gpuvm_kernel::Op;
 
-use super::{Checked, Place, declarations, sites, with_ids};
+use super::{Checked, Location, declarations, sites, with_ids};
 use crate::Program;
 use crate::program::limits::{MAX_LIBRARIES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
 use crate::program::{Array, ArrayId, FunctionId, Role};
 
 pub(super) fn check(library: &Program) -> Checked {
-    let whole = Place::Program;
+    let whole = Location::Program;
     ensure!(library.is_library, whole, "this is a script, not a library");
     ensure!(library.externs.is_empty(), whole, "a library can have no externs");
     declarations::check_names(library)?;
     declarations::check_arrays(&library.arrays)?;
     for (id, array) in with_ids(&library.arrays, ArrayId) {
         let is_own = matches!(array.role, Role::Const | Role::Private);
-        ensure!(is_own, Place::Array(id), "a library's arrays must be `const` or `private`");
+        ensure!(is_own, Location::Array(id), "a library's arrays must be `const` or `private`");
     }
     let are_in_order = library.exports.is_sorted_by(|a, b| a < b)
         && library.exports.last().is_none_or(|id| (id.0 as usize) < library.functions.len());
@@ -27,7 +27,7 @@ pub(super) fn check(library: &Program) -> Checked {
         for (site, instr) in sites(library, id) {
             ensure!(
                 !matches!(instr.op, Op::Parallel | Op::Swap | Op::Shape | Op::Print),
-                Place::Instr(site),
+                Location::Instr(site),
                 "`{}` cannot stand in a library's bytecode",
                 instr.op.mnemonic()
             );
@@ -41,7 +41,7 @@ pub(super) fn check_imports(program: &Program) -> Checked {
     if program.imports.is_empty() && program.uses.is_empty() {
         return Ok(());
     }
-    let whole = Place::Program;
+    let whole = Location::Program;
     for import in &program.imports {
         let (name, FunctionId(id)) = (&import.library.source_name, import.function);
         let exists = (id as usize) < import.library.functions.len();
@@ -76,7 +76,7 @@ pub(super) fn check_tables(chunk: &Program) -> Checked {
         for table in library.arrays.iter().filter(|array| array.role == Role::Const) {
             let (name, file) = (&table.name, &library.source_name);
             let is_there = chunk.find_table(table).is_some();
-            ensure!(is_there, Place::Program, "the script lacks the table `{name}` of {file}");
+            ensure!(is_there, Location::Program, "the script lacks the table `{name}` of {file}");
         }
     }
     Ok(())

@@ -73,26 +73,26 @@ impl std::ops::Deref for Verified {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{description}: {message}")]
 pub struct VerifyError {
-    pub place: Place,
+    pub place: Location,
     pub message: String,
     /// The place in words, for a reader who has no text to look at.
     description: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     Program,
     Array(ArrayId),
     Function(FunctionId),
     Extern(ExternId),
-    Instr(Site),
-    Operand(Site, usize),
-    Result(Site, usize),
+    Instr(InstrId),
+    Operand(InstrId, usize),
+    Result(InstrId, usize),
 }
 
 /// Where an instruction stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct InstrId {
     pub function: FunctionId,
     pub position: usize,
 }
@@ -163,20 +163,20 @@ fn check_code(program: &Program) -> Checked<Vec<Summary>> {
 type Checked<T = ()> = Result<T, Fault>;
 
 struct Fault {
-    place: Place,
+    place: Location,
     message: String,
 }
 
 impl Fault {
     #[cold]
-    fn new(place: Place, message: impl Into<String>) -> Self {
+    fn new(place: Location, message: impl Into<String>) -> Self {
         Self { place, message: message.into() }
     }
 }
 
-impl Place {
+impl Location {
     fn describe(self, program: &Program) -> String {
-        let instr = |Site { function, position }| {
+        let instr = |InstrId { function, position }| {
             let function = &program[function];
             let instr = &function.code[position];
             let (name, mnemonic, line) = (&function.name, instr.op.mnemonic(), instr.line);
@@ -200,7 +200,7 @@ fn with_ids<T, Id>(items: &[T], id: fn(u32) -> Id) -> impl Iterator<Item = (Id, 
 }
 
 /// Each instruction of a function, with its site.
-fn sites(program: &Program, function: FunctionId) -> impl Iterator<Item = (Site, &Instr)> {
+fn sites(program: &Program, function: FunctionId) -> impl Iterator<Item = (InstrId, &Instr)> {
     let code = program[function].code.iter().enumerate();
-    code.map(move |(position, instr)| (Site { function, position }, instr))
+    code.map(move |(position, instr)| (InstrId { function, position }, instr))
 }

@@ -2,20 +2,20 @@
 
 use gpuvm_kernel::Op;
 
-use super::{Checked, Place, sites, with_ids};
+use super::{Checked, Location, sites, with_ids};
 use crate::Program;
 use crate::program::{ArrayId, FunctionId, Role};
 
 pub(super) fn check(program: &Program) -> Checked {
     let main = FunctionId(program.functions.len() as u32 - 1);
     for (site, instr) in (0..main.0).flat_map(|id| sites(program, FunctionId(id))) {
-        ensure!(instr.op != Op::Shape, Place::Instr(site), "`shape` can stand only in `main`");
+        ensure!(instr.op != Op::Shape, Location::Instr(site), "`shape` can stand only in `main`");
     }
 
     let last_shape = program[main].code.iter().rposition(|instr| instr.op == Op::Shape);
     let mut is_shaped = vec![false; program.arrays.len()];
     for (site, instr) in sites(program, main).take(last_shape.map_or(0, |last| last + 1)) {
-        let (place, op) = (Place::Instr(site), instr.op);
+        let (place, op) = (Location::Instr(site), instr.op);
         match (op, instr.array().map(|id| (&program[id], &mut is_shaped[id.0 as usize]))) {
             (Op::Shape, Some((array, is_shaped))) => {
                 ensure!(!*is_shaped, place, "`{}` already has its `shape`", array.name);
@@ -44,7 +44,7 @@ pub(super) fn check(program: &Program) -> Checked {
     for ((id, array), is_shaped) in with_ids(&program.arrays, ArrayId).zip(is_shaped) {
         ensure!(
             is_shaped || array.fixed_len().is_some(),
-            Place::Array(id),
+            Location::Array(id),
             "`{}` has a size that is not fixed, so `main` must give it a `shape`",
             array.name
         );

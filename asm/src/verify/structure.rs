@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::private::{Numbering, Set};
-use super::{Checked, Fault, Place, Site, sites, with_ids};
+use super::{Checked, Fault, InstrId, Location, sites, with_ids};
 use crate::Program;
 use crate::program::library::CallSummary;
 use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
@@ -36,7 +36,7 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
         if let Some(missing) = Set::default().add_missing(needs, &Set::default()) {
             let name = &program[private.array(missing)].name;
             let message = format!("this function uses the private array `{name}` with no `clear`");
-            return Err(Fault::new(Place::Function(id), message));
+            return Err(Fault::new(Location::Function(id), message));
         }
     }
     Ok(summaries)
@@ -92,7 +92,7 @@ enum Scoped {
 }
 
 struct Block {
-    site: Site,
+    site: InstrId,
     /// The instruction that began its current part, such as `if` and later `else`.
     part: Op,
     /// The nearest part, here or further out, that is not an `if` or `else`. It decides what
@@ -119,7 +119,7 @@ enum Index {
 
 impl<'a> Walk<'a> {
     fn function(mut self, id: FunctionId) -> Checked<Summary> {
-        let (function, place) = (&self.program[id], Place::Function(id));
+        let (function, place) = (&self.program[id], Location::Function(id));
         for &param in &function.params {
             ensure!(self.state(param) == Register::OutOfScope, place, "two params are the same");
             self.declare(param, Register::Variable { in_stage: false });
@@ -131,7 +131,7 @@ impl<'a> Walk<'a> {
             self.writes(site, instr)?;
         }
         if let Some(block) = self.blocks.last() {
-            return Err(Fault::new(Place::Instr(block.site), "this block has no `end`"));
+            return Err(Fault::new(Location::Instr(block.site), "this block has no `end`"));
         }
         let returns = function.code.last().is_some_and(|last| last.op == Op::Return);
         let is_complete = returns || function.results.is_empty();
@@ -139,21 +139,21 @@ impl<'a> Walk<'a> {
         Ok(self.summary)
     }
 
-    fn reads(&self, site: Site, instr: &Instr) -> Checked {
+    fn reads(&self, site: InstrId, instr: &Instr) -> Checked {
         for (index, operand) in instr.operands.iter().enumerate() {
             ensure!(
                 operand.reg().is_none_or(|reg| self.state(reg) != Register::OutOfScope),
-                Place::Operand(site, index),
+                Location::Operand(site, index),
                 "this register is not in scope: it must first be written in a block still open"
             );
         }
         Ok(())
     }
 
-    fn writes(&mut self, site: Site, instr: &Instr) -> Checked {
+    fn writes(&mut self, site: InstrId, instr: &Instr) -> Checked {
         let in_stage = self.stage.is_some();
         for (index, &reg) in instr.results.iter().enumerate() {
-            let place = Place::Result(site, index);
+            let place = Location::Result(site, index);
             match self.state(reg) {
                 Register::OutOfScope if instr.opens_block() => {
                     self.declare(reg, Register::Counter { in_stage });
@@ -176,13 +176,13 @@ impl<'a> Walk<'a> {
             let mut results = instr.results.clone();
             results.sort_unstable();
             let are_distinct = results.is_sorted_by(|a, b| a < b);
-            ensure!(are_distinct, Place::Instr(site), "two results are the same register");
+            ensure!(are_distinct, Location::Instr(site), "two results are the same register");
         }
         Ok(())
     }
 
-    fn control(&mut self, site: Site, instr: &'a Instr) -> Checked {
-        let (place, op) = (Place::Instr(site), instr.op);
+    fn control(&mut self, site: InstrId, instr: &'a Instr) -> Checked {
+        let (place, op) = (Location::Instr(site), instr.op);
         match op {
             Op::If | Op::Loop | Op::For | Op::Block => self.open(site, op)?,
             Op::Parallel => {
@@ -217,7 +217,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn open(&mut self, site: Site, op: Op) -> Checked {
+    fn open(&mut self, site: InstrId, op: Op) -> Checked {
         let outer = self.blocks.last();
         let barrier = if op == Op::If { outer.and_then(|outer| outer.barrier) } else { Some(op) };
         let can_leave = match op {
@@ -231,7 +231,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Moves the innermost block on from its part `first` to its part `second`.
-    fn next_part(&mut self, place: Place, first: Op, second: Op) -> Checked<&mut Block> {
+    fn next_part(&mut self, place: Location, first: Op, second: Op) -> Checked<&mut Block> {
         let Some(block) = self.blocks.last_mut().filter(|block| block.part == first) else {
             let (first, second) = (first.mnemonic(), second.mnemonic());
             let message = format!("`{second}` must stand directly in its `{first}`, once");
@@ -241,11 +241,11 @@ impl<'a> Walk<'a> {
         Ok(block)
     }
 
-    fn close(&mut self, place: Place) -> Checked {
+    fn close(&mut self, place: Location) -> Checked {
         let Some(block) = self.blocks.pop() else {
             return Err(Fault::new(place, "there is no block for this `end` to close"));
         };
-        ensure!(block.part != Op::Loop, Place::Instr(block.site), "this `loop` has no `while`");
+        ensure!(block.part != Op::Loop, Location::Instr(block.site), "this `loop` has no `while`");
         self.end_scope(block.scope_start);
         if let Some(stage) = self.stage.take_if(|_| block.part == Op::Parallel) {
             self.cleared = stage.outer_cleared;
@@ -253,7 +253,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn jump(&self, place: Place, op: Op) -> Checked {
+    fn jump(&self, place: Location, op: Op) -> Checked {
         let why = match self.blocks.last().and_then(|block| block.barrier) {
             None => "needs a loop around it",
             Some(Op::Loop) => "cannot stand in a loop's test",
@@ -264,14 +264,14 @@ impl<'a> Walk<'a> {
         Err(Fault::new(place, format!("`{}` {why}", op.mnemonic())))
     }
 
-    fn sequential(&mut self, place: Place, op: Op) -> Checked {
+    fn sequential(&mut self, place: Location, op: Op) -> Checked {
         ensure!(self.stage.is_none(), place, "`{}` cannot stand in a stage", op.mnemonic());
         self.summary.sequential = Some(op);
         Ok(())
     }
 
-    fn call(&mut self, site: Site, instr: &Instr) -> Checked {
-        let (program, place) = (self.program, Place::Instr(site));
+    fn call(&mut self, site: InstrId, instr: &Instr) -> Checked {
+        let (program, place) = (self.program, Location::Instr(site));
         let callee = match instr.function() {
             Some(id) => &self.callees[id.0 as usize],
             None => &Summary::of_import(
@@ -296,19 +296,19 @@ impl<'a> Walk<'a> {
     }
 
     /// Notes that `deeper` levels are open beyond the blocks that are open here.
-    fn nest(&mut self, site: Site, deeper: usize) -> Checked {
+    fn nest(&mut self, site: InstrId, deeper: usize) -> Checked {
         let nesting = self.blocks.len() + deeper;
         ensure!(
             nesting <= MAX_NESTING,
-            Place::Instr(site),
+            Location::Instr(site),
             "blocks and calls may nest at most {MAX_NESTING} deep"
         );
         self.summary.nesting = self.summary.nesting.max(nesting);
         Ok(())
     }
 
-    fn reduce(&mut self, site: Site, instr: &Instr) -> Checked {
-        let place = Place::Instr(site);
+    fn reduce(&mut self, site: InstrId, instr: &Instr) -> Checked {
+        let place = Location::Instr(site);
         let Some(stage) = &mut self.stage else {
             return Err(Fault::new(place, "`reduce` must stand in a stage of its own function"));
         };
@@ -326,7 +326,7 @@ impl<'a> Walk<'a> {
                         Register::Variable { in_stage: false }
                             | Register::Counter { in_stage: false }
                     ),
-                    Place::Operand(site, axis + 2),
+                    Location::Operand(site, axis + 2),
                     "a reduction's index must be a counter of the stage, or come from outside it"
                 ),
             }
@@ -343,7 +343,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn private_use(&mut self, site: Site, instr: &Instr) -> Checked {
+    fn private_use(&mut self, site: InstrId, instr: &Instr) -> Checked {
         let Some(bit) = instr.array().and_then(|array| self.private.bit(array)) else {
             return Ok(());
         };
@@ -356,7 +356,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Requires `arrays` to be cleared here or, outside a stage, by the function's callers.
-    fn need(&mut self, site: Site, arrays: &Set) -> Checked {
+    fn need(&mut self, site: InstrId, arrays: &Set) -> Checked {
         let Some(missing) = self.summary.needs.add_missing(arrays, &self.cleared) else {
             return Ok(());
         };
@@ -364,7 +364,7 @@ impl<'a> Walk<'a> {
             self.program.has_main() && site.function.0 as usize + 1 == self.program.functions.len();
         ensure!(
             self.stage.is_none() && !is_main,
-            Place::Instr(site),
+            Location::Instr(site),
             "this uses the private array `{}`, but no `clear` of it is in scope{}",
             self.program[self.private.array(missing)].name,
             if self.stage.is_some() { " inside the stage" } else { "" }

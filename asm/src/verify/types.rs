@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpuvm_kernel::isa::{Form, Kind, Results};
 use gpuvm_kernel::{Element, Op, Type};
 
-use super::{Checked, Fault, Place, Site, sites, with_ids};
+use super::{Checked, Fault, InstrId, Location, sites, with_ids};
 use crate::Program;
 use crate::diagnostic::counted;
 use crate::program::fields::{RANGE_WIDTH, fields};
@@ -32,7 +32,7 @@ struct Checker<'a> {
     program: &'a Program,
     /// For each text, its number of `{}`s, unless it has a stray brace.
     holes: &'a [Option<usize>],
-    site: Site,
+    site: InstrId,
     instr: &'a Instr,
 }
 
@@ -255,7 +255,7 @@ impl Checker<'_> {
             results.len()
         );
         for (index, (result, ty)) in results.iter().zip(types).enumerate() {
-            let (place, held) = (Place::Result(self.site, index), result.ty);
+            let (place, held) = (Location::Result(self.site, index), result.ty);
             ensure!(held == ty, place, "`{op}` gives `{ty}`, but this register holds `{held}`");
         }
         Ok(())
@@ -301,12 +301,12 @@ impl Checker<'_> {
         &self.program[self.instr.array().expect("a row names its array before what depends on it")]
     }
 
-    fn whole(&self) -> Place {
-        Place::Instr(self.site)
+    fn whole(&self) -> Location {
+        Location::Instr(self.site)
     }
 
-    fn at(&self, operand: usize) -> Place {
-        Place::Operand(self.site, operand)
+    fn at(&self, operand: usize) -> Location {
+        Location::Operand(self.site, operand)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use gpuvm_asm::plan::{self, Invoke, Liveness, Part, Place, Plan, Slots, Stage, Step, Value, Var};
+use gpuvm_asm::plan::{
+    self, ElementRef, Invoke, Liveness, Part, Plan, Slots, Stage, Step, Value, Var,
+};
 use gpuvm_asm::program::{ArrayId, ExternId};
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
@@ -45,7 +47,7 @@ impl Code {
         };
         let (mut lines, mut private_elements) = (room.first_line, room.first_private);
         let table = |site: &Site| {
-            let library = plan.library(site.table);
+            let library = plan.body_table(site.table);
             let body = |index| Compiler::new(plan, stage, library.body(index), room).body(site);
             let note = |(program, end_line, end_private): (Program, usize, u32)| {
                 (lines, private_elements) =
@@ -254,7 +256,13 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn transfer(&mut self, routine: usize, place: Place, value: Value, is_read: bool) -> Action {
+    fn transfer(
+        &mut self,
+        routine: usize,
+        place: ElementRef,
+        value: Value,
+        is_read: bool,
+    ) -> Action {
         let (array, columns) = (place.array, self.columns(routine, place, value));
         if let Some(elements) = self.private.get(&array) {
             let first = (self.room.first_private + elements.start).wrapping_add(place.offset);
@@ -289,7 +297,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn columns(&mut self, routine: usize, place: Place, value: Value) -> Columns {
+    fn columns(&mut self, routine: usize, place: ElementRef, value: Value) -> Columns {
         let [position, value] = [place.position, value].map(|value| self.column(routine, value));
         Columns { active: self.masks().active, position, value }
     }

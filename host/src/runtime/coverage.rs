@@ -1,6 +1,6 @@
 //! Finds the arrays that a stage writes all over and never reads, whose old contents do not matter.
 
-use gpuvm_asm::plan::{Place, Plan, Routine, Stage, Step, Value};
+use gpuvm_asm::plan::{ElementRef, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Op;
 use gpuvm_kernel::grid::MAX_AXES;
@@ -23,7 +23,7 @@ struct Pattern {
 impl Coverage {
     pub fn of(plan: &Plan, stage: &Stage) -> Self {
         let entry = stage.code.entry();
-        let writes: Vec<Place> = certain_writes(entry).collect();
+        let writes: Vec<ElementRef> = certain_writes(entry).collect();
         let pattern = |array| {
             let mut writes = writes.iter().filter(move |place| place.array == array);
             let (all, position) = (writes.clone(), writes.next()?.position);
@@ -77,7 +77,7 @@ fn is_read(plan: &Plan, stage: &Stage, array: ArrayId) -> bool {
 }
 
 /// The writes that no branch can pass over.
-fn certain_writes(routine: &Routine) -> impl Iterator<Item = Place> {
+fn certain_writes(routine: &Routine) -> impl Iterator<Item = ElementRef> {
     let mut skipped_until = 0;
     routine.steps.iter().enumerate().filter_map(move |(at, step)| {
         if let Step::Branch { to, .. } | Step::Jump(to) = step {

@@ -23,7 +23,7 @@ pub fn operations_an_item(plan: &Plan, code: &Code, uniforms: &Uniforms) -> f64 
                     Step::Read { .. } | Step::Write { .. } | Step::Update { .. } => ARRAY_ACCESS,
                     Step::Call(call) => costs[call.routine],
                     Step::Invoke(invoke) => {
-                        let sample = plan.library(invoke.table).sample(SAMPLED_BODIES);
+                        let sample = plan.body_table(invoke.table).sample(SAMPLED_BODIES);
                         let costs: Vec<f64> = sample
                             .map(|body| operations_an_item(plan, body.code, uniforms))
                             .collect();

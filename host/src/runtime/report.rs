@@ -2,7 +2,7 @@
 
 use std::io::Write as _;
 
-use gpuvm_asm::plan::{Fault, Log, Plan, Site};
+use gpuvm_asm::plan::{Fault, Log, Plan, TrapSite};
 use gpuvm_asm::program::format::fill;
 use gpuvm_asm::program::source;
 use gpuvm_asm::program::{ArrayId, SCRIPT_LINE, TextId};
@@ -67,7 +67,7 @@ impl Run<'_> {
 
 /// The trap at `site`, of an item with these counters.
 pub(super) fn trap(plan: &Plan, site: u32, value: u64, size: u32, item: Vec<i128>) -> Error {
-    let (Site { line, body, ty, fault }, module, origin) = plan.site(site);
+    let (TrapSite { line, body, ty, fault }, module, origin) = plan.site(site);
     let value = Scalar { ty, bits: value };
     let message = match fault {
         Fault::Index { array, axis } => {

@@ -1,7 +1,7 @@
 //! Evaluates top-level code on the host, one step at a time, from one stage to the next, or from
 //! wherever a graph has left off.
 
-use gpuvm_asm::plan::{Command, Part, Place, Plan, Routine, Step, Uniform, Value, Var};
+use gpuvm_asm::plan::{Command, ElementRef, Part, Plan, Routine, Step, Uniform, Value, Var};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Scalar;
 use smallvec::SmallVec;
@@ -69,7 +69,7 @@ impl<'a> Run<'a> {
                 Step::Invoke(it) => {
                     let body = self
                         .plan
-                        .library(it.table)
+                        .body_table(it.table)
                         .body(self.word(it.index, &current.frame)? as usize);
                     call = Some((
                         Activation::enter(body, body.code.entry(), &it.results),
@@ -142,7 +142,7 @@ impl<'a> Run<'a> {
             *word = self.word(operand, frame)?;
         }
         let ([a, b, c], first_site) = (words, self.part.first_site);
-        let position = |place: Place| a as usize + place.offset as usize;
+        let position = |place: ElementRef| a as usize + place.offset as usize;
         match *step {
             Step::Compute { op, result, ref operands } => {
                 let apply = op.function(operands[operands.len() - 1].ty());

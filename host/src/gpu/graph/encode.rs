@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use gpuvm_asm::plan::{
-    Call, Command, Index, Place, Plan, Range, Routine, Stage, Step, Uniform, Value, Var,
+    Call, Command, ElementRef, Index, Plan, Range, Routine, Stage, Step, Uniform, Value, Var,
 };
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::score::statement::*;
@@ -252,7 +252,7 @@ impl Encoder<'_> {
         }
     }
 
-    fn read(&mut self, result: Slot, place: Place, position: Slot) {
+    fn read(&mut self, result: Slot, place: ElementRef, position: Slot) {
         let handler = match self.plan.array(place.array).element {
             Element::I8 => READ_I8,
             Element::I16 => READ_I16,
@@ -261,7 +261,7 @@ impl Encoder<'_> {
         self.push(handler, result, &[address_slot(place.array), position], place.offset);
     }
 
-    fn write(&mut self, place: Place, position: Slot, value: Slot) {
+    fn write(&mut self, place: ElementRef, position: Slot, value: Slot) {
         let size = self.plan.array(place.array).element.size();
         let handler = [WRITE_8, WRITE_16, WRITE_32, WRITE_64][size.ilog2() as usize];
         self.statement(handler, &[address_slot(place.array), position, value], place.offset);

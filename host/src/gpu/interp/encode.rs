@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use gpuvm_asm::plan::{Library, Plan, Stage};
+use gpuvm_asm::plan::{BodyTable, Plan, Stage};
 use gpuvm_kernel::stream::{Instruction, SIDE_BITS};
 
 use super::assemble::distance;
@@ -56,7 +56,7 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>
             BODY_SLOTS
         }),
         is_wide: plan.traits(&stage.code).is_wide,
-        is_frugal: plan.libraries_of(&stage.code).any(|library| library.len() > FEW_BODIES),
+        is_frugal: plan.body_tables_of(&stage.code).any(|table| table.len() > FEW_BODIES),
         ..Window::default()
     };
     let encoder = Encoder { plan, stage, part: plan.part(&stage.code), arguments };
@@ -65,7 +65,7 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>
 
     let (mut body_slots, mut rows) = (0, own.end_row);
     for site in &own.sites {
-        let caller = Caller { encoder: &encoder, site, library: plan.library(site.table) };
+        let caller = Caller { encoder: &encoder, site, table: plan.body_table(site.table) };
         let runs = caller.encode_all(Window {
             first: own.slots,
             most: most_shared.saturating_sub(own.slots),
@@ -94,7 +94,7 @@ pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>
 struct Caller<'a> {
     encoder: &'a Encoder<'a>,
     site: &'a Site,
-    library: &'a Library,
+    table: &'a BodyTable,
 }
 
 /// The code of some consecutive bodies.
@@ -116,11 +116,11 @@ impl Caller<'_> {
     /// Every warp pays for the slots of the greediest body, so the few that need more than the rest
     /// are encoded again, and spill.
     fn encode_all(&self, window: Window) -> Vec<Run> {
-        let count = self.library.len();
+        let count = self.table.len();
         let encode_run = |first: usize| {
             let mut run = Run::default();
             run.instructions
-                .reserve(self.library.traits.steps / count * count.min(BODIES_A_RUN) * 3 / 2);
+                .reserve(self.table.traits.steps / count * count.min(BODIES_A_RUN) * 3 / 2);
             for index in first..count.min(first + BODIES_A_RUN) {
                 let body = self.encode(index, window, &mut run.instructions);
                 run.bodies.push(body);
@@ -143,7 +143,7 @@ impl Caller<'_> {
 
     fn encode(&self, index: usize, window: Window, instructions: &mut Vec<Instruction>) -> Body {
         let (encoder, start) =
-            (Encoder { part: self.library.body(index), ..*self.encoder }, instructions.len());
+            (Encoder { part: self.table.body(index), ..*self.encoder }, instructions.len());
         let Appended { back, slots, end_row, .. } =
             encoder.append(Role::Body(self.site), window, instructions);
         Body { start, back, slots, end_row }

@@ -75,7 +75,7 @@ impl Emitter<'_> {
     pub fn bodies(&mut self) -> String {
         let (mut text, script) = (String::new(), self.part);
         for &table in &script.code.externs {
-            let library = self.plan.library(table);
+            let library = self.plan.body_table(table);
             for index in 0..library.len() {
                 self.turn_to(library.body(index), body_prefix(table, index));
                 text.extend((0..self.code.routines.len()).map(|routine| self.function(routine)));
@@ -95,7 +95,7 @@ impl Emitter<'_> {
     }
 
     pub fn invoke(&mut self, invoke: &Invoke) {
-        let (library, unique) = (self.plan.library(invoke.table), self.unique());
+        let (library, unique) = (self.plan.body_table(invoke.table), self.unique());
         let (words, index) =
             (self.arguments_for(self.context(true), &invoke.arguments), self.operand(invoke.index));
         if library.len() > 1 {

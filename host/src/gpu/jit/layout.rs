@@ -1,6 +1,6 @@
 //! Chooses how a stage's items are laid out over threads, warps and blocks.
 
-use gpuvm_asm::plan::{Liveness, Place, Plan, Reduction, Slots, Stage, Step, Uniformity};
+use gpuvm_asm::plan::{ElementRef, Liveness, Plan, Reduction, Slots, Stage, Step, Uniformity};
 use gpuvm_kernel::grid::{Cut, Cutter};
 use gpuvm_kernel::launch::WARP;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -159,7 +159,7 @@ pub fn shared_in_company(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     {
         return None;
     }
-    let is_steady = |place: Place| !plan.writes(&stage.code, place.array);
+    let is_steady = |place: ElementRef| !plan.writes(&stage.code, place.array);
     let shared = Uniformity::of(entry, &mut Liveness::of(entry), is_steady);
     let suits = |(at, step): (usize, &Step)| match step {
         Step::Branch { .. } => shared.is_direct(at),

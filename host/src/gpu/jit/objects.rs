@@ -58,7 +58,7 @@ pub struct Objects(FxHashMap<usize, Arc<Written>>);
 impl Objects {
     /// Writes those that are new, on all cores, each once its callees have their names.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32) -> Self {
-        let tables = plan.libraries_of(&stage.code);
+        let tables = plan.body_tables_of(&stage.code);
         let bodies = tables.flat_map(|table| (0..table.len()).map(|index| table.body(index).code));
         let (mut objects, mut seen, mut new) = (Self::default(), FxHashSet::default(), Vec::new());
         for code in bodies.chain([&stage.code]) {

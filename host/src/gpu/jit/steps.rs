@@ -1,6 +1,6 @@
 //! The PTX for each kind of step.
 
-use gpuvm_asm::plan::{Place, Step, Value};
+use gpuvm_asm::plan::{ElementRef, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 
@@ -99,7 +99,7 @@ impl Emitter<'_> {
     }
 
     /// What goes between the brackets.
-    fn address(&mut self, place: Place) -> String {
+    fn address(&mut self, place: ElementRef) -> String {
         let element = self.element(place);
         let offset = u64::from(place.offset) * self.element_size(place.array) as u64;
         if offset > i32::MAX as u64 {
@@ -110,7 +110,7 @@ impl Emitter<'_> {
     }
 
     /// The address of the element at a place's position, without its offset.
-    fn element(&mut self, place: Place) -> Operand {
+    fn element(&mut self, place: ElementRef) -> Operand {
         let (position, size) = (self.operand(place.position), self.element_size(place.array));
         let multiply = if position.ty().is_wide() { "mul.lo.s64" } else { "mul.wide.s32" };
         let bytes = self.temporary(Type::U64);

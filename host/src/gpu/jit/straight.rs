@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuvm_asm::plan::{Place, Step, Value};
+use gpuvm_asm::plan::{ElementRef, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
@@ -224,7 +224,7 @@ impl Straight {
     }
 
     /// A place's base, a register with the address of that, and the elements from there.
-    fn locate(&mut self, out: &mut Emitter, place: Place) -> Option<(Sum, Operand, i32)> {
+    fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Sum, Operand, i32)> {
         if place.position.ty().is_wide() || out.space(place.array) != "global" {
             return None;
         }

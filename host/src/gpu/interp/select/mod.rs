@@ -7,7 +7,7 @@ mod control;
 
 use std::ops::Range;
 
-use gpuvm_asm::plan::{Call, Invoke, Place, Stage, Step, Value, Var};
+use gpuvm_asm::plan::{Call, ElementRef, Invoke, Stage, Step, Value, Var};
 use gpuvm_kernel::grid::MAX_AXES;
 use gpuvm_kernel::stream::{Field, Form, Instruction, Word, handled_as, handler, statement::*};
 use gpuvm_kernel::{Element, Op, Type};
@@ -315,7 +315,12 @@ impl<'a> Selector<'a> {
     }
 
     /// The handler for a place, and the row or the argument that it names.
-    fn access(&self, place: Place, private: u32, shared: impl Fn(Element) -> u32) -> (u32, Symbol) {
+    fn access(
+        &self,
+        place: ElementRef,
+        private: u32,
+        shared: impl Fn(Element) -> u32,
+    ) -> (u32, Symbol) {
         if self.analysis.module.is_private(place.array) {
             return (private, Symbol::Private(place.array, place.offset));
         }

@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{Access, Code, Module, Site, Stage, Traits, Uniform};
+use super::{Access, Code, Module, Stage, Traits, TrapSite, Uniform};
 use crate::program::{ArrayId, ExternId};
 
-/// A script, with a library for each of its externs once it has been linked.
+/// A script, with a table for each of its externs once it has been linked.
 #[derive(Debug)]
 pub struct Plan {
     script: Arc<Module>,
-    libraries: Vec<Library>,
+    body_tables: Vec<BodyTable>,
 }
 
 /// All the bodies of one extern.
 #[derive(Debug, Default)]
-pub struct Library {
+pub struct BodyTable {
     /// Each with the number of its first site. All but the last hold as many bodies as the first.
     chunks: Vec<(Module, u32)>,
     /// What is true of any body.
@@ -45,27 +45,27 @@ impl std::ops::Deref for Plan {
 
 impl Plan {
     pub(crate) fn new(script: Module) -> Self {
-        Self { script: Arc::new(script), libraries: Vec::new() }
+        Self { script: Arc::new(script), body_tables: Vec::new() }
     }
 
     /// This script with the lowered chunks of each extern.
     pub fn link(&self, externs: Vec<Vec<Module>>) -> Self {
         let mut next_site = self.sites.len() as u32;
-        let library = |chunks: Vec<Module>| {
-            let mut library = Library::default();
+        let table = |chunks: Vec<Module>| {
+            let mut table = BodyTable::default();
             for chunk in chunks {
-                chunk.bodies.iter().for_each(|body| library.note(&chunk, body));
+                chunk.bodies.iter().for_each(|body| table.note(&chunk, body));
                 next_site += chunk.sites.len() as u32;
                 let first_site = next_site - chunk.sites.len() as u32;
-                library.chunks.push((chunk, first_site));
+                table.chunks.push((chunk, first_site));
             }
-            library
+            table
         };
-        Self { script: self.script.clone(), libraries: externs.into_iter().map(library).collect() }
+        Self { script: self.script.clone(), body_tables: externs.into_iter().map(table).collect() }
     }
 
     pub fn into_chunks(self) -> impl Iterator<Item = Module> {
-        self.libraries.into_iter().flat_map(|library| library.chunks).map(|(chunk, _)| chunk)
+        self.body_tables.into_iter().flat_map(|table| table.chunks).map(|(chunk, _)| chunk)
     }
 
     /// Some of the script's own code.
@@ -74,23 +74,23 @@ impl Plan {
     }
 
     /// An extern's bodies: none, before linking.
-    pub fn library(&self, id: ExternId) -> &Library {
-        static EMPTY: std::sync::LazyLock<Library> = std::sync::LazyLock::new(Library::default);
-        self.libraries.get(id.0 as usize).unwrap_or(&EMPTY)
+    pub fn body_table(&self, id: ExternId) -> &BodyTable {
+        static EMPTY: std::sync::LazyLock<BodyTable> = std::sync::LazyLock::new(BodyTable::default);
+        self.body_tables.get(id.0 as usize).unwrap_or(&EMPTY)
     }
 
-    pub fn libraries_of<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = &'a Library> {
-        code.externs.iter().map(|&id| self.library(id))
+    pub fn body_tables_of<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = &'a BodyTable> {
+        code.externs.iter().map(|&id| self.body_table(id))
     }
 
     /// What is true of `code` or of any body that it may invoke.
     pub fn traits(&self, code: &Code) -> Traits {
-        self.libraries_of(code).fold(code.traits, |all, library| all.with(library.traits))
+        self.body_tables_of(code).fold(code.traits, |all, table| all.with(table.traits))
     }
 
     /// The arrays that `code` and its bodies use. One may come twice.
     pub fn accesses<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = Access> {
-        let of_bodies = self.libraries_of(code).flat_map(|library| &library.arrays);
+        let of_bodies = self.body_tables_of(code).flat_map(|table| &table.arrays);
         code.arrays
             .iter()
             .copied()
@@ -99,7 +99,7 @@ impl Plan {
 
     pub fn writes(&self, code: &Code, array: ArrayId) -> bool {
         code.writes(array)
-            || self.libraries_of(code).any(|library| library.arrays.get(&array) == Some(&true))
+            || self.body_tables_of(code).any(|table| table.arrays.get(&array) == Some(&true))
     }
 
     /// Each array that a stage's items have in common, and whether it is written. One may come
@@ -118,16 +118,16 @@ impl Plan {
 
     /// The uniforms of the bodies that `code` may invoke.
     pub fn body_uniforms<'a>(&'a self, code: &'a Code) -> impl Iterator<Item = Uniform> {
-        self.libraries_of(code).flat_map(|library| &library.uniforms).copied()
+        self.body_tables_of(code).flat_map(|table| &table.uniforms).copied()
     }
 
     /// A site by its number, with its module and, if that is a chunk, its extern and the position
     /// in the table of the chunk's first body.
-    pub fn site(&self, number: u32) -> (Site, &Module, Option<(ExternId, usize)>) {
-        for (index, library) in self.libraries.iter().enumerate().rev() {
-            if let Some(at) = library.chunks.iter().rposition(|(_, first)| *first <= number) {
-                let (chunk, first_site) = &library.chunks[at];
-                let origin = (ExternId(index as u32), at * library.chunk_len());
+    pub fn site(&self, number: u32) -> (TrapSite, &Module, Option<(ExternId, usize)>) {
+        for (index, table) in self.body_tables.iter().enumerate().rev() {
+            if let Some(at) = table.chunks.iter().rposition(|(_, first)| *first <= number) {
+                let (chunk, first_site) = &table.chunks[at];
+                let origin = (ExternId(index as u32), at * table.chunk_len());
                 return (chunk.sites[(number - first_site) as usize], chunk, Some(origin));
             }
         }
@@ -135,7 +135,7 @@ impl Plan {
     }
 }
 
-impl Library {
+impl BodyTable {
     fn note(&mut self, chunk: &Module, body: &Code) {
         self.traits = self.traits.with(body.traits);
         self.uniforms.extend(&body.uniforms);
