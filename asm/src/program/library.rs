@@ -32,6 +32,9 @@ pub struct Library {
     /// A hash of its name and interface, which tells nearly any two libraries apart.
     label: u64,
     fingerprint: OnceLock<blake3::Hash>,
+    /// Whether this process compiled it. Otherwise its interface is stored text, which some release
+    /// accepted, and which lints leave alone.
+    pub is_from_source: bool,
 }
 
 /// What the verifier found out about a library's function, so that it can verify a call without
@@ -64,6 +67,7 @@ impl Library {
             needs: program.libraries(),
             label: FxBuildHasher.hash_one((stem(&program), &program.scope)),
             fingerprint: OnceLock::new(),
+            is_from_source: false,
             program,
         }
     }

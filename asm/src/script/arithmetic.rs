@@ -8,7 +8,7 @@ use super::compiler::Compiler;
 use super::syntax::{Relation, Site};
 use super::types::{Ty, widens};
 use super::value::{Form, Operands, Value};
-use super::{Result, doubts, operator};
+use super::{Result, lints, operator};
 use crate::Diagnostic;
 use crate::program::Operand;
 
@@ -158,7 +158,9 @@ impl Compiler<'_> {
                 for &arg in args {
                     operands.push(self.operand_for(arg, ty)?);
                 }
-                Ok(Value::scalar(self.expand(rule, ty, &operands), site))
+                let result = self.expand(rule, ty, &operands);
+                self.lint_typed_range(rule, &operands, result, site);
+                Ok(Value::scalar(result, site))
             }
             Joint::Typed(ty) => self.apply_to_lanes(rule, args, ty, site),
         }
@@ -213,7 +215,7 @@ impl Compiler<'_> {
             (_, Ty::Struct(_) | Ty::Rng) => return self.fail(site, message),
             (_, Ty::Scalar(Type::Bool)) => "a cast such as `i32(flag)` gives 0 or 1",
             (Rule::Op(Op::Xor), _) => "for a power, write `**`",
-            (Rule::Op(Op::And | Op::Or), _) => doubts::BRACKETS,
+            (Rule::Op(Op::And | Op::Or), _) => lints::BRACKETS,
             _ => "`i32(x)` gives a float's whole part, and `to_bits(x)` its bits",
         };
         self.fail_with(site, message, help)

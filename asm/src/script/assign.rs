@@ -21,6 +21,7 @@ impl<'s> Compiler<'s> {
         let site = self.tree[target].site;
         let place = self.writable_place(target)?;
         let value = self.expression(value)?;
+        let value = op.map_or(value, |op| self.operand_of(op, value));
         self.check_not_whole_by_mistake(target, place, value)?;
         self.code.line = site.line;
         let Home::Picked(lanes, index) = place.home else {
@@ -104,11 +105,15 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn check_writable(&mut self, array: ArrayId, site: Site) -> Result<()> {
-        let array = &self.program[array];
+        let (id, array) = (array, &self.program[array]);
         let (what, help) = match array.role {
             Role::In => ("an input", "declare it `inout` to change it in place"),
             Role::Param => ("a param", "copy it to a `var`, and change that"),
             Role::Const => ("a constant", "declare it with `var`"),
+            Role::Out | Role::InOut => {
+                self.lints.note_assignment(id);
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         self.fail_with(site, format!("`{}` is {what}, so it cannot change", array.name), help)

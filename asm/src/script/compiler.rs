@@ -8,6 +8,7 @@ use super::code::{Code, Mark};
 use super::formula::Broadcast;
 use super::function::{Functions, Returns};
 use super::libraries::Libraries;
+use super::lints::Lints;
 use super::open::Open;
 use super::scope::Scope;
 use super::sharing::Uses;
@@ -54,6 +55,7 @@ pub struct Compiler<'s> {
     pub code: Code,
     /// Set while a formula over whole arrays is compiled.
     pub broadcast: Option<Broadcast>,
+    pub lints: Lints<'s>,
     pub errors: Reports,
     pub warnings: Reports,
 }
@@ -138,6 +140,7 @@ impl<'s> Compiler<'s> {
             body: Body::default(),
             code: Code::with_capacity(tree.exprs.len()),
             broadcast: None,
+            lints: Lints::default(),
             errors: Reports::default(),
             warnings: Reports::default(),
         }

@@ -8,11 +8,15 @@ use smallvec::SmallVec;
 
 use super::arithmetic::Rule;
 use super::compiler::Compiler;
+use super::overflow::Ideal;
 use crate::program::Operand;
 
-/// The bits in each type, unless a literal in it does not fit that type.
 #[derive(Clone, Copy, Default)]
-pub struct Constant([Option<u64>; Type::ALL.len()]);
+pub struct Constant {
+    /// The bits in each type, unless a literal in it does not fit that type.
+    bits: [Option<u64>; Type::ALL.len()],
+    pub ideal: Ideal,
+}
 
 const INTEGERS: [Type; 4] = [Type::I32, Type::U32, Type::I64, Type::U64];
 
@@ -24,7 +28,7 @@ impl Constant {
                 constant.set(scalar);
             }
         }
-        constant
+        Self { ideal: Ideal::integer(value), ..constant }
     }
 
     pub fn float(single: f32, double: f64) -> Self {
@@ -35,11 +39,11 @@ impl Constant {
     }
 
     pub fn get(&self, ty: Type) -> Option<Scalar> {
-        self.0[ty as usize].map(|bits| Scalar { ty, bits })
+        self.bits[ty as usize].map(|bits| Scalar { ty, bits })
     }
 
     fn set(&mut self, value: Scalar) {
-        self.0[value.ty as usize] = Some(value.bits);
+        self.bits[value.ty as usize] = Some(value.bits);
     }
 
     /// A 64-bit integer type that it fits.
@@ -51,6 +55,16 @@ impl Constant {
 impl Compiler<'_> {
     /// `rule` on constants, unless that would trap. `is_float` says whether the result is a float.
     pub fn fold(&mut self, rule: Rule, args: &[Constant], is_float: bool) -> Option<Constant> {
+        let result = self.fold_in_each_type(rule, args, is_float)?;
+        Some(Constant { ideal: Ideal::after(rule, args, &result, is_float), ..result })
+    }
+
+    fn fold_in_each_type(
+        &mut self,
+        rule: Rule,
+        args: &[Constant],
+        is_float: bool,
+    ) -> Option<Constant> {
         let mut result = Constant::default();
         if is_float {
             result.set(self.fold_as(rule, args, Type::F32)?);

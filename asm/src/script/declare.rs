@@ -40,7 +40,7 @@ impl<'s> Compiler<'s> {
             Keyword::Var => self.variable(declaration),
         };
         if symbol.is_ok() {
-            self.doubt_hiding(declaration.name);
+            self.lint_hiding(declaration.name, self.body.depth > 0);
         }
         self.bind(declaration.name, symbol);
     }

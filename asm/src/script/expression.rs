@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::Result;
 use super::arithmetic::Rule;
 use super::compiler::Compiler;
+use super::overflow::Wrapping;
 use super::syntax::{Binary, ExprId, ExprKind, Site, Unary};
 use super::types::Ty;
 use super::value::Value;
@@ -15,14 +16,21 @@ impl<'s> Compiler<'s> {
     pub fn expression(&mut self, id: ExprId) -> Result<Value> {
         let (tree, site) = (self.tree, self.tree[id].site);
         match tree[id].kind {
-            ExprKind::Integer(value) => Ok(self.integer_literal(value, site)),
-            ExprKind::Float(single, double) => Ok(self.float_literal(single, double, site)),
+            ExprKind::Integer(value) => {
+                let literal = self.integer_literal(value, site);
+                let is_hex = matches!(self.quote(site).as_bytes(), [b'0', b'x' | b'X', ..]);
+                Ok(if is_hex { self.as_bit_pattern(literal) } else { literal })
+            }
+            ExprKind::Float(single, double) => {
+                self.lint_float_literal(double, site);
+                Ok(self.float_literal(single, double, site))
+            }
             ExprKind::Bool(value) => Ok(Value::scalar(Operand::constant(value), site)),
             ExprKind::Name(_) | ExprKind::Index(..) | ExprKind::Field(..) => self.path_value(id),
             ExprKind::Unary(operator, operand) => self.unary(operator, operand, site),
             ExprKind::Binary(..) => self.operators(id),
             ExprKind::Compare(first, ref links) => {
-                self.doubt_chain(links);
+                self.lint_chain(links);
                 let first = self.expression(first)?;
                 Ok(Value::scalar(self.comparisons(first, links)?, site))
             }
@@ -74,16 +82,26 @@ impl<'s> Compiler<'s> {
             left = match operator {
                 Binary::Arithmetic(op) => {
                     let right = self.expression(right)?;
+                    let operands = [left, right].map(|operand| self.operand_of(op, operand));
+                    let result = self.apply(Rule::Op(op), &operands, site);
                     if op == Op::Xor {
-                        self.doubt_xor(left.site, right.site, site);
+                        self.lint_xor(left.site, right.site, site);
                     }
-                    self.apply(Rule::Op(op), &[left, right], site)
+                    result
                 }
                 Binary::And => self.logic(Op::And, left, right, site),
                 Binary::Or => self.logic(Op::Or, left, right, site),
             }?;
         }
         Ok(left)
+    }
+
+    /// `value` as an operand of `op`. That of a bitwise operator may use the sign bit.
+    pub fn operand_of(&mut self, op: Op, value: Value) -> Value {
+        match op {
+            Op::And | Op::Or | Op::Xor => self.allow_wrapping(value, Wrapping::Bits),
+            _ => value,
+        }
     }
 
     fn logic(&mut self, op: Op, left: Value, right: ExprId, site: Site) -> Result<Value> {

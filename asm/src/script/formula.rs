@@ -236,7 +236,7 @@ impl<'s> Compiler<'s> {
         if row.array().is_some_and(|view| view.rank == 1) && self.warnings.list.is_empty() {
             let message = format!("`{}` is row {number} of `{base}`, not a column", name.text);
             let help = format!("give the columns by name, or for the row write `{base}[{number}]`");
-            self.doubt(name.site, message, help);
+            self.warnings.add(Diagnostic::warning(name.site.span(), message).with_help(help));
         }
         self.scope.bind(name, Symbol::Stored(row));
         Ok(())

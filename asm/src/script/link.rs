@@ -13,7 +13,12 @@ use crate::program::{ArrayId, Function, FunctionId, Names, Operand};
 
 impl Compiler<'_> {
     pub fn link(mut self) -> Result<Compiled, Vec<Diagnostic>> {
-        let steps = [Self::compile_instances, Self::check_sharing, Self::assemble_program];
+        let steps = [
+            Self::compile_instances,
+            Self::lint_hiding_in_blocks,
+            Self::check_sharing,
+            Self::assemble_program,
+        ];
         for step in steps {
             if self.errors.list.is_empty() {
                 step(&mut self);

@@ -160,7 +160,7 @@ impl Compiler<'_> {
         match self.open(id).node {
             Node::Constant(constant) => match constant.get(ty) {
                 Some(value) => {
-                    self.doubt_range(&constant, value, site);
+                    self.lint_range(&constant, value, site);
                     Ok(value.into())
                 }
                 None => self.does_not_fit(&constant, ty, site),

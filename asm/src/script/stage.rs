@@ -98,8 +98,13 @@ impl<'s> Compiler<'s> {
         }
         let first_binding = self.scope.len();
         let mut bounds = SmallVec::<[_; 2]>::new();
-        for range in ranges {
+        for (position, range) in ranges.iter().enumerate() {
             bounds.push(self.range(range));
+            let mut earlier = ranges[..position].iter().map(|range| range.counter);
+            if let Some(twin) = earlier.find(|it| it.text == range.counter.text && it.text != "_") {
+                self.report_duplicate(range.counter, twin.site);
+            }
+            self.lint_hiding_counter(range.counter);
             self.scope.bind(range.counter, Symbol::Unfinished(&OWN_COUNTER));
         }
         let (before, first_register) = (self.code.mark(), self.code.register_count());

@@ -25,6 +25,7 @@ pub enum Flow {
 impl<'s> Compiler<'s> {
     /// Compiles each statement, going on after an error.
     pub fn statements(&mut self, statements: &'s [Stmt<'s>]) -> Flow {
+        self.lint_duplicates(statements);
         let mut flow = Flow::Continues;
         for statement in statements {
             if self.errors.is_full() {
@@ -168,6 +169,7 @@ impl<'s> Compiler<'s> {
     fn for_loop(&mut self, range: &'s Range<'s>, block: &'s Block<'s>) {
         let (outer, line) = (self.scope.len(), self.code.line);
         let bounds = self.range(range);
+        self.lint_hiding_counter(range.counter);
         let counter = self.bind_counter(range, bounds);
         self.code.line = line;
         self.code.push(Op::For, counter, bounds.into_iter().flatten());
@@ -187,6 +189,7 @@ impl<'s> Compiler<'s> {
     /// The start, the end, and whether the end is included.
     pub fn range(&mut self, range: &Range<'s>) -> Result<[Operand; 3]> {
         let ends = [self.expression(range.start)?, self.expression(range.end)?];
+        self.lint_backwards(range, ends);
         match self.joint(&ends, ends[0].site.to(ends[1].site))?.natural() {
             Ty::Scalar(ty) if ty.is_integer() => Ok([
                 self.coerce_scalar(ends[0], ty)?,

@@ -7,6 +7,7 @@ use super::Result;
 use super::code::type_of;
 use super::compiler::Compiler;
 use super::open::OpenId;
+use super::overflow::Wrapping;
 use super::syntax::Site;
 use super::types::{Ty, widens};
 use crate::Diagnostic;
@@ -138,6 +139,7 @@ impl Compiler<'_> {
 
     /// `ty(value)`.
     pub fn cast(&mut self, value: Value, ty: Type) -> Result<Operand> {
+        let value = self.allow_wrapping(value, Wrapping::Cast);
         let operand = match value.form {
             Form::Scalar(operand) => operand,
             Form::Open(id) => self.settle(id, self.open(id).type_under_cast(ty), value.site)?,
@@ -146,7 +148,9 @@ impl Compiler<'_> {
                 return self.fail_with(value.site, message, "cast one of its parts, such as `.x`");
             }
         };
-        Ok(self.code.convert(operand, ty))
+        let result = self.code.convert(operand, ty);
+        self.lint_narrowing(operand, result, value.site);
+        Ok(result)
     }
 
     /// The value of an integer that is known already.

@@ -85,7 +85,7 @@ impl<'a> Search<'a> {
         let mut uses = Vec::new();
         let refuse = |why: &dyn Display| refusal(format!("{name}: {why}"));
         let verified = |program| verify_library(program).map_err(|why| refuse(&why));
-        let library = match form {
+        let mut library = match form {
             Form::Bytecode => verified(file::decode(&bytes).map_err(|why| refuse(&why))?),
             Form::Assembly => {
                 let text = source_text(&bytes).map_err(|why| refuse(&why))?;
@@ -104,6 +104,7 @@ impl<'a> Search<'a> {
                 verified(program.map_err(|errors| Vec::from_iter(errors.into_iter().map(in_file)))?)
             }
         }?;
+        Arc::get_mut(&mut library).expect("it is new").is_from_source = form == Form::Source;
         kept::keep(kept::Entry { name, bytes, uses, library: library.clone() });
         Ok(library)
     }

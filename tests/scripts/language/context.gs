@@ -29,7 +29,7 @@ d[10] = TENTH * 3
 
 w[0] = HUGE
 w[1] = 2147483647 + 1
-let wrapped = 2147483647 + 1    # warning: beyond the range of `i32`
+let wrapped = i32(2147483647 + 1)
 w[2] = wrapped
 w[3] = i * 3000000000
 w[4] = i64(1e15)

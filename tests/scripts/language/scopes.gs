@@ -1,10 +1,10 @@
-# Any name can be shadowed, and a function keeps the names that it saw.
+# A name can be shadowed, and a function keeps the names that it saw.
 const K = 1
 fn early(a: i32[n]) -> i32 { return K + a[0] }
-const K = 10
 fn abs(x: i32) -> i32 { return abs(x) + 100 }
 fn f32(x: i32) -> f32 { return x + 0.5 }
-fn main() -> i32 { return K }
+fn main() -> i32 { const K = 10; return K }
+let K = 20
 var a = [5]
 out y: i32[6]           # expect: y = [6, 10, 103, 2, 7, 3]
 out half: f32           # expect: half = 2.5

@@ -78,12 +78,12 @@ fn doubtful_formulas_draw_warnings(folder: &Folder) -> Outcome {
         ("cost -i sums.csv", "sums.csv: the last row, \"TOTAL:\", is read as data"),
         ("a -i a=years.csv", "the first row, 2020, 2021…, is read as data"),
         ("a -i a=series.csv", "the first row, 0, is read as data"),
-        ("'10^20'", "`10^20` is beyond the range of `i64`"),
-        ("'k > 0 & k < 2' -p k=5", "`&` binds tighter"),
     ] {
         let said = folder.run(&format!("eval {arguments}"), 0)?.stderr;
         ensure!(said.contains(cause) && said.matches("warning:").count() == 1, "{said}");
     }
+    folder.fails("eval '10^20'", 2, "`10^20` is beyond the range of `i64`")?;
+    folder.fails("eval 'k > 0 & k < 2' -p k=5", 2, "`&` binds tighter")?;
     same(&*folder.run("eval 'x[0] + x[1] * 10^20' -i x=m.csv", 0)?.stderr, "")
 }
 

@@ -101,7 +101,11 @@ impl Sample {
                 promotions: (random.u32(..3) == 0).then(|| [random.u32(..3), random.u32(1..8)]),
                 ..Tuning::NONE
             };
-            return Self { program, fuel, tuning, answer };
+            let sample = Self { program, fuel, tuning, answer };
+            // Random constants sometimes overflow when they meet, which the compiler refuses.
+            if !sample.compile().is_err_and(|it| it.to_string().contains("is beyond the range")) {
+                return sample;
+            }
         }
     }
 

@@ -144,6 +144,7 @@ fn in_scope<T>(
             syntax::parse_parts(&text, scope, &sites, &appendix.parts).map_err(damaged)?;
         let parsed: Vec<_> = sites.into_iter().zip(bodies).collect();
         let mut compiler = Compiler::new(&script.source_name, &text, &tree, Dialect::SCRIPT);
+        compiler.lints.stored = scope.span();
         compiler.offer(&script.uses, &appendix, &interfaces);
         compiler.statements(&statements);
         match compiler.adopt(script, table, id.map(|id| &script[id])) {

@@ -27,7 +27,7 @@ use crate::script::{Result, builtin};
 
 /// What is known of the body being compiled.
 pub struct Supply {
-    is_formula: bool,
+    pub is_formula: bool,
     copies: Vec<Copied>,
     /// Whether it gives an array to a function.
     pub lends_arrays: bool,

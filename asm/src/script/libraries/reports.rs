@@ -16,6 +16,11 @@ impl Libraries<'_> {
         self.parts.iter().position(|&part| holds(part, span))
     }
 
+    /// Whether `span` is in the interface of a library that was not compiled from its source.
+    pub fn is_stored(&self, span: &Span) -> bool {
+        self.home_of(span).is_some_and(|home| !self.all[home].is_from_source)
+    }
+
     /// The part of the text that `line` is in, unless that is the user's own.
     pub fn part_with(&self, line: u32) -> Option<Site> {
         self.parts.get((line / FILE_LINES).checked_sub(1)? as usize).copied()

@@ -122,7 +122,13 @@ impl Code {
         }
     }
 
-    pub fn binary(self, op: Op, right: Self) -> Self {
+    pub fn binary(mut self, op: Op, mut right: Self) -> Self {
+        // The compiler takes `x ^ 2` and `10 ^ x` for powers that are written wrongly.
+        for operand in [&mut self, &mut right].into_iter().filter(|_| op == Op::Xor) {
+            if let Ok(number @ (2 | 10)) = operand.text.parse::<u8>() {
+                operand.text = format!("{number:#x}");
+            }
+        }
         let (sign, binding) = operator(op);
         self.infix(sign, binding, right, |a, b| Expr::Apply(op, vec![a, b]))
     }
