@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueHint};
 
+use super::files::{Integers, TableOptions};
 use super::number::Numeric;
 use super::{interrupt, terminal};
 use crate::{Options, Tier};
@@ -74,6 +75,9 @@ pub enum Command {
         /// One expression, whose free names are columns, arrays or params
         #[arg(allow_hyphen_values = true)]
         formula: String,
+        /// The type of CSV columns of whole numbers [default: f64, up to 2^53]
+        #[arg(long, value_name = "TYPE", help_heading = "Tables")]
+        integers: Option<Integers>,
         #[command(flatten)]
         data: Data,
         #[command(flatten)]
@@ -160,10 +164,13 @@ pub struct Data {
     /// A param, such as radius=3, wrap=true, tint=1,0.5,0 or light.power=2
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     pub params: Vec<String>,
+    #[command(flatten)]
+    pub tables: TableOptions,
 }
 
 // The bodies of a script's `extern fn`s.
 #[derive(Args)]
+#[command(next_help_heading = None)]
 pub struct Functions {
     /// The body of an extern fn. For a table, repeat it, or give a file with a formula a line
     #[arg(short, long = "function", value_name = "NAME=FORMULA|@FILE")]
@@ -172,6 +179,7 @@ pub struct Functions {
 
 // Where a run happens, and what becomes of its results.
 #[derive(Args)]
+#[command(next_help_heading = None)]
 pub struct Job {
     /// Where a result goes. Without NAME, the only array result, or all as columns
     #[arg(short, long = "output", value_name = "[NAME=]FILE", value_hint = ValueHint::FilePath)]

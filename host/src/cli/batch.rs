@@ -8,7 +8,8 @@ use super::args::{Data, Functions, Job};
 use super::bind::{self, Arguments, Arrays};
 use super::deliver::{self, Delivery, Wish};
 use super::input::Argument;
-use super::names::{self, counted};
+use super::names::{self, NameIndex, counted};
+use super::overwrite::ReadFiles;
 use super::terminal::{self, Progress};
 use super::{exit_status, functions, interrupt, param, run, script};
 use crate::{Declaration, Error, Inputs, Outputs, Result, Role, Script, Stats, run_batch};
@@ -37,8 +38,9 @@ type Taken<'a> = HashSet<(char, &'a str)>;
 pub fn run(paths: &[PathBuf], data: &Data, functions: &Functions, job: &Job) -> Result<u8> {
     let mut taken = Taken::new();
     let mut shares = Vec::new();
+    let mut read = ReadFiles::of_inputs(data).with_formulas(functions);
     for path in paths {
-        shares.push(match script::load(path) {
+        shares.push(match script::load_noting(path, &mut read) {
             Ok(script) => Ok(Share::of(script, path, data, functions, job, &mut taken)?),
             Err(error) => Err(error),
         });
@@ -52,7 +54,7 @@ pub fn run(paths: &[PathBuf], data: &Data, functions: &Functions, job: &Job) -> 
             }
         }
     }
-    let members = prepare(shares, data, job)?;
+    let members = prepare(shares, data, job, &read)?;
 
     let mut deliveries = members.iter().flatten().flat_map(|member| &member.delivery);
     let stdout_is_taken = job.json || deliveries.any(Delivery::takes_stdout);
@@ -93,7 +95,7 @@ impl<'a> Share<'a> {
         };
         type NameIn = fn(&str) -> Result<Option<&str>>;
         let mut take = |letter, all: &'a [String], roles: &[Role], name_in: NameIn| {
-            let (known, mut own) = (named(roles), Vec::new());
+            let (known, mut own) = (NameIndex::new(named(roles)), Vec::new());
             for text in all {
                 if name_in(text)?.is_none_or(|name| !names::find(&known, name).is_empty()) {
                     taken.insert((letter, text));
@@ -108,6 +110,7 @@ impl<'a> Share<'a> {
             params: take('p', &data.params, &[Role::Param], |text| {
                 Ok(Some(param::split(text)?.0))
             })?,
+            tables: data.tables,
         };
         let name_in: NameIn = |text| Ok(Some(functions::split(text)?.0));
         let functions =
@@ -115,7 +118,8 @@ impl<'a> Share<'a> {
 
         let results = named(&[Role::Out, Role::InOut]);
         let all = deliver::wishes(job, &results, Some(path));
-        let found = |wish: &Wish| wish.name.map(|name| names::find(&results, name));
+        let known = NameIndex::new(&results);
+        let found = |wish: &Wish| wish.name.map(|name| names::find(&known, name));
         let sent: HashSet<usize> = all.iter().filter_map(found).flatten().collect();
         let mut wishes = Vec::new();
         for (wish, text) in all.into_iter().zip(&job.outputs) {
@@ -137,6 +141,7 @@ fn prepare<'a>(
     shares: Vec<Result<Share<'a>>>,
     data: &Data,
     job: &Job,
+    files_read: &ReadFiles,
 ) -> Result<Vec<Result<Member<'a>>>> {
     let (mut places, mut opened) = (HashSet::new(), Vec::new());
     for share in shares {
@@ -163,7 +168,12 @@ fn prepare<'a>(
             readings.push((wanted, arrays));
             readings.len() - 1
         });
-        Ok(Member { share, arguments: Arguments::new(readings[at].1.clone()?, bodies), delivery })
+        let arguments = Arguments::new(readings[at].1.clone()?, bodies);
+        match &delivery {
+            Some(delivery) => delivery.check_overwrites(files_read, arguments.in_place())?,
+            None => share.open_outputs(job)?.check_overwrites(files_read, arguments.in_place())?,
+        }
+        Ok(Member { share, arguments, delivery })
     };
     let members: Vec<_> = opened.into_iter().map(read).collect();
 
@@ -223,6 +233,7 @@ impl Member<'_> {
         stdout_is_taken: bool,
     ) -> Result<()> {
         let mut delivery = self.delivery.map_or_else(|| self.share.open_outputs(job), Ok)?;
+        delivery.image_depth = self.arguments.image_depth();
         if !job.json {
             delivery.prints_to_stderr = stdout_is_taken;
             let title = format!("==> {} <==", path.display());

@@ -1,10 +1,14 @@
 //! Sends each result where `-o` says, and prints the others.
 
+use std::collections::HashSet;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use super::args::Job;
-use super::files::{Destination, Format, Head, Writer};
+use super::bind::InPlace;
+use super::files::{Depth, Destination, Format, Head, Writer};
+use super::names::NameIndex;
+use super::overwrite::{ReadFiles, is_same_file};
 use super::terminal::{self, Outlet, Progress};
 use super::{names, show};
 use crate::{Array, Declaration, Error, Result};
@@ -17,6 +21,10 @@ pub struct Delivery {
     json: bool,
     /// Whether another script's results have taken standard output.
     pub prints_to_stderr: bool,
+    /// That of the deepest input image.
+    pub image_depth: Depth,
+    /// The names of all the results.
+    names: Vec<String>,
     writers: Vec<Started>,
 }
 
@@ -57,13 +65,15 @@ struct Started {
 impl Delivery {
     /// Opens the outputs. Each of the `results` is a name, and whether it is an array.
     pub fn plan(results: &[(&str, bool)], wishes: &[Wish], json: bool) -> Result<Self> {
-        let known: Vec<&str> = results.iter().map(|&(name, _)| name).collect();
+        let all: Vec<String> = results.iter().map(|&(name, _)| name.into()).collect();
+        let known = NameIndex::new(&all);
         let mut requests = Vec::new();
         for Wish { name, path } in wishes {
             let named = name.map(|name| names::select(&known, name, "result"));
             requests.push((named.transpose()?, path));
         }
-        let named: Vec<&usize> = requests.iter().flat_map(|(named, _)| named).flatten().collect();
+        let named: HashSet<&usize> =
+            requests.iter().flat_map(|(named, _)| named).flatten().collect();
         let others = (0..results.len()).filter(|index| !named.contains(&index));
         let (arrays, scalars): (Vec<_>, Vec<_>) = others.partition(|&index| results[index].1);
         let unnamed = if arrays.is_empty() { scalars } else { arrays };
@@ -85,7 +95,14 @@ impl Delivery {
         if targets.iter().any(|target| !target.destination.is_stream()) {
             terminal::finish_even_if_unread();
         }
-        Ok(Self { targets, json, prints_to_stderr: false, writers: Vec::new() })
+        Ok(Self {
+            targets,
+            json,
+            prints_to_stderr: false,
+            image_depth: Depth::default(),
+            names: all,
+            writers: Vec::new(),
+        })
     }
 
     /// Refuses the results that their declarations show not to fit their files.
@@ -100,9 +117,26 @@ impl Delivery {
         })
     }
 
-    /// Whether a result may come a few rows at a time.
-    pub fn takes_chunks(&self) -> bool {
-        !self.targets.iter().any(|target| target.format.is_some_and(Format::is_image))
+    /// Refuses an output that would replace a file that is `read`, unless it has just the `inout`
+    /// arrays that the file holds.
+    pub fn check_overwrites(&self, read: &ReadFiles, in_place: &[InPlace]) -> Result<()> {
+        for Target { destination, format, results } in &self.targets {
+            let written: HashSet<&String> = results.iter().map(|&at| &self.names[at]).collect();
+            let updates = |InPlace { path, names }: &InPlace| {
+                destination.place().is_some_and(|place| is_same_file(place, path))
+                    && !destination.is_stream()
+                    && *format == Format::of_path(path)
+                    && written == names.iter().collect()
+            };
+            if !in_place.iter().any(updates) {
+                read.check(destination)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn formats(&self) -> impl Iterator<Item = Format> {
+        self.targets.iter().filter_map(|target| target.format)
     }
 
     /// Whether a result is written to standard output in a file's format.
@@ -120,9 +154,8 @@ impl Delivery {
 
     /// Which of so many results go to no file, and are printed.
     pub fn unsent(&self, results: usize) -> Vec<usize> {
-        let is_sent =
-            |index: &usize| self.targets.iter().any(|target| target.results.contains(index));
-        (0..results).filter(|index| !is_sent(index)).collect()
+        let sent: HashSet<&usize> = self.targets.iter().flat_map(|it| &it.results).collect();
+        (0..results).filter(|index| !sent.contains(index)).collect()
     }
 
     pub fn begin(&mut self, heads: &[Head]) -> Result<()> {
@@ -130,7 +163,7 @@ impl Delivery {
             |results: &[usize]| results.iter().map(|&index| heads[index].clone()).collect();
         for Target { destination, format, results } in &self.targets {
             let Some(format) = format else { continue };
-            let writer = format.writer(heads_of(results), destination.outlet()?);
+            let writer = format.writer(heads_of(results), self.image_depth, destination.outlet()?);
             let writer = writer.map_err(|why| destination.error(why))?;
             let (name, results) = (destination.name().to_owned(), results.clone());
             self.writers.push(Started { writer, name, results });

@@ -1,10 +1,11 @@
 //! `-i [NAME=]FILE[:a,b]`: one input file, and looking things up in it.
 
+use std::cell::OnceCell;
 use std::path::Path;
+use std::rc::Rc;
 
-use super::files::{self, Content, Source};
-use super::names::{self, list};
-use super::terminal;
+use super::files::{self, Content, TableOptions};
+use super::names::{self, NameIndex, list};
 use crate::{Error, Result};
 
 /// The parts of an `-i` argument.
@@ -43,19 +44,24 @@ pub struct Input<'a> {
     pub argument: Argument<'a>,
     pub content: Content,
     /// The names that will be looked for.
-    sought: Vec<String>,
+    sought: Rc<NameIndex>,
     picks_are_sought: bool,
+    member_index: OnceCell<NameIndex>,
 }
 
 impl<'a> Input<'a> {
-    pub fn open(argument: Argument<'a>, mut sought: Vec<String>) -> Result<Self> {
-        let is_sought = |pick: &&str| sought.iter().any(|name| names::alike(name, pick));
-        let picks_are_sought = argument.picks.iter().all(is_sought);
+    pub fn open(
+        argument: Argument<'a>,
+        options: TableOptions,
+        mut sought: Rc<NameIndex>,
+    ) -> Result<Self> {
+        let picks_are_sought = argument.picks.iter().all(|pick| sought.has_alike(pick));
         if !argument.picks.is_empty() {
-            sought = argument.picks.iter().map(|&pick| pick.to_owned()).collect();
+            sought = NameIndex::new(&argument.picks).into();
         }
-        let content = files::read(Source::open(Path::new(argument.path))?, &sought)?;
-        let input = Self { argument, content, sought, picks_are_sought };
+        let content = files::read(Path::new(argument.path), options, &sought)?;
+        let input =
+            Self { argument, content, sought, picks_are_sought, member_index: OnceCell::new() };
         if !input.has_members() && !input.argument.picks.is_empty() {
             return Err(input.error("only a table or an .npz file has columns to pick"));
         }
@@ -83,32 +89,33 @@ impl<'a> Input<'a> {
 
     /// The members that have names, or those of them that are picked.
     pub fn offered(&self) -> Vec<&str> {
-        self.members().into_iter().filter(|name| !name.is_empty() && self.is_picked(name)).collect()
+        let members = self.members().iter().map(String::as_str);
+        members.filter(|name| !name.is_empty() && self.is_picked(name)).collect()
     }
 
     fn is_picked(&self, name: &str) -> bool {
-        let picks = &self.argument.picks;
-        picks.is_empty() || picks.iter().any(|pick| names::alike(pick, name))
+        self.argument.picks.is_empty() || self.sought.has_alike(name)
     }
 
-    pub fn members(&self) -> Vec<&str> {
+    pub fn members(&self) -> &[String] {
         match &self.content {
-            Content::Table(table) => table.columns().iter().map(|column| &*column.name).collect(),
-            Content::Archive(archive) => archive.names().iter().map(String::as_str).collect(),
-            Content::Array(_) | Content::Image(_) => Vec::new(),
+            Content::Table(table) => table.names(),
+            Content::Archive(archive) => archive.names(),
+            Content::Array(_) | Content::Image(_) => &[],
         }
     }
 
     /// What the file offers, for a message.
     pub fn describe_members(&self) -> String {
         let kind = if matches!(self.content, Content::Table(_)) { "columns" } else { "arrays" };
-        let named = self.members().into_iter().filter(|name| !name.is_empty());
+        let named = self.members().iter().filter(|name| !name.is_empty());
         format!("the {kind} of {} are {}", self.argument.path, list(named))
     }
 
     /// The position of the column or array called `name`.
     pub fn find(&self, name: &str) -> Result<Option<usize>> {
-        match names::positions(&self.members(), name, &self.sought)[..] {
+        let index = self.member_index.get_or_init(|| NameIndex::new(self.members()));
+        match index.positions(name, &self.sought)[..] {
             _ if !self.is_picked(name) => Ok(None),
             [] => Ok(None),
             [only] => Ok(Some(only)),
@@ -120,34 +127,34 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The members that make up the file as one array: those picked, or else all that hold numbers.
+    /// The members that make up the file as one array: those picked, or else all of them.
     pub fn chosen(&self) -> Result<Vec<usize>> {
         let pick = |name: &&str| {
             let missing = || mistake!("there is no `{name}` to pick: {}", self.describe_members());
             self.find(name)?.ok_or_else(missing)
         };
-        let chosen: Vec<usize> = match &self.content {
-            _ if !self.argument.picks.is_empty() => {
-                self.argument.picks.iter().map(pick).collect::<Result<_>>()?
-            }
-            Content::Table(table) => {
-                let columns = table.columns();
-                let holding = |kind| (0..columns.len()).filter(move |&at| columns[at].kind == kind);
-                let text: Vec<_> = holding(files::Kind::Text).map(|at| &columns[at].name).collect();
-                if !text.is_empty() {
-                    let (path, text) = (self.argument.path, list(text));
-                    terminal::warn(format_args!("{path}: left out for holding no numbers: {text}"));
-                }
-                holding(files::Kind::Numbers).collect()
-            }
-            _ => (0..self.members().len()).collect(),
-        };
-        if chosen.is_empty() {
-            return Err(self.error(
-                "no column holds numbers; commas, semicolons, tabs or single spaces must part them",
-            ));
+        if !self.argument.picks.is_empty() {
+            return self.argument.picks.iter().map(pick).collect();
         }
-        Ok(chosen)
+        let Content::Table(table) = &self.content else {
+            return Ok((0..self.members().len()).collect());
+        };
+        let (text, numbers): (Vec<_>, Vec<_>) =
+            table.data_columns()?.into_iter().partition(|&column| table.is_text(column));
+        let name = |&column: &usize| self.members()[column].as_str();
+        match (&text[..], &numbers[..]) {
+            (_, []) => Err(self.error(format_args!(
+                "no column starts with a number; {}; if they are parted wrongly, add --delimiter",
+                self.describe_members()
+            ))),
+            ([], _) => Ok(numbers),
+            _ => Err(self.error(format_args!(
+                "there is something other than numbers in {}; pick the columns to read, as in {}:{}",
+                list(text.iter().map(name)),
+                self.argument.path,
+                numbers.iter().take(3).map(name).collect::<Vec<_>>().join(","),
+            ))),
+        }
     }
 
     /// The one member that stands for the input `name`.

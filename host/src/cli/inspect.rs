@@ -8,6 +8,7 @@ use clap::CommandFactory;
 use super::args::{Command, Limits};
 use super::files::Destination;
 use super::names::counted;
+use super::overwrite::ReadFiles;
 use super::script;
 use super::terminal::{self, print};
 use crate::{Result, Tier, internal};
@@ -23,12 +24,14 @@ pub fn asm(path: &Path, output: Option<PathBuf>) -> Result<()> {
     if path == "-" && output.is_none() {
         return Err(mistake!("standard input has no name to go by: add -o FILE.gvm"));
     }
-    let bytes = script::load(path)?.to_bytes();
+    let mut read = ReadFiles::default();
+    let bytes = script::load_noting(path, &mut read)?.to_bytes();
     let output = output.unwrap_or_else(|| path.with_extension("gvm"));
     let destination = Destination::open(&output)?;
     if !destination.is_stream() && super::files::extension(&output) != "gvm" {
         return Err(destination.error("the name of a bytecode file ends in .gvm"));
     }
+    read.check(&destination)?;
     destination.outlet()?.write_all(&bytes).map_err(|error| destination.error(error))?;
     Destination::commit(vec![destination])
 }

@@ -23,6 +23,7 @@ mod input;
 mod inspect;
 mod interrupt;
 mod names;
+mod overwrite;
 mod param;
 mod run;
 mod script;
@@ -67,7 +68,7 @@ fn exit_status(error: &Error) -> u8 {
 
 /// Gives the exit status.
 fn execute(command: Command) -> Result<u8> {
-    files::room::set_budget(command.memory_budget());
+    files::budget::set_budget(command.memory_budget());
     match command {
         Command::Run { scripts, data, functions, job } => match &scripts[..] {
             [script] => run::run(script, &data, &functions, &job)?,
@@ -76,7 +77,9 @@ fn execute(command: Command) -> Result<u8> {
         Command::Watch { script, data, functions, job } => {
             watch::watch(&script, &data, &functions, &job)?;
         }
-        Command::Eval { formula, data, job } => eval::eval(&formula, &data, &job)?,
+        Command::Eval { formula, integers, data, job } => {
+            eval::eval(&formula, integers, &data, &job)?
+        }
         Command::Compare { script, data, functions, limits } => {
             if !compare::compare(&script, &data, &functions, &limits)? {
                 return Ok(FAILED);

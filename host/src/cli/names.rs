@@ -38,40 +38,82 @@ pub fn split(argument: &str) -> Option<(&str, &str)> {
 }
 
 /// The positions of what `name` stands for: one of the `known` names, or the fields of a struct.
-pub fn find(known: &[&str], name: &str) -> Vec<usize> {
-    if let Some(exact) = known.iter().position(|known| *known == name) {
+pub fn find(known: &NameIndex, name: &str) -> Vec<usize> {
+    if let Some(exact) = known.exactly(name).next() {
         return vec![exact];
     }
     let prefix = format!("{name}.");
-    (0..known.len()).filter(|&at| known[at].starts_with(&prefix)).collect()
+    let folded = fold(&prefix);
+    let from = known.sorted.partition_point(|(other, _)| *other < folded);
+    let near = known.sorted[from..].iter().take_while(|(other, _)| other.starts_with(&folded));
+    let mut fields: Vec<usize> =
+        near.map(|&(_, at)| at).filter(|&at| known.names[at].starts_with(&prefix)).collect();
+    fields.sort_unstable();
+    fields
 }
 
 /// As [`find`], among a script's `kind`s, of which `name` must be one.
-pub fn select(known: &[&str], name: &str, kind: &str) -> Result<Vec<usize>> {
+pub fn select(known: &NameIndex, name: &str, kind: &str) -> Result<Vec<usize>> {
     let fields = find(known, name);
     if fields.is_empty() {
-        let are = if known.len() == 1 { "is only" } else { "are" };
-        return Err(mistake!("there is no {kind} `{name}`; there {are} {}", list(known)));
+        let are = if known.names.len() == 1 { "is only" } else { "are" };
+        return Err(mistake!("there is no {kind} `{name}`; there {are} {}", list(&known.names)));
     }
     Ok(fields)
 }
 
 /// Whether two names are the same but for letter case and runs of spaces.
 pub fn alike(a: &str, b: &str) -> bool {
-    a.split_whitespace().map(str::to_lowercase).eq(b.split_whitespace().map(str::to_lowercase))
+    fold(a) == fold(b)
 }
 
-/// The positions of `wanted` among `names`. Failing an exact match, another letter case will do,
-/// unless that spelling is one of the `others` being sought.
-pub fn positions(names: &[&str], wanted: &str, others: &[String]) -> Vec<usize> {
-    let matching = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
-        (0..names.len()).filter(|&index| test(names[index])).collect()
-    };
-    let exact = matching(&|name| name == wanted);
-    if !exact.is_empty() {
-        return exact;
+fn fold(name: &str) -> String {
+    name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+}
+
+/// A list of names, in which one is found without looking at them all.
+#[derive(Default)]
+pub struct NameIndex {
+    names: Vec<String>,
+    /// Each name in lower case, with its position.
+    sorted: Vec<(String, usize)>,
+}
+
+impl NameIndex {
+    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let names: Vec<String> = names.into_iter().map(|name| name.as_ref().into()).collect();
+        let mut sorted: Vec<_> = names.iter().map(|name| fold(name)).zip(0..).collect();
+        sorted.sort_unstable();
+        Self { names, sorted }
     }
-    matching(&|name| alike(name, wanted) && !others.iter().any(|other| other == name))
+
+    /// The positions of the names that are [`alike`] to `name`.
+    fn alike(&self, name: &str) -> impl Iterator<Item = usize> + use<'_> {
+        let folded = fold(name);
+        let from = self.sorted.partition_point(|(other, _)| *other < folded);
+        self.sorted[from..].iter().take_while(move |(other, _)| *other == folded).map(|&(_, at)| at)
+    }
+
+    fn exactly(&self, name: &str) -> impl Iterator<Item = usize> {
+        self.alike(name).filter(move |&at| self.names[at] == name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.exactly(name).next().is_some()
+    }
+
+    pub fn has_alike(&self, name: &str) -> bool {
+        self.alike(name).next().is_some()
+    }
+
+    /// The positions of `wanted`. Failing an exact match, another letter case will do, unless that
+    /// spelling is one of the `others` being sought.
+    pub fn positions(&self, wanted: &str, others: &Self) -> Vec<usize> {
+        if self.has(wanted) {
+            return self.exactly(wanted).collect();
+        }
+        self.alike(wanted).filter(|&at| !others.has(&self.names[at])).collect()
+    }
 }
 
 #[cfg(test)]
@@ -80,7 +122,10 @@ mod tests {
 
     #[test]
     fn letter_case_matters_only_when_it_must() {
-        let sought = ["x".to_string(), "X".to_string()];
+        let positions = |names: &[&str], wanted, sought: &[&str]| {
+            NameIndex::new(names).positions(wanted, &NameIndex::new(sought))
+        };
+        let sought = ["x", "X"];
         assert_eq!(positions(&["X", "x"], "x", &[]), [1]);
         assert_eq!(positions(&["ÉTÉ  2"], "été 2", &[]), [0]);
         assert_eq!(positions(&["X"], "x", &sought), [0usize; 0]);

@@ -7,17 +7,21 @@ use super::args::{Data, Functions, Job};
 use super::bind::Arguments;
 use super::deliver::{self, Delivery, Wish};
 use super::files::Head;
+use super::overwrite::ReadFiles;
 use super::terminal::{self, Progress};
 use super::{interrupt, script};
 use crate::{Declaration, Options, Outputs, Result, Role, Script};
 
 pub fn run(path: &Path, data: &Data, functions: &Functions, job: &Job) -> Result<()> {
-    let script = script::load(path)?;
+    let mut read = ReadFiles::of_inputs(data).with_formulas(functions);
+    let script = script::load_noting(path, &mut read)?;
     if script.program().is_library {
         terminal::warn(format_args!("{} is a library, so it has nothing to run", path.display()));
     }
-    let delivery = outputs_of(&script, path, job)?;
+    let mut delivery = outputs_of(&script, path, job)?;
     let arguments = Arguments::read(&script, data, functions)?;
+    delivery.check_overwrites(&read, arguments.in_place())?;
+    delivery.image_depth = arguments.image_depth();
     let inputs = arguments.inputs();
 
     let options = options(job, job.json || delivery.takes_stdout());

@@ -3,12 +3,22 @@
 use std::path::Path;
 
 use super::files::{Format, Source};
+use super::overwrite::ReadFiles;
 use super::terminal;
 use crate::{Loader, Result, Script};
 
 /// Loads a script in any form, and shows its warnings.
 pub fn load(path: &Path) -> Result<Script> {
-    load_quietly(&mut Loader::new(), path).inspect(show_warnings)
+    load_noting(path, &mut ReadFiles::default())
+}
+
+/// The same, and adds the script and its libraries to the files that have been `read`.
+pub fn load_noting(path: &Path, read: &mut ReadFiles) -> Result<Script> {
+    let mut loader = Loader::new();
+    let script = load_quietly(&mut loader, path);
+    loader.files().iter().for_each(|library| read.add("library", library));
+    read.add("script", path);
+    script.inspect(show_warnings)
 }
 
 /// Leaves the script's libraries among the `loader`'s files.

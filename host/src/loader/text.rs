@@ -1,8 +1,11 @@
-//! Text, however its editor saved it.
+//! Turns the bytes of a script, a file of formulas or a table into text. The encoding is the one
+//! that a byte-order mark names, or else UTF-8, or failing that Windows-1252.
 
 use std::borrow::Cow;
 
-/// The [decoded](decode) text, with plain line ends.
+use encoding_rs::{UTF_8, WINDOWS_1252};
+
+/// A whole file's text, with plain line ends.
 pub fn read(bytes: &[u8]) -> Cow<'_, str> {
     match decode(bytes) {
         text if text.contains('\r') => text.replace("\r\n", "\n").replace('\r', "\n").into(),
@@ -10,10 +13,15 @@ pub fn read(bytes: &[u8]) -> Cow<'_, str> {
     }
 }
 
-/// Text in the encoding of its byte-order mark, or else UTF-8, or failing that Windows-1252.
+/// The text of a whole file, or of a piece of what [`without_bom`] gives.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => text,
-        _ => encoding_rs::WINDOWS_1252.decode(bytes).0,
-    }
+    // `decode` goes by a byte-order mark, if there is one, whatever encoding it is called on.
+    if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 }.decode(bytes).0
+}
+
+/// A file that may be too large to hold, with ASCII as itself whatever the encoding: UTF-16 becomes
+/// UTF-8, and a byte-order mark is dropped.
+#[cfg(feature = "cli")]
+pub fn without_bom(file: impl std::io::Read) -> impl std::io::Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }

@@ -20,9 +20,7 @@ fn tables_bind_whole_or_by_column(folder: &Folder) -> Outcome {
     folder.write("t.csv", "who,A,b,c\nAl,1,2,3\nJo,4,5,6\n")?;
     folder.write("m.gs", "inout m: i32[n, d]")?;
     folder.write("ab.gs", "inout a: u8[n]\ninout b: f64[k]")?;
-    let Printed { stdout, stderr } = folder.run("run m.gs -i m=t.csv --json", 0)?;
-    same(&*stdout, "{\"m\":[[1,2,3],[4,5,6]]}\n")?;
-    same(&*stderr, "warning: t.csv: left out for holding no numbers: `who`\n")?;
+    folder.fails("run m.gs -i m=t.csv", 2, "pick the columns to read, as in t.csv:A,b,c")?;
     same(folder.json("run m.gs -i m=t.csv:c,a")?, json!({"m": [[3, 1], [6, 4]]}))?;
     same(folder.json("run m.gs -i t.csv:b")?, json!({"m": [[2], [5]]}))?;
     same(folder.json("run ab.gs -i t.csv")?, json!({"a": [1, 4], "b": [2.0, 5.0]}))?;

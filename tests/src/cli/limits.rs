@@ -15,7 +15,7 @@ const CAPS: &str = "ulimit -d 786432; ulimit -t 30";
 pub fn register(suite: &mut Suite) {
     cases!(suite:
         limits_refuse_code_quickly, limits_refuse_runs_quickly, limits_on_decoded_files,
-        limits_on_empty_results, limits_leave_room_for_a_long_formula,
+        limits_on_empty_results, limits_on_columns, limits_leave_room_for_a_long_formula,
     );
 }
 
@@ -108,6 +108,17 @@ fn limits_on_decoded_files(folder: &Folder) -> Outcome {
         refuses(folder, "run bytes.gs -i bomb.png --memory 100M", cause)?;
     }
     Ok(())
+}
+
+fn limits_on_columns(folder: &Folder) -> Outcome {
+    let row = "1,".repeat(30_000_000);
+    for (above, place) in [(String::new(), "row 1"), ("1,1\n".repeat(50_000), "row 50001")] {
+        folder.write("wide.csv", above + &row)?;
+        let cause = format!("{place}: a table may have at most 1048576 columns");
+        refuses(folder, "eval m -i m=wide.csv --memory 100M", &cause)?;
+    }
+    folder.write("wide.csv", &row[..2_000_000])?;
+    refuses(folder, "eval m -i m=wide.csv --memory 100M", "for its 1000001 columns it needs")
 }
 
 /// An array with no elements takes no memory, whatever its other sizes.

@@ -6,10 +6,13 @@ mod eval;
 #[cfg(target_os = "linux")]
 mod faults;
 mod functions;
+mod images;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod limits;
 mod outputs;
+mod overwriting;
+mod tables;
 mod watch;
 
 use crate::folder::{Folder, Printed};
@@ -27,7 +30,10 @@ pub fn register(suite: &mut Suite) {
     batches::register(suite);
     commands::register(suite);
     inputs::register(suite);
+    tables::register(suite);
+    images::register(suite);
     outputs::register(suite);
+    overwriting::register(suite);
     eval::register(suite);
     functions::register(suite);
     watch::register(suite);

@@ -27,9 +27,7 @@ fn results_go_where_they_are_sent(folder: &Folder) -> Outcome {
         "inout x: f32[n]\nout v: vec2[n]\nparallel i in 0..n { v[i] = vec2(x[i], -1.0) }",
     )?;
     folder.prints("run two.gs -i x.csv -o both.TSV", "")?;
-    same(&*folder.read("both.TSV")?, "x\tv_0\tv_1\n1.0\t1.0\t-1.0\n2.5\t2.5\t-1.0\n")?;
-    folder.prints("run double.gs -i x.csv -o x.csv", "total = 3.5\n")?;
-    same(&*folder.read("x.csv")?, "y\n2.0\n5.0\n")
+    same(&*folder.read("both.TSV")?, "x\tv_0\tv_1\n1.0\t1.0\t-1.0\n2.5\t2.5\t-1.0\n")
 }
 
 fn every_format_reads_back(folder: &Folder) -> Outcome {

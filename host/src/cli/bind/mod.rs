@@ -1,13 +1,16 @@
 //! Gives each input and param of a script its value, from `-i` and `-p`.
 
+mod in_place;
 mod plan;
 mod read;
 
 use std::cell::OnceCell;
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::args::{Data, Functions};
+use super::files::{Content, Depth};
 use super::functions;
 use super::input::Input;
 use crate::{Array, Bodies, Declaration, DeviceArray, Inputs, Result, Role, Script};
@@ -26,11 +29,20 @@ pub struct Arrays {
     from_files: Vec<Rc<Value>>,
     /// How many of those were taken over from an earlier reading.
     kept: usize,
+    in_place: Vec<InPlace>,
+}
+
+/// A file that holds nothing but `inout` arrays, and their names.
+pub struct InPlace {
+    pub path: PathBuf,
+    pub names: Vec<String>,
 }
 
 struct Value {
     origin: Origin,
     array: Array,
+    /// That of the image that it came from, if it did.
+    depth: Depth,
     on_gpu: OnceCell<DeviceArray>,
 }
 
@@ -49,7 +61,7 @@ impl Origin {
         Self {
             declaration: (*declaration).clone(),
             path: input.argument.path.into(),
-            members: members.iter().map(|&member| (member, names[member].into())).collect(),
+            members: members.iter().map(|&member| (member, names[member].clone())).collect(),
         }
     }
 }
@@ -63,6 +75,15 @@ impl Arguments {
 
     pub fn new(arrays: Rc<Arrays>, bodies: Vec<(String, Bodies)>) -> Self {
         Self { arrays, bodies }
+    }
+
+    pub fn in_place(&self) -> &[InPlace] {
+        &self.arrays.in_place
+    }
+
+    /// That of the deepest input image.
+    pub fn image_depth(&self) -> Depth {
+        self.arrays.from_files.iter().map(|value| value.depth).max().unwrap_or_default()
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
@@ -103,10 +124,13 @@ impl Arrays {
     ) -> Result<Self> {
         let Plan { values: params, files, .. } = Plan::new(declarations, data, is_in_batch)?;
         let (mut from_files, mut kept) = (Vec::new(), 0);
-        for (input, mut bindings) in files {
+        let by_name: HashMap<&String, _> =
+            self.from_files.iter().map(|value| (&value.origin.declaration.name, value)).collect();
+        for (input, bindings) in &files {
+            let mut bindings = bindings.clone();
             bindings.retain(|binding| {
-                let origin = Origin::of(&input, binding);
-                let earlier = self.from_files.iter().find(|value| value.origin == origin);
+                let earlier = by_name.get(&binding.declaration.name).copied();
+                let earlier = earlier.filter(|value| value.origin == Origin::of(input, binding));
                 from_files.extend(earlier.cloned());
                 kept += usize::from(earlier.is_some());
                 earlier.is_none()
@@ -114,24 +138,30 @@ impl Arrays {
             if bindings.is_empty() {
                 continue;
             }
-            for (binding, array) in bindings.iter().zip(read::read(&input, &bindings)?) {
-                let origin = Origin::of(&input, binding);
-                from_files.push(Rc::new(Value { origin, array, on_gpu: OnceCell::new() }));
+            let depth = match &input.content {
+                Content::Image(image) => image.picture()?.depth(),
+                _ => Depth::default(),
+            };
+            for (binding, array) in bindings.iter().zip(read::read(input, &bindings)?) {
+                let origin = Origin::of(input, binding);
+                from_files.push(Rc::new(Value { origin, array, depth, on_gpu: OnceCell::new() }));
             }
         }
-        Ok(Self { params, from_files, kept })
+        // Only `watch` keeps values, and it never writes to an input.
+        let in_place = if kept == 0 { in_place::files(&files)? } else { Vec::new() };
+        Ok(Self { params, from_files, kept, in_place })
     }
 
-    /// The values that came from any other file.
+    /// The values that came from neither this file nor the folder that it is a part of.
     pub fn without(&self, path: &Path) -> Self {
-        let others = self.from_files.iter().filter(|value| path != Path::new(&value.origin.path));
+        let others = self.from_files.iter().filter(|value| !path.starts_with(&value.origin.path));
         Self { from_files: others.cloned().collect(), ..Self::default() }
     }
 
     /// Copies each input that no run changes to a GPU, for all later runs. One that finds no room
     /// stays where it is, and the run deals with that.
     pub fn keep_on_gpu(&self, device: usize) {
-        for Value { origin, array, on_gpu } in self.from_files.iter().map(Rc::as_ref) {
+        for Value { origin, array, on_gpu, .. } in self.from_files.iter().map(Rc::as_ref) {
             if origin.declaration.role == Role::In
                 && on_gpu.get().is_none()
                 && let Ok(copy) = DeviceArray::upload(device, array)

@@ -1,22 +1,30 @@
 //! Works out which file, and which part of it, each input and param of a script comes from.
 
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
 use super::wanted;
 use crate::cli::args::Data;
-use crate::cli::files::{self, Content};
+use crate::cli::files::{self, Content, TableOptions};
 use crate::cli::input::{Argument, Input};
-use crate::cli::names::{self, counted, declared_type, list};
+use crate::cli::names::{self, NameIndex, counted, declared_type, list};
 use crate::cli::param;
 use crate::{Array, Declaration, Result, Role};
 
 /// Where everything comes from. It is complete before the bulk of any file is read.
 pub struct Plan<'a> {
-    wanted: Vec<&'a Declaration>,
+    wanted: Declared<'a>,
+    params: Declared<'a>,
+    /// The names of those that have a value so far.
+    bound: HashSet<&'a str>,
+    options: TableOptions,
     /// Those that `-p` gives.
     pub values: Vec<(String, Array)>,
     pub files: Vec<(Input<'a>, Vec<Binding<'a>>)>,
     is_in_batch: bool,
 }
 
+#[derive(Clone)]
 pub struct Binding<'a> {
     pub declaration: &'a Declaration,
     /// The file's columns or its one array that make up the value; none if it is the whole file.
@@ -26,20 +34,26 @@ pub struct Binding<'a> {
 impl<'a> Plan<'a> {
     /// In a batch, a file that has no name may be meant for other scripts only.
     pub fn new(declarations: &'a [Declaration], data: &'a Data, is_in_batch: bool) -> Result<Self> {
-        let wanted = wanted(declarations).collect();
-        let mut plan = Self { wanted, values: Vec::new(), files: Vec::new(), is_in_batch };
+        let mut plan = Self {
+            wanted: Declared::new(wanted(declarations)),
+            params: Declared::new(declarations.iter().filter(|it| it.role == Role::Param)),
+            bound: HashSet::new(),
+            options: data.tables,
+            values: Vec::new(),
+            files: Vec::new(),
+            is_in_batch,
+        };
         for argument in &data.params {
             plan.add_param(argument)?;
         }
-        let mut inputs =
+        let inputs =
             data.inputs.iter().map(|text| Argument::parse(text)).collect::<Result<Vec<_>>>()?;
         // What is given by name comes first, and leaves the rest to the other files.
-        inputs.sort_by_key(|argument| argument.name.is_none());
         let mut unnamed = Vec::new();
         for argument in inputs {
             match argument.name {
                 Some(name) => plan.add_named(name, argument)?,
-                None => unnamed.push(Input::open(argument, sought(&plan.unbound()))?),
+                None => unnamed.push(argument),
             }
         }
         plan.add_unnamed(unnamed)?;
@@ -47,33 +61,25 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    fn is_bound(&self, name: &str) -> bool {
-        let mut bindings = self.files.iter().flat_map(|(_, bindings)| bindings);
-        self.values.iter().any(|(bound, _)| bound == name)
-            || bindings.any(|binding| binding.declaration.name == name)
-    }
-
     fn unbound(&self) -> Vec<&'a Declaration> {
-        self.wanted.iter().copied().filter(|wanted| !self.is_bound(&wanted.name)).collect()
+        self.wanted.all.iter().copied().filter(|it| !self.bound.contains(&*it.name)).collect()
     }
 
-    fn check_unbound(&self, declarations: &[&Declaration]) -> Result<()> {
-        match declarations.iter().find(|declaration| self.is_bound(&declaration.name)) {
-            Some(declaration) => Err(mistake!("`{}` is given twice", declaration.name)),
-            None => Ok(()),
+    fn mark_bound(&mut self, declaration: &'a Declaration) -> Result<()> {
+        match self.bound.insert(&declaration.name) {
+            true => Ok(()),
+            false => Err(mistake!("`{}` is given twice", declaration.name)),
         }
     }
 
     fn add_param(&mut self, argument: &str) -> Result<()> {
         let (name, text) = param::split(argument)?;
-        let (params, inputs): (Vec<&Declaration>, Vec<_>) =
-            self.wanted.iter().partition(|d| d.role == Role::Param);
-        if inputs.iter().any(|input| input.name == name) {
+        if self.wanted.names.has(name) && !self.params.names.has(name) {
             return Err(mistake!("`{name}` is an input, not a param: give it with -i {name}=FILE"));
         }
-        match select(&params, name, "param")?[..] {
+        match self.params.select(name, "param")?[..] {
             [declaration] if declaration.name == name => {
-                self.check_unbound(&[declaration])?;
+                self.mark_bound(declaration)?;
                 self.values.push((name.to_owned(), param::parse(declaration, text)?));
                 Ok(())
             }
@@ -85,9 +91,9 @@ impl<'a> Plan<'a> {
     }
 
     fn add_named(&mut self, name: &str, argument: Argument<'a>) -> Result<()> {
-        let declarations = select(&self.wanted, name, "input")?;
-        self.check_unbound(&declarations)?;
-        let input = Input::open(argument, sought(&declarations))?;
+        let declarations = self.wanted.select(name, "input")?;
+        declarations.iter().try_for_each(|declaration| self.mark_bound(declaration))?;
+        let input = Input::open(argument, self.options, Spellings::of(&declarations).sought())?;
         let bindings = match declarations[..] {
             [declaration] if declaration.name == name => vec![bind_whole(&input, declaration)?],
             _ => bind_fields(&input, name, &declarations)?,
@@ -96,19 +102,22 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn add_unnamed(&mut self, inputs: Vec<Input<'a>>) -> Result<()> {
-        let (by_member, whole): (Vec<_>, Vec<_>) =
-            inputs.into_iter().partition(Input::binds_by_member);
+    fn add_unnamed(&mut self, arguments: Vec<Argument<'a>>) -> Result<()> {
         let open = self.unbound();
+        let spellings = Spellings::of(&open);
+        let sought = spellings.sought();
+        let inputs = arguments.into_iter().map(|it| Input::open(it, self.options, sought.clone()));
+        let (by_member, whole): (Vec<_>, Vec<_>) =
+            inputs.collect::<Result<Vec<_>>>()?.into_iter().partition(Input::binds_by_member);
         for input in by_member {
             let mut bindings = Vec::new();
-            for &declaration in &open {
+            for (&declaration, names) in open.iter().zip(&spellings.0) {
                 // A column is no value for a param, though an `.npz` file's array is.
                 if declaration.role == Role::Param && matches!(input.content, Content::Table(_)) {
                     continue;
                 }
-                if let Some(members) = find_members(&input, declaration, &open)? {
-                    self.check_unbound(&[declaration]).map_err(|why| input.error(why))?;
+                if let Some(members) = find_members(&input, declaration, names)? {
+                    self.mark_bound(declaration).map_err(|why| input.error(why))?;
                     bindings.push(Binding { declaration, members });
                 }
             }
@@ -124,6 +133,7 @@ impl<'a> Plan<'a> {
                 continue;
             }
             let binding = bind_whole(&input, self.implied_by(&input)?)?;
+            self.mark_bound(binding.declaration)?;
             self.files.push((input, vec![binding]));
         }
         Ok(())
@@ -170,35 +180,52 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn select<'a>(all: &[&'a Declaration], name: &str, kind: &str) -> Result<Vec<&'a Declaration>> {
-    let known: Vec<&str> = all.iter().map(|declaration| &*declaration.name).collect();
-    Ok(names::select(&known, name, kind)?.into_iter().map(|index| all[index]).collect())
+/// Declarations that can be looked up by name.
+struct Declared<'a> {
+    all: Vec<&'a Declaration>,
+    names: NameIndex,
 }
 
-/// The names under which a file may hold `declaration`: a struct's field also goes without the
-/// struct's name, unless that would be ambiguous among `all`.
-fn spellings<'a>(declaration: &'a Declaration, all: &[&Declaration]) -> Vec<&'a str> {
-    fn field(declaration: &Declaration) -> &str {
-        declaration.name.split_once('.').map_or(&declaration.name, |(_, field)| field)
+impl<'a> Declared<'a> {
+    fn new(all: impl Iterator<Item = &'a Declaration>) -> Self {
+        let all: Vec<_> = all.collect();
+        Self { names: NameIndex::new(all.iter().map(|declaration| &declaration.name)), all }
     }
-    let mut spellings = vec![declaration.name.as_str()];
-    if all.iter().filter(|other| field(other) == field(declaration)).count() == 1 {
-        spellings.push(field(declaration));
+
+    fn select(&self, name: &str, kind: &str) -> Result<Vec<&'a Declaration>> {
+        Ok(names::select(&self.names, name, kind)?.into_iter().map(|at| self.all[at]).collect())
     }
-    spellings
 }
 
-fn sought(declarations: &[&Declaration]) -> Vec<String> {
-    declarations.iter().flat_map(|d| spellings(d, declarations)).map(str::to_owned).collect()
+/// For each of some declarations, the names under which a file may hold it. A struct's field also
+/// goes without the struct's name, unless that would be ambiguous among them.
+struct Spellings<'a>(Vec<Vec<&'a str>>);
+
+impl<'a> Spellings<'a> {
+    fn of(declarations: &[&'a Declaration]) -> Self {
+        let field = |name: &'a str| name.split_once('.').map_or(name, |(_, field)| field);
+        let names = || declarations.iter().map(|declaration| declaration.name.as_str());
+        let mut counts = HashMap::<_, usize>::new();
+        names().for_each(|name| *counts.entry(field(name)).or_default() += 1);
+        let spell = |name| match field(name) {
+            short if short != name && counts[short] == 1 => vec![name, short],
+            _ => vec![name],
+        };
+        Self(names().map(spell).collect())
+    }
+
+    fn sought(&self) -> Rc<NameIndex> {
+        NameIndex::new(self.0.iter().flatten()).into()
+    }
 }
 
-/// The members that hold `declaration` under its own name.
+/// The members that hold `declaration` under one of its `names`.
 fn find_members(
     input: &Input,
     declaration: &Declaration,
-    all: &[&Declaration],
+    names: &[&str],
 ) -> Result<Option<Vec<usize>>> {
-    for name in spellings(declaration, all) {
+    for name in names {
         let members = match (&input.content, &declaration.shape[..]) {
             (Content::Table(_), &[_, width]) => find_components(input, name, width)?,
             (Content::Table(_), [_, _, ..]) => None,
@@ -270,13 +297,13 @@ fn bind_fields<'a>(
         return Err(input.error(format_args!("the struct `{name}` takes a table or an .npz file")));
     }
     if input.argument.picks.is_empty() {
-        let bind = |&declaration: &&'a Declaration| {
+        let bind = |(&declaration, names): (&&'a Declaration, Vec<&str>)| {
             let missing =
                 || mistake!("`{}` is missing: {}", declaration.name, input.describe_members());
-            let members = find_members(input, declaration, fields)?.ok_or_else(missing)?;
+            let members = find_members(input, declaration, &names)?.ok_or_else(missing)?;
             Ok(Binding { declaration, members })
         };
-        return fields.iter().map(bind).collect();
+        return fields.iter().zip(Spellings::of(fields).0).map(bind).collect();
     }
     let width = |field: &Declaration| match (&input.content, &field.shape[..]) {
         (Content::Table(_), &[_, Some(width)]) => width,

@@ -42,7 +42,7 @@ fn read_table(table: &dyn Table, bindings: &[Binding]) -> Result<Vec<Array>> {
             binding.members.iter().map(|&column| (column, binding.declaration.dtype))
         })
         .collect();
-    let mut columns = files::join_chunks(table, &wanted, table.chunks(&wanted)?)?.into_iter();
+    let mut columns = files::join_chunks(table, &wanted)?.into_iter();
     let assemble = |Binding { declaration, members }: &Binding| {
         let mut own: Vec<Array> = columns.by_ref().take(members.len()).collect();
         match declaration.shape.len() {

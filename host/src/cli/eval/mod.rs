@@ -1,37 +1,46 @@
 //! `gpuvm eval`.
 
+mod alpha;
 mod operands;
 mod rows;
 
 use super::args::{Data, Job};
 use super::deliver::{self, Delivery};
-use super::files::Head;
+use super::files::{Format, Head, Integers};
+use super::overwrite::ReadFiles;
 use super::run::repeat;
 use super::terminal::{self, Progress};
 use crate::formula::Formula;
 use crate::{Array, Error, Options, Outputs, Result, Stats};
+use alpha::Alpha;
 use operands::Operands;
 use rows::Rows;
 
 const RESULT: &str = "result";
 
-pub fn eval(text: &str, data: &Data, job: &Job) -> Result<()> {
+pub fn eval(text: &str, integers: Option<Integers>, data: &Data, job: &Job) -> Result<()> {
     let formula = Formula::parse(text)?;
     let mut delivery =
         Delivery::plan(&[(RESULT, true)], &deliver::wishes(job, &[RESULT], None), job.json)?;
+    delivery.check_overwrites(&ReadFiles::of_inputs(data), &[])?;
     let operands = Operands::resolve(&formula, data)?;
-    let mut whole = operands.arrays()?;
-    let mut tables = operands.tables()?;
+    let makes_an_image = delivery.formats().any(Format::is_image);
+    let mut alpha = Alpha::default();
+    let mut whole = operands.arrays(makes_an_image.then_some(&mut alpha))?;
+    let mut tables = operands.tables(integers)?;
+    delivery.image_depth = operands.image_depth()?;
     let options = job.limits.options(job.tier);
     let mut evaluator = Evaluator { formula, job, options, stats: Stats::default() };
 
-    match tables.pop_if(|table| delivery.takes_chunks() && table.can_stream_beside(&whole)) {
+    match tables.pop_if(|table| !makes_an_image && table.can_stream_beside(&whole)) {
         Some(table) if tables.is_empty() => evaluator.stream(table, &whole, &mut delivery)?,
         last => {
             for table in tables.into_iter().chain(last) {
                 whole.extend(table.whole()?);
             }
-            deliver_whole(&evaluator.evaluate(whole.iter(), 0)?, &mut delivery)?;
+            let result = evaluator.evaluate(whole.iter(), 0)?;
+            let can_have_alpha = delivery.formats().all(|format| format != Format::Jpeg);
+            deliver_whole(&alpha.restore(result, can_have_alpha)?, &mut delivery)?;
         }
     }
     delivery.finish()?;

@@ -1,10 +1,15 @@
 //! Finds a formula's free names among the params and files.
 
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
 use super::Operand;
+use super::alpha::Alpha;
 use super::rows::{Rows, Use};
 use crate::cli::args::Data;
-use crate::cli::files::Content;
+use crate::cli::files::{Content, Depth, Integers};
 use crate::cli::input::{Argument, Input};
+use crate::cli::names::NameIndex;
 use crate::cli::{param, terminal};
 use crate::formula::Formula;
 use crate::{DType, Result};
@@ -29,16 +34,19 @@ impl<'a> Operands<'a> {
     pub fn resolve(formula: &Formula<'a>, data: &'a Data) -> Result<Self> {
         let params =
             data.params.iter().map(|text| param::untyped(text)).collect::<Result<Vec<_>>>()?;
-        let sought: Vec<String> = formula.candidates().map(str::to_owned).collect();
-        let open = |text: &'a String| Input::open(Argument::parse(text)?, sought.clone());
+        let sought = Rc::new(NameIndex::new(formula.candidates()));
+        let open =
+            |text: &'a String| Input::open(Argument::parse(text)?, data.tables, sought.clone());
         let inputs = data.inputs.iter().map(open).collect::<Result<Vec<_>>>()?;
         let offers = offers(formula, &params, &inputs)?;
 
         let mut uses: Vec<Vec<Use>> = inputs.iter().map(|_| Vec::new()).collect();
         let needs = formula.needs(&offers.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        offers.iter().for_each(|&(name, origin)| by_name.entry(name).or_default().push(origin));
         for need in &needs {
             let (name, is_elementwise) = (need.name, need.is_elementwise);
-            let mut origins = offers.iter().filter(|offer| offer.0 == name).map(|offer| offer.1);
+            let mut origins = by_name.get(name).into_iter().flatten().copied();
             let origin = origins.next();
             let (file, members) = match (origin, origins.find(|&other| Some(other) != origin)) {
                 (Some(Origin::Member(first)), Some(Origin::Member(second))) => {
@@ -58,8 +66,9 @@ impl<'a> Operands<'a> {
             uses[file].push(Use { name, members, is_elementwise });
         }
 
+        let needed: HashSet<&str> = needs.iter().map(|need| need.name).collect();
         let (params, unused): (Vec<_>, Vec<_>) =
-            params.into_iter().partition(|(name, _)| needs.iter().any(|need| need.name == *name));
+            params.into_iter().partition(|(name, _)| needed.contains(name));
         let (files, unread): (Vec<_>, Vec<_>) =
             inputs.into_iter().zip(uses).partition(|(_, uses)| !uses.is_empty());
         let unread = unread.iter().map(|(input, _)| input.argument.path);
@@ -69,14 +78,18 @@ impl<'a> Operands<'a> {
         Ok(Self { params, files })
     }
 
-    /// The params, and all else that is not in a table.
-    pub fn arrays(&self) -> Result<Vec<Operand<'a>>> {
+    /// The params, and all else that is not in a table. If there is an `alpha` to keep their alpha
+    /// channels in, images are just their colours.
+    pub fn arrays(&self, mut alpha: Option<&mut Alpha>) -> Result<Vec<Operand<'a>>> {
         let mut arrays = self.params.clone();
         for (input, uses) in &self.files {
             for Use { name, members, .. } in uses {
                 let array = match &input.content {
                     Content::Array(npy) => npy.read()?,
                     Content::Archive(archive) => archive.read(members[0])?,
+                    Content::Image(image) if let Some(alpha) = &mut alpha => {
+                        alpha.split(image.picture()?)?
+                    }
                     Content::Image(image) => {
                         let picture = image.picture()?;
                         let axes = if picture.channels() == 1 { 2 } else { 3 };
@@ -90,9 +103,17 @@ impl<'a> Operands<'a> {
         Ok(arrays)
     }
 
-    pub fn tables(&self) -> Result<Vec<Rows<'_>>> {
+    /// That of the deepest image.
+    pub fn image_depth(&self) -> Result<Depth> {
+        self.files.iter().try_fold(Depth::default(), |depth, (input, _)| match &input.content {
+            Content::Image(image) => Ok(depth.max(image.picture()?.depth())),
+            _ => Ok(depth),
+        })
+    }
+
+    pub fn tables(&self, integers: Option<Integers>) -> Result<Vec<Rows<'_>>> {
         let tables = self.files.iter().filter_map(|(input, uses)| match &input.content {
-            Content::Table(table) => Some(Rows::survey(&**table, uses)),
+            Content::Table(table) => Some(Rows::new(&**table, uses, integers)),
             _ => None,
         });
         tables.collect()
@@ -105,13 +126,13 @@ fn offers<'a: 'i, 'i>(
     params: &[Operand<'a>],
     inputs: &'i [Input<'a>],
 ) -> Result<Vec<(&'i str, Origin)>> {
-    let mut offers: Vec<(&str, Origin)> = Vec::new();
+    let (mut offers, mut given) = (Vec::<(&str, Origin)>::new(), HashSet::new());
     let named = inputs
         .iter()
         .enumerate()
         .filter_map(|(file, input)| Some((input.argument.name?, Origin::File(file))));
     for (name, origin) in params.iter().map(|(name, _)| (*name, Origin::Param)).chain(named) {
-        if offers.iter().any(|offer| offer.0 == name) {
+        if !given.insert(name) {
             return Err(mistake!("`{name}` is given twice"));
         }
         offers.push((name, origin));
@@ -120,9 +141,10 @@ fn offers<'a: 'i, 'i>(
     let unnamed = || inputs.iter().enumerate().filter(|(_, input)| input.argument.name.is_none());
     for (file, input) in unnamed().filter(|(_, input)| input.binds_by_member()) {
         let members = input.offered();
+        let exact: HashSet<&str> = members.iter().copied().collect();
         // Names in another letter case, though a column `PI` does not take the place of `pi`.
         let respelt = formula.candidates().filter(|name| {
-            !members.contains(name) && !is_built_in(name) && !matches!(input.find(name), Ok(None))
+            !exact.contains(name) && !matches!(input.find(name), Ok(None)) && !is_built_in(name)
         });
         offers.extend(
             members.iter().copied().chain(respelt).map(|name| (name, Origin::Member(file))),
@@ -130,17 +152,26 @@ fn offers<'a: 'i, 'i>(
     }
 
     // Any other file is called as it is on disk, or else is the one name that is still missing.
+    let mentioned: HashSet<&str> = formula.candidates().collect();
     for (file, input) in unnamed().filter(|(_, input)| !input.binds_by_member()) {
-        let known: Vec<&str> = offers.iter().map(|&(name, _)| name).collect();
-        let mut missing =
-            formula.candidates().filter(|name| !known.contains(name) && !is_built_in(name));
-        let completes = |name: &&str| formula.needs(&[&known[..], &[name]].concat()).is_ok();
         let stem = input.stem();
-        let is_mentioned = formula.candidates().any(|name| name == stem);
-        let name = if is_mentioned { stem } else { missing.find(completes).unwrap_or(stem) };
+        let name = if mentioned.contains(stem) {
+            stem
+        } else {
+            missing_name(formula, &offers).unwrap_or(stem)
+        };
         offers.push((name, Origin::File(file)));
     }
     Ok(offers)
+}
+
+/// The name that, with those on offer, gives the formula all that it needs.
+fn missing_name<'a>(formula: &Formula<'a>, offers: &[(&str, Origin)]) -> Option<&'a str> {
+    let known: Vec<&str> = offers.iter().map(|&(name, _)| name).collect();
+    let is_known: HashSet<&str> = known.iter().copied().collect();
+    let mut missing =
+        formula.candidates().filter(|name| !is_known.contains(name) && !is_built_in(name));
+    missing.find(|name| formula.needs(&[&known[..], &[name]].concat()).is_ok())
 }
 
 fn is_built_in(name: &str) -> bool {

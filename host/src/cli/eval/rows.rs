@@ -2,11 +2,9 @@
 
 use super::Operand;
 use crate::cli::arrays;
-use crate::cli::files::{Chunks, Survey, Table, join_chunks};
+use crate::cli::files::{Integers, Table, join_chunks};
+use crate::cli::number::Number;
 use crate::{Array, DType, Result};
-
-/// The values that may wait in memory, to save parsing a table twice.
-const ROOM: usize = 512 << 20;
 
 /// What one free name takes from a file.
 pub struct Use<'a> {
@@ -23,20 +21,17 @@ pub struct Rows<'a> {
     /// The columns of each use in turn.
     wanted: Vec<(usize, DType)>,
     len: usize,
-    kept: Option<Vec<Vec<Array>>>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn survey(table: &'a dyn Table, uses: &'a [Use<'a>]) -> Result<Self> {
-        let columns: Vec<usize> = uses.iter().flat_map(|used| &used.members).copied().collect();
-        let Survey { rows, dtypes, kept } = table.survey(&columns, ROOM)?;
-        let mut own = dtypes.into_iter();
-        let mut wanted = Vec::new();
-        for Use { members, .. } in uses {
-            let dtype = own.by_ref().take(members.len()).reduce(common_type).unwrap_or(DType::F64);
-            wanted.extend(members.iter().map(|&column| (column, dtype)));
-        }
-        Ok(Self { table, uses, wanted, len: rows, kept })
+    pub fn new(
+        table: &'a dyn Table,
+        uses: &'a [Use<'a>],
+        integers: Option<Integers>,
+    ) -> Result<Self> {
+        let columns = uses.iter().flat_map(|used| &used.members);
+        let wanted = columns.map(|&column| Ok((column, table.dtype(column, integers)?)));
+        Ok(Self { table, uses, wanted: wanted.collect::<Result<_>>()?, len: table.rows()? })
     }
 
     pub fn len(&self) -> usize {
@@ -51,36 +46,55 @@ impl<'a> Rows<'a> {
         })
     }
 
-    pub fn whole(mut self) -> Result<Vec<Operand<'a>>> {
-        let chunks = self.columns()?;
-        self.assemble(join_chunks(self.table, &self.wanted, chunks)?)
+    pub fn whole(self) -> Result<Vec<Operand<'a>>> {
+        self.assemble(join_chunks(self.table, &self.wanted)?)
     }
 
     /// At least one chunk, so that even an empty table's result has a type.
-    pub fn chunks(mut self) -> Result<Box<dyn Iterator<Item = Result<Vec<Operand<'a>>>> + 'a>> {
+    pub fn chunks(self) -> Result<Box<dyn Iterator<Item = Result<Vec<Operand<'a>>>> + 'a>> {
         if self.len == 0 {
             return Ok(Box::new([self.whole()].into_iter()));
         }
-        Ok(Box::new(self.columns()?.map(move |columns| self.assemble(columns?))))
-    }
-
-    fn columns(&mut self) -> Result<Chunks<'a>> {
-        match self.kept.take() {
-            Some(kept) => Ok(Box::new(kept.into_iter().map(Ok))),
-            None => self.table.chunks(&self.wanted),
-        }
+        // Leaving out summary rows may empty a chunk.
+        let chunks = self.table.chunks(&self.wanted)?;
+        let chunks = chunks.filter(|chunk| !chunk.as_ref().is_ok_and(|it| it[0].shape() == [0]));
+        Ok(Box::new(chunks.map(move |columns| self.assemble(columns?))))
     }
 
     fn assemble(&self, columns: Vec<Array>) -> Result<Vec<Operand<'a>>> {
         let mut columns = columns.into_iter();
         let operand = |used: &Use<'a>| {
             let mut own: Vec<Array> = columns.by_ref().take(used.members.len()).collect();
-            Ok((
-                used.name,
-                if own.len() == 1 { own.remove(0) } else { arrays::stack(own[0].dtype(), &own)? },
-            ))
+            if own.len() == 1 {
+                return Ok((used.name, own.remove(0)));
+            }
+            let dtype = own.iter().map(Array::dtype).reduce(common_type).unwrap_or(DType::F64);
+            let widen = |(column, &member)| self.widen(column, member, dtype);
+            let own = own.into_iter().zip(&used.members).map(widen).collect::<Result<Vec<_>>>()?;
+            Ok((used.name, arrays::stack(dtype, &own)?))
         };
         self.uses.iter().map(operand).collect()
+    }
+
+    /// `column` as `dtype`, unless a whole number could lose a digit.
+    fn widen(&self, column: Array, member: usize, dtype: DType) -> Result<Array> {
+        let refuse = |value: Number| {
+            let (table, name) = (self.table.name(), &self.table.names()[member]);
+            mistake!(
+                "{table}: beside the other columns `{name}` becomes {dtype}, which cannot hold \
+                 every number as large as {value}; use the columns by name"
+            )
+        };
+        if dtype == DType::F64 && matches!(column.dtype(), DType::I64 | DType::U64) {
+            let is_long =
+                |value: &Number| value.to_f64().abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64;
+            if let Some(long) =
+                (0..column.len()).map(|at| arrays::element(&column, at)).find(is_long)
+            {
+                return Err(refuse(long));
+            }
+        }
+        arrays::convert(column, dtype, |_, value| refuse(value))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::{Head, Source, Writer, csv, image, npy, parquet};
+use super::table::MOST_COLUMNS;
+use super::{Depth, Head, Source, Writer, csv, image, npy, parquet};
 use crate::Result;
 use crate::cli::names::{counted, list};
 use crate::cli::terminal::Outlet;
@@ -18,9 +19,6 @@ pub enum Format {
     Png,
     Jpeg,
 }
-
-/// Each takes a name and a writer, even in a table with no rows.
-const MOST_COLUMNS: usize = 1 << 20;
 
 /// A result's name, and those of its sizes that are known.
 type Outline<'a> = (&'a str, Vec<Option<usize>>);
@@ -103,7 +101,12 @@ impl Format {
         }
     }
 
-    pub fn writer(self, heads: Vec<Head>, out: Outlet) -> Result<Box<dyn Writer>, String> {
+    pub fn writer(
+        self,
+        heads: Vec<Head>,
+        depth: Depth,
+        out: Outlet,
+    ) -> Result<Box<dyn Writer>, String> {
         let known = |head: &Head| head.shape.iter().copied().map(Some).collect();
         self.check(&heads.iter().map(|head| (&*head.name, known(head))).collect::<Vec<_>>())?;
         let writer = match self {
@@ -112,7 +115,7 @@ impl Format {
             Self::Csv => csv::writer(&heads, b',', out),
             Self::Tsv => csv::writer(&heads, b'\t', out),
             Self::Parquet => parquet::writer(&heads, out),
-            Self::Png | Self::Jpeg => Ok(image::writer(self, out)),
+            Self::Png | Self::Jpeg => Ok(image::writer(self, depth, out)),
         };
         writer.map_err(|error| error.to_string())
     }

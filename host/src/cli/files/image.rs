@@ -9,13 +9,21 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageReader};
 use rayon::prelude::*;
 
-use super::{Format, Source, Writer, decoding, room};
+use super::{Format, Source, Writer, budget, decoding};
 use crate::cli::arrays::{convert, indices};
 use crate::cli::number::Numeric;
 use crate::cli::terminal::{Outlet, Progress};
-use crate::{Array, DType, Error, Result};
+use crate::{Array, DType, Declaration, Error, Result};
 
 const JPEG_QUALITY: u8 = 92;
+
+/// The bits in each sample of an image. Results are written with as many as the inputs had.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    #[default]
+    Eight,
+    Sixteen,
+}
 
 /// An image file, which is decoded when it is first needed.
 pub struct Image {
@@ -56,6 +64,33 @@ impl Picture {
         Ok(Self { name: source.name().to_owned(), pixels, white })
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn depth(&self) -> Depth {
+        if self.white > 255 { Depth::Sixteen } else { Depth::Eight }
+    }
+
+    /// Its alpha channel from 0 to 1, if it has one.
+    pub fn alpha(&self) -> Result<Option<Array>> {
+        if !self.pixels.color().has_alpha() {
+            return Ok(None);
+        }
+        let pairs = self.to_array(DType::F32, &[None, None, Some(2)])?;
+        let levels = pairs.as_slice::<f32>().unwrap_or_default().iter().skip(1).step_by(2);
+        Array::new(&pairs.shape()[..2], &levels.copied().collect::<Vec<_>>()).map(Some)
+    }
+
+    /// Whether an array that is declared so keeps all its channels and levels.
+    pub fn fits_in(&self, declaration: &Declaration) -> bool {
+        let channels = declaration.shape.get(2).map_or(1, |it| it.unwrap_or(self.channels()));
+        let keeps_alpha = channels.is_multiple_of(2) || !self.pixels.color().has_alpha();
+        channels >= self.channels()
+            && keeps_alpha
+            && (declaration.dtype != DType::Bool || self.white == 1)
+    }
+
     pub fn channels(&self) -> usize {
         self.pixels.color().channel_count().into()
     }
@@ -71,7 +106,7 @@ impl Picture {
             _ => return Err(mistake!("{}: an image binds to {IMAGE_SHAPES}", self.name)),
         }
         let bytes = size.iter().product::<usize>() * dtype.size();
-        room::check(bytes as u64).map_err(|why| mistake!("{}: {why}", self.name))?;
+        budget::check(bytes as u64).map_err(|why| mistake!("{}: {why}", self.name))?;
         let white = f64::from(self.white);
         match dtype {
             DType::F32 => self.map(&size, |level| level as f32),
@@ -133,7 +168,7 @@ fn decode(bytes: &[u8]) -> Result<DynamicImage, Box<dyn std::error::Error>> {
             format!("{} bytes are too few for {width} by {height} pixels", bytes.len()).into()
         );
     }
-    room::check(decoder.total_bytes())?;
+    budget::check(decoder.total_bytes())?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut pixels = DynamicImage::from_decoder(decoder)?;
     pixels.apply_orientation(orientation);
@@ -160,20 +195,21 @@ pub fn check(format: Format, shape: &[Option<usize>]) -> Result<(), String> {
     }
 }
 
-pub fn writer(format: Format, out: Outlet) -> Box<dyn Writer> {
-    Box::new(ImageWriter { format, out: BufWriter::new(out) })
+pub fn writer(format: Format, depth: Depth, out: Outlet) -> Box<dyn Writer> {
+    Box::new(ImageWriter { format, depth, out: BufWriter::new(out) })
 }
 
 /// Takes its array whole.
 struct ImageWriter {
     format: Format,
+    depth: Depth,
     out: BufWriter<Outlet>,
 }
 
 impl Writer for ImageWriter {
     fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
         use ExtendedColorType::*;
-        let samples = samples(arrays[0], self.format).map_err(io::Error::other)?;
+        let samples = samples(arrays[0], self.format, self.depth).map_err(io::Error::other)?;
         let (shape, bytes) = (samples.shape(), samples.as_bytes());
         let colours = match samples.dtype() {
             DType::U8 => [L8, La8, Rgb8, Rgba8],
@@ -194,14 +230,9 @@ impl Writer for ImageWriter {
     }
 }
 
-/// `array` as `u8`s, or as `u16`s if they are needed and `format` has them.
-fn samples(array: &Array, format: Format) -> Result<Array> {
-    fn levels<T: Numeric>(array: &Array) -> Result<Array> {
-        // The cast saturates, and takes NaN to 0.
-        let level = |value: &T| (value.number().to_f64() * 255.0 + 0.5) as u8;
-        let levels: Vec<u8> = array.as_slice().unwrap_or_default().iter().map(level).collect();
-        Array::new(array.shape(), &levels)
-    }
+/// `array` as `u8`s, or as `u16`s if its values or `depth` need them and `format` has them.
+fn samples(array: &Array, format: Format, depth: Depth) -> Result<Array> {
+    let is_deep = depth == Depth::Sixteen && format == Format::Png;
     let exactly = |dtype, most| {
         convert(array.clone(), dtype, |position, value| {
             let place = indices(array.shape(), position);
@@ -209,13 +240,55 @@ fn samples(array: &Array, format: Format) -> Result<Array> {
         })
     };
     match (array.dtype(), format) {
-        (DType::F32, _) => levels::<f32>(array),
-        (DType::F64, _) => levels::<f64>(array),
-        (DType::Bool, _) => levels::<bool>(array),
+        (DType::F32, _) => levels::<f32>(array, is_deep),
+        (DType::F64, _) => levels::<f64>(array, is_deep),
+        (DType::Bool, _) => levels::<bool>(array, false),
         (_, Format::Jpeg) => exactly(DType::U8, 255),
-        (DType::U16, _) => Ok(array.clone()),
+        (DType::U8 | DType::U16, _) => Ok(array.clone()),
+        _ if is_deep => exactly(DType::U16, 65535),
         _ => exactly(DType::U8, 255).or_else(|_| exactly(DType::U16, 65535)),
     }
+}
+
+/// The samples for levels from 0 to 1.
+fn levels<T: Numeric>(array: &Array, is_deep: bool) -> Result<Array> {
+    let levels = array.as_slice::<T>().unwrap_or_default().iter().map(|it| it.number().to_f64());
+    let channels = array.shape().get(2).copied().unwrap_or(1);
+    let is_colour = |at: usize| channels % 2 == 1 || at % channels != channels - 1;
+    check_scale(
+        levels.clone().enumerate().filter(|&(at, _)| is_colour(at)).map(|(_, level)| level),
+    )?;
+    // The casts saturate, and take NaN to 0.
+    if is_deep {
+        Array::new(array.shape(), &levels.map(|it| (it * 65535.0 + 0.5) as u16).collect::<Vec<_>>())
+    } else {
+        Array::new(array.shape(), &levels.map(|it| (it * 255.0 + 0.5) as u8).collect::<Vec<_>>())
+    }
+}
+
+/// Refuses levels that clamping would mostly destroy. Highlights, a photograph made brighter and
+/// the overshoot of a filter all pass.
+fn check_scale(levels: impl Iterator<Item = f64>) -> Result<()> {
+    let (mut all, mut lit, mut far_above, mut below, mut far_below) = (0u64, 0, 0, 0, 0);
+    let (mut least, mut most) = (f64::INFINITY, f64::NEG_INFINITY);
+    for level in levels.filter(|level| level.is_finite()) {
+        all += 1;
+        lit += u64::from(level != 0.0);
+        far_above += u64::from(level > 2.0);
+        below += u64::from(level < -0.01);
+        far_below += u64::from(level < -0.1);
+        (least, most) = (least.min(level), most.max(level));
+    }
+    // Black is 0 on every scale, so it says nothing, unless all but a few pixels are black.
+    let is_too_bright = most > 4.0 && 2 * far_above > lit && 20 * far_above > all;
+    let is_negative = 2 * below > all || 5 * far_below > 2 * all;
+    if !is_too_bright && !is_negative {
+        return Ok(());
+    }
+    Err(mistake!(
+        "an image's floats run from 0 to 1, but these run from {least} to {most}; scale them, as \
+         in `x / 255`, or if the rest is meant to be cut off, write `clamp(x, 0, 1)`"
+    ))
 }
 
 #[cfg(test)]
@@ -244,6 +317,26 @@ mod tests {
             image.to_array(DType::U8, &GREY),
             Array::new(&[1, 5], &[0u16, 0, 128, 127, 255])
         );
+    }
+
+    #[test]
+    fn floats_on_another_scale_are_refused() {
+        let write = |levels: &[f32]| {
+            written(Format::Png, &[("a", &Array::new(&[1, levels.len()], levels).unwrap())])
+        };
+        let one_star = [&[0.0; 99][..], &[900.0]].concat();
+        for levels in [&[0.1, 0.5, 0.9, 4000.0][..], &[1.2, 1.9, 0.4], &[-0.2, 0.5, 1.1], &one_star]
+        {
+            assert!(write(levels).is_ok(), "{levels:?}");
+        }
+        for levels in [
+            &[0.0, 50.0, 128.0, 255.0][..],
+            &[0.0, 0.0, 0.0, 65535.0],
+            &[-0.5, -0.05, 0.2],
+            &[-1.0, 1.0],
+        ] {
+            assert!(write(levels).unwrap_err().contains("run from 0 to 1"), "{levels:?}");
+        }
     }
 
     #[test]

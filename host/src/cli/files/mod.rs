@@ -1,26 +1,32 @@
 //! The file formats. Readers and writers of tables work in chunks of rows, so that a table need
 //! not fit in memory.
 
+pub mod budget;
 mod csv;
 mod destination;
 mod format;
 mod image;
 mod npy;
+mod options;
 mod parquet;
-pub mod room;
 mod source;
+mod summary;
 mod table;
 
 use std::cell::Cell;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
 
+use super::names::NameIndex;
 use crate::{Array, DType, Result};
 pub use csv::read_text_table;
 pub use destination::Destination;
 pub use format::{Format, extension};
+pub use image::{Depth, Picture};
+pub use options::{Integers, TableOptions};
 pub use source::Source;
-pub use table::{Chunks, Kind, Survey, Table, component_name, join_chunks};
+pub use table::{Table, component_name, join_chunks};
 
 /// What an input file holds.
 pub enum Content {
@@ -30,15 +36,28 @@ pub enum Content {
     Image(image::Image),
 }
 
-/// Opens a data file. The names `sought` in it help to tell a table's header from its title.
-pub fn read(source: Source, sought: &[String]) -> Result<Content> {
+/// Opens a data file, or a folder of Parquet files. The names `sought` in it help to tell a table's
+/// header from its title.
+pub fn read(path: &Path, options: TableOptions, sought: &NameIndex) -> Result<Content> {
+    let parquet = || Ok(Content::Table(Box::new(parquet::Parquet::open(path, options)?)));
+    if path.is_dir() {
+        return parquet();
+    }
+    let source = Source::open(path)?;
     Ok(match Format::of_source(&source)? {
         Format::Npy => Content::Array(npy::Npy(source)),
         Format::Npz => Content::Archive(npy::Npz::open(source)?),
-        Format::Csv | Format::Tsv => Content::Table(Box::new(csv::Csv::open(source, sought)?)),
-        Format::Parquet => Content::Table(Box::new(parquet::Parquet::open(source)?)),
+        Format::Csv | Format::Tsv => {
+            Content::Table(Box::new(csv::Csv::open(source, options, sought)?))
+        }
+        Format::Parquet => parquet()?,
         Format::Png | Format::Jpeg => Content::Image(image::Image::new(source)),
     })
+}
+
+/// `path`, and its parts if it is a folder.
+pub fn paths(path: &Path) -> Vec<PathBuf> {
+    [vec![path.into()], parquet::parts(path).unwrap_or_default()].concat()
 }
 
 /// What is known of a result before its rows are.
@@ -99,7 +118,7 @@ mod testing {
     pub fn written(format: Format, results: &[(&str, &Array)]) -> Result<Vec<u8>, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let heads = results.iter().map(|(name, array)| Head::of(name, array)).collect();
-        let mut writer = format.writer(heads, Outlet(file.reopen().unwrap()))?;
+        let mut writer = format.writer(heads, Depth::Eight, Outlet(file.reopen().unwrap()))?;
         let arrays: Vec<&Array> = results.iter().map(|(_, array)| *array).collect();
         writer.append(&arrays).and_then(|()| writer.finish()).map_err(|error| error.to_string())?;
         Ok(std::fs::read(file).unwrap())

@@ -1,5 +1,6 @@
 //! NumPy's `.npy` and `.npz` files. `npyz` handles the headers; the elements move in bulk.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::mem::ManuallyDrop;
@@ -10,7 +11,7 @@ use npyz::zip::{CompressionMethod, ZipArchive, ZipWriter};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use rayon::prelude::*;
 
-use super::{Head, Source, Writer, decoding, room};
+use super::{Head, Source, Writer, budget, decoding};
 use crate::array::{byte_count, element_count};
 use crate::cli::terminal::{Outlet, Progress};
 use crate::{Array, DType, Result};
@@ -45,11 +46,14 @@ impl Npy {
 pub struct Npz {
     source: Source,
     names: Vec<String>,
+    /// Its directory is parsed once, however many arrays are read.
+    archive: RefCell<ZipArchive<BufReader<File>>>,
 }
 
 impl Npz {
     pub fn open(source: Source) -> Result<Self> {
-        let mut names: Vec<String> = unzip(&source)?
+        let archive = unzip(&source)?;
+        let mut names: Vec<String> = archive
             .file_names()
             .filter_map(|name| Some(name.strip_suffix(".npy")?.to_owned()))
             .collect();
@@ -59,7 +63,12 @@ impl Npz {
             );
         }
         names.sort();
-        Ok(Self { source, names })
+        Ok(Self { source, names, archive: archive.into() })
+    }
+
+    /// How many files it holds, arrays or not.
+    pub fn entries(&self) -> usize {
+        self.archive.borrow().len()
     }
 
     pub fn names(&self) -> &[String] {
@@ -69,7 +78,7 @@ impl Npz {
     pub fn read(&self, index: usize) -> Result<Array> {
         let _progress = Progress::start(format!("reading {}", self.source.name()), 1);
         let name = &self.names[index];
-        let mut archive = unzip(&self.source)?;
+        let mut archive = self.archive.borrow_mut();
         let mut read = || {
             let mut entry = archive.by_name(&format!("{name}.npy"))?;
             let size = entry.size();
@@ -84,8 +93,8 @@ impl Npz {
     }
 }
 
-fn unzip(source: &Source) -> Result<ZipArchive<BufReader<&File>>> {
-    let reader = BufReader::new(source.reader()?);
+fn unzip(source: &Source) -> Result<ZipArchive<BufReader<File>>> {
+    let reader = BufReader::new(source.reader()?.try_clone().map_err(|error| source.error(error))?);
     decoding(|| ZipArchive::new(reader))
         .map_err(|why| source.error(format_args!("the archive is damaged or cut short ({why})")))
 }
@@ -103,7 +112,7 @@ fn read_array(reader: impl Read, size: u64) -> io::Result<Array> {
         return Err(io::Error::other(why));
     }
 
-    room::check(needed.unwrap_or_default() as u64).map_err(io::Error::other)?;
+    budget::check(needed.unwrap_or_default() as u64).map_err(io::Error::other)?;
 
     let is_transposed = header.order() == Order::Fortran && shape.len() > 1;
     if is_transposed {
@@ -130,16 +139,38 @@ fn read_header(mut reader: impl Read) -> io::Result<NpyHeader> {
     /// NumPy itself stops at 10,000 bytes.
     const LONGEST: u32 = 1 << 16;
     let damaged = |why| io::Error::other(format!("its header is damaged or cut short ({why})"));
-    let mut start = [0; 12];
-    reader.read_exact(&mut start).map_err(|error| damaged(error.to_string()))?;
-    // From version 2 the length has four bytes, and `npyz` allocates whatever they say.
-    if let [.., 2..=255, _, a, b, c, d] = start
-        && u32::from_le_bytes([a, b, c, d]) > LONGEST
-    {
+    let mut bytes = Vec::new();
+    let mut read = |count: u32| {
+        let start = bytes.len();
+        bytes.resize(start + count as usize, 0);
+        reader.read_exact(&mut bytes[start..]).map_err(|error| damaged(error.to_string()))?;
+        io::Result::Ok(bytes[start..].to_vec())
+    };
+    // From version 2 the header's length has four bytes.
+    let version = read(8)?[6];
+    let length = read(if version < 2 { 2 } else { 4 })?;
+    let length = length.iter().rev().fold(0, |length, &byte| length << 8 | u32::from(byte));
+    if length > LONGEST {
         return Err(damaged("it claims to be huge".into()));
     }
-    decoding(|| NpyHeader::from_reader(start.chain(reader)))
+    read(length)?;
+    let text = bytes.len() - length as usize;
+    modernise(&mut bytes[text..]);
+    decoding(|| NpyHeader::from_reader(&bytes[..]))
         .map_err(|why| damaged(why.lines().next().unwrap_or_default().into()))
+}
+
+/// Respells in place what NumPy reads and `npyz` does not: Python 2's `2L` and `u'…'`, and the byte
+/// orders `=` and `|`, which both mean this machine's.
+fn modernise(header: &mut [u8]) {
+    let native = Endianness::of_machine().to_str().as_bytes()[0];
+    for at in 1..header.len().saturating_sub(1) {
+        header[at] = match header[at - 1..=at + 1] {
+            [b'0'..=b'9', b'L' | b'l', _] | [b' ' | b'{', b'u', b'\'' | b'"'] => b' ',
+            [b'\'' | b'"', b'=' | b'|', _] => native,
+            _ => header[at],
+        };
+    }
 }
 
 /// The type that holds an element's bits: `u16` for a half-precision float.
@@ -278,6 +309,18 @@ mod tests {
         );
         assert_eq!(read("'>f2'", "False", "()", &[0xc1, 0x00]), Ok(Array::scalar(-2.5f32)));
         assert_eq!(read("'|b1'", "False", "(2,)", &[0, 7]), Array::new(&[2], &[false, true]));
+    }
+
+    #[test]
+    fn older_and_rarer_headers() {
+        let data = [1.5f64.to_ne_bytes(), 2.5f64.to_ne_bytes()].concat();
+        for (descr, shape) in [("'=f8'", "(2,)"), ("'|f8'", "(2L,)"), ("u'=f8'", "(2L,)")] {
+            assert_eq!(
+                read(descr, "False", shape, &data),
+                Array::new(&[2], &[1.5, 2.5]),
+                "{descr}"
+            );
+        }
     }
 
     #[test]

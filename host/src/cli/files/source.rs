@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::room;
+use super::budget;
 use crate::{Error, Result, loader, lock};
 
 /// What each pipe held, since the scripts of a batch may all read it.
@@ -79,7 +79,7 @@ impl Source {
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {
-        room::check(self.len).map_err(|why| self.error(why))?;
+        budget::check(self.len).map_err(|why| self.error(why))?;
         let mut bytes = Vec::new();
         self.reader()?.read_to_end(&mut bytes).map_err(|error| self.error(error))?;
         Ok(bytes)

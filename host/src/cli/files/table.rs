@@ -1,66 +1,67 @@
 //! What CSV and Parquet files have in common.
 
-use super::{Head, Source, room};
+use super::options::Integers;
+use super::{Head, budget};
 use crate::cli::arrays;
 use crate::{Array, DType, Result};
 
-pub struct Column {
-    /// Empty if it has none.
-    pub name: String,
-    pub kind: Kind,
-}
-
-/// Whether a column counts when the whole table is read as one array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Numbers,
-    Text,
-    /// Row numbers, or the nothing after a trailing delimiter.
-    Margin,
-}
+/// The most columns in a table that is read or written.
+pub const MOST_COLUMNS: usize = 1 << 20;
 
 /// Runs of rows, each as an array for every column that was asked for.
 pub type Chunks<'a> = Box<dyn Iterator<Item = Result<Vec<Array>>> + 'a>;
 
 pub trait Table {
-    fn source(&self) -> &Source;
+    /// What messages call the table.
+    fn name(&self) -> &str;
 
-    fn columns(&self) -> &[Column];
+    /// The name of each column, which is empty if it has none.
+    fn names(&self) -> &[String];
 
-    /// Reads the `wanted` columns, each as the given type, and decodes no others.
+    /// Whether the names are the file's own.
+    fn has_header(&self) -> bool;
+
+    /// The columns that make up the table as one array: all but an index, and the nothing after a
+    /// trailing delimiter.
+    fn data_columns(&self) -> Result<Vec<usize>>;
+
+    /// Whether it is clear without reading a column that it does not hold numbers.
+    fn is_text(&self, column: usize) -> bool;
+
+    /// Whether the file holds more than the rows of its data columns: an index, a title, a total.
+    fn has_other_contents(&self) -> Result<bool>;
+
+    fn rows(&self) -> Result<usize>;
+
+    /// The type of a column where no script declares one.
+    fn dtype(&self, column: usize, integers: Option<Integers>) -> Result<DType>;
+
+    /// Reads the `wanted` columns, each as the given type.
     fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>>;
-
-    /// Finds the types that `columns` have of themselves. If that takes reading them, up to `room`
-    /// bytes of values are kept, to save reading them again.
-    fn survey(&self, columns: &[usize], room: usize) -> Result<Survey>;
 }
 
-pub struct Survey {
-    pub rows: usize,
-    pub dtypes: Vec<DType>,
-    /// All the chunks, if they were kept.
-    pub kept: Option<Vec<Vec<Array>>>,
+/// Says why a table cannot have so many columns, if it cannot.
+pub(super) fn check_width(columns: usize) -> Result<(), String> {
+    /// Roughly what a column's name and running sums take, however few rows it has.
+    const BYTES_PER_COLUMN: u64 = 512;
+    if columns > MOST_COLUMNS {
+        return Err(format!("a table may have at most {MOST_COLUMNS} columns"));
+    }
+    budget::check(columns as u64 * BYTES_PER_COLUMN)
+        .map_err(|why| format!("for its {columns} columns {why}"))
 }
 
 /// The whole of each `wanted` column of `table`.
-pub fn join_chunks(
-    table: &dyn Table,
-    wanted: &[(usize, DType)],
-    chunks: impl Iterator<Item = Result<Vec<Array>>>,
-) -> Result<Vec<Array>> {
+pub fn join_chunks(table: &dyn Table, wanted: &[(usize, DType)]) -> Result<Vec<Array>> {
+    let row_bytes: u64 = wanted.iter().map(|(_, dtype)| dtype.size() as u64).sum();
+    budget::check(row_bytes.saturating_mul(table.rows()? as u64))
+        .map_err(|why| mistake!("{}: {why}", table.name()))?;
     let mut columns = vec![Vec::new(); wanted.len()];
-    let mut bytes = 0;
-    for chunk in chunks {
-        let chunk = chunk?;
-        bytes += chunk.iter().map(|part| part.as_bytes().len() as u64).sum::<u64>();
-        room::check(bytes).map_err(|why| table.source().error(format_args!("so far {why}")))?;
-        columns.iter_mut().zip(chunk).for_each(|(column, part)| column.push(part));
+    for chunk in table.chunks(wanted)? {
+        columns.iter_mut().zip(chunk?).for_each(|(column, part)| column.push(part));
     }
-    wanted
-        .iter()
-        .zip(columns)
-        .map(|(&(_, dtype), parts)| arrays::concatenate(dtype, parts))
-        .collect()
+    let join = |(&(_, dtype), parts)| arrays::concatenate(dtype, parts);
+    wanted.iter().zip(columns).map(join).collect()
 }
 
 /// The name of a column of a two-axis array.

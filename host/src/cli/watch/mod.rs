@@ -12,9 +12,10 @@ use std::time::Instant;
 
 use super::args::{Data, Functions, Job};
 use super::bind::{Arguments, Arrays};
-use super::files::Source;
+use super::files::{self, Source};
 use super::input::Argument;
 use super::names::counted;
+use super::overwrite::{formula_files, is_same_file};
 use super::{functions, interrupt, run, script, terminal};
 use crate::{Bodies, CancelToken, Error, Loader, Result, Script, Tier};
 use changes::{Changes, Stamps};
@@ -44,10 +45,10 @@ pub fn watch(script: &Path, data: &Data, functions: &Functions, job: &Job) -> Re
     let is_interrupted = || interrupt::token().is_cancelled();
     loop {
         let start = Instant::now();
-        files.check_outputs(&stamps, job)?;
         if kept.script.is_none() {
             kept.script = Some(files.load(&mut stamps));
         }
+        files.check_outputs(&stamps, job)?;
         let token = CancelToken::new();
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -88,17 +89,14 @@ impl Files<'_> {
     /// it is there.
     fn stamps(&self) -> Stamps {
         let inputs = self.data.inputs.iter().filter_map(|text| Argument::parse(text).ok());
-        let inputs = inputs.map(|argument| Path::new(argument.path));
-        changes::stamps(self.code().chain(self.formulas()).chain(inputs).map(PathBuf::from))
+        let inputs = inputs.flat_map(|argument| files::paths(Path::new(argument.path)));
+        changes::stamps(
+            self.code().chain(formula_files(self.functions)).map(PathBuf::from).chain(inputs),
+        )
     }
 
     fn code(&self) -> impl Iterator<Item = &Path> {
         self.libraries.iter().map(PathBuf::as_path).chain([self.script])
-    }
-
-    fn formulas(&self) -> impl Iterator<Item = &Path> {
-        let texts = self.functions.functions.iter().flat_map(|text| functions::split(text));
-        texts.filter_map(|(_, text)| text.strip_prefix('@')).map(Path::new)
     }
 
     /// Only a load tells which libraries there are, so a load that finds others than were stamped
@@ -121,10 +119,9 @@ impl Files<'_> {
     /// An output that is also watched would start a run each time that one ended.
     fn check_outputs(&self, watched: &Stamps, job: &Job) -> Result<()> {
         for wish in super::deliver::wishes(job, &[], Some(self.script)) {
-            let Ok(place) = wish.path.canonicalize() else { continue };
-            if place.is_file()
-                && watched.keys().flat_map(|path| path.canonicalize()).any(|it| it == place)
-            {
+            // A file in a folder of Parquet files becomes one of its parts.
+            let folder = wish.path.parent().unwrap_or(&wish.path);
+            if watched.keys().any(|it| is_same_file(it, &wish.path) || is_same_file(it, folder)) {
                 let name = wish.path.display();
                 return Err(mistake!(
                     "cannot write {name}: it is watched, so the runs would never end"
@@ -140,7 +137,7 @@ impl Kept {
         if files.code().any(|path| path == changed) {
             (self.script, self.bodies) = (None, None);
         }
-        if files.formulas().any(|path| path == changed) {
+        if formula_files(files.functions).any(|path| path == changed) {
             self.bodies = None;
         }
         self.arrays = self.arrays.without(changed).into();
@@ -148,7 +145,7 @@ impl Kept {
 
     fn run(&mut self, files: &Files, job: &Job, token: &CancelToken) -> Result<()> {
         let script = self.script.clone().expect("it is loaded first")?;
-        let delivery = run::outputs_of(&script, files.script, job)?;
+        let mut delivery = run::outputs_of(&script, files.script, job)?;
         let bodies = match &self.bodies {
             Some(bodies) => bodies,
             None => self.bodies.insert(functions::bodies(&script, files.functions)?),
@@ -161,6 +158,7 @@ impl Kept {
             self.arrays.keep_on_gpu(options.device);
         }
         let arguments = Arguments::new(self.arrays.clone(), bodies.clone());
+        delivery.image_depth = arguments.image_depth();
         let (inputs, activity) =
             (arguments.inputs(), format!("running {}", files.script.display()));
         let outputs = run::repeat(job, activity, || script.run(&inputs, &options))?;

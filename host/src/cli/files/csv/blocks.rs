@@ -3,8 +3,9 @@
 use std::io::Read;
 
 use super::Fault;
+use super::records::check_width;
 
-/// It keeps a quote that is never closed from taking in the whole file.
+/// The most bytes in a row. The limit keeps a quote that is never closed from taking in the whole file.
 pub const LONGEST_RECORD: usize = 64 << 20;
 
 /// Whole records.
@@ -40,13 +41,14 @@ impl<R: Read> Blocks<R> {
 
     fn read(&mut self, mut reader: R) -> Result<Block, Fault> {
         let (mut text, offset) = (std::mem::take(&mut self.rest), self.offset);
-        let fault = |at: usize, why| Fault { offset: offset + at as u64, column: None, why };
+        let fault = |at: usize, why: String| Fault::at(offset + at as u64, why);
         loop {
             // Doubling keeps the cost of a long record linear.
             let wanted = self.size.max(text.len()).min(self.longest + 1 - text.len());
             text.reserve(wanted);
             let read = reader.by_ref().take(wanted as u64).read_to_end(&mut text);
             let is_last = read.map_err(|error| fault(text.len(), error.to_string()))? < wanted;
+            check_width(&text, offset, self.delimiter)?;
             match scan(&text, self.delimiter) {
                 (_, None) if is_last => return Ok(Block { offset, text }),
                 (Some(end), _) if !is_last => {
@@ -109,8 +111,11 @@ mod tests {
             blocks.find_map(Result::err).map(|fault| (fault.offset, fault.why))
         };
         assert_eq!(refusal("7".repeat(100)), None);
-        assert_eq!(refusal("7".repeat(101)), Some((2, "a row may have at most 64 MiB".into())));
-        let unclosed = Some((4, "a quote opens here and is never closed".into()));
+        assert_eq!(
+            refusal("7".repeat(101)),
+            Some((Some(2), "a row may have at most 64 MiB".into()))
+        );
+        let unclosed = Some((Some(4), "a quote opens here and is never closed".into()));
         assert_eq!(refusal(format!("7,\"{}", "7\n".repeat(100))), unclosed);
     }
 }

@@ -1,15 +1,10 @@
 //! One cell's text as a number.
 
-use crate::DType;
+use std::borrow::Cow;
+
+use super::super::options::Mark;
 use crate::cli::number::{Number, Numeric, truth};
 use crate::loader::text::decode;
-
-/// What stands before a number's fraction. The other one may group its thousands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
-    Point,
-    Comma,
-}
 
 impl Mark {
     fn symbol(self) -> char {
@@ -18,18 +13,6 @@ impl Mark {
 
     fn other(self) -> Self {
         if self == Self::Point { Self::Comma } else { Self::Point }
-    }
-
-    /// The mark that `text` must have been written with: `2,5` tells, and `1,234` does not.
-    pub fn shown_by(text: &str) -> Option<Self> {
-        if !text.contains(['.', ',']) {
-            return None;
-        }
-        match (plain(text, Self::Point), plain(text, Self::Comma)) {
-            (Some(_), None) => Some(Self::Point),
-            (None, Some(_)) => Some(Self::Comma),
-            _ => None,
-        }
     }
 }
 
@@ -50,60 +33,85 @@ pub enum Holds {
 }
 
 impl Holds {
-    pub fn of(text: &str) -> Self {
-        let is_number = |mark| plain(text, mark).is_some();
-        if is_missing(text) {
-            Self::Nothing
-        } else if is_number(Mark::Point) || is_number(Mark::Comma) || truth(text).is_some() {
-            Self::Value
-        } else {
-            Self::Text
+    pub fn of(cell: &[u8]) -> Self {
+        match examine(cell, Mark::Point) {
+            Form::Missing => Self::Nothing,
+            Form::Number { .. } => Self::Value,
+            Form::Text(_) => Self::Text,
         }
     }
 }
 
-/// Whether a column read as `f64` would be better as `i64`. The greatest over its cells decides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Integrality {
-    #[default]
-    Exact,
-    /// A whole number that `i64` holds and `f64` does not.
-    Rounded,
-    /// A number that `i64` does not hold.
-    Fractional,
+/// How a cell is written.
+pub enum Form<'a> {
+    Missing,
+    Number {
+        value: f64,
+        /// Whether it has no fraction and no exponent.
+        is_integer: bool,
+        /// The decimal mark that it must have been written with: `2,5` shows one.
+        shows: Option<Mark>,
+        /// Whether it has a different value with each mark, as `1,234` has.
+        is_ambiguous: bool,
+    },
+    Text(Cow<'a, str>),
 }
 
-impl Integrality {
-    /// Takes in a `cell` that reads as `value`, and perhaps also as an `integer`.
-    #[inline]
-    pub fn observe(&mut self, value: f64, integer: impl FnOnce() -> Option<i64>, cell: &[u8]) {
-        const ALL_EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
-        let is_small_integer = value.abs() < ALL_EXACT_BELOW && value as i64 as f64 == value;
-        if *self == Self::Fractional || is_small_integer || value.is_nan() {
-            return;
-        }
-        // With an exponent it is a float, of which just enough digits were written.
-        let has_exponent = cell.iter().any(|byte| matches!(byte, b'e' | b'E'));
-        match integer() {
-            None => *self = Self::Fractional,
-            Some(exact) if i128::from(exact) != value as i128 && !has_exponent => {
-                *self = Self::Rounded
-            }
-            Some(_) => {}
-        }
-    }
-
-    pub fn dtype(self) -> DType {
-        if self == Self::Rounded { DType::I64 } else { DType::F64 }
-    }
-}
-
-/// The value of a cell, or why it has none of type `T`.
+/// What `cell` holds. An ambiguous number is read with the `assumed` mark.
 #[inline]
-pub fn read<T: Numeric>(cell: &[u8], style: Style) -> Result<T, String> {
-    let parse = |bytes: &[u8]| T::parse(str::from_utf8(bytes).ok()?);
+pub fn examine(cell: &[u8], assumed: Mark) -> Form<'_> {
     let cell = cell.trim_ascii();
-    let quick = match style.mark {
+    let unsigned = cell.strip_prefix(b"-").unwrap_or(cell);
+    let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let mark = match unsigned.get(digits) {
+        Some(b'.') => Some(Mark::Point),
+        Some(b',') => Some(Mark::Comma),
+        _ => None,
+    };
+    let is_ambiguous = mark.is_some()
+        && (1..=3).contains(&digits)
+        && unsigned[0] != b'0'
+        && unsigned.len() == digits + 4
+        && unsigned[digits + 1..].iter().all(u8::is_ascii_digit);
+    let is_plain = digits > 0 && (!is_ambiguous || mark == Some(assumed));
+    match is_plain.then(|| parse_plain(cell, mark.unwrap_or(Mark::Point))).flatten() {
+        Some(value) => {
+            let (is_integer, shows) = (digits == unsigned.len(), mark.filter(|_| !is_ambiguous));
+            Form::Number { value, is_integer, shows, is_ambiguous }
+        }
+        None => examine_unusual(decode(cell), assumed),
+    }
+}
+
+fn examine_unusual(whole: Cow<'_, str>, assumed: Mark) -> Form<'_> {
+    let text = tidy(&whole);
+    let plain_number =
+        |value| Form::Number { value, is_integer: false, shows: None, is_ambiguous: false };
+    if is_missing(text) {
+        return Form::Missing;
+    }
+    if text.starts_with(char::is_alphabetic) {
+        let value = truth(text).map(f64::from).or_else(|| text.parse().ok());
+        return value.map_or(Form::Text(whole), plain_number);
+    }
+    let (number, shows, is_ambiguous) = match (plain(text, assumed), plain(text, assumed.other())) {
+        (Some(number), Some(other)) => {
+            let differs = number != other;
+            (number, None, differs)
+        }
+        (Some(number), None) => (number, Some(assumed), false),
+        (None, Some(number)) => (number, Some(assumed.other()), false),
+        (None, None) => return Form::Text(whole),
+    };
+    let is_integer = number.bytes().all(|byte| byte.is_ascii_digit() || b"+-".contains(&byte));
+    Form::Number { value: number.parse().unwrap_or(f64::NAN), is_integer, shows, is_ambiguous }
+}
+
+/// The value of a number that has nothing but `mark` to set it apart from Rust's spelling.
+#[inline]
+fn parse_plain<T: Numeric>(cell: &[u8], mark: Mark) -> Option<T> {
+    let parse = |bytes: &[u8]| T::parse(str::from_utf8(bytes).ok()?);
+    match mark {
         Mark::Point => parse(cell),
         Mark::Comma if cell.contains(&b'.') => None,
         Mark::Comma => [0; 32].get_mut(..cell.len()).and_then(|pointed| {
@@ -112,11 +120,17 @@ pub fn read<T: Numeric>(cell: &[u8], style: Style) -> Result<T, String> {
             }
             parse(pointed)
         }),
-    };
-    quick.map_or_else(|| read_odd(tidy(&decode(cell)), style), Ok)
+    }
 }
 
-fn read_odd<T: Numeric>(text: &str, style: Style) -> Result<T, String> {
+/// The value of a cell, or why it has none of type `T`.
+#[inline]
+pub fn read<T: Numeric>(cell: &[u8], style: Style) -> Result<T, String> {
+    let cell = cell.trim_ascii();
+    parse_plain(cell, style.mark).map_or_else(|| read_unusual(tidy(&decode(cell)), style), Ok)
+}
+
+fn read_unusual<T: Numeric>(text: &str, style: Style) -> Result<T, String> {
     let value = match truth(text) {
         Some(value) => T::from_number(Number::Bool(value)),
         None if is_missing(text) => T::from_number(Number::F64(f64::NAN)),
@@ -133,14 +147,13 @@ fn interpret(text: &str, Style { mark, is_certain }: Style) -> Result<String, St
     let (ours, theirs) = (mark.symbol(), mark.other().symbol());
     match (plain(text, mark), plain(text, mark.other())) {
         (Some(grouped), Some(fraction)) if !is_certain && text.contains(theirs) => Err(format!(
-            "{} could be {grouped} or {fraction}; write it as {grouped} or {}",
+            "{} could be {grouped} or {fraction}; add `--decimal point` or `--decimal comma`",
             quote(text),
-            text.replace(theirs, &ours.to_string()),
         )),
         (Some(number), _) => Ok(number),
         (None, Some(number)) if !is_certain => Ok(number),
         (None, Some(_)) => Err(format!(
-            "{} has the decimal mark `{theirs}`, but others have `{ours}`",
+            "{} has the decimal mark `{theirs}`, but the column's is `{ours}`",
             quote(text)
         )),
         (None, None) => Err(format!("{} is not a number", quote(text))),
@@ -160,7 +173,9 @@ fn plain(text: &str, mark: Mark) -> Option<String> {
     {
         let are_digits = groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()));
         let leads = (1..=3).contains(&first.len()) && !first.starts_with('0');
-        if !are_digits || !leads || rest.iter().any(|group| group.len() != 3) {
+        let is_uniform =
+            [mark.other().symbol(), ' '].iter().filter(|&&it| whole.contains(it)).count() < 2;
+        if !are_digits || !leads || !is_uniform || rest.iter().any(|group| group.len() != 3) {
             return None;
         }
     }

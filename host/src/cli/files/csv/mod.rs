@@ -1,255 +1,299 @@
 //! CSV and TSV files, as people save them.
 //!
-//! [`layout`] works out the delimiter, header and decimal marks from the start of the file.
-//! [`blocks`] then cuts the rest between records, so that all cores can parse it, and [`cell`]
-//! reads each number. The text stays bytes: only names and odd cells are ever decoded.
+//! [`layout`] finds the delimiter and the header from the start of the file. The rows are then read
+//! twice: [`survey`] looks at every cell, and the second pass parses the columns in use. For both,
+//! [`blocks`] cuts the text between rows, so that all cores can work on it. The text stays bytes:
+//! only names and unusual cells are ever decoded.
 
 mod blocks;
 mod cell;
+mod first_row;
 mod layout;
+mod lines;
+mod records;
+mod survey;
 mod write;
 
 use std::fmt::Display;
-use std::io::{self, BufReader, Read};
-use std::sync::Once;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::OnceLock;
 
-use csv::ByteRecord;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use rayon::prelude::*;
 
 use super::Source;
-use super::table::{Chunks, Column, Kind, Survey, Table, join_chunks};
+use super::options::{Integers, TableOptions};
+use super::table::{self, Chunks, Table, join_chunks};
 use crate::cli::arrays::concatenate;
-use crate::cli::names::counted;
+use crate::cli::names::{NameIndex, counted};
 use crate::cli::number::with_type;
-use crate::cli::terminal::{self, Progress};
-use crate::loader::text::decode;
+use crate::cli::terminal::Progress;
+use crate::loader::text::{self, decode};
 use crate::{Array, DType, Error, Result};
 use blocks::{Block, Blocks};
-use cell::Integrality;
+use cell::Holds;
 use layout::Layout;
+use records::{Record, Records};
+use survey::Survey;
 pub use write::writer;
+
+const HEADER_DOUBT: &str =
+    "it could be the columns' names or a row of data; add `--header yes` or `--header no`";
+
+/// How many blocks' worth of text is parsed at once, and makes a chunk of rows.
+const BLOCKS_PER_CHUNK: usize = 32;
 
 pub struct Csv {
     source: Source,
+    options: TableOptions,
     layout: Layout,
+    /// The offset at which the rows that `--skip-footer` skips begin.
+    end: u64,
     /// The text that one thread parses at a time.
     block_bytes: usize,
-    /// The file may be read twice, but says this once.
-    totals_warning: Once,
+    survey: OnceLock<Result<Survey>>,
 }
 
-const BLOCKS_PER_CHUNK: usize = 32;
-
-/// What is wrong, at an offset into the text.
+/// What is wrong, and where in the text.
 pub struct Fault {
-    offset: u64,
+    offset: Option<u64>,
     column: Option<usize>,
     why: String,
 }
 
-/// Some rows of one column, and what they say of its type.
-type Parsed = (Array, Integrality);
-
-impl Csv {
-    pub fn open(source: Source, sought: &[String]) -> Result<Self> {
-        let layout = Layout::detect(text(&source)?, source.name(), sought)
-            .map_err(|why| source.error(why))?;
-        Ok(Self { source, layout, block_bytes: 1 << 18, totals_warning: Once::new() })
+impl Fault {
+    fn at(offset: u64, why: impl Display) -> Self {
+        Self { offset: Some(offset), ..Self::of_file(why) }
     }
 
-    fn parse_all(
-        &self,
-        wanted: Vec<(usize, DType)>,
-    ) -> Result<impl Iterator<Item = Result<Vec<Parsed>>> + use<'_>> {
-        let mut text = text(&self.source)?;
-        let start = self.layout.start;
-        io::copy(&mut text.by_ref().take(start), &mut io::sink())
-            .map_err(|error| self.source.error(error))?;
-        let mut blocks =
-            Blocks::new(text, start, self.layout.delimiter, self.block_bytes).peekable();
-        let progress =
-            Progress::start(format!("reading {}", self.source.name()), self.source.len());
-        Ok(std::iter::from_fn(move || {
-            let batch: Vec<_> = blocks.by_ref().take(BLOCKS_PER_CHUNK).collect();
-            progress.reach(self.source.position());
-            if blocks.peek().is_none() {
-                self.doubt_last_row(&batch);
-            }
-            (!batch.is_empty()).then(|| self.parse_batch(batch, &wanted))
-        }))
-    }
-
-    /// A spreadsheet's row of totals reads as one more row, and nothing else would show it.
-    fn doubt_last_row(&self, batch: &[Result<Block, Fault>]) {
-        let last_label = |block: &Block| {
-            let rows = records(&block.text, self.layout.delimiter).into_byte_records().flatten();
-            let row = rows.filter(|row| !row.iter().all(is_blank)).last()?;
-            row.iter().find(|cell| !is_blank(cell)).map(|cell| decode(cell).trim().to_owned())
-        };
-        let Some(label) = batch.iter().flatten().rev().find_map(last_label) else { return };
-        let word = label.trim_end_matches(':').to_lowercase();
-        if matches!(&*word, "total" | "totals" | "grand total" | "sum") {
-            let (name, label) = (self.source.name(), cell::quote(&label));
-            self.totals_warning.call_once(|| {
-                terminal::warn(format_args!("{name}: the last row, {label}, is read as data"));
-            });
-        }
-    }
-
-    fn parse_batch(
-        &self,
-        batch: Vec<Result<Block, Fault>>,
-        wanted: &[(usize, DType)],
-    ) -> Result<Vec<Parsed>> {
-        let layout = &self.layout;
-        let parsed: Vec<_> =
-            batch.into_par_iter().map(|block| parse_block(&block?, layout, wanted)).collect();
-        let mut columns = vec![(Vec::new(), Integrality::default()); wanted.len()];
-        for block in parsed {
-            let block = block.map_err(|fault| self.locate(fault))?;
-            for ((parts, seen), (part, more)) in columns.iter_mut().zip(block) {
-                parts.push(part);
-                *seen = more.max(*seen);
-            }
-        }
-        let join = |((parts, seen), &(_, dtype))| Ok((concatenate(dtype, parts)?, seen));
-        columns.into_iter().zip(wanted).map(join).collect()
+    fn of_file(why: impl Display) -> Self {
+        Self { offset: None, column: None, why: why.to_string() }
     }
 
     /// Lines are counted only now that one has to be named.
-    fn locate(&self, Fault { offset, column, why }: Fault) -> Error {
-        let Ok(text) = text(&self.source) else { return self.source.error(why) };
-        let (mut row, mut previous) = (1u64, 0);
-        for byte in BufReader::new(text.take(offset)).bytes().map_while(io::Result::ok) {
-            row += u64::from(byte == b'\r' || (byte == b'\n' && previous != b'\r'));
-            previous = byte;
+    fn locate(self, source: &Source, names: &[String]) -> Error {
+        let (Some(offset), Ok(text)) = (self.offset, text(source, 0..u64::MAX)) else {
+            return source.error(self.why);
+        };
+        let column = self.column.map_or(String::new(), |at| match &*names[at] {
+            "" => format!(", column {}", at + 1),
+            name => format!(", column `{name}`"),
+        });
+        source.error(format_args!("row {}{column}: {}", lines::number_at(text, offset), self.why))
+    }
+}
+
+impl Csv {
+    /// A row with names that are `sought` is taken for the header sooner than another.
+    pub fn open(source: Source, options: TableOptions, sought: &NameIndex) -> Result<Self> {
+        let all = || text(&source, 0..u64::MAX);
+        let start = match options.skip_rows {
+            0 => 0,
+            count => lines::after_first(all()?, count)
+                .ok_or_else(|| source.error("--skip-rows leaves nothing of it"))?,
+        };
+        let end = match options.skip_footer {
+            0 => u64::MAX,
+            count => lines::before_last(all()?, count),
+        };
+        let layout = lines::sample(text(&source, start..end)?, start)
+            .and_then(|sample| Layout::detect(&sample, start, &options, sought))
+            .map_err(|fault| fault.locate(&source, &[]))?;
+        table::check_width(layout.names.len()).map_err(|why| source.error(why))?;
+        Ok(Self { source, options, layout, end, block_bytes: 1 << 18, survey: OnceLock::new() })
+    }
+
+    fn survey(&self) -> Result<&Survey> {
+        self.survey.get_or_init(|| Survey::of(self)).as_ref().map_err(Error::clone)
+    }
+
+    fn locate(&self, fault: Fault) -> Error {
+        fault.locate(&self.source, &self.layout.names)
+    }
+
+    /// What `parse` makes of each block of rows, in batches that are each parsed on all cores.
+    fn map_blocks<T: Send>(
+        &self,
+        parse: impl Fn(&Block) -> Result<T, Fault> + Sync,
+    ) -> Result<impl Iterator<Item = Result<Vec<T>>>> {
+        let Layout { start, delimiter, .. } = self.layout;
+        let text = text(&self.source, start..self.end)?;
+        let mut blocks = Blocks::new(text, start, delimiter, self.block_bytes);
+        let progress =
+            Progress::start(format!("reading {}", self.source.name()), self.source.len());
+        Ok(std::iter::from_fn(move || {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while bytes < BLOCKS_PER_CHUNK * self.block_bytes
+                && let Some(block) = blocks.next()
+            {
+                bytes += block.as_ref().map_or(0, |block| block.text.len());
+                batch.push(block);
+            }
+            progress.reach(self.source.position());
+            let parsed: Vec<_> = batch.into_par_iter().map(|block| parse(&block?)).collect();
+            let located = |parsed: Result<T, Fault>| parsed.map_err(|fault| self.locate(fault));
+            (!parsed.is_empty()).then(|| parsed.into_iter().map(located).collect())
+        }))
+    }
+
+    /// Visits each row of `block` that is not blank or a comment, and says whether any is a comment.
+    fn each_row(
+        &self,
+        block: &Block,
+        mut visit: impl FnMut(&Record) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        let Layout { delimiter, names, .. } = &self.layout;
+        let mut records = Records::new(&block.text, block.offset, *delimiter);
+        let (mut record, mut has_comments) = (Record::default(), false);
+        while records.read(&mut record) {
+            // In a table of one column, `""` is how an empty cell differs from an empty line.
+            let is_empty_cell = names.len() == 1 && record.len() == 1 && record.cell(0).is_empty();
+            // `# 1,5` may be a row whose label is `# 1`.
+            let has_number = || record.cells().any(|cell| Holds::of(cell) == Holds::Value);
+            if record.is_comment() && (*delimiter == b' ' || !has_number()) {
+                has_comments = true;
+            } else if is_empty_cell || !record.is_blank() {
+                visit(&record)?;
+            }
         }
-        let column =
-            column.map_or(String::new(), |index| match &*self.layout.columns[index].name {
-                "" => format!(", column {}", index + 1),
-                name => format!(", column `{name}`"),
-            });
-        self.source.error(format_args!("row {row}{column}: {why}"))
+        Ok(has_comments)
+    }
+
+    /// The error for a row with too few cells or too many.
+    fn misfit(&self, record: &Record) -> Fault {
+        let (cells, first) = (counted(record.len(), "cell"), cell::quote(&decode(record.cell(0))));
+        let width = self.layout.names.len();
+        let why = format!(
+            "it has {cells}, starting with {first}, but the table has {width}; --skip-rows and \
+             --skip-footer leave out lines above and below a table"
+        );
+        Fault::at(record.offset, why)
+    }
+
+    fn parse_block(
+        &self,
+        block: &Block,
+        survey: &Survey,
+        wanted: &[(usize, DType)],
+    ) -> Result<Vec<Array>, Fault> {
+        let (mut columns, mut rows) = (vec![Vec::<u8>::new(); wanted.len()], 0);
+        self.each_row(block, |record| {
+            if survey.dropped.binary_search(&record.offset).is_ok() {
+                return Ok(());
+            }
+            for (&(column, dtype), bytes) in wanted.iter().zip(&mut columns) {
+                with_type!(dtype, T => cell::read(record.cell(column), survey.styles[column])
+                    .map(|value: T| bytes.extend_from_slice(bytemuck::bytes_of(&value))))
+                .map_err(|why| Fault { column: Some(column), ..Fault::at(record.offset, why) })?;
+            }
+            rows += 1;
+            Ok(())
+        })?;
+        let finish = |(&(_, dtype), bytes): (_, Vec<u8>)| {
+            let mut array = Array::zeros(dtype, &[rows]).map_err(Fault::of_file)?;
+            array.bytes_mut().copy_from_slice(&bytes);
+            Ok(array)
+        };
+        wanted.iter().zip(columns).map(finish).collect()
     }
 }
 
 impl Table for Csv {
-    fn source(&self) -> &Source {
-        &self.source
+    fn name(&self) -> &str {
+        self.source.name()
     }
 
-    fn columns(&self) -> &[Column] {
-        &self.layout.columns
+    fn names(&self) -> &[String] {
+        &self.layout.names
+    }
+
+    fn has_header(&self) -> bool {
+        self.layout.has_header
+    }
+
+    fn data_columns(&self) -> Result<Vec<usize>> {
+        let mut data = Vec::new();
+        for (at, name) in self.names().iter().enumerate() {
+            if name.is_empty() {
+                let column = &self.survey()?.columns[at];
+                // pandas and R write the rows' labels first, under no name.
+                let is_index = at == 0 && column.floats == 0;
+                if is_index || column.numbers() + column.texts == 0 {
+                    continue;
+                }
+            }
+            data.push(at);
+        }
+        Ok(data)
+    }
+
+    fn is_text(&self, column: usize) -> bool {
+        self.layout.first_row.get(column) == Some(&Holds::Text)
+    }
+
+    fn has_other_contents(&self) -> Result<bool> {
+        let (survey, is_cut) =
+            (self.survey()?, self.options.skip_rows + self.options.skip_footer > 0);
+        let is_unnamed = |at: usize| self.names()[at].is_empty();
+        let has_index = is_unnamed(0) && survey.columns[0].numbers() + survey.columns[0].texts > 0;
+        Ok(is_cut
+            || has_index
+            || self.layout.has_preamble
+            || survey.has_comments
+            || !survey.dropped.is_empty())
+    }
+
+    fn rows(&self) -> Result<usize> {
+        Ok(self.survey()?.rows)
+    }
+
+    fn dtype(&self, column: usize, integers: Option<Integers>) -> Result<DType> {
+        let found = &self.survey()?.columns[column];
+        match (integers, found.long_integer) {
+            (None, Some(offset)) => {
+                let why = "f64 cannot hold every whole number as large as this; add `--integers \
+                           i64` or `--integers u64` to keep all its digits, or `--integers f64` to \
+                           round it";
+                Err(self.locate(Fault { column: Some(column), ..Fault::at(offset, why) }))
+            }
+            (Some(Integers::F64) | None, _) => Ok(DType::F64),
+            (Some(_), None) if found.integers < self.rows()? => Ok(DType::F64),
+            (Some(Integers::I64), _) => Ok(DType::I64),
+            (Some(Integers::U64), _) => Ok(DType::U64),
+        }
     }
 
     fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>> {
-        let arrays = |chunk: Vec<Parsed>| chunk.into_iter().map(|(array, _)| array).collect();
-        Ok(Box::new(self.parse_all(wanted.to_vec())?.map(move |chunk| chunk.map(arrays))))
-    }
-
-    fn survey(&self, columns: &[usize], room: usize) -> Result<Survey> {
-        let mut seen = vec![Integrality::default(); columns.len()];
-        let (mut rows, mut kept) = (0, Some(Vec::new()));
-        for chunk in self.parse_all(columns.iter().map(|&column| (column, DType::F64)).collect())? {
-            let (arrays, more): (Vec<Array>, Vec<_>) = chunk?.into_iter().unzip();
-            seen.iter_mut().zip(more).for_each(|(seen, more)| *seen = more.max(*seen));
-            rows += arrays.first().map_or(0, Array::len);
-            match &mut kept {
-                Some(kept) if rows * columns.len() * size_of::<f64>() <= room => kept.push(arrays),
-                _ => kept = None,
-            }
-        }
-        let dtypes: Vec<DType> = seen.into_iter().map(Integrality::dtype).collect();
-        Ok(Survey { rows, kept: kept.filter(|_| !dtypes.contains(&DType::I64)), dtypes })
+        let (survey, wanted) = (self.survey()?, wanted.to_vec());
+        let dtypes: Vec<DType> = wanted.iter().map(|&(_, dtype)| dtype).collect();
+        let join = move |blocks: Vec<Vec<Array>>| {
+            let mut blocks: Vec<_> = blocks.into_iter().map(Vec::into_iter).collect();
+            let column =
+                |&dtype| concatenate(dtype, blocks.iter_mut().flat_map(Iterator::next).collect());
+            dtypes.iter().map(column).collect()
+        };
+        let batches = self.map_blocks(move |block| self.parse_block(block, survey, &wanted))?;
+        Ok(Box::new(batches.map(move |batch| join(batch?))))
     }
 }
 
 /// Every column of numbers in `text`, parsed `block_bytes` at a time. For the fuzzer.
 pub fn read_text_table(text: &[u8], block_bytes: usize) -> Result<Vec<Array>> {
     let source = Source::spooled("table".into(), text).map_err(|error| mistake!("{error}"))?;
-    let csv = Csv { block_bytes, ..Csv::open(source, &["y".into()])? };
-    let is_numeric = |&column: &usize| csv.columns()[column].kind == Kind::Numbers;
-    let columns: Vec<usize> = (0..csv.columns().len()).filter(is_numeric).collect();
-    let dtypes = csv.survey(&columns, 0)?.dtypes;
-    let wanted: Vec<_> = columns.into_iter().zip(dtypes).collect();
-    join_chunks(&csv, &wanted, csv.chunks(&wanted)?)
+    let csv = Csv::open(source, TableOptions::default(), &NameIndex::new(["y"]))?;
+    let csv = Csv { block_bytes, ..csv };
+    let columns = csv.data_columns()?.into_iter().filter(|&column| !csv.is_text(column));
+    let typed = |column| Ok((column, csv.dtype(column, Some(Integers::I64))?));
+    let wanted = columns.map(typed).collect::<Result<Vec<_>>>()?;
+    join_chunks(&csv, &wanted)
 }
 
-/// The file without its byte-order mark, and as UTF-8 if the mark says UTF-16.
-fn text(source: &Source) -> Result<impl Read> {
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source.reader()?))
-}
-
-fn records(text: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text)
-}
-
-/// Where a record of `text` starts. The reader's position is before any line ends that it skipped.
-fn record_start(text: &[u8], record: &ByteRecord) -> usize {
-    let position = record.position().map_or(0, |position| position.byte() as usize);
-    position + text[position..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()
-}
-
-fn is_blank(cell: &[u8]) -> bool {
-    cell.trim_ascii().is_empty()
-}
-
-fn parse_block(
-    block: &Block,
-    layout: &Layout,
-    wanted: &[(usize, DType)],
-) -> Result<Vec<Parsed>, Fault> {
-    let fault = |record: &ByteRecord, column, why: &dyn Display| {
-        let offset = block.offset + record_start(&block.text, record) as u64;
-        Fault { offset, column, why: why.to_string() }
-    };
-    let width = layout.columns.len();
-    let least = wanted.iter().map(|&(column, _)| column + 1).fold(layout.least_cells, usize::max);
-    let mut columns = vec![(Vec::<u8>::new(), Integrality::default()); wanted.len()];
-    let (mut reader, mut record, mut rows) =
-        (records(&block.text, layout.delimiter), ByteRecord::new(), 0);
-
-    while reader.read_byte_record(&mut record).map_err(|error| fault(&record, None, &error))? {
-        // In a table of one column, `""` is how an empty cell differs from an empty line.
-        let is_empty_cell = width == 1 && record.len() == 1 && record[0].is_empty();
-        if record.iter().all(is_blank) && !is_empty_cell {
-            continue;
-        }
-        if record.len() < least
-            || (record.len() > width && !record.iter().skip(width).all(is_blank))
-        {
-            let (cells, first) = (counted(record.len(), "cell"), cell::quote(&decode(&record[0])));
-            let why = format!("it has {cells}, starting with {first}, but the table has {width}");
-            return Err(fault(&record, None, &why));
-        }
-        for (&(column, dtype), (bytes, seen)) in wanted.iter().zip(&mut columns) {
-            let (cell, style) = (&record[column], layout.styles[column]);
-            let read = if dtype == DType::F64 {
-                cell::read(cell, style).map(|value: f64| {
-                    seen.observe(value, || cell::read(cell, style).ok(), cell);
-                    bytes.extend(value.to_ne_bytes());
-                })
-            } else {
-                with_type!(dtype, T => cell::read(cell, style)
-                    .map(|value: T| bytes.extend_from_slice(bytemuck::bytes_of(&value))))
-            };
-            read.map_err(|why| fault(&record, Some(column), &why))?;
-        }
-        rows += 1;
-    }
-
-    let finish = |(&(_, dtype), (bytes, seen)): (_, (Vec<u8>, _))| {
-        let mut array =
-            Array::zeros(dtype, &[rows]).map_err(|error| fault(&record, None, &error))?;
-        array.bytes_mut().copy_from_slice(&bytes);
-        Ok((array, seen))
-    };
-    wanted.iter().zip(columns).map(finish).collect()
+/// A part of the file's text.
+fn text(source: &Source, part: Range<u64>) -> Result<impl Read + use<'_>> {
+    let mut text = text::without_bom(source.reader()?).take(part.end);
+    io::copy(&mut text.by_ref().take(part.start), &mut io::sink())
+        .map_err(|why| source.error(why))?;
+    Ok(text)
 }
 
 #[cfg(test)]

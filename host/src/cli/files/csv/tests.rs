@@ -1,24 +1,37 @@
 use super::super::Format;
 use super::super::testing::{extremes, message, source, written};
 use super::*;
-use crate::cli::names::positions;
+use crate::cli::files::options::{Mark, SummaryRows};
 
 fn open(text: &[u8], sought: &[&str]) -> Result<Csv> {
-    Csv::open(source("t.csv", text), &sought.iter().map(|&name| name.into()).collect::<Vec<_>>())
+    Csv::open(source("t.csv", text), TableOptions::default(), &NameIndex::new(sought))
 }
 
-fn names(csv: &Csv) -> Vec<&str> {
-    csv.columns().iter().map(|column| &*column.name).collect()
+/// The names and the rows of a whole table, as `a b: 1 2, 3 4`, or else the error.
+fn whole(text: &str, set: fn(&mut TableOptions)) -> String {
+    let mut options = TableOptions::default();
+    set(&mut options);
+    let read = || {
+        let csv = Csv::open(source("t.csv", text.as_bytes()), options, &NameIndex::default())?;
+        let wanted: Vec<_> = csv.data_columns()?.into_iter().map(|at| (at, DType::F64)).collect();
+        let columns = join_chunks(&csv, &wanted)?;
+        let row = |row: usize| {
+            let cells = columns.iter().map(|it| it.as_slice::<f64>().unwrap()[row].to_string());
+            cells.collect::<Vec<_>>().join(" ")
+        };
+        let rows: Vec<String> = (0..csv.rows()?).map(row).collect();
+        Ok(format!("{}: {}", csv.names().join(" "), rows.join(", ")))
+    };
+    read().unwrap_or_else(|error: Error| error.to_string())
 }
 
 /// The column `name`, which must come out the same however the text is cut into blocks.
 fn column(text: impl AsRef<[u8]>, name: &str, dtype: DType) -> Result<Array> {
-    let mut csv = open(text.as_ref(), &[name])?;
-    let found = positions(&names(&csv), name, &[]);
-    let wanted = [(*found.first().ok_or_else(|| mistake!("only {:?}", names(&csv)))?, dtype)];
     let [whole, others @ ..] = [1 << 18, 1, 7].map(|block_bytes| {
-        csv.block_bytes = block_bytes;
-        Ok(join_chunks(&csv, &wanted, csv.chunks(&wanted)?)?.remove(0))
+        let csv = Csv { block_bytes, ..open(text.as_ref(), &[name])? };
+        let found = NameIndex::new(csv.names()).positions(name, &NameIndex::default());
+        let wanted = [(*found.first().ok_or_else(|| mistake!("only {:?}", csv.names()))?, dtype)];
+        Ok(join_chunks(&csv, &wanted)?.remove(0))
     });
     others.iter().for_each(|other| assert_eq!(*other, whole));
     whole
@@ -47,8 +60,11 @@ fn savings_of_one_table_read_alike() {
         "sep=;\nx;y\n1;1040.5\n2;-3\n",
         "Report, final\n\nx;y\n1;1040,5\n\n;\n  \n2;-3\n;\n",
         "Report,,\n,,\nx,y,\n1,1040.5,\n2,-3,\n",
-        "Samples,2\nRate,5\nx,y\n1,1040.5\n2,-3\n",
-        "Name,Bob\nAge,7\nwho,y\nAl,1040.5\nJo,-3\n",
+        "Sales report, 2024\nx,y\n1,1040.5\n2,-3\n",
+        "Name,Bob\nwho,y\nAl,1040.5\nJo,-3\n",
+        "# run 7, seed 3\n# x,y\nx,y\n1,1040.5\n# a remark\n2,-3\n# the end\n",
+        "#      x        y\n   1.000 1040.500\n   2.000   -3.000\n# made 2 rows\n",
+        "# Notes\n# x,y\n1.0   1040.5  \n2.0   -3.0    \n",
         "# x,y\n1,1040.5\n2,-3\n",
         "note,y,more\n\"a, \"\"b\"\"\n1,2,3\n\",1040.5,x\n5\" nail,-3\n",
         "Report\n\ny\n1040,5\n-3\n",
@@ -65,15 +81,15 @@ fn savings_of_one_table_read_alike() {
 fn spaces_part_only_bare_numbers() {
     assert_eq!(floats("1 2\n3 4\n", "column2"), [2.0, 4.0]);
     assert_eq!(floats("unit price\n1 234\n5 678\n", "unit price"), [1234.0, 5678.0]);
-    assert_eq!(names(&open(b"a b,c\n1 2,\n3 4,\n", &[]).unwrap()), ["a b", "c"]);
+    assert_eq!(open(b"a b,c\n1 2,\n3 4,\n", &[]).unwrap().names(), ["a b", "c"]);
 }
 
 #[test]
 fn spaces_that_could_group_digits_are_not_guessed_at() {
     assert_eq!(
         message(open(b"10 200\n30 400.5\n", &[])),
-        "t.csv: \"10 200\" could be one number or 2; if spaces part the columns, add the first \
-         line `sep= `, and else a line that names the column"
+        "t.csv: row 1: \"10 200\" could be one number or 2; add `--delimiter space` for 2, or \
+         `--delimiter tab` for one"
     );
     assert_eq!(floats("sep= \n10 200\n30 400\n", "column2"), [200.0, 400.0]);
     assert_eq!(floats("x y\n10 200\n30 400\n", "y"), [200.0, 400.0]);
@@ -94,14 +110,13 @@ fn encodings() {
 
 #[test]
 fn headers_are_found_without_a_hint() {
-    let header = |text: &str| names(&open(text.as_bytes(), &[]).unwrap()).join(" ");
+    let header = |text: &str| open(text.as_bytes(), &[]).unwrap().names().join(" ");
     assert_eq!(header("1,5\n2,25\n"), "column1 column2");
     assert_eq!(header("# points\n1,5\n2,25\n"), "column1 column2");
     assert_eq!(header("1,5;2,5\n"), "column1 column2");
     assert_eq!(header("Al,1\nJo,2\n"), "column1 column2");
     assert_eq!(header("Size,Size\nw,h\n1,2\n"), "w h");
     assert_eq!(header("w,h\ncm,mm\n1,2\n3,4\n"), "w h");
-    assert_eq!(header("id,2019,2020\n1,2,3\n"), "id 2019 2020");
     assert_eq!(header("Report\r\n\r\nw\r\nbad\r\n1\r\n2\r\n"), "w");
     assert_eq!(header(",0,1\n0,0.5,0.25\n"), " 0 1");
     assert_eq!(header("a;b\n"), "a b");
@@ -109,10 +124,86 @@ fn headers_are_found_without_a_hint() {
 }
 
 #[test]
-fn columns_are_classified() {
-    let csv = open(b",a,who,gap,\n0,1,Al,,\n1,oops,Jo,,\n", &[]).unwrap();
-    let kinds: Vec<Kind> = csv.columns().iter().map(|column| column.kind).collect();
-    assert_eq!(kinds, [Kind::Margin, Kind::Numbers, Kind::Text, Kind::Numbers, Kind::Margin]);
+fn only_an_index_and_empty_columns_are_no_part_of_the_whole() {
+    let data = |text: &str| open(text.as_bytes(), &[]).unwrap().data_columns().unwrap();
+    assert_eq!(data(",a,who,gap,\n0,1,Al,,\n1,oops,Jo,,\n"), [1, 2, 3]);
+    assert_eq!(data(",a,\n0.5,1,\n0.25,4,7\n"), [0, 1, 2]);
+}
+
+#[test]
+fn a_row_that_could_be_data_is_never_skipped() {
+    for (text, row) in [
+        ("x,y\n1,2\n3,4\nx,y,z\n5,6,7\n8,9,10\n11,12,13\n", 4),
+        ("x,y\n1,2\n\nx,y\n5,6\n", 4),
+        ("a,b\n1,2\nx,y\n5,6\n", 3),
+        ("y\n1\n2\nx,y\n5,6\n7,8\n9,9\n", 4),
+        ("x,y\n1\n5,6\n7,8\n", 2),
+        ("1,2\nx,y\n5,6\n", 2),
+        ("Samples,2\nRate,5\nx,y\n1,2\n", 3),
+        ("New York,5\ncity,y\nBoston,3\n", 2),
+    ] {
+        let said = message(column(text, "y", DType::F64));
+        assert!(said.starts_with(&format!("t.csv: row {row}")), "{text:?}: {said}");
+    }
+}
+
+#[test]
+fn a_first_row_that_could_be_either_is_refused() {
+    for text in [
+        "400,450,500\n0.1,0.2,0.3\n0.4,0.5,0.6\n",
+        "500,400.5,450\n0.1,0,0.3\n0.4,0.5,1\n0,0.5,1\n",
+        "2019,2020\n5,7\n6,9\n8,8\n",
+        "0,1,2\n5,7,9\n",
+        "0\n1.5\n\"\"\n3.0\n",
+        "id,2019,2020\n1,2,3\n",
+        "1,oops\n2,3\n",
+    ] {
+        assert_eq!(whole(text, |_| ()), format!("t.csv: row 1: {HEADER_DOUBT}"), "{text:?}");
+    }
+    for text in [
+        "0,0\n0.5,0.25\n",
+        "0,1,2\n3,4,5\n",
+        "1,2\n3,4\n",
+        "0\n0.5\n1\n",
+        "1\n2.5\n",
+        "1.0,2.0\n3.5,4.5\n",
+    ] {
+        assert!(whole(text, |_| ()).starts_with("column1"), "{text:?}");
+    }
+}
+
+#[test]
+fn flags_settle_what_is_ambiguous() {
+    let spectra = "400,450\n0.5,0.25\n";
+    assert_eq!(whole(spectra, |it| it.header = Some(true)), "400 450: 0.5 0.25");
+    assert_eq!(whole(spectra, |it| it.header = Some(false)), "column1 column2: 400 450, 0.5 0.25");
+    assert_eq!(whole("Rate,5\r\n\r\nx,y\r\n1,2\r\n", |it| it.skip_rows = 1), "x y: 1 2");
+    assert_eq!(whole("x,y\n1,2\nBy us\n\nIn 2020\n\n", |it| it.skip_footer = 2), "x y: 1 2");
+    assert_eq!(whole("10 200\n", |it| it.delimiter = Some(b' ')), "column1 column2: 10 200");
+    assert_eq!(whole("10 200\n", |it| it.delimiter = Some(b'\t')), "column1: 10200");
+    assert_eq!(whole("x\ty\n1\t1.234\n", |it| it.decimal = Some(Mark::Comma)), "x y: 1 1234");
+    assert_eq!(whole("x\n1,5\n", |it| it.decimal = Some(Mark::Comma)), "x: 1.5");
+    assert!(whole("x\n1,5\n", |_| ()).contains("could be one number or 2"));
+    let totalled = "id,x\n1,5\n2,6\nTotal,11\n";
+    assert_eq!(whole(totalled, |it| it.summary_rows = Some(SummaryRows::Drop)), "id x: 1 5, 2 6");
+    let blank = "id,x\n1,5\n2,6\n,11\n";
+    assert_eq!(
+        whole(blank, |it| it.summary_rows = Some(SummaryRows::Keep)),
+        "id x: 1 5, 2 6, NaN 11"
+    );
+}
+
+#[test]
+fn a_decimal_mark_shows_at_any_distance() {
+    for rows in [0, 900, 1000, 5000] {
+        let filler = "7\t7\n".repeat(rows);
+        assert_eq!(
+            floats(format!("x\ty\n{filler}1\t1.234\n2\t1.234,5\n"), "y")[rows..],
+            [1234.0, 1234.5]
+        );
+        assert_eq!(floats(format!("x\ty\n1\t1.234\n{filler}2,5\t1\n"), "y")[0], 1234.0);
+        assert_eq!(floats(format!("y\n{}2,5\n", "7\n".repeat(rows)), "y")[rows], 2.5);
+    }
 }
 
 #[test]
@@ -140,11 +231,12 @@ fn faults_name_their_place() {
         ("x,y\nm,kg\n1,2\n", "row 2, column `y`: \"kg\" is not a number"),
         (
             "x;y\n1;1.040\n",
-            "row 2, column `y`: \"1.040\" could be 1040 or 1.040; write it as 1040 or 1,040",
+            "row 2, column `y`: \"1.040\" could be 1040 or 1.040; add `--decimal point` or \
+             `--decimal comma`",
         ),
         (
             "x;y\n1;2,0\n1;2.0\n",
-            "row 3, column `y`: \"2.0\" has the decimal mark `.`, but others have `,`",
+            "row 3, column `y`: \"2.0\" has the decimal mark `.`, but the column's is `,`",
         ),
         ("y,x\n1,2\n3,4\n5", "row 4: it has 1 cell, starting with \"5\", but the table has 2"),
         (
@@ -154,30 +246,26 @@ fn faults_name_their_place() {
         ("y,note\n1,a\n2,\"b\n3,c\n", "row 3: a quote opens here and is never closed"),
         (" \n\n", "the file is blank"),
     ] {
-        assert_eq!(
-            message(column(text, "y", DType::I32)),
-            format!("t.csv: {expected}"),
-            "{text:?}"
-        );
+        let said = message(column(text, "y", DType::I32));
+        assert!(said.starts_with(&format!("t.csv: {expected}")), "{text:?}: {said}");
     }
 }
 
 #[test]
-fn a_late_row_decides_the_type() {
-    for (early, late, expected) in [
-        ("1", "9007199254740992", DType::F64),
-        ("1", "9007199254740993", DType::I64),
-        ("9007199254740993", "0.5", DType::F64),
-        ("9007199254740993", "9223372036854775808", DType::F64),
-        ("1", "1.2345678901234567e18", DType::F64),
-    ] {
-        let text = format!("y\n{early}\n{}{late}\n", "2\n".repeat(200));
-        let csv = Csv { block_bytes: 2, ..open(text.as_bytes(), &[]).unwrap() };
-        let survey = csv.survey(&[0], usize::MAX).unwrap();
-        assert_eq!((survey.rows, survey.dtypes), (202, vec![expected]), "{early} … {late}");
-        assert_eq!(survey.kept.is_some(), expected == DType::F64);
-        assert!(csv.survey(&[0], 1000).unwrap().kept.is_none());
+fn no_value_decides_a_column_s_type() {
+    let dtype = |late: &str, integers| {
+        open(format!("y\n{}{late}\n", "2\n".repeat(200)).as_bytes(), &[])?.dtype(0, integers)
+    };
+    for late in ["9007199254740991", "0.5", "1.2345678901234567e18"] {
+        assert_eq!(dtype(late, None), Ok(DType::F64), "{late}");
     }
+    for late in
+        ["9007199254740992", "1700000000123456768", "-1700000000123456789", "18446744073709551616"]
+    {
+        assert!(message(dtype(late, None)).starts_with("t.csv: row 202, column `y`: f64 cannot"));
+        assert_eq!(dtype(late, Some(Integers::I64)), Ok(DType::I64));
+    }
+    assert_eq!(dtype("0.5", Some(Integers::I64)), Ok(DType::F64));
 }
 
 #[test]

@@ -17,7 +17,7 @@ const BLOCK_CELLS: usize = 1 << 14;
 const BLOCKS_AT_ONCE: usize = 64;
 
 pub fn writer(heads: &[Head], delimiter: u8, out: Outlet) -> io::Result<Box<dyn Writer>> {
-    let names: Vec<String> = heads.iter().flat_map(column_names).map(disarm).collect();
+    let names: Vec<String> = heads.iter().flat_map(column_names).map(escape_formula).collect();
     // A spreadsheet may split at another delimiter than ours, and find a formula after it.
     let is_splittable = names.iter().any(|name| name.contains([',', ';', '\t', '|']));
     let quoting = if is_splittable { csv::QuoteStyle::Always } else { csv::QuoteStyle::Necessary };
@@ -33,12 +33,12 @@ fn is_formula(text: &str) -> bool {
 }
 
 /// Puts an apostrophe before text that a spreadsheet would evaluate.
-fn disarm(text: String) -> String {
+fn escape_formula(text: String) -> String {
     if is_formula(&text) { format!("'{text}") } else { text }
 }
 
-/// Undoes [`disarm`].
-pub fn rearm(text: &str) -> &str {
+/// Undoes [`escape_formula`].
+pub fn unescape_formula(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text)
 }
 

@@ -1,268 +1,279 @@
-//! Parquet files.
+//! Parquet tables: one file, or a folder of parts.
 
+mod folder;
+mod part;
 mod write;
 
-use std::fs::File;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::iter::zip;
+use std::path::{Path, PathBuf};
 
-use npyz::half::f16;
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::DataType;
-use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+use parquet::column::reader::ColumnReader;
 
-use super::table::{Chunks, Column, Kind, Survey, Table};
-use super::{Source, decoding};
-use crate::cli::arrays::convert;
-use crate::cli::number::{Numeric, with_type};
+use super::options::{Integers, SummaryRows, TableOptions};
+use super::summary::{Class, Detector};
+use super::table::{self, Chunks, Table};
+use super::{Format, Source};
+use crate::cli::names::list;
 use crate::cli::terminal::Progress;
-use crate::{Array, DType, Error, Result, Value};
+use crate::{DType, Error, Result};
+pub use folder::parts;
+use part::{Part, Piece};
 pub use write::writer;
 
 /// The values in a chunk, over all its columns.
 const CHUNK_VALUES: usize = 1 << 21;
 
 pub struct Parquet {
-    source: Source,
-    file: SerializedFileReader<File>,
+    name: String,
+    /// Each file and its number of rows. A folder may hold more files than can be open at once.
+    parts: Vec<(PathBuf, usize)>,
+    names: Vec<String>,
     columns: Vec<Column>,
+    summary_rows: Option<SummaryRows>,
+    /// The summary rows that are left out, counted from the start of the table.
+    dropped: OnceCell<Result<Vec<u64>>>,
+}
+
+struct Column {
+    /// An error unless every part has numbers of one type in it.
+    dtype: Result<DType>,
+    holds_numbers: bool,
+    holds_strings: bool,
+    is_index: bool,
 }
 
 impl Parquet {
-    pub fn open(source: Source) -> Result<Self> {
-        let file = source.reader()?.try_clone().map_err(|error| source.error(error))?;
-        let file =
-            decoding(|| SerializedFileReader::new(file)).map_err(|why| damaged(&source, why))?;
-        let column = |column: &ColumnDescPtr| {
-            let name = match column.max_rep_level() {
-                0 => column.path().string(),
-                _ => column.path().parts()[0].clone(),
-            };
-            let kind = match natural_type(column) {
-                _ if name.starts_with("__index_level_") => Kind::Margin,
-                Ok(_) => Kind::Numbers,
-                Err(_) => Kind::Text,
-            };
-            Column { name, kind }
+    pub fn open(path: &Path, options: TableOptions) -> Result<Self> {
+        let paths = if path.is_dir() { parts(path)? } else { vec![path.into()] };
+        let first = open_part(&paths[0])?;
+        let name =
+            if path.is_dir() { path.display().to_string() } else { first.source.name().into() };
+        table::check_width(first.names.len()).map_err(|why| first.source.error(why))?;
+        let mut table = Self {
+            name,
+            parts: Vec::new(),
+            names: first.names,
+            columns: Vec::new(),
+            summary_rows: options.summary_rows,
+            dropped: OnceCell::new(),
         };
-        let columns =
-            file.metadata().file_metadata().schema_descr().columns().iter().map(column).collect();
-        Ok(Self { source, file, columns })
+        paths.into_iter().try_for_each(|path| table.add_part(path))?;
+        Ok(table)
     }
 
-    fn descriptor(&self, column: usize) -> ColumnDescPtr {
-        self.file.metadata().file_metadata().schema_descr().column(column)
+    fn add_part(&mut self, path: PathBuf) -> Result<()> {
+        let part = open_part(&path)?;
+        let rows = part.group_rows().into_iter().fold(0, usize::saturating_add);
+        let index: HashSet<String> = part.index_names().into_iter().collect();
+        let columns = self.positions_in(&part)?.into_iter().map(|at| Column {
+            dtype: part.dtype(at),
+            holds_numbers: part.dtype(at).is_ok(),
+            holds_strings: part.holds_strings(at),
+            is_index: index.contains(&part.names[at]),
+        });
+        // A part with no rows may have been written without knowing the types.
+        if self.parts.is_empty() {
+            self.columns = columns.collect();
+        } else if rows > 0 {
+            for ((all, own), name) in zip(zip(&mut self.columns, columns), &self.names) {
+                all.holds_numbers &= own.holds_numbers;
+                all.holds_strings &= own.holds_strings;
+                all.dtype = match (all.dtype.clone(), own.dtype) {
+                    (Ok(earlier), Ok(own)) if earlier != own => {
+                        Err(part.source.error(format_args!(
+                            "column `{name}` is {own} here, but {earlier} in the parts before it"
+                        )))
+                    }
+                    (earlier, own) => earlier.and(own),
+                };
+            }
+        }
+        if rows > 0 {
+            self.parts.push((path, rows));
+        }
+        Ok(())
     }
 
-    fn dtype(&self, column: usize) -> Result<DType> {
-        natural_type(&self.descriptor(column)).map_err(|contents| {
-            let name = &self.columns[column].name;
-            self.source.error(format_args!("column `{name}` cannot be read: it holds {contents}"))
+    /// Where `part` has each of the table's columns.
+    fn positions_in(&self, part: &Part) -> Result<Vec<usize>> {
+        if part.names == self.names {
+            return Ok((0..self.names.len()).collect());
+        }
+        let mut positions: HashMap<&String, usize> = zip(&part.names, 0..).collect();
+        let found: Option<Vec<_>> = self.names.iter().map(|name| positions.remove(name)).collect();
+        found.filter(|found| found.len() == part.names.len()).ok_or_else(|| {
+            let (own, first) = (list(&part.names), list(&self.names));
+            part.source
+                .error(format_args!("its columns are {own}, but the first part's are {first}"))
         })
     }
 
-    fn group_rows(&self) -> impl Iterator<Item = usize> {
-        self.file.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as usize)
+    fn stored_rows(&self) -> usize {
+        self.parts.iter().map(|&(_, rows)| rows).fold(0, usize::saturating_add)
     }
 
-    fn rows(&self) -> usize {
-        self.group_rows().fold(0, usize::saturating_add)
+    /// For each run of rows, what `read` makes of each of the `columns`, given its place among them.
+    fn map_pieces<'a, T: 'a>(
+        &'a self,
+        columns: Vec<usize>,
+        dropped: &'a [u64],
+        read: impl Fn(usize, &Piece, &mut ColumnReader) -> Result<T> + 'a,
+    ) -> impl Iterator<Item = Result<Vec<T>>> + 'a {
+        let most = (CHUNK_VALUES / columns.len().max(1)).max(1);
+        let progress = Progress::start(format!("reading {}", self.name), self.stored_rows() as u64);
+        let (mut paths, mut groups) = (self.parts.iter(), Vec::new().into_iter().enumerate());
+        let (mut open, mut readers) = (None::<(Part, Vec<usize>)>, Vec::new());
+        // The rows that have been read of the table and of the part, and those left in the group.
+        let (mut done, mut first_row, mut left) = (0, 0, 0);
+        let mut next = move || -> Result<Option<Vec<T>>> {
+            loop {
+                if let Some((part, own)) = &open {
+                    if left > 0 {
+                        let rows = most.min(left);
+                        let later = dropped[dropped.partition_point(|&row| row < done)..].iter();
+                        let within =
+                            later.map(|row| (row - done) as usize).take_while(|&row| row < rows);
+                        let dropped = &within.collect::<Vec<_>>();
+                        let each = readers.iter_mut().enumerate().map(|(at, reader)| {
+                            read(
+                                at,
+                                &Piece { part, column: own[at], first_row, rows, dropped },
+                                reader,
+                            )
+                        });
+                        let chunk = each.collect::<Result<_>>()?;
+                        (done, first_row, left) =
+                            (done + rows as u64, first_row + rows, left - rows);
+                        progress.reach(done);
+                        return Ok(Some(chunk));
+                    }
+                    if let Some((group, rows)) = groups.next() {
+                        (readers, left) = (part.readers(group, own)?, rows);
+                        continue;
+                    }
+                }
+                let Some((path, _)) = paths.next() else { return Ok(None) };
+                let part = open_part(path)?;
+                let positions = self.positions_in(&part)?;
+                (groups, first_row) = (part.group_rows().into_iter().enumerate(), 0);
+                open = Some((part, columns.iter().map(|&column| positions[column]).collect()));
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
     }
-}
 
-fn damaged(source: &Source, why: String) -> Error {
-    source.error(format_args!("the file is damaged or cut short ({why})"))
-}
+    fn dropped(&self) -> Result<&[u64]> {
+        self.dropped.get_or_init(|| self.find_summaries()).as_deref().map_err(Error::clone)
+    }
 
-/// The type of a column's numbers, or what it holds instead.
-fn natural_type(column: &ColumnDescriptor) -> Result<DType, &'static str> {
-    use ConvertedType::*;
-    Ok(match (column.physical_type(), column.converted_type(), column.logical_type_ref()) {
-        _ if column.max_rep_level() > 0 => return Err("lists"),
-        (_, DECIMAL, _) if column.type_precision() > 38 => {
-            return Err("decimals of over 38 digits");
+    /// Looks at the labels and at the numbers near either side of the table, whichever columns are
+    /// in use, so that a wide table need not be decoded whole.
+    fn find_summaries(&self) -> Result<Vec<u64>> {
+        const AT_EACH_SIDE: usize = 8;
+        if self.summary_rows == Some(SummaryRows::Keep) {
+            return Ok(Vec::new());
         }
-        (_, DECIMAL, _) if column.type_scale() == 0 => DType::I64,
-        (_, DECIMAL, _) | (Physical::DOUBLE, ..) => DType::F64,
-        (Physical::FLOAT, ..) | (.., Some(LogicalType::Float16)) => DType::F32,
-        (Physical::BOOLEAN, ..) => DType::Bool,
-        (Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY, ..) => return Err("text or bytes"),
-        (_, UINT_32, _) => DType::U32,
-        (_, UINT_64, _) => DType::U64,
-        (_, INT_8 | INT_16 | INT_32 | UINT_8 | UINT_16, _) => DType::I32,
-        (Physical::INT32, NONE, None | Some(LogicalType::Unknown)) => DType::I32,
-        (Physical::INT64, NONE, None) | (_, INT_64, _) => DType::I64,
-        _ => return Err("dates or times"),
-    })
+        let outermost = |test: fn(&Column) -> bool| {
+            let mut all: Vec<_> =
+                (0..self.columns.len()).filter(|&at| test(&self.columns[at])).collect();
+            if all.len() > 2 * AT_EACH_SIDE {
+                all.drain(AT_EACH_SIDE..all.len() - AT_EACH_SIDE);
+            }
+            all
+        };
+        let labels = outermost(|column| column.holds_strings);
+        let numbers = outermost(|column| column.holds_numbers && !column.is_index);
+        let (columns, label_count) = ([labels.as_slice(), &numbers].concat(), labels.len());
+        if numbers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let read =
+            |at: usize, piece: &Piece, reader: &mut ColumnReader| -> Result<Vec<(f64, Class)>> {
+                if at < label_count {
+                    return Ok(piece
+                        .labels(reader)?
+                        .into_iter()
+                        .map(|class| (f64::NAN, class))
+                        .collect());
+                }
+                let cell = |&value: &f64| {
+                    (value, if value.is_nan() { Class::Blank } else { Class::Number })
+                };
+                Ok(piece
+                    .read(reader, DType::F64)?
+                    .as_slice()
+                    .unwrap_or_default()
+                    .iter()
+                    .map(cell)
+                    .collect())
+            };
+        let (mut detector, mut place) = (Detector::new(columns.len()), 0);
+        let mut cells = (Vec::new(), Vec::new());
+        for chunk in self.map_pieces(columns, &[], read) {
+            let chunk = chunk?;
+            for row in 0..chunk[0].len() {
+                cells.0.clear();
+                cells.1.clear();
+                cells.extend(chunk.iter().map(|column| column[row]));
+                detector.push(place, &cells.0, &cells.1);
+                place += 1;
+            }
+        }
+        let at_row = |place, why: &str| mistake!("{}: row {}: {why}", self.name, place + 1);
+        detector.finish().settle(self.summary_rows, at_row)
+    }
+}
+
+fn open_part(path: &Path) -> Result<Part> {
+    let source = Source::open(path)?;
+    match Format::of_source(&source)? {
+        Format::Parquet => Part::open(source),
+        _ => Err(source.error("a folder is read as one table, so it must hold only Parquet files")),
+    }
 }
 
 impl Table for Parquet {
-    fn source(&self) -> &Source {
-        &self.source
+    fn name(&self) -> &str {
+        &self.name
     }
 
-    fn columns(&self) -> &[Column] {
-        &self.columns
+    fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn has_header(&self) -> bool {
+        true
+    }
+
+    fn data_columns(&self) -> Result<Vec<usize>> {
+        Ok((0..self.columns.len()).filter(|&at| !self.columns[at].is_index).collect())
+    }
+
+    fn is_text(&self, column: usize) -> bool {
+        !self.columns[column].holds_numbers
+    }
+
+    fn has_other_contents(&self) -> Result<bool> {
+        Ok(self.columns.iter().any(|column| column.is_index) || !self.dropped()?.is_empty())
+    }
+
+    fn rows(&self) -> Result<usize> {
+        Ok(self.stored_rows() - self.dropped()?.len())
+    }
+
+    fn dtype(&self, column: usize, _: Option<Integers>) -> Result<DType> {
+        self.columns[column].dtype.clone()
     }
 
     fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>> {
-        wanted.iter().try_for_each(|&(column, _)| self.dtype(column).map(drop))?;
-        let wanted = wanted.to_vec();
-        let most = (CHUNK_VALUES / wanted.len().max(1)).max(1);
-        let pieces = self.group_rows().enumerate().flat_map(move |(group, rows)| {
-            (0..rows).step_by(most).map(move |start| (group, start, most.min(rows - start)))
-        });
-        let progress =
-            Progress::start(format!("reading {}", self.source.name()), self.rows() as u64);
-        let (mut readers, mut first_row) = (Vec::new(), 0);
-        Ok(Box::new(pieces.map(move |(group, start, rows)| {
-            if start == 0 {
-                let open =
-                    |&(column, _): &_| self.file.get_row_group(group)?.get_column_reader(column);
-                readers = decoding(|| wanted.iter().map(open).collect())
-                    .map_err(|why| damaged(&self.source, why))?;
-            }
-            let read = |(reader, &(column, dtype))| {
-                Piece { table: self, column, first_row, rows }.read(reader, dtype)
-            };
-            let chunk = readers.iter_mut().zip(&wanted).map(read).collect();
-            first_row += rows;
-            progress.reach(first_row as u64);
-            chunk
-        })))
-    }
-
-    fn survey(&self, columns: &[usize], _room: usize) -> Result<Survey> {
-        let dtypes = columns.iter().map(|&column| self.dtype(column)).collect::<Result<_>>()?;
-        Ok(Survey { rows: self.rows(), dtypes, kept: None })
-    }
-}
-
-/// Some rows of one column.
-struct Piece<'a> {
-    table: &'a Parquet,
-    column: usize,
-    first_row: usize,
-    rows: usize,
-}
-
-/// A piece's values, with a zero for each null, and the positions of the nulls.
-type Filled<T> = (T, Vec<usize>);
-
-impl Piece<'_> {
-    fn read(&self, reader: &mut ColumnReader, dtype: DType) -> Result<Array> {
-        let descriptor = self.table.descriptor(self.column);
-        let (array, nulls) = match descriptor.converted_type() {
-            ConvertedType::DECIMAL => self.decimals(reader, descriptor.type_scale(), dtype)?,
-            _ => self.numbers(reader)?,
-        };
-        let mut array = convert(array, dtype, |row, value| self.misfit(row, value, dtype))?;
-        if let Some(floats) = array.as_mut_slice() {
-            nulls.iter().for_each(|&row| floats[row] = f32::NAN);
-        } else if let Some(floats) = array.as_mut_slice() {
-            nulls.iter().for_each(|&row| floats[row] = f64::NAN);
-        } else if let Some(&row) = nulls.first() {
-            return Err(self.misfit(row, "a null", dtype));
+        let (columns, dtypes): (Vec<_>, Vec<_>) = wanted.iter().copied().unzip();
+        if let Some(&text) = columns.iter().find(|&&column| self.is_text(column)) {
+            self.dtype(text, None)?;
         }
-        Ok(array)
-    }
-
-    fn numbers(&self, reader: &mut ColumnReader) -> Result<Filled<Array>> {
-        fn array<T: Value>((values, nulls): Filled<Vec<T>>) -> Result<Filled<Array>> {
-            Ok((Array::new(&[values.len()], &values)?, nulls))
-        }
-        use ColumnReader::*;
-        match (reader, self.table.dtype(self.column)?) {
-            (BoolColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (Int32ColumnReader(reader), DType::U32) => {
-                array(self.values(reader, |&bits| bits as u32)?)
-            }
-            (Int32ColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (Int64ColumnReader(reader), DType::U64) => {
-                array(self.values(reader, |&bits| bits as u64)?)
-            }
-            (Int64ColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (FloatColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (DoubleColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (FixedLenByteArrayColumnReader(reader), _) => array(self.values(reader, |half| {
-                f16::from_le_bytes([half.data()[0], half.data()[1]]).to_f32()
-            })?),
-            _ => Err(self.strange()),
-        }
-    }
-
-    /// Goes by way of text, which is rounded correctly to any type.
-    fn decimals(
-        &self,
-        reader: &mut ColumnReader,
-        scale: i32,
-        dtype: DType,
-    ) -> Result<Filled<Array>> {
-        let big_endian = |bytes: &[u8]| {
-            let sign = bytes.first().map_or(0, |&first| i128::from(first as i8 >> 7));
-            bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte))
-        };
-        use ColumnReader::*;
-        let (digits, nulls) = match reader {
-            Int32ColumnReader(reader) => self.values(reader, |&digits| digits.into())?,
-            Int64ColumnReader(reader) => self.values(reader, |&digits| digits.into())?,
-            ByteArrayColumnReader(reader) => {
-                self.values(reader, |bytes| big_endian(bytes.data()))?
-            }
-            FixedLenByteArrayColumnReader(reader) => {
-                self.values(reader, |bytes| big_endian(bytes.data()))?
-            }
-            _ => return Err(self.strange()),
-        };
-        let texts = digits.iter().map(|digits| format!("{digits}e-{scale}")).enumerate();
-        let array = with_type!(dtype, T => {
-            let parse = |(row, text): (_, String)| {
-                T::parse(&text).ok_or_else(|| self.misfit(row, text, dtype))
-            };
-            Array::new(&[self.rows], &texts.map(parse).collect::<Result<Vec<T>>>()?)?
-        });
-        Ok((array, nulls))
-    }
-
-    fn values<P: DataType, T: Default>(
-        &self,
-        reader: &mut ColumnReaderImpl<P>,
-        value: impl Fn(&P::T) -> T,
-    ) -> Result<Filled<Vec<T>>> {
-        let defined = self.table.descriptor(self.column).max_def_level();
-        let read = || {
-            let (mut stored, mut levels, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
-            let (rows, ..) =
-                reader.read_records(self.rows, Some(&mut levels), None, &mut stored)?;
-            if rows < self.rows {
-                return Err(parquet::errors::ParquetError::EOF("rows are missing".into()));
-            }
-            let mut present = stored.iter().map(value);
-            if stored.len() == rows {
-                return Ok((present.collect(), nulls));
-            }
-            let spread = levels.iter().enumerate().map(|(row, &level)| {
-                if level == defined {
-                    return present.next().unwrap_or_default();
-                }
-                nulls.push(row);
-                T::default()
-            });
-            Ok((spread.collect(), nulls))
-        };
-        decoding(read).map_err(|why| damaged(&self.table.source, why))
-    }
-
-    fn misfit(&self, row: usize, value: impl std::fmt::Display, dtype: DType) -> Error {
-        let (row, name) = (self.first_row + row + 1, &self.table.columns[self.column].name);
-        self.table
-            .source
-            .error(format_args!("row {row}, column `{name}`: {dtype} cannot hold {value}"))
-    }
-
-    fn strange(&self) -> Error {
-        let name = &self.table.columns[self.column].name;
-        damaged(&self.table.source, format!("column `{name}` is not stored as its type requires"))
+        let read = move |at: usize, piece: &Piece, reader: &mut _| piece.read(reader, dtypes[at]);
+        Ok(Box::new(self.map_pieces(columns, self.dropped()?, read)))
     }
 }
 

@@ -1,15 +1,22 @@
-use super::super::testing::{extremes, message, source, written};
+use super::super::testing::{extremes, message, written};
 use super::super::{Format, join_chunks};
 use super::*;
+use crate::Array;
 
 /// Written by pyarrow: three rows in two row groups, with a codec to each of the first columns.
 const SAMPLE: &[u8] = include_bytes!("pyarrow.parquet");
 
 fn column(bytes: &[u8], name: &str, dtype: DType) -> Result<Array> {
-    let table = Parquet::open(source("t.parquet", bytes))?;
-    let index = table.columns().iter().position(|column| column.name == name);
-    let wanted = [(index.ok_or_else(|| mistake!("no `{name}`"))?, dtype)];
-    Ok(join_chunks(&table, &wanted, table.chunks(&wanted)?)?.remove(0))
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let read = || {
+        let table = Parquet::open(file.path(), TableOptions::default())?;
+        let index = table.names().iter().position(|other| other == name);
+        let wanted = [(index.ok_or_else(|| mistake!("no `{name}`"))?, dtype)];
+        Ok(join_chunks(&table, &wanted)?.remove(0))
+    };
+    let path = file.path().display().to_string();
+    read().map_err(|error: Error| mistake!("{}", error.to_string().replace(&path, "t.parquet")))
 }
 
 #[test]

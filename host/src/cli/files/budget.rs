@@ -11,7 +11,7 @@ pub fn set_budget(bytes: Option<u64>) {
     BUDGET.store(bytes.unwrap_or(u64::MAX), Relaxed);
 }
 
-/// Says why there is no room for so many bytes, if there is not.
+/// Says why so many bytes do not fit in the budget or the machine, if they do not.
 pub fn check(bytes: u64) -> Result<(), String> {
     let limits = [
         (BUDGET.load(Relaxed), "the memory budget is"),

@@ -1,0 +1,62 @@
+//! Whether a file holds nothing but `inout` arrays, so that their new values may replace it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::InPlace;
+use super::plan::Binding;
+use crate::cli::files::{self, Content};
+use crate::cli::input::Input;
+use crate::cli::names::alike;
+use crate::{Result, Role};
+
+/// Those of the `inputs` that hold nothing else.
+pub fn files(inputs: &[(Input, Vec<Binding>)]) -> Result<Vec<InPlace>> {
+    let mut by_path = BTreeMap::<_, Vec<_>>::new();
+    inputs.iter().for_each(|it| by_path.entry(it.0.argument.path).or_default().push(it));
+    let mut files = Vec::new();
+    for (path, uses) in by_path {
+        let names = whole_contents(&uses)?;
+        files.extend((!names.is_empty()).then(|| InPlace { path: path.into(), names }));
+    }
+    Ok(files)
+}
+
+/// The `inout` arrays that make up all of a file, or none if writing them would lose some of it.
+/// `uses` are the `-i` arguments that name the file, of which there is at least one.
+fn whole_contents(uses: &[&(Input, Vec<Binding>)]) -> Result<Vec<String>> {
+    let input = &uses[0].0;
+    let all = uses.iter().flat_map(|(_, bindings)| bindings);
+    let inout: Vec<&Binding> = all.filter(|it| it.declaration.role == Role::InOut).collect();
+    let Some(first) = inout.first() else { return Ok(Vec::new()) };
+
+    let is_whole = match &input.content {
+        Content::Array(_) => true,
+        Content::Image(image) => image.picture()?.fits_in(first.declaration),
+        Content::Archive(archive) => {
+            let keeps_name = |it: &&&Binding| input.members()[it.members[0]] == it.declaration.name;
+            let kept: HashSet<_> =
+                inout.iter().filter(keeps_name).map(|it| it.members[0]).collect();
+            kept.len() == archive.entries()
+        }
+        Content::Table(table) => {
+            let mut kept = HashSet::new();
+            for Binding { declaration, members } in &inout {
+                for (at, &column) in members.iter().enumerate() {
+                    let (old, name) = (&table.names()[column], &declaration.name);
+                    let new = match declaration.shape.len() {
+                        2 => files::component_name(name, at),
+                        _ => name.clone(),
+                    };
+                    // A struct's field is written with the struct's name in front.
+                    let field = new.split_once('.').map_or(&*new, |(_, field)| field);
+                    if !table.has_header() || alike(old, &new) || alike(old, field) {
+                        kept.insert(column);
+                    }
+                }
+            }
+            table.data_columns()?.iter().all(|column| kept.contains(column))
+                && !table.has_other_contents()?
+        }
+    };
+    Ok(inout.iter().filter(|_| is_whole).map(|it| it.declaration.name.clone()).collect())
+}

@@ -1,0 +1,178 @@
+//! The first pass over a table's rows, which settles all that depends on more than one cell. It
+//! looks at every cell, so that no reading depends on where in the file the evidence lies.
+
+use std::iter::zip;
+
+use super::super::options::Mark;
+use super::super::summary::{Class, Detector};
+use super::blocks::Block;
+use super::cell::{self, Form, Style};
+use super::first_row::FirstRow;
+use super::records::Record;
+use super::{Csv, Fault, HEADER_DOUBT};
+use crate::Result;
+
+pub struct Survey {
+    pub rows: usize,
+    pub columns: Vec<Column>,
+    pub styles: Vec<Style>,
+    /// The offsets of the summary rows that are left out, in order.
+    pub dropped: Vec<u64>,
+    pub has_comments: bool,
+}
+
+/// What a column's cells hold.
+#[derive(Clone, Copy, Default)]
+pub struct Column {
+    pub texts: usize,
+    /// Numbers written with no fraction and no exponent.
+    pub integers: usize,
+    pub floats: usize,
+    /// The offset of the first row whose integer is too large for `f64` to keep all such apart.
+    pub long_integer: Option<u64>,
+    /// The decimal mark of the first number that shows one.
+    mark: Option<Mark>,
+    /// Whether a number, such as `1.234`, could be read with either mark.
+    is_ambiguous: bool,
+}
+
+impl Column {
+    pub fn numbers(&self) -> usize {
+        self.integers + self.floats
+    }
+
+    fn append(&mut self, later: &Self) {
+        self.texts += later.texts;
+        self.integers += later.integers;
+        self.floats += later.floats;
+        self.long_integer = self.long_integer.or(later.long_integer);
+        self.mark = self.mark.or(later.mark);
+        self.is_ambiguous |= later.is_ambiguous;
+    }
+}
+
+/// The cells of a block, row after row.
+#[derive(Default)]
+struct Cells {
+    offsets: Vec<u64>,
+    values: Vec<f64>,
+    classes: Vec<Class>,
+    columns: Vec<Column>,
+    /// Each row that has fewer cells than all before it.
+    shortest: Vec<(usize, Fault)>,
+    has_comments: bool,
+}
+
+impl Survey {
+    pub fn of(csv: &Csv) -> Result<Self> {
+        Self::with_styles(csv, styles(csv, &vec![Column::default(); csv.layout.names.len()]))
+    }
+
+    /// Starts again if the table shows that the `assumed` styles have misread a number.
+    fn with_styles(csv: &Csv, assumed: Vec<Style>) -> Result<Self> {
+        let width = assumed.len();
+        let (mut columns, mut shortest) = (vec![Column::default(); width], Vec::new());
+        let (mut detector, mut first_row) = (Detector::new(width), FirstRow::default());
+        let (mut rows, mut has_comments) = (0, false);
+        for batch in csv.map_blocks(|block| read_block(csv, block, &assumed))? {
+            for cells in batch? {
+                let each_row = zip(cells.values.chunks(width), cells.classes.chunks(width));
+                for (&offset, (values, classes)) in zip(&cells.offsets, each_row) {
+                    detector.push(offset, values, classes);
+                    if !csv.layout.has_header {
+                        first_row.push(values);
+                    }
+                }
+                zip(&mut columns, &cells.columns).for_each(|(all, later)| all.append(later));
+                let least = shortest.last().map_or(width, |(len, _)| *len);
+                shortest.extend(cells.shortest.into_iter().filter(|(len, _)| *len < least));
+                rows += cells.offsets.len();
+                has_comments |= cells.has_comments;
+            }
+        }
+        let styles = styles(csv, &columns);
+        let is_misread =
+            |at: usize| columns[at].is_ambiguous && styles[at].mark != assumed[at].mark;
+        if (0..width).any(is_misread) {
+            return Self::with_styles(csv, styles);
+        }
+
+        if csv.options.header.is_none() && first_row.looks_like_names(&columns) {
+            return Err(csv.locate(Fault::at(csv.layout.start, HEADER_DOUBT)));
+        }
+        let at_row = |offset, why: &str| csv.locate(Fault::at(offset, why));
+        let dropped = detector.finish().settle(csv.options.summary_rows, at_row)?;
+        // A row may leave out cells at its end, but none that should hold a number.
+        let needed = columns.iter().rposition(|it| it.numbers() > it.texts).map_or(0, |at| at + 1);
+        if let Some((_, fault)) = shortest.into_iter().find(|(len, _)| *len < needed) {
+            return Err(csv.locate(fault));
+        }
+        Ok(Self { rows: rows - dropped.len(), columns, styles, dropped, has_comments })
+    }
+}
+
+fn read_block(csv: &Csv, block: &Block, styles: &[Style]) -> Result<Cells, Fault> {
+    /// From here on, `f64` has no room for every whole number.
+    const LONG: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let width = styles.len();
+    let mut cells = Cells { columns: vec![Column::default(); width], ..Cells::default() };
+    cells.has_comments = csv.each_row(block, |record| {
+        if record.cells().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
+            return Err(csv.misfit(record));
+        }
+        if record.len() < cells.shortest.last().map_or(width, |(len, _)| *len) {
+            cells.shortest.push((record.len(), csv.misfit(record)));
+        }
+        let mut has_text = false;
+        for (at, (column, style)) in zip(&mut cells.columns, styles).enumerate() {
+            let (value, class) = match cell::examine(record.cell(at), style.mark) {
+                Form::Number { value, is_integer, shows, is_ambiguous } => {
+                    *if is_integer { &mut column.integers } else { &mut column.floats } += 1;
+                    if is_integer && value.abs() >= LONG {
+                        column.long_integer.get_or_insert(record.offset);
+                    }
+                    column.mark = column.mark.or(shows);
+                    column.is_ambiguous |= is_ambiguous;
+                    (value, Class::Number)
+                }
+                Form::Missing => (f64::NAN, Class::Blank),
+                Form::Text(text) => {
+                    (column.texts, has_text) = (column.texts + 1, true);
+                    (f64::NAN, Class::of_text(&text))
+                }
+            };
+            cells.values.push(value);
+            cells.classes.push(class);
+        }
+        if has_text && repeats_the_header(record, &csv.layout.names) {
+            let why = "it repeats the header; a file must hold one table";
+            return Err(Fault::at(record.offset, why));
+        }
+        cells.offsets.push(record.offset);
+        Ok(())
+    })?;
+    Ok(cells)
+}
+
+fn repeats_the_header(record: &Record, names: &[String]) -> bool {
+    names.iter().enumerate().all(|(at, name)| record.cell(at).trim_ascii() == name.as_bytes())
+}
+
+/// `--decimal` decides a column's decimal mark; failing that its own numbers; failing that those of
+/// the other columns, if they agree; and failing that the delimiter suggests one.
+fn styles(csv: &Csv, columns: &[Column]) -> Vec<Style> {
+    let delimiter = csv.layout.delimiter;
+    let shown = |mark| columns.iter().any(|it| it.mark == Some(mark) && it.numbers() > it.texts);
+    let shared = match (shown(Mark::Point), shown(Mark::Comma)) {
+        (true, false) => Some(Mark::Point),
+        // Between commas, a quoted "1,2" may as well be a list.
+        (false, true) if delimiter != b',' => Some(Mark::Comma),
+        _ => None,
+    };
+    let likely = if delimiter == b';' { Mark::Comma } else { Mark::Point };
+    let style = |column: &Column| {
+        let known = csv.options.decimal.or(column.mark).or(shared);
+        Style { mark: known.unwrap_or(likely), is_certain: known.is_some() }
+    };
+    columns.iter().map(style).collect()
+}

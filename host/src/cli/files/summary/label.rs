@@ -1,0 +1,79 @@
+//! What a cell's text says about whether its row sums up other rows.
+
+/// What a cell holds, as far as it helps to tell a summary row from its neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Blank,
+    Number,
+    /// A single character.
+    Letter,
+    /// Text with a digit in it, such as a date or `Q1`.
+    Code,
+    Words,
+    /// Text that names a summary but has other meanings too: `North total`, `All Saints`, `Max`.
+    Mention,
+    /// Nothing but a name for a sum.
+    Total,
+    /// Nothing but a name for a summary that may be a sum or an average.
+    Statistic,
+}
+
+impl Class {
+    pub fn of_text(text: &str) -> Self {
+        /// Anything longer is prose.
+        const LONGEST_LABEL: usize = 60;
+        let text = text.trim();
+        if text.is_empty() {
+            return Self::Blank;
+        }
+        if text.len() > LONGEST_LABEL {
+            return Self::Words;
+        }
+        let lower = text.to_lowercase();
+        let words = || lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        match words().filter_map(summary_word).max() {
+            Some(class)
+                if words().all(|word| is_qualifier(word) || summary_word(word).is_some()) =>
+            {
+                class
+            }
+            Some(_) => Self::Mention,
+            None if text.bytes().any(|byte| byte.is_ascii_digit()) => Self::Code,
+            None if text.chars().count() == 1 => Self::Letter,
+            None => Self::Words,
+        }
+    }
+
+    pub fn is_text(self) -> bool {
+        self > Self::Number
+    }
+
+    pub fn names_a_summary(self) -> bool {
+        self >= Self::Mention
+    }
+}
+
+fn is_qualifier(word: &str) -> bool {
+    matches!(word, "grand" | "sub" | "sous" | "general" | "général" | "geral" | "generale")
+}
+
+/// The words that spreadsheets, pandas and statistics offices use. A row with any other label is
+/// judged by its arithmetic alone.
+#[rustfmt::skip]
+fn summary_word(word: &str) -> Option<Class> {
+    Some(match word {
+        "total" | "totals" | "subtotal" | "subtotals" | "grandtotal" | "sum" | "sums" | "σ"
+        | "summe" | "gesamt" | "gesamtsumme" | "gesamtergebnis" | "zwischensumme" | "insgesamt"
+        | "zusammen" | "totaal" | "subtotaal" | "eindtotaal" | "totale" | "totales" | "totaux"
+        | "totalt" | "somme" | "somma" | "suma" | "summa" | "razem" | "ogółem" | "celkem"
+        | "összesen" | "yhteensä" | "toplam" | "jumlah" | "σύνολο" | "итого" | "итог" | "всего"
+        | "сумма" | "разом" | "合计" | "合計" | "总计" | "總計" | "総計" | "小计" | "小計"
+        | "总和" | "汇总" | "합계" | "총계" | "소계" | "المجموع" => Class::Total,
+        "all" | "overall" | "average" | "averages" | "avg" | "mean" | "median" | "mittelwert"
+        | "durchschnitt" | "moyenne" | "ensemble" | "promedio" | "média" | "gemiddelde"
+        | "среднее" | "平均" | "平均值" | "평균" => Class::Statistic,
+        "min" | "max" | "minimum" | "maximum" | "count" | "std" | "stdev" | "ergebnis" | "tot"
+        | "alle" => Class::Mention,
+        _ => return None,
+    })
+}

@@ -1,0 +1,254 @@
+//! Summary rows whose label is missing or unknown, which only their arithmetic shows.
+//!
+//! Any one sum of small numbers may be chance. So rows are judged as chains that start at the top
+//! of the table, in which each row sums up the rows since the one before, and a chain needs less
+//! evidence if it accounts for the whole table. A single total is a chain of one row.
+
+use std::collections::VecDeque;
+use std::iter::zip;
+
+use super::evidence::{Claim, Sum, is_near};
+use super::label::Class;
+use super::{Data, Row};
+
+/// The evidence that a chain needs if it accounts for the whole table.
+const ENOUGH_BITS: f64 = 7.5;
+/// What it needs besides if it does not, on top of a bit for each doubling of the rows tried.
+const PARTIAL_BITS: f64 = 6.0;
+/// What a row adds whose label is unlike all the others', such as a blank among names.
+const ODD_LABEL_BITS: f64 = 7.0;
+/// What a row adds if it has a name, as the rows of reports do.
+const NAMED_ROW_BITS: f64 = 4.0;
+/// What a row takes away if it is the sum of just two others, as many a made-up row is.
+const PAIR_BITS: f64 = 3.0;
+/// What each column takes away whose number does not add up.
+const MISS_BITS: f64 = 2.0;
+/// How many chains are followed at once. A sum by chance starts one that leads nowhere.
+const MOST_CHAINS: usize = 3;
+
+/// Up to three rows beside a row, on the side of those that it may sum up, nearest first.
+type Neighbours = VecDeque<Row>;
+
+#[derive(Default)]
+pub struct Unlabelled {
+    /// The class that each column has had throughout, but for the first row and likely summaries.
+    usual: Vec<Option<Class>>,
+    /// The rows before the latest.
+    recent: Neighbours,
+    /// The place of each row of a chain, and the link before it.
+    links: Vec<(u64, Option<usize>)>,
+    chains: VecDeque<Chain>,
+    /// The last link of the latest chain that is beyond chance, wherever it ends.
+    certain: Option<usize>,
+    headings: Headings,
+    first: Option<Heading>,
+    latest: Row,
+    /// The row with the greatest numbers, and their sum. Sorting by name puts a total anywhere.
+    largest: (Row, f64),
+}
+
+/// Rows that each sum up the rows above them.
+struct Chain {
+    link: usize,
+    len: usize,
+    bits: f64,
+    /// How many rows of the table it covers, and their sums.
+    rows: u64,
+    sums: Vec<Sum>,
+    /// The sums of its own rows, which a grand total equals.
+    subtotals: Vec<Sum>,
+}
+
+/// A chain of rows that each sum up the rows below them, as a pivot table has.
+#[derive(Default)]
+struct Headings {
+    places: Vec<u64>,
+    bits: f64,
+    /// The row that the rows since have not yet added up to.
+    open: Option<Heading>,
+}
+
+/// A row that may sum up the rows below it.
+struct Heading {
+    row: Row,
+    next: Neighbours,
+    /// The table's sums, up to and with the row.
+    sums: Vec<Sum>,
+}
+
+impl Heading {
+    /// Makes `row` the heading if there is none, and else notes it as a row below.
+    fn follow(heading: &mut Option<Self>, row: &Row, data: &Data) {
+        match heading {
+            None => {
+                *heading = Some(Self {
+                    row: row.clone(),
+                    next: Neighbours::new(),
+                    sums: data.sums.clone(),
+                })
+            }
+            Some(Self { next, .. }) if next.len() < 3 => next.push_back(row.clone()),
+            Some(_) => {}
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Evidence {
+    bits: f64,
+    /// Whether it sums up fewer than three rows, and has no odd label.
+    is_slight: bool,
+}
+
+impl Unlabelled {
+    /// `data` already includes `row`.
+    pub fn push(&mut self, row: &Row, data: &Data) {
+        if data.rows > 1 {
+            let spare = if self.recent.len() == 3 { self.recent.pop_back() } else { None };
+            self.recent.push_front(std::mem::replace(&mut self.latest, spare.unwrap_or_default()));
+        }
+        self.latest.copy_from(row);
+        let is_likely = self.extend_a_chain(row, data);
+        self.extend_headings(row, data);
+
+        Heading::follow(&mut self.first, row, data);
+        if data.rows == 2 {
+            self.usual = row.classes.iter().copied().map(Some).collect();
+        } else if !is_likely {
+            zip(&mut self.usual, &row.classes)
+                .for_each(|(usual, &class)| *usual = usual.filter(|&usual| usual == class));
+        }
+        let size = row.values.iter().map(|&value| Sum::of(value).magnitude).sum();
+        if size > self.largest.1 {
+            self.largest.0.copy_from(row);
+            self.largest.1 = size;
+        }
+    }
+
+    /// The places of the summary rows, and the last of them if more may follow unseen.
+    pub fn finish(self, data: &Data) -> (Vec<u64>, Option<u64>) {
+        let places = |link| {
+            std::iter::successors(Some(link), |&link: &usize| self.links[link].1)
+                .map(|link| self.links[link].0)
+                .collect::<Vec<_>>()
+        };
+        let whole = |chain: &&Chain| chain.rows == data.rows && chain.bits >= ENOUGH_BITS;
+        if let Some(chain) = self.chains.iter().find(whole) {
+            return (places(chain.link), None);
+        }
+        let Headings { places: headings, bits, open } = &self.headings;
+        if open.is_none() && headings.len() > 1 && *bits >= ENOUGH_BITS {
+            return (headings.clone(), None);
+        }
+        let Some(Heading { row: first, next, .. }) = &self.first else { return (Vec::new(), None) };
+        let is_inside = ![first.place, self.latest.place].contains(&self.largest.0.place);
+        let of_all_others = |row: &Row, neighbours, may_be_mean, needed| {
+            let others = |column: usize| data.sums[column].minus(Sum::of(row.values[column]));
+            let evidence = self.weigh(row, others, neighbours, may_be_mean)?;
+            (evidence.bits >= needed).then_some(row.place)
+        };
+        let single = of_all_others(first, next, true, ENOUGH_BITS)
+            .or_else(|| of_all_others(&self.latest, &self.recent, true, ENOUGH_BITS))
+            .or_else(|| {
+                let largest = Some(&self.largest.0).filter(|_| is_inside)?;
+                of_all_others(largest, &self.recent, false, ENOUGH_BITS + NAMED_ROW_BITS)
+            });
+        match (self.certain.map(places), single) {
+            (Some(places), _) => (places.clone(), Some(places[0])),
+            (None, single) => (Vec::from_iter(single), None),
+        }
+    }
+
+    /// Adds `row` to the chain that it fits best, or starts one, and says whether it did.
+    fn extend_a_chain(&mut self, row: &Row, data: &Data) -> bool {
+        let above = |column: usize| data.sums[column].minus(Sum::of(row.values[column]));
+        let fresh = self.weigh(row, above, &self.recent, false).map(|evidence| (None, evidence));
+        let continued = self.chains.iter().filter_map(|chain| {
+            let is_grand_total = chain.len > 1 && chain.rows + 1 == data.rows;
+            let run = |column| match is_grand_total {
+                true => chain.subtotals[column],
+                false => above(column).minus(chain.sums[column]),
+            };
+            let mut evidence = self.weigh(row, run, &self.recent, false)?;
+            evidence.bits += chain.bits;
+            Some((Some(chain), evidence))
+        });
+        let best = continued.chain(fresh).max_by(|a, b| a.1.bits.total_cmp(&b.1.bits));
+        let Some((before, Evidence { bits, is_slight })) = best else { return false };
+
+        let (link, len) = (self.links.len(), before.map_or(1, |chain| chain.len + 1));
+        self.links.push((row.place, before.map(|chain| chain.link)));
+        let none = || vec![Sum::default(); row.values.len()];
+        let mut subtotals = before.map_or_else(none, |chain| chain.subtotals.clone());
+        Sum::add_row(&mut subtotals, &row.values);
+        if bits >= ENOUGH_BITS + PARTIAL_BITS + (data.rows as f64).log2() && (len > 1 || !is_slight)
+        {
+            self.certain = Some(link);
+        }
+        self.chains.truncate(MOST_CHAINS - 1);
+        let (rows, sums) = (data.rows, data.sums.clone());
+        self.chains.push_front(Chain { link, len, bits, rows, sums, subtotals });
+        true
+    }
+
+    fn extend_headings(&mut self, row: &Row, data: &Data) {
+        Heading::follow(&mut self.headings.open, row, data);
+        let Some(Heading { row: heading, next, sums: start }) = &self.headings.open else { return };
+        let below = |column: usize| data.sums[column].minus(start[column]);
+        if let Some(evidence) = self.weigh(heading, below, next, false) {
+            self.headings.places.push(heading.place);
+            self.headings.bits += evidence.bits;
+            self.headings.open = None;
+        }
+    }
+
+    /// The evidence that `row` sums up the `run` of each column, if there is any.
+    fn weigh(
+        &self,
+        row: &Row,
+        run: impl Fn(usize) -> Sum,
+        neighbours: &Neighbours,
+        may_be_mean: bool,
+    ) -> Option<Evidence> {
+        // Nearly every row ends here.
+        let mut cells = row.values.iter().enumerate();
+        if !may_be_mean && !cells.any(|(at, &value)| value != 0.0 && is_near(value, run(at).sum)) {
+            return None;
+        }
+        // A blank after the row's numbers is a missing value, and not a missing label.
+        let last_number = row.values.iter().rposition(|value| value.is_finite()).unwrap_or(0);
+        let is_odd = zip(&self.usual, &row.classes).enumerate().any(|(at, (usual, &class))| {
+            usual.is_some_and(|usual| usual != class)
+                && (class.is_text() || (class == Class::Blank && at < last_number))
+        });
+        let (mut bits, mut summands) = (0.0, 0.0f64);
+        for (column, &value) in row.values.iter().enumerate() {
+            let run = run(column);
+            if !value.is_finite() || (value == 0.0 && run.sum == 0.0) {
+                continue;
+            }
+            let near = |at: usize| neighbours.get(at).map_or(f64::NAN, |row| row.values[column]);
+            let claim = Claim { value, run, nearby: [0, 1, 2].map(near) };
+            let is_telling = is_odd || (claim.summands() > 1.0 && !claim.continues_a_sequence());
+            let is_mean = may_be_mean && run.count > 1.0 && (is_odd || claim.looks_computed());
+            let as_mean = || Some(claim.mean_bits()? - if is_odd { 0.0 } else { NAMED_ROW_BITS });
+            match claim.sum_bits().or_else(|| as_mean().filter(|_| is_mean)) {
+                Some(more) if is_telling => {
+                    (bits, summands) = (bits + more, summands.max(claim.summands()));
+                }
+                Some(_) => {}
+                None => bits -= MISS_BITS,
+            }
+        }
+        bits += match summands {
+            0.0 => return None,
+            // The subtotal of a single row carries a chain on, but a repeated value proves nothing.
+            1.0 => return (bits >= 0.0).then_some(Evidence { bits: 0.0, is_slight: true }),
+            _ if is_odd => ODD_LABEL_BITS,
+            2.0 => -PAIR_BITS,
+            _ if row.classes.iter().any(|class| class.is_text()) => NAMED_ROW_BITS,
+            _ => 0.0,
+        };
+        (bits > 0.0).then_some(Evidence { bits, is_slight: summands < 3.0 && !is_odd })
+    }
+}

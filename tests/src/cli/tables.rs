@@ -1,0 +1,127 @@
+//! What a table's rows and columns are taken to be.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{Folder, cases, same};
+use crate::ensure;
+use crate::harness::{self, Outcome, Suite};
+
+pub fn register(suite: &mut Suite) {
+    cases!(suite:
+        summary_rows_are_not_data, no_column_is_left_out_by_guess, long_whole_numbers_keep_their_digits,
+        parquet_folders_are_one_table, parquet_files_of_pandas_and_dask, public_tables_read_as_they_are,
+    );
+}
+
+fn result(folder: &Folder, arguments: &str) -> Outcome<serde_json::Value> {
+    Ok(folder.json(&format!("eval {arguments}"))?["result"].take())
+}
+
+fn summary_rows_are_not_data(folder: &Folder) -> Outcome {
+    folder.write("t.csv", "item,x\na,1\nb,2\nTotal,3\n")?;
+    for line in ["run double.gs -i t.csv", "eval x -i t.csv"] {
+        folder.fails(line, 2, "t.csv: row 4: it seems to sum up other rows")?;
+    }
+    same(&folder.json("run double.gs -i t.csv --summary-rows drop")?["total"], &json!(3.0))?;
+    same(&folder.json("run double.gs -i t.csv --summary-rows keep")?["total"], &json!(6.0))?;
+
+    // The evidence is in columns that are not used, and a note follows it.
+    folder.write("t.csv", "x,cost,item\n1,10.25,nut\n2,7.5,bolt\n,17.75,both\nSource: us\n")?;
+    folder.fails("eval x -i t.csv", 2, "row 4: it seems to sum up")?;
+    same(result(folder, "x -i t.csv --summary-rows drop --skip-footer 1")?, json!([1.0, 2.0]))
+}
+
+fn no_column_is_left_out_by_guess(folder: &Folder) -> Outcome {
+    folder.write("m.gs", "inout m: f32[n, d]")?;
+    for cell in ["$2.50", "5%", "2024-01-31", "2.5O", "nut"] {
+        folder.write("t.csv", format!("id,price\n1,{cell}\n2,{cell}\n"))?;
+        for line in ["run double.gs -i x=t.csv", "run m.gs -i m=t.csv", "eval m -i m=t.csv"] {
+            folder.fails(
+                line,
+                2,
+                "numbers in `price`; pick the columns to read, as in t.csv:id",
+            )?;
+        }
+        same(&folder.json("run double.gs -i x=t.csv:id")?["total"], &json!(3.0))?;
+    }
+    folder.write("t.csv", "id,price\n1,\n2,$5\n")?;
+    folder.fails("run m.gs -i m=t.csv", 2, "row 3, column `price`")
+}
+
+fn long_whole_numbers_keep_their_digits(folder: &Folder) -> Outcome {
+    for id in [1_700_000_000_123_456_789u64, 1_700_000_000_123_456_768] {
+        folder.write("t.csv", format!("x,y\n{id},1\n"))?;
+        folder.fails("eval x+1 -i t.csv", 2, "row 2, column `x`: f64 cannot hold every whole")?;
+        same(result(folder, "x+y -i t.csv --integers i64")?, json!([id + 1]))?;
+        same(result(folder, "x*10 -i t.csv --integers u64")?, json!([id * 10]))?;
+        same(result(folder, "x*10 -i t.csv --integers f64")?, json!([id as f64 * 10.0]))?;
+    }
+    folder.write("mixed.gs", "out a: i64[1]; out b: f64[1]; a[0] = 9007199254740993")?;
+    folder.prints("run mixed.gs -o t.parquet", "")?;
+    folder.fails("eval m -i m=t.parquet", 2, "beside the other columns `a` becomes f64")
+}
+
+fn parquet_folders_are_one_table(folder: &Folder) -> Outcome {
+    folder.write("parts/_SUCCESS", "")?;
+    folder.write("parts/.part.0.parquet.crc", "crc")?;
+    folder.fails("eval x -i parts", 2, "a folder with no Parquet files")?;
+    folder.write("one.gs", "param k: i32; out x: i32[1]; x[0] = k")?;
+    for k in [10, 9, 0] {
+        folder.prints(&format!("run one.gs -p k={k} -o parts/part.{k}.parquet"), "")?;
+    }
+    same(result(folder, "x -i parts")?, json!([0, 9, 10]))?;
+    same(&folder.json("run double.gs -i x=parts/")?["total"], &json!(19.0))?;
+    folder.fails("eval x -i parts -o parts/r.parquet", 2, "a part of the input parts")?;
+
+    folder.prints("eval x -i x.csv -o parts/part.11.parquet", "")?;
+    folder.fails("eval x -i parts", 2, "its columns are `result`, but the first part's are `x`")?;
+    folder.write("one.gs", "out x: f64[1]")?;
+    folder.prints("run one.gs -o parts/part.11.parquet", "")?;
+    folder.fails("eval x -i parts", 2, "`x` is f64 here, but i32 in the parts before it")?;
+    fs::create_dir(folder.path("parts/year=2024"))?;
+    folder.fails("eval x -i parts", 2, "it is partitioned by `year`")
+}
+
+/// `samples/make.py` wrote the files.
+fn parquet_files_of_pandas_and_dask(folder: &Folder) -> Outcome {
+    folder.write("dask.parquet", include_bytes!("samples/dask.parquet"))?;
+    same(result(folder, "m -i m=dask.parquet")?, json!([[1.5, 4.0], [2.5, 8.0]]))?;
+    same(result(folder, "id -i dask.parquet")?, json!([7, 9]))?;
+
+    folder.write("margins.parquet", include_bytes!("samples/margins.parquet"))?;
+    folder.fails("eval x -i margins.parquet", 2, "row 3: it seems to sum up")?;
+    same(result(folder, "x -i margins.parquet --summary-rows drop")?, json!([2.0, 8.0]))?;
+
+    let mut bytes = include_bytes!("samples/checksums.parquet").to_vec();
+    folder.write("t.parquet", &bytes)?;
+    same(result(folder, "x -i t.parquet")?, json!([1.5, 2.5]))?;
+    let value = bytes.windows(8).position(|it| it == 2.5f64.to_le_bytes()).ok_or("no 2.5")?;
+    bytes[value + 6] ^= 1;
+    folder.write("t.parquet", &bytes)?;
+    folder.fails("eval x -i t.parquet", 2, "checksum")
+}
+
+fn public_tables_read_as_they_are(folder: &Folder) -> Outcome {
+    for name in [
+        "Breiman-I",
+        "Chemical-II",
+        "Concrete",
+        "Flow_stress",
+        "Nikuradse_1",
+        "Pagie-1",
+        "Sextic",
+        "Vladislavleva-5",
+    ] {
+        let text = fs::read_to_string(harness::data(&format!("{name}.csv"))?)?;
+        let (_, body) = text.split_once('\n').ok_or("no header")?;
+        let row = |line: &str| line.split(',').map(str::parse).collect::<Result<Vec<f64>, _>>();
+        let expected = json!(body.lines().map(row).collect::<Result<Vec<_>, _>>()?);
+        for text in [&text, body] {
+            folder.write("t.csv", text)?;
+            ensure!(result(folder, "m -i m=t.csv")? == expected, "{name} is misread");
+        }
+    }
+    Ok(())
+}
