@@ -78,8 +78,10 @@ fn time<T>(what: &str, texts: &[String], at_once: usize, work: impl Fn(&[&str]) 
 
 fn main() {
     let script = finished(compile("fitness.gs", FITNESS).unwrap().program);
-    let target = bodies::Target::new(&script, ExternId(0));
-    let chunk = |texts: &[&str]| target.compile(&script, texts).unwrap();
+    let compiler = bodies::BodyCompiler::new(&script).unwrap();
+    let chunk = |texts: &[&str]| {
+        compiler.compile(&script, ExternId(0), texts, bodies::Mode::Source).unwrap()
+    };
     let (small, large) = (formulas(44, ""), formulas(50, ""));
     time("a body of 44 nodes, in a chunk", &small, CHUNK, chunk);
     time("a body of 50 nodes, alone", &large, 1, chunk);

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 
 use gpuvm_asm::assembly::{assemble, disassemble};
 use gpuvm_asm::file::{decode, encode};
-use gpuvm_asm::lower::{Settings, lower, lower_chunk};
+use gpuvm_asm::lower::{PackedChunk, Settings, lower, lower_chunk};
 use gpuvm_asm::optimise::optimise;
 use gpuvm_asm::program::ExternId;
-use gpuvm_asm::script::bodies::{Refusal, Target};
+use gpuvm_asm::script::bodies::{BodyCompiler, Mode, Refusal};
 use gpuvm_asm::script::formula::{Formula, Input};
 use gpuvm_asm::{Diagnostic, Program, Verified, verify};
 use gpuvm_kernel::Element;
@@ -35,17 +35,20 @@ pub fn formula(source: &str) {
         check_refusal(source, &errors);
     }
 
-    static HOST: LazyLock<(Verified, Vec<Target>)> = LazyLock::new(|| {
+    static HOST: LazyLock<(Verified, BodyCompiler)> = LazyLock::new(|| {
         let compiled = gpuvm_asm::script::compile("host.gs", include_str!("host.gs"));
         let script = verify(compiled.expect("it compiles").program).expect("it is valid");
-        let ids = (0..script.externs.len() as u32).map(ExternId);
-        let targets = ids.map(|id| Target::new(&script, id)).collect();
-        (script, targets)
+        let compiler = BodyCompiler::new(&script).expect("its scope fits it");
+        (script, compiler)
     });
-    let (script, targets) = &*HOST;
-    for target in targets {
-        match target.compile(script, &[source]) {
-            Ok(chunk) => SETTINGS.into_iter().for_each(|it| drop(lower_chunk(&chunk, it))),
+    let (script, compiler) = &*HOST;
+    for id in (0..script.externs.len() as u32).map(ExternId) {
+        match compiler.compile(script, id, &[source], Mode::Source) {
+            Ok((chunk, warnings)) => {
+                warnings.iter().for_each(|(_, warnings)| check_places(source, warnings));
+                let chunk = PackedChunk::new(chunk);
+                SETTINGS.into_iter().for_each(|settings| drop(lower_chunk(&chunk, settings)));
+            }
             Err(Refusal::Mistakes(found)) => check_refusal(source, &found[0].1),
             Err(other) => panic!("{other:?}"),
         }
@@ -84,10 +87,11 @@ pub fn bytecode(file: &[u8]) {
     let Ok(Ok(program)) = decode(&mended).map(verify) else { return };
     check_verified(&program);
     // The file's scope is text that nothing has checked yet.
+    let Ok(compiler) = BodyCompiler::new(&program) else { return };
     for id in (0..program.externs.len() as u32).map(ExternId) {
         for body in ["1", "{ }"] {
-            if let Ok(chunk) = Target::new(&program, id).compile(&program, &[body]) {
-                lower_chunk(&chunk, Settings::default());
+            if let Ok((chunk, _)) = compiler.compile(&program, id, &[body], Mode::Source) {
+                lower_chunk(&PackedChunk::new(chunk), Settings::default());
             }
         }
     }

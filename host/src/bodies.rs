@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use gpuvm_asm::cache::get_or_compute;
+use gpuvm_asm::lower::PackedChunk;
 use gpuvm_asm::program::{ArrayId, ExternId, Role, Size};
-use gpuvm_asm::script::bodies::{self, Refusal};
+use gpuvm_asm::script::bodies::{BodyCompiler, Diagnostics, Mode, Refusal};
 use gpuvm_asm::{Diagnostic, Verified};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::runtime::Preparations;
 use crate::{Error, Inputs, Result, Script, parallel};
@@ -15,7 +18,7 @@ use crate::{Error, Inputs, Result, Script, parallel};
 /// Bodies in a chunk: enough to share the set-up, and few enough to keep many cores busy. It does
 /// not depend on the machine, so neither does the code.
 const CHUNK: usize = 64;
-/// The bad bodies that an error shows with excerpts. Any more get a line each.
+/// The bodies whose errors or warnings are shown with excerpts. Any more get a line each.
 const EXCERPTS: usize = 10;
 
 /// Compiled bodies for one `extern fn` of one script; see [`Script::bodies`]. Clones share the
@@ -28,7 +31,8 @@ struct Shared {
     table: ArrayId,
     len: usize,
     /// For each way that the script calls the table, its chunks.
-    chunks: Vec<(ExternId, Vec<Verified>)>,
+    chunks: Vec<(ExternId, Vec<PackedChunk>)>,
+    warnings: Vec<String>,
     /// Never used again, unlike an address.
     id: u64,
     preparations: Preparations,
@@ -42,8 +46,30 @@ impl Drop for Shared {
     }
 }
 
-/// The errors of each bad body, by its index.
-type Mistakes = BTreeMap<usize, Vec<Diagnostic>>;
+/// The errors or the warnings of each body that has any, by its index.
+type Reports = BTreeMap<usize, Vec<Diagnostic>>;
+
+/// What a script keeps for compiling the bodies of its `extern fn`s.
+pub(crate) struct Externs {
+    /// By name, each `extern fn`'s table, and the ways in which the script calls it.
+    tables: FxHashMap<String, (ArrayId, Vec<ExternId>)>,
+    /// Made when the first bodies are given.
+    compiler: OnceLock<Result<BodyCompiler, Refusal>>,
+}
+
+impl Externs {
+    pub fn of(program: &Verified) -> Self {
+        let uncalled = |(id, name): (ArrayId, &str)| (name.to_owned(), (id, Vec::new()));
+        let mut tables: FxHashMap<_, _> = tables(program).map(uncalled).collect();
+        for (id, external) in (0..).map(ExternId).zip(&program.externs) {
+            tables
+                .get_mut(&program[external.table].name)
+                .into_iter()
+                .for_each(|(_, calls)| calls.push(id));
+        }
+        Self { tables, compiler: OnceLock::new() }
+    }
+}
 
 /// Where a body's text stands in a file.
 pub(crate) struct Origin<'a> {
@@ -64,9 +90,14 @@ impl Bodies {
         self.len() == 0
     }
 
+    /// The compiler's warnings about them, each ready to show.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
     /// The bodies in order, as compiled for an extern over their table. All the chunks but the last
     /// have one length.
-    pub(crate) fn chunks(&self, id: ExternId) -> &[Verified] {
+    pub(crate) fn chunks(&self, id: ExternId) -> &[PackedChunk] {
         let (_, chunks) = self.0.chunks.iter().find(|it| it.0 == id).expect("it is of this table");
         chunks
     }
@@ -85,9 +116,11 @@ impl Bodies {
         name: &str,
         texts: &[&str],
         origins: &[Origin],
+        mode: Mode,
     ) -> Result<Self> {
-        let program = script.program();
-        let table = find_table(program, name)?;
+        let (program, externs) = (script.program(), script.externs());
+        let &(table, ref calls) =
+            externs.tables.get(name).ok_or_else(|| no_table(program, name))?;
         let is_single = check_count(&program[table].sizes, name, texts.len())?;
         let damaged = |why| {
             let file = &program.source_name;
@@ -95,25 +128,40 @@ impl Bodies {
                 "error: {file}: the declarations kept for `{name}` do not fit the bytecode: {why}"
             ))
         };
+        let compiler = get_or_compute(&externs.compiler, || BodyCompiler::new(program));
+        let compiler = || compiler.as_ref().map_err(Refusal::clone);
+
         // A body may suit the arrays of one call, and not those of another.
-        let (mut chunks, mut mistakes) = (Vec::new(), Mistakes::new());
-        for (id, _) in (0..).map(ExternId).zip(&program.externs).filter(|it| it.1.table == table) {
-            let target = script.target(id);
-            let compiled = in_chunks(texts, &mut mistakes, |texts| target.compile(program, texts));
-            chunks.push((id, compiled.map_err(damaged)?));
+        let (mut chunks, mut found) = (Vec::new(), Findings::default());
+        for &id in calls {
+            let compile = |texts: &[&str]| {
+                let (chunk, warnings) = compiler()?.compile(program, id, texts, mode)?;
+                Ok((PackedChunk::new(chunk), warnings))
+            };
+            chunks.push((id, in_chunks(texts, &mut found, compile).map_err(damaged)?));
         }
-        if chunks.is_empty() {
-            in_chunks(texts, &mut mistakes, |texts| bodies::check(program, table, texts))
-                .map_err(damaged)?;
+        if calls.is_empty() {
+            let check = |texts: &[&str]| Ok(((), compiler()?.check(program, table, texts, mode)?));
+            in_chunks(texts, &mut found, check).map_err(damaged)?;
         }
-        if !mistakes.is_empty() {
-            let label = |index| if is_single { name.into() } else { format!("{name}[{index}]") };
-            return Err(Error::Compile(list(&mistakes, label, texts, origins)));
+
+        let label = |index| if is_single { name.into() } else { format!("{name}[{index}]") };
+        if !found.errors.is_empty() {
+            let errors = render(&found.errors, label, texts, origins);
+            let gap = |error: &String| if error.contains('\n') { "\n\n" } else { "\n" };
+            let report: String = errors.iter().flat_map(|error| [error, gap(error)]).collect();
+            return Err(Error::Compile(report.trim_end().into()));
         }
         static MADE: AtomicU64 = AtomicU64::new(0);
-        let (script, id, preparations) =
-            (script.clone(), MADE.fetch_add(1, Relaxed), Preparations::default());
-        Ok(Self(Arc::new(Shared { script, table, len: texts.len(), chunks, id, preparations })))
+        Ok(Self(Arc::new(Shared {
+            script: script.clone(),
+            table,
+            len: texts.len(),
+            chunks,
+            warnings: render(&found.warnings, label, texts, origins),
+            id: MADE.fetch_add(1, Relaxed),
+            preparations: Preparations::default(),
+        })))
     }
 }
 
@@ -127,23 +175,24 @@ impl fmt::Debug for Bodies {
 impl Inputs<'_> {
     /// Checks that each of `program`'s tables is given once, with bodies that were made for it.
     pub(crate) fn check_bodies(&self, program: &Verified) -> Result<()> {
-        for (position, &(name, Bodies(given))) in self.bodies.iter().enumerate() {
-            let table = find_table(program, name)?;
-            let why = if !std::ptr::eq(given.script.program(), program) {
-                format!("the bodies given for `{name}` were made for another script")
-            } else if given.table != table {
-                format!(
-                    "the bodies given for `{name}` were made for `{}`",
-                    program[given.table].name
-                )
-            } else if self.bodies[..position].iter().any(|&(other, _)| other == name) {
-                format!("`{name}` is given twice")
-            } else {
-                continue;
+        let mut seen = FxHashSet::default();
+        for &(name, Bodies(given)) in &self.bodies {
+            let made_for = &given.script.program()[given.table].name;
+            let is_for_script = std::ptr::eq(given.script.program(), program);
+            let why = match is_for_script && made_for == name {
+                true if seen.insert(name) => continue,
+                true => format!("`{name}` is given twice"),
+                _ if tables(program).all(|(_, it)| it != name) => {
+                    return Err(no_table(program, name));
+                }
+                _ if is_for_script => {
+                    format!("the bodies given for `{name}` were made for `{made_for}`")
+                }
+                _ => format!("the bodies given for `{name}` were made for another script"),
             };
             return Err(Error::Input(why));
         }
-        match tables(program).find(|(_, name)| self.bodies(name).is_none()) {
+        match tables(program).find(|(_, name)| !seen.contains(name)) {
             Some((_, name)) => Err(Error::Input(format!("the extern fn `{name}` is not given"))),
             None => Ok(()),
         }
@@ -160,12 +209,10 @@ fn tables(program: &Verified) -> impl Iterator<Item = (ArrayId, &str)> {
     arrays.filter(|(_, array)| array.role == Role::Table).map(|(id, array)| (id, &*array.name))
 }
 
-fn find_table(program: &Verified, name: &str) -> Result<ArrayId> {
-    tables(program).find_map(|(id, other)| (other == name).then_some(id)).ok_or_else(|| {
-        let names: Vec<String> = tables(program).map(|(_, name)| format!("`{name}`")).collect();
-        let known = if names.is_empty() { "none".into() } else { names.join(", ") };
-        Error::Input(format!("the script has no extern fn `{name}`; it has {known}"))
-    })
+fn no_table(program: &Verified, name: &str) -> Error {
+    let names: Vec<String> = tables(program).map(|(_, name)| format!("`{name}`")).collect();
+    let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+    Error::Input(format!("the script has no extern fn `{name}`; it has {known}"))
 }
 
 /// Says whether a table of these `sizes` is a single function.
@@ -179,22 +226,34 @@ fn check_count(sizes: &[Size], name: &str, count: usize) -> Result<bool> {
     Err(Error::Input(format!("the extern fn `{name}` takes {wanted}, but is given {count}")))
 }
 
-/// `compile` of each chunk that has no `mistakes`, or else what is wrong with the scope.
+#[derive(Default)]
+struct Findings {
+    errors: Reports,
+    warnings: Reports,
+}
+
+/// Calls `compile` on the `texts`, a chunk at a time, and gives the results for the chunks that have
+/// no errors. It fails only if the script's own declarations are damaged.
 fn in_chunks<T: Send>(
     texts: &[&str],
-    mistakes: &mut Mistakes,
-    compile: impl Fn(&[&str]) -> Result<T, Refusal> + Sync,
+    found: &mut Findings,
+    compile: impl Fn(&[&str]) -> Result<(T, Diagnostics), Refusal> + Sync,
 ) -> Result<Vec<T>, String> {
     let mut len = CHUNK;
     'attempt: loop {
         let outcomes = parallel::compile(texts.chunks(len), &compile);
         let mut chunks = Vec::with_capacity(outcomes.len());
         for (first, outcome) in (0..).step_by(len).zip(outcomes) {
+            let in_table = |(position, diagnostics)| (first + position, diagnostics);
             match outcome {
-                Ok(chunk) => chunks.push(chunk),
-                Err(Refusal::Mistakes(found)) => {
-                    mistakes.extend(found.into_iter().map(|(at, errors)| (first + at, errors)));
+                Ok((chunk, warnings)) => {
+                    chunks.push(chunk);
+                    found.warnings.extend(warnings.into_iter().map(in_table));
                 }
+                Err(Refusal::Mistakes(errors)) => {
+                    found.errors.extend(errors.into_iter().map(in_table))
+                }
+                Err(Refusal::Crowded) if len == 1 => return Err("they are too long".into()),
                 Err(Refusal::Crowded) => {
                     len = len.div_ceil(8);
                     continue 'attempt;
@@ -206,33 +265,34 @@ fn in_chunks<T: Send>(
     }
 }
 
-/// Every bad body, by its `label`.
-fn list(
-    mistakes: &Mistakes,
+/// The `reports` as they are shown, each with the `label` of its body.
+fn render(
+    reports: &Reports,
     label: impl Fn(usize) -> String,
     texts: &[&str],
     origins: &[Origin],
-) -> String {
-    let mut report = String::new();
-    for (count, (index, errors)) in mistakes.iter().enumerate() {
+) -> Vec<String> {
+    let mut shown = Vec::new();
+    for (count, (index, diagnostics)) in reports.iter().enumerate() {
         let (label, text) = (label(*index), texts[*index]);
         let alone = Origin { file: &label, contents: text, offset: 0, line: 1 };
         let origin = origins.get(*index).unwrap_or(&alone);
         if count >= EXCERPTS {
-            let before = &text[..errors[0].span.start];
+            let Diagnostic { is_error, message, span, .. } = &diagnostics[0];
+            let before = &text[..span.start];
             let line = origin.line + before.matches('\n').count();
             let column = 1 + before.chars().rev().take_while(|&c| c != '\n').count();
-            let (file, message) = (origin.file, &errors[0].message);
-            report += &format!("error: in {label}: {message} ({file}:{line}:{column})\n");
+            let (severity, file) = (if *is_error { "error" } else { "warning" }, origin.file);
+            shown.push(format!("{severity}: in {label}: {message} ({file}:{line}:{column})"));
             continue;
         }
-        for mut error in errors.iter().cloned() {
-            error.message = format!("in {label}: {}", error.message);
-            for span in error.related.iter_mut().map(|(span, _)| span).chain([&mut error.span]) {
+        for mut report in diagnostics.iter().cloned() {
+            report.message = format!("in {label}: {}", report.message);
+            for span in report.related.iter_mut().map(|(span, _)| span).chain([&mut report.span]) {
                 *span = origin.offset + span.start..origin.offset + span.end;
             }
-            report += &(error.render(origin.file, origin.contents) + "\n\n");
+            shown.push(report.render(origin.file, origin.contents));
         }
     }
-    report.trim_end().into()
+    shown
 }

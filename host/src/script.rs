@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use gpuvm_asm::program::{self, ExternId, Size};
-use gpuvm_asm::script::bodies::Target;
+use gpuvm_asm::program::{self, Size};
+use gpuvm_asm::script::bodies::Mode;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_kernel::Op;
 
+use crate::bodies::Externs;
 use crate::gpu::driver::OLDEST_ARCHITECTURE;
 use crate::gpu::jit;
 use crate::runtime::{self, Key, Pending, Preparations, Request};
@@ -24,8 +25,7 @@ struct Loaded {
     is_raw: bool,
     warnings: Vec<String>,
     preparations: Preparations,
-    /// For each extern, once it has been given bodies.
-    targets: Vec<OnceLock<Target>>,
+    externs: Externs,
 }
 
 impl Script {
@@ -72,13 +72,13 @@ impl Script {
     }
 
     fn new(program: Verified, is_raw: bool, warnings: Vec<String>) -> Self {
-        let targets = program.externs.iter().map(|_| OnceLock::new()).collect();
+        let externs = Externs::of(&program);
         Self(Arc::new(Loaded {
             program,
             is_raw,
             warnings,
             preparations: Preparations::default(),
-            targets,
+            externs,
         }))
     }
 
@@ -128,16 +128,25 @@ impl Script {
     /// # Ok::<(), gpuvm::Error>(())
     /// ```
     pub fn bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
-        Bodies::compile(self, name, &texts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &[])
+        Bodies::compile(
+            self,
+            name,
+            &texts.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
+            &[],
+            Mode::Source,
+        )
     }
 
-    pub(crate) fn target(&self, id: ExternId) -> &Target {
-        self.0.targets[id.0 as usize].get_or_init(|| Target::new(&self.0.program, id))
+    /// As [`bodies`](Self::bodies), for texts that an earlier release has accepted and that were
+    /// stored, as in a pickle. Lints that have been added since do not apply to them.
+    #[doc(hidden)]
+    pub fn stored_bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
+        let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
+        Bodies::compile(self, name, &texts, &[], Mode::Stored)
     }
 
-    /// Makes a new script's extern refuse any body that is not plain arithmetic.
-    pub(crate) fn take_only_plain_bodies(&self, id: ExternId) {
-        self.0.targets[id.0 as usize].get_or_init(|| Target::new(&self.0.program, id).plain_only());
+    pub(crate) fn externs(&self) -> &Externs {
+        &self.0.externs
     }
 
     pub(crate) fn program(&self) -> &Verified {

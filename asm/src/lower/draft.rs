@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use gpuvm_kernel::Type;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::plan::{Access, Code, Routine, Step, Traits, Uniform, Value};
+use crate::plan::{Access, Code, Routine, Traits, Uniform, Value};
 use crate::program::{ArrayId, ExternId, FunctionId};
 
 /// A [`Code`] in the making.
@@ -20,6 +20,7 @@ pub(super) struct Draft {
     pub linked: FxHashMap<(usize, FunctionId), usize>,
     uniform_index: FxHashMap<Uniform, u32>,
     is_written: BTreeMap<ArrayId, bool>,
+    externs: FxHashSet<ExternId>,
     pub labels: u32,
 }
 
@@ -42,37 +43,18 @@ impl Draft {
     }
 
     pub fn use_extern(&mut self, id: ExternId) {
-        if !self.code.externs.contains(&id) {
+        if self.externs.insert(id) {
             self.code.externs.push(id);
         }
     }
 
     pub fn finish(mut self, entry: Routine) -> Code {
+        self.code.routines.reserve_exact(1);
         self.code.routines.push(entry);
         self.code.traits =
-            self.code.routines.iter().map(traits).fold(Traits::default(), Traits::with);
+            self.code.routines.iter().map(Traits::of).fold(Traits::default(), Traits::with);
         let access = |(array, is_written)| Access { array, is_written };
         self.code.arrays = self.is_written.into_iter().map(access).collect();
         self.code
     }
-}
-
-fn traits(routine: &Routine) -> Traits {
-    if let Some(linked) = &routine.linked {
-        return linked.object.code().traits;
-    }
-    let results = routine.results.iter().map(|result| result.ty());
-    let is_wide = routine.types.iter().copied().chain(results).any(Type::is_wide);
-    let mut traits = Traits { is_wide, steps: routine.steps.len(), ..Traits::default() };
-    for step in &routine.steps {
-        if let Step::Compute { op, operands, .. } = step {
-            traits.is_wide |= operands[operands.len() - 1].ty().is_wide();
-            traits.heavy_steps += usize::from(op.is_heavy());
-        } else {
-            traits.is_wide |= step.reads().any(|value| value.ty().is_wide());
-            traits.can_trap |= matches!(step, Step::Check { .. } | Step::Assert { .. });
-            traits.has_loops |= matches!(step, Step::Head(..));
-        }
-    }
-    traits
 }

@@ -35,11 +35,12 @@ pub fn flatten_script(program: Program, settings: Settings) -> Module {
         tables,
         sites,
         log,
-        bodies: Vec::new(),
+        ..Module::default()
     }
 }
 
-pub fn flatten_chunk(chunk: &Program, settings: Settings) -> Module {
+/// `positions` gives the number by which a trap names each body.
+pub fn flatten_chunk(chunk: &Program, positions: &[u32], settings: Settings) -> Module {
     let mut shared = Shared::new(chunk, settings);
     let body = |(index, &function): (u32, &FunctionId)| {
         shared.body = index;
@@ -47,7 +48,7 @@ pub fn flatten_chunk(chunk: &Program, settings: Settings) -> Module {
         let entry = Flattener::new(&mut shared, &mut draft, function, None).function(true);
         draft.finish(entry)
     };
-    let bodies = (0..).zip(&chunk.exports).map(body).collect();
+    let bodies = positions.iter().copied().zip(&chunk.exports).map(body).collect();
     shared.into_module(bodies)
 }
 
@@ -55,7 +56,16 @@ pub fn flatten_chunk(chunk: &Program, settings: Settings) -> Module {
 pub fn flatten_object(program: &Program, settings: Settings) -> Module {
     let mut shared = Shared { is_object: true, ..Shared::new(program, settings) };
     let mut draft = Draft::for_items(0);
-    draft.code.routines.resize_with(program.imports.len(), Routine::default);
+    // Each callee stands as a routine with its signature and no steps.
+    for import in &program.imports {
+        let (callee, mut stub) = (import.definition(), Routine::default());
+        let fuel = shared.fuel.map(|fuel| fuel.ty);
+        let params = callee.params.iter().map(|param| param.ty).chain(fuel);
+        stub.params = params.map(|ty| stub.new_var(ty)).collect();
+        let results = callee.results.iter().copied().chain(fuel);
+        stub.results = results.map(|ty| Scalar::zero(ty).into()).collect();
+        draft.code.routines.push(stub);
+    }
     let entry = Flattener::new(&mut shared, &mut draft, FunctionId(0), None).function(false);
     shared.into_module(vec![draft.finish(entry)])
 }
@@ -90,7 +100,7 @@ impl<'p> Shared<'p> {
             settings,
             additions: Additions::new(program),
             is_object: false,
-            fuel: fuel.map(|fuel| u32::try_from(fuel).map_or(Scalar::new(fuel), Scalar::new)),
+            fuel: settings.initial_fuel(),
             pays_for_calls: fuel.map_or_else(Vec::new, |_| super::fuel::pays_for_calls(program)),
             write_counts: program.functions.iter().map(write_counts).collect(),
             stages: Vec::new(),
@@ -424,8 +434,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     pub fn temporary(&mut self, ty: Type) -> Var {
-        self.routine.types.push(ty);
-        Var { index: self.routine.types.len() as u32 - 1, ty }
+        self.routine.new_var(ty)
     }
 
     pub fn site(&mut self, ty: Type, fault: Fault) -> u32 {
@@ -450,8 +459,6 @@ impl<'a, 'p> Flattener<'a, 'p> {
 
     fn compute_from(&mut self, op: Op, operands: Operands) -> Value {
         let signature = op.signature(operands[operands.len() - 1].ty());
-        let result = self.temporary(signature.expect("a well-typed operation").result);
-        self.push(Step::Compute { op, result, operands });
-        result.into()
+        self.routine.compute(op, operands, signature.expect("a well-typed operation").result)
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 use gpuvm_kernel::Op;
 
 use super::flatten::flatten_object;
-use super::{Settings, spell_out};
+use super::{Settings, checked, expand_and_optimise};
+use crate::cache::{SideTable, get_or_compute};
 use crate::plan::Object;
 use crate::program::library::{Import, Library};
 use crate::program::{ArrayId, FunctionId, Instr, Operand};
-use crate::side_table::SideTable;
 use crate::{Program, link};
 
 /// The object of each of a library's functions, once it has been lowered.
@@ -28,11 +28,11 @@ pub fn lower_import(import: &Import, settings: Settings) -> Arc<Object> {
         let (mut program, arrays) = alone(import);
         // A library was optimised when it was made, so only its accesses have anything to gain.
         if !arrays.is_empty() {
-            program = spell_out(&program, settings);
+            program = expand_and_optimise(&program, settings);
         }
-        Arc::new(Object::new(flatten_object(&program, settings), arrays, &program.imports))
+        Arc::new(Object::new(checked(flatten_object(&program, settings)), arrays, &program.imports))
     };
-    objects(&import.library, settings)[import.function.0 as usize].get_or_init(lower).clone()
+    get_or_compute(&objects(&import.library, settings)[import.function.0 as usize], lower).clone()
 }
 
 fn objects(library: &Arc<Library>, settings: Settings) -> Objects {

@@ -5,9 +5,10 @@
 //! that is its own instruction can be proved away, and a flat position can be shared.
 
 mod access;
+mod chunk;
 mod control;
 mod draft;
-mod flatten;
+pub(crate) mod flatten;
 mod fuel;
 mod import;
 mod invoke;
@@ -16,8 +17,7 @@ mod print;
 mod reduction;
 mod values;
 
-use gpuvm_kernel::Op;
-
+pub use chunk::{PackedChunk, lower_chunk};
 pub use import::lower_import;
 
 use crate::optimise::optimise;
@@ -25,7 +25,7 @@ pub use crate::plan::Settings;
 use crate::plan::{Module, Plan};
 use crate::program::Function;
 use crate::{Program, Verified};
-use flatten::{flatten_chunk, flatten_script};
+use flatten::flatten_script;
 
 /// A library has no top-level code, so its plan does nothing.
 pub fn lower(script: &Verified, settings: Settings) -> Plan {
@@ -33,25 +33,32 @@ pub fn lower(script: &Verified, settings: Settings) -> Plan {
         let nothing = Program { functions: vec![Function::default()], ..Program::default() };
         return Plan::new(flatten_script(nothing, settings));
     }
-    Plan::new(flatten_script(spell_out(script, settings), settings))
+    Plan::new(checked(flatten_script(expand_and_optimise(script, settings), settings)))
 }
 
-/// Lowers some of an extern's bodies, for [`Plan::link`].
-pub fn lower_chunk(chunk: &Verified, settings: Settings) -> Module {
-    // Plain formulas leave the compiler in good order, and there may be a great many.
-    let mut instrs = chunk.functions.iter().flat_map(|function| &function.code);
-    if instrs.all(|instr| instr.op.is_operation() || instr.op == Op::Return) {
-        return flatten_chunk(chunk, settings);
-    }
-    flatten_chunk(&spell_out(chunk, settings), settings)
-}
-
-fn spell_out(program: &Program, settings: Settings) -> Program {
+/// The first step of lowering, before the optimiser: each reduction becomes a total, and each access
+/// becomes its index checks and an unchecked read or write.
+pub fn expand(program: &Program, settings: Settings) -> Program {
     let mut program = program.clone();
     for function in &mut program.functions {
         reduction::lower(function, &program.arrays);
         access::lower(function, &program.arrays, &program.externs, settings.huge_arrays);
     }
+    program
+}
+
+fn expand_and_optimise(program: &Program, settings: Settings) -> Program {
+    let mut program = expand(program, settings);
     optimise(&mut program);
     program
+}
+
+/// The optimiser and this module run after the verifier. Tests and debug builds check their work.
+fn checked(module: Module) -> Module {
+    if cfg!(debug_assertions)
+        && let Err(error) = crate::plan::check(&module)
+    {
+        panic!("lowering has made a bad plan: {error}");
+    }
+    module
 }

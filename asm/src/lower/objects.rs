@@ -112,14 +112,9 @@ impl Linked {
     fn copy(self) -> Routine {
         let (mut routine, base) = (self.object.code().entry().clone(), self.last_label);
         routine.labels = routine.labels.iter().map(|(it, &at)| (Label(base + it.0), at)).collect();
-        let array = |id: &mut ArrayId| *id = self.arrays[id.0 as usize];
         for step in &mut routine.steps {
+            step.array_mut().into_iter().for_each(|id| *id = self.arrays[id.0 as usize]);
             match step {
-                Step::Compute { .. } | Step::Leader { .. } => {}
-                Step::Read { place, .. }
-                | Step::Write { place, .. }
-                | Step::Update { place, .. } => array(&mut place.array),
-                Step::Clear(id) => array(id),
                 Step::Check { site, .. } | Step::Assert { site, .. } => *site += self.first_site,
                 Step::Branch { to: label, .. }
                 | Step::Jump(label)
@@ -128,6 +123,7 @@ impl Linked {
                 | Step::Repeat(label) => label.0 += base,
                 Step::Call(call) => call.routine = self.callees[call.routine],
                 Step::Invoke(_) | Step::Command(_) => unreachable!("a library's code has neither"),
+                _ => {}
             }
         }
         Routine { linked: Some(self), ..routine }

@@ -6,7 +6,9 @@
 //! and rejoins them when they get there. That works because every branch goes forward, and only
 //! [`Step::Repeat`] goes back.
 
+mod check;
 mod fast_math;
+mod formulas;
 mod liveness;
 mod log;
 mod objects;
@@ -18,13 +20,16 @@ mod uniformity;
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
+pub use check::{PlanError, check};
 pub(crate) use fast_math::approximate;
+pub(crate) use formulas::Formulas;
 pub use liveness::Liveness;
 pub use log::Log;
 pub use objects::{Linked, Object};
 pub use operands::Operands;
 pub use slots::{Slots, pack};
-pub use tables::{BodyTable, Part, Plan};
+pub(crate) use tables::BodyForm;
+pub use tables::{BodyTable, Chunk, Part, Plan};
 pub use uniformity::Uniformity;
 
 use crate::program::{Array, ArrayId, ExternId, Role, TextId};
@@ -46,14 +51,18 @@ pub struct Module {
     pub source_name: String,
     /// The other files that lines may be in; see [`source`](crate::program::source).
     pub sources: Vec<String>,
+    /// See [`Module::array`].
     pub arrays: Vec<Array>,
+    /// The id of each array, in ascending order, if that is not its position. A chunk holds only
+    /// some of its script's arrays, under the script's ids.
+    pub array_ids: Vec<ArrayId>,
     pub texts: Vec<String>,
     /// What runs outside the stages.
     pub top: Code,
     pub stages: Vec<Stage>,
     /// The table of each of a script's externs.
     pub tables: Vec<ArrayId>,
-    /// A chunk's bodies. Each entry routine leaves its params as they are.
+    /// Those of a [`Chunk`]'s bodies that are not packed. Each entry routine leaves its params as they are.
     pub bodies: Vec<Code>,
     /// Every place that can trap.
     pub sites: Vec<TrapSite>,
@@ -292,7 +301,20 @@ pub enum Fault {
 
 impl Module {
     pub fn array(&self, id: ArrayId) -> &Array {
-        &self.arrays[id.0 as usize]
+        self.find_array(id).expect("the code names only its module's arrays")
+    }
+
+    fn find_array(&self, id: ArrayId) -> Option<&Array> {
+        let position = match self.array_ids[..] {
+            [] => id.0 as usize,
+            _ => self.array_ids.binary_search(&id).ok()?,
+        };
+        self.arrays.get(position)
+    }
+
+    /// Whether it holds bodies, and not a script.
+    pub fn is_chunk(&self) -> bool {
+        self.top.routines.is_empty()
     }
 
     /// A stage's line in its own file.
@@ -346,6 +368,26 @@ impl Code {
 }
 
 impl Traits {
+    pub(crate) fn of(routine: &Routine) -> Self {
+        if let Some(linked) = &routine.linked {
+            return linked.object.code().traits;
+        }
+        let results = routine.results.iter().map(|result| result.ty());
+        let is_wide = routine.types.iter().copied().chain(results).any(Type::is_wide);
+        let mut traits = Self { is_wide, steps: routine.steps.len(), ..Self::default() };
+        for step in &routine.steps {
+            if let Step::Compute { op, operands, .. } = step {
+                traits.is_wide |= operands[operands.len() - 1].ty().is_wide();
+                traits.heavy_steps += usize::from(op.is_heavy());
+            } else {
+                traits.is_wide |= step.reads().any(|value| value.ty().is_wide());
+                traits.can_trap |= matches!(step, Step::Check { .. } | Step::Assert { .. });
+                traits.has_loops |= matches!(step, Step::Head(..));
+            }
+        }
+        traits
+    }
+
     pub fn with(self, other: Self) -> Self {
         Self {
             is_wide: self.is_wide | other.is_wide,
@@ -354,6 +396,13 @@ impl Traits {
             steps: self.steps + other.steps,
             heavy_steps: self.heavy_steps + other.heavy_steps,
         }
+    }
+}
+
+impl Settings {
+    /// The fuel that an item starts with, in the narrowest type that holds it.
+    pub(crate) fn initial_fuel(self) -> Option<Scalar> {
+        self.fuel.map(|fuel| u32::try_from(fuel).map_or(Scalar::new(fuel), Scalar::new))
     }
 }
 
@@ -390,6 +439,17 @@ impl From<Scalar> for Value {
 }
 
 impl Step {
+    /// The array that this step of a stage accesses.
+    pub(crate) fn array_mut(&mut self) -> Option<&mut ArrayId> {
+        match self {
+            Self::Read { place, .. } | Self::Write { place, .. } | Self::Update { place, .. } => {
+                Some(&mut place.array)
+            }
+            Self::Clear(array) => Some(array),
+            _ => None,
+        }
+    }
+
     /// The values that this step of a stage reads.
     #[inline]
     pub fn reads(&self) -> impl Iterator<Item = Value> {
@@ -420,5 +480,19 @@ impl Step {
             Self::Invoke(invoke) => &invoke.results,
             _ => &[],
         }
+    }
+}
+
+impl Routine {
+    pub(crate) fn new_var(&mut self, ty: Type) -> Var {
+        self.types.push(ty);
+        Var { index: self.types.len() as u32 - 1, ty }
+    }
+
+    /// Appends an operation whose result is a new variable of type `ty`.
+    pub(crate) fn compute(&mut self, op: Op, operands: Operands, ty: Type) -> Value {
+        let result = self.new_var(ty);
+        self.steps.push(Step::Compute { op, result, operands });
+        result.into()
     }
 }

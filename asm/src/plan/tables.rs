@@ -1,30 +1,53 @@
-//! The bodies that are supplied for externs, and what a stage comes to with them.
+//! A script's plan, linked with the bodies that its caller supplies for each `extern fn`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
 
+use super::formulas::{Formulas, Packed};
 use super::{Access, Code, Module, Stage, Traits, TrapSite, Uniform};
+use crate::cache::get_or_compute;
 use crate::program::{ArrayId, ExternId};
 
-/// A script, with a table for each of its externs once it has been linked.
+/// A lowered script. Once it has been [linked](Plan::link), it has a table for each extern.
 #[derive(Debug)]
 pub struct Plan {
     script: Arc<Module>,
     body_tables: Vec<BodyTable>,
+    /// The script's arrays that any body writes, each with the extern of that body.
+    written_by_bodies: BTreeMap<ArrayId, Vec<ExternId>>,
 }
 
 /// All the bodies of one extern.
 #[derive(Debug, Default)]
 pub struct BodyTable {
-    /// Each with the number of its first site. All but the last hold as many bodies as the first.
-    chunks: Vec<(Module, u32)>,
+    /// Each with the number of its first trap site. All but the last hold as many bodies as the
+    /// first.
+    chunks: Vec<(Chunk, u32)>,
     /// What is true of any body.
     pub traits: Traits,
-    /// The script's arrays that any body uses.
+    /// The script's arrays that any body uses, and whether one writes them.
     arrays: BTreeMap<ArrayId, bool>,
     uniforms: FxHashSet<Uniform>,
+}
+
+/// Some consecutive bodies of a table, lowered together.
+#[derive(Debug)]
+pub struct Chunk {
+    module: Module,
+    formulas: Arc<Formulas>,
+    /// A packed body gets code of its own only if [`BodyTable::body`] is asked for it.
+    bodies: Vec<(BodyForm, OnceLock<Box<Code>>)>,
+    traits: Traits,
+}
+
+/// Where a chunk keeps a body.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum BodyForm {
+    Packed(Packed),
+    /// A position in [`Module::bodies`].
+    Lowered(u32),
 }
 
 /// A script's code or a body, with what its numbers refer to.
@@ -45,26 +68,39 @@ impl std::ops::Deref for Plan {
 
 impl Plan {
     pub(crate) fn new(script: Module) -> Self {
-        Self { script: Arc::new(script), body_tables: Vec::new() }
+        Self {
+            script: Arc::new(script),
+            body_tables: Vec::new(),
+            written_by_bodies: BTreeMap::new(),
+        }
     }
 
     /// This script with the lowered chunks of each extern.
-    pub fn link(&self, externs: Vec<Vec<Module>>) -> Self {
+    pub fn link(&self, externs: Vec<Vec<Chunk>>) -> Self {
         let mut next_site = self.sites.len() as u32;
-        let table = |chunks: Vec<Module>| {
-            let mut table = BodyTable::default();
+        let (mut body_tables, mut written_by_bodies) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (id, chunks) in (0..).map(ExternId).zip(externs) {
+            let mut table =
+                BodyTable { chunks: Vec::with_capacity(chunks.len()), ..<_>::default() };
             for chunk in chunks {
-                chunk.bodies.iter().for_each(|body| table.note(&chunk, body));
-                next_site += chunk.sites.len() as u32;
-                let first_site = next_site - chunk.sites.len() as u32;
-                table.chunks.push((chunk, first_site));
+                let first_site = next_site;
+                next_site += chunk.module.sites.len() as u32;
+                table.add(chunk, first_site);
             }
-            table
-        };
-        Self { script: self.script.clone(), body_tables: externs.into_iter().map(table).collect() }
+            for (&array, _) in table.arrays.iter().filter(|&(_, &is_written)| is_written) {
+                written_by_bodies.entry(array).or_default().push(id);
+            }
+            body_tables.push(table);
+        }
+        Self { script: self.script.clone(), body_tables, written_by_bodies }
     }
 
-    pub fn into_chunks(self) -> impl Iterator<Item = Module> {
+    /// The script's own module, unless another plan shares it.
+    pub fn into_script(self) -> Option<Module> {
+        Arc::into_inner(self.script)
+    }
+
+    pub fn into_chunks(self) -> impl Iterator<Item = Chunk> {
         self.body_tables.into_iter().flat_map(|table| table.chunks).map(|(chunk, _)| chunk)
     }
 
@@ -98,8 +134,9 @@ impl Plan {
     }
 
     pub fn writes(&self, code: &Code, array: ArrayId) -> bool {
+        let writers = self.written_by_bodies.get(&array);
         code.writes(array)
-            || self.body_tables_of(code).any(|table| table.arrays.get(&array) == Some(&true))
+            || writers.is_some_and(|ids| ids.iter().any(|id| code.externs.contains(id)))
     }
 
     /// Each array that a stage's items have in common, and whether it is written. One may come
@@ -126,7 +163,7 @@ impl Plan {
     pub fn site(&self, number: u32) -> (TrapSite, &Module, Option<(ExternId, usize)>) {
         for (index, table) in self.body_tables.iter().enumerate().rev() {
             if let Some(at) = table.chunks.iter().rposition(|(_, first)| *first <= number) {
-                let (chunk, first_site) = &table.chunks[at];
+                let (Chunk { module: chunk, .. }, first_site) = &table.chunks[at];
                 let origin = (ExternId(index as u32), at * table.chunk_len());
                 return (chunk.sites[(number - first_site) as usize], chunk, Some(origin));
             }
@@ -135,13 +172,47 @@ impl Plan {
     }
 }
 
-impl BodyTable {
-    fn note(&mut self, chunk: &Module, body: &Code) {
-        self.traits = self.traits.with(body.traits);
-        self.uniforms.extend(&body.uniforms);
-        for access in body.arrays.iter().filter(|access| !chunk.is_private(access.array)) {
-            *self.arrays.entry(access.array).or_default() |= access.is_written;
+impl Chunk {
+    pub(crate) fn new(module: Module, formulas: Arc<Formulas>, forms: &[BodyForm]) -> Self {
+        let bodies = forms.iter().map(|&form| (form, OnceLock::new())).collect();
+        let mut chunk = Self { module, formulas, bodies, traits: Traits::default() };
+        let traits = (0..forms.len()).map(|index| chunk.with_code(index, |code| code.traits));
+        chunk.traits = traits.fold(Traits::default(), Traits::with);
+        chunk
+    }
+
+    /// Calls `work` on the code of a body. A packed body is lowered just for that call.
+    pub fn with_code<T>(&self, index: usize, work: impl FnOnce(&Code) -> T) -> T {
+        match &self.bodies[index] {
+            (BodyForm::Packed(body), code) if code.get().is_none() => {
+                work(&self.formulas.lower(*body, self.module.settings))
+            }
+            _ => work(self.code(index)),
         }
+    }
+
+    fn code(&self, index: usize) -> &Code {
+        match &self.bodies[index] {
+            (BodyForm::Lowered(position), _) => &self.module.bodies[*position as usize],
+            (BodyForm::Packed(body), code) => {
+                get_or_compute(code, || Box::new(self.formulas.lower(*body, self.module.settings)))
+                    .as_ref()
+            }
+        }
+    }
+}
+
+impl BodyTable {
+    fn add(&mut self, chunk: Chunk, first_site: u32) {
+        self.traits = self.traits.with(chunk.traits);
+        // A packed body has no uniforms and no arrays.
+        for body in &chunk.module.bodies {
+            self.uniforms.extend(&body.uniforms);
+            for access in body.arrays.iter().filter(|it| !chunk.module.is_private(it.array)) {
+                *self.arrays.entry(access.array).or_default() |= access.is_written;
+            }
+        }
+        self.chunks.push((chunk, first_site));
     }
 
     fn chunk_len(&self) -> usize {
@@ -158,9 +229,23 @@ impl BodyTable {
         self.chunks.is_empty()
     }
 
+    /// A body, whose code the table keeps from now on. To visit a great many, use
+    /// [`with_body`](Self::with_body).
     pub fn body(&self, index: usize) -> Part<'_> {
-        let (module, first_site) = &self.chunks[index / self.chunk_len()];
-        Part { module, code: &module.bodies[index % self.chunk_len()], first_site: *first_site }
+        let &(ref chunk, first_site) = &self.chunks[index / self.chunk_len()];
+        Part { module: &chunk.module, code: chunk.code(index % self.chunk_len()), first_site }
+    }
+
+    /// Calls `work` on a body, and keeps no more memory afterwards.
+    pub fn with_body<T>(&self, index: usize, work: impl FnOnce(Part) -> T) -> T {
+        let &(ref chunk, first_site) = &self.chunks[index / self.chunk_len()];
+        let module = &chunk.module;
+        chunk.with_code(index % self.chunk_len(), |code| work(Part { module, code, first_site }))
+    }
+
+    /// The code of the bodies that may call functions, which leaves out the packed ones.
+    pub fn bodies_with_calls(&self) -> impl Iterator<Item = &Code> {
+        self.chunks.iter().flat_map(|(chunk, _)| &chunk.module.bodies)
     }
 
     /// Up to `count` bodies, evenly spread.

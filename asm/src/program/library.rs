@@ -16,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{Function, FunctionId, Operand, Program};
+use crate::cache::get_or_compute;
 use crate::stack;
 
 /// A library that has passed [`verify_library`](crate::verify_library), which alone makes one. Two
@@ -83,7 +84,7 @@ impl Library {
 
     /// A digest of everything but its folder and its line numbers.
     fn fingerprint(&self) -> &blake3::Hash {
-        self.fingerprint.get_or_init(|| {
+        get_or_compute(&self.fingerprint, || {
             let mut bytes = HashedBytes::default();
             (stem(self), &self.scope, &self.arrays, &self.texts).hash(&mut bytes);
             (self.functions.len(), self.uses.len(), self.imports.len()).hash(&mut bytes);
@@ -163,7 +164,7 @@ impl Import {
 
     pub(crate) fn run_length(&self) -> u64 {
         let measure = || stack::with_room(|| self.library.run_lengths());
-        self.library.run_lengths.get_or_init(measure)[self.function.0 as usize]
+        get_or_compute(&self.library.run_lengths, measure)[self.function.0 as usize]
     }
 
     /// What a `call` in this function names.

@@ -8,8 +8,8 @@
 //! or result is an array with no axes, and a `vec3[n]` is an `f32[n, 3]`.
 //!
 //! A program is a script, a [library](crate::program::library) or a **chunk**: some of the bodies that are
-//! supplied for an [`Extern`]. Only a script has a `main`. A chunk's arrays start with the
-//! script's; any more are private.
+//! supplied for an [`Extern`]. Only a script has a `main`. A chunk's arrays start with
+//! copies of those of the script's that it may use; any more are private.
 
 pub(crate) mod builder;
 pub(crate) mod fields;

@@ -149,6 +149,7 @@ impl Compiler<'_> {
             );
         }
         let joint = self.joint_for(rule, args, site)?;
+        let joint = self.keep_open(rule, args, joint);
         self.check_operands(rule, joint.natural(), site)?;
         self.code.line = site.line;
         match joint {
@@ -300,7 +301,8 @@ impl Compiler<'_> {
             Relation::Greater => (Op::Lt, true),
             Relation::AtLeast => (Op::Le, true),
         };
-        match self.joint(&[left, right], site)?.natural() {
+        let ty = self.joint(&[left, right], site)?.natural();
+        match self.comparison_type([left, right], ty) {
             Ty::Scalar(ty) if op.signature(ty).is_some() => {
                 let [a, b] = [self.coerce_scalar(left, ty)?, self.coerce_scalar(right, ty)?];
                 Ok(self.code.op(op, if is_reversed { [b, a] } else { [a, b] }))

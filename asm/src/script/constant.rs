@@ -66,13 +66,19 @@ impl Compiler<'_> {
         is_float: bool,
     ) -> Option<Constant> {
         let mut result = Constant::default();
+        for ty in INTEGERS.into_iter().filter(|_| !is_float) {
+            self.fold_as(rule, args, ty).into_iter().for_each(|value| result.set(value));
+        }
+        if self.is_float_formula() && rule.takes(Type::F64) {
+            let double = self.fold_as(rule, args, Type::F64)?;
+            result.set(Scalar::new(double.get::<f64>() as f32));
+            result.set(double);
+            return Some(result);
+        }
         if is_float {
             result.set(self.fold_as(rule, args, Type::F32)?);
             result.set(self.fold_as(rule, args, Type::F64)?);
             return Some(result);
-        }
-        for ty in INTEGERS {
-            self.fold_as(rule, args, ty).into_iter().for_each(|value| result.set(value));
         }
         // An integer that meets a float is exact up to 64 bits, and beyond them is an estimate.
         let estimate = match (rule, args) {

@@ -33,6 +33,11 @@ pub struct Table {
     pub sizes: Vec<SmallVec<[Option<u32>; 2]>>,
 }
 
+/// Whether there is an `extern fn` among a script's `statements`.
+pub fn is_declared_in(statements: &[Stmt]) -> bool {
+    statements.iter().any(|it| matches!(&it.kind, StmtKind::Function(it) if it.external.is_some()))
+}
+
 /// What a script keeps of its source, for [`Program::scope`](crate::Program::scope), and
 /// how many `use`s are in that.
 pub fn scope(source: &str, statements: &[Stmt]) -> (String, usize) {
@@ -223,11 +228,13 @@ impl<'s> Compiler<'s> {
 
     fn extern_id(&mut self, external: Extern) -> ExternId {
         let externs = &mut self.program.externs;
-        let position = externs.iter().position(|known| *known == external).unwrap_or_else(|| {
-            externs.push(external);
-            externs.len() - 1
-        });
-        ExternId(position as u32)
+        let of_table = self.functions.externs.entry(external.table).or_default();
+        of_table.iter().copied().find(|id| externs[id.0 as usize] == external).unwrap_or_else(
+            || {
+                externs.push(external);
+                *of_table.push_mut(ExternId(externs.len() as u32 - 1))
+            },
+        )
     }
 
     /// The elements of an array argument, if they are to be copied.

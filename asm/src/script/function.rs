@@ -21,7 +21,7 @@ use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::{Result, builtin};
 use crate::program::library::Import;
-use crate::program::{ArrayId, FunctionId, Operand, Reg, Role, Size};
+use crate::program::{ArrayId, ExternId, FunctionId, Operand, Reg, Role, Size};
 
 /// The source that may be compiled as instances, in bytes: this, and 16 times the script.
 const INSTANCE_ALLOWANCE: usize = 4 << 20;
@@ -31,6 +31,8 @@ pub struct Functions<'s> {
     /// Until the program is linked, a [`FunctionId`] is a position here.
     pub instances: Vec<Instance>,
     ids: FxHashMap<Key, FunctionId>,
+    /// For the table of each `extern fn`, the ways in which it has been called.
+    pub externs: FxHashMap<ArrayId, Vec<ExternId>>,
     queue: Vec<(FunctionId, Key, Site)>,
     allowance: usize,
     /// The block function of Philox, once something has needed it.
@@ -43,7 +45,7 @@ pub struct Declared<'s> {
     pub params: SmallVec<[Param; 4]>,
     pub result: Option<Ty>,
     /// How many top-level bindings it sees.
-    visible: usize,
+    pub visible: usize,
     /// As in [`Body`].
     pub sequential: Option<&'static str>,
     pub touches_shared: bool,
@@ -115,6 +117,7 @@ impl Functions<'_> {
             declared: Vec::new(),
             instances: Vec::new(),
             ids: FxHashMap::default(),
+            externs: FxHashMap::default(),
             queue: Vec::new(),
             allowance: INSTANCE_ALLOWANCE.saturating_add(source_len.saturating_mul(16)),
             philox: None,

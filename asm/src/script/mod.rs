@@ -12,7 +12,8 @@
 //! elements, and [`link`] puts the program together, with the [`totals`] that go through calls.
 //!
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later. A
-//! `use` declares the interface of one of the [`libraries`].
+//! `use` declares the interface of one of the [`libraries`]. Both compile only a [`selection`] of
+//! the declarations around them.
 
 mod arithmetic;
 mod assign;
@@ -40,6 +41,7 @@ mod place;
 mod print;
 mod random;
 mod scope;
+mod selection;
 mod sharing;
 mod stage;
 mod statement;
@@ -56,6 +58,7 @@ use std::sync::Arc;
 use compiler::{Compiler, Dialect};
 pub use libraries::Resolver;
 use libraries::{Appendix, interface};
+use selection::Selection;
 use syntax::{Parts, Site, Stmt};
 
 use crate::optimise::optimise;
@@ -129,10 +132,19 @@ fn compile_file(
                 &<_>::default(),
             );
         }
-        let mut text = source.to_owned();
-        let appendix = Appendix::new(&mut text, &uses);
-        let own = Site { start: 0, end: source.len() as u32, line: 1 };
-        file.compile(&text, &syntax::parse_parts(&text, own, &[], &appendix.parts)?, &appendix)
+        let compile = |selection| {
+            let mut text = source.to_owned();
+            let appendix = Appendix::new(&mut text, selection);
+            let parts = syntax::parse_parts(&text, &[Site::whole(source)], &[], &appendix.pieces)?;
+            file.compile(&text, &parts, &appendix)
+        };
+        // The bodies of an `extern fn` may name anything, so its script declares everything.
+        let selection =
+            (!external::is_declared_in(&script)).then(|| Selection::for_file(source, &uses));
+        match selection.flatten().map(compile) {
+            Some(Ok(compiled)) if compiled.warnings.is_empty() => Ok(compiled),
+            _ => compile(Selection::everything("", &uses)),
+        }
     })
 }
 

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::Result;
 use super::arithmetic::Rule;
+use super::bodies::Precision;
 use super::choice::Fork;
 use super::code::Mark;
 use super::compiler::Compiler;
@@ -23,6 +24,7 @@ pub struct OpenId(u32);
 pub struct Open {
     /// The type that it takes with no context. It also tells integers from floats.
     pub default: Type,
+    pub precision: Precision,
     pub node: Node,
 }
 
@@ -68,6 +70,8 @@ impl Open {
     fn working_type(&self, ty: Type) -> Type {
         match self.node {
             _ if self.default.is_float() || ty.is_integer() => ty,
+            _ if self.precision == Precision::Float => ty,
+            _ if self.precision == Precision::Double => Type::F64,
             Node::Apply(Application { rule: Rule::Select(_), .. }) => ty,
             // Integer arithmetic stays exact, with the room that the float suggests.
             Node::Apply(Application { rule: Rule::Op(Op::Pow), .. }) => Type::I64,
@@ -83,7 +87,7 @@ impl Compiler<'_> {
     }
 
     pub fn new_open(&mut self, default: Type, node: Node, site: Site) -> Value {
-        self.opens.push(Open { default, node });
+        self.opens.push(Open { default, precision: self.precision_of(&node), node });
         Value { form: Form::Open(OpenId(self.opens.len() as u32 - 1)), site }
     }
 
@@ -92,6 +96,7 @@ impl Compiler<'_> {
     }
 
     pub fn float_literal(&mut self, single: f32, double: f64, site: Site) -> Value {
+        let single = if self.is_float_formula() { double as f32 } else { single };
         self.new_open(self.dialect.float, Node::Constant(Constant::float(single, double)), site)
     }
 

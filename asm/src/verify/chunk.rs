@@ -6,14 +6,21 @@ use super::{Checked, Fault, Location, declarations, sites, with_ids};
 use crate::Program;
 use crate::program::{ArrayId, Extern, FunctionId, Role};
 
-pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Program) -> Checked {
+pub(super) fn check_declarations(
+    script: &Program,
+    wanted: &Extern,
+    chunk: &Program,
+    script_arrays: &[ArrayId],
+) -> Checked {
     let whole = Location::Program;
     ensure!(chunk.is_chunk(), whole, "a chunk must have a body");
     ensure!(chunk.externs.is_empty(), whole, "a chunk can have no externs");
-    let is_based = chunk.arrays.starts_with(&script.arrays);
+    let originals = script_arrays.iter().map(|id| script.arrays.get(id.0 as usize));
+    let is_based = script_arrays.is_sorted_by(|a, b| a < b)
+        && originals.eq(chunk.arrays.iter().take(script_arrays.len()).map(Some));
     ensure!(is_based, whole, "a chunk's arrays must start with the script's");
-    if chunk.arrays.len() > script.arrays.len() {
-        for (id, array) in with_ids(&chunk.arrays, ArrayId).skip(script.arrays.len()) {
+    if chunk.arrays.len() > script_arrays.len() {
+        for (id, array) in with_ids(&chunk.arrays, ArrayId).skip(script_arrays.len()) {
             let is_private = array.role == Role::Private;
             ensure!(is_private, Location::Array(id), "a chunk's own arrays must be private");
         }
@@ -34,7 +41,8 @@ pub(super) fn check_declarations(script: &Program, wanted: &Extern, chunk: &Prog
     Ok(())
 }
 
-pub(super) fn check_instructions(script: &Program, chunk: &Program) -> Checked {
+/// The chunk's first `borrowed` arrays are the script's.
+pub(super) fn check_instructions(chunk: &Program, borrowed: usize) -> Checked {
     for (id, _) in with_ids(&chunk.functions, FunctionId) {
         for (site, instr) in sites(chunk, id).filter(|(_, instr)| !instr.op.is_operation()) {
             let (place, op) = (Location::Instr(site), instr.op);
@@ -44,7 +52,9 @@ pub(super) fn check_instructions(script: &Program, chunk: &Program) -> Checked {
                 "`{}` cannot stand in a body",
                 op.mnemonic()
             );
-            if let Some(array) = instr.array().and_then(|id| script.arrays.get(id.0 as usize)) {
+            if let Some(array) =
+                instr.array().and_then(|id| chunk.arrays[..borrowed].get(id.0 as usize))
+            {
                 let name = &array.name;
                 ensure!(array.role != Role::Private, place, "`{name}` is private to the script");
             }

@@ -55,7 +55,7 @@ use crate::Program;
 use crate::program::library::{CallSummary, Library};
 use crate::program::{ArrayId, ExternId, FunctionId, Instr};
 
-/// A program that has passed [`verify`] or [`verify_bodies`], which alone can make one.
+/// A program that has passed [`verify`], which alone can make one.
 ///
 /// It is in canonical form. Each register is declared in one place, and they are numbered from 0
 /// in the order of those places, params first. Texts are distinct, and in order of first use.
@@ -66,6 +66,27 @@ impl std::ops::Deref for Verified {
     type Target = Program;
     fn deref(&self) -> &Program {
         &self.0
+    }
+}
+
+/// A chunk of bodies that has passed [`verify_bodies`]. It is in the same form as a [`Verified`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct VerifiedChunk {
+    program: Program,
+    script_arrays: Vec<ArrayId>,
+}
+
+impl VerifiedChunk {
+    /// The bytecode, and the script's id for each of its first arrays, in ascending order.
+    pub fn into_parts(self) -> (Program, Vec<ArrayId>) {
+        (self.program, self.script_arrays)
+    }
+}
+
+impl std::ops::Deref for VerifiedChunk {
+    type Target = Program;
+    fn deref(&self) -> &Program {
+        &self.program
     }
 }
 
@@ -126,18 +147,21 @@ fn summarise_library(program: Program) -> Result<(Verified, Vec<CallSummary>), V
     Ok((verified, summaries))
 }
 
-/// Verifies a chunk of bodies for one of `script`'s externs.
+/// Verifies a chunk of bodies for one of `script`'s externs. Its first arrays stand for the
+/// script's `script_arrays`.
 pub fn verify_bodies(
     script: &Verified,
     id: ExternId,
     chunk: Program,
-) -> Result<Verified, VerifyError> {
-    verify_with(chunk, |chunk| {
-        chunk::check_declarations(script, &script[id], chunk)?;
-        chunk::check_instructions(script, chunk)?;
+    script_arrays: Vec<ArrayId>,
+) -> Result<VerifiedChunk, VerifyError> {
+    let Verified(program) = verify_with(chunk, |chunk| {
+        chunk::check_declarations(script, &script[id], chunk, &script_arrays)?;
+        chunk::check_instructions(chunk, script_arrays.len())?;
         library::check_tables(chunk)?;
         check_code(chunk).map(drop)
-    })
+    })?;
+    Ok(VerifiedChunk { program, script_arrays })
 }
 
 fn verify_with(

@@ -2,7 +2,7 @@
 
 use gpuvm_asm::assembly::parse;
 use gpuvm_asm::optimise::optimise;
-use gpuvm_asm::program::{ExternId, FunctionId};
+use gpuvm_asm::program::{ArrayId, ExternId, FunctionId};
 use gpuvm_asm::{Program, verify, verify_bodies};
 
 use crate::assembled;
@@ -20,7 +20,9 @@ fn chunk(text: &str) -> Program {
 
 fn refusal(chunk: Program) -> Option<String> {
     let script = assembled(&format!("{ARRAYS}extern f(f32) -> f32 from t\nfn main()"));
-    verify_bodies(&script, ExternId(0), chunk).err().map(|error| error.message)
+    verify_bodies(&script, ExternId(0), chunk, (0..4).map(ArrayId).collect())
+        .err()
+        .map(|error| error.message)
 }
 
 #[test]

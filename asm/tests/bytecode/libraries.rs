@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpuvm_asm::assembly::parse;
 use gpuvm_asm::program::library::{Import, Library};
 use gpuvm_asm::program::limits::MAX_LIBRARIES;
-use gpuvm_asm::program::{ExternId, FunctionId, ImportId};
+use gpuvm_asm::program::{ArrayId, ExternId, FunctionId, ImportId};
 use gpuvm_asm::{Program, verify, verify_bodies};
 
 use crate::assembled;
@@ -63,6 +63,7 @@ fn a_body_brings_no_table_of_its_own() {
     let mut chunk = parse("chunk", "table t: u32\nfn body()").unwrap();
     chunk.exports = vec![FunctionId(0)];
     chunk.imports = vec![Import { library: library("l.gs"), function: FunctionId(0) }];
-    let error = verify_bodies(&assembled(SCRIPT), ExternId(0), chunk).unwrap_err();
+    let error =
+        verify_bodies(&assembled(SCRIPT), ExternId(0), chunk, vec![ArrayId(0)]).unwrap_err();
     assert_eq!(error.message, "the script lacks the table `c` of l.gs");
 }

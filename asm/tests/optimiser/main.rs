@@ -1,10 +1,12 @@
 //! Tests of the optimiser: assembly in and disassembly out, large programs, and random ones.
 
+mod bounds;
 mod checks;
 mod control;
 mod evaluate;
 mod generate;
 mod motion;
+mod plans;
 mod random;
 mod scale;
 mod scripts;

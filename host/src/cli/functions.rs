@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
+use gpuvm_asm::script::bodies::Mode;
+use rustc_hash::FxHashMap;
+
 use super::args::Functions;
 use super::files::Source;
 use super::names::{self, list};
+use super::terminal;
 use crate::bodies::Origin;
 use crate::loader::text;
 use crate::{Bodies, Declaration, Result, Role, Script};
@@ -14,9 +18,10 @@ pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)
     let mut wanted = script.declarations();
     wanted.retain(|declaration| declaration.role == Role::Extern);
     let mut arguments = vec![Vec::new(); wanted.len()];
+    let positions: FxHashMap<&str, usize> = wanted.iter().map(|it| &*it.name).zip(0..).collect();
     for argument in &given.functions {
         let (name, text) = split(argument)?;
-        let Some(position) = wanted.iter().position(|declaration| declaration.name == name) else {
+        let Some(&position) = positions.get(name) else {
             let known = list(wanted.iter().map(|declaration| &declaration.name));
             return Err(mistake!("the script has no extern fn `{name}`; it has {known}"));
         };
@@ -24,6 +29,7 @@ pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)
     }
     let compile = |(declaration, texts): (Declaration, Vec<&str>)| {
         let bodies = compile(script, &declaration, &texts)?;
+        bodies.warnings().iter().for_each(|warning| terminal::diagnose(warning));
         Ok((declaration.name, bodies))
     };
     wanted.into_iter().zip(arguments).map(compile).collect()
@@ -71,5 +77,5 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
     {
         (texts, origins) = (vec![&*contents], vec![origin(0, 1)]);
     }
-    Bodies::compile(script, name, &texts, &origins)
+    Bodies::compile(script, name, &texts, &origins, Mode::Source)
 }

@@ -89,7 +89,7 @@ macro_rules! with_stored {
 }
 
 pub fn read_for(element: Element, position: Column, is_written: bool) -> Transfer {
-    with_stored!(element, E => match (position.is_wide, is_written) {
+    with_stored!(element, E => match (position.is_wide(), is_written) {
         (false, false) => read::<E, u32, false>,
         (false, true) => read::<E, u32, true>,
         (true, _) => read::<E, u64, true>,
@@ -97,7 +97,7 @@ pub fn read_for(element: Element, position: Column, is_written: bool) -> Transfe
 }
 
 pub fn write_for(element: Element, position: Column) -> Transfer {
-    with_stored!(element, E => if position.is_wide { write::<E, u64> } else { write::<E, u32> })
+    with_stored!(element, E => if position.is_wide() { write::<E, u64> } else { write::<E, u32> })
 }
 
 /// Changes one element as an indivisible step, and gives its old value.

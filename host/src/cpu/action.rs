@@ -16,6 +16,8 @@ pub struct Code {
     /// The lines of memory that the columns take.
     pub(super) lines: usize,
     pub(super) masks: Masks,
+    /// For narrow and for wide values, a spare column and the `select` that merges it under a mask.
+    pub(super) blends: [(Column, Apply); 2],
     pub(super) counters: Vec<Column>,
     pub(super) script: Program,
     /// For each place that invokes an extern, every body.
@@ -27,25 +29,29 @@ pub struct Code {
 /// A stage's own code, or a body.
 pub(super) struct Program {
     /// The actions of each routine. The entry comes last.
-    pub routines: Vec<Vec<Action>>,
+    pub routines: Box<[Box<[Action]>]>,
     /// Where each constant and each uniform must be put before it runs.
-    pub constants: Vec<(u64, Column)>,
-    pub uniforms: Vec<(Uniform, Column)>,
+    pub constants: Box<[(u64, Column)]>,
+    pub uniforms: Box<[(Uniform, Column)]>,
 }
 
+// A table of a million formulas holds an action for each of their operations.
+const _: () = assert!(size_of::<Action>() <= 32);
+
 pub(super) enum Action {
-    /// With a `blend`, and some items waiting, it goes by way of that column and `select`.
+    /// If it is masked and some items wait, it goes by way of one of [`Code::blends`].
     Compute {
         apply: Apply,
         operands: [Column; 3],
         result: Column,
-        blend: Option<(Column, Apply)>,
+        is_masked: bool,
     },
     Transfer {
         transfer: Transfer,
         columns: Columns,
         array: ArrayId,
-        byte_offset: u64,
+        offset: u32,
+        element_bytes: u8,
     },
     Update {
         combine: Combine,

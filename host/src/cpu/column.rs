@@ -12,26 +12,39 @@ pub const CHUNK: usize = 16;
 #[repr(C, align(64))]
 pub struct Line([u32; CHUNK]);
 
-/// Where a value lies in a [`Tile`].
+/// Where a value lies in a [`Tile`]: its first line << 2, whether it varies from item to item << 1,
+/// and whether it takes 64 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Column {
-    /// In lines.
-    start: usize,
-    /// Lines from one chunk to the next: 0 for a value that every item shares.
-    stride: usize,
-    pub is_wide: bool,
-}
+pub struct Column(u32);
 
 impl Column {
     /// The lines that [`Column::shared`] takes.
     pub const SHARED_LINES: usize = 2;
+    /// A column cannot name a line past these, so no larger [`Tile`] is made.
+    const MOST_LINES: usize = 1 << 30;
 
     pub fn shared(start: usize, ty: Type) -> Self {
-        Self { start, stride: 0, is_wide: ty.is_wide() }
+        Self((start as u32) << 2 | u32::from(ty.is_wide()))
     }
 
     pub fn varying(start: usize, ty: Type) -> Self {
-        Self { start, stride: 1 + usize::from(ty.is_wide()), is_wide: ty.is_wide() }
+        Self(Self::shared(start, ty).0 | 2)
+    }
+
+    #[inline(always)]
+    pub fn is_wide(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    #[inline(always)]
+    fn start(self) -> usize {
+        self.0 as usize >> 2
+    }
+
+    /// Lines from one chunk to the next: 0 for a value that every item shares.
+    #[inline(always)]
+    fn stride(self) -> usize {
+        (self.0 as usize & 3).saturating_sub(1)
     }
 }
 
@@ -45,6 +58,7 @@ pub struct Tile {
 
 impl Tile {
     pub fn new(lines: usize, chunks: usize) -> Option<Self> {
+        let lines = Some(lines).filter(|&lines| lines <= Column::MOST_LINES)?;
         Some(Self { lines: bytemuck::allocation::try_zeroed_vec(lines).ok()?, chunks })
     }
 
@@ -77,7 +91,7 @@ impl View<'_> {
 
     #[inline(always)]
     fn line<W>(&self, column: Column, chunk: usize) -> usize {
-        let line = column.start + chunk * column.stride;
+        let line = column.start() + chunk * column.stride();
         debug_assert!(line + size_of::<W>() / 4 <= self.lines.len());
         line
     }
@@ -85,7 +99,7 @@ impl View<'_> {
     /// A chunk of either word size, for code whose speed matters less.
     #[inline(always)]
     pub fn words(&self, column: Column, chunk: usize) -> [u64; CHUNK] {
-        if column.is_wide {
+        if column.is_wide() {
             return self.get(column, chunk);
         }
         let narrow = self.get::<u32>(column, chunk);
@@ -94,7 +108,7 @@ impl View<'_> {
 
     #[inline(always)]
     pub fn set_words(&mut self, column: Column, chunk: usize, words: [u64; CHUNK]) {
-        if column.is_wide {
+        if column.is_wide() {
             self.set(column, chunk, words);
         } else {
             self.set(column, chunk, each(|lane| words[lane] as u32));

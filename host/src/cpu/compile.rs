@@ -20,6 +20,8 @@ use crate::parallel;
 const TILE_BYTES: u32 = 32 << 10;
 /// Slots before the variables': two masks, and a wide one for results on their way somewhere.
 const OWN_SLOTS: u32 = 4;
+/// The bodies that are compiled in one parallel pass, which takes memory for each while it lasts.
+const BODIES_A_BATCH: usize = 1 << 14;
 
 impl Code {
     pub fn new(plan: &Plan, stage: &Stage) -> Self {
@@ -47,18 +49,26 @@ impl Code {
         };
         let (mut lines, mut private_elements) = (room.first_line, room.first_private);
         let table = |site: &Site| {
-            let library = plan.body_table(site.table);
-            let body = |index| Compiler::new(plan, stage, library.body(index), room).body(site);
-            let note = |(program, end_line, end_private): (Program, usize, u32)| {
-                (lines, private_elements) =
-                    (lines.max(end_line), private_elements.max(end_private));
-                program
+            let table = plan.body_table(site.table);
+            let body = |index| {
+                table.with_body(index, |part| Compiler::new(plan, stage, part, room).body(site))
             };
-            parallel::compile(0..library.len(), body).into_iter().map(note).collect()
+            let mut programs = Vec::with_capacity(table.len());
+            for first in (0..table.len()).step_by(BODIES_A_BATCH) {
+                let batch = first..table.len().min(first + BODIES_A_BATCH);
+                for (program, end_line, end_private) in parallel::compile(batch, body) {
+                    (lines, private_elements) =
+                        (lines.max(end_line), private_elements.max(end_private));
+                    programs.push(program);
+                }
+            }
+            programs
         };
         let tables = compiler.sites.iter().map(table).collect();
         let (masks, script) = (compiler.masks(), compiler.program(routines));
-        Self { tile_bits, lines, masks, counters, script, tables, totals, private_elements }
+        let blend = |ty| (compiler.spare(ty), compute::apply_for(Op::Select, ty));
+        let blends = [Type::U32, Type::U64].map(blend);
+        Self { tile_bits, lines, masks, blends, counters, script, tables, totals, private_elements }
     }
 }
 
@@ -119,29 +129,26 @@ impl<'a> Compiler<'a> {
         let entry = self.part.code.entry();
         self.params = entry.params.iter().copied().zip(site.arguments.iter().copied()).collect();
         let (mut routines, last) = (self.routines(), self.part.code.routines.len() - 1);
+        routines[last].reserve_exact(site.results.len());
         for (&value, &result) in entry.results.iter().zip(&site.results) {
-            routines[last].push(self.compute(
-                Op::Mov,
-                (last, &[value]),
-                (result, value.ty()),
-                false,
-            ));
+            routines[last].push(self.compute(Op::Mov, (last, &[value]), result, false));
         }
         (self.program(routines), self.end_line(), self.end_private)
     }
 
     fn program(&self, routines: Vec<Vec<Action>>) -> Program {
-        let mut program = Program { routines, constants: Vec::new(), uniforms: Vec::new() };
+        let (mut constants, mut uniforms) = (Vec::with_capacity(self.shared.len()), Vec::new());
         for (&value, &column) in &self.shared {
             match value {
-                Value::Const(constant) => program.constants.push((constant.bits, column)),
+                Value::Const(constant) => constants.push((constant.bits, column)),
                 Value::Uniform(index, _) => {
-                    program.uniforms.push((self.part.code.uniforms[index as usize], column))
+                    uniforms.push((self.part.code.uniforms[index as usize], column))
                 }
                 Value::Var(_) => unreachable!("variables are not shared"),
             }
         }
-        program
+        let routines = routines.into_iter().map(Vec::into_boxed_slice).collect();
+        Program { routines, constants: constants.into(), uniforms: uniforms.into() }
     }
 
     fn routines(&mut self) -> Vec<Vec<Action>> {
@@ -151,7 +158,8 @@ impl<'a> Compiler<'a> {
 
     fn routine(&mut self, routine: usize, liveness: &Liveness) -> Vec<Action> {
         let steps = &self.part.code.routines[routine].steps;
-        let mut actions = Vec::with_capacity(steps.len());
+        // A body adds a move of its result.
+        let mut actions = Vec::with_capacity(steps.len() + 1);
         let mut heads = FxHashMap::default();
         // Jumps name steps at first; this turns those into actions.
         let mut action_of = Vec::with_capacity(steps.len() + 1);
@@ -162,21 +170,19 @@ impl<'a> Compiler<'a> {
                 Step::Head(label, _) => drop(heads.insert(label, actions.len())),
                 Step::Repeat(label) => actions.push(Action::Repeat(heads[label])),
                 Step::Compute { op, result, operands } => {
-                    let to = (self.variable(routine, *result), result.ty);
+                    let to = self.variable(routine, *result);
                     actions.push(self.compute(*op, (routine, operands), to, is_masked(*result)));
                 }
                 Step::Call(call) => {
                     let callee = &self.part.code.routines[call.routine];
                     for (&argument, &param) in call.arguments.iter().zip(&callee.params) {
-                        let to = (self.variable(call.routine, param), param.ty);
+                        let to = self.variable(call.routine, param);
                         actions.push(self.compute(Op::Mov, (routine, &[argument]), to, false));
                     }
                     actions.push(Action::Call(call.routine));
                     for (&value, &result) in callee.results.iter().zip(&call.results) {
-                        let (from, to) = (
-                            (call.routine, &[value][..]),
-                            (self.variable(routine, result), result.ty),
-                        );
+                        let (from, to) =
+                            ((call.routine, &[value][..]), self.variable(routine, result));
                         actions.push(self.compute(Op::Mov, from, to, is_masked(result)));
                     }
                 }
@@ -205,7 +211,7 @@ impl<'a> Compiler<'a> {
         &mut self,
         op: Op,
         from: (usize, &[Value]),
-        (result, ty): (Column, Type),
+        result: Column,
         is_masked: bool,
     ) -> Action {
         let mut operands = [Column::default(); 3];
@@ -213,8 +219,7 @@ impl<'a> Compiler<'a> {
             *column = self.column(from.0, value);
         }
         let apply = compute::apply_for(op, from.1[from.1.len() - 1].ty());
-        let blend = is_masked.then(|| (self.spare(ty), compute::apply_for(Op::Select, ty)));
-        Action::Compute { apply, operands, result, blend }
+        Action::Compute { apply, operands, result, is_masked }
     }
 
     fn statement(&mut self, routine: usize, step: &Step, idle: usize) -> Action {
@@ -280,8 +285,8 @@ impl<'a> Compiler<'a> {
             ),
             false => access::write_for(element, columns.position),
         };
-        let byte_offset = u64::from(place.offset) * element.size() as u64;
-        Action::Transfer { transfer, columns, array, byte_offset }
+        let (offset, element_bytes) = (place.offset, element.size() as u8);
+        Action::Transfer { transfer, columns, array, offset, element_bytes }
     }
 
     fn total(&mut self, reduction: &plan::Reduction, total: Value) -> Total {

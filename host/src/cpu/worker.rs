@@ -79,7 +79,7 @@ impl<'a> Worker<'a> {
         let mut tile = self.tile.view();
         (0..tile.chunks).for_each(|chunk| tile.set(code.masks.active, chunk, [1u32; CHUNK]));
         for (axis, &counter) in grid.axes().iter().zip(&code.counters) {
-            let enter = if counter.is_wide { masks::enter::<u64> } else { masks::enter::<u32> };
+            let enter = if counter.is_wide() { masks::enter::<u64> } else { masks::enter::<u32> };
             self.active =
                 enter(self.tile.view(), code.masks.active, counter, axis, self.unit, self.number);
         }
@@ -92,14 +92,17 @@ impl<'a> Worker<'a> {
         while let Some(action) = program.routines[routine].get(next) {
             next += 1;
             match *action {
-                Action::Compute { apply, ref operands, result, blend } => match blend {
-                    Some((spare, select)) if self.active < 1 << tile_bits => {
+                Action::Compute { apply, ref operands, result, is_masked } => {
+                    if is_masked && self.active < 1 << tile_bits {
+                        let (spare, select) = code.blends[usize::from(result.is_wide())];
                         apply(self.tile.view(), operands, spare);
                         select(self.tile.view(), &[code.masks.active, spare, result], result);
+                    } else {
+                        apply(self.tile.view(), operands, result);
                     }
-                    _ => apply(self.tile.view(), operands, result),
-                },
-                Action::Transfer { transfer, ref columns, array, byte_offset } => {
+                }
+                Action::Transfer { transfer, ref columns, array, offset, element_bytes } => {
+                    let byte_offset = u64::from(offset) * u64::from(element_bytes);
                     let address = job.address(array).wrapping_add(byte_offset);
                     // SAFETY: the job holds the array, and the plan has checked the positions.
                     unsafe { transfer(self.tile.view(), columns, address) }
@@ -219,7 +222,7 @@ impl<'a> Worker<'a> {
     fn check(&mut self, index: Column, size: Column, reported: Column, site: u32) {
         let active = self.team.code.masks.active;
         let any_outside =
-            if index.is_wide { masks::any_outside::<u64> } else { masks::any_outside::<u32> };
+            if index.is_wide() { masks::any_outside::<u64> } else { masks::any_outside::<u32> };
         if !any_outside(self.tile.view(), active, index, size) {
             return;
         }

@@ -5,7 +5,7 @@
 
 use std::fmt::Write as _;
 
-use gpuvm_asm::program::ExternId;
+use gpuvm_asm::script::bodies::Mode;
 use gpuvm_asm::script::formula::{Input, RESULT, float_type};
 use smallvec::SmallVec;
 
@@ -76,7 +76,6 @@ impl Shell {
             parallel {ranges} {{ {RESULT}[{item}] = {NAME}({arguments}) }}"
         );
         let script = Script::compile(NAME, &source).ok()?;
-        script.take_only_plain_bodies(ExternId(0));
         Some(Self { inputs, script })
     }
 
@@ -88,6 +87,6 @@ impl Shell {
     /// The formula as the body. Only a plain one will do: any other may have another type, or
     /// integers, which are narrower in a body than in a formula.
     pub fn body(&self, formula: &str) -> Option<Bodies> {
-        self.script.bodies(NAME, &[formula]).ok()
+        Bodies::compile(&self.script, NAME, &[formula], &[], Mode::Arithmetic).ok()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuvm_asm::Verified;
 use gpuvm_asm::lower::{Settings, lower, lower_chunk, lower_import};
-use gpuvm_asm::plan::{Module, Plan, Stage};
+use gpuvm_asm::plan::{Chunk, Plan, Stage};
 use gpuvm_asm::program::{ArrayId, ExternId, library};
 
 use super::coverage::Coverage;
@@ -139,7 +139,7 @@ impl Preparations {
     }
 
     /// Ends the plans that nothing else is using, and gives their chunks.
-    pub fn take_chunks(&mut self) -> Vec<Module> {
+    pub fn take_chunks(&mut self) -> Vec<Chunk> {
         let kept = std::mem::take(&mut *lock(self.0.get()));
         kept.into_iter()
             .filter_map(Arc::into_inner)

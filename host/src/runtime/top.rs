@@ -250,6 +250,6 @@ impl<'a> Run<'a> {
     }
 
     fn is_in_body(&self) -> bool {
-        !self.part.module.bodies.is_empty()
+        self.part.module.is_chunk()
     }
 }

@@ -8,7 +8,7 @@ use crate::harness::{Outcome, Suite};
 
 pub fn register(suite: &mut Suite) {
     cases!(suite: formulas_come_from_arguments_and_files, a_single_block_may_fill_its_file,
-        every_bad_formula_is_listed, mistaken_functions_are_refused);
+        every_bad_formula_is_listed, mistaken_functions_are_refused, a_body_s_warnings_are_shown);
 }
 
 const TABLE: &str = "\
@@ -50,6 +50,20 @@ fn every_bad_formula_is_listed(folder: &Folder) -> Outcome {
     for place in ["┌─ f.txt:3:5", "error: in f[199]: unknown name `z` (f.txt:201:5)"] {
         ensure!(report.contains(place), "no `{place}` in:\n{report}");
     }
+    Ok(())
+}
+
+fn a_body_s_warnings_are_shown(folder: &Folder) -> Outcome {
+    folder.write(
+        "s.gs",
+        "out y: f32[2]\nextern fn f(i: i32, y: f32[2])\nparallel i in 0..4 { f(i, y) }",
+    )?;
+    folder.write("f.txt", "{ y[i % 2] += 1 }\n")?;
+    let report = folder.run("run s.gs -f f=@f.txt", 0)?.stderr;
+    ensure!(
+        report.starts_with("warning: in f: the order") && report.contains("f.txt:1:3"),
+        "{report}"
+    );
     Ok(())
 }
 

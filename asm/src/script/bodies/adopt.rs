@@ -1,6 +1,7 @@
-//! Ties a freshly compiled scope to the script that it came from.
+//! Ties a freshly compiled scope to the script that it came from: each name of an array comes to
+//! stand for the script's array, and each array parameter for what the script passes.
 //!
-//! Both may come from a file, so nothing here takes them to agree.
+//! The scope and the bytecode may both come from a file, so nothing here assumes that they agree.
 
 use gpuvm_kernel::{Element, Type};
 use rustc_hash::FxHashMap;
@@ -31,63 +32,134 @@ fn is_alike(declared: &Array, found: &Array) -> bool {
         && declared.sizes.iter().map(Size::fixed).eq(found.sizes.iter().map(Size::fixed))
 }
 
+/// A script's arrays, indexed so that a chunk finds its few in time that does not depend on the rest.
+pub struct ScriptArrays {
+    by_name: FxHashMap<String, ArrayId>,
+    /// Those that every chunk has: its libraries' tables, which any import may read, and the private
+    /// arrays, which count towards the same limit as its own.
+    in_every_chunk: Vec<ArrayId>,
+}
+
+impl ScriptArrays {
+    pub fn new(script: &Program) -> Self {
+        let arrays = || (0..).map(ArrayId).zip(&script.arrays);
+        let private = arrays().filter(|(_, it)| it.role == Role::Private).map(|(id, _)| id);
+        let libraries = script.libraries();
+        let tables = libraries.iter().flat_map(|it| &it.arrays).filter(|it| it.role == Role::Const);
+        Self {
+            by_name: arrays().map(|(id, array)| (array.name.clone(), id)).collect(),
+            in_every_chunk: private.chain(tables.filter_map(|it| script.find_table(it))).collect(),
+        }
+    }
+}
+
 impl Compiler<'_> {
+    /// Gives the frame for each of the `calls`: a table, and how the script calls it, if it does.
+    /// The compiler's arrays then start with copies of the script's, whose ids are given too.
     pub(super) fn adopt(
         &mut self,
         script: &Program,
-        table: ArrayId,
-        external: Option<&Extern>,
-    ) -> Result<Frame> {
+        arrays: &ScriptArrays,
+        calls: &[(ArrayId, Option<&Extern>)],
+    ) -> Result<(Vec<Frame>, Vec<ArrayId>)> {
         if !self.errors.list.is_empty() {
             return Err(Failed);
         }
-        self.adopt_arrays(script)?;
-        // Top-level declarations may have asked for instances and texts.
+        // Top-level declarations may have asked for instances, and have had their warnings.
         self.functions.forget_instances();
-        let name = &script[table].name;
-        let mut declared = self.functions.declared.iter();
-        let Some(function) =
-            declared.position(|it| it.table.is_some() && it.syntax.name.text == name)
-        else {
-            return self.mismatched(name);
+        self.warnings = Default::default();
+        self.stages.clear();
+        let declared = self.functions.declared.iter().enumerate().rev();
+        let externs: FxHashMap<&str, usize> = declared
+            .filter(|(_, it)| it.table.is_some())
+            .map(|(at, it)| (it.syntax.name.text, at))
+            .collect();
+
+        let found = self.find_declared_arrays(script, arrays);
+        let mut borrowed: Vec<ArrayId> =
+            found.iter().flatten().chain(&arrays.in_every_chunk).copied().collect();
+        let mut functions = Vec::new();
+        for &(table, external) in calls {
+            let Some(&function) = externs.get(&*script[table].name) else {
+                return self.mismatched(&script[table].name);
+            };
+            functions.push(function);
+            borrowed.extend(external.iter().flat_map(|it| self.given_arrays(function, it)));
+        }
+        borrowed.retain(|id| (id.0 as usize) < script.arrays.len());
+        borrowed.sort_unstable();
+        borrowed.dedup();
+        self.program.arrays = borrowed.iter().map(|&id| script[id].clone()).collect();
+        let own_id = |id| ArrayId(borrowed.binary_search(&id).unwrap_or(borrowed.len()) as u32);
+
+        let ids: Vec<_> = found.into_iter().map(|id| id.map(own_id)).collect();
+        let mut homes = self.libraries.homes().into_iter().map(Some).chain([None]);
+        homes.try_for_each(|home| self.at_home(home, |this| this.redirect_names(&ids)))?;
+        let frame = |(function, &(_, external)): (usize, &(ArrayId, Option<&Extern>))| {
+            let mut frame = match external.cloned() {
+                Some(mut external) => {
+                    external.arrays.iter_mut().for_each(|given| given.array = own_id(given.array));
+                    self.frame(function, &external)?
+                }
+                None => self.frame_for_checking(function)?,
+            };
+            // A body may run in any stage, and knows none of its counters.
+            frame.key.stage = Some(CallingStage { rank: 1, ..CallingStage::default() });
+            Ok(frame)
         };
-        let mut frame = match external {
-            Some(external) => self.frame(function, external)?,
-            None => {
-                let key = self.stand_ins(function)?;
-                // Only what would be wrong for any call is a mistake.
-                let added = script.arrays.len() as u32..self.program.arrays.len() as u32;
-                self.storage.owned.extend(added.map(ArrayId));
-                Frame { key, copies: Vec::new(), is_called: false }
-            }
-        };
-        // A body may run in any stage, and knows none of its counters.
-        frame.key.stage = Some(CallingStage { rank: 1, ..CallingStage::default() });
-        Ok(frame)
+        let frames = functions.into_iter().zip(calls).map(frame).collect::<Result<_>>()?;
+        Ok((frames, borrowed))
     }
 
     fn mismatched<T>(&mut self, name: &str) -> Result<T> {
         self.fail(Site::default(), format!("the two disagree about `{name}`"))
     }
 
-    /// Puts the script's arrays in the place of those that the scope has declared.
-    fn adopt_arrays(&mut self, script: &Program) -> Result<()> {
-        let by_name: FxHashMap<&str, ArrayId> =
-            (0..).zip(&script.arrays).map(|(id, it)| (it.name.as_str(), ArrayId(id))).collect();
-        let interface = script.arrays.iter().filter(|array| array.role.is_interface());
-        let mut names = Names::besides(interface.map(|array| array.name.as_str()));
-        let mut declared = std::mem::replace(&mut self.program.arrays, script.arrays.clone());
-        let mut ids = vec![None; declared.len()];
+    /// For each array that the scope has declared at its top level, the script's id.
+    fn find_declared_arrays(
+        &mut self,
+        script: &Program,
+        arrays: &ScriptArrays,
+    ) -> Vec<Option<ArrayId>> {
+        let find = |name: &str| arrays.by_name.get(name).copied();
+        let (mut ids, mut names) = (vec![None; self.program.arrays.len()], Names::default());
         for ArrayId(position) in std::mem::take(&mut self.storage.outermost) {
-            let array = &mut declared[position as usize];
-            if !array.role.is_interface() {
-                names.claim(&mut array.name);
-            }
-            let found = by_name.get(array.name.as_str()).copied();
+            let array = &self.program.arrays[position as usize];
+            // As when the script was linked, an array that callers do not know by name takes the
+            // first of `a`, `a#2`, `a#3`... that is free.
+            let mut candidates = std::iter::repeat_with(|| {
+                let mut name = array.name.clone();
+                names.claim(&mut name);
+                find(&name)
+            });
+            let found = match array.role.is_interface() {
+                true => find(&array.name),
+                false => candidates
+                    .find(|id| id.is_none_or(|id| !script[id].role.is_interface()))
+                    .flatten(),
+            };
             ids[position as usize] = found.filter(|&id| is_alike(array, &script[id]));
         }
-        let mut homes = self.libraries.homes().into_iter().map(Some).chain([None]);
-        homes.try_for_each(|home| self.at_home(home, |this| this.redirect_names(&ids)))
+        ids
+    }
+
+    /// The script's arrays that `external` passes to `function`: one for each field of a struct.
+    fn given_arrays(&self, function: usize, external: &Extern) -> Vec<ArrayId> {
+        let counts =
+            self.functions.declared[function].params.iter().filter_map(|param| match param {
+                Param::Array(stored, _) => Some(self.leaves(stored.ty).len()),
+                Param::Value(_) => None,
+            });
+        let fields = |(given, count): (&Given, usize)| (given.array.0..).take(count).map(ArrayId);
+        external.arrays.iter().zip(counts).flat_map(fields).collect()
+    }
+
+    /// A frame in which only what would be wrong for any call is a mistake.
+    fn frame_for_checking(&mut self, function: usize) -> Result<Frame> {
+        let first = self.program.arrays.len() as u32;
+        let key = self.stand_ins(function)?;
+        self.storage.owned.extend((first..self.program.arrays.len() as u32).map(ArrayId));
+        Ok(Frame { key, copies: Vec::new(), is_called: false })
     }
 
     /// Makes each name of an array stand for the one that `ids` has in its place.

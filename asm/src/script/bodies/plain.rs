@@ -1,20 +1,25 @@
-//! The short way for the commonest body: arithmetic on floats of one type.
+//! The fast path for the commonest body: arithmetic on floats of one type.
 //!
-//! One pass over the bytes makes a graph, with no tokens, syntax tree or types to check. It gives
-//! just the code that the whole compiler would, and leaves all else to that, mistakes included.
+//! One pass over the bytes makes a graph of operations, with no tokens, syntax tree or types to
+//! check. It gives exactly the code that the whole compiler would. Any other text, and any mistake,
+//! it declines, and leaves to that compiler.
 
-use gpuvm_kernel::{Op, Scalar, Type};
+use gpuvm_kernel::{Op, Type};
 use smallvec::SmallVec;
 
+use super::Mode;
 use super::order::Graph;
 use super::vocabulary::{Meaning, Term, Vocabulary};
 use crate::program::{Function, Instr, Operand, Reg};
 use crate::script::arithmetic::{Rule, raise};
-use crate::script::code::fold;
+use crate::script::code::{fold, type_of};
 use crate::script::syntax::MAX_NESTING;
 
-/// The parser proper may count twice as many levels as this one.
+/// The full parser may count twice as many levels as this one.
 const MAX_DEPTH: u32 = MAX_NESTING / 2 - 1;
+
+/// An `f64` holds every integer of this many digits.
+const EXACT_DIGITS: usize = 15;
 
 /// How tightly operators bind.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -26,6 +31,7 @@ enum Level {
 
 pub struct Plain<'a> {
     vocabulary: &'a Vocabulary,
+    mode: Mode,
     rest: &'a [u8],
     depth: u32,
     /// What each node of the graph computes. Their registers come after the params, in order.
@@ -34,9 +40,9 @@ pub struct Plain<'a> {
 }
 
 impl<'a> Plain<'a> {
-    pub fn new(vocabulary: &'a Vocabulary) -> Self {
+    pub fn new(vocabulary: &'a Vocabulary, mode: Mode) -> Self {
         let (operations, graph) = (Vec::with_capacity(64), Graph::with_capacity(64));
-        Self { vocabulary, rest: &[], depth: 0, operations, graph }
+        Self { vocabulary, mode, rest: &[], depth: 0, operations, graph }
     }
 
     /// The body, unless it is not plain.
@@ -46,7 +52,7 @@ impl<'a> Plain<'a> {
         self.graph.clear();
         self.skip(0);
         let result = self.operators(Level::Sum).filter(|_| self.rest.is_empty())?;
-        let result = self.operand(result);
+        let result = self.operand(result, self.vocabulary.ty);
 
         let Vocabulary { params, ty, .. } = self.vocabulary;
         let mut code = Vec::with_capacity(self.operations.len() + 1);
@@ -136,25 +142,36 @@ impl<'a> Plain<'a> {
                 (b'0'..=b'9' | b'.' | b'e' | b'E', _) | (b'+' | b'-', b'e' | b'E')
             )
         });
-        let text = str::from_utf8(bytes).ok()?;
-        Some(match self.vocabulary.ty {
-            // The compiler proper knows which of these to refuse.
-            _ if matches!(bytes, [b'0', b'0'..=b'9', ..]) => return None,
-            _ if bytes.iter().all(u8::is_ascii_digit) => Term::Whole(text.parse().ok()?),
-            Type::F32 => Term::Float(Operand::constant(text.parse::<f32>().ok()?)),
-            _ => Term::Float(Operand::constant(text.parse::<f64>().ok()?)),
-        })
+        let is_integer = bytes.iter().all(u8::is_ascii_digit);
+        // The whole compiler refuses some numbers that start with 0, and rounds long integers once.
+        if matches!(bytes, [b'0', b'0'..=b'9', ..]) || (is_integer && bytes.len() > EXACT_DIGITS) {
+            return None;
+        }
+        let double: f64 = str::from_utf8(bytes).ok()?.parse().ok()?;
+        let is_zero = || bytes.iter().all(|byte| b"0.".contains(byte));
+        self.literal(double, is_integer)
+            .filter(|_| self.mode != Mode::Arithmetic || double != 0.0 || is_zero())
+    }
+
+    /// `eval` refuses a constant that is beyond its type's range, where a body takes 0 or infinity.
+    fn literal(&self, double: f64, is_integer: bool) -> Option<Term> {
+        let single = double as f32;
+        (self.mode != Mode::Arithmetic || single.is_normal() || double == 0.0)
+            .then_some(Term::Literal { single, double, is_integer })
     }
 
     fn named(&mut self) -> Option<Term> {
         let name = self.take(|byte, _| byte.is_ascii_alphanumeric() || byte == b'_');
-        match *self.vocabulary.words.get(name)? {
+        match *self.vocabulary.find(name)? {
+            Meaning::Term(Term::Typed(operand)) if type_of(operand) != self.vocabulary.ty => None,
             Meaning::Term(term) => Some(term),
             Meaning::Row(ref elements) => {
                 self.expect(b'[')?;
-                let Term::Whole(index) = self.number()? else { return None };
+                let Term::Literal { double: index, is_integer: true, .. } = self.number()? else {
+                    return None;
+                };
                 self.expect(b']')?;
-                elements.get(index as usize).copied().map(Term::Float)
+                elements.get(index as usize).copied().map(Term::Typed)
             }
             Meaning::Unary(op) => {
                 self.expect(b'(')?;
@@ -170,31 +187,35 @@ impl<'a> Plain<'a> {
     }
 
     fn apply<const N: usize>(&mut self, op: Op, args: [Term; N]) -> Option<Term> {
-        // Whole numbers stay exact among themselves, which here they can do only in simple cases.
-        match (op, &args[..]) {
-            (Op::Neg, &[Term::Whole(a)]) => a.checked_neg().map(Term::Whole),
-            (Op::Add, &[Term::Whole(a), Term::Whole(b)]) => a.checked_add(b).map(Term::Whole),
-            (Op::Sub, &[Term::Whole(a), Term::Whole(b)]) => a.checked_sub(b).map(Term::Whole),
-            (Op::Mul, &[Term::Whole(a), Term::Whole(b)]) => a.checked_mul(b).map(Term::Whole),
-            (_, [Term::Whole(_)] | [Term::Whole(_), Term::Whole(_)])
-                if Rule::Op(op).takes(Type::I32) =>
-            {
-                None
-            }
+        if !args.iter().all(|arg| matches!(arg, Term::Literal { .. })) {
+            let operands = args.map(|term| self.operand(term, self.vocabulary.ty));
+            return Some(Term::Typed(self.expand(op, operands)));
+        }
+        let operands = args.map(|term| self.operand(term, Type::F64));
+        let double: f64 = self.expand(op, operands).scalar()?.get();
+        let is_integer =
+            args.iter().all(|arg| matches!(arg, Term::Literal { is_integer: true, .. }))
+                && Rule::Op(op).takes(Type::I32);
+        // In `eval`, integers among themselves are `i64`s, and a zero may have underflowed.
+        let is_exact = !is_integer || (op != Op::Pow && double.abs() < 1e15);
+        self.literal(double, is_integer)
+            .filter(|_| self.mode != Mode::Arithmetic || (is_exact && double != 0.0))
+    }
+
+    fn expand<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
+        match (op, &operands[..]) {
             (Op::Pow, &[base, exponent]) => {
-                let [base, exponent] = [base, exponent].map(|term| self.operand(term));
-                Some(Term::Float(raise(base, exponent, |op, operands| {
-                    self.operation(op, operands)
-                })))
+                raise(base, exponent, |op, operands| self.operation(op, operands))
             }
-            _ => Some(Term::Float(self.operation(op, args.map(|term| self.operand(term))))),
+            _ => self.operation(op, operands),
         }
     }
 
-    fn operand(&self, term: Term) -> Operand {
+    fn operand(&self, term: Term, ty: Type) -> Operand {
         match term {
-            Term::Float(operand) => operand,
-            Term::Whole(value) => Scalar::from_integer(self.vocabulary.ty, value.into()).into(),
+            Term::Typed(operand) => operand,
+            Term::Literal { single, .. } if ty == Type::F32 => Operand::constant(single),
+            Term::Literal { double, .. } => Operand::constant(double),
         }
     }
 

@@ -1,7 +1,7 @@
 //! One body of an `extern fn`.
 //!
-//! An array that is copied in has a home in the chunk, but a body that only reads it at constant
-//! places never goes there: it reads the params.
+//! A short array argument arrives as params, one for each element. The chunk has a private array
+//! for it, but that is filled only if the body needs it: a read at a constant index uses the param.
 
 use std::ops::Range;
 
@@ -54,11 +54,12 @@ pub(super) fn all_elements(id: ArrayId, array: &Array) -> Vec<Cell> {
 }
 
 impl<'s> Compiler<'s> {
+    /// Compiles a body, and gives its warnings or else its errors.
     pub(super) fn supply(
         &mut self,
         frame: &Frame,
         supplied: &'s Supplied<'s>,
-    ) -> Result<Compiled, Vec<Diagnostic>> {
+    ) -> Result<(Compiled, Vec<Diagnostic>), Vec<Diagnostic>> {
         let (instance, first_array) =
             (self.functions.add(Instance::default()), self.program.arrays.len());
         let is_formula = matches!(supplied, Supplied::Formula(_));
@@ -68,7 +69,7 @@ impl<'s> Compiler<'s> {
             Supplied::Block(definition) => &definition.assigned,
         };
         self.storage.reset_limits();
-        let (compiled, _) = self.in_function(&frame.key, body, assigned, |this, declared, _| {
+        let (compiled, body) = self.in_function(&frame.key, body, assigned, |this, declared, _| {
             let types = match supplied {
                 Supplied::Formula(root) => this.formula_body(declared, *root),
                 Supplied::Block(definition) => this.define(declared, definition),
@@ -79,8 +80,14 @@ impl<'s> Compiler<'s> {
         self.functions.instances[instance.0 as usize] = compiled;
         let arrays = first_array..self.program.arrays.len();
         self.compile_instances();
+        // Every item of a stage may run the body, so it is checked for races as a stage is.
+        if self.errors.list.is_empty() && self.lints.stored.end < self.source.len() {
+            self.stages.push(body.uses);
+            self.check_sharing();
+        }
+        let warnings = std::mem::take(&mut self.warnings).finish(&self.libraries);
         if self.errors.list.is_empty() {
-            return Ok(Compiled { instance, arrays });
+            return Ok((Compiled { instance, arrays }, warnings));
         }
         // The next body that needs a bad instance must hear of it too.
         self.functions.forget_instances();
@@ -113,10 +120,15 @@ impl<'s> Compiler<'s> {
     fn formula_body(&mut self, declared: &Declared<'s>, root: ExprId) -> Vec<Type> {
         let site = self.tree[root].site;
         (self.code.line, self.body.depth) = (site.line, 1);
+        let dialect = self.dialect;
+        if declared.result == Some(Ty::Scalar(Type::F64)) {
+            self.dialect.float = Type::F64;
+        }
         let _: Result<()> = match declared.result {
             Some(_) => self.leave(Some(root), site),
             None => self.effect(root).and_then(|()| self.leave(None, site)),
         };
+        self.dialect = dialect;
         self.result_types()
     }
 

@@ -9,10 +9,13 @@ mod reports;
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::Result;
 use super::compiler::Compiler;
 use super::function::Param;
 use super::scope::{Scope, Symbol};
+use super::selection::{Selection, append_parts};
 use super::syntax::{Block, Parsed, Site, Stmt, StmtKind};
 use super::types::Ty;
 use crate::program::library::{self, Import, Library};
@@ -27,19 +30,24 @@ pub type Resolver<'a> = dyn FnMut(&str) -> Result<Arc<Library>, Vec<Diagnostic>>
 #[derive(Default)]
 pub struct Appendix {
     libraries: Vec<Arc<Library>>,
-    pub parts: Vec<Site>,
+    /// All that was appended for each library, and the pieces that it came in.
+    parts: Vec<Site>,
+    pub pieces: Vec<Vec<Site>>,
+    is_partial: bool,
 }
 
 impl Appendix {
-    pub fn new(text: &mut String, uses: &[Arc<Library>]) -> Self {
-        let libraries = library::with_needs(uses);
-        let append = |(file, library): (u32, &Arc<Library>)| {
+    /// Appends the selected declarations of each library to `text`.
+    pub fn new(text: &mut String, selection: Selection) -> Self {
+        let Selection { libraries, of_libraries, is_everything, .. } = selection;
+        let (mut parts, mut pieces) = (Vec::new(), Vec::new());
+        for (file, (library, selected)) in (1..).zip(libraries.iter().zip(of_libraries)) {
             text.push('\n');
             let start = text.len() as u32;
-            text.push_str(&library.scope);
-            Site { start, end: text.len() as u32, line: file * FILE_LINES + 1 }
-        };
-        Self { parts: (1..).zip(&libraries).map(append).collect(), libraries }
+            pieces.push(append_parts(text, &library.scope, &selected, file * FILE_LINES));
+            parts.push(Site { start, end: text.len() as u32, line: file * FILE_LINES + 1 });
+        }
+        Self { libraries, parts, pieces, is_partial: !is_everything }
     }
 }
 
@@ -47,7 +55,13 @@ impl Appendix {
 #[derive(Default)]
 pub struct Libraries<'s> {
     all: &'s [Arc<Library>],
+    homes: FxHashMap<&'s Library, usize>,
+    /// The first library of each [origin](interface::origin) that has been declared.
+    by_origin: FxHashMap<&'s str, usize>,
     parts: &'s [Site],
+    /// Whether only some of the libraries' declarations have been selected. A place in an interface
+    /// then cannot be traced to its file.
+    is_partial: bool,
     interfaces: &'s [Parsed<Block<'s>>],
     /// The names of each that has been declared, and the `use` that led to it.
     declared: Vec<Option<(Scope<'s>, Site)>>,
@@ -67,12 +81,6 @@ impl Libraries<'_> {
     /// The libraries that have been declared.
     pub fn homes(&self) -> Vec<usize> {
         (0..self.declared.len()).filter(|&home| self.declared[home].is_some()).collect()
-    }
-
-    /// One of those that was made from the same source as `home`, by another release.
-    fn declared_twin(&self, home: usize) -> Option<usize> {
-        let origin = interface::origin(&self.all[home])?;
-        self.homes().into_iter().find(|&other| interface::origin(&self.all[other]) == Some(origin))
     }
 }
 
@@ -108,13 +116,22 @@ impl<'s> Compiler<'s> {
     pub fn offer(
         &mut self,
         uses: &'s [Arc<Library>],
-        Appendix { libraries: all, parts }: &'s Appendix,
+        Appendix { libraries: all, parts, is_partial, .. }: &'s Appendix,
         interfaces: &'s [Parsed<Block<'s>>],
     ) {
         self.program.sources = all.iter().map(|library| library.source_name.clone()).collect();
         let declared = all.iter().map(|_| None).collect();
-        self.libraries =
-            Libraries { all, parts, interfaces, declared, uses, ..Libraries::default() };
+        let (homes, is_partial) = (all.iter().map(|it| &**it).zip(0..).collect(), *is_partial);
+        self.libraries = Libraries {
+            all,
+            homes,
+            is_partial,
+            parts,
+            interfaces,
+            declared,
+            uses,
+            ..Libraries::default()
+        };
     }
 
     pub fn use_library(&mut self, keyword: Site, path: Site) -> Result<()> {
@@ -122,11 +139,13 @@ impl<'s> Compiler<'s> {
         let Some(library) = self.libraries.uses.split_off_first() else {
             return self.fail(path, "the bytecode has no library for this `use`");
         };
-        let all = self.libraries.all;
-        for needed in library.needs().iter().chain([library]) {
-            self.declare_library(library::position(all, needed), path);
+        let home = self.libraries.homes[&**library];
+        if self.libraries.declared[home].is_none() {
+            for needed in library.needs().iter().chain([library]) {
+                self.declare_library(self.libraries.homes[&**needed], path);
+            }
         }
-        self.bring_in(library::position(all, library), path);
+        self.bring_in(home, path);
         Ok(())
     }
 
@@ -135,7 +154,10 @@ impl<'s> Compiler<'s> {
         if libraries.declared[home].is_some() {
             return;
         }
-        if let Some(twin) = libraries.declared_twin(home) {
+        // Another release may have made a library of the same source.
+        let origin = interface::origin(&libraries.all[home]);
+        let first = origin.map(|origin| *libraries.by_origin.entry(origin).or_insert(home));
+        if let Some(twin) = first.filter(|&first| first != home) {
             libraries.declared[home] = libraries.declared[twin].clone();
             return;
         }

@@ -28,7 +28,10 @@ impl Libraries<'_> {
 
     /// The file and line of a place in an interface.
     pub(super) fn describe(&self, site: Site) -> String {
-        self.home_of(&site.span()).map(|home| self.line_at(home, site.span()).0).unwrap_or_default()
+        self.home_of(&site.span())
+            .filter(|_| !self.is_partial)
+            .map(|home| self.line_at(home, site.span()).0)
+            .unwrap_or_default()
     }
 
     /// The same, and the text of that line.
@@ -53,6 +56,9 @@ impl Libraries<'_> {
     /// `report`, with no span left in an interface.
     pub fn attribute(&self, mut report: Diagnostic) -> Diagnostic {
         const LONGEST_QUOTE: usize = 120;
+        if self.is_partial {
+            return report;
+        }
         let related = std::mem::take(&mut report.related);
         let home = self.home_of(&report.span);
         let (mut inside, mut outside) = (Vec::new(), Vec::new());

@@ -116,7 +116,9 @@ impl<'s> Parser<'s> {
         let operand = self.operators(level)?;
         let kind = match (operator, &self.tree[operand].kind) {
             // A negative literal is one number, since -2147483648 fits where 2147483648 does not.
-            (Unary::Minus, ExprKind::Integer(value)) => ExprKind::Integer(-value),
+            (Unary::Minus, ExprKind::Integer(value)) if *value != 0 || !self.is_in_formula_body => {
+                ExprKind::Integer(-value)
+            }
             _ => ExprKind::Unary(operator, operand),
         };
         Ok(self.node(kind, start))
@@ -157,7 +159,7 @@ impl<'s> Parser<'s> {
         let (site, text) = (self.here(), self.text(self.here()));
         let literal = match self.peek() {
             Kind::Name | Kind::QuotedName => return Ok(ExprKind::Name(self.name()?.text)),
-            Kind::Number => literal::number(text, site),
+            Kind::Number => literal::number(text, site, self.is_in_formula_body),
             Kind::Text => literal::text(text, site).map(ExprKind::Text),
             Kind::True => Ok(ExprKind::Bool(true)),
             Kind::False => Ok(ExprKind::Bool(false)),

@@ -5,7 +5,11 @@ use std::borrow::Cow;
 use super::{ExprKind, Site};
 use crate::Diagnostic;
 
-pub fn number(text: &str, site: Site) -> Result<ExprKind<'static>, Diagnostic> {
+pub fn number(
+    text: &str,
+    site: Site,
+    takes_huge_integers: bool,
+) -> Result<ExprKind<'static>, Diagnostic> {
     let digits = if text.as_bytes().contains(&b'_') {
         text.replace('_', "").into()
     } else {
@@ -21,10 +25,13 @@ pub fn number(text: &str, site: Site) -> Result<ExprKind<'static>, Diagnostic> {
             return Err(Diagnostic::error(site.span(), format!("`{text}` starts with a zero"))
                 .with_help("there are no octal numbers; leave the zero out"));
         }
-        return i128::from_str_radix(whole, radix).map(ExprKind::Integer).map_err(|_| {
-            Diagnostic::error(site.span(), "this integer is too large")
-                .with_help("write it as a float, such as `1e40`")
-        });
+        if let Ok(value) = i128::from_str_radix(whole, radix) {
+            return Ok(ExprKind::Integer(value));
+        }
+        if !takes_huge_integers || radix != 10 {
+            return Err(Diagnostic::error(site.span(), "this integer is too large")
+                .with_help("write it as a float, such as `1e40`"));
+        }
     }
     if let (Ok(single), Ok(double)) = (digits.parse(), digits.parse()) {
         return Ok(ExprKind::Float(single, double));

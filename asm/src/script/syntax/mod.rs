@@ -36,6 +36,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub fn whole(source: &str) -> Self {
+        Self { start: 0, end: source.len() as u32, line: 1 }
+    }
+
     pub fn span(self) -> Span {
         self.start as usize..self.end as usize
     }

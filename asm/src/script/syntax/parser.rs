@@ -21,6 +21,8 @@ pub struct Parser<'s> {
     /// The names assigned to since the last `fn`.
     pub assigned: FxHashSet<&'s str>,
     pub is_in_interface: bool,
+    /// In an `extern fn`'s formula, integer literals may act as floats: they can be huge, or -0.
+    pub is_in_formula_body: bool,
     errors: Vec<Diagnostic>,
 }
 
@@ -28,14 +30,14 @@ pub type Parsed<T> = Result<T, Vec<Diagnostic>>;
 
 pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
     let mut parser = Parser::new(source)?;
-    let block = parser.part(whole(source), Parser::script)?;
+    let block = parser.part(Site::whole(source), Parser::script)?;
     Ok((parser.tree, block))
 }
 
 /// Parses one expression, in which `^` is `**`.
 pub fn parse_formula(source: &str) -> Parsed<(Tree<'_>, ExprId)> {
     let mut parser = Parser::new(source)?;
-    let formula = parser.part(whole(source), Parser::formula)?;
+    let formula = parser.part(Site::whole(source), Parser::formula)?;
     Ok((parser.tree, formula))
 }
 
@@ -48,22 +50,19 @@ pub struct Parts<'s> {
 }
 
 /// Parses a script, bodies for an `extern fn` of it, and the interfaces of its libraries.
+/// The script and each interface may come in several pieces.
 pub fn parse_parts<'s>(
     source: &'s str,
-    script: Site,
+    script: &[Site],
     bodies: &[Site],
-    interfaces: &[Site],
+    interfaces: &[Vec<Site>],
 ) -> Parsed<Parts<'s>> {
     let mut parser = Parser::new(source)?;
-    let script = parser.part(script, Parser::script)?;
+    let script = parser.pieces(script)?;
     let bodies = bodies.iter().map(|&body| parser.part(body, Parser::supplied)).collect();
     parser.is_in_interface = true;
-    let interfaces = interfaces.iter().map(|&part| parser.part(part, Parser::script)).collect();
+    let interfaces = interfaces.iter().map(|pieces| parser.pieces(pieces)).collect();
     Ok(Parts { tree: parser.tree, script, bodies, interfaces })
-}
-
-fn whole(source: &str) -> Site {
-    Site { start: 0, end: source.len() as u32, line: 1 }
 }
 
 impl<'s> Parser<'s> {
@@ -82,8 +81,17 @@ impl<'s> Parser<'s> {
             items: Vec::new(),
             assigned: FxHashSet::default(),
             is_in_interface: false,
+            is_in_formula_body: false,
             errors: Vec::new(),
         })
+    }
+
+    fn pieces(&mut self, pieces: &[Site]) -> Parsed<Block<'s>> {
+        let mut statements = Vec::new();
+        for &piece in pieces {
+            statements.append(&mut self.part(piece, Self::script)?);
+        }
+        Ok(statements)
     }
 
     fn part<T>(&mut self, part: Site, parse: impl FnOnce(&mut Self) -> Result<T>) -> Parsed<T> {
@@ -117,7 +125,10 @@ impl<'s> Parser<'s> {
 
     fn supplied(&mut self) -> Result<Supplied<'s>> {
         if self.peek() != Kind::OpenBrace {
-            return self.formula().map(Supplied::Formula);
+            self.is_in_formula_body = true;
+            let formula = self.formula();
+            self.is_in_formula_body = false;
+            return formula.map(Supplied::Formula);
         }
         let definition = self.definition()?;
         self.expect(Kind::End, "nothing after the block")?;

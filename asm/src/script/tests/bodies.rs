@@ -5,9 +5,12 @@ use std::fmt::Write;
 use super::mutants::{mutant, pieces};
 use super::{check, scripts};
 use crate::assembly::disassemble;
+use crate::lower::flatten::flatten_chunk;
+use crate::lower::{PackedChunk, Settings, lower_chunk};
+use crate::plan::Formulas;
 use crate::program::{ArrayId, ExternId, Passing, Role};
-use crate::script::bodies::{self, Refusal, Target};
-use crate::{Program, Verified, verify};
+use crate::script::bodies::{BodyCompiler, Mode, Refusal};
+use crate::{Program, Verified, VerifiedChunk, verify};
 
 /// Scripts, each followed by bodies for its last table, on lines that start with `>`.
 const BODIES: &str = include_str!("bodies.txt");
@@ -21,15 +24,16 @@ fn cases() -> impl Iterator<Item = (&'static str, Verified, Vec<&'static str>)> 
 }
 
 /// The chunk, if the script calls the table.
-fn compile(script: &Verified, texts: &[&str]) -> Result<Option<Verified>, Refusal> {
+fn compile(script: &Verified, texts: &[&str]) -> Result<Option<VerifiedChunk>, Refusal> {
+    let compiler = BodyCompiler::new(script)?;
     if !script.externs.is_empty() {
-        return Target::new(script, ExternId(0)).compile(script, texts).map(Some);
+        return compiler.compile(script, ExternId(0), texts, Mode::Source).map(|it| Some(it.0));
     }
     let table = script.arrays.iter().rposition(|array| array.role == Role::Table).unwrap();
-    bodies::check(script, ArrayId(table as u32), texts).map(|()| None)
+    compiler.check(script, ArrayId(table as u32), texts, Mode::Source).map(|_| None)
 }
 
-fn listing(program: &Verified) -> String {
+fn listing(program: &Program) -> String {
     let mut named = Program::clone(program);
     for (index, id) in program.exports.iter().enumerate() {
         named.functions[id.0 as usize].name = format!("body{index}");
@@ -43,7 +47,7 @@ fn code_and_mistakes() {
     for (case, script, texts) in cases() {
         writeln!(all, "{case}{}", "·".repeat(40)).unwrap();
         match compile(&script, &texts) {
-            Ok(chunk) => all.extend([&script, &chunk.unwrap()].map(listing)),
+            Ok(chunk) => all.extend([&*script, &*chunk.unwrap()].map(listing)),
             Err(Refusal::Mistakes(mistakes)) => {
                 for (index, errors) in mistakes {
                     let name = format!("f[{index}]");
@@ -118,4 +122,24 @@ fn a_long_formula_takes_no_stack() {
     let plain = ["x"; 30_000].join(" - ");
     let chunk = compile(&script, &[&plain, &format!("{{ return {plain} }}")]).unwrap().unwrap();
     assert!(chunk.exports.iter().map(|&id| chunk[id].code.len()).eq([30_000; 2]));
+}
+
+#[test]
+fn a_packed_body_is_lowered_as_any_other_is() {
+    let source = "extern fn f[m](a: f32, b: f64, k: i32) -> f32; let _ = f[0](1, 2, 3)";
+    let script = check(source).unwrap().0;
+    let bodies = ["a", "2", "tan(a) / exp(a * 0.1)", "where(b > 0.1, log(a), f32(k << 1))"];
+    let compiler = BodyCompiler::new(&script).unwrap();
+    let (chunk, _) = compiler.compile(&script, ExternId(0), &bodies, Mode::Source).unwrap();
+    let packed = PackedChunk::new(chunk.clone());
+    assert!(chunk.functions.iter().all(Formulas::can_hold));
+    for (fuel, fast_math) in [(None, false), (Some(5), true), (Some(u64::MAX), false)] {
+        let settings = Settings { fuel, fast_math, huge_arrays: false };
+        let unpacked = lower_chunk(&packed, settings);
+        for (index, code) in
+            flatten_chunk(&chunk, &[0, 1, 2, 3], settings).bodies.iter().enumerate()
+        {
+            assert_eq!(unpacked.with_code(index, |it| format!("{it:?}")), format!("{code:?}"));
+        }
+    }
 }

@@ -142,10 +142,10 @@ impl Caller<'_> {
     }
 
     fn encode(&self, index: usize, window: Window, instructions: &mut Vec<Instruction>) -> Body {
-        let (encoder, start) =
-            (Encoder { part: self.table.body(index), ..*self.encoder }, instructions.len());
-        let Appended { back, slots, end_row, .. } =
-            encoder.append(Role::Body(self.site), window, instructions);
+        let start = instructions.len();
+        let Appended { back, slots, end_row, .. } = self.table.with_body(index, |part| {
+            Encoder { part, ..*self.encoder }.append(Role::Body(self.site), window, instructions)
+        });
         Body { start, back, slots, end_row }
     }
 }

@@ -6,9 +6,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use gpuvm_asm::cache::SideTable;
 use gpuvm_asm::plan::{Linked, Object, Part, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::{ArrayId, ExternId};
-use gpuvm_asm::side_table::SideTable;
 use gpuvm_kernel::stream::Instruction;
 
 use super::analysis::Analysis;

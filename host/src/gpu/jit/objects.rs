@@ -59,7 +59,7 @@ impl Objects {
     /// Writes those that are new, on all cores, each once its callees have their names.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32) -> Self {
         let tables = plan.body_tables_of(&stage.code);
-        let bodies = tables.flat_map(|table| (0..table.len()).map(|index| table.body(index).code));
+        let bodies = tables.flat_map(|table| table.bodies_with_calls());
         let (mut objects, mut seen, mut new) = (Self::default(), FxHashSet::default(), Vec::new());
         for code in bodies.chain([&stage.code]) {
             for linked in linked_in(code).filter(|linked| seen.insert(address(linked))) {

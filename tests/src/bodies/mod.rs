@@ -1,5 +1,8 @@
 //! `Script::bodies`, as a program that breeds formulas uses it.
 
+mod literals;
+mod scopes;
+
 use gpuvm::{Array, Bodies, Error, Inputs, Options, Role, Script};
 
 use crate::ensure;
@@ -11,6 +14,9 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&[Target::CPU], "bodies/large private arrays part a chunk", crowded);
     suite.add("bodies/every bad one is listed", every_bad_one);
     suite.add("bodies/wrong ones are refused", wrong_ones);
+    suite.add("bodies/they get the diagnostics of scripts", diagnostics);
+    literals::register(suite);
+    scopes::register(suite);
 }
 
 const TABLE: &str = "
@@ -81,6 +87,38 @@ fn every_bad_one() -> Outcome {
         "error: in f[199]: unknown name `y`",
     ];
     ensure!(headings == expected && report.contains("f[199]:1:6"), "{report}");
+    Ok(())
+}
+
+fn diagnostics() -> Outcome {
+    let script = Script::compile(
+        "a.gs",
+        "out sums: f32[4]; out y: i32[8]
+        extern fn f[m](k: i32, sums: f32[4]) -> i32
+        parallel i in 0..8 { y[i] = f[0](i, sums) }",
+    )?;
+    for (text, cause) in [
+        ("{ return k ^ 2 }", "error: in f[1]: `^` is exclusive or"),
+        ("{ let a = 10**10; return a }", "`10**10` is beyond the range of `i32`"),
+        ("{ return i32(f32(k) * 1e-50) }", "`1e-50` is beyond the range of `f32`"),
+        ("{ for i in 10..0 { k += i }; return k }", "this range is empty"),
+        ("{ sums[0] += 1; return i32(sums[0]) }", "`sums` cannot be read"),
+        ("k * 2^40", "`2^40` is beyond the range of `i32`"),
+    ] {
+        let error = script.bodies("f", &["k", text]).err();
+        let is_right = matches!(&error, Some(Error::Compile(why)) if why.contains(cause));
+        ensure!(is_right, "{text}: {error:?} does not say: {cause}");
+        ensure!(script.stored_bodies("f", &["k", text]).is_ok(), "{text} is refused when stored");
+    }
+
+    let texts = ["k^2", "{ sums[k % 4] += 0.5; return k }"];
+    let bodies = script.bodies("f", &texts)?;
+    let heading = "warning: in f[1]: the order of this atomic float sum varies";
+    ensure!(
+        matches!(bodies.warnings(), [only] if only.starts_with(heading)),
+        "{:?}",
+        bodies.warnings()
+    );
     Ok(())
 }
 

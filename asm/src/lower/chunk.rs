@@ -1,0 +1,107 @@
+//! Lowers the bodies of an `extern fn`, a chunk at a time.
+
+use std::sync::Arc;
+
+use gpuvm_kernel::Op;
+
+use super::flatten::flatten_chunk;
+use super::{Settings, checked, expand_and_optimise};
+use crate::optimise::{optimise, unused};
+use crate::plan::{BodyForm, Chunk, Fault, Formulas, Module, Uniform};
+use crate::program::{ArrayId, Instr};
+use crate::{Program, VerifiedChunk};
+
+/// A chunk's own arrays are numbered from here, above those of any script.
+const FIRST_OWN_ARRAY: u32 = 1 << 31;
+
+/// A verified chunk in the form that is kept between runs: its straight-line bodies are packed, and
+/// only the others remain as bytecode.
+pub struct PackedChunk {
+    forms: Vec<BodyForm>,
+    formulas: Arc<Formulas>,
+    others: Option<Box<Others>>,
+}
+
+struct Others {
+    /// It exports just the bodies that are not packed.
+    program: Program,
+    /// The position of each of those in the whole chunk.
+    positions: Vec<u32>,
+    /// The script's id for each of the program's first arrays.
+    script_arrays: Vec<ArrayId>,
+}
+
+impl PackedChunk {
+    pub fn new(chunk: VerifiedChunk) -> Self {
+        let (mut program, script_arrays) = chunk.into_parts();
+        if may_become_straight(&program) {
+            optimise(&mut program);
+        }
+        let (mut formulas, mut positions) = (Formulas::default(), Vec::new());
+        let mut forms = Vec::with_capacity(program.exports.len());
+        for (position, id) in (0..).zip(std::mem::take(&mut program.exports)) {
+            if Formulas::can_hold(&program[id]) {
+                forms.push(BodyForm::Packed(formulas.pack(&program[id])));
+            } else {
+                forms.push(BodyForm::Lowered(positions.len() as u32));
+                positions.push(position);
+                program.exports.push(id);
+            }
+        }
+        formulas.shrink_to_fit();
+        let others = (!positions.is_empty()).then(|| {
+            unused::remove_functions(&mut program);
+            program.functions.shrink_to_fit();
+            program.functions.iter_mut().for_each(|function| function.code.shrink_to_fit());
+            Box::new(Others { program, positions, script_arrays })
+        });
+        Self { forms, formulas: Arc::new(formulas), others }
+    }
+}
+
+/// Whether the chunk has calls or branches that the optimiser may remove, as in a formula that uses
+/// a protected division. One with loops or arrays is optimised only once, when it is lowered.
+fn may_become_straight(chunk: &Program) -> bool {
+    let instrs = || chunk.functions.iter().flat_map(|function| &function.code);
+    let stays = |instr: &Instr| matches!(instr.op, Op::Loop | Op::For) || instr.array().is_some();
+    instrs().any(|instr| matches!(instr.op, Op::Call | Op::If)) && !instrs().any(stays)
+}
+
+/// Lowers some of an extern's bodies, for [`Plan::link`](crate::plan::Plan::link).
+pub fn lower_chunk(chunk: &PackedChunk, settings: Settings) -> Chunk {
+    let module = match chunk.others.as_deref() {
+        None => Module { settings, ..Module::default() },
+        Some(Others { program, positions, script_arrays }) => {
+            let program = expand_and_optimise(program, settings);
+            let mut module = flatten_chunk(&program, positions, settings);
+            use_script_ids(&mut module, script_arrays);
+            checked(module)
+        }
+    };
+    Chunk::new(module, chunk.formulas.clone(), &chunk.forms)
+}
+
+/// Renumbers a chunk's arrays, so that it and its script know each shared one by the same id. The
+/// arrays keep their order.
+fn use_script_ids(module: &mut Module, script_arrays: &[ArrayId]) {
+    let ids = script_arrays.iter().copied().chain((FIRST_OWN_ARRAY..).map(ArrayId));
+    module.array_ids = ids.take(module.arrays.len()).collect();
+    let renumber = |id: &mut ArrayId| *id = module.array_ids[id.0 as usize];
+    for site in &mut module.sites {
+        if let Fault::Index { array, .. } = &mut site.fault {
+            renumber(array);
+        }
+    }
+    for code in &mut module.bodies {
+        code.arrays.iter_mut().for_each(|access| renumber(&mut access.array));
+        for uniform in &mut code.uniforms {
+            if let Uniform::Dim(array, _) | Uniform::Element(array, _) = uniform {
+                renumber(array);
+            }
+        }
+        for routine in &mut code.routines {
+            routine.steps.iter_mut().filter_map(|step| step.array_mut()).for_each(renumber);
+            routine.linked.iter_mut().flat_map(|linked| &mut linked.arrays).for_each(renumber);
+        }
+    }
+}

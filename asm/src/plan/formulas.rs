@@ -1,0 +1,131 @@
+//! Straight-line bodies, packed into a few words each.
+//!
+//! A table may hold a million formulas. As bytecode and as [`Code`] each would take a kilobyte or
+//! more, in a dozen allocations. So they stay packed, and are lowered one at a time when a tier
+//! translates them. A body is a list of 32-bit words:
+//!
+//! | Part | Words |
+//! |---|---|
+//! | An operation | Its opcode, its result's type << 8 and its operand count << 16; then the operands. |
+//! | The end | The same, with the opcode of `return`; then the results. |
+//! | A variable operand | Its number. The params come first, and each operation's result takes the next. |
+//! | A constant operand | [`CONSTANT`] and its type; then its bits, in one word or two. |
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use smallvec::SmallVec;
+
+use super::{Code, Operands, Routine, Settings, Traits, Value, approximate};
+use crate::program::{Function, Operand};
+
+/// The bit that tells a constant from a variable. A function has far fewer registers than this.
+const CONSTANT: u32 = 1 << 31;
+
+/// Bodies of one signature.
+#[derive(Debug, Default)]
+pub struct Formulas {
+    params: Vec<Type>,
+    words: Vec<u32>,
+}
+
+/// Where a body is among the words, and its number of operations.
+#[derive(Clone, Copy, Debug)]
+pub struct Packed {
+    start: u32,
+    operations: u32,
+}
+
+impl Formulas {
+    /// Whether a valid function only computes its results, with no branch, call or array.
+    pub fn can_hold(function: &Function) -> bool {
+        matches!(&function.code[..], [code @ .., last]
+            if last.op == Op::Return && last.operands.len() <= u16::MAX.into() && code.iter().all(|instr| instr.op.is_operation()))
+    }
+
+    /// Adds a function that it [can hold](Self::can_hold).
+    pub fn pack(&mut self, function: &Function) -> Packed {
+        if self.words.is_empty() {
+            self.params = function.params.iter().map(|param| param.ty).collect();
+        }
+        let (start, operations) = (self.words.len() as u32, function.code.len() as u32 - 1);
+        // The variable that holds each register's latest value.
+        let mut latest = SmallVec::<[u32; 64]>::from_elem(0, function.register_count as usize);
+        (0..).zip(&function.params).for_each(|(var, param)| latest[param.index as usize] = var);
+        self.words.reserve(4 * function.code.len());
+        for (var, instr) in (function.params.len() as u32..).zip(&function.code) {
+            let ty = instr.results.first().map_or(0, |result| result.ty as u32);
+            self.words.push(instr.op as u32 | ty << 8 | (instr.operands.len() as u32) << 16);
+            for operand in &instr.operands {
+                match *operand {
+                    Operand::Reg(reg) => self.words.push(latest[reg.index as usize]),
+                    Operand::Const(Scalar { ty, bits }) => {
+                        self.words.extend([CONSTANT | ty as u32, bits as u32]);
+                        self.words.extend(ty.is_wide().then_some((bits >> 32) as u32));
+                    }
+                    _ => unreachable!("an operation takes only values"),
+                }
+            }
+            instr.results.iter().for_each(|result| latest[result.index as usize] = var);
+        }
+        Packed { start, operations }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.words.shrink_to_fit();
+    }
+
+    pub fn lower(&self, body: Packed, settings: Settings) -> Code {
+        let variables = self.params.len() + body.operations as usize + 2;
+        let mut routine = Routine {
+            types: Vec::with_capacity(variables),
+            steps: Vec::with_capacity(body.operations as usize + 1),
+            ..Routine::default()
+        };
+        let mut reader = Reader {
+            words: &self.words[body.start as usize..],
+            values: SmallVec::with_capacity(variables),
+        };
+        routine.params = self.params.iter().map(|&ty| routine.new_var(ty)).collect();
+        reader.values.extend(routine.params.iter().map(|&param| Value::Var(param)));
+        // Every body takes its item's fuel and hands it back, though a formula spends none.
+        let fuel = settings.initial_fuel().map(|Scalar { ty, .. }| {
+            let param = routine.new_var(ty);
+            routine.params.push(param);
+            routine.compute(Op::Mov, [param.into()].into(), ty)
+        });
+        for _ in 0..body.operations {
+            let head = reader.word();
+            let op = Op::from_code(head as u8).expect("an opcode was packed");
+            let ty = Type::ALL[usize::from((head >> 8) as u8)];
+            let operands = Operands::of(&[(); 3][..head as usize >> 16], |()| reader.value());
+            let (op, operands) = match settings.fast_math && ty == Type::F32 {
+                true => approximate(op, operands, |op, operands| routine.compute(op, operands, ty)),
+                false => (op, operands),
+            };
+            reader.values.push(routine.compute(op, operands, ty));
+        }
+        routine.results = (0..reader.word() >> 16).map(|_| reader.value()).chain(fuel).collect();
+        Code { traits: Traits::of(&routine), routines: vec![routine], ..Code::default() }
+    }
+}
+
+struct Reader<'a> {
+    words: &'a [u32],
+    /// What each packed variable has become.
+    values: SmallVec<[Value; 32]>,
+}
+
+impl Reader<'_> {
+    fn word(&mut self) -> u32 {
+        *self.words.split_off_first().expect("a packed body is whole")
+    }
+
+    fn value(&mut self) -> Value {
+        let word = self.word();
+        if word & CONSTANT == 0 {
+            return self.values[word as usize];
+        }
+        let (ty, low) = (Type::ALL[usize::from(word as u8)], self.word());
+        let high = if ty.is_wide() { self.word() } else { 0 };
+        Scalar { ty, bits: u64::from(high) << 32 | u64::from(low) }.into()
+    }
+}
