@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use gpuvm_asm::cache::get_or_compute;
+use gpuvm_asm::diagnostic::printable;
 use gpuvm_asm::lower::PackedChunk;
 use gpuvm_asm::program::{ArrayId, ExternId, Role, Size};
 use gpuvm_asm::script::bodies::{BodyCompiler, Diagnostics, Mode, Refusal};
@@ -283,7 +284,8 @@ fn render(
             let line = origin.line + before.matches('\n').count();
             let column = 1 + before.chars().rev().take_while(|&c| c != '\n').count();
             let (severity, file) = (if *is_error { "error" } else { "warning" }, origin.file);
-            shown.push(format!("{severity}: in {label}: {message} ({file}:{line}:{column})"));
+            let heading = format!("{severity}: in {label}: {message} ({file}:{line}:{column})");
+            shown.push(printable(&heading).into_owned());
             continue;
         }
         for mut report in diagnostics.iter().cloned() {

@@ -3,18 +3,23 @@
 use std::fmt;
 use std::time::Duration;
 
+use gpuvm_asm::diagnostic::printable;
+
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a script could not be loaded or run. The process stays usable after any of these.
+///
+/// When it is displayed, control characters in it are escaped, since names and messages may come
+/// from a script that you did not write.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A bad script, assembly text or `.gvm` file. The text is ready to show, excerpts included.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Compile(String),
     /// An argument is missing, unknown, or of the wrong type or shape.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Input(String),
     /// The script did something that it must not.
     #[error("{0}")]
@@ -26,7 +31,7 @@ pub enum Error {
     #[error("cancelled")]
     Cancelled,
     /// There is no usable GPU, memory ran out, or the driver failed.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Device(String),
 }
 
@@ -46,7 +51,7 @@ pub struct Trap {
 
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}: {}", self.script, self.line, self.message)?;
+        write!(f, "{}:{}: {}", printable(&self.script), self.line, printable(&self.message))?;
         let item: Vec<String> = self.item.iter().map(i128::to_string).collect();
         match &item[..] {
             [] => Ok(()),

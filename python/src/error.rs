@@ -24,9 +24,9 @@ pub trait OrRaise<T> {
 impl<T> OrRaise<T> for gpuvm::Result<T> {
     fn or_raise(self) -> PyResult<T> {
         self.map_err(|error| match error {
-            gpuvm::Error::Compile(text) => CompileError::new_err(text),
-            gpuvm::Error::Input(text) => InputError::new_err(text),
-            gpuvm::Error::Device(text) => DeviceError::new_err(text),
+            gpuvm::Error::Compile(_) => CompileError::new_err(error.to_string()),
+            gpuvm::Error::Input(_) => InputError::new_err(error.to_string()),
+            gpuvm::Error::Device(_) => DeviceError::new_err(error.to_string()),
             gpuvm::Error::Timeout(_) => Timeout::new_err(error.to_string()),
             gpuvm::Error::Trap(trap) => {
                 Python::attach(|py| located(py, trap)).unwrap_or_else(|it| it)

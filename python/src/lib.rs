@@ -13,7 +13,7 @@
 
 /// An `InputError` with a formatted message.
 macro_rules! mistake {
-    ($($message:tt)*) => { $crate::error::InputError::new_err(format!($($message)*)) };
+    ($($message:tt)*) => { $crate::error::InputError::new_err(gpuvm::internal::printable(&format!($($message)*)).into_owned()) };
 }
 
 /// An attribute of a module, which is looked up once.

@@ -121,7 +121,8 @@ impl Settings {
         options.cancel = Some(caller.cancel.clone());
         options.progress = Some(Arc::new(move |_| signals.attend(|py| py.check_signals())));
         options.print = Some(Arc::new(move |line| {
-            printer.attend(|py| imported!(py, "builtins", "print").call1((line,)).map(drop));
+            let line = gpuvm::internal::printable(line);
+            printer.attend(|py| imported!(py, "builtins", "print").call1((&*line,)).map(drop));
         }));
         let outcome = py.detach(|| {
             others.into_iter().try_for_each(|other| wait_for_stream(options.device, other))?;

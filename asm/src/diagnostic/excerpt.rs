@@ -1,9 +1,11 @@
-//! A text as one diagnostic shows it: of a long line, only the parts around what is pointed at.
+//! A text as one diagnostic shows it. A long line keeps only the parts around what is pointed at,
+//! and control characters become escapes.
 
 use std::borrow::Cow;
 
 use codespan_reporting::files::{Error, Files, SimpleFile};
 
+use super::printable::{is_unprintable, printable};
 use super::{Diagnostic, Span};
 
 /// The bytes in a line that is shown whole, and those shown on each side of a mark in a longer one.
@@ -13,8 +15,8 @@ const ELLIPSIS: &str = "…";
 
 pub struct Excerpt<'a> {
     file: SimpleFile<&'a str, Cow<'a, str>>,
-    /// The parts of the whole text that have given way to an ellipsis, in order.
-    cuts: Vec<Span>,
+    /// The parts of the whole text that are shown as something else, in order.
+    edits: Vec<(Span, Cow<'a, str>)>,
     /// Where the diagnostic starts in its whole line, from 1.
     column: usize,
 }
@@ -24,28 +26,48 @@ impl<'a> Excerpt<'a> {
         let spans = diagnostic.related.iter().map(|(span, _)| span).chain([&diagnostic.span]);
         let mut marks: Vec<usize> = spans.flat_map(|span| [span.start, span.end]).collect();
         marks.sort_unstable();
-        let cuts = cuts(source, &marks);
+        let edits = edits(source, &marks);
         let mut text = Cow::Borrowed(source);
-        if !cuts.is_empty() {
-            let starts = [0].into_iter().chain(cuts.iter().map(|cut| cut.end));
-            let ends = cuts.iter().map(|cut| cut.start).chain([source.len()]);
-            let kept: Vec<&str> =
-                starts.zip(ends).map(|(start, end)| &source[start..end]).collect();
-            text = kept.join(ELLIPSIS).into();
+        if !edits.is_empty() {
+            let (mut edited, mut copied_to) = (String::new(), 0);
+            for (span, shown) in &edits {
+                edited.extend([&source[copied_to..span.start], shown]);
+                copied_to = span.end;
+            }
+            text = (edited + &source[copied_to..]).into();
         }
         let before = &source[..source.floor_char_boundary(diagnostic.span.start)];
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        Self { file: SimpleFile::new(name, text), cuts, column }
+        Self { file: SimpleFile::new(name, text), edits, column }
     }
 
     /// Where one of the diagnostic's spans has moved to.
     pub fn place(&self, span: &Span) -> Span {
         let place = |at: usize| {
-            let earlier = self.cuts.iter().take_while(|cut| cut.end <= at);
-            earlier.fold(at, |at, cut| at + ELLIPSIS.len() - cut.len())
+            let earlier = self.edits.iter().take_while(|(span, _)| span.end <= at);
+            earlier.fold(at, |at, (span, shown)| at + shown.len() - span.len())
         };
         place(span.start)..place(span.end)
     }
+}
+
+/// The long lines' [`cuts`], and an escape for each control character between the first and the last
+/// marked line that they leave.
+fn edits<'a>(source: &'a str, marks: &[usize]) -> Vec<(Span, Cow<'a, str>)> {
+    let cuts = cuts(source, marks);
+    let is_cut = |at: usize| {
+        cuts.get(cuts.partition_point(|cut| cut.end <= at)).is_some_and(|cut| cut.start <= at)
+    };
+    let [first, last] = [marks[0], marks[marks.len() - 1]].map(|at| source.floor_char_boundary(at));
+    let start = source[..first].rfind('\n').unwrap_or(0);
+    let end = source[last..].find('\n').map_or(source.len(), |len| last + len);
+    let controls =
+        source[start..end].match_indices(is_unprintable).map(|(at, it)| (start + at, it));
+    let escapes = controls.filter(|&(at, _)| !is_cut(at) && !source[at..].starts_with("\r\n"));
+    let mut edits: Vec<_> = escapes.map(|(at, it)| (at..at + it.len(), printable(it))).collect();
+    edits.extend(cuts.iter().map(|cut| (cut.clone(), ELLIPSIS.into())));
+    edits.sort_by_key(|(span, _)| span.start);
+    edits
 }
 
 /// All of each long line that is far from every mark. A line with no mark keeps its start.
@@ -113,6 +135,15 @@ mod tests {
         assert_eq!(lines[1], "  ┌─ a.gs:2:5008");
         assert_eq!(lines[3], format!("2 │ first {margin}…{margin} wrong {margin}…"));
         assert_eq!(lines[4], format!("  │ -----{}^^^^^", " ".repeat(43)));
+    }
+
+    #[test]
+    fn a_mark_stays_under_its_text_after_an_escape() {
+        let source = "x\r\n\"\x1b\" wrong\r\n";
+        let text = Diagnostic::error(7..12, "no \x07").render("a\u{9b}.gs", source);
+        let lines: Vec<&str> = text.lines().collect();
+        assert_eq!(lines[..2], [r"error: no \u0007", r"  ┌─ a\u009b.gs:2:5"]);
+        assert_eq!(lines[3..], [r#"2 │ "\u001b" wrong"#, "  │          ^^^^^"]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Errors and warnings that point at a place in a text.
 
 mod excerpt;
+mod printable;
 
 use std::ops::Range;
 
@@ -8,6 +9,7 @@ use codespan_reporting::diagnostic::{self, Label};
 use codespan_reporting::term;
 
 use excerpt::Excerpt;
+pub use printable::printable;
 
 /// Byte offsets into a text.
 pub type Span = Range<usize>;
@@ -52,7 +54,7 @@ impl Diagnostic {
         Self { origin, span: 0..0, related: Vec::new(), ..self }
     }
 
-    /// The message above an excerpt of `source`, the text of the file `name`.
+    /// The message above an excerpt of `source`, the text of the file `name`. It is [`printable`].
     pub fn render(&self, name: &str, source: &str) -> String {
         let severity =
             if self.is_error { diagnostic::Severity::Error } else { diagnostic::Severity::Warning };
@@ -71,7 +73,8 @@ impl Diagnostic {
             .with_labels_iter(self.related.iter().map(related));
         let text = term::emit_into_string(&term::Config::default(), &excerpt, &report)
             .unwrap_or_else(|_| format!("{name}: {}", self.message));
-        self.origin.iter().flat_map(|origin| [origin, "\n"]).chain([text.trim_end()]).collect()
+        let text = printable(text.trim_end());
+        self.origin.iter().flat_map(|origin| [origin, "\n"]).chain([&*text]).collect()
     }
 }
 

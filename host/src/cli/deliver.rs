@@ -9,7 +9,7 @@ use super::bind::InPlace;
 use super::files::{Depth, Destination, Format, Head, Writer};
 use super::names::NameIndex;
 use super::overwrite::{ReadFiles, is_same_file};
-use super::terminal::{self, Outlet, Progress};
+use super::terminal::{self, Outlet, Printable, Progress};
 use super::{names, show};
 use crate::{Array, Declaration, Error, Result};
 
@@ -175,7 +175,7 @@ impl Delivery {
             true => Box::new(io::stderr()),
             false => Box::new(Outlet::stdout().map_err(|error| failure(&name, error))?),
         };
-        let writer = show::writer(heads_of(&results), self.json, BufWriter::new(out));
+        let writer = show::writer(heads_of(&results), self.json, BufWriter::new(Printable(out)));
         let writer = writer.map_err(|error| failure(&name, error))?;
         self.writers.push(Started { writer, name, results });
         Ok(())

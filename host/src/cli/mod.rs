@@ -34,8 +34,6 @@ mod watch;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::{Error, Result, number};
 use args::Command;
 pub use files::read_text_table;
@@ -53,7 +51,7 @@ pub fn main() -> ExitCode {
 /// Runs the command on `arguments`, whose first is its own name, and gives the exit status.
 pub fn main_with(arguments: Vec<OsString>) -> u8 {
     files::silence_decoder_panics();
-    let status = execute(Command::parse_from(arguments)).unwrap_or_else(|error| {
+    let status = execute(terminal::parse_arguments(&arguments)).unwrap_or_else(|error| {
         terminal::report(&error);
         exit_status(&error)
     });

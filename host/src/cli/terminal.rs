@@ -1,5 +1,9 @@
 //! Standard output, standard error, and progress.
+//!
+//! All the text that the command shows passes through here, and is made [`printable`]: names,
+//! messages and printed lines may come from a stranger's script or table.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
@@ -9,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use clap::builder::styling::AnsiColor;
+use gpuvm_asm::diagnostic::printable;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::{Error, Result};
@@ -22,7 +27,8 @@ pub fn finish_even_if_unread() {
     MUST_FINISH.store(true, Ordering::Relaxed);
 }
 
-/// A file or pipe to write to. When a pipe's reader leaves, the command ends quietly.
+/// A file, pipe or terminal to write data to. Only on a terminal is the data made printable. When a
+/// pipe's reader leaves, the command ends quietly.
 pub struct Outlet(pub File);
 
 impl Outlet {
@@ -38,9 +44,11 @@ impl Outlet {
 
 impl Write for Outlet {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let on_screen = self.0.is_terminal();
-        let mut write = || self.0.write(bytes);
-        unless_closed(if on_screen { without_bar(write) } else { write() }, bytes.len())
+        let written = match self.0.is_terminal() {
+            true => without_bar(|| Printable(&self.0).write(bytes)),
+            false => self.0.write(bytes),
+        };
+        unless_closed(written, bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -52,6 +60,29 @@ impl Seek for Outlet {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.0.seek(position)
     }
+}
+
+/// Makes the text that is written to it printable. Each write should hold whole characters.
+pub struct Printable<W>(pub W);
+
+impl<W: Write> Write for Printable<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Parses the command's arguments, or else shows clap's message and exits. That message quotes an
+/// argument as it is, so it is made from printable ones.
+pub fn parse_arguments<T: clap::Parser>(arguments: &[OsString]) -> T {
+    T::try_parse_from(arguments).unwrap_or_else(|error| {
+        let shown = arguments.iter().map(|it| printable(&it.to_string_lossy()).into_owned());
+        T::try_parse_from(shown).err().unwrap_or(error).exit()
+    })
 }
 
 fn unless_closed<T>(result: io::Result<T>, dropped: T) -> io::Result<T> {
@@ -68,12 +99,18 @@ fn unless_closed<T>(result: io::Result<T>, dropped: T) -> io::Result<T> {
 
 /// Writes a line to standard output.
 pub fn print(line: impl Display) -> Result<()> {
-    let written = without_bar(|| writeln!(io::stdout(), "{line}"));
+    let written = without_bar(|| writeln!(io::stdout(), "{}", printable(&line.to_string())));
     unless_closed(written, ()).map_err(|error| mistake!("cannot write to standard output: {error}"))
 }
 
-/// Writes a line to standard error, in colour only where that is welcome.
+/// Writes a line to standard error.
 pub fn note(line: impl Display) {
+    note_styled(printable(&line.to_string()));
+}
+
+/// As [`note`], for a line whose only escape sequences are our own colours. They are left out where
+/// they are not welcome.
+fn note_styled(line: impl Display) {
     // There is nowhere left to report a failure.
     let _ = without_bar(|| writeln!(anstream::stderr(), "{line}"));
 }
@@ -91,7 +128,7 @@ pub fn report(error: &Error) {
 
 /// Shows text in which lines that start with `error:` or `warning:` stand out.
 pub fn diagnose(text: &str) {
-    for line in text.lines() {
+    for line in printable(text).lines() {
         let (label, rest) = line.split_once(':').unwrap_or_default();
         let style = match label {
             "error" => AnsiColor::Red.on_default().bold(),
@@ -101,7 +138,7 @@ pub fn diagnose(text: &str) {
                 continue;
             }
         };
-        note(format_args!("{style}{label}:{style:#}{rest}"));
+        note_styled(format_args!("{style}{label}:{style:#}{rest}"));
     }
 }
 
@@ -144,7 +181,7 @@ impl Progress {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::with_draw_target(Some(steps), ProgressDrawTarget::hidden())
             .with_style(style)
-            .with_message(activity);
+            .with_message(printable(&activity).into_owned());
         *current = Some(bar.clone());
 
         let (alive, dropped) = mpsc::channel::<()>();

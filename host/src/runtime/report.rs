@@ -2,6 +2,7 @@
 
 use std::io::Write as _;
 
+use gpuvm_asm::diagnostic::printable;
 use gpuvm_asm::plan::{Fault, Log, Plan, TrapSite};
 use gpuvm_asm::program::format::fill;
 use gpuvm_asm::program::source;
@@ -100,6 +101,6 @@ pub(super) fn show(options: &Options, line: &str) {
     match &options.print {
         Some(print) => print(line),
         // A reader that has gone away is no reason to stop the run.
-        None => drop(writeln!(std::io::stdout(), "{line}")),
+        None => drop(writeln!(std::io::stdout(), "{}", printable(line))),
     }
 }

@@ -13,6 +13,8 @@ mod limits;
 mod outputs;
 mod overwriting;
 mod tables;
+#[cfg(unix)]
+mod text;
 mod watch;
 
 use crate::folder::{Folder, Printed};
@@ -36,6 +38,8 @@ pub fn register(suite: &mut Suite) {
     overwriting::register(suite);
     eval::register(suite);
     functions::register(suite);
+    #[cfg(unix)]
+    text::register(suite);
     watch::register(suite);
     #[cfg(target_os = "linux")]
     faults::register(suite);
