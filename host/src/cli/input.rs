@@ -139,22 +139,20 @@ impl<'a> Input<'a> {
         let Content::Table(table) = &self.content else {
             return Ok((0..self.members().len()).collect());
         };
-        let (text, numbers): (Vec<_>, Vec<_>) =
-            table.data_columns()?.into_iter().partition(|&column| table.is_text(column));
+        let columns = table.data_columns()?;
         let name = |&column: &usize| self.members()[column].as_str();
-        match (&text[..], &numbers[..]) {
-            (_, []) => Err(self.error(format_args!(
-                "no column starts with a number; {}; if they are parted wrongly, add --delimiter",
-                self.describe_members()
-            ))),
-            ([], _) => Ok(numbers),
-            _ => Err(self.error(format_args!(
-                "there is something other than numbers in {}; pick the columns to read, as in {}:{}",
-                list(text.iter().map(name)),
-                self.argument.path,
-                numbers.iter().take(3).map(name).collect::<Vec<_>>().join(","),
-            ))),
-        }
+        let Some((first, text)) =
+            columns.iter().find_map(|at| Some((name(at), table.text_in(*at)?)))
+        else {
+            let empty = || self.error("it has no columns but an index");
+            return Some(columns).filter(|columns| !columns.is_empty()).ok_or_else(empty);
+        };
+        let numbers = columns.iter().filter(|&&at| table.text_in(at).is_none());
+        let fix = match &*numbers.take(3).map(name).collect::<Vec<_>>().join(",") {
+            "" => "if the cells are parted wrongly, add --delimiter".into(),
+            picks => format!("pick the columns to read, as in {}:{picks}", self.argument.path),
+        };
+        Err(self.error(format_args!("column `{first}` holds {text}, and not just numbers; {fix}")))
     }
 
     /// The one member that stands for the input `name`.

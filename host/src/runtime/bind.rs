@@ -1,5 +1,6 @@
 //! Matches a run's inputs to a script's arrays, and gives each array its shape.
 
+use std::collections::HashMap;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::slice;
 use std::sync::Arc;
@@ -24,8 +25,9 @@ impl<'a> Run<'a> {
         let plan = self.plan;
         // No slice is made of any view until all are known to be apart.
         let mut given: Vec<Option<&View>> = vec![None; plan.arrays.len()];
+        let find = finder(plan);
         for (name, view) in &inputs.views {
-            let id = find(plan, name)?;
+            let id = find(name).ok_or_else(|| unknown(plan, name))?;
             if given[id].replace(view).is_some() {
                 return Err(Error::Input(format!("`{name}` is given twice")));
             }
@@ -106,16 +108,26 @@ impl<'a> Run<'a> {
     }
 }
 
-fn find(plan: &Plan, name: &str) -> Result<usize> {
-    let may_be_given = |role: Role| role.is_argument() || role.is_result();
-    let is_named = |array: &program::Array| may_be_given(array.role) && array.name == name;
-    plan.arrays.iter().position(is_named).ok_or_else(|| unknown(plan, name))
+/// Finds an array that may be given, by its name.
+fn finder(plan: &Plan) -> impl Fn(&str) -> Option<usize> {
+    /// Up to this many, a search is quicker than building a map.
+    const FEW: usize = 32;
+    let named = move || {
+        let all = plan.arrays.iter().enumerate();
+        all.filter(|(_, array)| array.role.is_argument() || array.role.is_result())
+            .map(|(id, array)| (array.name.as_str(), id))
+    };
+    let ids = (plan.arrays.len() > FEW).then(|| named().collect::<HashMap<_, _>>());
+    move |name| match &ids {
+        Some(ids) => ids.get(name).copied(),
+        None => named().find(|&(other, _)| other == name).map(|(_, id)| id),
+    }
 }
 
 fn check_memory(array: &program::Array, view: &View, inputs: &Inputs) -> Result<()> {
     let (name, size) = (&array.name, view.dtype().size());
     let is_lent = array.role.is_result() && view.is_writable();
-    let mut others = inputs.views.iter().filter(|(other, _)| is_lent && other != name);
+    let mut others = inputs.views.iter().take_while(|_| is_lent).filter(|(other, _)| other != name);
     let why = match view.range() {
         None => {
             format!("`{name}` cannot lie at {:#x} with the shape {:?}", view.address, view.shape())

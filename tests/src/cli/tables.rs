@@ -37,12 +37,9 @@ fn no_column_is_left_out_by_guess(folder: &Folder) -> Outcome {
     folder.write("m.gs", "inout m: f32[n, d]")?;
     for cell in ["$2.50", "5%", "2024-01-31", "2.5O", "nut"] {
         folder.write("t.csv", format!("id,price\n1,{cell}\n2,{cell}\n"))?;
+        let cause = format!("`price` holds {cell:?}, and not just numbers; pick the columns");
         for line in ["run double.gs -i x=t.csv", "run m.gs -i m=t.csv", "eval m -i m=t.csv"] {
-            folder.fails(
-                line,
-                2,
-                "numbers in `price`; pick the columns to read, as in t.csv:id",
-            )?;
+            folder.fails(line, 2, &cause)?;
         }
         same(&folder.json("run double.gs -i x=t.csv:id")?["total"], &json!(3.0))?;
     }

@@ -25,8 +25,8 @@ pub trait Table {
     /// trailing delimiter.
     fn data_columns(&self) -> Result<Vec<usize>>;
 
-    /// Whether it is clear without reading a column that it does not hold numbers.
-    fn is_text(&self, column: usize) -> bool;
+    /// What a column holds in place of numbers, if that is clear without reading it.
+    fn text_in(&self, column: usize) -> Option<&str>;
 
     /// Whether the file holds more than the rows of its data columns: an index, a title, a total.
     fn has_other_contents(&self) -> Result<bool>;

@@ -46,9 +46,12 @@ impl FirstRow {
         let lies_far_out = |at: usize| {
             let (least, most) = self.ranges[at];
             let distance = (values[at] - most).max(least - values[at]);
-            (self.others > 2 || is_whole_over_fractions(at))
+            let size = least.abs().max(most.abs());
+            let dwarfs_fractions =
+                distance > 50.0 * size && (least.fract(), most.fract()) != (0.0, 0.0);
+            (self.others > 2 || is_whole_over_fractions(at) || dwarfs_fractions)
                 && distance > 3.0 * (most - least)
-                && distance > least.abs().max(most.abs())
+                && distance > size
         };
         if width == 1 {
             // pandas calls a series `0` if it has no name, and gives every float a point.
@@ -59,7 +62,10 @@ impl FirstRow {
         let counts_up = |row: &[f64]| row.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
         let distinct = values[from..].iter().map(|value| value.to_bits()).collect::<BTreeSet<_>>();
         let is_sorted = values.iter().filter(|value| !value.is_nan()).is_sorted_by(|a, b| a < b);
-        (width > 2 && values[0] == 0.0 && counts_up(values) && !counts_up(&self.second))
+        let are_years = (1900.0..2100.0).contains(&values[from]) && counts_up(&values[from..]);
+        let are_positions = width > 2 && values[0] == 0.0 && counts_up(values);
+        (are_years && width - from > 1 && !counts_up(&self.second[from..]))
+            || (are_positions && !counts_up(&self.second))
             || (distinct.len() == width - from
                 && (from..width)
                     .all(|at| lies_far_out(at) || (is_sorted && is_whole_over_fractions(at))))

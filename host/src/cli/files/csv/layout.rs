@@ -26,8 +26,8 @@ pub struct Layout {
     pub has_header: bool,
     /// Whether there are titles or comments above the table.
     pub has_preamble: bool,
-    /// What each cell of the first row of data holds.
-    pub first_row: Vec<Holds>,
+    /// Each cell of the first row of data that is text, in quotes.
+    pub first_texts: Vec<Option<String>>,
 }
 
 /// A row that is not blank.
@@ -52,12 +52,20 @@ impl Row {
         self.holds.iter().zip(&data.holds).any(|pair| pair == (&Holds::Text, &Holds::Value))
     }
 
+    /// Whether a row that is text has numbers when it is parted in another way, and no prose.
+    fn is_of_another_table(&self) -> bool {
+        let text = self.record.cell(0).trim_ascii();
+        let cells = || text.split(|byte| DELIMITERS.contains(byte)).filter(|it| !it.is_empty());
+        let numbers = cells().filter(|cell| Holds::of(cell) == Holds::Value).count();
+        numbers > 0 && (numbers == cells().count() || !text.contains(&b' '))
+    }
+
     fn names(&self) -> Vec<String> {
         let name = |cell| write::unescape_formula(tidy(&decode(cell))).to_owned();
         let mut names: Vec<String> = self.record.cells().map(name).collect();
         // `numpy.savetxt` makes its header a comment, and leaves its delimiters to the caller.
         if self.record.is_comment() {
-            names[0] = names[0].trim_start_matches(['#', ' ']).into();
+            names[0] = names[0].trim_start_matches(['#', '%', ' ']).into();
             if self.record.delimiter == b' ' || (names.len() == 1 && self.record.delimiter != b'\t')
             {
                 let words = names.iter().flat_map(|name| name.split([' ', '\t', ',']));
@@ -94,15 +102,22 @@ impl Layout {
         let rows = split(delimiter);
         let top = rows.first().ok_or_else(|| Fault::of_file("the file is blank"))?;
         let (header, first) = find_header(&rows, options.header, sought)?;
+        let mut titles = rows[..first.saturating_sub(usize::from(header.is_some()))].iter();
+        if let Some(row) = titles.find(|row| !row.record.is_comment() && row.is_of_another_table())
+        {
+            let why = "it could be data with another delimiter; if not, skip it with --skip-rows";
+            return Err(Fault::at(row.record.offset, why));
+        }
         let data = rows[first..].iter().find(|row| !row.record.is_comment());
         let numbered = |row: &Row| (1..=row.holds.len()).map(|at| format!("column{at}")).collect();
+        let text = |cell| (Holds::of(cell) == Holds::Text).then(|| quote(&decode(cell)));
         Ok(Self {
             delimiter,
             start: header.map_or(data.unwrap_or(top).record.offset, |row| row.record.end),
             names: header.map_or_else(|| numbered(data.unwrap_or(top)), Row::names),
             has_header: header.is_some(),
             has_preamble: first > usize::from(header.is_some()),
-            first_row: data.map_or(Vec::new(), |row| row.holds.clone()),
+            first_texts: data.iter().flat_map(|row| row.record.cells()).map(text).collect(),
         })
     }
 }

@@ -182,6 +182,9 @@ impl Csv {
                 return Ok(());
             }
             for (&(column, dtype), bytes) in wanted.iter().zip(&mut columns) {
+                if column >= record.len() {
+                    return Err(self.misfit(record));
+                }
                 with_type!(dtype, T => cell::read(record.cell(column), survey.styles[column])
                     .map(|value: T| bytes.extend_from_slice(bytemuck::bytes_of(&value))))
                 .map_err(|why| Fault { column: Some(column), ..Fault::at(record.offset, why) })?;
@@ -227,8 +230,8 @@ impl Table for Csv {
         Ok(data)
     }
 
-    fn is_text(&self, column: usize) -> bool {
-        self.layout.first_row.get(column) == Some(&Holds::Text)
+    fn text_in(&self, column: usize) -> Option<&str> {
+        self.layout.first_texts.get(column)?.as_deref()
     }
 
     fn has_other_contents(&self) -> Result<bool> {
@@ -282,7 +285,7 @@ pub fn read_text_table(text: &[u8], block_bytes: usize) -> Result<Vec<Array>> {
     let source = Source::spooled("table".into(), text).map_err(|error| mistake!("{error}"))?;
     let csv = Csv::open(source, TableOptions::default(), &NameIndex::new(["y"]))?;
     let csv = Csv { block_bytes, ..csv };
-    let columns = csv.data_columns()?.into_iter().filter(|&column| !csv.is_text(column));
+    let columns = csv.data_columns()?.into_iter().filter(|&column| csv.text_in(column).is_none());
     let typed = |column| Ok((column, csv.dtype(column, Some(Integers::I64))?));
     let wanted = columns.map(typed).collect::<Result<Vec<_>>>()?;
     join_chunks(&csv, &wanted)

@@ -42,6 +42,8 @@ impl Record {
     pub fn is_comment(&self) -> bool {
         let first = self.cell(0).trim_ascii();
         let hashes = first.iter().take_while(|&&byte| byte == b'#').count();
+        // `%` is MATLAB's mark, which `numpy.savetxt` can be told to use.
+        let hashes = hashes.max(usize::from(first == b"%"));
         hashes > 0
             && (first.get(hashes) == Some(&b' ')
                 || (self.delimiter == b' ' && self.len() > 1)

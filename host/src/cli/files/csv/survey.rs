@@ -104,6 +104,8 @@ impl Survey {
         let dropped = detector.finish().settle(csv.options.summary_rows, at_row)?;
         // A row may leave out cells at its end, but none that should hold a number.
         let needed = columns.iter().rposition(|it| it.numbers() > it.texts).map_or(0, |at| at + 1);
+        // Spaces cannot mark an empty cell, so there is no telling which one is missing.
+        let needed = if csv.layout.delimiter == b' ' { width } else { needed };
         if let Some((_, fault)) = shortest.into_iter().find(|(len, _)| *len < needed) {
             return Err(csv.locate(fault));
         }

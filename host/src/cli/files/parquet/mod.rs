@@ -251,8 +251,8 @@ impl Table for Parquet {
         Ok((0..self.columns.len()).filter(|&at| !self.columns[at].is_index).collect())
     }
 
-    fn is_text(&self, column: usize) -> bool {
-        !self.columns[column].holds_numbers
+    fn text_in(&self, column: usize) -> Option<&str> {
+        (!self.columns[column].holds_numbers).then_some("text, dates or lists")
     }
 
     fn has_other_contents(&self) -> Result<bool> {
@@ -269,7 +269,7 @@ impl Table for Parquet {
 
     fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>> {
         let (columns, dtypes): (Vec<_>, Vec<_>) = wanted.iter().copied().unzip();
-        if let Some(&text) = columns.iter().find(|&&column| self.is_text(column)) {
+        if let Some(&text) = columns.iter().find(|&&column| !self.columns[column].holds_numbers) {
             self.dtype(text, None)?;
         }
         let read = move |at: usize, piece: &Piece, reader: &mut _| piece.read(reader, dtypes[at]);

@@ -10,7 +10,9 @@ pub enum Class {
     /// Text with a digit in it, such as a date or `Q1`.
     Code,
     Words,
-    /// Text that names a summary but has other meanings too: `North total`, `All Saints`, `Max`.
+    /// Text that names a summary of another kind than a sum or a mean: `Max`, `count`.
+    OtherSummary,
+    /// Text that names a sum or a mean but has other meanings too: `North total`, `All Saints`.
     Mention,
     /// Nothing but a name for a sum.
     Total,
@@ -37,7 +39,7 @@ impl Class {
             {
                 class
             }
-            Some(_) => Self::Mention,
+            Some(class) => class.min(Self::Mention),
             None if text.bytes().any(|byte| byte.is_ascii_digit()) => Self::Code,
             None if text.chars().count() == 1 => Self::Letter,
             None => Self::Words,
@@ -49,7 +51,7 @@ impl Class {
     }
 
     pub fn names_a_summary(self) -> bool {
-        self >= Self::Mention
+        self >= Self::OtherSummary
     }
 }
 
@@ -72,8 +74,8 @@ fn summary_word(word: &str) -> Option<Class> {
         "all" | "overall" | "average" | "averages" | "avg" | "mean" | "median" | "mittelwert"
         | "durchschnitt" | "moyenne" | "ensemble" | "promedio" | "média" | "gemiddelde"
         | "среднее" | "平均" | "平均值" | "평균" => Class::Statistic,
-        "min" | "max" | "minimum" | "maximum" | "count" | "std" | "stdev" | "ergebnis" | "tot"
-        | "alle" => Class::Mention,
+        "ergebnis" | "tot" | "alle" => Class::Mention,
+        "min" | "max" | "minimum" | "maximum" | "count" | "std" | "stdev" => Class::OtherSummary,
         _ => return None,
     })
 }

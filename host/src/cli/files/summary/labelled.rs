@@ -45,8 +45,15 @@ impl Labelled {
     /// The places of the summary rows, and of the first one that only its label marks.
     pub fn finish(mut self, data: &Data) -> (Vec<u64>, Option<u64>) {
         self.close_heading(data);
+        // A word that also labels rows within the table is more likely a category.
+        let is_at_an_end = |index: usize| [0, data.rows].contains(&self.rows[index].position);
+        let are_at_the_ends = self
+            .unmatched
+            .iter()
+            .all(|(index, row)| is_at_an_end(*index) || row.label() <= Class::Mention);
         for (index, row) in std::mem::take(&mut self.unmatched) {
-            let is_at_an_end = [0, data.rows].contains(&self.rows[index].position);
+            let is_at_an_end =
+                are_at_the_ends && [0, data.rows].contains(&self.rows[index].position);
             let fits = || (is_at_an_end && is_plausible(&row, data)).then_some(0.0);
             self.note(index, bits(&row, data.sums.iter().copied()).or_else(fits));
         }
@@ -86,7 +93,7 @@ impl Labelled {
 /// The evidence of the columns in which `row` has the sum or the mean of `runs`, if there are any.
 /// A label that is only a mention needs half of the columns, and more than one row to sum up.
 fn bits(row: &Row, runs: impl Iterator<Item = Sum>) -> Option<f64> {
-    let is_mention = row.label() == Class::Mention;
+    let is_mention = row.label() <= Class::Mention;
     let (mut bits, mut matches, mut misses) = (0.0, 0, 0);
     for (&value, run) in zip(&row.values, runs) {
         if !value.is_finite() || run.count == 0.0 || (value == 0.0 && run.magnitude == 0.0) {
@@ -101,7 +108,12 @@ fn bits(row: &Row, runs: impl Iterator<Item = Sum>) -> Option<f64> {
             _ => misses += 1,
         }
     }
-    (matches > 0 && (!is_mention || matches >= misses || bits > 10.0)).then_some(bits)
+    let is_enough = match row.label() {
+        Class::OtherSummary => false,
+        Class::Mention => matches >= misses,
+        _ => true,
+    };
+    (matches > 0 && (is_enough || bits > 10.0)).then_some(bits)
 }
 
 /// Whether a row at the table's start or end could be the summary that it says it is, though it
@@ -110,7 +122,8 @@ fn is_plausible(row: &Row, data: &Data) -> bool {
     let mut cells =
         zip(&row.values, &data.ranges).filter(|(value, _)| value.is_finite()).peekable();
     match row.label() {
-        Class::Mention => {
+        Class::Mention => false,
+        Class::OtherSummary => {
             let is_extreme = |(value, (least, most)): (&f64, &(f64, f64))| {
                 least < most && (value == least || value == most)
             };
@@ -119,7 +132,9 @@ fn is_plausible(row: &Row, data: &Data) -> bool {
         }
         // A formula that was saved without its value.
         _ if cells.peek().is_none() => data.rows > 0,
-        Class::Total => cells.any(|(value, (least, most))| least <= most && value > most),
+        Class::Total => cells.any(|(value, (least, most))| {
+            least <= most && (value > most || [*least, *most, *value] == [0.0; 3])
+        }),
         _ => data.rows > 1 && cells.any(|(value, (least, _))| value >= least),
     }
 }

@@ -17,9 +17,9 @@ const ENOUGH_BITS: f64 = 7.5;
 const PARTIAL_BITS: f64 = 6.0;
 /// What a row adds whose label is unlike all the others', such as a blank among names.
 const ODD_LABEL_BITS: f64 = 7.0;
-/// What a row adds if it has a name, as the rows of reports do.
+/// What a row adds if it has a name, as the rows of reports do, or lacks the others' number.
 const NAMED_ROW_BITS: f64 = 4.0;
-/// What a row takes away if it is the sum of just two others, as many a made-up row is.
+/// What a row takes away if it has no name and is the sum of just two others, as many a made-up row is.
 const PAIR_BITS: f64 = 3.0;
 /// What each column takes away whose number does not add up.
 const MISS_BITS: f64 = 2.0;
@@ -96,8 +96,10 @@ impl Heading {
 #[derive(Clone, Copy)]
 struct Evidence {
     bits: f64,
-    /// Whether it sums up fewer than three rows, and has no odd label.
-    is_slight: bool,
+    /// Whether its label is unlike the others'.
+    is_odd: bool,
+    /// Whether it sums up no more than two rows.
+    is_pair: bool,
 }
 
 impl Unlabelled {
@@ -174,15 +176,16 @@ impl Unlabelled {
             Some((Some(chain), evidence))
         });
         let best = continued.chain(fresh).max_by(|a, b| a.1.bits.total_cmp(&b.1.bits));
-        let Some((before, Evidence { bits, is_slight })) = best else { return false };
+        let Some((before, Evidence { bits, is_odd, is_pair })) = best else { return false };
 
         let (link, len) = (self.links.len(), before.map_or(1, |chain| chain.len + 1));
         self.links.push((row.place, before.map(|chain| chain.link)));
         let none = || vec![Sum::default(); row.values.len()];
         let mut subtotals = before.map_or_else(none, |chain| chain.subtotals.clone());
         Sum::add_row(&mut subtotals, &row.values);
-        if bits >= ENOUGH_BITS + PARTIAL_BITS + (data.rows as f64).log2() && (len > 1 || !is_slight)
-        {
+        // Few rows are odd, so there have been few tries.
+        let tries = if is_odd { 2.0 } else { PARTIAL_BITS + (data.rows as f64).log2() };
+        if bits >= ENOUGH_BITS + tries && (len > 1 || is_odd || !is_pair) {
             self.certain = Some(link);
         }
         self.chains.truncate(MOST_CHAINS - 1);
@@ -217,10 +220,15 @@ impl Unlabelled {
         }
         // A blank after the row's numbers is a missing value, and not a missing label.
         let last_number = row.values.iter().rposition(|value| value.is_finite()).unwrap_or(0);
-        let is_odd = zip(&self.usual, &row.classes).enumerate().any(|(at, (usual, &class))| {
-            usual.is_some_and(|usual| usual != class)
-                && (class.is_text() || (class == Class::Blank && at < last_number))
-        });
+        let (mut is_odd, mut lacks_an_id) = (false, false);
+        for (at, (&usual, &class)) in zip(&self.usual, &row.classes).enumerate() {
+            match (usual.filter(|&usual| usual != class), class) {
+                (Some(Class::Number), Class::Blank) => lacks_an_id |= at < last_number,
+                (Some(_), Class::Blank) => is_odd |= at < last_number,
+                (Some(_), _) => is_odd |= class.is_text(),
+                (None, _) => {}
+            }
+        }
         let (mut bits, mut summands) = (0.0, 0.0f64);
         for (column, &value) in row.values.iter().enumerate() {
             let run = run(column);
@@ -240,15 +248,18 @@ impl Unlabelled {
                 None => bits -= MISS_BITS,
             }
         }
-        bits += match summands {
-            0.0 => return None,
+        if summands < 2.0 {
             // The subtotal of a single row carries a chain on, but a repeated value proves nothing.
-            1.0 => return (bits >= 0.0).then_some(Evidence { bits: 0.0, is_slight: true }),
-            _ if is_odd => ODD_LABEL_BITS,
-            2.0 => -PAIR_BITS,
-            _ if row.classes.iter().any(|class| class.is_text()) => NAMED_ROW_BITS,
+            let evidence = Evidence { bits: 0.0, is_odd, is_pair: true };
+            return Some(evidence).filter(|_| summands == 1.0 && bits >= 0.0);
+        }
+        let (is_named, is_pair) = (row.classes.iter().any(|it| it.is_text()), summands == 2.0);
+        bits += match (is_odd, lacks_an_id, is_named, is_pair) {
+            (true, ..) => ODD_LABEL_BITS,
+            (_, true, ..) | (_, _, true, false) => NAMED_ROW_BITS,
+            (_, _, false, true) => -PAIR_BITS,
             _ => 0.0,
         };
-        (bits > 0.0).then_some(Evidence { bits, is_slight: summands < 3.0 && !is_odd })
+        (bits > 0.0).then_some(Evidence { bits, is_odd, is_pair })
     }
 }
