@@ -10,7 +10,7 @@ use std::time::Instant;
 use gpuvm_asm::lower::{Settings, lower};
 use gpuvm_asm::optimise::{can_wait, optimise};
 use gpuvm_asm::program::ExternId;
-use gpuvm_asm::script::formula::{Formula, Input};
+use gpuvm_asm::script::formula::{Formula, Input, InputType, Typing};
 use gpuvm_asm::script::{bodies, compile};
 use gpuvm_asm::{Program, Verified, verify};
 use gpuvm_kernel::Element;
@@ -97,12 +97,11 @@ fn main() {
     let planned = |texts: &[&str]| lower(&compiled(texts), Settings::default());
     time("a script of 50 nodes, and its plan", &scripts, 1, planned);
 
-    let input =
-        |name: &str| Input { name: name.into(), element: Element::F32, repeats: vec![false] };
+    let ty = InputType::new(Element::F32, Typing::Strong, &[1 << 20]);
     time("an eval formula of 50 nodes", &large, 1, |texts| {
         let formula = Formula::parse(texts[0]).unwrap();
-        let needs = formula.needs(&VARIABLES).unwrap();
-        let inputs: Vec<_> = needs.iter().map(|need| input(need.name)).collect();
+        let needs = formula.free_names().needs(texts[0], &VARIABLES).unwrap();
+        let inputs: Vec<_> = needs.iter().map(|need| Input { name: need.name, ty }).collect();
         finished(formula.compile("formula", &inputs).unwrap().program)
     });
 }

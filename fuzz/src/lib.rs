@@ -9,7 +9,7 @@ use gpuvm_asm::lower::{PackedChunk, Settings, lower, lower_chunk};
 use gpuvm_asm::optimise::optimise;
 use gpuvm_asm::program::ExternId;
 use gpuvm_asm::script::bodies::{BodyCompiler, Mode, Refusal};
-use gpuvm_asm::script::formula::{Formula, Input};
+use gpuvm_asm::script::formula::{Formula, Input, InputType, Typing};
 use gpuvm_asm::{Diagnostic, Program, Verified, verify};
 use gpuvm_kernel::Element;
 
@@ -57,15 +57,18 @@ pub fn formula(source: &str) {
 
 fn formula_over_arrays(source: &str) -> Result<(), Vec<Diagnostic>> {
     let formula = Formula::parse(source)?;
-    let offered: Vec<&str> = formula.candidates().filter(|name| name.len() == 1).collect();
+    let names = formula.free_names();
+    let offered: Vec<&str> = names.candidates(source).filter(|name| name.len() == 1).collect();
     // A name's letter decides its type and axes, so that the fuzzer can vary them.
-    let input = |name: &str| {
-        let letter = usize::from(name.as_bytes()[0]);
+    let input = |name| {
+        let letter = usize::from(str::as_bytes(name)[0]);
         let element = Element::ALL[letter % Element::ALL.len()];
-        let repeats = (0..letter % 3).map(|axis| (letter + axis) % 5 == 0).collect();
-        Input { name: name.into(), element, repeats }
+        let shape: Vec<usize> = (0..letter % 3).map(|axis| (letter + axis) % 5).collect();
+        let typing = if shape.is_empty() { Typing::Weak } else { Typing::Strong };
+        Input { name, ty: InputType::new(element, typing, &shape) }
     };
-    let inputs: Vec<Input> = formula.needs(&offered)?.iter().map(|need| input(need.name)).collect();
+    let inputs: Vec<Input> =
+        names.needs(source, &offered)?.iter().map(|need| input(need.name)).collect();
     let compiled = formula.compile("formula", &inputs)?;
     check_places(source, &compiled.warnings);
     check_compiled(compiled.program);

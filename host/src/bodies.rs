@@ -10,7 +10,7 @@ use gpuvm_asm::diagnostic::printable;
 use gpuvm_asm::lower::PackedChunk;
 use gpuvm_asm::program::{ArrayId, ExternId, Role, Size};
 use gpuvm_asm::script::bodies::{BodyCompiler, Diagnostics, Mode, Refusal};
-use gpuvm_asm::{Diagnostic, Verified};
+use gpuvm_asm::{Diagnostic, Verified, VerifiedChunk};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::runtime::Preparations;
@@ -21,6 +21,9 @@ use crate::{Error, Inputs, Result, Script, parallel};
 const CHUNK: usize = 64;
 /// The bodies whose errors or warnings are shown with excerpts. Any more get a line each.
 const EXCERPTS: usize = 10;
+
+/// How many [`Bodies`] have been made, which gives each its id.
+static MADE: AtomicU64 = AtomicU64::new(0);
 
 /// Compiled bodies for one `extern fn` of one script; see [`Script::bodies`]. Clones share the
 /// code, and may be used on any thread.
@@ -103,6 +106,19 @@ impl Bodies {
         chunks
     }
 
+    /// The bodies in a `chunk` that is compiled already, for a script's only extern, `id`.
+    pub(crate) fn of_chunk(script: &Script, id: ExternId, chunk: VerifiedChunk) -> Self {
+        Self(Arc::new(Shared {
+            script: script.clone(),
+            table: script.program()[id].table,
+            len: chunk.exports.len(),
+            chunks: vec![(id, vec![PackedChunk::new(chunk)])],
+            warnings: Vec::new(),
+            id: MADE.fetch_add(1, Relaxed),
+            preparations: Preparations::default(),
+        }))
+    }
+
     pub(crate) fn id(&self) -> u64 {
         self.0.id
     }
@@ -153,7 +169,6 @@ impl Bodies {
             let report: String = errors.iter().flat_map(|error| [error, gap(error)]).collect();
             return Err(Error::Compile(report.trim_end().into()));
         }
-        static MADE: AtomicU64 = AtomicU64::new(0);
         Ok(Self(Arc::new(Shared {
             script: script.clone(),
             table,

@@ -1,26 +1,82 @@
-//! One expression over named arrays, which broadcast as in NumPy.
+//! Formulas: single expressions over named arrays, which broadcast as in NumPy.
+//!
+//! An [`Evaluator`] serves the command line and Python alike. It decides how a formula is compiled:
+//!
+//! - A new formula runs as the body of a *wrapper script*, which is shared by all formulas with the
+//!   same types. The wrapper is already planned and its kernel is loaded, so this starts soonest.
+//! - A formula that keeps coming is compiled whole and cached, so that it can be promoted to a
+//!   kernel of its own.
 
-mod shell;
+mod variant;
 
-use std::iter::zip;
+use std::cell::LazyCell;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use gpuvm_asm::Diagnostic;
-use gpuvm_asm::script::formula::{self, Input, Need};
-use rustc_hash::FxHashMap;
+use gpuvm_asm::script::formula::{self, Body, FreeNames, Input, InputType};
+pub use gpuvm_asm::script::formula::{Alignment, Need, Typing};
+use gpuvm_kernel::Type;
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
+use crate::fork::PerProcess;
 use crate::script::{rejection, render};
-use crate::{Array, DType, Error, Inputs, Options, Outputs, Result, Script};
-pub use shell::Shell;
+use crate::{Array, Bodies, DType, Error, Inputs, Options, Outputs, Result, Tier, lock};
+pub use variant::Variant;
 
 /// What messages call a formula's text.
 const NAME: &str = "formula";
 
-/// A parsed formula.
-pub struct Formula<'s> {
-    text: &'s str,
-    parsed: formula::Formula<'s>,
-    /// One for each set of types and ranks met so far, so that the chunks of a table share one.
-    variants: Vec<Variant>,
+/// A formula that has been compiled whole takes two entries, so this holds 256 and their wrappers.
+const CACHE_ENTRIES: NonZero<usize> = NonZero::new(2 * 256 + 64).unwrap();
+
+/// By this time, compiling a formula's body anew for each run has cost as much as compiling it whole.
+const TIME_AS_A_BODY: Duration = Duration::from_micros(500);
+
+/// Compiles formulas and caches them. A binding may keep a `T` with each script.
+pub struct Evaluator<T = ()> {
+    cache: PerProcess<Mutex<Cache<T>>>,
+}
+
+type Cache<T> = LruCache<Key, Entry<T>, FxBuildHasher>;
+type Types = SmallVec<[InputType; 8]>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Formula(Arc<str>),
+    /// A formula's text, its operands' names with a line each, and their types.
+    Whole(Arc<str>, String, Types),
+    /// The types of the operands and of the result.
+    Wrapper(Types, Type),
+}
+
+enum Entry<T> {
+    Formula(Arc<History>),
+    Variant(Arc<Variant<T>>),
+    /// A wrapper that one formula could have used. It is made for the second, since for a single
+    /// formula it would be a loss.
+    Wanted,
+}
+
+/// What is kept of a formula's text.
+struct History {
+    names: FreeNames,
+    nanoseconds_as_a_body: AtomicU64,
+}
+
+/// A formula's text, and its free names.
+pub struct Formula<'a, T = ()> {
+    evaluator: &'a Evaluator<T>,
+    text: &'a str,
+    shared_text: Arc<str>,
+    history: Arc<History>,
+    /// The syntax tree, if finding the names took one.
+    parsed: Option<formula::Formula<'a>>,
+    warnings: Vec<String>,
 }
 
 /// An array that a formula reads, or, if it has no axes, a param.
@@ -29,67 +85,192 @@ pub struct Formula<'s> {
 pub struct Operand<'a> {
     pub name: &'a str,
     pub dtype: DType,
+    pub typing: Typing,
     pub shape: &'a [usize],
 }
 
-/// A formula, compiled for operands of certain types and ranks.
-pub struct Variant {
-    inputs: Vec<Input>,
-    /// It declares the operands, in order, and then the result.
-    pub script: Script,
-    /// How many of each input's last axes line up with the result's.
-    broadcast_axes: Vec<usize>,
+/// All that one run of a formula needs besides its operands. Keep it until that run has ended.
+pub struct Prepared<T> {
+    /// The formula compiled whole, or a wrapper script.
+    pub variant: Arc<Variant<T>>,
+    body: Option<RunAsBody>,
 }
 
-impl<'s> Formula<'s> {
-    /// Its errors, here and later, point into `text`.
-    pub fn parse(text: &'s str) -> Result<Self> {
-        let parsed = formula::Formula::parse(text).map_err(refuse(text))?;
-        Ok(Self { text, parsed, variants: Vec::new() })
+/// A formula as a wrapper's body. When dropped, it charges the formula for the time that it lived.
+struct RunAsBody {
+    bodies: Bodies,
+    history: Arc<History>,
+    start: Instant,
+}
+
+impl<T> Evaluator<T> {
+    /// One with an empty cache.
+    pub const fn new() -> Self {
+        Self { cache: PerProcess::new() }
+    }
+
+    /// Finds the names in `text`, unless it is cached. Its errors point into `text`, and a mistake
+    /// in its syntax may not show until [`Formula::prepare`] or [`Formula::check_syntax`].
+    pub fn formula<'a>(&'a self, text: &'a str) -> Result<Formula<'a, T>> {
+        let (shared_text, mut parsed) = (Arc::<str>::from(text), None);
+        let cached = match self.cache().get(&Key::Formula(shared_text.clone())) {
+            Some(Entry::Formula(history)) => Some(history.clone()),
+            _ => None,
+        };
+        let history = match cached {
+            Some(history) => history,
+            None => {
+                let names = match FreeNames::scan(text) {
+                    Some(names) => names,
+                    None => parsed.insert(parse(text)?).free_names(),
+                };
+                let history = Arc::new(History { names, nanoseconds_as_a_body: 0.into() });
+                self.insert(Key::Formula(shared_text.clone()), Entry::Formula(history.clone()));
+                history
+            }
+        };
+        Ok(Formula { evaluator: self, text, shared_text, history, parsed, warnings: Vec::new() })
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache<T>> {
+        lock(self.cache.get_or_init(|| LruCache::with_hasher(CACHE_ENTRIES, FxBuildHasher).into()))
+    }
+
+    fn insert(&self, key: Key, entry: Entry<T>) {
+        // Dropping a script can take a while, so the evicted entry outlives the lock.
+        let _evicted = self.cache().push(key, entry);
+    }
+
+    /// The wrapper script for these types, unless this is the first formula to ask for it.
+    fn wrapper(&self, types: Types, result: Type) -> Option<Arc<Variant<T>>> {
+        let key = Key::Wrapper(types.clone(), result);
+        let is_wanted = match self.cache().get(&key) {
+            Some(Entry::Variant(wrapper)) => return Some(wrapper.clone()),
+            entry => entry.is_some(),
+        };
+        if !is_wanted {
+            self.insert(key, Entry::Wanted);
+            return None;
+        }
+        let compiled = formula::wrapper(NAME, &types, result).ok()?;
+        let wrapper = Arc::new(Variant::new(compiled, Vec::new()).ok()?);
+        self.insert(key, Entry::Variant(wrapper.clone()));
+        Some(wrapper)
+    }
+}
+
+impl<T> Default for Evaluator<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Formula<'a> {
+    /// Parses `text`, for an evaluator that the whole process shares.
+    pub fn parse(text: &'a str) -> Result<Self> {
+        static SHARED: Evaluator = Evaluator::new();
+        let formula = SHARED.formula(text)?;
+        formula.check_syntax().map(|()| formula)
+    }
+}
+
+impl<'a, T> Formula<'a, T> {
+    /// Refuses a formula that does not parse.
+    pub fn check_syntax(&self) -> Result<()> {
+        if self.parsed.is_some() { Ok(()) } else { parse(self.text).map(drop) }
     }
 
     /// Every name that it might read, should the caller have it.
-    pub fn candidates(&self) -> impl Iterator<Item = &'s str> {
-        self.parsed.candidates()
+    pub fn candidates(&self) -> impl Iterator<Item = &'a str> {
+        self.history.names.candidates(self.text)
     }
 
-    /// Those of the names on offer that it reads, or an error that points at one that is missing.
-    pub fn needs(&self, offered: &[&str]) -> Result<Vec<Need<'s>>> {
-        self.parsed.needs(offered).map_err(refuse(self.text))
+    /// Those of the names on offer that it reads, sorted, or an error that points at a missing one.
+    pub fn needs(&self, offered: &[&str]) -> Result<Vec<Need<'a>>> {
+        self.history.names.needs(self.text, offered).map_err(refuse(self.text))
     }
 
-    /// Gives one result, named `result`. An operand with no axes is a param; one that is not
-    /// needed is ignored.
+    /// As [`prepare`](Self::prepare), but only from the cache, and so at once.
+    pub fn cached(&self, operands: &[Operand]) -> Option<Prepared<T>> {
+        match self.evaluator.cache().get(&self.key(operands))? {
+            Entry::Variant(variant) => Some(Prepared { variant: variant.clone(), body: None }),
+            _ => None,
+        }
+    }
+
+    /// Compiles it for a run on `tier`. `operands` are those that it [needs](Self::needs), in order.
+    pub fn prepare(&self, operands: &[Operand], needs: &[Need], tier: Tier) -> Result<Prepared<T>> {
+        let start = Instant::now();
+        let reparsed = LazyCell::new(|| parse(self.text));
+        let parsed = || self.parsed.as_ref().map_or_else(|| reparsed.as_ref(), Ok);
+        let inputs: SmallVec<[Input; 8]> =
+            operands.iter().map(|it| Input { name: it.name, ty: it.input_type() }).collect();
+
+        let time_as_a_body = Duration::from_nanos(self.history.nanoseconds_as_a_body.load(Relaxed));
+        if time_as_a_body < TIME_AS_A_BODY
+            && tier != Tier::Jit
+            && needs.iter().all(|need| need.is_elementwise)
+            && operands.iter().any(|operand| !operand.shape.is_empty())
+            && let Some(body) = Body::of_arithmetic(self.text, &inputs)
+                .or_else(|| parsed().ok()?.compile_body(&inputs))
+            && let types = inputs.iter().map(|input| input.ty).collect()
+            && let Some(variant) = self.evaluator.wrapper(types, body.result_type())
+            && let Some(chunk) = body.into_chunk(variant.script.program())
+        {
+            let bodies = Bodies::of_chunk(&variant.script, formula::WRAPPED, chunk);
+            let body = Some(RunAsBody { bodies, history: self.history.clone(), start });
+            return Ok(Prepared { variant, body });
+        }
+
+        let parsed = parsed().map_err(Error::clone)?;
+        let compiled = parsed.compile(NAME, &inputs).map_err(refuse(self.text))?;
+        let warnings = render(NAME, self.text, &compiled.warnings);
+        let variant = Arc::new(Variant::new(compiled, warnings)?);
+        self.evaluator.insert(self.key(operands), Entry::Variant(variant.clone()));
+        Ok(Prepared { variant, body: None })
+    }
+
+    fn key(&self, operands: &[Operand]) -> Key {
+        let names = operands.iter().flat_map(|operand| [operand.name, "\n"]).collect();
+        let types = operands.iter().map(Operand::input_type).collect();
+        Key::Whole(self.shared_text.clone(), names, types)
+    }
+
+    /// Gives one result, named `result`. An operand that is not needed is ignored. One of 64 bits
+    /// with no axes is a plain number, which takes the type of the array beside it.
     pub fn run(&mut self, operands: &[(&str, &Array)], options: &Options) -> Result<Outputs> {
         let offered: Vec<&str> = operands.iter().map(|&(name, _)| name).collect();
         let arrays: FxHashMap<&str, &Array> = operands.iter().copied().collect();
         let needs = self.needs(&offered)?;
-        let arrays: Vec<&Array> = needs.iter().map(|need| arrays[need.name]).collect();
-        let operands: Vec<Operand> = zip(&needs, &arrays)
-            .map(|(need, it)| Operand { name: need.name, dtype: it.dtype(), shape: it.shape() })
-            .collect();
-        let variant = match self.variants.iter().position(|known| known.fits(&operands)) {
-            Some(position) => &self.variants[position],
-            None => self.variants.push_mut(self.compile(&operands)?),
+        let operand = |&Need { name, .. }: &Need<'a>| {
+            let (dtype, shape) = (arrays[name].dtype(), arrays[name].shape());
+            let is_number = shape.is_empty() && dtype.size() == 8;
+            let typing = if is_number { Typing::Weak } else { Typing::Strong };
+            Operand { name, dtype, typing, shape }
         };
-        variant.check_shapes(&operands)?;
-        let names = variant.script.program().arrays.iter().map(|array| array.name.as_str());
-        variant.script.run(&names.zip(arrays).collect::<Inputs>(), options)
+        let operands: Vec<Operand> = needs.iter().map(operand).collect();
+        let prepare = || self.prepare(&operands, &needs, options.tier);
+        let prepared = self.cached(&operands).map_or_else(prepare, Ok)?;
+        prepared.variant.check_shapes(&operands)?;
+
+        let script = &prepared.variant.script;
+        self.warnings = script.warnings().to_vec();
+        let names = script.program().arrays.iter().map(|array| array.name.as_str());
+        let mut inputs: Inputs = names.zip(needs.iter().map(|need| arrays[need.name])).collect();
+        if let Some(bodies) = prepared.bodies() {
+            inputs = inputs.with_bodies(NAME, bodies);
+        }
+        script.run(&inputs, options)
     }
 
-    /// The compiler's warnings from the first run, each ready to show.
+    /// The compiler's warnings from the last [`run`](Self::run), each ready to show.
     pub fn warnings(&self) -> &[String] {
-        self.variants.first().map_or(&[], |variant| variant.script.warnings())
+        &self.warnings
     }
+}
 
-    /// Compiles it for the operands that it [needs](Self::needs).
-    pub fn compile(&self, operands: &[Operand]) -> Result<Variant> {
-        let inputs: Vec<Input> = operands.iter().map(Operand::describe).collect();
-        let formula::Compiled { program, broadcast_axes, warnings } =
-            self.parsed.compile(NAME, &inputs).map_err(refuse(self.text))?;
-        let script = Script::optimised(NAME, program, render(NAME, self.text, &warnings))?;
-        Ok(Variant { inputs, script, broadcast_axes })
-    }
+fn parse(text: &str) -> Result<formula::Formula<'_>> {
+    formula::Formula::parse(text).map_err(refuse(text))
 }
 
 fn refuse(text: &str) -> impl Fn(Vec<Diagnostic>) -> Error {
@@ -97,47 +278,22 @@ fn refuse(text: &str) -> impl Fn(Vec<Diagnostic>) -> Error {
 }
 
 impl Operand<'_> {
-    fn repeats(&self) -> impl Iterator<Item = bool> {
-        self.shape.iter().map(|&size| size == 1)
-    }
-
-    fn describe(&self) -> Input {
-        let (name, repeats) = (self.name.into(), self.repeats().collect());
-        Input { name, element: self.dtype.element(), repeats }
+    fn input_type(&self) -> InputType {
+        InputType::new(self.dtype.element(), self.typing, self.shape)
     }
 }
 
-fn are_described(inputs: &[Input], operands: &[Operand]) -> bool {
-    inputs.len() == operands.len()
-        && zip(inputs, operands).all(|(input, operand)| {
-            (&*input.name, input.element) == (operand.name, operand.dtype.element())
-                && operand.repeats().eq(input.repeats.iter().copied())
-        })
+impl<T> Prepared<T> {
+    /// What to give for the script's `extern fn`, if it is a wrapper.
+    pub fn bodies(&self) -> Option<&Bodies> {
+        self.body.as_ref().map(|body| &body.bodies)
+    }
 }
 
-impl Variant {
-    /// Whether it is what [`Formula::compile`] would make for `operands`.
-    pub fn fits(&self, operands: &[Operand]) -> bool {
-        are_described(&self.inputs, operands)
-    }
-
-    /// The script would refuse these sizes too, but could not name both arrays.
-    pub fn check_shapes(&self, operands: &[Operand]) -> Result<()> {
-        for from_last in 0..self.broadcast_axes.iter().copied().max().unwrap_or(0) {
-            let mut sized = zip(operands, &self.broadcast_axes).filter_map(|(operand, &axes)| {
-                let size = *operand.shape.iter().rev().take(axes).nth(from_last)?;
-                (size != 1).then_some((size, operand.name, operand.shape))
-            });
-            if let Some((size, first, first_shape)) = sized.next()
-                && let Some((other, second, second_shape)) = sized.find(|it| it.0 != size)
-            {
-                return Err(Error::Input(format!(
-                    "`{first}` of shape {first_shape:?} and `{second}` of shape {second_shape:?} \
-                     do not broadcast: counted from the last axis, sizes {size} and {other} meet"
-                )));
-            }
-        }
-        Ok(())
+impl Drop for RunAsBody {
+    fn drop(&mut self) {
+        let elapsed = self.start.elapsed().min(TIME_AS_A_BODY);
+        self.history.nanoseconds_as_a_body.fetch_add(elapsed.as_nanos() as u64, Relaxed);
     }
 }
 

@@ -4,14 +4,13 @@ Nothing here imports PyTorch, CuPy, JAX or pandas: if a value is theirs, they ar
 """
 
 import sys
-from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import InputError
+from . import _labels, _numbers
 
 Layout = tuple[int, int, list[int], list[int]]
 """An array's address, the bytes in an element, its shape, and its strides in bytes."""
@@ -41,36 +40,26 @@ def _on_host(value: Any) -> bool:
         return True
 
 
-def item(scalar: np.generic) -> Any:
-    """NumPy's own `item` leaves a long double as it is."""
-    return float(scalar) if isinstance(scalar, np.floating) else scalar.item()
+def item(scalar: np.generic) -> tuple[Any, str, int]:
+    """A NumPy scalar's value, and its type's kind and size. A long double becomes a `float64`."""
+    value = float(scalar) if isinstance(scalar, np.floating) else scalar.item()
+    return value, scalar.dtype.kind, min(scalar.itemsize, 8)
 
 
-def as_numpy(value: Any) -> NDArray[Any]:
-    """An array of numbers, which is writable only if writes to it reach `value`."""
-    if np.ma.is_masked(value):
-        raise ValueError("it has masked elements; fill them first")
-    array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
-    is_shared = isinstance(value, np.ndarray) or _is_buffer(value)
-    if array.dtype == object and hasattr(value, "isna"):
-        array = value.to_numpy(np.float64, na_value=np.nan)
-    elif array.dtype.kind == "f" and array.itemsize > 8:
-        array, is_shared = array.astype(np.float64), False
-    if array.dtype.kind not in "biuf":
-        is_array = array.ndim > 0 or isinstance(value, np.ndarray)
-        what = f"its elements are {array.dtype}" if is_array else f"it is {type(value).__name__}"
-        raise TypeError(f"{what}, and only real numbers and arrays of them will do")
-    array = array.view()
-    array.flags.writeable &= is_shared
-    return array
+def read(value: Any, kind: str | None) -> tuple[NDArray[Any], list[_labels.Axis] | None]:
+    """`_numbers.as_numpy(value, kind)`, and the labels of its axes if it has any."""
+    if type(value).__module__.startswith("dask") and hasattr(value, "compute"):
+        value = value.compute()
+    return _numbers.as_numpy(value, kind), _labels.axes_of(value)
 
 
-def _is_buffer(value: Any) -> bool:
-    try:
-        memoryview(value).release()
-    except TypeError:
-        return False
-    return True
+def write_changes(target: NDArray[Any], values: NDArray[Any]) -> None:
+    """Stores those of `values`, a converted copy of `target`, that a script has changed."""
+    bits = f"u{values.itemsize}"
+    with np.errstate(all="ignore"):
+        before = target.astype(values.dtype)
+    is_same = (before.view(bits) == values.view(bits)) | (np.isnan(before) & np.isnan(values))
+    np.copyto(target, values, where=~is_same)
 
 
 def packed(array: NDArray[Any]) -> NDArray[Any]:
@@ -95,56 +84,6 @@ def may_overlap(*layouts: Layout) -> bool:
         return bool(np.shares_memory(first, second, 100_000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
-
-
-def names(table: Any) -> list[str]:
-    """Those of a mapping, a data frame or a structured array."""
-    found: Any = table.dtype.names if isinstance(table, np.ndarray) else None
-    if found is None and hasattr(table, "keys"):
-        found = table.keys()
-    if found is None:
-        found = getattr(table, "column_names", getattr(table, "columns", None))
-    if found is None:
-        raise InputError(
-            f"expected a mapping or a data frame, but was given {type(table).__name__}"
-        )
-    return [name for name in found if isinstance(name, str)]
-
-
-def columns(table: Any, wanted: list[str]) -> dict[str, Any]:
-    """Those of the `wanted` names that `table` has. No other column is touched."""
-    known = names(table)
-    for name in wanted:
-        if known.count(name) > 1:
-            raise InputError(f"there are several columns called `{name}`")
-    return {name: table[name] for name in wanted if name in known}
-
-
-def field(argument: str, value: Any, path: str) -> Any:
-    """A field, such as `at` or `body.at`, of records, a frame, a mapping or an object."""
-    try:
-        for name in path.split("."):
-            by_key = isinstance(value, Mapping | np.ndarray | np.void) or hasattr(value, "columns")
-            value = value[name] if by_key else getattr(value, name)
-    except (LookupError, AttributeError, ValueError):
-        raise InputError(f"`{argument}` is a struct, and must have the field `{path}`") from None
-    return value
-
-
-def struct(fields: dict[str, Any], rank: int) -> Any:
-    """A result of `rank` axes from its fields, by path: records for NumPy, and else a `dict`."""
-    members: dict[str, Any] = {}
-    for name in dict.fromkeys(path.partition(".")[0] for path in fields):
-        prefix = f"{name}."
-        inner = {p.removeprefix(prefix): it for p, it in fields.items() if p.startswith(prefix)}
-        members[name] = struct(inner, rank) if inner else fields[name]
-    if not all(isinstance(member, np.ndarray | np.generic) for member in members.values()):
-        return members
-    dtype = np.dtype([(name, it.dtype, it.shape[rank:]) for name, it in members.items()], True)
-    records = np.zeros(next(iter(members.values())).shape[:rank], dtype)
-    for name, member in members.items():
-        records[name] = member
-    return records[()] if rank == 0 else records
 
 
 def cupy_empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:

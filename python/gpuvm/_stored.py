@@ -31,4 +31,5 @@ def script(version: int, *fields: Any) -> _native.Script:
 
 
 def bodies(owner: _native.Script, name: str, texts: tuple[str, ...]) -> _native.Bodies:
-    return owner.bodies(name, texts)
+    """Some release has accepted these texts, so what has since become an error is let pass."""
+    return owner._stored_bodies(name, texts)

@@ -2,16 +2,17 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import cycle, pairwise
+from itertools import count, cycle, pairwise
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 
-from . import _arrays, _native
+from . import _labels, _native, _numbers, _tables
 from ._errors import CompileError, InputError, Trap
 from ._native import Bodies, Script
 
@@ -22,30 +23,58 @@ def eval(formula: str, operands: Any, **options: Any) -> Any:
     """`gpuvm.eval`, lazily and block by block.
 
     `operands` is a Dask frame, or a mapping to Dask arrays or series, ordinary arrays and numbers.
-    The result is a Dask series if an operand is one, and else a Dask array.
+    The result is a Dask series if an operand is a series or frame, and else a Dask array.
     """
-    needs = dict(_native.needs(formula, _arrays.names(operands)))
-    values = _arrays.columns(operands, list(needs))
+    needs = dict(_native.needs(formula, _tables.names(operands)))
     split, whole = {}, {}
-    for name, value in values.items():
-        if needs[name] and (is_dask_collection(value) or np.ndim(value) > 0):
-            split[name] = value
+    for name, value in _tables.columns(operands, list(needs)).items():
+        indexed = needs[name]
+        if not is_dask_collection(value):
+            value = _in_memory(name, value)
+        if indexed is not None and _broadcast_axes(value.ndim if _has_axes(value) else 0, indexed):
+            split[name] = (value, indexed)
+        elif indexed == 0 and is_dask_collection(value):
+            split[name] = (value, 0)
         elif is_dask_collection(value):
-            raise InputError(f"the formula indexes `{name}`, so it cannot be a Dask collection")
+            raise InputError(
+                f"the formula indexes `{name}`, so it cannot be a Dask collection, unless every "
+                f"use keeps the same axes whole, as `{name}[:, 0]` does"
+            )
         else:
             whole[name] = value
     if not split:
         return da.asarray(_native.eval(formula, whole, **options))
 
-    # Empty blocks find the result's type, and any mistake, now and with no GPU.
     evaluate = partial(_evaluate, formula, list(split), whole)
-    if any(_is_series(value) for value in split.values()):
-        return _over_partitions(evaluate, split, options)
-    return _over_blocks(evaluate, [da.asarray(value) for value in split.values()], options)
+    if any(_is_partitioned(value) for value, _ in split.values()):
+        return _over_partitions(evaluate, {name: it for name, (it, _) in split.items()}, options)
+    return _over_blocks(evaluate, split, options)
 
 
-def _is_series(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("dask.dataframe"), "Series", ()))
+def _has_axes(value: Any) -> bool:
+    return getattr(value, "ndim", 0) > 0
+
+
+def _in_memory(name: str, value: Any) -> Any:
+    """A list as an array, by `gpuvm.eval`'s rules rather than by Dask's. All else is unchanged."""
+    return _as_numpy(name, value) if isinstance(value, Sequence) else value
+
+
+def _as_numpy(name: str, value: Any, kind: str | None = None) -> Any:
+    try:
+        return _numbers.as_numpy(value, kind)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"`{name}` cannot be used: {error}") from error
+
+
+def _broadcast_axes(rank: int, indexed: int) -> list[int]:
+    """The axes that are given no index. `indexed` has a bit for each of the others."""
+    return [axis for axis in range(rank) if not indexed >> axis & 1]
+
+
+def _is_partitioned(value: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(value, frames.Series | frames.DataFrame)
 
 
 def _evaluate(
@@ -58,40 +87,88 @@ def _evaluate(
         raise
 
 
-def _over_blocks(evaluate: partial[Any], arrays: list[da.Array], options: dict[str, Any]) -> Any:
-    rank = max(array.ndim for array in arrays)
-    for axis in range(-rank, 0):
-        sizes = {array.shape[axis] for array in arrays if array.ndim >= -axis}
-        if len({size for size in sizes if size != 1 and not np.isnan(size)}) > 1:
-            shapes = (f"`{name}` {it.shape}" for name, it in zip(evaluate.args[1], arrays))
-            raise InputError(f"these shapes do not broadcast: {', '.join(shapes)}")
-    empty = [np.ones((0,) * array.ndim, array.dtype) for array in arrays]
-    sample = evaluate(options | {"tier": "cpu"}, *empty)
-    axes = range(sample.ndim)
+def _over_blocks(
+    evaluate: partial[Any], split: dict[str, tuple[Any, int]], options: dict[str, Any]
+) -> Any:
+    """`split` has each operand with a bit for each of its axes that the formula indexes."""
+    arrays, places, labelled = {}, {}, []
+    for name, (value, indexed) in split.items():
+        # For each axis that broadcasts, the result's axis, counted back from its last.
+        places[name] = {it: k for k, it in enumerate(_broadcast_axes(value.ndim, indexed)[::-1])}
+        if labels := _labels.axes_of(value):
+            labelled.append((name, labels, list(places[name].items()), not indexed))
+            value = value.data if is_dask_collection(value) else _as_numpy(name, value)
+        elif np.ma.isMaskedArray(value) or not hasattr(value, "dtype"):
+            value = _as_numpy(name, value)
+        array = da.asarray(value)
+        arrays[name] = array.rechunk({k: -1 for k in range(array.ndim) if k not in places[name]})
+    _labels.check_formula(labelled)
+
+    sizes = defaultdict(set)
+    for name, array in arrays.items():
+        for axis, from_last in places[name].items():
+            sizes[from_last].add(array.shape[axis])
+    if any(sum(size != 1 and not np.isnan(size) for size in it) > 1 for it in sizes.values()):
+        shapes = (f"`{name}` {array.shape}" for name, array in arrays.items())
+        raise InputError(f"these shapes do not broadcast: {', '.join(shapes)}")
+
+    # Empty blocks find the result's type, and any mistake, now and with no GPU.
+    empty = [
+        np.ones([0 if axis in places[name] else n for axis, n in enumerate(it.shape)], it.dtype)
+        for name, it in arrays.items()
+    ]
+    sample, rank = evaluate(options | {"tier": "cpu"}, *empty), len(sizes)
+    # An indexed axis gets an index of its own, which the result does not have.
+    own_indices, arguments = count(sample.ndim), []
+    for name, array in arrays.items():
+        indices = (
+            rank - 1 - places[name][axis] if axis in places[name] else next(own_indices)
+            for axis in range(array.ndim)
+        )
+        arguments += [array, tuple(indices)]
     return da.blockwise(
         partial(evaluate, options),
-        tuple(axes),
-        *(part for array in arrays for part in (array, tuple(axes[rank - array.ndim : rank]))),
-        new_axes={axis: sample.shape[axis] for axis in axes[rank:]},
-        meta=da.utils.meta_from_array(arrays[0], sample.ndim, sample.dtype),
+        tuple(range(sample.ndim)),
+        *arguments,
+        concatenate=True,
+        new_axes={axis: sample.shape[axis] for axis in range(rank, sample.ndim)},
+        meta=da.utils.meta_from_array(arguments[0], sample.ndim, sample.dtype),
         token="gpuvm-eval",
     )
 
 
 def _over_partitions(evaluate: partial[Any], split: dict[str, Any], options: dict[str, Any]) -> Any:
     for name, value in split.items():
-        if not _is_series(value):
+        if not _is_partitioned(value):
             raise InputError(f"`{name}` must be a Dask series, since another operand is one")
+    # Empty partitions find the result's type, and any mistake, now and with no GPU.
     meta = _labelled(evaluate, options | {"tier": "cpu"}, *(it._meta for it in split.values()))
     labelled = partial(_labelled, evaluate, options)
-    return sys.modules["dask.dataframe"].map_partitions(labelled, *split.values(), meta=meta)
+    return sys.modules["dask.dataframe"].map_partitions(labelled, *_partitioned(split), meta=meta)
 
 
-def _labelled(evaluate: partial[Any], options: dict[str, Any], *series: Any) -> Any:
-    result, first = evaluate(options, *series), series[0]
+def _partitioned(split: dict[str, Any]) -> list[Any]:
+    """The operands, cut at the same labels if Dask knows them. Each partition's run checks them."""
+    operands = list(split.values())
+    if len({it.divisions for it in operands}) > 1 and all(it.known_divisions for it in operands):
+        divisions = sorted({label for it in operands for label in it.divisions})
+        return [it.repartition(divisions=divisions, force=True) for it in operands]
+    if len({it.npartitions for it in operands}) > 1:
+        counts = ", ".join(f"`{name}` {it.npartitions}" for name, it in split.items())
+        raise InputError(
+            f"the numbers of partitions differ ({counts}), and Dask does not know their labels: "
+            "take the operands from one frame, or give each a sorted index with `set_index`"
+        )
+    return operands
+
+
+def _labelled(evaluate: partial[Any], options: dict[str, Any], *parts: Any) -> Any:
+    """The result for one partition, with the index that all its operands have."""
+    result, first = evaluate(options, *parts), parts[0]
+    series = first if first.ndim == 1 else first.iloc[:, 0]
     if result.ndim == 1:
-        return type(first)(result, index=first.index, name="result")
-    return type(first.to_frame())(result, index=first.index)
+        return type(series)(result, index=first.index, name="result")
+    return type(series.to_frame())(result, index=first.index)
 
 
 def shard(
@@ -121,7 +198,7 @@ def shard(
     given = arguments[table]
     texts = given._texts if isinstance(given, Bodies) else given
     texts = [texts] if isinstance(texts, str) else list(texts)
-    cut = {name: np.asarray(arguments[name]) for name in axes.keys() & arguments.keys() - {table}}
+    cut = _read_whole(script, {name: it for name, it in arguments.items() if name != table}, axes)
     for name, array in cut.items():
         if array.shape[axes[name] :][:1] != (len(texts),):
             raise InputError(f"`{name}` has the shape {array.shape}, for {len(texts)} bodies")
@@ -130,20 +207,20 @@ def shard(
     rest = {
         name: client.compute(value) if is_dask_collection(value) else value
         for name, value in arguments.items()
-        if name != table and name not in cut
+        if name != table and name not in axes
     }
     # Unlike scattered data, a task can be run again if its worker is lost.
     shared = client.submit(dict, rest, pure=False)
 
     def submit(start: int, stop: int, worker: str | None) -> Any:
         own = {name: it.take(range(start, stop), axes[name]) for name, it in cut.items()}
-        run = partial(_run, script, own | {table: texts[start:stop]})
+        run = partial(_run, script, table, texts[start:stop], isinstance(given, Bodies), own)
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
         return client.submit(run, shared, pure=False, **place)
 
     workers = list(client.nthreads()) or [None]
-    count = max(1, min(shards or len(workers), len(texts)))
-    bounds = pairwise(len(texts) * index // count for index in range(count + 1))
+    total = max(1, min(shards or len(workers), len(texts)))
+    bounds = pairwise(len(texts) * index // total for index in range(total + 1))
     futures = [submit(*bound, worker) for bound, worker in zip(bounds, cycle(workers))]
     try:
         parts = client.gather(futures)
@@ -152,7 +229,7 @@ def shard(
         client.cancel(futures)
         if isinstance(error, CompileError):
             script.bodies(table, texts)
-        elif error.line and count > 1:
+        elif error.line and total > 1:
             submit(0, len(texts), None).result()
         raise
     return {
@@ -160,18 +237,52 @@ def shard(
     }
 
 
-def _run(script: Script, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    return script(**shared, **own)
+def _read_whole(script: Script, arguments: dict[str, Any], axes: dict[str, int]) -> dict[str, Any]:
+    """The arguments that have the table's axis, as arrays that can be cut along it.
+
+    Cutting loses their labels, so those are checked here, with all the others that are to hand.
+    """
+    cut, labelled = {}, []
+    for name, _, kind, sizes in script._declarations():
+        whole, _, path = name.partition(".")
+        if name in arguments:
+            value = arguments[name]
+        elif name in axes and whole in arguments:
+            value = _tables.field(whole, arguments[whole], path)
+        else:
+            continue
+        if name in axes:
+            value = value.compute() if is_dask_collection(value) else value
+            cut[name] = _as_numpy(name, value, kind)
+        if labels := _labels.axes_of(value):
+            labelled.append((name, labels, sizes))
+    _labels.check_script(labelled)
+    return cut
+
+
+def _run(
+    script: Script,
+    table: str,
+    texts: list[str],
+    are_accepted: bool,
+    own: dict[str, Any],
+    shared: dict[str, Any],
+) -> dict[str, Any]:
+    """The texts of `Bodies` `are_accepted` already, perhaps by the release that pickled them."""
+    bodies = script._stored_bodies(table, texts) if are_accepted else texts
+    return script(**shared, **own, **{table: bodies})
 
 
 def _table_axes(script: Script, table: str) -> tuple[dict[str, int], dict[str, int]]:
     """Which axis is the table's, in each argument that has it and in each result."""
     declarations = script._declarations()
-    sizes = next((it for name, role, it in declarations if (name, role) == (table, "extern")), [])
+    sizes = next(
+        (it for name, role, _, it in declarations if (name, role) == (table, "extern")), []
+    )
     if not sizes or not sizes[0].isidentifier():
         raise InputError(f"`{table}` must be declared as `extern fn {table}[m]`, of any length")
     arguments, results = {}, {}
-    for name, role, axes in declarations:
+    for name, role, _, axes in declarations:
         uses = [axis for axis, size in enumerate(axes) if sizes[0] in re.findall(r"\w+", size)]
         is_cut = len(uses) == 1 and axes[uses[0]] == sizes[0]
         whole = name.partition(".")[0]

@@ -26,6 +26,8 @@ pub struct Call<'a, 'py> {
     given: Vec<Option<Given<'a, 'py>>>,
     /// The caller's own objects among the results, each by its member's first declaration.
     passed: SmallVec<[(usize, Bound<'py, PyAny>); 2]>,
+    /// The pandas and xarray arguments' declarations, and the labels of their axes.
+    labelled: Vec<(usize, Bound<'py, PyAny>)>,
     /// The argument that results take after.
     model: Option<usize>,
 }
@@ -48,7 +50,7 @@ struct Lent<'a, 'py> {
 impl<'a, 'py> Call<'a, 'py> {
     pub fn new(py: Python<'py>, signature: &'a Signature) -> Self {
         let given = signature.declarations.iter().map(|_| None).collect();
-        Self { py, signature, given, passed: SmallVec::new(), model: None }
+        Self { py, signature, given, passed: SmallVec::new(), labelled: Vec::new(), model: None }
     }
 
     /// Takes a keyword argument.
@@ -67,7 +69,7 @@ impl<'a, 'py> Call<'a, 'py> {
         }
         member.declarations.clone().try_for_each(|index| {
             let path = &declarations[index].name[name.len() + 1..];
-            let field = imported!(self.py, "gpuvm._arrays", "field").call1((name, value, path))?;
+            let field = imported!(self.py, "gpuvm._tables", "field").call1((name, value, path))?;
             self.give(index, &field)
         })
     }
@@ -83,7 +85,7 @@ impl<'a, 'py> Call<'a, 'py> {
                 wanted.extend(fields.map(|index| &declarations[index].name));
             }
         }
-        let columns = imported!(self.py, "gpuvm._arrays", "columns").call1((table, wanted))?;
+        let columns = imported!(self.py, "gpuvm._tables", "columns").call1((table, wanted))?;
         self.give_all(columns.cast()?)
     }
 
@@ -112,7 +114,11 @@ impl<'a, 'py> Call<'a, 'py> {
                 Some(convert_numbers(name, declaration, &[numbers.len()], &numbers)?);
             return Ok(());
         }
-        self.give_value(index, name, Value::read(value).map_err(blame)?)
+        let value = Value::read(value, Some(declaration.dtype)).map_err(blame)?;
+        if let Some(labels) = value.labels() {
+            self.labelled.push((index, labels.clone()));
+        }
+        self.give_value(index, name, value)
     }
 
     pub fn give_bodies(&mut self, index: usize, bodies: gpuvm::Bodies) {
@@ -131,10 +137,10 @@ impl<'a, 'py> Call<'a, 'py> {
                 Given::Lent(Lent { name, tensor, stand_in: None })
             }
             // A number spreads over a vector.
-            (Value::Number(number), Role::Param, &[Some(size @ 2..=4)]) => {
+            (Value::Number(number, _), Role::Param, &[Some(size @ 2..=4)]) => {
                 convert_numbers(name, declaration, &[size], &[number; 4][..size])?
             }
-            (Value::Number(number), ..) => convert_numbers(name, declaration, &[], &[number])?,
+            (Value::Number(number, _), ..) => convert_numbers(name, declaration, &[], &[number])?,
         });
         Ok(())
     }
@@ -164,6 +170,7 @@ impl<'a, 'py> Call<'a, 'py> {
     /// Does all that comes before the run.
     pub fn prepare(&mut self, settings: Settings) -> PyResult<()> {
         self.check_devices(settings.device)?;
+        self.check_labels()?;
         let rank = |Tensor { library, layout, .. }: &Tensor| {
             (layout.gpu.is_none(), matches!(library, Library::NumPy | Library::DlPack))
         };
@@ -176,6 +183,20 @@ impl<'a, 'py> Call<'a, 'py> {
             }
         }
         self.make_results(settings)
+    }
+
+    /// Refuses pandas and xarray arguments whose labels differ along axes that the script pairs.
+    fn check_labels(&self) -> PyResult<()> {
+        if self.labelled.len() < 2 {
+            return Ok(());
+        }
+        let Signature { script, declarations, .. } = self.signature;
+        let describe = |(index, labels): &(usize, Bound<'py, PyAny>)| {
+            let name = &declarations[*index].name;
+            (name, labels.clone(), script.sizes(name))
+        };
+        let labelled: Vec<_> = self.labelled.iter().map(describe).collect();
+        imported!(self.py, "gpuvm._labels", "check_script").call1((labelled,)).map(drop)
     }
 
     fn check_devices(&self, chosen: Option<usize>) -> PyResult<()> {
@@ -320,9 +341,10 @@ impl<'a, 'py> Call<'a, 'py> {
         match &self.given[index] {
             Some(Given::Made(tensor)) => Tensor::present(self.model(), tensor),
             Some(Given::Lent(Lent { name, tensor, stand_in })) => {
-                stand_in
-                    .iter()
-                    .try_for_each(|stand_in| convert::scatter(name, stand_in, tensor))?;
+                if let Some(stand_in) = stand_in {
+                    let is_update = self.signature.declarations[index].role == Role::InOut;
+                    convert::scatter(name, stand_in, tensor, is_update)?;
+                }
                 Ok(tensor.object.clone())
             }
             _ => unreachable!("a run that has succeeded has a place for each result"),
@@ -353,7 +375,7 @@ impl<'a, 'py> Call<'a, 'py> {
         if is_passed {
             return Ok(fields.into_any());
         }
-        imported!(self.py, "gpuvm._arrays", "struct").call1((fields, self.signature.rank(member)))
+        imported!(self.py, "gpuvm._tables", "struct").call1((fields, self.signature.rank(member)))
     }
 }
 

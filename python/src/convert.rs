@@ -26,15 +26,24 @@ pub fn gather<'py>(name: &str, from: &Tensor<'py>, dtype: DType) -> PyResult<Ten
         return if is_ready(&packed, dtype) { Ok(packed) } else { gather(name, &packed, dtype) };
     }
     let to = from.another(dtype, &from.layout.shape)?;
-    copy(py, name, &from.layout, &to.layout)?;
+    copy(py, name, &from.layout, &to.layout, false)?;
     Ok(to)
 }
 
 /// Writes a stand-in's values to the argument `name`, which [can take](can_take) them.
-pub fn scatter(name: &str, from: &Tensor, to: &Tensor) -> PyResult<()> {
+///
+/// If it `is_update`, the stand-in began as a copy of the argument. That copy may have been rounded,
+/// so only the elements that have changed since are written.
+pub fn scatter(name: &str, from: &Tensor, to: &Tensor, is_update: bool) -> PyResult<()> {
+    let (py, own) = (to.object.py(), to.layout.element.dtype());
+    let only_changes = is_update && layout::kind(own) == 'f' && own != from.layout.element.dtype();
     match to.library {
-        Library::NumPy => to.object.set_item(to.object.py().Ellipsis(), &from.object),
-        _ => copy(to.object.py(), name, &from.layout, &to.layout),
+        Library::NumPy if only_changes => {
+            let write_changes = imported!(py, "gpuvm._arrays", "write_changes");
+            write_changes.call1((&to.object, &from.object)).map(drop)
+        }
+        Library::NumPy => to.object.set_item(py.Ellipsis(), &from.object),
+        _ => copy(py, name, &from.layout, &to.layout, only_changes),
     }
 }
 
@@ -99,7 +108,7 @@ fn span(layout: &Layout) -> usize {
 }
 
 /// Copies between arrays of one shape, in one place. At least one of them is row-major.
-fn copy(py: Python, name: &str, from: &Layout, to: &Layout) -> PyResult<()> {
+fn copy(py: Python, name: &str, from: &Layout, to: &Layout, only_changes: bool) -> PyResult<()> {
     if from.is_empty() {
         return Ok(());
     }
@@ -107,7 +116,7 @@ fn copy(py: Python, name: &str, from: &Layout, to: &Layout) -> PyResult<()> {
     if from.shape.len() > MOST_AXES {
         return Err(mistake!("`{name}` has more than {MOST_AXES} axes"));
     }
-    let source = copier(from, to);
+    let source = copier(from, to, only_changes);
     let known = lock(&COPIERS).get(&source).cloned();
     let script = known.map_or_else(|| Script::compile("conversion", &source), Ok).or_raise()?;
     lock(&COPIERS).insert(source, script.clone());
@@ -163,8 +172,8 @@ fn stored(element: Element) -> DType {
 }
 
 /// A script that copies `from` to `to`, and traps on a value that would change on the way, unless
-/// it goes to a float.
-fn copier(from: &Layout, to: &Layout) -> String {
+/// it goes to a float. With `only_changes`, it skips each float of `to` that converts to `from`'s.
+fn copier(from: &Layout, to: &Layout, only_changes: bool) -> String {
     let rank = from.shape.len();
     let each = |word: fn(usize) -> String| (0..rank).map(word).collect::<Vec<_>>().join(", ");
     let offsets: String = (0..rank).map(|k| format!(" + i{k} * steps[{k}]")).collect();
@@ -181,9 +190,9 @@ fn copier(from: &Layout, to: &Layout) -> String {
 
     let mut source = format!("in from: {loaded}{from_axes}\n");
     // An `out` spares zeroing or copying what is about to be replaced, but has no dims of its own.
-    let is_replaced = from.is_row_major() && to.is_row_major();
+    let is_replaced = from.is_row_major() && to.is_row_major() && !only_changes;
     source += &format!("{} to: {stored}{to_axes}\n", if is_replaced { "out" } else { "inout" });
-    if !is_replaced {
+    if !(from.is_row_major() && to.is_row_major()) {
         source += &format!("param steps: i32[{}]\n", rank + 1);
     }
     let value = match from.element {
@@ -206,9 +215,18 @@ fn copier(from: &Layout, to: &Layout) -> String {
         }
     };
     let cast = if dtype.size() < 4 { DType::I32 } else { dtype };
+    let mut store = format!("to{to_item} = {cast}(v)");
+    if only_changes {
+        let is_float = layout::kind(loaded) == 'f';
+        let has_changed = match is_float {
+            true => format!("to_bits({loaded}(to{to_item})) != to_bits(v)"),
+            false => format!("to{to_item} != {cast}(v)"),
+        };
+        store = format!("if {has_changed} {{ {store} }}");
+    }
     let body = format!(
         "let raw = from{from_item}; let v = ({value})
-        assert({fits}, \"{{}}\", v); to{to_item} = {cast}(v)"
+        assert({fits}, \"{{}}\", v); {store}"
     );
     let ranges = each(|k| format!("i{k} in 0..n{k}"));
     source + &if rank == 0 { body } else { format!("parallel {ranges} {{ {body} }}") }

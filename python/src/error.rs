@@ -57,9 +57,9 @@ pub fn blame(py: Python, name: &str, cause: PyErr) -> PyErr {
     error
 }
 
-/// Issues the compiler's warnings about `script`.
-pub fn warn(py: Python, script: &gpuvm::Script) -> PyResult<()> {
-    script.warnings().iter().try_for_each(|text| {
+/// Issues the compiler's `warnings`.
+pub fn warn(py: Python, warnings: &[String]) -> PyResult<()> {
+    warnings.iter().try_for_each(|text| {
         let text = CString::new(text.replace('\0', " "))?;
         PyErr::warn(py, &py.get_type::<CompileWarning>(), &text, 1)
     })

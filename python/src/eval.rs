@@ -1,57 +1,22 @@
-//! `gpuvm.eval`.
-//!
-//! A formula's first runs are as the body of a [`Shell`], if it can be, since that is the quickest
-//! to make. One that keeps coming is compiled whole and kept, so that it can be promoted.
+//! `gpuvm.eval`: finds a formula's operands in a table, and runs what the [`Evaluator`] prepares.
 
-use std::cell::LazyCell;
-use std::collections::BTreeSet;
-use std::num::NonZero;
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::iter::zip;
 
-use gpuvm::internal::{Formula, Number, Operand, Shell, Variant};
-use gpuvm::{DType, Tier};
-use lru::LruCache;
+use gpuvm::internal::{Evaluator, Formula, Need, Operand, Typing, Variant};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
 use crate::call::Call;
 use crate::error::{self, OrRaise, UnknownName, blame};
+use crate::layout::Element;
 use crate::library::Value;
-use crate::settings::{Settings, lock};
+use crate::settings::Settings;
 use crate::signature::Signature;
 
-const KEPT_FORMULAS: NonZero<usize> = NonZero::new(256).unwrap();
-/// The most shells, and the most variants of one formula.
-const KEPT_KINDS: usize = 64;
-/// By this time, making a formula's body anew for each run has cost as much as compiling it whole.
-const TIME_AS_A_BODY: Duration = Duration::from_micros(500);
+static EVALUATOR: Evaluator<Signature> = Evaluator::new();
 
-/// Compiled code, the most recently used first.
-type Kinds<T> = Vec<Arc<(T, Signature)>>;
 type Few<T> = SmallVec<[T; 8]>;
-type Values<'a, 'py> = Vec<(&'a str, Value<'py>)>;
-
-/// What is kept of a formula that has been met.
-#[derive(Default)]
-struct Kept {
-    as_a_body: Duration,
-    names: Option<Arc<Names>>,
-    variants: Kinds<Variant>,
-}
-
-/// Both are sorted, so that the order of operands does not depend on the formula.
-struct Names {
-    /// All that it might read.
-    candidates: Vec<String>,
-    /// What it did read, when it was last parsed.
-    needs: Vec<String>,
-}
-
-static SHELLS: Mutex<Kinds<Shell>> = Mutex::new(Vec::new());
-static FORMULAS: LazyLock<Mutex<LruCache<String, Kept>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(KEPT_FORMULAS)));
 
 /// Evaluates a formula whose free names are in `operands`, a mapping or a data frame.
 ///
@@ -66,180 +31,116 @@ pub fn evaluate<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let settings = Settings::read(options)?.resolved()?;
     let table = operands.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
-    let kept = lock(&FORMULAS).get(formula).map(|kept| (kept.as_a_body, kept.names.clone()));
-    let ((as_a_body, names), start) = (kept.unwrap_or_default(), Instant::now());
-    if names.is_none()
-        && as_a_body < TIME_AS_A_BODY
-        && settings.tier != Some(Tier::Jit)
-        && let Some(result) = as_body(formula, &table, settings)?
-    {
-        lock(&FORMULAS).get_or_insert_mut_ref(formula, Kept::default).as_a_body += start.elapsed();
-        return Ok(result);
-    }
-    as_script(formula, names, &table, settings)
-}
-
-/// `None` if no shell will do, or the formula has a mistake.
-fn as_body<'py>(
-    text: &str,
-    table: &Bound<'py, PyAny>,
-    settings: Settings,
-) -> PyResult<Option<Bound<'py, PyAny>>> {
-    let Some(names) = Shell::names(text) else { return Ok(None) };
-    let values = read(look_up(table, &names)?)?;
-    let Some(shell) = shell(table.py(), &describe(&values)) else { return Ok(None) };
-    let Some(body) = shell.0.body(text) else { return Ok(None) };
-    let mut call = Call::new(table.py(), &shell.1);
-    call.give_bodies(values.len(), body);
-    run(call, values, settings).map(Some)
-}
-
-fn as_script<'py>(
-    text: &str,
-    kept: Option<Arc<Names>>,
-    table: &Bound<'py, PyAny>,
-    settings: Settings,
-) -> PyResult<Bound<'py, PyAny>> {
-    let py = table.py();
-    let parsed = LazyCell::new(|| Formula::parse(text));
-    let formula = || parsed.as_ref().map_err(Clone::clone).or_raise();
-    let candidates: Few<&str> = match &kept {
-        Some(names) => names.candidates.iter().map(String::as_str).collect(),
-        None => formula()?.candidates().collect::<BTreeSet<_>>().into_iter().collect(),
+    let formula = EVALUATOR.formula(formula).or_raise()?;
+    let (needs, values) = read_operands(&formula, &table)?;
+    let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
+    let prepared = match formula.cached(&operands) {
+        Some(prepared) => prepared,
+        None => {
+            let tier = settings.tier.unwrap_or_default();
+            py.detach(|| formula.prepare(&operands, &needs, tier)).or_raise()?
+        }
     };
-    let mut found = look_up(table, &candidates)?;
-    if !kept.as_ref().is_some_and(|names| found.iter().map(|it| it.0).eq(&names.needs)) {
-        keep_needed(formula()?, table, &mut found)?;
-        let candidates = candidates.iter().map(|&name| name.into()).collect();
-        let names = Names { candidates, needs: found.iter().map(|it| it.0.into()).collect() };
-        lock(&FORMULAS).get_or_insert_mut_ref(text, Kept::default).names = Some(Arc::new(names));
-    }
-
-    let values = read(found)?;
-    let operands = describe(&values);
-    let fits = |variant: &Variant| variant.fits(&operands);
-    let known = lock(&FORMULAS).get_mut(text).and_then(|kept| find(&mut kept.variants, fits));
-    let variant = known.map_or_else(|| compile(py, text, formula()?, &operands), Ok)?;
-    variant.0.check_shapes(&operands).or_raise()?;
+    let variant = &*prepared.variant;
+    check_labels(py, variant, &needs, &values)?;
+    variant.check_shapes(&operands).or_raise()?;
     drop(operands);
-    run(Call::new(py, &variant.1), values, settings)
-}
 
-fn run<'a, 'py>(
-    mut call: Call<'a, 'py>,
-    values: Values<'a, 'py>,
-    settings: Settings,
-) -> PyResult<Bound<'py, PyAny>> {
-    for (index, (name, value)) in values.into_iter().enumerate() {
-        call.give_value(index, name, value)?;
+    if variant.attachment.get().is_none() {
+        error::warn(py, variant.script.warnings())?;
+    }
+    let signature = variant.attachment.get_or_init(|| Signature::new(py, variant.script.clone()));
+    let mut call = Call::new(py, signature);
+    if let Some(bodies) = prepared.bodies() {
+        call.give_bodies(values.len(), bodies.clone());
+    }
+    for (index, (need, value)) in zip(&needs, values).enumerate() {
+        call.give_value(index, need.name, value)?;
     }
     call.run(settings)?;
     call.last_result()
 }
 
-/// Those of the names on offer that a formula reads, and whether it reads each element by element.
+/// Those of the names on offer that a formula reads, each with a bit for every axis that it
+/// indexes, or `None` if it indexes them in several ways.
 #[pyfunction]
-pub fn needs(formula: &str, offered: Vec<String>) -> PyResult<Vec<(String, bool)>> {
-    let formula = Formula::parse(formula).or_raise()?;
+pub fn needs(formula: &str, offered: Vec<String>) -> PyResult<Vec<(String, Option<u64>)>> {
+    let formula = EVALUATOR.formula(formula).or_raise()?;
+    formula.check_syntax().or_raise()?;
     let offered: Vec<&str> = offered.iter().map(String::as_str).collect();
     let needs = formula.needs(&offered).map_err(|it| UnknownName::new_err(it.to_string()))?;
-    Ok(needs.into_iter().map(|need| (need.name.into(), need.is_elementwise)).collect())
+    Ok(needs.into_iter().map(|need| (need.name.into(), need.indexed_axes)).collect())
 }
 
-/// Those of `names` that `table` has.
-fn look_up<'a, 'py>(
+/// What `formula` reads of `table`, and the value of each.
+fn read_operands<'a, 'py>(
+    formula: &Formula<'a, Signature>,
     table: &Bound<'py, PyAny>,
-    names: &[&'a str],
-) -> PyResult<Few<(&'a str, Bound<'py, PyAny>)>> {
+) -> PyResult<(Vec<Need<'a>>, Vec<Value<'py>>)> {
+    let py = table.py();
+    let mut offered: Few<&str> = formula.candidates().collect();
+    offered.sort_unstable();
+    offered.dedup();
     let columns = match table.cast_exact::<PyDict>() {
         Ok(dict) => dict.clone(),
         Err(_) => {
-            imported!(table.py(), "gpuvm._arrays", "columns").call1((table, names))?.cast_into()?
+            imported!(py, "gpuvm._tables", "columns").call1((table, &offered[..]))?.cast_into()?
         }
     };
     let mut found = Few::new();
-    for &name in names {
-        found.extend(columns.get_item(name)?.map(|value| (name, value)));
+    for name in std::mem::take(&mut offered) {
+        if let Some(value) = columns.get_item(name)? {
+            offered.push(name);
+            found.push(value);
+        }
     }
-    Ok(found)
-}
-
-/// Drops what has been `found` but is not read, and refuses a formula that needs more.
-fn keep_needed(
-    formula: &Formula,
-    table: &Bound<PyAny>,
-    found: &mut Few<(&str, Bound<PyAny>)>,
-) -> PyResult<()> {
-    let offered: Vec<&str> = found.iter().map(|it| it.0).collect();
     let needs = formula.needs(&offered).or_else(|error| {
+        formula.check_syntax().or_raise()?;
         // With every name, the error can suggest one.
-        let all = imported!(table.py(), "gpuvm._arrays", "names").call1((table,))?;
-        let all: Vec<String> = all.extract()?;
+        let all: Vec<String> =
+            imported!(py, "gpuvm._tables", "names").call1((table,))?.extract()?;
         let better = formula.needs(&all.iter().map(String::as_str).collect::<Vec<_>>()).err();
         Err(UnknownName::new_err(better.unwrap_or(error).to_string()))
     })?;
-    found.retain(|it| needs.iter().any(|need| need.name == it.0));
-    Ok(())
-}
-
-fn read<'a, 'py>(found: Few<(&'a str, Bound<'py, PyAny>)>) -> PyResult<Values<'a, 'py>> {
-    let mut values = Vec::with_capacity(found.len());
-    for (name, value) in found {
-        values.push((name, Value::read(&value).map_err(|it| blame(value.py(), name, it))?));
+    let mut values = Vec::with_capacity(needs.len());
+    for Need { name, .. } in &needs {
+        let value = &found[offered.binary_search(name).expect("it needs only what is offered")];
+        values.push(Value::read(value, None).map_err(|cause| blame(py, name, cause))?);
     }
-    Ok(values)
+    Ok((needs, values))
 }
 
-fn describe<'a>(values: &'a Values) -> Few<Operand<'a>> {
-    let describe = |&(name, ref value): &'a (&str, Value)| {
-        let (dtype, shape): (_, &[usize]) = match *value {
-            Value::Tensor(ref tensor) => (tensor.layout.element.dtype(), &tensor.layout.shape),
-            Value::Number(Number::Bool(_)) => (DType::Bool, &[]),
-            Value::Number(Number::Integer(large)) if large > i64::MAX.into() => (DType::U64, &[]),
-            Value::Number(Number::Integer(_)) => (DType::I64, &[]),
-            Value::Number(_) => (DType::F64, &[]),
-        };
-        Operand { name, dtype, shape }
+fn describe<'a>((need, value): (&Need<'a>, &'a Value)) -> Operand<'a> {
+    let (element, typing, shape): (_, _, &[usize]) = match *value {
+        Value::Tensor(ref tensor) => (tensor.layout.element, Typing::Strong, &tensor.layout.shape),
+        Value::Number(_, Some(element)) => (element, Typing::Strong, &[]),
+        Value::Number(number, None) => (Element::of_number(number), Typing::Weak, &[]),
     };
-    values.iter().map(describe).collect()
+    let typing = match element {
+        Element::Native(_) => typing,
+        Element::F16 => Typing::Float16,
+        Element::Bf16 => Typing::Bfloat16,
+    };
+    Operand { name: need.name, dtype: element.dtype(), typing, shape }
 }
 
-fn shell(py: Python, operands: &[Operand]) -> Option<Arc<(Shell, Signature)>> {
-    if !Shell::suits(operands) {
-        return None;
-    }
-    let known = find(&mut lock(&SHELLS), |shell| shell.fits(operands));
-    known.or_else(|| {
-        let shell = Shell::new(operands)?;
-        let signature = Signature::new(py, shell.script.clone());
-        Some(keep(&mut lock(&SHELLS), (shell, signature)))
-    })
-}
-
-fn compile(
+/// Refuses pandas and xarray operands whose labels differ along an axis of the result.
+fn check_labels(
     py: Python,
-    text: &str,
-    formula: &Formula,
-    operands: &[Operand],
-) -> PyResult<Arc<(Variant, Signature)>> {
-    let variant = py.detach(|| formula.compile(operands)).or_raise()?;
-    error::warn(py, &variant.script)?;
-    let signature = Signature::new(py, variant.script.clone());
-    let mut formulas = lock(&FORMULAS);
-    Ok(keep(
-        &mut formulas.get_or_insert_mut_ref(text, Kept::default).variants,
-        (variant, signature),
-    ))
-}
-
-fn find<T>(kinds: &mut Kinds<T>, fits: impl Fn(&T) -> bool) -> Option<Arc<(T, Signature)>> {
-    let position = kinds.iter().position(|kind| fits(&kind.0))?;
-    kinds[..=position].rotate_right(1);
-    Some(kinds[0].clone())
-}
-
-fn keep<T>(kinds: &mut Kinds<T>, kind: (T, Signature)) -> Arc<(T, Signature)> {
-    kinds.truncate(KEPT_KINDS - 1);
-    kinds.insert(0, Arc::new(kind));
-    kinds[0].clone()
+    variant: &Variant<Signature>,
+    needs: &[Need],
+    values: &[Value],
+) -> PyResult<()> {
+    if values.iter().all(|value| value.labels().is_none()) {
+        return Ok(());
+    }
+    let mut labelled = Vec::new();
+    for (input, (need, value)) in zip(needs, values).enumerate() {
+        let Some(labels) = value.labels() else { continue };
+        let first = variant.alignments.partition_point(|it| it.input < input);
+        let own = variant.alignments[first..].iter().take_while(|it| it.input == input);
+        let axes: Vec<_> = own.map(|it| (it.axis, it.from_last)).collect();
+        labelled.push((need.name, labels, axes, need.is_elementwise));
+    }
+    imported!(py, "gpuvm._labels", "check_formula").call1((labelled,)).map(drop)
 }

@@ -3,6 +3,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
+use gpuvm::internal::Number;
 use gpuvm::{DType, View};
 use smallvec::SmallVec;
 
@@ -32,6 +33,11 @@ pub fn kind(dtype: DType) -> char {
     DTYPES[position(dtype)].1
 }
 
+/// NumPy's short name for `dtype`, such as `f4`.
+pub fn type_code(dtype: DType) -> String {
+    format!("{}{}", kind(dtype), dtype.size())
+}
+
 /// What NumPy, PyTorch and CuPy all call `dtype`.
 pub fn common_name(dtype: DType) -> String {
     let bits = 8 * dtype.size();
@@ -55,6 +61,16 @@ impl Element {
     pub fn of(kind: char, size: usize) -> Option<Self> {
         let native = DTYPES.iter().find(|(dtype, letter)| (*letter, dtype.size()) == (kind, size));
         native.map(|it| Self::Native(it.0)).or(((kind, size) == ('f', 2)).then_some(Self::F16))
+    }
+
+    /// The type that holds a Python number.
+    pub fn of_number(number: Number) -> Self {
+        Self::Native(match number {
+            Number::Bool(_) => DType::Bool,
+            Number::Integer(large) if large > i64::MAX.into() => DType::U64,
+            Number::Integer(_) => DType::I64,
+            Number::F32(_) | Number::F64(_) => DType::F64,
+        })
     }
 
     /// The type that holds its values.

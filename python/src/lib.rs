@@ -9,7 +9,8 @@
 //! | [`convert`] | Stands in for an array of another type or layout. |
 //! | [`settings`] | Runs without the GIL, and stops for a signal. |
 //!
-//! What is rare and slow is in Python, in `gpuvm/_arrays.py`.
+//! What is rare and slow is in Python, in `gpuvm/`: `_arrays.py` for the array libraries,
+//! `_numbers.py` for lists and frames, `_labels.py` for their labels, and `_tables.py` for columns.
 
 /// An `InputError` with a formatted message.
 macro_rules! mistake {

@@ -15,9 +15,9 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyTuple, PyType};
 
 use crate::device_array::DeviceArray;
 use crate::error::OrRaise;
-use crate::layout::{self, CUPY_STREAM, DTYPES, Layout};
+use crate::layout::{self, CUPY_STREAM, DTYPES, Element, Layout};
 use crate::protocol::dlpack::Exchange;
-use crate::protocol::{Loan, buffer, cuda, dlpack};
+use crate::protocol::{Loan, buffer, cuda, dlpack, unknown_elements};
 use crate::settings::lock;
 
 #[derive(Clone, Copy)]
@@ -38,11 +38,14 @@ pub struct Tensor<'py> {
     pub object: Bound<'py, PyAny>,
     pub library: Library,
     pub layout: Layout,
+    /// The labels of the axes of the pandas or xarray object that it was read from.
+    pub labels: Option<Bound<'py, PyAny>>,
     _loan: Loan,
 }
 
 pub enum Value<'py> {
-    Number(Number),
+    /// A Python number, or with its type, a NumPy scalar.
+    Number(Number, Option<Element>),
     Tensor(Tensor<'py>),
 }
 
@@ -65,14 +68,19 @@ pub fn number(value: &Bound<PyAny>) -> PyResult<Option<Number>> {
 }
 
 impl<'py> Value<'py> {
-    pub fn read(value: &Bound<'py, PyAny>) -> PyResult<Self> {
+    /// `declared` is the type that a script has declared for it.
+    pub fn read(value: &Bound<'py, PyAny>, declared: Option<DType>) -> PyResult<Self> {
         let (py, class) = (value.py(), value.get_type());
         let known = lock(&KNOWN).iter().find(|it| it.0.is(&class)).map(|it| it.1);
         if let Some(library) = known {
-            return library.borrow(value.clone()).map(Self::Tensor);
+            return Self::borrow(library, value, declared);
         }
         if let Some(number) = number(value)? {
-            return Ok(Self::Number(number));
+            // NumPy's `float64` is a subclass of `float`.
+            let is_numpy = matches!(number, Number::F64(_))
+                && !value.is_exact_instance_of::<PyFloat>()
+                && value.hasattr(intern!(py, "dtype"))?;
+            return Ok(Self::Number(number, is_numpy.then_some(Element::Native(DType::F64))));
         }
         let kind = imported!(py, "gpuvm._arrays", "kind_of").call1((value,))?;
         let library = match kind.extract::<&str>()? {
@@ -84,26 +92,52 @@ impl<'py> Value<'py> {
             "dlpack" => Library::DlPack,
             "cuda" => Library::Cuda,
             "scalar" => {
-                return Self::read(&imported!(py, "gpuvm._arrays", "item").call1((value,))?);
+                let item = imported!(py, "gpuvm._arrays", "item").call1((value,))?;
+                let (item, kind, size): (Bound<PyAny>, char, usize) = item.extract()?;
+                let number = number(&item)?.ok_or_else(unknown_elements)?;
+                return Ok(Self::Number(number, Element::of(kind, size)));
             }
-            _ => return Library::NumPy.borrow(as_numpy(value)?).map(Self::Tensor),
+            _ => return Self::convert(value, declared),
         };
         if !matches!(library, Library::DlPack | Library::Cuda) {
             lock(&KNOWN).push((class.unbind(), library));
         }
-        library.borrow(value.clone()).map(Self::Tensor)
+        Self::borrow(library, value, declared)
+    }
+
+    fn borrow(
+        library: Library,
+        value: &Bound<'py, PyAny>,
+        declared: Option<DType>,
+    ) -> PyResult<Self> {
+        match (library.borrow(value.clone()), library) {
+            // NumPy has element types that the buffer protocol cannot lend, such as objects.
+            (Err(_), Library::NumPy) => Self::convert(value, declared),
+            (borrowed, _) => borrowed.map(Self::Tensor),
+        }
+    }
+
+    /// Reads what no protocol lends, such as a list or a data frame, by way of a NumPy array.
+    fn convert(value: &Bound<'py, PyAny>, declared: Option<DType>) -> PyResult<Self> {
+        let read = imported!(value.py(), "gpuvm._arrays", "read");
+        let (array, labels) = read.call1((value, declared.map(layout::type_code)))?.extract()?;
+        Ok(Self::Tensor(Tensor { labels, ..Library::NumPy.borrow(array)? }))
+    }
+
+    pub fn labels(&self) -> Option<&Bound<'py, PyAny>> {
+        if let Self::Tensor(tensor) = self { tensor.labels.as_ref() } else { None }
     }
 }
 
 pub fn as_numpy<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    imported!(value.py(), "gpuvm._arrays", "as_numpy").call1((value,))
+    imported!(value.py(), "gpuvm._numbers", "as_numpy").call1((value,))
 }
 
 impl Library {
     pub fn borrow(self, object: Bound<PyAny>) -> PyResult<Tensor> {
         let py = object.py();
         let (mut layout, _loan) = match self {
-            Self::NumPy => buffer::borrow(&object).or_else(|_| buffer::borrow(&as_numpy(&object)?)),
+            Self::NumPy => buffer::borrow(&object),
             Self::Torch(Some(exchange)) => exchange.borrow(&object),
             Self::Torch(None) => dlpack::borrow(&object.call_method0(intern!(py, "detach"))?),
             Self::Jax | Self::DlPack => dlpack::borrow(&object),
@@ -116,7 +150,7 @@ impl Library {
             (Self::Jax, _) => layout.is_writable = false,
             _ => {}
         }
-        Ok(Tensor { object, library: self, layout, _loan })
+        Ok(Tensor { object, library: self, layout, labels: None, _loan })
     }
 }
 

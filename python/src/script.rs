@@ -9,6 +9,7 @@ use pyo3::types::{PyBytes, PyDict, PyMapping, PyString, PyTuple};
 
 use crate::call::Call;
 use crate::error::{self, OrRaise, blame};
+use crate::layout::type_code;
 use crate::settings::{Settings, lock};
 use crate::signature::Signature;
 
@@ -32,7 +33,7 @@ impl Script {
     ) -> PyResult<Self> {
         let given = Settings::read(options)?;
         let (settings, script) = (given.resolved()?, py.detach(make).or_raise()?);
-        error::warn(py, &script)?;
+        error::warn(py, script.warnings())?;
         Ok(Self {
             signature: Signature::new(py, script),
             given,
@@ -69,9 +70,12 @@ impl Script {
 
     /// Compiles bodies for the `extern fn` called `name`, to be passed to any number of calls.
     fn bodies(this: &Bound<Self>, name: String, texts: &Bound<PyAny>) -> PyResult<Bodies> {
-        let texts = Bodies::texts(&name, texts)?;
-        let compiled = Bodies::compile(&this.get().signature.script, &name, &texts)?;
-        Ok(Bodies { compiled, script: this.clone().unbind(), name, texts: texts.unbind() })
+        Bodies::new(this, name, texts, Source::New)
+    }
+
+    /// As `bodies`, for texts that some release has accepted already, as those in a pickle.
+    fn _stored_bodies(this: &Bound<Self>, name: String, texts: &Bound<PyAny>) -> PyResult<Bodies> {
+        Bodies::new(this, name, texts, Source::Stored)
     }
 
     /// The highest tier that the last successful run used, or `None` before the first.
@@ -80,8 +84,8 @@ impl Script {
         lock(&self.last_tier).map(|tier| tier.to_string())
     }
 
-    /// The name, keyword and sizes, as they were written, of each array.
-    fn _declarations(&self) -> Vec<(&str, &str, Vec<String>)> {
+    /// Each array's name, keyword, type as NumPy's code, and sizes as they were written.
+    fn _declarations(&self) -> Vec<(&str, &str, String, Vec<String>)> {
         let Signature { script, declarations, .. } = &self.signature;
         let keyword = |role| match role {
             Role::In => "in",
@@ -92,7 +96,7 @@ impl Script {
         };
         declarations
             .iter()
-            .map(|it| (&*it.name, keyword(it.role), script.sizes(&it.name)))
+            .map(|it| (&*it.name, keyword(it.role), type_code(it.dtype), script.sizes(&it.name)))
             .collect()
     }
 
@@ -118,12 +122,30 @@ pub struct Bodies {
     texts: Py<PyTuple>,
 }
 
+/// Where the texts of bodies come from. Stored ones draw no lint, so that old pickles still load.
+#[derive(Clone, Copy)]
+enum Source {
+    New,
+    Stored,
+}
+
 impl Bodies {
+    fn new(
+        script: &Bound<Script>,
+        name: String,
+        texts: &Bound<PyAny>,
+        source: Source,
+    ) -> PyResult<Self> {
+        let texts = Self::texts(&name, texts)?;
+        let compiled = Self::compile(&script.get().signature.script, &name, &texts, source)?;
+        Ok(Self { compiled, script: script.clone().unbind(), name, texts: texts.unbind() })
+    }
+
     /// What an argument for the `extern fn` called `name` stands for.
     pub fn of(script: &gpuvm::Script, name: &str, value: &Bound<PyAny>) -> PyResult<gpuvm::Bodies> {
         match value.cast::<Self>() {
             Ok(bodies) => Ok(bodies.get().compiled.clone()),
-            Err(_) => Self::compile(script, name, &Self::texts(name, value)?),
+            Err(_) => Self::compile(script, name, &Self::texts(name, value)?, Source::New),
         }
     }
 
@@ -140,13 +162,20 @@ impl Bodies {
         script: &gpuvm::Script,
         name: &str,
         texts: &Bound<PyTuple>,
+        source: Source,
     ) -> PyResult<gpuvm::Bodies> {
         let items: Vec<_> = texts.iter().collect();
         let each = items.iter().enumerate().map(|(index, item)| {
             item.extract().map_err(|_| mistake!("`{name}[{index}]` must be text, but is {item:?}"))
         });
         let each: Vec<&str> = each.collect::<PyResult<_>>()?;
-        texts.py().detach(|| script.bodies(name, &each)).or_raise()
+        let compile = || match source {
+            Source::New => script.bodies(name, &each),
+            Source::Stored => script.stored_bodies(name, &each),
+        };
+        let bodies = texts.py().detach(compile).or_raise()?;
+        error::warn(texts.py(), bodies.warnings())?;
+        Ok(bodies)
     }
 }
 

@@ -134,3 +134,59 @@ def test_a_worker_killed_in_mid_run_loses_nothing(client, tmp_path):
     assert_same(results["loss"], script(model=FORMULAS, **DATA)["loss"])
     assert (tmp_path / "killed").exists()
     assert len(before - set(client.run(os.getpid).values())) == 1
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["x[:, 0] + x[:, 2]", "x[:, 1] * y", "c[:, :, 0] + x[:, 0]", "x[0] + t[1]", "m[:, 0] - y"],
+)
+def test_a_colon_names_a_column(formula):
+    shapes = {"x": (7, 3), "y": (7,), "c": (4, 7, 2), "t": (2, 3), "m": (7, 2)}
+    operands = {name: RNG.normal(size=shape) for name, shape in shapes.items()}
+    lazy = operands | {name: da.from_array(operands[name], 2) for name in "xyc"}
+    result, expected = gpuvm.dask.eval(formula, lazy), eval(formula, {}, operands)
+    assert result.shape == expected.shape
+    assert_same(result.compute(scheduler="sync"), expected)
+    with pytest.raises(gpuvm.CompileError, match=r"x\[:, 0\]"):
+        gpuvm.dask.eval("x0 + x1", lazy)
+
+
+def test_a_colon_names_a_column_of_a_frame():
+    frame = pd.DataFrame(DATA)
+    result = gpuvm.dask.eval("x[:, 0] * x[:, 1]", {"x": dd.from_pandas(frame, npartitions=3)})
+    pd.testing.assert_series_equal(result.compute(), (frame.a * frame.b).rename("result"))
+
+
+@pytest.mark.parametrize("partitions", [(1, 1), (2, 2), (2, 3)])
+@pytest.mark.parametrize("sort", [False, True])
+def test_series_are_aligned_or_refused(partitions, sort):
+    cost = pd.Series(np.arange(1.0, 7.0))
+    units = (cost + 1).iloc[[2, 1, 0, 5, 4, 3]]
+    lazy = {
+        name: dd.from_pandas(series, npartitions=count, sort=sort)
+        for name, series, count in zip(["cost", "units"], [cost, units], partitions, strict=True)
+    }
+    for evaluate in [lambda *it: gpuvm.dask.eval(*it).compute(scheduler="sync"), gpuvm.eval]:
+        try:
+            result = evaluate("cost / units", lazy)
+        except gpuvm.InputError as error:
+            assert not sort and "labels" in str(error)
+        else:
+            assert_same(pd.Series(result).sort_index().to_numpy(), (cost / units).to_numpy())
+
+
+def test_pandas_operands_are_checked_before_they_are_split(client):
+    series = pd.Series([1, 2])
+    with pytest.raises(gpuvm.InputError, match="different labels"):
+        gpuvm.dask.eval("a + b + x", {"a": series, "b": series[::-1], "x": da.ones(2)})
+    for bad in [pd.Series(["1", "2"]), [2**53 + 1, 0.5]]:
+        with pytest.raises(gpuvm.InputError, match="`a` cannot be used"):
+            gpuvm.dask.eval("a + x", {"a": bad, "x": da.ones(2)})
+    script = gpuvm.compile(
+        """extern fn f[m]() -> i64; in a: i64[m]; in b: i64[m]; out y: i64[m]
+        parallel k in 0..m { y[k] = a[k] + b[k] + f[k]() }"""
+    )
+    arguments = {"f": ["0", "0"], "a": series, "b": [2**53 + 1, 1.0]}
+    assert_same(gpuvm.dask.shard(script, "f", arguments)["y"], [2**53 + 2, 3])
+    with pytest.raises(gpuvm.InputError, match="different labels"):
+        gpuvm.dask.shard(script, "f", arguments | {"b": series[::-1]})

@@ -2,7 +2,6 @@
 
 import random
 from collections import ChainMap
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from conftest import assert_same
 
 import gpuvm
 
-pytestmark = pytest.mark.filterwarnings("ignore::gpuvm.CompileWarning")
 X, Y = np.float32([3, 5, -8]), np.float32([4, 12, 15])
 
 
@@ -35,13 +33,16 @@ def test_with_each_library(library):
         ("x / 3", {"x": X}, X / np.float32(3)),
         ("x / 3", {"x": X.astype(np.float16)}, X / np.float32(3)),
         ("x / y", {"x": X, "y": Y.astype(float)}, X / Y.astype(float)),
-        ("x * k", {"x": X, "k": np.float64(0.1)}, X * np.float32(0.1)),
+        ("x * k", {"x": X, "k": 0.1}, X * np.float32(0.1)),
+        ("x * k", {"x": X, "k": np.float64(0.1)}, X.astype(float) * 0.1),
+        ("x / sqrt(2 * k)", {"x": X, "k": 2}, X / 2),
         ("x * k", {"x": X, "k": 3}, X * 3),
         ("n // 2 + n % 2", {"n": np.int8([-7, 7])}, [-3, 4]),
         ("n / 2", {"n": [1, 2]}, [0.5, 1.0]),
         ("x > 0 and on", {"x": X, "on": True}, X > 0),
-        ("t[i]", {"t": Y, "i": [2, 0]}, np.float64([15, 4])),
-        ("x0 - x1", {"x": np.stack([X, Y])}, X - Y),
+        ("t[i]", {"t": Y, "i": [2, 0]}, np.float32([15, 4])),
+        ("x[0] - x[1]", {"x": np.stack([X, Y])}, X - Y),
+        ("vec2(n / 2, k) * k", {"n": [1], "k": 2.0}, np.float32([[1, 4]])),
         ("vec2(x, 1)", {"x": X}, np.stack([X, np.ones_like(X)], 1)),
         ("`Unit price (€)` * pi", {"Unit price (€)": [1.0], 7: None}, [np.pi]),
         ("k", {"k": 2**63}, np.uint64(2**63)),
@@ -72,15 +73,14 @@ def test_a_formula_s_first_run_has_the_bits_of_its_later_ones(dtype):
         try:
             return gpuvm.eval(text, operands)
         except gpuvm.Error as error:
-            return str(error)
+            return type(error).__name__
 
     for _ in range(300):
         text = formula(rng, rng.randrange(1, 14))
         first = outcome(text)
-        # Integers take the long way, and a formula that has done so once always does.
-        with suppress(gpuvm.Error):
-            gpuvm.eval(text, dict.fromkeys(operands, 1))
-        assert_same(first, outcome(text))
+        # A formula with an index in it is always compiled whole.
+        whole = outcome(text.replace("b,", "b[:],").replace("b)", "b[:])").replace("b ", "b[:] "))
+        assert_same(first, whole)
 
 
 def test_a_repeated_formula_reads_what_each_call_offers():
@@ -122,3 +122,79 @@ def test_mistakes():
     with pytest.raises(gpuvm.Trap) as caught:
         gpuvm.eval("1 // n", {"n": [[1, 1], [0, 0]]})
     assert (caught.value.line, caught.value.item) == (1, (1, 0))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["x[:, 0] + x[:, 2]", "x[1, :]", "x[:, :] * 2", "x[:, k] - x[:, k - 1]", "x + x[0, :]", "x[:]"]
+    + ["c[:, :, 0]", "c[:, 1] + x[0]", "c[1, :, 2] * x[:, 0]", "c[:, 0, :] * x[1]", "c[:] + x"],
+)
+def test_a_colon_keeps_an_axis(tier, formula):
+    rng = np.random.default_rng(0)
+    operands = {"x": rng.normal(size=(4, 3)), "c": rng.normal(size=(2, 4, 3)), "k": 1}
+    assert_same(gpuvm.eval(formula, operands, tier=tier), eval(formula, {}, operands))
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [
+        ("x0 + x1", "write `x[:, 0]` for a column, or `x[0]` for a row"),
+        ("x[:, 0] + x", "do not broadcast"),
+        ("x[:, 3]", "index 3 is outside axis 1"),
+        ("x[:, 0, 0]", "too many indices"),
+        ("a[:, 0]", "too many indices"),
+        ("x[:, a]", "must be one number"),
+        ("x[1:, 0]", "`:` for a whole axis"),
+        ("x[..., 0]", "`:` for a whole axis"),
+        ("a > 18 & b > 2", "write `(a > 18) & (b > 2)`"),
+        ("f > 0.5 | f < -0.5 & a == 1", "write `(f > 0.5) | (f < -0.5) & (a == 1)`"),
+        ("(a > 1) & b > 2", "write `(a > 1) & (b > 2)`"),
+        ("a > 1 & (b > 2)", "write `(a > 1) & (b > 2)`"),
+        ("on & a > 2", "write `on & (a > 2)`"),
+        ("where(a == 1 | b == 2, 1, 0)", "write `(a == 1) | (b == 2)`"),
+        ("a & b == 0", "or `(a & b)`"),
+        ("a ^ b", "write `**` for a power, or `xor(a, b)`"),
+        ("a ^ k", "`xor(a, k)`"),
+        ("a ^ 0x2", "`xor(a, 0x2)`"),
+        ("a ^ 1", "`xor(a, 1)`"),
+        ("255 ^ a", "`xor(255, a)`"),
+        ("(a > 1) ^ (b > 1)", "`xor(a > 1, b > 1)`"),
+        ("f * 1e-50", "1e-50"),
+        ("f < 1e50", "1e50"),
+        ("fmod(a, b)", "`sign(a) * (abs(a) % abs(b))`"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_from_the_first_call(formula, advice):
+    operands = {"x": np.ones((2, 3)), "a": [1, 2], "b": [3, 4], "f": X[:2], "on": X[:2] > 0, "k": 2}
+    for warm_up in ["f + 1", "f + 2", "f < 1", "f < 2"]:
+        gpuvm.eval(warm_up, operands)
+    for _ in range(2):
+        with pytest.raises(gpuvm.Error) as caught:
+            gpuvm.eval(formula, operands)
+        assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("formula", "python"),
+    [
+        ("(a > 1) & (b > 2) | (a < 0)", None),
+        ("(a & b) == 0", None),
+        ("a & 4 != 0", None),
+        ("a^2 + 2^b + (-1)^b + 10^3", "a**2 + 2**b + (-1)**b + 10**3"),
+        ("(a / 2)^b", "(a / 2)**b"),
+        ("a ** b", None),
+        ("xor(a, b)", "a ^ b"),
+        ("xor(a > 1, b > 2)", "(a > 1) ^ (b > 2)"),
+        ("sign(a) * (abs(a) % abs(b))", "np.fmod(a, b)"),
+    ],
+)
+def test_what_is_plain_is_not_refused(formula, python):
+    operands = {"a": np.array([-7, 2, 6]), "b": np.array([3, 1, 4])}
+    assert_same(gpuvm.eval(formula, operands), eval(python or formula, {"np": np}, operands))
+
+
+@pytest.mark.parametrize("name", ["sort", "erfc", "cot", "sinc", "exp10", "refract"])
+def test_another_function_is_not_suggested(name):
+    with pytest.raises(gpuvm.CompileError) as caught:
+        gpuvm.eval(f"{name}(x)", {"x": X})
+    assert "did you mean" not in str(caught.value)

@@ -223,3 +223,16 @@ def test_shapes_follow_the_params_that_size_them():
     assert_same(script(None, k=7)["y"], [7, 7], np.int32)
     with pytest.raises(gpuvm.InputError, match="by name"):
         script({}, 7)
+
+
+def test_pickled_bodies_run_though_new_ones_like_them_are_refused():
+    stored = (Path(__file__).parent / "version-1-bodies.pickle").read_bytes()
+    script, f, g = pickle.loads(stored)
+    for copies in [(script, f, g), pickle.loads(pickle.dumps((script, f, g)))]:
+        results = copies[0](f=copies[1], g=copies[2])
+        assert_same(results["y"], [5, 1410065408, 7, 1, 1, 1410065408, 49], np.int32)
+        assert_same(results["z"], [0, 1, 9.5], np.float32)
+    for text in ["{ return k ^ 2 }", "10**10"]:
+        assert text in f._texts
+        with pytest.raises(gpuvm.CompileError):
+            script.bodies("f", [text])

@@ -137,12 +137,20 @@ impl Compiler<'_> {
 
     /// `rule` on numbers or vectors, which are first brought to one type.
     pub fn apply(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
+        match self.promotion {
+            Some(_) => self.apply_promoted(rule, args, site),
+            None => self.apply_unpromoted(rule, args, site),
+        }
+    }
+
+    /// As [`apply`](Self::apply), by the rules of scripts, under which few types mix.
+    pub fn apply_unpromoted(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
         // A count need not fit the type of what it shifts: `bits >> -1` is 0.
         if let (Rule::Op(Op::Shl | Op::Shr), &[bits, count @ Value { form: Form::Open(_), .. }]) =
             (rule, args)
             && let Some(known) = self.known_integer(count).and_then(|it| i32::try_from(it).ok())
         {
-            return self.apply(
+            return self.apply_unpromoted(
                 rule,
                 &[bits, Value::scalar(Operand::constant(known), count.site)],
                 site,
@@ -215,8 +223,8 @@ impl Compiler<'_> {
         let help = match (rule, ty) {
             (_, Ty::Struct(_) | Ty::Rng) => return self.fail(site, message),
             (_, Ty::Scalar(Type::Bool)) => "a cast such as `i32(flag)` gives 0 or 1",
-            (Rule::Op(Op::Xor), _) => "for a power, write `**`",
             (Rule::Op(Op::And | Op::Or), _) => lints::BRACKETS,
+            (Rule::Op(Op::Xor), _) if self.promotion.is_none() => "for a power, write `**`",
             _ => "`i32(x)` gives a float's whole part, and `to_bits(x)` its bits",
         };
         self.fail_with(site, message, help)
@@ -301,6 +309,9 @@ impl Compiler<'_> {
             Relation::Greater => (Op::Lt, true),
             Relation::AtLeast => (Op::Le, true),
         };
+        if let Some([a, b]) = self.promote_comparison([left, right])? {
+            return Ok(self.code.op(op, if is_reversed { [b, a] } else { [a, b] }));
+        }
         let ty = self.joint(&[left, right], site)?.natural();
         match self.comparison_type([left, right], ty) {
             Ty::Scalar(ty) if op.signature(ty).is_some() => {

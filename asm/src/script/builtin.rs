@@ -117,6 +117,7 @@ builtins! {
     "hypot" => op(Op::Hypot),
     "fma" => op(Op::Fma),
     "copysign" => op(Op::Copysign),
+    "xor" => op(Op::Xor),
     "popcount" => op(Op::Popcount),
     "clz" => op(Op::Clz),
     "ctz" => op(Op::Ctz),
@@ -146,34 +147,6 @@ builtins! {
     "swap" => Swap,
     "assert" => Assert,
     "print" => Print,
-}
-
-/// What to write for a name from another language.
-pub fn advice(name: &str) -> Option<&'static str> {
-    Some(match name {
-        "True" => "write `true`",
-        "False" => "write `false`",
-        "int" | "int32" => "write `i32`",
-        "uint" | "uint32" => "write `u32`",
-        "long" | "int64" => "write `i64`",
-        "float" | "float32" => "write `f32`",
-        "double" | "float64" => "write `f64`",
-        "ln" => "write `log`",
-        "e" | "E" => "for Euler's number, write `exp(1)`",
-        "tau" => "write `2 * pi`",
-        "square" => "write `x ** 2`",
-        "inversesqrt" => "write `rsqrt`",
-        "distance" => "write `length(a - b)`",
-        "saturate" => "write `clamp(x, 0, 1)`",
-        "texture" => "write `sample(image, uv)`",
-        "rand" | "random" => "draw from a generator: `rng(seed, i).uniform()`",
-        "sum" | "mean" => "only a script's stage totals an array: `total += x[i]`",
-        "lerp" => "write `mix`",
-        "mod" | "fmod" => "write `a % b`",
-        "np" | "numpy" | "math" => "functions need no prefix: write `sin(x)`",
-        "len" => "a size has the name that the array's declaration gives it: the `n` of `f32[n]`",
-        _ => return None,
-    })
 }
 
 impl<'s> Compiler<'s> {
@@ -233,7 +206,10 @@ impl<'s> Compiler<'s> {
                 (Rule::Op(Op::Atan), 2) => Some("write `atan2(y, x)`"),
                 (Rule::Op(Op::Log), 2) => Some("write `log(x) / log(base)`"),
                 (Rule::Op(Op::Round), 2) => Some("for two decimals, write `round(x * 100) / 100`"),
-                (Rule::Op(Op::Min | Op::Max), 1) => {
+                (Rule::Op(Op::Min), 1) => {
+                    Some("only a script's stage goes over an array: `least min= x[i]`")
+                }
+                (Rule::Op(Op::Max), 1) => {
                     Some("only a script's stage goes over an array: `best max= x[i]`")
                 }
                 _ => None,
@@ -250,11 +226,15 @@ impl<'s> Compiler<'s> {
             let next = self.expression(arg)?;
             result = self.apply(rule, &[result, next], site)?;
         }
-        // A count of bits fits every integer type, so the context may choose. `floor` leaves it be.
+        // A count of bits fits every integer type, so the context may choose one. `floor` does
+        // nothing to an integer, and serves to keep the type open.
         if let (Rule::Op(Op::Popcount | Op::Clz | Op::Ctz), Form::Scalar(count)) =
             (rule, result.form)
         {
-            result = self.defer(Rule::Op(Op::Floor), &[result], type_of(count), site);
+            result = match self.promotion {
+                Some(_) => self.formula_cast(result, Element::I64)?,
+                None => self.defer(Rule::Op(Op::Floor), &[result], type_of(count), site),
+            };
         }
         Ok(result)
     }
@@ -270,6 +250,9 @@ impl<'s> Compiler<'s> {
             return self.narrow_is_no_value(element, name);
         }
         let value = self.only_value(name, args, site)?;
+        if self.promotion.is_some() {
+            return Ok(Value { site, ..self.formula_cast(value, element)? });
+        }
         Ok(Value::scalar(self.cast(value, element.value_type())?, site))
     }
 

@@ -79,6 +79,14 @@ impl<'s> Compiler<'s> {
             return self.apply(Rule::Select(condition), &arms, site);
         }
         let fork = self.fork(condition, before, between);
+        if let Some(dtype) = self.choice_dtype(&arms) {
+            let (ty, mut promoted) = (dtype.held_as(), arms);
+            for (arm, end) in promoted.iter_mut().zip(fork.ends) {
+                *arm = Value::scalar(self.at(end, |this| this.promote(*arm, ty))?, arm.site);
+            }
+            let result = self.merge(fork, promoted, Ty::Scalar(ty))?[0];
+            return Ok(Value::scalar(self.with_dtype(result, dtype, 0), site));
+        }
         match self.joint(&arms, site)? {
             Joint::Open(default) => Ok(self.new_open(default, Node::Choice(fork, arms), site)),
             Joint::Typed(ty) => {

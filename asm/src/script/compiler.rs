@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Supply;
 use super::code::{Code, Mark};
-use super::formula::Broadcast;
+use super::formula::{Broadcast, Promotion};
 use super::function::{Functions, Returns};
 use super::libraries::Libraries;
 use super::lints::Lints;
@@ -56,6 +56,8 @@ pub struct Compiler<'s> {
     /// Set while a formula over whole arrays is compiled.
     pub broadcast: Option<Broadcast>,
     pub lints: Lints<'s>,
+    /// Set while a formula of `eval` is compiled, whose types follow NumPy's rules.
+    pub promotion: Option<Promotion>,
     pub errors: Reports,
     pub warnings: Reports,
 }
@@ -141,6 +143,7 @@ impl<'s> Compiler<'s> {
             code: Code::with_capacity(tree.exprs.len()),
             broadcast: None,
             lints: Lints::default(),
+            promotion: None,
             errors: Reports::default(),
             warnings: Reports::default(),
         }

@@ -39,6 +39,7 @@ impl<'s> Compiler<'s> {
                 Some(value) => Ok(value),
                 None => self.fail(site, "this call gives no value"),
             },
+            ExprKind::WholeAxis => self.fail(site, "`:` stands only in an index of an array"),
             ExprKind::Text(_) => self.fail(site, "only `print` and `assert` take text"),
             ExprKind::Named(..) => self.fail(site, "only a struct is built from named values"),
             ExprKind::List(_) => self.fail_with(

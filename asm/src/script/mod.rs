@@ -30,6 +30,7 @@ mod external;
 pub mod formula;
 mod function;
 mod geometry;
+mod hints;
 mod libraries;
 mod link;
 mod lints;

@@ -84,10 +84,10 @@ impl<'s> Compiler<'s> {
     pub fn value_of(&mut self, target: Target, site: Site) -> Result<Value> {
         match target {
             Target::Value(value) => Ok(value),
-            Target::Place(place @ Place { home: Home::Memory(view), .. })
+            Target::Place(place @ Place { home: Home::Memory(_), .. })
                 if self.broadcast.is_some() =>
             {
-                self.broadcast_element(place, view, site)
+                self.broadcast_element(place, site)
             }
             Target::Place(place) => self.read(place, site),
         }
@@ -101,6 +101,9 @@ impl<'s> Compiler<'s> {
             ExprKind::Field(base, name) => {
                 let base = self.place(base)?;
                 self.field(base, name).map(Target::Place)
+            }
+            ExprKind::Index(base, indices) if self.is_slice(&tree[indices]) => {
+                self.slice_element(base, &tree[indices], site).map(Target::Value)
             }
             ExprKind::Index(base, indices) => {
                 let mut place = self.place(base)?;

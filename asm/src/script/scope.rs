@@ -11,7 +11,7 @@ use super::place::Place;
 use super::syntax::{Name, SLASHES, Stmt};
 use super::types::StructId;
 use super::value::Value;
-use super::{Failed, Result};
+use super::{Failed, Result, hints};
 use crate::Diagnostic;
 use crate::program::{ArrayId, Role};
 
@@ -169,8 +169,7 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn unknown(&self, name: Name<'s>) -> Diagnostic {
-        let mut error =
-            unknown_name(name, self.scope.names().chain(builtin::NAMES.iter().copied()));
+        let mut error = unknown_name(name, self.scope.names());
         let mut declared = self.top_level.iter().filter_map(Stmt::declared_name);
         if let Some(later) =
             declared.find(|it| it.text == name.text && it.site.start > name.site.start)
@@ -190,8 +189,9 @@ impl<'s> Compiler<'s> {
 }
 
 pub fn unknown_name<'a>(name: Name, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
-    let help =
-        builtin::advice(name.text).map(Into::into).or_else(|| nearest(name.text, candidates));
+    let builtin = || hints::mistyped_builtin(name.text).map(|it| format!("did you mean `{it}`?"));
+    let help = hints::translation(name.text).map(Into::into);
+    let help = help.or_else(|| nearest(name.text, candidates)).or_else(builtin);
     Diagnostic {
         help,
         ..Diagnostic::error(name.site.span(), format!("unknown name `{}`", name.text))

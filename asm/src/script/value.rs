@@ -114,6 +114,12 @@ impl Compiler<'_> {
             Form::Scalar(operand) if widens(type_of(operand), ty) => {
                 Ok(self.code.convert(operand, ty))
             }
+            // A formula's `i / n` is an `f64`, and may still go into a vector.
+            Form::Scalar(operand)
+                if self.promotion.is_some() && (type_of(operand), ty) == (Type::F64, Type::F32) =>
+            {
+                Ok(self.code.convert(operand, ty))
+            }
             Form::Open(id) if self.open(id).can_be(ty) => self.settle(id, ty, value.site),
             _ => self.mismatch(value, Ty::Scalar(ty)),
         }

@@ -1,5 +1,5 @@
-use super::{Formula, Operand, Shell};
-use crate::{Array, Inputs, Options, Result, Tier, Value};
+use super::{Evaluator, Formula, Operand, Typing};
+use crate::{Array, DType, Options, Result, Tier, Value};
 
 fn array<T: Value>(shape: &[usize], values: &[T]) -> Array {
     Array::new(shape, values).unwrap()
@@ -12,6 +12,10 @@ fn run(formula: &mut Formula, operands: &[(&str, &Array)]) -> Result<Array> {
 
 fn eval(text: &str, operands: &[(&str, &Array)]) -> Result<Array> {
     run(&mut Formula::parse(text)?, operands)
+}
+
+fn doubles(shape: &[usize]) -> Operand<'_> {
+    Operand { name: "x", dtype: DType::F64, typing: Typing::Strong, shape }
 }
 
 #[track_caller]
@@ -49,12 +53,17 @@ fn arrays_broadcast() {
 }
 
 #[test]
-fn floats_are_single_only_if_every_array_is() {
+fn types_are_promoted_operation_by_operation() {
     let (single, double) = (array(&[1], &[1.0f32]), array(&[1], &[1.0f64]));
     let (integer, param) = (array(&[1], &[3]), Array::scalar(3.0f64));
     check("x / k", &[("x", &single), ("k", &param), ("unused", &double)], &[1], &[1.0f32 / 3.0]);
     check("x / y / 3", &[("x", &single), ("y", &double)], &[1], &[1.0f64 / 3.0]);
     check("x / i", &[("x", &single), ("i", &integer)], &[1], &[1.0f64 / 3.0]);
+    let (p, short) = (array(&[1], &[0.1f32]), array(&[1], &[3i16]));
+    check("(p == 0.1) & (i > 0)", &[("p", &p), ("i", &integer)], &[1], &[true]);
+    check("p * p + y", &[("p", &p), ("y", &double)], &[1], &[f64::from(0.1f32 * 0.1) + 1.0]);
+    check("x / s", &[("x", &single), ("s", &short)], &[1], &[1.0f32 / 3.0]);
+    check("~m", &[("m", &array(&[2], &[0u8, 15]))], &[2], &[255i64, 240]);
     check("1 / 3", &[], &[], &[1.0f64 / 3.0]);
     check("i * 2000000000 + (1 << 40)", &[("i", &integer)], &[1], &[6_000_000_000i64 + (1 << 40)]);
     check("u - 1", &[("u", &array(&[1], &[u64::MAX]))], &[1], &[u64::MAX - 1]);
@@ -63,10 +72,14 @@ fn floats_are_single_only_if_every_array_is() {
 #[test]
 fn a_number_after_a_name_indexes_it_if_nothing_else_is_meant() {
     let (x, x1) = (array(&[2, 3], &[1, 2, 3, 10, 20, 30]), Array::scalar(100i64));
-    check("x0 + x1", &[("x", &x)], &[3], &[11i64, 22, 33]);
-    check("x0 + x1", &[("x", &x), ("x1", &x1)], &[3], &[101i64, 102, 103]);
+    let row = array(&[2], &[1, 2]);
+    check("x0 + x1", &[("x", &row)], &[], &[3i64]);
+    check("x0 + x1", &[("x", &row), ("x1", &x1)], &[], &[101i64]);
+    check("x[:, 0] + x[:, 2]", &[("x", &x)], &[2], &[4i64, 40]);
     check("x - x[0] + x[1, 2]", &[("x", &x)], &[2, 3], &[30i64, 30, 30, 39, 48, 57]);
-    let error = eval("x2", &[("x", &x)]).unwrap_err().to_string();
+    let error = eval("x0 + x1", &[("x", &x)]).unwrap_err().to_string();
+    assert!(error.contains("write `x[:, 0]` for a column"), "{error}");
+    let error = eval("x[2]", &[("x", &x)]).unwrap_err().to_string();
     assert_eq!(error, "formula:1: index 2 is outside axis 0 of `x`, whose size is 2 (item 0)");
 }
 
@@ -88,12 +101,14 @@ fn names_are_known_before_any_data() {
 
 #[test]
 fn chunks_share_a_script() {
-    let mut formula = Formula::parse("x + 1").unwrap();
+    let evaluator = Evaluator::new();
+    let mut formula = evaluator.formula("x + 1").unwrap();
+    run(&mut formula, &[("x", &array(&[2], &[1.0f64; 2]))]).unwrap();
     for len in [5, 3, 0, 7] {
+        assert!(formula.cached(&[doubles(&[len])]).is_some());
         let result = run(&mut formula, &[("x", &array(&[len], &vec![1.0f64; len]))]).unwrap();
         assert_eq!(result, array(&[len], &vec![2.0f64; len]));
     }
-    assert_eq!(formula.variants.len(), 1);
 }
 
 #[test]
@@ -115,6 +130,7 @@ fn errors_point_into_the_formula() {
         ("", "expected a value, but the text ends"),
         ("x & 1", "`&` takes integers, not `f32`"),
         ("sine(x)", "did you mean `sin`?"),
+        ("x > 1 & x < 2", "write `(x > 1) & (x < 2)`"),
         ("x + y", "the names are `x`"),
     ] {
         let error = eval(text, &[("x", &x)]).unwrap_err().to_string();
@@ -123,29 +139,42 @@ fn errors_point_into_the_formula() {
 }
 
 #[test]
-fn a_shell_s_names_are_neither_numbers_nor_functions() {
-    assert_eq!(Shell::names("y*1.e3 + sin (x_1) - .5e-3^y").unwrap()[..], ["x_1", "y"]);
-    assert_eq!(Shell::names("x # y"), None);
+fn new_formulas_share_a_wrapper_until_they_have_run_for_long() {
+    let (evaluator, operands) = (Evaluator::<()>::new(), [doubles(&[4])]);
+    let prepare = |text, tier| {
+        let formula = evaluator.formula(text).unwrap();
+        formula.prepare(&operands, &formula.needs(&["x"]).unwrap(), tier).unwrap()
+    };
+    assert!(prepare("x + 1", Tier::Cpu).bodies().is_none(), "one formula is not worth a wrapper");
+    let [second, third] = ["x + 2", "sin(x)"].map(|text| prepare(text, Tier::Cpu));
+    assert!(second.bodies().is_some() && std::sync::Arc::ptr_eq(&second.variant, &third.variant));
+    assert!(prepare("x + 3", Tier::Jit).bodies().is_none());
+    assert!(prepare("x - x[0]", Tier::Cpu).bodies().is_none());
+
+    std::thread::sleep(super::TIME_AS_A_BODY);
+    drop(second);
+    assert!(prepare("x + 2", Tier::Cpu).bodies().is_none());
+    assert!(evaluator.formula("x + 2").unwrap().cached(&operands).is_some());
 }
 
 #[test]
-fn a_shell_gives_the_bits_of_the_whole_script() {
-    let (x, y) = (array(&[2, 2], &[0.3f32, -1.5, 2.0, 7.0]), array(&[2, 2], &[0.1f64, 4., 5., 6.]));
-    let k = Array::scalar(0.1f64);
-    for second in [&x, &y] {
-        let arrays = [("x", &x), ("x0", second), ("k", &k)];
-        let operands =
-            arrays.map(|(name, it)| Operand { name, dtype: it.dtype(), shape: it.shape() });
-        assert!(Shell::suits(&operands) && !Shell::suits(&operands[2..]));
-        let shell = Shell::new(&operands).unwrap();
-        for text in ["x * k + x0", "sin(2) * x^3 - 1/3 / x0 + k*pi", "hypot(x, -x0) ** (k - 2)"] {
-            let body = shell.body(text).unwrap();
-            let inputs: Inputs = ["x0", "x1", "x2"].into_iter().zip([&x, second, &k]).collect();
-            let outputs = shell.script.run(&inputs.with_bodies("formula", &body), &<_>::default());
-            assert_eq!(outputs.unwrap().get("result"), Some(&eval(text, &arrays).unwrap()));
-        }
-        for text in ["x > k * x0", "x * x0 * k * 2**40", "x * x0 + k +"] {
-            assert!(shell.body(text).is_none(), "{text}");
-        }
+fn a_body_gives_the_bits_and_the_errors_of_the_whole_formula() {
+    let (x, m) = (array(&[2, 2], &[0.3f32, -1.5, 2.0, 7.0]), array(&[2], &[0u8, 200]));
+    let operands = [("x", &x), ("m", &m), ("k", &Array::scalar(0.1f64))];
+    for text in [
+        "sin(2) * x^3 - 1/3 / x + k*pi + m",
+        "if x > k { ~m } else { m // 3 }",
+        "x * k > m",
+        "x + 6 // m",
+        "m << 1",
+        "x * 1e-50",
+    ] {
+        // The first formula of its types is compiled whole, and the second is a body.
+        let (evaluator, again) = (Evaluator::new(), format!("{text} "));
+        let [whole, body] = [text, &again].map(|text| {
+            let outcome = run(&mut evaluator.formula(text).unwrap(), &operands);
+            outcome.map_err(|error| error.to_string().replace(" \n", "\n"))
+        });
+        assert_eq!(whole, body, "{text}");
     }
 }

@@ -16,6 +16,6 @@ pub enum Loan {
     Capsule(Py<PyAny>),
 }
 
-fn unknown_elements() -> PyErr {
+pub fn unknown_elements() -> PyErr {
     PyTypeError::new_err("its elements are not real numbers of a type that gpuvm knows")
 }

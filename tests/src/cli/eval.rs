@@ -12,7 +12,7 @@ pub fn register(suite: &mut Suite) {
     cases!(suite:
         formulas_read_columns_and_params, formulas_broadcast, formulas_take_images,
         formula_mistakes_are_explained, chunks_add_up_to_the_whole, a_late_trap_names_its_row,
-        concrete_reads_alike_however_saved, doubtful_formulas_draw_warnings,
+        concrete_reads_alike_however_saved, ambiguous_formulas_are_refused,
     );
 }
 
@@ -68,14 +68,12 @@ fn formula_mistakes_are_explained(folder: &Folder) -> Outcome {
     same(&*folder.run("eval 1 -p k=1", 0)?.stderr, "warning: the formula does not use `k`\n")
 }
 
-fn doubtful_formulas_draw_warnings(folder: &Folder) -> Outcome {
+fn ambiguous_formulas_are_refused(folder: &Folder) -> Outcome {
     folder.write("m.csv", "1,2\n3,4\n5,6\n")?;
-    for (arguments, cause) in [("'x0 + x1' -i x=m.csv", "`x0` is row 0 of `x`, not a column")] {
-        let said = folder.run(&format!("eval {arguments}"), 0)?.stderr;
-        ensure!(said.contains(cause) && said.matches("warning:").count() == 1, "{said}");
-    }
     folder.fails("eval '10^20'", 2, "`10^20` is beyond the range of `i64`")?;
-    folder.fails("eval 'k > 0 & k < 2' -p k=5", 2, "`&` binds tighter")?;
+    folder.fails("eval 'k > 0 & k < 2' -p k=5", 2, "write `(k > 0) & (k < 2)`")?;
+    folder.fails("eval 'x0 + x1' -i x=m.csv", 2, "write `x[:, 0]` for a column")?;
+    gives(folder, "'x[:, 0] + x[:, 1]' -i x=m.csv", json!([3.0, 7.0, 11.0]))?;
     same(&*folder.run("eval 'x[0] + x[1] * 10^20' -i x=m.csv", 0)?.stderr, "")
 }
 

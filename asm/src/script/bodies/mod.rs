@@ -23,6 +23,7 @@ mod vocabulary;
 use std::ops::Range;
 
 use adopt::{Frame, ScriptArrays};
+use gpuvm_kernel::Type;
 pub(super) use literals::Precision;
 use plain::Plain;
 pub(super) use supply::Supply;
@@ -34,7 +35,7 @@ use super::libraries::Appendix;
 use super::selection::{DeclarationIndex, Selection, append_parts};
 use super::syntax::{self, Parsed, Site, Stmt, Supplied};
 use crate::link::splice;
-use crate::program::{ArrayId, Extern, ExternId, FunctionId, SCRIPT_LINE};
+use crate::program::{ArrayId, Extern, ExternId, Function, FunctionId, SCRIPT_LINE};
 use crate::{Diagnostic, Program, Verified, VerifiedChunk, stack, verify_bodies};
 
 /// Some bodies' positions, each with diagnostics that point into that body's own text.
@@ -51,6 +52,17 @@ pub enum Refusal {
     Scope(String),
 }
 
+/// The fast path alone, for a formula of `eval` whose operands, in the order of `names`, are all of
+/// the float type `ty`. Gives `None` for anything that needs the whole compiler.
+pub(super) fn float_arithmetic<'a>(
+    text: &str,
+    names: impl Iterator<Item = &'a str>,
+    ty: Type,
+) -> Option<Function> {
+    let vocabulary = Vocabulary::of_floats(names, ty);
+    stack::with_room(|| Plain::new(&vocabulary, Mode::Arithmetic).compile(text))
+}
+
 /// Where bodies come from, which decides what is accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -58,7 +70,7 @@ pub enum Mode {
     Source,
     /// Text that some release has accepted and a user has stored. No lint applies to it.
     Stored,
-    /// A formula of `eval`. Only float arithmetic that means the same there is accepted.
+    /// A formula of `eval`, for [`float_arithmetic`], which takes only what means the same there.
     Arithmetic,
 }
 
@@ -118,9 +130,6 @@ impl BodyCompiler {
         let others = bodies.iter().copied().enumerate().filter(|&(at, _)| functions[at].is_none());
         let Translation { mut chunk, script_arrays, warnings } = match &Vec::from_iter(others)[..] {
             [] => Translation::default(),
-            [(first, _), ..] if mode == Mode::Arithmetic => {
-                return Err(refuse_whole(*first, "this is not plain arithmetic".into()));
-            }
             bodies => {
                 let (table, external) = (script[id].table, Some(&script[id]));
                 self.translate(script, Request { table, external, bodies, mode })?

@@ -1,20 +1,21 @@
 //! The names that a [plain](super::plain) formula may use, as the whole compiler resolves them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::adopt::Frame;
+use crate::cache::get_or_compute;
 use crate::program::{Operand, Reg};
 use crate::script::arithmetic::Rule;
 use crate::script::builtin::{self, Builtin};
 use crate::script::code::type_of;
-use crate::script::compiler::Compiler;
+use crate::script::compiler::{Compiler, Dialect};
 use crate::script::place::{Home, Place};
 use crate::script::scope::Symbol;
-use crate::script::syntax::keyword;
+use crate::script::syntax::{Tree, keyword};
 use crate::script::types::Ty;
 use crate::script::value::{Form, Value};
 
@@ -53,6 +54,21 @@ pub enum Term {
 }
 
 impl Vocabulary {
+    /// The built-ins, and a param of type `ty` for each of `names`.
+    pub fn of_floats<'a>(names: impl Iterator<Item = &'a str>, ty: Type) -> Self {
+        static BUILTINS: OnceLock<Arc<Globals>> = OnceLock::new();
+        let builtins = || Compiler::new("", "", &Tree::default(), Dialect::SCRIPT).globals().into();
+        let (mut params, mut arguments) = (Vec::new(), FxHashMap::default());
+        arguments.reserve(names.size_hint().0);
+        for (index, name) in (0..).zip(names) {
+            params.push(Reg { index, ty });
+            let meaning = Meaning::Term(Term::Typed(Reg { index, ty }.into()));
+            arguments.insert(name.as_bytes().into(), is_bare(name).then_some(meaning));
+        }
+        let globals = get_or_compute(&BUILTINS, builtins).clone();
+        Self { ty, params, arguments, globals, visible: 0 }
+    }
+
     pub fn find(&self, name: &[u8]) -> Option<&Meaning> {
         let global = || self.globals.get(name)?.iter().rfind(|(needs, _)| *needs <= self.visible);
         self.arguments.get(name).or_else(|| Some(&global()?.1))?.as_ref()

@@ -196,7 +196,18 @@ impl<'s> Parser<'s> {
         self.descend()?;
         while self.peek() != closer {
             let is_named = is_call && self.ahead(1).kind == Kind::Assign;
-            let item = if is_named { self.named()? } else { self.expression()? };
+            let is_whole_axis = self.takes_whole_axes
+                && !is_call
+                && self.peek() == Kind::Colon
+                && matches!(self.ahead(1).kind, Kind::Comma | Kind::CloseBracket);
+            let item = if is_named {
+                self.named()?
+            } else if is_whole_axis {
+                let colon = self.advance();
+                self.node(ExprKind::WholeAxis, colon)
+            } else {
+                self.expression()?
+            };
             self.items.push(item);
             if !self.eat(Kind::Comma) {
                 break;

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use super::{ExprKind, Site};
 use crate::Diagnostic;
 
+const FOREIGN_SUFFIXES: &[&str] =
+    &["l", "ll", "ul", "ull", "lf", "j", "i8", "u8", "i16", "u16", "f16", "usize", "isize"];
+
 pub fn number(
     text: &str,
     site: Site,
@@ -22,8 +25,9 @@ pub fn number(
     if !whole.is_empty() && whole.chars().all(|c| c.is_digit(radix)) {
         // C would read it as octal.
         if radix == 10 && whole.starts_with('0') && whole.bytes().any(|digit| digit != b'0') {
+            let help = "for a decimal number, leave the zero out; write an octal one in hex";
             return Err(Diagnostic::error(site.span(), format!("`{text}` starts with a zero"))
-                .with_help("there are no octal numbers; leave the zero out"));
+                .with_help(help));
         }
         if let Ok(value) = i128::from_str_radix(whole, radix) {
             return Ok(ExprKind::Integer(value));
@@ -43,6 +47,10 @@ pub fn number(
         "u" | "U" => error.with_help(format!("numbers take no suffix: write `u32({value})`")),
         "i32" | "u32" | "i64" | "u64" | "f32" | "f64" => {
             error.with_help(format!("numbers take no suffix: write `{suffix}({value})`"))
+        }
+        // Suffixes in C, Rust, GLSL and Python, which are no factors.
+        _ if FOREIGN_SUFFIXES.contains(&&*suffix.to_ascii_lowercase()) => {
+            error.with_help("numbers take no suffix")
         }
         _ if value.is_empty() || value == "0" || suffix.starts_with(['e', 'E']) => {
             error.with_help("numbers look like `42`, `1_000`, `0xFF`, `.5` and `1e-3`")

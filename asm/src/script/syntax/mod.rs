@@ -129,6 +129,8 @@ pub enum ExprKind<'s> {
     /// `name = value`, as an argument.
     Named(Name<'s>, ExprId),
     Index(ExprId, List),
+    /// The `:` of `x[:, 0]`, which only a formula of `eval` can hold.
+    WholeAxis,
     Field(ExprId, Name<'s>),
     /// `[a, b, c]`.
     List(List),

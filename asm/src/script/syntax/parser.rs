@@ -23,6 +23,8 @@ pub struct Parser<'s> {
     pub is_in_interface: bool,
     /// In an `extern fn`'s formula, integer literals may act as floats: they can be huge, or -0.
     pub is_in_formula_body: bool,
+    /// Whether an index may be `:`.
+    pub takes_whole_axes: bool,
     errors: Vec<Diagnostic>,
 }
 
@@ -37,6 +39,7 @@ pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
 /// Parses one expression, in which `^` is `**`.
 pub fn parse_formula(source: &str) -> Parsed<(Tree<'_>, ExprId)> {
     let mut parser = Parser::new(source)?;
+    parser.takes_whole_axes = true;
     let formula = parser.part(Site::whole(source), Parser::formula)?;
     Ok((parser.tree, formula))
 }
@@ -82,6 +85,7 @@ impl<'s> Parser<'s> {
             assigned: FxHashSet::default(),
             is_in_interface: false,
             is_in_formula_body: false,
+            takes_whole_axes: false,
             errors: Vec::new(),
         })
     }
@@ -270,10 +274,15 @@ impl<'s> Parser<'s> {
         let earlier = line.clone().skip(1).take_while(|token| !is_edge(token));
         let first = self.text(earlier.last().map_or(self.here(), |token| token.site));
         let is_before_value = self.position > 0 && matches!(self.text(self.behind()), "[" | ",");
+        let is_after_value = self.position > 0
+            && matches!(
+                self.tokens[self.position - 1].kind,
+                Kind::Name | Kind::Number | Kind::CloseParen | Kind::CloseBracket
+            );
         Some(match (self.text(self.here()), first) {
             ("&&", _) => "write `and`",
             ("||", _) => "write `or`",
-            ("!", _) => "write `not`",
+            ("!", _) if !is_after_value => "write `not`",
             ("/*", _) => "a comment starts with `#`",
             _ if line.any(|token| token.kind == Kind::FloorSlash) => SLASHES,
             ("?", _) => "write `if condition { a } else { b }`",
@@ -284,6 +293,9 @@ impl<'s> Parser<'s> {
             ("÷", _) => "write `/`",
             ("−" | "–", _) => "write `-`",
             ("²", _) => "write `** 2`",
+            (":" | "..", _) if self.takes_whole_axes && self.brackets > 1 => {
+                "an index is a number, or `:` for a whole axis, as in `x[:, 0]`"
+            }
             (":", _) if is_before_value => "there are no slices; index each element, in a loop",
             ("step" | "by", "for" | "parallel") => "a range steps by 1; multiply its variable",
             ("range", "for" | "parallel") => "write `a..b` for `range(a, b)`",

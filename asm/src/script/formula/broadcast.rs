@@ -1,0 +1,256 @@
+//! The stage around a formula, whose axes come from the arrays that it reads.
+//!
+//! The arrays broadcast as in NumPy: their last axes line up, and an axis of size 1 repeats. An
+//! axis that is given an index takes no part in that.
+
+use std::collections::BTreeSet;
+
+use gpuvm_kernel::{Op, Type};
+use smallvec::SmallVec;
+
+use super::promotion::held_as;
+use super::{Compiled, Input, RESULT, Typing, numbered};
+use crate::program::{ArrayId, Operand, Reg, Role, Size};
+use crate::script::Result;
+use crate::script::code::{Class, Mark, whole};
+use crate::script::compiler::Compiler;
+use crate::script::place::{Home, Place, View};
+use crate::script::scope::Symbol;
+use crate::script::storage::Extent;
+use crate::script::syntax::{ExprId, ExprKind, Name, Site};
+use crate::script::types::{Stored, Ty};
+use crate::script::value::Value;
+use crate::{Diagnostic, stack};
+
+/// An axis of an input that runs along an axis of the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Alignment {
+    /// The input's position.
+    pub input: usize,
+    pub axis: usize,
+    /// The result's axis, counted back from its last, which is 0.
+    pub from_last: usize,
+}
+
+/// The stage's axes, found as the formula is compiled.
+#[derive(Default)]
+pub struct Broadcast {
+    inputs: Vec<(Place, Typing)>,
+    /// From the last axis to the first: its counter, and its size unless that is 1.
+    axes: Vec<(Reg, Option<Operand>)>,
+    alignments: BTreeSet<Alignment>,
+    /// How many times an axis has been broadcast, which tells an array of indices from one index.
+    uses: usize,
+}
+
+impl<'s> Compiler<'s> {
+    /// The program that stores, for each item, the value that `element` compiles.
+    pub(super) fn program_of(
+        mut self,
+        inputs: &[Input<'s>],
+        site: Site,
+        element: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<Compiled, Vec<Diagnostic>> {
+        let alignments = stack::with_room(|| -> Result<_> {
+            let declare =
+                |input: &Input<'s>| Ok((self.declare_operand(input, site)?, input.ty.typing));
+            let inputs = inputs.iter().map(declare).collect::<Result<_>>()?;
+            self.broadcast = Some(Broadcast { inputs, ..Broadcast::default() });
+            let start = self.code.mark();
+            let value = element(&mut self)?;
+            let broadcast = self.broadcast.take().expect("it was set above");
+            self.shape_inputs(&broadcast);
+            self.store_result(value, broadcast.axes.into_iter().rev().collect(), start)?;
+            Ok(broadcast.alignments.into_iter().collect())
+        });
+        let crate::script::Compiled { program, warnings } = self.link()?;
+        Ok(Compiled { program, alignments: alignments.unwrap_or_default(), warnings })
+    }
+
+    fn stage_axes(&mut self) -> &mut Broadcast {
+        self.broadcast.as_mut().expect("only a formula broadcasts")
+    }
+
+    fn declare_operand(&mut self, &Input { name, ty }: &Input<'s>, site: Site) -> Result<Place> {
+        let role = if ty.rank == 0 { Role::Param } else { Role::In };
+        let size = |axis| match ty.unit_axes.unbounded_shr(axis) & 1 {
+            1 => Size::Fixed(1),
+            _ => Size::Named("n".into()),
+        };
+        let sizes: Vec<Size> = (0..ty.rank as u32).map(size).collect();
+        let stored_as = Name { text: if name == RESULT { "result#2" } else { name }, site };
+        let place = self.add_arrays(stored_as, role, Stored::of(ty.element), &sizes)?;
+        self.scope.bind(Name { text: name, site }, Symbol::Stored(place));
+        Ok(place)
+    }
+
+    /// Makes `x3` mean `x[3]`, unless there is an input of that very name.
+    pub(super) fn bind_numbered(&mut self, name: Name<'s>) -> Result<()> {
+        let unbound = numbered(name.text).filter(|_| self.scope.find(name.text).is_none());
+        let Some((base, number)) = unbound else { return Ok(()) };
+        let Some(Symbol::Stored(array)) = self.scope.find(base).map(|it| it.symbol) else {
+            return Ok(());
+        };
+        // Regression tools mean a column by it, where `x[3]` is a row.
+        if let Some(View { rank: rank @ 2.., .. }) = array.array() {
+            let message = format!("`{}` is ambiguous, since `{base}` has {rank} axes", name.text);
+            let leading = ":, ".repeat(usize::from(rank) - 1);
+            let help = format!(
+                "write `{base}[{leading}{number}]` for a column, or `{base}[{number}]` for a row"
+            );
+            return self.fail_with(name.site, message, help);
+        }
+        let base_site = Site { end: name.site.start + base.len() as u32, ..name.site };
+        let index = Value::scalar(Operand::constant(number), name.site);
+        let element = self.index(array, index, base_site)?;
+        self.scope.bind(name, Symbol::Stored(element));
+        Ok(())
+    }
+
+    /// The stage's element of each input.
+    pub(super) fn input_elements(&mut self, site: Site) -> Result<Vec<Operand>> {
+        let inputs = self.stage_axes().inputs.clone();
+        let element = |(place, _)| {
+            let value = self.broadcast_element(place, site)?;
+            Ok(self.settled(value)?[0])
+        };
+        inputs.into_iter().map(element).collect()
+    }
+
+    /// Whether `indices` are those of a formula's `x[:, 0]`.
+    pub(in crate::script) fn is_slice(&self, indices: &[ExprId]) -> bool {
+        self.broadcast.is_some()
+            && indices.iter().any(|&index| matches!(self.tree[index].kind, ExprKind::WholeAxis))
+    }
+
+    /// The stage's element of `base[indices]`, where each `:` leaves its axis to broadcast.
+    pub(in crate::script) fn slice_element(
+        &mut self,
+        base: ExprId,
+        indices: &[ExprId],
+        site: Site,
+    ) -> Result<Value> {
+        let (tree, mut place) = (self.tree, self.place(base)?);
+        let is_whole = |index: ExprId| matches!(tree[index].kind, ExprKind::WholeAxis);
+        let rank = place.array().map_or(0, |view| usize::from(view.rank));
+        if indices.len() > rank {
+            let axes = crate::diagnostic::counted(rank, "axis", "axes");
+            let array = self.quote(tree[base].site);
+            return self.fail(site, format!("too many indices for `{array}`, which has {axes}"));
+        }
+        let mut remaining = rank - indices.iter().filter(|&&index| !is_whole(index)).count();
+        for &index in indices {
+            if is_whole(index) {
+                remaining -= 1;
+                place = self.broadcast_axis(place, remaining, site)?;
+                continue;
+            }
+            let uses = self.stage_axes().uses;
+            let value = self.expression(index)?;
+            // NumPy would give the result a further axis for it.
+            if self.stage_axes().uses != uses {
+                let message = "beside `:`, an index must be one number, not an array";
+                let help = "give an array of indices for every axis, as in `x[rows, columns]`";
+                return self.fail_with(value.site, message, help);
+            }
+            self.code.line = site.line;
+            place = self.index(place, value, tree[base].site)?;
+        }
+        self.broadcast_element(place, site)
+    }
+
+    /// The element of something in memory that lines up with the stage's item.
+    pub(in crate::script) fn broadcast_element(
+        &mut self,
+        mut place: Place,
+        site: Site,
+    ) -> Result<Value> {
+        while let Some(view) = place.array() {
+            place = self.broadcast_axis(place, usize::from(view.rank) - 1, site)?;
+        }
+        let value = self.read(place, site)?;
+        let (Ty::Scalar(_), Home::Memory(view)) = (place.ty, place.home) else { return Ok(value) };
+        let element = self.program[view.first].element;
+        let input = self.stage_axes().inputs.get(view.first.0 as usize);
+        let typing = input.map_or(Typing::Strong, |&(_, typing)| typing);
+        let held = self.cast(value, held_as(element))?;
+        self.note_input(held, element, typing);
+        Ok(Value::scalar(held, site))
+    }
+
+    /// Indexes the next axis of `array` with the counter of the stage's axis `from_last`.
+    fn broadcast_axis(&mut self, array: Place, from_last: usize, site: Site) -> Result<Place> {
+        let view = array.array().expect("it has an axis left");
+        let (input, axis) = (view.first.0 as usize, view.indices.len());
+        let size = self.size(view.first, axis as u32);
+        while self.stage_axes().axes.len() <= from_last {
+            let counter = self.code.register(Type::I32, Class::Fixed);
+            self.stage_axes().axes.push((counter, None));
+        }
+        let broadcast = self.stage_axes();
+        broadcast.uses += 1;
+        if input < broadcast.inputs.len() {
+            broadcast.alignments.insert(Alignment { input, axis, from_last });
+        }
+        let (counter, extent) = &mut broadcast.axes[from_last];
+        let mut index = whole(Type::I32, 0);
+        if size != whole(Type::I32, 1) {
+            (index, *extent) = ((*counter).into(), extent.or(Some(size)));
+        }
+        self.index(array, Value::scalar(index, site), site)
+    }
+
+    /// Makes the prologue refuse an input whose size along an aligned axis is not the stage's.
+    fn shape_inputs(&mut self, Broadcast { inputs, axes, alignments, .. }: &Broadcast) {
+        for (input, array) in (0..inputs.len()).zip((0..).map(ArrayId)) {
+            if self.program[array].fixed_len().is_some() {
+                continue;
+            }
+            let mut operands = SmallVec::<[Operand; 4]>::from_slice(&[array.into()]);
+            for axis in 0..self.program[array].sizes.len() {
+                let own = self.size(array, axis as u32);
+                let [first, last] =
+                    [0, usize::MAX].map(|it| Alignment { input, axis, from_last: it });
+                let shared =
+                    alignments.range(first..=last).next().and_then(|it| axes[it.from_last].1);
+                operands.push(shared.filter(|_| own.reg().is_some()).unwrap_or(own));
+            }
+            self.at(Mark::PROLOGUE, |this| this.code.emit(Op::Shape, operands));
+        }
+    }
+
+    /// Stores `value`, and puts a stage around all the code after `start`.
+    fn store_result(
+        &mut self,
+        value: Value,
+        axes: Vec<(Reg, Option<Operand>)>,
+        start: Mark,
+    ) -> Result<()> {
+        let (ty, lanes, site) = (self.natural_type(value), self.settled(value)?, value.site);
+        if ty == Ty::Rng {
+            return self.fail_with(site, "an `Rng` cannot be stored", "draw from it: `.uniform()`");
+        }
+        let named = |value| Extent { size: Size::Named("n".into()), value };
+        let extents: Vec<_> =
+            axes.iter().map(|axis| axis.1.map_or(Extent::fixed(1), named)).collect();
+        let result = self.new_array(
+            Name { text: RESULT, site },
+            Role::Out,
+            Stored { ty, narrow: None },
+            &extents,
+        )?;
+        let element = axes.iter().try_fold(result, |place, &(counter, _)| {
+            self.index(place, Value::scalar(counter.into(), site), site)
+        })?;
+        self.write(element, &lanes, site);
+        if !axes.is_empty() {
+            let range =
+                |extent: &Extent| [whole(Type::I32, 0), extent.value, Operand::constant(false)];
+            let (counters, ranges) =
+                (axes.iter().map(|axis| axis.0), extents.iter().flat_map(range));
+            self.at(start, |this| this.code.push(Op::Parallel, counters, ranges));
+            self.code.emit(Op::End, []);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Hints for names that scripts do not have.
+//!
+//! People act on a hint without checking it, so one is given only if following it keeps the
+//! meaning that the name has in NumPy, C and GLSL.
+
+use super::builtin;
+
+/// What to write for a name from another language.
+pub fn translation(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "True" => "write `true`",
+        "False" => "write `false`",
+        "int" => "write `i32`, or `i64` for NumPy's `int`",
+        "uint" => "write `u32`, or `u64` for NumPy's `uint`",
+        "float" => "write `f32`, or `f64` for Python's `float`",
+        "int32" => "write `i32`",
+        "uint32" => "write `u32`",
+        "long" | "int64" => "write `i64`",
+        "ulong" | "uint64" => "write `u64`",
+        "float32" => "write `f32`",
+        "double" | "float64" => "write `f64`",
+        "ln" => "write `log`",
+        "sine" => "write `sin`",
+        "cosine" => "write `cos`",
+        "e" | "E" => "for Euler's number, write `exp(1)`",
+        "tau" => "write `2 * pi`",
+        "square" => "write `x ** 2`",
+        "inversesqrt" => "write `rsqrt`",
+        "normalise" => "write `normalize`",
+        "distance" => "write `length(a - b)` for vectors, and `abs(a - b)` for numbers",
+        "saturate" => "write `clamp(x, 0, 1)`",
+        "texture" => "write `sample(image, uv)`",
+        "rand" | "random" => "draw from a generator: `rng(seed, i).uniform()`",
+        "sum" => "only a script's stage totals an array: `total += x[i]`",
+        "mean" => "only a script's stage averages an array: `total += x[i] / n`",
+        "lerp" => "write `mix`",
+        "mod" => "write `a % b`, which has the sign of `b`",
+        "fmod" => "write `sign(a) * (abs(a) % abs(b))`; `a % b` has the sign of `b`, not of `a`",
+        "bitwise_xor" | "logical_xor" => "write `xor(a, b)`, for integers or for `bool`s",
+        "np" | "numpy" | "math" => "functions need no prefix: write `sin(x)`",
+        "len" => "a size has the name that the array's declaration gives it: the `n` of `f32[n]`",
+        _ => return None,
+    })
+}
+
+/// The built-in that `name` is a mistyping of.
+///
+/// Edit distance will not do here, since the names of different functions are often one letter
+/// apart: `sort` and `sqrt`, `erfc` and `erf`, `cot` and `cos`. So only slips of the fingers count.
+pub fn mistyped_builtin(name: &str) -> Option<&'static str> {
+    let lower = name.to_ascii_lowercase();
+    let names = || builtin::NAMES.iter().copied();
+    // `fact`, a factorial, is the one known name that looks like such a slip.
+    let is_slip = |it: &&str| lower != "fact" && is_slip(lower.as_bytes(), it.as_bytes());
+    names().find(|&it| it == lower).or_else(|| names().find(is_slip))
+}
+
+/// Whether `typed` is `meant` with two letters exchanged, one doubled, or an inner one left out.
+fn is_slip(typed: &[u8], meant: &[u8]) -> bool {
+    let same = typed.iter().zip(meant).take_while(|(a, b)| a == b).count();
+    let has_digit = typed.iter().any(u8::is_ascii_digit);
+    match (&typed[same..], &meant[same..]) {
+        ([a, b, rest @ ..], [c, d, other @ ..]) if (a, b, rest) == (d, c, other) => true,
+        _ if same == 0 || has_digit => false,
+        ([extra, rest @ ..], other) if rest == other => *extra == typed[same - 1],
+        (rest @ [_, ..], [_, other @ ..]) => rest == other && typed.len() >= 4,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::mistyped_builtin;
+
+    #[test]
+    fn slips_of_the_fingers_are_corrected() {
+        let slips = "sqtr sqrt  sqrtt sqrt  Sin sin  PI pi  lenght length  flor floor  clmap clamp
+            smothstep smoothstep  normalze normalize  vce3 vec3";
+        let words: Vec<&str> = slips.split_whitespace().collect();
+        for pair in words.chunks(2) {
+            assert_eq!(mistyped_builtin(pair[0]), Some(pair[1]));
+        }
+    }
+
+    #[test]
+    fn functions_of_numpy_c_and_glsl_are_not_taken_for_slips() {
+        let names =
+            "sort sqr erfc erfinv cot coth acot arccot sec sech sinc sind cosd isin amin amax
+            exp1 exp10 expm logb logm modf fdim fact refract ivec2 dvec3 mat3 f16 i128 fix norm
+            isnat frexp ldexp nanmin argmax ceil2 round_ sinpi cospi tanpi lrint print2 dog vdot";
+        for name in names.split_whitespace() {
+            assert_eq!(mistyped_builtin(name), None, "{name}");
+        }
+    }
+}

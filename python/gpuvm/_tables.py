@@ -1,0 +1,59 @@
+"""Named columns and fields: those of mappings, data frames, records and objects."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ._errors import InputError
+
+
+def names(table: Any) -> list[str]:
+    """Those of a mapping, a data frame or a structured array."""
+    found: Any = table.dtype.names if isinstance(table, np.ndarray) else None
+    if found is None and hasattr(table, "keys"):
+        found = table.keys()
+    if found is None:
+        found = getattr(table, "column_names", getattr(table, "columns", None))
+    if found is None:
+        raise InputError(
+            f"expected a mapping or a data frame, but was given {type(table).__name__}"
+        )
+    return [name for name in found if isinstance(name, str)]
+
+
+def columns(table: Any, wanted: list[str]) -> dict[str, Any]:
+    """Those of the `wanted` names that `table` has. No other column is touched."""
+    known = Counter(names(table))
+    for name in wanted:
+        if known[name] > 1:
+            raise InputError(f"there are several columns called `{name}`")
+    return {name: table[name] for name in wanted if name in known}
+
+
+def field(argument: str, value: Any, path: str) -> Any:
+    """A field, such as `at` or `body.at`, of records, a frame, a mapping or an object."""
+    try:
+        for name in path.split("."):
+            by_key = isinstance(value, Mapping | np.ndarray | np.void) or hasattr(value, "columns")
+            value = value[name] if by_key else getattr(value, name)
+    except (LookupError, AttributeError, ValueError):
+        raise InputError(f"`{argument}` is a struct, and must have the field `{path}`") from None
+    return value
+
+
+def struct(fields: dict[str, Any], rank: int) -> Any:
+    """A result of `rank` axes from its fields, by path: records for NumPy, and else a `dict`."""
+    members: dict[str, Any] = {}
+    for name in dict.fromkeys(path.partition(".")[0] for path in fields):
+        prefix = f"{name}."
+        inner = {p.removeprefix(prefix): it for p, it in fields.items() if p.startswith(prefix)}
+        members[name] = struct(inner, rank) if inner else fields[name]
+    if not all(isinstance(member, np.ndarray | np.generic) for member in members.values()):
+        return members
+    dtype = np.dtype([(name, it.dtype, it.shape[rank:]) for name, it in members.items()], True)
+    records = np.zeros(next(iter(members.values())).shape[:rank], dtype)
+    for name, member in members.items():
+        records[name] = member
+    return records[()] if rank == 0 else records
