@@ -1,6 +1,7 @@
-//! What goes into a run, and what comes out.
+//! What goes into a run.
 
-use crate::{Array, Bodies, DeviceArray, Stats, View};
+use crate::Bodies;
+use crate::array::View;
 
 /// The arrays, params and bodies of a run, by name.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +22,7 @@ impl<'a> Inputs<'a> {
     /// | Declared | A read-only [`View`] | A writable one |
     /// |---|---|---|
     /// | `in`, `param` | Is read. | Is read. |
-    /// | `inout` | Is copied, and the result is among the [`Outputs`]. | Is updated in place. |
+    /// | `inout` | Is copied, and the result is among the [`Outputs`](crate::Outputs). | Is updated in place. |
     /// | `out` | Is refused. | Takes the result. |
     ///
     /// A result that goes to a view is not among the outputs. The view must overlap no other, and
@@ -41,7 +42,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Asks for the result called `name` as a new array on the run's GPU, whichever tier makes it.
-    /// [`Outputs::get_on_device`] gives it.
+    /// [`Outputs::get_on_device`](crate::Outputs::get_on_device) gives it.
     #[must_use]
     pub fn leave_on_device(mut self, name: &'a str) -> Self {
         self.left_on_device.push(name);
@@ -53,40 +54,5 @@ impl<'a, V: Into<View<'a>>> FromIterator<(&'a str, V)> for Inputs<'a> {
     fn from_iter<I: IntoIterator<Item = (&'a str, V)>>(inputs: I) -> Self {
         let views = inputs.into_iter().map(|(name, array)| (name, array.into()));
         Self { views: views.collect(), ..Self::default() }
-    }
-}
-
-/// The results of a run, but for those that went to a writable [`View`].
-#[derive(Clone, Debug, Default)]
-pub struct Outputs {
-    pub(crate) arrays: Vec<(String, Array)>,
-    pub(crate) on_device: Vec<(String, DeviceArray)>,
-    pub(crate) stats: Stats,
-}
-
-impl Outputs {
-    /// The result called `name`, if it is on the host.
-    pub fn get(&self, name: &str) -> Option<&Array> {
-        self.iter().find_map(|(other, array)| (other == name).then_some(array))
-    }
-
-    /// The result called `name`, if it was [left on the GPU](Inputs::leave_on_device).
-    pub fn get_on_device(&self, name: &str) -> Option<&DeviceArray> {
-        self.on_device.iter().find_map(|(other, array)| (other == name).then_some(array))
-    }
-
-    /// Every result on the host, in the script's order.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Array)> {
-        self.arrays.iter().map(|(name, array)| (name.as_str(), array))
-    }
-
-    /// Every result on the host, owned.
-    pub fn into_arrays(self) -> Vec<(String, Array)> {
-        self.arrays
-    }
-
-    /// What the run did.
-    pub fn stats(&self) -> &Stats {
-        &self.stats
     }
 }

@@ -9,9 +9,9 @@ use gpuvm_asm::script::bodies::Mode;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_kernel::Op;
 
+use crate::backend::jit;
 use crate::bodies::Externs;
-use crate::gpu::driver::OLDEST_ARCHITECTURE;
-use crate::gpu::jit;
+use crate::device::driver::OLDEST_ARCHITECTURE;
 use crate::runtime::{self, Key, Pending, Preparations, Request};
 use crate::{Bodies, DType, Error, Inputs, Options, Outputs, Result};
 

@@ -149,7 +149,7 @@ fn a_replay_equals_a_fresh_run(target: Target) -> Outcome {
     Ok(())
 }
 
-/// It has more branches than a graph has conditions, and its score is too long for shared memory.
+/// It has more branches than a graph has conditions, and its control program is too long for shared memory.
 fn a_long_script_with_many_branches(target: Target) -> Outcome {
     let branch = "if sum % 3 != 1 { parallel i in 0..5 { sum += i } }; sum = sum * 7 % 1001\n";
     let source = format!("out sum: i32\nfor turn in 0..2 {{\n{}}}", branch.repeat(70));
@@ -202,7 +202,7 @@ fn an_endless_loop_of_stages_is_stopped(target: Target) -> Outcome {
 
 fn an_old_driver() -> Outcome {
     let (mut emulator, mut options) = (Emulator::new(75), Options::default());
-    emulator.card.driver_version = 12020;
+    emulator.info.driver_version = 12020;
     let counts = emulator.counts();
     (options.device, options.tier) = (install_driver(Box::new(emulator)), Tier::Jit);
     run_steered(&Script::compile("steered.gs", STEERED)?, &options, (40, 3, 1), false)?;
@@ -223,14 +223,18 @@ fn a_long_run_is_promoted() -> Outcome {
     let expected = script.run(&Inputs::new(), &on_cpu)?;
 
     options.device = install_driver(Box::new(Emulator::new(75)));
-    options.tuning.runs_to_compile = Some(15);
+    // With the interpreter loaded and the result wanted on the GPU, the run starts there.
+    options.tier = Tier::Interp;
+    Script::compile("warm.gs", "out y: i32[1]; parallel i in 0..1 { y[i] = 1 }")?
+        .run(&Inputs::new(), &options)?;
+    (options.tier, options.tuning.stage_time) =
+        (Tier::Auto, Some(std::time::Duration::from_millis(4)));
     // What has been started in the background is ready after the next line.
     options.print = Some(Arc::new(|_| wait_for_background()));
-    let outputs = script.run(&Inputs::new(), &options)?;
-    let (stats, bits) =
-        (outputs.stats(), |all: &Outputs| all.get("y").map(|y| y.as_bytes().to_vec()));
+    let outputs = script.run(&Inputs::new().leave_on_device("y"), &options)?;
+    let (stats, y) = (outputs.stats(), outputs.get_on_device("y").ok_or("no result")?.download()?);
     let tiers: Vec<Tier> = stats.stages[0].tiers.iter().map(|runs| runs.tier).collect();
     ensure!(tiers == [Tier::Interp, Tier::Jit] && stats.instantiations == 1, "{stats}");
-    ensure!(bits(&outputs) == bits(&expected), "the CPU gives other bits");
+    ensure!(Some(&y) == expected.get("y"), "the CPU gives other bits");
     Ok(())
 }

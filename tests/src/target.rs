@@ -57,7 +57,8 @@ impl fmt::Display for Target {
 
 /// Skips the test if there is no GPU, or fails it under `GPUVM_REQUIRE_GPU=1`.
 pub fn require_card() -> Outcome {
-    static CARD: LazyLock<gpuvm::Result<()>> = LazyLock::new(|| gpuvm::internal::card(0).map(drop));
+    static CARD: LazyLock<gpuvm::Result<()>> =
+        LazyLock::new(|| gpuvm::internal::device_info(0).map(drop));
     CARD.clone().map_err(|error| match flag("GPUVM_REQUIRE_GPU") {
         true => Stop::Failed(format!("GPUVM_REQUIRE_GPU is set, but {error}")),
         false => Stop::Skipped("no GPU".into()),

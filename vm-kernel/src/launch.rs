@@ -2,7 +2,9 @@
 //! that of a [`Frame`] for a compiled kernel, and that of a [`Batch`] of frames for the interpreter
 //! and for `fold`.
 
-use crate::grid::{Cut, Grid, MAX_AXES};
+use core::ptr;
+
+use crate::grid::{Axis, Cut, Cutter, Grid, MAX_AXES};
 use crate::reduction::{Fold, Tree};
 use crate::stream::Instruction;
 
@@ -41,7 +43,7 @@ pub struct Frame {
     pub grid: Grid,
     /// The address of the [`Status`].
     pub status: u64,
-    /// All zero for a compiled kernel.
+    /// A compiled kernel ignores this.
     pub interpreter: Setup,
 }
 
@@ -92,7 +94,7 @@ pub struct Failure {
 }
 
 /// What the `fold` kernel reads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct FoldFrame {
     pub fold: Fold,
@@ -112,6 +114,24 @@ impl FoldFrame {
     /// A word for each warp of a block.
     pub const SHARED_BYTES: u32 = 8 * Self::THREADS / WARP;
 
+    /// Sets all that follows from the stage's `grid`, once the targets have been found.
+    #[inline(always)]
+    pub fn fit(&mut self, grid: &Grid) {
+        let own = &mut self.fold.grid;
+        // On a GPU, any plainer copy would go byte by byte.
+        for (to, from) in own.axes.iter_mut().zip(grid.axes()) {
+            let (to, from) = (ptr::from_mut(to).cast::<u64>(), ptr::from_ref(from).cast::<u64>());
+            // SAFETY: an axis is this many aligned words, with no padding.
+            unsafe {
+                let words: [u64; size_of::<Axis>() / 8] = core::array::from_fn(|at| *from.add(at));
+                words.iter().enumerate().for_each(|(at, &word)| to.add(at).write_volatile(word));
+            }
+        }
+        (own.rank, own.gang_bits) = (grid.rank, grid.gang_bits);
+        (own.units, own.unit_bits) = (grid.units, grid.unit_bits);
+        self.tree.fit(&self.fold);
+    }
+
     /// How many threads it has work for.
     pub fn threads(&self) -> u64 {
         self.fold.targets.count << self.tree.thread_levels().min(Self::THREADS.ilog2())
@@ -129,13 +149,15 @@ records! {
     FoldFrame: GRID_BYTES + MAX_AXES * 32 + 32 + 56;
 }
 
-impl Setup {
-    /// Sets what depends on the grid. `first_unit` counts in the batch.
-    pub fn fit(&mut self, grid: &Grid, cut: Cut, first_unit: u32) {
-        self.end_unit = (first_unit + grid.units).into();
-        if let Cut::Sheets { axis, side_bits } = cut {
-            let side = grid.axes[axis % MAX_AXES];
-            self.side_mask = ((1 << side.bits.min(side_bits)) - 1) << side.shift;
+impl Frame {
+    /// Sets all that follows from the grid's counters, for a job that is the first of its batch.
+    #[inline(always)]
+    pub fn fit(&mut self, cutter: Cutter) {
+        cutter.recut(&mut self.grid);
+        self.interpreter.end_unit = self.grid.units.into();
+        if let Cut::Sheets { axis, side_bits } = cutter.cut() {
+            let side = self.grid.axes[axis % MAX_AXES];
+            self.interpreter.side_mask = ((1 << side.bits.min(side_bits)) - 1) << side.shift;
         }
     }
 }

@@ -123,7 +123,7 @@ impl Targets {
 }
 
 /// The last part of a reduction, over partials that lie unit after unit.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Fold {
     pub grid: Grid,

@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use super::names::counted;
 use super::terminal::{self, print};
 use crate::Result;
-use crate::gpu::cache::Settings;
+use crate::device::cache::Settings;
 
 pub fn cache(clear: bool) -> Result<()> {
     let Some(folder) = Settings::of_user().open_folder() else {

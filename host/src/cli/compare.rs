@@ -1,7 +1,8 @@
 //! `gpuvm compare`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::args::{Data, Functions, Limits};
 use super::arrays::{element, indices};
@@ -9,21 +10,28 @@ use super::bind::Arguments;
 use super::names::counted;
 use super::terminal::{self, Progress, print};
 use super::{interrupt, script};
+use crate::sys::lock;
 use crate::{Array, Error, Result, Tier, Trap, internal};
 
 /// How a run ended: with its results, or in a trap.
 type Ending = Result<Vec<(String, Array)>, Trap>;
 
-/// Says how each tier compares with the CPU's, and gives whether all agree. A trap that all agree
-/// on is still an error.
+/// Reports the races that the CPU tier sees, and how each other tier compares with it. Gives whether
+/// all agree and none was seen. A trap that all agree on is still an error.
 pub fn compare(path: &Path, data: &Data, functions: &Functions, limits: &Limits) -> Result<bool> {
     let script = script::load(path)?;
     let arguments = Arguments::read(&script, data, functions)?;
     let inputs = arguments.inputs();
+    // The first race in each stage, by its file and line.
+    let races = Arc::new(Mutex::new(BTreeMap::new()));
     let run = |tier| -> Result<Ending> {
         let _progress = Progress::start(format!("running on {tier}"), 1);
         let mut options = limits.options(tier);
         options.print = Some(Arc::new(|_| ()));
+        let races = races.clone();
+        options.on_race = Some(Arc::new(move |race: Trap| {
+            lock(&races).entry((race.script.clone(), race.line)).or_insert(race);
+        }));
         match interrupt::catching(|| script.run(&inputs, &options)) {
             Ok(outputs) => Ok(Ok(outputs.into_arrays())),
             Err(Error::Trap(trap)) => Ok(Err(trap)),
@@ -35,10 +43,13 @@ pub fn compare(path: &Path, data: &Data, functions: &Functions, limits: &Limits)
     terminal::finish_even_if_unread();
     let expected = run(Tier::Cpu)?;
     print(format_args!("cpu:     {}", summary(&expected)))?;
-    let card = internal::card(limits.options(Tier::Jit).device);
-    let mut all_agree = true;
+    let mut all_agree = lock(&races).is_empty();
+    for race in lock(&races).values() {
+        print(format_args!("  RACE at {race}"))?;
+    }
+    let gpu = internal::device_info(limits.options(Tier::Jit).device);
     for tier in [Tier::Interp, Tier::Jit] {
-        let verdict = match &card {
+        let verdict = match &gpu {
             Err(why) => format!("not available ({why})"),
             Ok(_) => {
                 let differences = differences(&expected, &run(tier)?);
@@ -52,8 +63,8 @@ pub fn compare(path: &Path, data: &Data, functions: &Functions, limits: &Limits)
         };
         print(format_args!("{:<8} {verdict}", format!("{tier}:")))?;
     }
-    if card.is_err() {
-        terminal::warn("only the cpu tier is available, so nothing was compared");
+    if gpu.is_err() {
+        terminal::warn("only the cpu tier is available, so no other was compared with it");
     }
     match expected {
         Err(trap) if all_agree => Err(Error::Trap(trap)),

@@ -52,7 +52,7 @@ pub fn info() -> Result<()> {
     let (instructions, threads) = internal::cpu();
     print(format_args!("gpuvm {}", env!("CARGO_PKG_VERSION")))?;
     print(format_args!("cpu:    {instructions}, {}", counted(threads, "thread")))?;
-    let cards: Vec<_> = (0..).map_while(|device| internal::card(device).ok()).collect();
+    let cards: Vec<_> = (0..).map_while(|device| internal::device_info(device).ok()).collect();
     for (device, card) in cards.iter().enumerate() {
         print(format_args!(
             "gpu {device}:  {}, sm_{}, {} multiprocessors, {:.1} GiB, driver for CUDA {}.{}",
@@ -64,7 +64,7 @@ pub fn info() -> Result<()> {
             card.driver_version % 1000 / 10,
         ))?;
     }
-    match internal::card(0) {
+    match internal::device_info(0) {
         Ok(_) => print("tiers:  cpu, interp, jit"),
         Err(why) => print(format_args!("gpu:    none ({why})\ntiers:  cpu")),
     }

@@ -1,11 +1,11 @@
-//! Finds the arrays that a stage writes all over and never reads, whose old contents do not matter.
+//! Finds the arrays that a stage overwrites whole and never reads, whose old contents do not matter.
 
 use gpuvm_asm::plan::{ElementRef, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Op;
 use gpuvm_kernel::grid::MAX_AXES;
 
-use crate::job::Job;
+use crate::backend::Job;
 
 /// A position, as a sum of counters that each have some constants or uniforms as factors.
 type Terms = Vec<(usize, Vec<Value>)>;
@@ -48,7 +48,7 @@ impl Pattern {
     /// How many of the first elements are written: by one item, and then along more and more axes.
     fn covered(&self, job: &Job) -> Option<u64> {
         let size =
-            |value| u64::try_from(job.uniforms.known(&job.stage.code, value)?.as_integer()?).ok();
+            |value| u64::try_from(job.uniforms.known(&job.stage().code, value)?.as_integer()?).ok();
         let mut axes = [(0u64, 1); MAX_AXES];
         for &(axis, ref factors) in &self.position {
             let stride =

@@ -2,10 +2,10 @@
 
 use gpuvm_asm::plan::{Code, Plan, Step};
 
-use crate::job::Uniforms;
+use crate::backend::Uniforms;
 
-/// The turns of a loop whose bounds are not the same for every item.
-const UNKNOWN_TURNS: f64 = 32.0;
+/// The iterations of a loop whose bounds are not the same for every item.
+const UNKNOWN_ITERATIONS: f64 = 32.0;
 const HEAVY_OPERATION: f64 = 12.0;
 const ARRAY_ACCESS: f64 = 3.0;
 const SAMPLED_BODIES: usize = 16;
@@ -39,7 +39,7 @@ pub fn operations_an_item(plan: &Plan, code: &Code, uniforms: &Uniforms) -> f64 
                     outer_repeats.push(repeats);
                     repeats *= match known {
                         Some([Some(start), Some(end)]) => (end - start).max(1) as f64,
-                        _ => UNKNOWN_TURNS,
+                        _ => UNKNOWN_ITERATIONS,
                     };
                 }
                 Step::Repeat(_) => repeats = outer_repeats.pop().unwrap_or(1.0),

@@ -1,109 +1,126 @@
 //! What a script keeps from one run to the next: its plans, and each tier's code for their stages.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
 use gpuvm_asm::Verified;
 use gpuvm_asm::lower::{Settings, lower, lower_chunk, lower_import};
-use gpuvm_asm::plan::{Chunk, Plan, Stage};
+use gpuvm_asm::plan::{Chunk, Command, Plan, Step};
 use gpuvm_asm::program::{ArrayId, ExternId, library};
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
+use super::arrays::ArrayNames;
 use super::coverage::Coverage;
-use crate::background::Lazy;
-use crate::fork::PerProcess;
-use crate::gpu::graph::{self, Graph};
-use crate::gpu::{interp, jit};
-use crate::{Bodies, Inputs, Options, Tier, cpu, lock, parallel};
+use super::policy::History;
+use super::{Options, Tier};
+use crate::backend::GpuStage;
+use crate::backend::cpu::CpuStage;
+use crate::backend::interp::InterpStage;
+use crate::backend::jit::{Effort, JitStage};
+use crate::device::Device;
+use crate::launch::graph::{self, ScriptGraph};
+use crate::sys::fork::PerProcess;
+use crate::sys::{Lazy, lock, parallel};
+use crate::{Bodies, Inputs, Result};
 
 /// The plans that a script keeps. Each amount of fuel has its own, so there must be a limit.
-const KEPT_PLANS: usize = 8;
+const KEPT_PLANS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// Everything about a run that any tier's code depends on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     pub settings: Settings,
-    pub device: usize,
-    pub shared_slots: Option<u32>,
+    device: usize,
+    shared_slots: Option<u32>,
 }
 
 impl Key {
     pub fn of(options: &Options) -> Self {
         let &Options { device, fast_math, fuel, tuning, .. } = options;
-        Self {
-            settings: Settings { fuel, fast_math, huge_arrays: tuning.huge_arrays },
-            device,
-            shared_slots: tuning.shared_slots,
-        }
+        let settings = Settings { fuel, fast_math, huge_arrays: tuning.huge_arrays };
+        Self { settings, device, shared_slots: tuning.shared_slots }
     }
 }
 
+/// A plan, with all that has been worked out or compiled for it.
 pub struct Prepared {
-    pub key: Key,
-    pub plan: Plan,
-    /// The ids of the bodies that each extern has been linked with.
-    bodies: Vec<u64>,
+    key: Key,
+    pub plan: Arc<Plan>,
+    pub names: ArrayNames,
+    /// How many `shape` commands top-level code begins with.
+    pub shape_commands: usize,
     pub wants_a_graph: bool,
     /// Dropped before the kernels that it launches.
-    pub graph: OnceLock<Graph>,
+    pub graph: OnceLock<ScriptGraph>,
     pub stages: Vec<Arc<PreparedStage>>,
 }
 
 #[derive(Default)]
 pub struct PreparedStage {
-    pub cpu: OnceLock<cpu::Code>,
-    pub interp: Lazy<interp::Code>,
-    pub jit: Lazy<jit::Code>,
+    cpu: OnceLock<CpuStage>,
+    pub interp: Lazy<InterpStage>,
+    pub jit: Lazy<JitStage>,
     /// What making its compiled code would have taken, when that was asked.
-    pub effort: OnceLock<jit::Effort>,
-    pub history: Mutex<History>,
+    pub effort: OnceLock<Effort>,
+    pub profile: Mutex<Profile>,
     /// These two take a walk over its code, which would slow each run of a long stage. The
     /// operations of an item are kept only if there is no loop, whose bounds might change.
     pub coverage: OnceLock<Coverage>,
     pub operations: OnceLock<f64>,
 }
 
+#[derive(Default)]
+pub struct Profile {
+    pub history: History,
+    /// The highest tier that `auto` has given the stage.
+    pub best_tier: Option<Tier>,
+    /// Whether `--stats` has said that its code for a GPU could not be made.
+    pub has_reported_failure: bool,
+}
+
 impl Prepared {
-    /// `stage` is one of its plan's.
-    pub fn of(&self, stage: &Stage) -> &PreparedStage {
-        &self.stages[self.plan.stages.element_offset(stage).expect("a stage of this plan")]
+    pub fn cpu_code(&self, index: usize) -> &CpuStage {
+        self.stages[index].cpu.get_or_init(|| CpuStage::new(&self.plan, &self.plan.stages[index]))
+    }
+
+    /// A stage's code for `interp` or `jit`. It is made now if need be, even after a failure.
+    pub fn gpu_code(&self, index: usize, tier: Tier) -> Result<GpuStage<'_>> {
+        let (plan, stage, code) = (&self.plan, &self.plan.stages[index], &self.stages[index]);
+        let gpu = || Device::numbered(self.key.device).open();
+        if tier == Tier::Jit {
+            return code.jit.get_or_retry(|| JitStage::new(gpu()?, plan, stage)).map(GpuStage::Jit);
+        }
+        let encode = || InterpStage::new(gpu()?, plan, stage, self.key.shared_slots);
+        code.interp.get_or_retry(encode).map(GpuStage::Interp)
     }
 }
 
-/// What earlier runs of a stage have shown.
-#[derive(Clone, Copy, Default)]
-pub struct History {
-    /// The time spent on either interpreter.
-    pub interpreted: Duration,
-    /// The seconds of that which compiled code would have saved.
-    pub unsaved: f64,
-    /// The seconds that the CPU tier last took for each operation of the estimate.
-    pub cpu_operation: Option<f64>,
-    /// The highest tier that `auto` has given it.
-    pub best_tier: Option<Tier>,
-    pub is_failure_told: bool,
-}
+/// A plan's key, and the ids of the bodies that its externs have been linked with.
+type CacheKey = (Key, SmallVec<[u64; 1]>);
 
-/// The plans of a script, or of some bodies with their script. The most recently used comes last.
+/// The plans of a script, or of some bodies with their script. A forked child starts with none.
 #[derive(Default)]
-pub struct Preparations(PerProcess<Mutex<Vec<Arc<Prepared>>>>);
+pub struct Preparations(PerProcess<Mutex<LruCache<CacheKey, Arc<Prepared>, FxBuildHasher>>>);
 
 impl Preparations {
     /// The script's own plan, without bodies.
     pub fn get(&self, program: &Verified, key: Key) -> Arc<Prepared> {
-        self.find(key, &[], || {
-            // A library keeps these, and lowering the script would make them one by one.
+        self.find((key, SmallVec::new()), || {
+            // These are cached, and lowering the script would make them one by one.
             let reached = library::reached(&program.imports);
             parallel::compile(&reached, |import| drop(lower_import(import, key.settings)));
-            let plan = lower(program, key.settings);
-            let stages = plan.stages.iter().map(|_| Arc::default()).collect();
-            let wants_a_graph = graph::is_wanted(&plan);
+            let plan = Arc::new(lower(program, key.settings));
+            let is_shape = |step: &&Step| matches!(step, Step::Command(it) if matches!(**it, Command::Shape { .. }));
             Prepared {
                 key,
-                plan,
-                bodies: Vec::new(),
-                wants_a_graph,
+                names: ArrayNames::of(&plan),
+                shape_commands: plan.top.entry().steps.iter().filter(is_shape).count(),
+                wants_a_graph: graph::is_wanted(&plan),
                 graph: OnceLock::new(),
-                stages,
+                stages: plan.stages.iter().map(|_| Arc::default()).collect(),
+                plan,
             }
         })
     }
@@ -116,8 +133,7 @@ impl Preparations {
             |table: &ArrayId| inputs.bodies(&program[*table].name).expect("each table is given");
         let given: Vec<&Bodies> = script.plan.tables.iter().map(given).collect();
         let Some(first) = given.first() else { return script };
-        let bodies: Vec<u64> = given.iter().map(|bodies| bodies.id()).collect();
-        first.preparations().find(key, &bodies, || {
+        first.preparations().find((key, given.iter().map(|bodies| bodies.id()).collect()), || {
             let lower = |(id, bodies): (ExternId, &&Bodies)| {
                 parallel::compile(bodies.chunks(id), |chunk| lower_chunk(chunk, key.settings))
             };
@@ -127,38 +143,24 @@ impl Preparations {
             let stages = stages.map(|(stage, own)| {
                 if stage.code.externs.is_empty() { own.clone() } else { Arc::default() }
             });
-            Prepared {
-                key,
-                bodies: bodies.clone(),
-                wants_a_graph: script.wants_a_graph,
-                graph: OnceLock::new(),
-                stages: stages.collect(),
-                plan,
-            }
+            let (names, graph, stages) = (script.names.clone(), OnceLock::new(), stages.collect());
+            Prepared { plan: Arc::new(plan), names, graph, stages, ..*script }
         })
     }
 
-    /// Ends the plans that nothing else is using, and gives their chunks.
+    /// Drops the plans that nothing else is using, and gives their chunks of bodies.
     pub fn take_chunks(&mut self) -> Vec<Chunk> {
-        let kept = std::mem::take(&mut *lock(self.0.get()));
-        kept.into_iter()
-            .filter_map(Arc::into_inner)
-            .flat_map(|prepared| prepared.plan.into_chunks())
-            .collect()
+        let mut cache = lock(self.cache());
+        let unused =
+            std::iter::from_fn(|| cache.pop_lru()).filter_map(|(_, it)| Arc::into_inner(it));
+        unused.filter_map(|it| Arc::into_inner(it.plan)).flat_map(Plan::into_chunks).collect()
     }
 
-    fn find(&self, key: Key, bodies: &[u64], make: impl FnOnce() -> Prepared) -> Arc<Prepared> {
-        let mut kept = lock(self.0.get());
-        let prepared =
-            match kept.iter().position(|prepared| prepared.key == key && prepared.bodies == bodies)
-            {
-                Some(index) => kept.remove(index),
-                None => Arc::new(make()),
-            };
-        if kept.len() == KEPT_PLANS {
-            kept.remove(0);
-        }
-        kept.push(prepared.clone());
-        prepared
+    fn find(&self, key: CacheKey, make: impl FnOnce() -> Prepared) -> Arc<Prepared> {
+        lock(self.cache()).get_or_insert(key, || Arc::new(make())).clone()
+    }
+
+    fn cache(&self) -> &Mutex<LruCache<CacheKey, Arc<Prepared>, FxBuildHasher>> {
+        self.0.get_or_init(|| Mutex::new(LruCache::with_hasher(KEPT_PLANS, FxBuildHasher)))
     }
 }

@@ -1,22 +1,24 @@
-//! Makes a job of a stage, puts its arrays where a tier needs them, and deals with the outcome.
+//! A stage that top-level code has come to: its job, and the placing of its arrays.
 
-use gpuvm_asm::plan::{Index, Range, Stage};
+use gpuvm_asm::plan::{Index, Range};
 use gpuvm_asm::program::{ArrayId, Role};
-use gpuvm_kernel::Scalar;
 use gpuvm_kernel::grid::{Counter, MAX_ITEMS};
 use gpuvm_kernel::reduction::{Subscript, Targets};
 
+use super::arrays::Arrays;
+use super::context::Context;
 use super::coverage::Coverage;
-use super::engine::Engine;
-use super::forecast::Forecast;
-use super::top::Frame;
-use super::{Run, estimate};
-use crate::gpu::Gpu;
-use crate::job::{Job, Outcome, Rider, Uniforms};
-use crate::{Error, Result, cpu};
-
-/// The integers that a counter takes.
-pub(super) type Interval = std::ops::Range<i128>;
+use super::policy::{Forecast, LAUNCH_IN_GRAPH, SUBMISSION};
+use super::prepared::Prepared;
+use super::top_level::Scope;
+use super::trap::{self, Interval};
+use super::{Tier, estimate};
+use crate::backend::cpu::Race;
+use crate::backend::{Job, Uniforms};
+use crate::device::Gpu;
+use crate::device::staging::InlineBuffer;
+use crate::sys::{cores, lock};
+use crate::{Result, Trap};
 
 /// A reduction takes memory for each target that its counters could pick, inside its array or not.
 /// Only so many may be outside.
@@ -24,230 +26,209 @@ const MOST_STRAY_TARGETS: i128 = 1 << 28;
 /// In a stage with more, about so many are tried.
 const TRIED_STRAY_TARGETS: i128 = 1 << 12;
 
-/// A stage that top-level code waits at.
-pub(super) struct Launch<'a> {
-    pub index: usize,
-    /// Its round gives it its addresses and its deadline.
-    pub job: Job<'a>,
-    pub forecast: Forecast,
+pub struct ReadyStage {
+    pub job: Job,
+    /// The values of each loop variable.
     pub intervals: Vec<Interval>,
-    /// Whether it has too many stray targets, so that only its first items run, to find a trap.
-    pub is_cut_short: bool,
+    /// Whether it has too many stray targets. If so it must fail, and only its first items run, in
+    /// case one of them has a trap of its own to report.
+    pub is_truncated: bool,
+    /// Only under `auto`.
+    pub forecast: Forecast,
+    /// The tier that its arrays have been placed for, once they have.
+    pub tier: Option<Tier>,
 }
 
-impl<'a> Run<'a> {
-    /// `None` if the stage has no items.
-    pub(super) fn launch(
-        &mut self,
+impl ReadyStage {
+    /// Stage number `index` over `ranges`, unless it has no items.
+    pub fn new(
+        context: &Context,
+        prepared: &Prepared,
+        scope: &mut Scope,
         index: usize,
         ranges: &[Range],
-        frame: &Frame,
-    ) -> Result<Option<Launch<'a>>> {
-        let intervals = ranges.iter().map(|range| self.interval(range, frame));
-        let mut intervals = intervals.collect::<Result<Vec<_>>>()?;
+    ) -> Result<Option<Self>> {
+        let mut integer = |value| {
+            scope.scalar(value).map(|it| it.as_integer().expect("the verifier checks types"))
+        };
+        let interval =
+            |it: &Range| Ok(integer(it.start)?..integer(it.end)? + i128::from(it.is_inclusive));
+        let mut intervals = ranges.iter().map(interval).collect::<Result<Vec<_>>>()?;
         if intervals.iter().any(Interval::is_empty) {
             return Ok(None);
         }
-        let mut job = self.job(&self.plan.stages[index], &intervals, frame)?;
-        let is_cut_short = cut_short(&mut intervals, &job.targets);
-        if is_cut_short {
-            job = self.job(job.stage, &intervals, frame)?;
+        let mut job = new_job(context, prepared, scope, index, &intervals)?;
+        let is_truncated = truncate(&mut intervals, &job.targets);
+        if is_truncated {
+            job = new_job(context, prepared, scope, index, &intervals)?;
         }
-        self.check_reductions(job.stage.line, &job.counters, &job.targets)?;
-        Ok(Some(Launch {
-            index,
-            forecast: self.forecast(index, &job),
-            job,
-            intervals,
-            is_cut_short,
-        }))
+        scope.arrays.budget.check_reductions(&job)?;
+        Ok(Some(Self { job, intervals, is_truncated, forecast: Forecast::default(), tier: None }))
     }
 
-    /// Gives a stage's job the addresses that suit its engine, which may have to change.
-    pub(super) fn board(
+    pub fn make_forecast(&mut self, prepared: &Prepared, arrays: &Arrays, is_in_graph: bool) {
+        let Job { plan, index, work, .. } = &self.job;
+        let cpu_time = lock(&prepared.stages[*index].profile).history.cpu_time(*work, cores());
+        let gpu_overhead = if is_in_graph { LAUNCH_IN_GRAPH } else { SUBMISSION };
+        self.forecast = Forecast { cpu_time, work: *work, gpu_overhead, ..Forecast::default() };
+        for buffer in plan.shared_arrays(self.job.stage()).map(|(array, _)| &arrays[array]) {
+            self.forecast.extra_bytes +=
+                buffer.bytes_to_upload() as f64 - buffer.bytes_to_download() as f64;
+            self.forecast.is_resident |= buffer.is_resident();
+        }
+    }
+
+    /// Moves the stage's arrays to `gpu`, or else to the host, and gives the job their addresses.
+    pub fn place_arrays(
         &mut self,
-        launch: &mut Launch<'a>,
-        engine: Engine<'a>,
-    ) -> Result<Engine<'a>> {
-        match (self.place_arrays(&mut launch.job, engine.gpu()), engine.gpu()) {
-            (Err(error), Some(gpu)) => {
-                gpu.settle()?;
-                self.board_cpu_instead(launch, error).map(Engine::Cpu)
-            }
-            (placed, _) => placed.map(|()| engine),
-        }
-    }
-
-    /// For a stage that has not begun, because of an `error` in finding room for it on a GPU.
-    pub(super) fn board_cpu_instead(
-        &mut self,
-        launch: &mut Launch<'a>,
-        error: Error,
-    ) -> Result<&'a cpu::Code> {
-        let code = self.crowd_out(launch.index, error)?;
-        launch.job.addresses.fill(0);
-        launch.job.riders.clear();
-        self.place_arrays(&mut launch.job, None)?;
-        Ok(code)
-    }
-
-    fn place_arrays(&mut self, job: &mut Job<'a>, gpu: Option<&'static Gpu>) -> Result<()> {
-        let mut has_queued = false;
-        for (array, is_written) in self.plan.shared_arrays(job.stage) {
-            let id = array.0 as usize;
-            if job.addresses[id] == 0 {
-                let was_on_gpu = self.buffers[id].is_on_gpu();
-                let (address, rider) = self.place(job, array, is_written, gpu)?;
-                has_queued |= !was_on_gpu && rider.is_none();
-                job.addresses[id] = address;
-                job.riders.extend(rider);
-            }
-        }
-        // In a batch, another thread launches the job.
-        if let Some(gpu) = gpu.filter(|_| has_queued && self.member.batch.is_shared) {
-            gpu.settle()?;
-        }
-        Ok(())
-    }
-
-    /// The address of an array, for `job` and whatever follows it there. A rider's is on the host.
-    pub(super) fn place(
-        &mut self,
-        job: &Job,
-        array: ArrayId,
-        is_written: bool,
+        context: &Context,
+        prepared: &Prepared,
+        arrays: &mut Arrays,
         gpu: Option<&'static Gpu>,
-    ) -> Result<(u64, Option<Rider>)> {
-        let buffer = &mut self.buffers[array.0 as usize];
-        let len = buffer.len();
-        let kept = &self.prepared.of(job.stage).coverage;
-        let coverage = || kept.get_or_init(|| Coverage::of(job.plan, job.stage));
-        let is_replaced = || is_written && coverage().overwrites(job, array, len);
-        let ride = gpu.and_then(|_| buffer.ride(is_written));
-        let Some(gpu) = gpu.filter(|_| ride.is_none()) else {
-            if buffer.has_vacancy() && is_replaced() {
-                buffer.move_unset_to_host();
-            }
-            let rider = ride.map(|(bytes, trip)| Rider { array, bytes, trip });
-            return Ok((buffer.host_address(is_written)?, rider));
-        };
-        if !buffer.is_on_gpu() && is_replaced() {
-            buffer.move_unset_to(gpu)?;
-        }
-        let (batch, is_input) = (self.member.batch, self.plan.array(array).role == Role::In);
-        let uploads = (is_input && batch.is_shared).then_some(&batch.uploads);
-        Ok((buffer.address_on(gpu, is_written, uploads)?, None))
-    }
-
-    pub(super) fn conclude(&mut self, launch: &Launch, outcome: Outcome) -> Result<()> {
-        if self.plan.prints(launch.job.stage) {
-            self.print_log()?;
-        }
-        if launch.is_cut_short && matches!(outcome, Outcome::Done) {
-            let message = "the loop variables that index a reduction may take at most 2^28 values outside its array";
-            return Err(self.trap_at(launch.job.stage.line, message.into(), Vec::new()));
-        }
-        self.check_outcome(outcome, &launch.intervals)
-    }
-
-    /// For a stage whose counters take these `intervals`.
-    pub(super) fn check_outcome(&self, outcome: Outcome, intervals: &[Interval]) -> Result<()> {
-        match outcome {
-            Outcome::Done => self.watch().check(),
-            Outcome::Stopped => Err(self.watch().reason()),
-            Outcome::Trapped(failure) => {
-                let item = counters_of(failure.item, intervals);
-                Err(self.trap(failure.site, failure.value, failure.size, item))
+    ) -> Result<()> {
+        self.job.addresses.fill(0);
+        self.job.inline_buffers.clear();
+        let mut has_enqueued = false;
+        for access @ (array, _) in
+            prepared.plan.shared_arrays(&prepared.plan.stages[self.job.index])
+        {
+            if self.job.address(array) == 0 {
+                let was_on_gpu = arrays[array].is_on_gpu();
+                let (address, inline) = self.place(context, prepared, arrays, access, gpu)?;
+                has_enqueued |= !was_on_gpu && inline.is_none();
+                self.job.addresses[array.0 as usize] = address;
+                self.job.inline_buffers.extend(inline.map(|inline| (array, inline)));
             }
         }
+        // In a batch another thread launches the job, on another stream.
+        let unfinished = gpu.filter(|_| has_enqueued && context.is_batch);
+        unfinished.map_or(Ok(()), |gpu| gpu.synchronize(context.stream))
     }
 
-    fn interval(&mut self, range: &Range, frame: &Frame) -> Result<Interval> {
-        let (start, end) = (self.scalar(range.start, frame)?, self.scalar(range.end, frame)?);
-        Ok(integer(start)..integer(end) + i128::from(range.is_inclusive))
-    }
-
-    fn job(&mut self, stage: &'a Stage, intervals: &[Interval], frame: &Frame) -> Result<Job<'a>> {
-        let items =
-            intervals.iter().fold(1i128, |items, all| items.saturating_mul(all.end - all.start));
-        if items > MAX_ITEMS.into() {
-            let message = "a stage may have at most 2^48 items".into();
-            return Err(self.trap_at(stage.line, message, Vec::new()));
-        }
-        let counter = |all: &Interval| Counter {
-            start: all.start as u64,
-            count: (all.end - all.start) as u64,
-        };
-        let uniforms =
-            stage.code.uniforms.iter().copied().chain(self.plan.body_uniforms(&stage.code));
-        let uniforms = uniforms.map(|uniform| Ok((uniform, self.uniform(uniform, frame)?)));
-        let uniforms = Uniforms(uniforms.collect::<Result<_>>()?);
-        let counters: Vec<Counter> = intervals.iter().map(counter).collect();
-        let subscript = |&index: &Index| match index {
-            Index::Counter(axis) => Subscript::Counter(axis),
-            Index::Fixed(value) => {
-                Subscript::Fixed(uniforms.known(&stage.code, value).map_or(u64::MAX, |it| it.bits))
+    /// Moves one array for this stage and whatever follows it on that side, and gives its address.
+    /// A small one may stay on the host, as an inline buffer.
+    pub fn place(
+        &self,
+        context: &Context,
+        prepared: &Prepared,
+        arrays: &mut Arrays,
+        (array, is_written): (ArrayId, bool),
+        gpu: Option<&'static Gpu>,
+    ) -> Result<(u64, Option<InlineBuffer>)> {
+        let (job, buffer) = (&self.job, &mut arrays[array]);
+        let (len, cached) = (buffer.len(), &prepared.stages[job.index].coverage);
+        let coverage = || cached.get_or_init(|| Coverage::of(&job.plan, job.stage()));
+        let is_overwritten = || is_written && coverage().overwrites(job, array, len);
+        let section = gpu.and_then(|_| buffer.inline_section(is_written));
+        let Some(gpu) = gpu.filter(|_| section.is_none()) else {
+            if buffer.has_stale_output() && is_overwritten() {
+                buffer.move_to_host_uninitialised();
             }
+            let (host, bytes) = (buffer.host_address(is_written)?, buffer.byte_count());
+            return Ok((host, section.map(|section| InlineBuffer { host, bytes, section })));
         };
-        let targets = stage.reductions.iter().map(|reduction| {
-            let sizes = self.buffers[reduction.array.0 as usize].shape().iter();
-            let subscripts = reduction.indices.iter().map(subscript);
-            let mut targets = Targets::default();
-            targets.find(|axis| counters[axis], subscripts.zip(sizes.map(|&size| size as u64)));
-            targets
+        if !buffer.is_on_gpu() && is_overwritten() {
+            buffer.move_to_gpu_uninitialised(gpu)?;
+        }
+        let is_shared = context.is_batch && job.plan.array(array).role == Role::In;
+        let address =
+            buffer.device_address(gpu, is_written, is_shared.then_some(&context.shared_inputs))?;
+        Ok((address, None))
+    }
+
+    /// The trap of a truncated stage whose items have none of their own.
+    pub fn truncation_trap(&self) -> Trap {
+        let message = "the loop variables that index a reduction may take at most 2^28 values outside its array";
+        trap::at_line(&self.job.plan, self.job.stage().line, message.into())
+    }
+
+    /// Names the element and the two items of a race in this stage.
+    pub fn describe(&self, Race { array, position, items }: Race, arrays: &Arrays) -> Trap {
+        let list = |number, intervals: &[Interval]| {
+            let all: Vec<_> =
+                trap::loop_variables(number, intervals).iter().map(i128::to_string).collect();
+            all.join(", ")
+        };
+        let [first, second] = items.map(|item| match list(item, &self.intervals) {
+            only if self.intervals.len() == 1 => only,
+            several => format!("[{several}]"),
         });
-        let targets = targets.collect();
-        let estimate = || estimate::operations_an_item(self.plan, &stage.code, &uniforms);
-        let operations = match self.plan.traits(&stage.code).has_loops {
-            true => estimate(),
-            false => *self.prepared.of(stage).operations.get_or_init(estimate),
-        };
-        Ok(Job {
-            plan: self.plan,
-            stage,
-            counters,
-            targets,
-            addresses: vec![0; self.buffers.len()],
-            riders: Vec::new(),
-            work: items as f64 * operations,
-            uniforms,
-            units: self.options.tuning.units,
-            watch: self.watch(),
-        })
+        let axes: Vec<Interval> =
+            arrays[array].shape().iter().map(|&size| 0..size as i128).collect();
+        let indices =
+            if axes.is_empty() { String::new() } else { format!("[{}]", list(position, &axes)) };
+        let name = &self.job.plan.array(array).name;
+        let message = format!("items {first} and {second} race on `{name}{indices}`");
+        trap::at_line(&self.job.plan, self.job.stage().line, message)
     }
 }
 
-fn integer(value: Scalar) -> i128 {
-    value.as_integer().expect("the verifier checks types")
+fn new_job(
+    context: &Context,
+    prepared: &Prepared,
+    scope: &mut Scope,
+    index: usize,
+    intervals: &[Interval],
+) -> Result<Job> {
+    let (plan, stage) = (&prepared.plan, &prepared.plan.stages[index]);
+    let items =
+        intervals.iter().fold(1i128, |items, all| items.saturating_mul(all.end - all.start));
+    if items > MAX_ITEMS.into() {
+        return Err(
+            trap::at_line(plan, stage.line, "a stage may have at most 2^48 items".into()).into()
+        );
+    }
+    let counter =
+        |all: &Interval| Counter { start: all.start as u64, count: (all.end - all.start) as u64 };
+    let counters: Vec<Counter> = intervals.iter().map(counter).collect();
+    let uniforms = stage.code.uniforms.iter().copied().chain(plan.body_uniforms(&stage.code));
+    let uniforms = uniforms.map(|uniform| Ok((uniform, scope.uniform(uniform)?)));
+    let uniforms = Uniforms(uniforms.collect::<Result<_>>()?);
+    let subscript = |&index: &Index| match index {
+        Index::Counter(axis) => Subscript::Counter(axis),
+        Index::Fixed(value) => {
+            Subscript::Fixed(uniforms.known(&stage.code, value).map_or(u64::MAX, |it| it.bits))
+        }
+    };
+    let targets = stage.reductions.iter().map(|reduction| {
+        let sizes = scope.arrays[reduction.array].shape().iter().map(|&size| size as u64);
+        let mut targets = Targets::default();
+        targets.find(|axis| counters[axis], reduction.indices.iter().map(subscript).zip(sizes));
+        targets
+    });
+    let estimate = || estimate::operations_an_item(plan, &stage.code, &uniforms);
+    let operations = match plan.traits(&stage.code).has_loops {
+        true => estimate(),
+        false => *prepared.stages[index].operations.get_or_init(estimate),
+    };
+    Ok(Job {
+        plan: plan.clone(),
+        index,
+        targets: targets.collect(),
+        counters,
+        uniforms,
+        addresses: vec![0; plan.arrays.len()],
+        inline_buffers: Vec::new(),
+        work: items as f64 * operations,
+        units: context.units(),
+    })
 }
 
 /// Leaves only the first items of a stage that has too many stray targets, and says whether it did.
-fn cut_short(intervals: &mut [Interval], reductions: &[Targets]) -> bool {
-    let mut is_cut = false;
+fn truncate(intervals: &mut [Interval], reductions: &[Targets]) -> bool {
+    let mut is_truncated = false;
     for targets in reductions {
         let (kept, inside) = (&mut intervals[..targets.kept as usize], i128::from(targets.count));
         if kept.iter().map(|all| all.end - all.start).product::<i128>() - inside
-            <= MOST_STRAY_TARGETS
+            > MOST_STRAY_TARGETS
         {
-            continue;
+            let mut budget = 2 * inside + TRIED_STRAY_TARGETS;
+            for all in kept.iter_mut().rev() {
+                all.end = all.end.min(all.start + budget);
+                budget /= all.end - all.start;
+            }
+            is_truncated = true;
         }
-        let mut room = 2 * inside + TRIED_STRAY_TARGETS;
-        for all in kept.iter_mut().rev() {
-            all.end = all.end.min(all.start + room);
-            room /= all.end - all.start;
-        }
-        is_cut = true;
     }
-    is_cut
-}
-
-/// The counters of the item that nested loops would reach after `item` others.
-pub(super) fn counters_of(item: u64, intervals: &[Interval]) -> Vec<i128> {
-    let mut outer = i128::from(item);
-    let mut counters = vec![0; intervals.len()];
-    for (counter, all) in counters.iter_mut().zip(intervals).rev() {
-        *counter = all.start + outer % (all.end - all.start);
-        outer /= all.end - all.start;
-    }
-    counters
+    is_truncated
 }

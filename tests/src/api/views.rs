@@ -244,7 +244,7 @@ fn shapes_without_a_run() -> Outcome {
 
 fn exported_memory_waits_for_the_card() -> Outcome {
     let mut emulator = Emulator::new(75);
-    emulator.card.memory_bytes = 1 << 20;
+    emulator.info.memory_bytes = 1 << 20;
     let (counts, device) = (emulator.counts(), install_driver(Box::new(emulator)));
     let count = |call| counts.calls.lock().expect("no panic").get(call).copied().unwrap_or(0);
     let export = |bytes| DeviceArray::zeros(device, DType::U8, &[bytes]).map(|it| it.address());

@@ -151,7 +151,7 @@ fn idle_kernels_are_bounded_and_unloaded_elsewhere(_: &Path) -> Outcome {
 
 fn a_second_card_compiles_nothing(folder: &Path) -> Outcome {
     let source = adding(7) + "\nout sum: i32\nparallel i in 0..2 { sum += y[i] }";
-    // Two stages, the interpreter, the fold and the conductor.
+    // Two stages, the interpreter, the fold and the control kernel.
     let kernels = |compiled, read| KernelStats { compiled, read, functions: 0 };
     for expected in [kernels(5, 0), kernels(0, 5)] {
         let (mut card, script) = (Card::on(folder), Script::compile("sum.gs", &source)?);
@@ -172,10 +172,10 @@ fn whatever_changes_the_code_changes_the_key(folder: &Path) -> Outcome {
     ensure!(Card::on(folder).compiles(1)?, "an empty cache gave a kernel");
     ensure!(Card::on(folder).compiles(2)?, "an edit went unseen");
     let mut upgraded = Emulator::new(75);
-    upgraded.card.driver_version += 10;
+    upgraded.info.driver_version += 10;
     // These two architectures are given the same PTX.
     for other in [upgraded, Emulator::new(80), Emulator::new(90)] {
-        let card = other.card.clone();
+        let card = other.info.clone();
         ensure!(Card::new(other, &settings(folder)).compiles(1)?, "{card:?} took another's image");
     }
     ensure!(!Card::on(folder).compiles(1)?, "the first entry was lost");

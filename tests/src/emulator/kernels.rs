@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use gpuvm::internal::{Driver, Shape};
+use gpuvm::Stream;
+use gpuvm::internal::{Driver, LaunchConfig};
 use gpuvm_emulator::POISON;
 
 use super::{Emulator, add_on_both, load, module, run};
@@ -55,7 +56,7 @@ fn warps(driver: &dyn Driver) -> Outcome {
         @!%p0 shfl.sync.idx.b32 %r0, %thread, 17, 31, 0xffff0000;",
         |t| t / 16 * 16 + 1,
     )?;
-    if driver.card().architecture >= 80 {
+    if driver.info().architecture >= 80 {
         check("redux.sync.add.u32 %r0, %thread, -1;", |t| 496 + t / 32 * 1024)?;
         check("max.NaN.f32 %r0, %thread, 0f7FC00000;", |_| 0x7fff_ffff)?;
     }
@@ -123,13 +124,17 @@ fn raised_flag(driver: &dyn Driver) -> Outcome {
     end.set(false);
     // SAFETY: the kernel reads only the signal, and this thread waits for it.
     unsafe {
-        kernel.launch(Shape { blocks: 2, threads: 32, shared_bytes: 0 }, stop.address())?;
-        end.queue_raise()?;
+        kernel.launch(
+            Stream::OWN,
+            LaunchConfig { blocks: 2, threads: 32, shared_bytes: 0 },
+            stop.address(),
+        )?;
+        end.queue_raise(Stream::OWN)?;
     }
     let ended_early = end.wait(Some(Instant::now() + Duration::from_millis(5)))?;
     stop.set(true);
     let has_ended = end.wait(Some(Instant::now() + Duration::from_secs(10)))?;
-    driver.wait(None)?;
+    driver.wait(Stream::OWN, None)?;
     ensure!(!ended_early, "the kernel ended by itself");
     ensure!(has_ended, "the kernel goes on");
     Ok(())
@@ -143,7 +148,7 @@ fn expect_error<T>(result: gpuvm::Result<T>, parts: &[&str]) -> Outcome {
 
 fn refusals(driver: &dyn Driver) -> Outcome {
     expect_error(load(driver, "", "juggle.u32 %r0;"), &["juggle"])?;
-    expect_error(driver.allocate(1 << 40), &["out of GPU memory", "1099511627776"])?;
+    expect_error(driver.allocate(Stream::OWN, 1 << 40), &["out of GPU memory", "1099511627776"])?;
     check(driver, "", "mov.u32 %r0, %ntid.x;", |_| 64)
 }
 
@@ -177,9 +182,9 @@ fn faults() -> Outcome {
         ("setp.eq.u32 %p0, %thread, 9; @%p0 trap;", "trap (block 0, thread 9, in `main`)"),
         ("again: bra again;", "still running after 1000000 instructions"),
     ] {
-        let freed = emulator.allocate(8)?;
+        let freed = emulator.allocate(Stream::OWN, 8)?;
         // SAFETY: it was just allocated.
-        unsafe { emulator.free(freed)? };
+        unsafe { emulator.free(Stream::OWN, freed)? };
         let kernel = load(&emulator, SHARED, body);
         let result = kernel.and_then(|kernel| run(&emulator, &*kernel, (1, 32), &[freed; 32]));
         expect_error(result, &[message, &format!("11 | {body}")])?;

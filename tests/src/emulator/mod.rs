@@ -11,10 +11,11 @@ mod promotion;
 
 use std::sync::LazyLock;
 
-use gpuvm::Tier;
 use gpuvm::internal::{
-    CacheSettings, Driver, Function, Shape, install_cached_driver, install_driver, open_card,
+    CacheSettings, Driver, Function, LaunchConfig, install_cached_driver, install_driver,
+    open_device,
 };
+use gpuvm::{Stream, Tier};
 
 use crate::harness::{Outcome, Suite, setting};
 use crate::target::require_card;
@@ -46,7 +47,9 @@ pub fn register(suite: &mut Suite) {
 /// Adds a test that the evaluator and a real card must both pass, which keeps them alike.
 fn add_on_both(suite: &mut Suite, name: &str, test: fn(&dyn Driver) -> Outcome) {
     suite.add(format!("[emulator] {name}"), move || test(&Emulator::new(90)));
-    suite.add(format!("[card] {name}"), move || require_card().and_then(|()| test(&open_card(0)?)));
+    suite.add(format!("[card] {name}"), move || {
+        require_card().and_then(|()| test(&open_device(0)?))
+    });
 }
 
 /// A module whose kernel `main` runs `body`, after `prelude`. The body starts with the launch's
@@ -69,7 +72,7 @@ fn module(architecture: u32, prelude: &str, body: &str) -> String {
 }
 
 fn load(driver: &dyn Driver, prelude: &str, body: &str) -> gpuvm::Result<Box<dyn Function>> {
-    let ptx = module(driver.card().architecture.min(80), prelude, body);
+    let ptx = module(driver.info().architecture.min(80), prelude, body);
     driver.load(&driver.compile(&ptx)?, "main")
 }
 
@@ -80,13 +83,13 @@ fn run(
     (blocks, threads): (u32, u32),
     words: &[u64],
 ) -> gpuvm::Result<Vec<u64>> {
-    let (mut words, data) = (words.to_vec(), driver.allocate(size_of_val(words))?);
+    let (mut words, data) = (words.to_vec(), driver.allocate(Stream::OWN, size_of_val(words))?);
     // SAFETY: `data` has room for the words, and kernels that reach further are only emulated.
     unsafe {
-        driver.upload(data, bytemuck::cast_slice(&words))?;
-        kernel.launch(Shape { blocks, threads, shared_bytes: 1024 }, data)?;
-        driver.download(bytemuck::cast_slice_mut(&mut words), data)?;
-        driver.free(data)?;
+        driver.upload(Stream::OWN, data, bytemuck::cast_slice(&words))?;
+        kernel.launch(Stream::OWN, LaunchConfig { blocks, threads, shared_bytes: 1024 }, data)?;
+        driver.download(Stream::OWN, bytemuck::cast_slice_mut(&mut words), data)?;
+        driver.free(Stream::OWN, data)?;
     }
     Ok(words)
 }

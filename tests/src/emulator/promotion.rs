@@ -1,5 +1,7 @@
-//! What `auto` chooses, on a card of each test's own. `Tuning::runs_to_compile` stands in for the
-//! clock, so nothing depends on the speed of the machine.
+//! What `auto` chooses, with its real costs, on an emulated GPU of each test's own.
+//!
+//! `Tuning::stage_time` supplies the clock, so nothing depends on the speed of the machine. Results
+//! are left on the GPU, which makes even a small stage run there.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -7,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpuvm::internal::{CacheSettings, install_cached_driver, wait_for_background};
-use gpuvm::{Array, Inputs, Options, Outputs, Script, Stats, Tier, run_batch};
+use gpuvm::{Inputs, Options, Outputs, Role, Script, Stats, Tier, run_batch};
 
 use super::driver::{Counts, Emulator};
 use crate::ensure;
@@ -35,26 +37,35 @@ pub fn register(suite: &mut Suite) {
 
 const SUM: &str = "out sum: f32\nparallel i in 0..40 { sum += sqrt(f32(i)) }";
 const FITNESS: &str = "extern fn model[m](x: f32) -> f32
-    var x: f32[40]
+    out x: f32[40]
     out loss: f32[m]
     parallel i in 0..40 { x[i] = i / 7 }
     parallel k in 0..m, i in 0..40 { loss[k] += model[k](x[i]) ** 2 }";
 
-struct Card {
+/// So long for each run that compiling repays after the first.
+const SLOW: Duration = Duration::from_secs(10);
+
+struct Gpu {
     options: Options,
     counts: Arc<Counts>,
 }
 
-impl Card {
-    fn new(emulator: Emulator, runs_to_compile: u32) -> Self {
-        Self::with_cache(emulator, runs_to_compile, &CacheSettings::default())
+impl Gpu {
+    /// With the interpreter and `fold` loaded.
+    fn warm(emulator: Emulator, stage_time: Duration) -> Outcome<Self> {
+        Self::cold(emulator, stage_time, &CacheSettings::default()).warmed()
     }
 
-    fn with_cache(emulator: Emulator, runs_to_compile: u32, cache: &CacheSettings) -> Self {
+    fn cold(emulator: Emulator, stage_time: Duration, cache: &CacheSettings) -> Self {
         let (counts, mut options) = (emulator.counts(), Options::default());
         options.device = install_cached_driver(Box::new(emulator), cache);
-        options.tuning.runs_to_compile = Some(runs_to_compile);
+        options.tuning.stage_time = Some(stage_time);
         Self { options, counts }
+    }
+
+    fn warmed(self) -> Outcome<Self> {
+        Script::compile("warm.gs", SUM)?.run(&Inputs::new(), &self.on(Tier::Interp))?;
+        Ok(self)
     }
 
     fn on(&self, tier: Tier) -> Options {
@@ -65,7 +76,10 @@ impl Card {
 
     /// Runs under `auto`, and checks the bits against the CPU's.
     fn run_at_once(&self, script: &Script, inputs: &Inputs) -> Outcome<Stats> {
-        let outputs = script.run(inputs, &self.options)?;
+        let declarations = script.declarations();
+        let results = declarations.iter().filter(|it| it.role == Role::Out);
+        let resident = results.fold(inputs.clone(), |all, it| all.leave_on_device(&it.name));
+        let outputs = script.run(&resident, &self.options)?;
         check(script, inputs, &outputs)?;
         Ok(outputs.stats().clone())
     }
@@ -89,9 +103,13 @@ impl Card {
 fn check(script: &Script, inputs: &Inputs, outputs: &Outputs) -> Outcome {
     let mut options = Options::default();
     options.tier = Tier::Cpu;
-    let expected = script.run(inputs, &options)?;
-    let bits = |(_, array): (&str, &Array)| array.as_bytes().to_vec();
-    ensure!(outputs.iter().map(bits).eq(expected.iter().map(bits)), "the CPU gives other bits");
+    for (name, expected) in script.run(inputs, &options)?.iter() {
+        let fetched = outputs.get_on_device(name).map(|it| it.download()).transpose()?;
+        ensure!(
+            fetched.as_ref().or(outputs.get(name)) == Some(expected),
+            "the CPU gives another {name}"
+        );
+    }
     Ok(())
 }
 
@@ -112,53 +130,57 @@ fn a_long_stage_does_not_wait_for_a_cold_interpreter() -> Outcome {
     // Its bounds make it look long.
     let source = "out sum: i32
         parallel i in 0..4000 { for turn in 0..2_000_000_000 { sum += i; if turn == 1 { break } } }";
-    let mut card = Card::new(Emulator::new(75), 0);
-    card.options.tuning.runs_to_compile = None;
-    let cold = card.climb(&Script::compile("long.gs", source)?, &Inputs::new(), 1)?;
-    ensure!(cold == [Tier::Jit] && card.compiles() == 2, "{cold:?}, {} compiles", card.compiles());
-    Script::compile("sum.gs", SUM)?.run(&Inputs::new(), &card.on(Tier::Interp))?;
-    let warm = card.climb(&Script::compile("long.gs", source)?, &Inputs::new(), 1)?;
+    let gpu = Gpu::cold(Emulator::new(75), Duration::ZERO, &CacheSettings::default());
+    let run = |gpu: &Gpu| -> Outcome<Vec<Tier>> {
+        let script = Script::compile("long.gs", source)?;
+        let outputs = script.run(&Inputs::new(), &gpu.options)?;
+        check(&script, &Inputs::new(), &outputs).map(|()| tiers(outputs.stats()))
+    };
+    let cold = run(&gpu)?;
+    ensure!(cold == [Tier::Jit] && gpu.compiles() == 2, "{cold:?}, {} compiles", gpu.compiles());
+    let warm = run(&gpu.warmed()?)?;
     ensure!(warm == [Tier::Interp], "{warm:?}");
     Ok(())
 }
 
 fn a_changing_population_is_never_compiled() -> Outcome {
-    let card = Card::new(Emulator::new(75), 0);
+    let gpu = Gpu::warm(Emulator::new(75), SLOW)?;
     let source = "extern fn model[m](x: f32) -> f32
         out loss: f32[m]
         parallel k in 0..m, i in 0..40 { loss[k] += model[k](i / 7) }";
     let script = Script::compile("fit.gs", source)?;
     for generation in 0..6 {
         let bodies = script.bodies("model", &population(generation))?;
-        let tiers = card.climb(&script, &Inputs::new().with_bodies("model", &bodies), 1)?;
+        let tiers = gpu.climb(&script, &Inputs::new().with_bodies("model", &bodies), 1)?;
         ensure!(tiers == [Tier::Interp], "generation {generation} ran on {tiers:?}");
     }
-    ensure!(card.compiles() == 2, "{} compiles, with the interpreter and fold", card.compiles());
+    ensure!(gpu.compiles() == 2, "{} compiles, with the interpreter and fold", gpu.compiles());
     Ok(())
 }
 
 fn a_stable_table_is_promoted() -> Outcome {
-    let (card, script) = (Card::new(Emulator::new(75), 2), Script::compile("fit.gs", FITNESS)?);
+    let gpu = Gpu::warm(Emulator::new(75), Duration::from_millis(10))?;
+    let script = Script::compile("fit.gs", FITNESS)?;
     let bodies = script.bodies("model", &population(1))?;
-    let tiers = card.climb(&script, &Inputs::new().with_bodies("model", &bodies), 5)?;
-    // The fourth run starts the compile, and does not wait for it.
-    ensure!(tiers[..3] == [Tier::Interp; 3] && tiers[4] == Tier::Jit, "it ran on {tiers:?}");
+    let tiers = gpu.climb(&script, &Inputs::new().with_bodies("model", &bodies), 20)?;
+    // Each run could have saved 8 ms, and no compile is expected to take less than 20.
+    ensure!(tiers[..3] == [Tier::Interp; 3] && tiers[19] == Tier::Jit, "it ran on {tiers:?}");
     Ok(())
 }
 
 fn a_stage_without_externs_keeps_its_kernel() -> Outcome {
-    let (card, script) = (Card::new(Emulator::new(75), 0), Script::compile("fit.gs", FITNESS)?);
+    let (gpu, script) = (Gpu::warm(Emulator::new(75), SLOW)?, Script::compile("fit.gs", FITNESS)?);
     for generation in 0..5 {
         let bodies = script.bodies("model", &population(generation))?;
-        let tiers = tiers(&card.run(&script, &Inputs::new().with_bodies("model", &bodies))?);
+        let tiers = tiers(&gpu.run(&script, &Inputs::new().with_bodies("model", &bodies))?);
         ensure!(generation < 2 || tiers == [Tier::Jit, Tier::Interp], "they ran on {tiers:?}");
     }
-    ensure!(card.compiles() == 4, "{} compiles, with the three that all share", card.compiles());
+    ensure!(gpu.compiles() == 4, "{} compiles, with the three that all share", gpu.compiles());
     Ok(())
 }
 
 fn a_hot_script_leaves_the_shared_launch() -> Outcome {
-    let card = Card::new(Emulator::new(75), 0);
+    let gpu = Gpu::warm(Emulator::new(75), SLOW)?;
     // The forecast counts a loop that is never entered.
     let source = |turns: u32| {
         format!(
@@ -170,10 +192,10 @@ fn a_hot_script_leaves_the_shared_launch() -> Outcome {
         [10_000_000, 2, 3].map(|turns| Script::compile("loop.gs", &source(turns)));
     let (scripts, inputs) = ([heavy?, light?, promoted?], Inputs::new());
     // A light script shares the launch, even if it has a kernel from running alone.
-    ensure!(card.climb(&scripts[2], &inputs, 3)?[2] == Tier::Jit, "alone, it was not promoted");
+    ensure!(gpu.climb(&scripts[2], &inputs, 3)?[2] == Tier::Jit, "alone, it was not promoted");
     let run = || -> Outcome<(Vec<Tier>, u64)> {
         let batch: Vec<_> = scripts.iter().map(|script| (script, &inputs)).collect();
-        let all = run_batch(&batch, &card.options).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let all = run_batch(&batch, &gpu.options).into_iter().collect::<Result<Vec<_>, _>>()?;
         scripts
             .iter()
             .zip(&all)
@@ -193,14 +215,14 @@ fn a_hot_script_leaves_the_shared_launch() -> Outcome {
 fn a_failed_compile_leaves_the_script_interpreted() -> Outcome {
     let mut emulator = Emulator::new(75);
     emulator.tamper = |ptx| if is_stage(ptx) { ".nonsense".into() } else { ptx.into() };
-    let (card, script) = (Card::new(emulator, 0), Script::compile("sum.gs", SUM)?);
+    let (gpu, script) = (Gpu::warm(emulator, SLOW)?, Script::compile("sum.gs", SUM)?);
     let mut all = Stats::default();
     for _ in 0..5 {
-        all.merge(&card.run(&script, &Inputs::new())?);
+        all.merge(&gpu.run(&script, &Inputs::new())?);
     }
     let (text, told) = (all.to_string(), "line 2: stays on interp: emulator: ");
     ensure!(tiers(&all) == [Tier::Interp] && text.matches(told).count() == 1, "{text}");
-    ensure!(card.compiles() == 3, "{} compiles, with the interpreter and fold", card.compiles());
+    ensure!(gpu.compiles() == 3, "{} compiles, with the interpreter and fold", gpu.compiles());
     Ok(())
 }
 
@@ -219,9 +241,9 @@ fn a_blocked_compile_stalls_no_run() -> Outcome {
         }
         ptx.into()
     };
-    let card = Card::new(emulator, 0);
+    let gpu = Gpu::warm(emulator, SLOW)?;
     let (script, other) = (Script::compile("sum.gs", SUM)?, Script::compile("other.gs", SUM)?);
-    let run = |script| card.run_at_once(script, &Inputs::new()).map(|stats| tiers(&stats));
+    let run = |script| gpu.run_at_once(script, &Inputs::new()).map(|stats| tiers(&stats));
     let mut all = [run(&script)?, run(&script)?].concat();
     ensure!(comes_to_be(true), "no compile began");
     all.extend([run(&script)?, run(&other)?, run(&script)?].concat());
@@ -235,17 +257,15 @@ fn a_blocked_compile_stalls_no_run() -> Outcome {
 fn a_cached_kernel_is_taken_early() -> Outcome {
     let folder = tempfile::tempdir()?;
     let cache = CacheSettings { folder: Some(folder.path().join("gpuvm")), ..<_>::default() };
-    let process = || Card::with_cache(Emulator::new(75), 30, &cache);
-    let (first, script, inputs) = (process(), Script::compile("sum.gs", SUM)?, Inputs::new());
-    ensure!(first.climb(&script, &inputs, 4)? == [Tier::Interp; 4], "it was compiled too soon");
+    let process = || Gpu::cold(Emulator::new(75), Duration::from_millis(2), &cache).warmed();
+    let (first, script, inputs) = (process()?, Script::compile("sum.gs", SUM)?, Inputs::new());
+    ensure!(first.climb(&script, &inputs, 6)? == [Tier::Interp; 6], "it was compiled too soon");
     script.run(&inputs, &first.on(Tier::Jit))?;
 
-    let second = process();
-    let mut tiers = second.climb(&script, &inputs, 4)?;
-    // The third run starts the load, and may be the first to find it done.
-    tiers.remove(2);
+    let second = process()?;
+    let tiers = second.climb(&script, &inputs, 6)?;
     ensure!(
-        tiers == [Tier::Interp, Tier::Interp, Tier::Jit],
+        [tiers[0], tiers[5]] == [Tier::Interp, Tier::Jit],
         "with a kernel in the cache, it ran on {tiers:?}"
     );
     ensure!(second.compiles() == 0, "{} compiles", second.compiles());
@@ -262,30 +282,31 @@ fn a_stage_without_room_runs_on_the_cpu() -> Outcome {
          for turn in 0..3 { parallel k in 0..200000, i in 0..1 { if k < 2 { sums[k] += 1 } } }",
     ];
     let mut emulator = Emulator::new(75);
-    emulator.card.memory_bytes = 1 << 20;
-    let card = Card::new(emulator, u32::MAX);
+    emulator.info.memory_bytes = 1 << 20;
+    let gpu = Gpu::warm(emulator, Duration::ZERO)?;
     for source in sources {
         let script = Script::compile("big.gs", source)?;
-        let stats = card.run(&script, &Inputs::new())?;
+        let stats = gpu.run(&script, &Inputs::new())?;
         let (text, told) = (stats.to_string(), "runs on cpu: out of GPU memory");
         ensure!(tiers(&stats) == [Tier::Cpu] && text.matches(told).count() == 1, "{text}");
-        let error = script.run(&Inputs::new(), &card.on(Tier::Interp)).err().ok_or("it fitted")?;
+        let error = script.run(&Inputs::new(), &gpu.on(Tier::Interp)).err().ok_or("it fitted")?;
         ensure!(error.to_string().starts_with("out of GPU memory"), "{error}");
     }
-    let tiers = card.climb(&Script::compile("sum.gs", SUM)?, &Inputs::new(), 1)?;
+    let tiers = gpu.climb(&Script::compile("sum.gs", SUM)?, &Inputs::new(), 1)?;
     ensure!(tiers == [Tier::Interp], "a small script then ran on {tiers:?}");
     Ok(())
 }
 
 fn a_named_tier_tries_again_after_a_failure() -> Outcome {
-    let (card, inputs) = (Card::new(Emulator::new(75), u32::MAX), Inputs::new());
+    let (gpu, inputs) =
+        (Gpu::cold(Emulator::new(75), Duration::ZERO, &<_>::default()), Inputs::new());
     let plain = Script::compile("plain.gs", "out y: i32[2]; parallel i in 0..2 { y[i] = i }")?;
     let sum = Script::compile("sum.gs", SUM)?;
     // What fails to load is the interpreter, then fold, then the stage's own kernel.
     for (script, tier) in [(&plain, Tier::Interp), (&sum, Tier::Interp), (&sum, Tier::Jit)] {
-        card.counts.refusals.store(1, SeqCst);
-        ensure!(script.run(&inputs, &card.on(tier)).is_err(), "nothing was loaded for {tier}");
-        check(script, &inputs, &script.run(&inputs, &card.on(tier))?)?;
+        gpu.counts.refusals.store(1, SeqCst);
+        ensure!(script.run(&inputs, &gpu.on(tier)).is_err(), "nothing was loaded for {tier}");
+        check(script, &inputs, &script.run(&inputs, &gpu.on(tier))?)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! A card that fails gives an error or the right answer, and the next run works.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use gpuvm::internal::{install_driver, wait_for_background};
 use gpuvm::{Array, Error, Inputs, Options, Script, Tier};
@@ -19,7 +20,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Target::ALL, "safety/an array too large for any memory", too_large);
 }
 
-/// It has an input and a result with memory of their own, one that rides, a fold and two stages.
+/// It has an input and a result with memory of their own, an inline one, a fold and two stages.
 const SCRIPT: &str = "in x: u8[n]
     out y: u8[n]
     out sum: i32
@@ -36,8 +37,11 @@ fn each_call_fails(tier: Tier) -> Outcome {
         let (emulator, mut options) = (Emulator::new(75), Options::default());
         let counts = emulator.counts();
         (options.tier, options.device) = (tier, install_driver(Box::new(emulator)));
-        options.tuning.runs_to_compile = Some(u32::MAX);
         let script = Script::compile("faults.gs", SCRIPT)?;
+        // After a run that seems this slow, `auto` waits for the GPU.
+        let mut on_cpu = options.clone();
+        (on_cpu.tier, on_cpu.tuning.stage_time) = (Tier::Cpu, Some(Duration::from_secs(10)));
+        script.run(&inputs, &on_cpu)?;
 
         counts.calls_until_fault.store(call, SeqCst);
         let result = script.run(&inputs, &options).map(|outputs| outputs.into_arrays());
@@ -54,7 +58,10 @@ fn each_call_fails(tier: Tier) -> Outcome {
         let next = script.run(&inputs, &options).map(|outputs| outputs.into_arrays());
         ensure!(next.as_ref() == Ok(&right), "after a fault in call {call}, a run gave {next:?}");
         let live = counts.live.load(SeqCst);
-        ensure!(live <= 2, "a fault in call {call} left {live} allocations; a packet has two");
+        ensure!(
+            live <= 2,
+            "a fault in call {call} left {live} allocations; a staging buffer has two"
+        );
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ const VARIANTS: [Variant; 4] = [
         ample_limits: false,
     },
     Variant {
-        name: "with ample fuel and time, and 2 units",
+        name: "with ample fuel and time, 2 units and, if emulated, a stream",
         reload: |script| Ok(script.clone()),
         tuning: Tuning { units: Some(2), ..Tuning::NONE },
         ample_limits: true,
@@ -127,10 +127,18 @@ pub fn runs(source: &Source, spec: &Spec, target: Target) -> Outcome {
     Ok(())
 }
 
+thread_local!(static STREAM: u8 = const { 0 });
+
 impl Variant {
     fn options(&self, case: &Case, target: Target) -> Outcome<Options> {
         let mut options = target.options()?;
         options.tuning = self.tuning;
+        if target.emulated && self.ample_limits {
+            // SAFETY: the emulator takes any number for a stream. Each test's thread has its own.
+            options.stream = Some(unsafe {
+                gpuvm::Stream::from_raw(STREAM.with(|it| std::ptr::from_ref(it).addr()))
+            });
+        }
         options.fast_math = case.fast_math;
         options.fuel = case.fuel.or(self.ample_limits.then_some(1 << 40));
         options.timeout = match case.ending {

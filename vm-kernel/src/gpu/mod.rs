@@ -13,12 +13,11 @@ mod ptx;
 #[macro_use]
 mod dispatch;
 
-mod arming;
 mod atomic;
 mod batch;
 mod compute;
-mod conductor;
 mod control;
+mod control_kernel;
 mod cursor;
 mod fold;
 mod interpreter;
@@ -27,11 +26,10 @@ mod memory;
 mod operands;
 mod status;
 mod tiles;
-mod top;
 mod total;
 
+use crate::control_program::ControlParameter;
 use crate::launch::Batch;
-use crate::score::Pass;
 
 /// The interpreter for stages whose values all have 32 bits.
 #[unsafe(no_mangle)]
@@ -50,8 +48,8 @@ unsafe extern "ptx-kernel" fn fold(batch: *const Batch) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "ptx-kernel" fn conduct(pass: u64) {
-    conductor::conduct(Pass(pass));
+unsafe extern "ptx-kernel" fn control(parameter: u64) {
+    control_kernel::run(ControlParameter(parameter));
 }
 
 /// Saying that no path leads here takes out the code that would, and with it PTX's `trap`, which

@@ -4,8 +4,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use gpuvm::Result;
 use gpuvm::internal::{self, Address, Node};
+use gpuvm::{Result, Stream};
 use gpuvm_emulator::{Launch, Memory, POISON_BYTE};
 
 use super::{Call, Device, Kernel, Work};
@@ -39,16 +39,16 @@ pub fn with_driver_functions(ptx: &str) -> String {
     ptx.replace(&format!(".extern {head};"), &format!("{head} {{ {body} }}"))
 }
 
-fn call_of(launch: &internal::Launch) -> Result<Call> {
+fn call_of(launch: &internal::KernelLaunch) -> Result<Call> {
     let kernel = (launch.kernel as &dyn Any).downcast_ref::<Kernel>().expect("a kernel of ours");
-    kernel.call(launch.shape, launch.parameter)
+    kernel.call(launch.config, launch.parameter)
 }
 
 impl Graph {
     pub fn new(
         device: &Arc<Device>,
         nodes: &[Node],
-        launches: &[internal::Launch],
+        launches: &[internal::KernelLaunch],
     ) -> Result<Self> {
         let calls = launches.iter().map(call_of).collect::<Result<_>>()?;
         let (mut steps, mut conditions) = (Vec::new(), Vec::new());
@@ -87,26 +87,29 @@ impl internal::Graph for Graph {
         &self.conditions
     }
 
-    fn replace(&mut self, number: usize, launch: &internal::Launch) -> Result<()> {
+    fn replace(&mut self, number: usize, launch: &internal::KernelLaunch) -> Result<()> {
         self.device.count("replace");
         call_of(launch).map(|call| self.calls[number] = call)
     }
 
-    unsafe fn launch(&self) -> Result<()> {
+    unsafe fn launch(&self, stream: Stream) -> Result<()> {
         self.device.count("launch graph");
         // On a card, a condition is undefined until it has been set in this run.
         for &condition in &self.conditions {
-            self.device.submit(Work::Write(condition, vec![POISON_BYTE; 4]))?;
+            self.device.submit(stream.into(), Work::Write(condition, vec![POISON_BYTE; 4]))?;
         }
         let (steps, calls) = (Arc::clone(&self.steps), self.calls.clone());
-        self.device.submit(Work::Graph(Running { steps, calls, next: 0, launch: None }))
+        self.device
+            .submit(stream.into(), Work::Graph(Running { steps, calls, next: 0, launch: None }))
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
         for &condition in &self.conditions {
-            self.device.submit(Work::Free(condition)).expect("only the graph frees its conditions");
+            self.device
+                .submit(Stream::OWN.into(), Work::Free(condition))
+                .expect("only the graph frees its conditions");
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The evaluator behind the seam. Each host thread's work is queued, as on a stream, and is done
-//! only when that thread waits for it, so a missing wait shows.
+//! The PTX evaluator as a `Driver`. Each stream's work is queued, and is done only when something
+//! waits for that stream. So a missing wait shows, and so does work on the wrong stream.
 
 mod graph;
 
@@ -10,15 +10,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
-use gpuvm::internal::{self, Address, Card, Driver, Function, Location, Node, Object, Shape};
-use gpuvm::{Error, Result};
+use gpuvm::internal::{
+    self, Address, DeviceInfo, Driver, Function, LaunchConfig, Location, Node, Object,
+};
+use gpuvm::{Error, Result, Stream};
 use gpuvm_emulator::{Grid, Launch, Memory, Module, POISON_BYTE};
 
 const MULTIPROCESSORS: u32 = 2;
 const SHARED_BYTES: u32 = 64 << 10;
 
 pub struct Emulator {
-    pub card: Card,
+    pub info: DeviceInfo,
     device: Arc<Device>,
     /// A kernel that runs more instructions than this is taken to be endless.
     pub most_steps: u64,
@@ -41,7 +43,7 @@ pub struct Counts {
     pub calls_until_fault: AtomicU64,
     /// Each call about memory, launches and waits, by name, since a test last took them.
     pub calls: Mutex<BTreeMap<&'static str, u64>>,
-    /// Allocations on the card and of staging memory, that have not been freed.
+    /// Allocations on the card and of page-locked memory, that have not been freed.
     pub live: AtomicU64,
 }
 
@@ -57,8 +59,18 @@ struct Device {
 struct State {
     memory: Memory,
     /// By address.
-    staging: HashMap<usize, Vec<u8>>,
-    queues: HashMap<ThreadId, VecDeque<Work>>,
+    pinned: HashMap<usize, Vec<u8>>,
+    queues: HashMap<Queue, VecDeque<Work>>,
+}
+
+/// A stream, with the thread if it is one of those that each thread has.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Queue(Stream, Option<ThreadId>);
+
+impl From<Stream> for Queue {
+    fn from(stream: Stream) -> Self {
+        Self(stream, (stream == Stream::OWN).then(|| thread::current().id()))
+    }
 }
 
 enum Work {
@@ -97,7 +109,7 @@ fn failure(message: String) -> Error {
 
 impl Emulator {
     pub fn new(architecture: u32) -> Self {
-        let card = Card {
+        let info = DeviceInfo {
             name: "PTX evaluator".into(),
             architecture,
             driver_version: 12040,
@@ -105,7 +117,7 @@ impl Emulator {
             multiprocessors: MULTIPROCESSORS,
             shared_bytes: SHARED_BYTES,
         };
-        Self { card, device: Arc::default(), most_steps: 4_000_000_000, tamper: str::to_owned }
+        Self { info, device: Arc::default(), most_steps: 4_000_000_000, tamper: str::to_owned }
     }
 
     pub fn counts(&self) -> Arc<Counts> {
@@ -126,13 +138,13 @@ impl Device {
         }
     }
 
-    /// Queues a copy whose host side, at `host`, must lie in staging memory.
-    fn queue_copy(&self, host: usize, bytes: usize, work: Work) -> Result<()> {
-        let State { staging, queues, .. } = &mut *self.lock();
-        if !staging.iter().any(|(&start, all)| start <= host && host + bytes <= start + all.len()) {
-            return Err(failure("a queued copy outside staging memory".into()));
+    /// Queues a copy whose host side, at `host`, must lie in page-locked memory.
+    fn queue_copy(&self, stream: Queue, host: usize, bytes: usize, work: Work) -> Result<()> {
+        let State { pinned, queues, .. } = &mut *self.lock();
+        if !pinned.iter().any(|(&start, all)| start <= host && host + bytes <= start + all.len()) {
+            return Err(failure("a queued copy outside page-locked memory".into()));
         }
-        queues.entry(thread::current().id()).or_default().push_back(work);
+        queues.entry(stream).or_default().push_back(work);
         Ok(())
     }
 
@@ -141,10 +153,9 @@ impl Device {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Does `work` after the rest of this thread's: at once, if there is none and it is no kernel.
-    fn submit(&self, mut work: Work) -> Result<()> {
+    /// Does `work` after the rest of the stream's: at once, if there is none and it is no kernel.
+    fn submit(&self, stream: Queue, mut work: Work) -> Result<()> {
         let State { memory, queues, .. } = &mut *self.lock();
-        let stream = thread::current().id();
         if queues.contains_key(&stream) || matches!(work, Work::Run(_) | Work::Graph(_)) {
             queues.entry(stream).or_default().push_back(work);
             return Ok(());
@@ -152,10 +163,10 @@ impl Device {
         work.advance(memory, 0).map(drop)
     }
 
-    /// Does a thread's work, until there is no more or `is_enough`, unless `deadline` comes first.
+    /// Does a stream's work, until there is no more or `is_enough`, unless `deadline` comes first.
     fn wait(
         &self,
-        stream: ThreadId,
+        stream: Queue,
         most_steps: u64,
         deadline: Option<Instant>,
         is_enough: impl Fn() -> bool,
@@ -169,9 +180,9 @@ impl Device {
         Ok(true)
     }
 
-    /// Does a little of a thread's work, and says whether that was the last. A fault cancels
+    /// Does a little of a stream's work, and says whether that was the last. A fault cancels
     /// the rest, but unlike a card's it does no harm to later work.
-    fn advance(&self, stream: ThreadId, most_steps: u64) -> Result<bool> {
+    fn advance(&self, stream: Queue, most_steps: u64) -> Result<bool> {
         let State { memory, queues, .. } = &mut *self.lock();
         let Some(mut queue) = queues.remove(&stream) else { return Ok(true) };
         if queue[0].advance(memory, most_steps)? {
@@ -199,7 +210,7 @@ impl Work {
                 memory.bytes(*to, *bytes).map(|to| to.copy_from_slice(&from))
             }
             Self::Upload { to, from, bytes } => memory.bytes(*to, *bytes).map(|to| {
-                // SAFETY: it is staging memory, which the caller leaves alone until it has waited.
+                // SAFETY: it is page-locked memory, which the caller leaves alone until it has waited.
                 unsafe { to.as_mut_ptr().copy_from(with_exposed_provenance_mut(*from), *bytes) }
             }),
             Self::Download { to, from, bytes } => memory.bytes(*from, *bytes).map(|from| {
@@ -214,17 +225,17 @@ impl Work {
 }
 
 impl Driver for Emulator {
-    fn card(&self) -> &Card {
-        &self.card
+    fn info(&self) -> &DeviceInfo {
+        &self.info
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Address> {
+    fn allocate(&self, _: Stream, bytes: usize) -> Result<Address> {
         self.device.count("allocate");
         self.device.inject_fault()?;
         let memory = &mut self.device.lock().memory;
         match memory.used().saturating_add(bytes) as u64 {
             _ if bytes == 0 => Err(failure("an allocation of no bytes".into())),
-            total if total <= self.card.memory_bytes => {
+            total if total <= self.info.memory_bytes => {
                 self.device.counts.live.fetch_add(1, SeqCst);
                 Ok(memory.allocate(bytes))
             }
@@ -232,71 +243,83 @@ impl Driver for Emulator {
         }
     }
 
-    unsafe fn free(&self, address: Address) -> Result<()> {
+    unsafe fn free(&self, stream: Stream, address: Address) -> Result<()> {
         self.device.count("free");
         self.device.counts.live.fetch_sub(1, SeqCst);
-        self.device.submit(Work::Free(address))
+        self.device.submit(stream.into(), Work::Free(address))
     }
 
     fn locate(&self, address: Address) -> Result<Location> {
         Ok(self.device.lock().memory.bytes(address, 1).map_or(Location::NoGpu, |_| Location::Here))
     }
 
-    unsafe fn zero(&self, address: Address, bytes: usize) -> Result<()> {
+    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()> {
         self.device.count("zero");
-        self.device.submit(Work::Write(address, vec![0; bytes]))
+        self.device.submit(stream.into(), Work::Write(address, vec![0; bytes]))
     }
 
-    unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+    unsafe fn upload(&self, stream: Stream, to: Address, from: &[u8]) -> Result<()> {
         self.device.count("upload");
-        self.device.submit(Work::Write(to, from.to_vec()))
+        self.device.submit(stream.into(), Work::Write(to, from.to_vec()))
     }
 
-    unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
+    unsafe fn download(&self, stream: Stream, to: &mut [u8], from: Address) -> Result<()> {
         self.device.count("download");
-        self.wait(None)?;
+        self.wait(stream, None)?;
         to.copy_from_slice(self.device.lock().memory.bytes(from, to.len()).map_err(failure)?);
         Ok(())
     }
 
-    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, stream: Stream, to: Address, from: Address, bytes: usize) -> Result<()> {
         self.device.count("copy");
-        self.device.submit(Work::Copy { to, from, bytes })
+        self.device.submit(stream.into(), Work::Copy { to, from, bytes })
     }
 
     fn signal(&self) -> Result<Box<dyn internal::Signal>> {
-        let (device, stream) = (Arc::clone(&self.device), thread::current().id());
+        let (device, stream) = (Arc::clone(&self.device), Stream::OWN.into());
         let address = device.lock().memory.allocate(4);
         Ok(Box::new(Signal { device, address, stream, most_steps: self.most_steps }))
     }
 
-    fn allocate_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
+    fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
         self.device.count("allocate");
         self.device.inject_fault()?;
         self.device.counts.live.fetch_add(1, SeqCst);
-        let mut staging = vec![POISON_BYTE; bytes];
-        let pointer = NonNull::new(staging.as_mut_ptr()).expect("a vector's is never null");
-        self.device.lock().staging.insert(pointer.expose_provenance().get(), staging);
+        let mut pinned = vec![POISON_BYTE; bytes];
+        let pointer = NonNull::new(pinned.as_mut_ptr()).expect("a vector's is never null");
+        self.device.lock().pinned.insert(pointer.expose_provenance().get(), pinned);
         Ok(pointer)
     }
 
-    unsafe fn free_staging(&self, staging: NonNull<u8>) -> Result<()> {
+    unsafe fn free_pinned(&self, pinned: NonNull<u8>) -> Result<()> {
         self.device.count("free");
         self.device.counts.live.fetch_sub(1, SeqCst);
-        let freed = self.device.lock().staging.remove(&staging.addr().get());
-        freed.map(drop).ok_or_else(|| failure("freeing what is not staging memory".into()))
+        let freed = self.device.lock().pinned.remove(&pinned.addr().get());
+        freed.map(drop).ok_or_else(|| failure("freeing what is not page-locked memory".into()))
     }
 
-    unsafe fn queue_upload(&self, to: Address, from: NonNull<u8>, bytes: usize) -> Result<()> {
+    unsafe fn queue_upload(
+        &self,
+        stream: Stream,
+        to: Address,
+        from: NonNull<u8>,
+        bytes: usize,
+    ) -> Result<()> {
         self.device.count("upload");
         let from = from.expose_provenance().get();
-        self.device.queue_copy(from, bytes, Work::Upload { to, from, bytes })
+        self.device.queue_copy(stream.into(), from, bytes, Work::Upload { to, from, bytes })
     }
 
-    unsafe fn queue_download(&self, to: NonNull<u8>, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn queue_download(
+        &self,
+        stream: Stream,
+        to: NonNull<u8>,
+        from: Address,
+        bytes: usize,
+    ) -> Result<()> {
         self.device.count("download");
         let to = to.expose_provenance().get();
-        self.device.queue_copy(to, bytes, Work::Download { to, from, bytes })
+        self.device.queue_copy(stream.into(), to, bytes, Work::Download { to, from, bytes })
     }
 
     /// The image is the PTX itself, with the objects' after it, once that is known to parse.
@@ -306,7 +329,7 @@ impl Driver for Emulator {
         let mut ptx = graph::with_driver_functions(&(self.tamper)(ptx));
         ptx.extend(objects.iter().map(|object| String::from_utf8_lossy(object.image)));
         let registers = objects.iter().map(|object| object.registers).max().unwrap_or(0);
-        let module = Module::parse(&ptx, self.card.architecture, &mut Memory::default());
+        let module = Module::parse(&ptx, self.info.architecture, &mut Memory::default());
         module.and_then(|module| module.check_links(registers)).map_err(failure)?;
         Ok(ptx.into_bytes())
     }
@@ -315,7 +338,7 @@ impl Driver for Emulator {
         self.device.counts.objects.fetch_add(1, SeqCst);
         self.device.inject_fault()?;
         let ptx = (self.tamper)(ptx);
-        Module::parse(&ptx, self.card.architecture, &mut Memory::default()).map_err(failure)?;
+        Module::parse(&ptx, self.info.architecture, &mut Memory::default()).map_err(failure)?;
         Ok(ptx.into_bytes())
     }
 
@@ -327,36 +350,37 @@ impl Driver for Emulator {
         self.device.inject_fault()?;
         loads.fetch_add(1, SeqCst);
         let (ptx, memory) = (String::from_utf8_lossy(image), &mut self.device.lock().memory);
-        let module = Module::parse(&ptx, self.card.architecture, memory).map_err(failure)?;
+        let module = Module::parse(&ptx, self.info.architecture, memory).map_err(failure)?;
         let number = module.kernel(entry).map_err(failure)?;
         Ok(Box::new(Kernel { device: Arc::clone(&self.device), module: Arc::new(module), number }))
     }
 
     fn instantiate(
         &self,
+        _: Stream,
         nodes: &[Node],
-        launches: &[internal::Launch],
+        launches: &[internal::KernelLaunch],
     ) -> Result<Box<dyn internal::Graph>> {
         self.device.count("instantiate");
         Ok(Box::new(graph::Graph::new(&self.device, nodes, launches)?))
     }
 
-    fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
-        self.device.wait(thread::current().id(), self.most_steps, deadline, || false)
+    fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool> {
+        self.device.wait(stream.into(), self.most_steps, deadline, || false)
     }
 
     /// Other threads wait for their own work before they let go of memory.
     fn wait_for_all(&self) -> Result<()> {
         self.device.count("wait for all");
-        self.wait(None).map(drop)
+        self.wait(Stream::OWN, None).map(drop)
     }
 }
 
 struct Signal {
     device: Arc<Device>,
     address: Address,
-    /// The thread that has queued its raise.
-    stream: ThreadId,
+    /// Where its raise has been queued.
+    stream: Queue,
     most_steps: u64,
 }
 
@@ -370,9 +394,9 @@ impl internal::Signal for Signal {
         write.advance(&mut self.device.lock().memory, 0).expect("it is live");
     }
 
-    unsafe fn queue_raise(&mut self) -> Result<()> {
-        self.stream = thread::current().id();
-        self.device.submit(Work::Write(self.address, vec![1, 0, 0, 0]))
+    unsafe fn queue_raise(&mut self, stream: Stream) -> Result<()> {
+        self.stream = stream.into();
+        self.device.submit(stream.into(), Work::Write(self.address, vec![1, 0, 0, 0]))
     }
 
     fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
@@ -384,7 +408,7 @@ impl internal::Signal for Signal {
 
 impl Drop for Signal {
     fn drop(&mut self) {
-        self.device.submit(Work::Free(self.address)).expect("it is live");
+        self.device.submit(Stream::OWN.into(), Work::Free(self.address)).expect("it is live");
     }
 }
 
@@ -395,10 +419,13 @@ impl Function for Kernel {
         Ok((1024 / threads.max(1)).min(SHARED_BYTES / shared_bytes.max(1)).min(2))
     }
 
-    unsafe fn launch(&self, shape: Shape, argument: Address) -> Result<()> {
+    unsafe fn launch(&self, stream: Stream, config: LaunchConfig, argument: Address) -> Result<()> {
         self.device.count("launch");
         self.device.inject_fault()?;
-        self.device.submit(Work::Run(self.call(shape, argument)?.start().map_err(failure)?))
+        self.device.submit(
+            stream.into(),
+            Work::Run(self.call(config, argument)?.start().map_err(failure)?),
+        )
     }
 }
 
@@ -420,7 +447,7 @@ impl Call {
 impl Kernel {
     fn call(
         &self,
-        Shape { blocks, threads, shared_bytes }: Shape,
+        LaunchConfig { blocks, threads, shared_bytes }: LaunchConfig,
         argument: Address,
     ) -> Result<Call> {
         let resident_blocks = MULTIPROCESSORS * self.resident_blocks(threads, shared_bytes)?;
@@ -431,7 +458,8 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        let unloaded = self.device.submit(Work::Unload(Arc::clone(&self.module)));
+        let unloaded =
+            self.device.submit(Stream::OWN.into(), Work::Unload(Arc::clone(&self.module)));
         unloaded.expect("only the module frees its variables");
         self.device.counts.unloaders.lock().expect("no panic").push(thread::current().id());
     }

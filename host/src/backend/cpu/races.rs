@@ -1,0 +1,138 @@
+//! Finds data races while a stage runs, for `gpuvm compare`.
+//!
+//! Each element of an array that the stage writes has a shadow record of the items that have used
+//! it. Two items race if one changes an element that the other uses, unless both update it
+//! atomically. A store of the value that is already there changes nothing, so items that all store
+//! one value do not race. Accesses are checked in whatever order they come, and any order shows a
+//! race on an element, since a record is kept until the stage ends.
+
+use std::sync::Mutex;
+
+use gpuvm_asm::program::ArrayId;
+use rustc_hash::FxHashMap;
+
+use super::out_of_memory;
+use crate::Result;
+use crate::sys::lock;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Access {
+    Read,
+    /// A plain store that changes the element.
+    Change,
+    /// A plain store of the value that the element had.
+    Keep,
+    Update,
+}
+
+/// Two items, by their numbers in the stage, that race on an element.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Race {
+    pub array: ArrayId,
+    pub position: u64,
+    pub items: [u64; 2],
+}
+
+/// An item is stored as its number plus one, so that all zeros is an element that none has used.
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+struct Shadow {
+    /// The first two items to use it.
+    users: [u64; 2],
+    /// The last item to change or update it.
+    writer: u64,
+    is_updated: bool,
+    is_used_plainly: bool,
+}
+
+pub struct RaceDetector(Mutex<State>);
+
+pub(super) struct State {
+    shadows: FxHashMap<ArrayId, Vec<Shadow>>,
+    first: Option<Race>,
+}
+
+impl RaceDetector {
+    /// For the arrays that a stage writes, each with its number of elements.
+    pub fn new(arrays: impl Iterator<Item = (ArrayId, usize)>) -> Result<Self> {
+        let shadow = |(array, len)| Ok((array, bytemuck::allocation::try_zeroed_vec(len)?));
+        let shadows =
+            arrays.map(shadow).collect::<Result<_, ()>>().map_err(|()| out_of_memory())?;
+        Ok(Self(Mutex::new(State { shadows, first: None })))
+    }
+
+    /// The first race that was seen.
+    pub fn race(&self) -> Option<Race> {
+        lock(&self.0).first
+    }
+
+    /// Holding the guard makes an access and its record one step.
+    pub(super) fn lock(&self) -> std::sync::MutexGuard<'_, State> {
+        lock(&self.0)
+    }
+}
+
+impl State {
+    pub fn record(&mut self, array: ArrayId, position: u64, item: u64, access: Access) {
+        let Some(shadows) = self.shadows.get_mut(&array) else { return };
+        if let Some(rival) = shadows[position as usize].record(item + 1, access) {
+            let items = [item.min(rival - 1), item.max(rival - 1)];
+            self.first.get_or_insert(Race { array, position, items });
+        }
+    }
+}
+
+impl Shadow {
+    /// Gives an earlier item that this access races with, if there is one.
+    fn record(&mut self, item: u64, access: Access) -> Option<u64> {
+        let is_other = |&other: &u64| other != 0 && other != item;
+        let (user, writer) =
+            (self.users.into_iter().find(is_other), Some(self.writer).filter(is_other));
+        let rival = match access {
+            Access::Read => writer,
+            Access::Change => user,
+            Access::Keep => writer.filter(|_| self.is_updated),
+            Access::Update => user.filter(|_| self.is_used_plainly),
+        };
+        if let Some(free) = self.users.iter_mut().find(|user| !is_other(user)) {
+            *free = item;
+        }
+        if matches!(access, Access::Change | Access::Update) {
+            self.writer = item;
+        }
+        self.is_updated |= access == Access::Update;
+        self.is_used_plainly |= access != Access::Update;
+        rival
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Access::*;
+    use super::*;
+
+    fn racing_items(accesses: &[(u64, Access)]) -> Option<[u64; 2]> {
+        let detector = RaceDetector::new([(ArrayId(0), 1)].into_iter()).unwrap();
+        for &(item, access) in accesses {
+            detector.lock().record(ArrayId(0), 0, item, access);
+        }
+        detector.race().map(|race| race.items)
+    }
+
+    #[test]
+    fn a_change_races_with_any_use_by_another_item_in_either_order() {
+        for access in [Read, Change, Update] {
+            assert_eq!(racing_items(&[(5, Change), (0, access)]), Some([0, 5]));
+            assert_eq!(racing_items(&[(0, access), (5, Change)]), Some([0, 5]));
+        }
+        assert_eq!(racing_items(&[(1, Read), (1, Read), (2, Read), (1, Change)]), Some([1, 2]));
+        assert_eq!(racing_items(&[(1, Keep), (2, Change)]), Some([1, 2]));
+    }
+
+    #[test]
+    fn items_may_share_reads_or_updates_or_one_stored_value() {
+        assert_eq!(racing_items(&[(0, Read), (1, Read), (2, Read)]), None);
+        assert_eq!(racing_items(&[(0, Update), (1, Update), (0, Update)]), None);
+        assert_eq!(racing_items(&[(0, Change), (1, Keep), (2, Keep), (0, Read)]), None);
+        assert_eq!(racing_items(&[(3, Read), (3, Change), (3, Update), (3, Read)]), None);
+    }
+}

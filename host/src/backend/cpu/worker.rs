@@ -1,0 +1,341 @@
+//! One thread's share of a stage: the interpreter loop.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpuvm_asm::program::ArrayId;
+use gpuvm_asm::stack;
+use gpuvm_kernel::launch::Failure;
+use gpuvm_kernel::reduction::Stack;
+
+use super::access::{self, Columns};
+use super::action::{Action, Program};
+use super::column::{CHUNK, Column, Tile};
+use super::races::{Access, RaceDetector};
+use super::{Execution, masks, out_of_memory};
+use crate::Result;
+
+/// Tiles, turns and calls between polls of the watchdog.
+const POLL_INTERVAL: u32 = 64;
+
+pub struct Worker<'a> {
+    shared: &'a Execution<'a>,
+    tile: Tile,
+    /// Each element of the private arrays, for each item of the tile in turn.
+    private: Vec<u64>,
+    /// For each reduction.
+    stacks: Vec<Stack>,
+    unit: u32,
+    /// The number, in the unit, of the tile's first item.
+    number: u32,
+    active: u32,
+    ticks: u32,
+}
+
+struct Stopped;
+
+impl<'a> Worker<'a> {
+    pub(super) fn new(shared: &'a Execution) -> Result<Self> {
+        let code = shared.code;
+        let tile =
+            Tile::new(code.lines, (1 << shared.tile_bits) / CHUNK).ok_or_else(out_of_memory)?;
+        let private_words = (code.private_elements as usize) << shared.tile_bits;
+        let private =
+            bytemuck::allocation::try_zeroed_vec(private_words).map_err(|()| out_of_memory())?;
+        let stacks = code.totals.iter().map(|_| Stack::default()).collect();
+        Ok(Self { shared, tile, private, stacks, unit: 0, number: 0, active: 0, ticks: 0 })
+    }
+
+    pub fn work(mut self) {
+        let Execution { grid, code, next_unit, lowest_failing, is_stopped, .. } = self.shared;
+        self.load_uniforms(&code.script);
+        loop {
+            self.unit = next_unit.fetch_add(1, Relaxed);
+            if self.unit >= grid.units || grid.item(self.unit, 0) > lowest_failing.load(Relaxed) {
+                return;
+            }
+            if stack::with_room(|| self.run_unit()).is_err() {
+                return is_stopped.store(true, Relaxed);
+            }
+        }
+    }
+
+    fn run_unit(&mut self) -> Result<(), Stopped> {
+        let Execution { grid, code, tile_bits, lowest_failing, .. } = self.shared;
+        for number in (0..1 << grid.unit_bits).step_by(1 << tile_bits) {
+            self.number = number;
+            self.tick()?;
+            self.enter_tile();
+            if self.active > 0 {
+                if grid.item(self.unit, number) > lowest_failing.load(Relaxed) {
+                    break;
+                }
+                self.run(&code.script, code.script.routines.len() - 1)?;
+            }
+            (0..code.totals.len()).for_each(|reduction| self.total(reduction));
+        }
+        Ok(())
+    }
+
+    fn enter_tile(&mut self) {
+        let Execution { grid, code, .. } = self.shared;
+        let mut tile = self.tile.view();
+        (0..tile.chunks).for_each(|chunk| tile.set(code.masks.active, chunk, [1u32; CHUNK]));
+        for (axis, &counter) in grid.axes().iter().zip(&code.counters) {
+            let enter = if counter.is_wide() { masks::enter::<u64> } else { masks::enter::<u32> };
+            self.active =
+                enter(self.tile.view(), code.masks.active, counter, axis, self.unit, self.number);
+        }
+    }
+
+    /// Recursion is as deep as calls nest, which the verifier limits.
+    fn run(&mut self, program: &Program, routine: usize) -> Result<(), Stopped> {
+        let Execution { code, job, tile_bits, races, .. } = *self.shared;
+        let mut next = 0;
+        while let Some(action) = program.routines[routine].get(next) {
+            next += 1;
+            match *action {
+                Action::Compute { apply, ref operands, result, is_masked } => {
+                    if is_masked && self.active < 1 << tile_bits {
+                        let (spare, select) = code.blends[usize::from(result.is_wide())];
+                        apply(self.tile.view(), operands, spare);
+                        select(self.tile.view(), &[code.masks.active, spare, result], result);
+                    } else {
+                        apply(self.tile.view(), operands, result);
+                    }
+                }
+                Action::Transfer {
+                    transfer,
+                    ref columns,
+                    array,
+                    offset,
+                    element_bytes,
+                    is_read,
+                } => {
+                    let byte_offset = u64::from(offset) * u64::from(element_bytes);
+                    if let Some(races) = races {
+                        let access = if is_read { Access::Read } else { Access::Change };
+                        self.record_accesses(races, *columns, array, offset, access);
+                        if !is_read {
+                            continue;
+                        }
+                    }
+                    let address = job.address(array).wrapping_add(byte_offset);
+                    // SAFETY: the job holds the array, and the plan has checked the positions.
+                    unsafe { transfer(self.tile.view(), columns, address) }
+                }
+                Action::Update { combine, columns, result, array, element } => {
+                    if let Some(races) = races {
+                        self.record_accesses(races, columns, array, 0, Access::Update);
+                    }
+                    self.for_active(columns, Some(result), |_, _, position, value| {
+                        let change = |old| combine(old, value, 0);
+                        // SAFETY: the job holds the array, and the plan has checked the position.
+                        unsafe { access::update(job.address(array), element, position, change) }
+                    });
+                }
+                Action::ReadPrivate { columns, first } => {
+                    self.for_active(columns, Some(columns.value), |private, item, position, _| {
+                        private[((first as usize + position as usize) << tile_bits) + item]
+                    });
+                }
+                Action::WritePrivate { columns, first } => {
+                    self.for_active(columns, None, |private, item, position, value| {
+                        private[((first as usize + position as usize) << tile_bits) + item] = value;
+                        value
+                    });
+                }
+                Action::Clear(ref elements) => {
+                    self.clear(elements.start as usize..elements.end as usize)
+                }
+                Action::Check { index, size, reported, site } => {
+                    self.check(index, size, reported, site)
+                }
+                Action::Branch { condition, when, label, idle } => {
+                    self.active =
+                        masks::branch(self.tile.view(), code.masks, condition, when, label);
+                    next = if self.active == 0 { idle } else { next };
+                }
+                Action::Label { label, idle } => {
+                    self.active = masks::rejoin(self.tile.view(), code.masks, label);
+                    next = if self.active == 0 { idle } else { next };
+                }
+                Action::Repeat(head) => {
+                    self.tick()?;
+                    next = if self.active == 0 { next } else { head };
+                }
+                Action::Call(_) if self.active == 0 => {}
+                Action::Call(callee) => {
+                    self.tick()?;
+                    self.run(program, callee)?;
+                }
+                Action::Leader { value, result } => {
+                    let (leader, mut tile) = (self.leader(value).unwrap_or(0), self.tile.view());
+                    (0..tile.chunks)
+                        .for_each(|chunk| tile.set_words(result, chunk, [leader; CHUNK]));
+                }
+                Action::Invoke { table, index } => {
+                    if let Some(index) = self.leader(index) {
+                        let body = &code.tables[table][index as usize];
+                        self.load_uniforms(body);
+                        self.run(body, body.routines.len() - 1)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records each active item's access to a shared array. A store is done here too, since the
+    /// record depends on whether it changes the element.
+    #[cold]
+    fn record_accesses(
+        &mut self,
+        races: &RaceDetector,
+        columns: Columns,
+        array: ArrayId,
+        offset: u32,
+        access: Access,
+    ) {
+        let (Execution { job, grid, .. }, unit, first) = (self.shared, self.unit, self.number);
+        let (element, mut state) = (job.plan.array(array).element, races.lock());
+        let element_bits = u64::MAX >> (64 - 8 * element.size());
+        self.for_active(columns, None, |_, lane, position, value| {
+            let position = position + u64::from(offset);
+            // SAFETY: the job holds the array, and the plan has checked the position.
+            let store =
+                || unsafe { access::update(job.address(array), element, position, |_| value) };
+            let is_kept = access == Access::Change && (store() ^ value) & element_bits == 0;
+            let item = grid.item(unit, first + lane as u32);
+            state.record(array, position, item, if is_kept { Access::Keep } else { access });
+            0
+        });
+    }
+
+    fn load_uniforms(&mut self, program: &Program) {
+        let uniforms = program
+            .uniforms
+            .iter()
+            .map(|(uniform, column)| (self.shared.job.uniforms.0[uniform], *column));
+        for (word, column) in program.constants.iter().copied().chain(uniforms) {
+            self.tile.view().set_words(column, 0, [word; CHUNK]);
+        }
+    }
+
+    /// The value of the first active item, if there is one.
+    fn leader(&mut self, column: Column) -> Option<u64> {
+        let (tile, active) = (self.tile.view(), self.shared.code.masks.active);
+        (0..tile.chunks).find_map(|chunk| {
+            let lane = tile.get::<u32>(active, chunk).iter().position(|&active| active != 0)?;
+            Some(tile.words(column, chunk)[lane])
+        })
+    }
+
+    /// Calls `access` with the private arrays and each active item's place in the tile, position
+    /// and value, and puts what it gives into `result`.
+    #[inline(always)]
+    fn for_active(
+        &mut self,
+        columns: Columns,
+        result: Option<Column>,
+        mut access: impl FnMut(&mut [u64], usize, u64, u64) -> u64,
+    ) {
+        let mut tile = self.tile.view();
+        for chunk in 0..tile.chunks {
+            let active = tile.get::<u32>(columns.active, chunk);
+            let (positions, values) =
+                (tile.words(columns.position, chunk), tile.words(columns.value, chunk));
+            let mut results = tile.words(result.unwrap_or_default(), chunk);
+            for i in (0..CHUNK).filter(|&i| active[i] != 0) {
+                results[i] = access(&mut self.private, chunk * CHUNK + i, positions[i], values[i]);
+            }
+            if let Some(result) = result {
+                tile.set_words(result, chunk, results);
+            }
+        }
+    }
+
+    fn clear(&mut self, elements: std::ops::Range<usize>) {
+        let Execution { code, tile_bits, .. } = *self.shared;
+        let words = &mut self.private[elements.start << tile_bits..elements.end << tile_bits];
+        let tile = self.tile.view();
+        for (words, chunk) in words.chunks_exact_mut(CHUNK).zip((0..tile.chunks).cycle()) {
+            let active = tile.get::<u32>(code.masks.active, chunk);
+            words.iter_mut().zip(active).for_each(|(word, active)| *word *= u64::from(active == 0));
+        }
+    }
+
+    fn check(&mut self, index: Column, size: Column, reported: Column, site: u32) {
+        let active = self.shared.code.masks.active;
+        let any_outside =
+            if index.is_wide() { masks::any_outside::<u64> } else { masks::any_outside::<u32> };
+        if !any_outside(self.tile.view(), active, index, size) {
+            return;
+        }
+        let mut tile = self.tile.view();
+        for chunk in 0..tile.chunks {
+            let mut lanes = tile.get::<u32>(active, chunk);
+            let [indices, sizes, values] =
+                [index, size, reported].map(|column| tile.words(column, chunk));
+            for i in (0..CHUNK).filter(|&i| indices[i] >= sizes[i]) {
+                if std::mem::take(&mut lanes[i]) != 0 {
+                    let item =
+                        self.shared.grid.item(self.unit, self.number + (chunk * CHUNK + i) as u32);
+                    self.shared.report(Failure {
+                        item,
+                        site,
+                        value: values[i],
+                        size: sizes[i] as u32,
+                    });
+                    self.active -= 1;
+                }
+            }
+            tile.set(active, chunk, lanes);
+        }
+    }
+
+    fn total(&mut self, reduction: usize) {
+        let Execution { grid, code, folds, tile_bits, .. } = self.shared;
+        let (total, (fold, partials)) = (&code.totals[reduction], &folds[reduction]);
+        let levels = fold.levels_in_unit();
+        let in_tile = levels.min(*tile_bits);
+        (total.select)(self.tile.view(), &total.operands, total.column);
+        (total.halve)(self.tile.view(), total.column, in_tile);
+
+        let first = ((u64::from(self.unit) << grid.unit_bits) + u64::from(self.number)) >> levels;
+        let (tile, tile_index) = (self.tile.view(), u64::from(self.number >> tile_bits));
+        let values = (0..).flat_map(|chunk| tile.words(total.column, chunk));
+        for (partial, value) in
+            partials[first as usize..].iter().zip(values).take(1 << (tile_bits - in_tile))
+        {
+            let combine = |a, b| (total.combine)(a, b, 0);
+            let stack = &mut self.stacks[reduction];
+            // SAFETY: a unit's tiles come in order, and none is skipped that another follows.
+            let whole = unsafe { stack.push(tile_index, levels - in_tile, value, combine) };
+            whole.into_iter().for_each(|value| partial.store(value, Relaxed));
+        }
+    }
+
+    fn tick(&mut self) -> Result<(), Stopped> {
+        self.ticks = self.ticks.wrapping_add(1);
+        if !self.ticks.is_multiple_of(POLL_INTERVAL) {
+            return Ok(());
+        }
+        self.drop_items_past_trap();
+        if self.shared.watchdog.must_stop() { Err(Stopped) } else { Ok(()) }
+    }
+
+    /// An item that never ends must not hide the trap of a lower one.
+    fn drop_items_past_trap(&mut self) {
+        let Execution { grid, code, lowest_failing, .. } = self.shared;
+        let (lowest, mut tile) = (lowest_failing.load(Relaxed), self.tile.view());
+        for chunk in (0..tile.chunks).take_while(|_| lowest != u64::MAX) {
+            let mut lanes = tile.get::<u32>(code.masks.active, chunk);
+            for (number, lane) in (self.number + (chunk * CHUNK) as u32..).zip(&mut lanes) {
+                if grid.item(self.unit, number) > lowest {
+                    self.active -= std::mem::take(lane);
+                }
+            }
+            tile.set(code.masks.active, chunk, lanes);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Instructions whose locations, jumps and symbols are still to be filled in.
+
+use std::num::NonZero;
+
+use gpuvm_asm::plan::Var;
+use gpuvm_asm::program::{ArrayId, ExternId};
+use gpuvm_kernel::stream::{Field, Instruction, Word};
+use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashMap;
+
+use super::layout::{Frame, Location};
+use crate::backend::Argument;
+
+/// Something that has a location, if it needs one. A routine's variables come first, and then its
+/// link, where it keeps the place to return to, and the params and results of others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Home(NonZero<u32>);
+
+impl Home {
+    pub fn at(index: usize) -> Self {
+        Self(NonZero::<u32>::MIN.saturating_add(index as u32))
+    }
+
+    pub fn of(var: Var) -> Self {
+        Self::at(var.index as usize)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// What is known of a home.
+#[derive(Clone, Copy, Default)]
+pub struct Tenant {
+    /// How often it is read other than from the accumulator. A read in a loop counts for more.
+    pub reads: u32,
+    /// Whether it is the `b` of an operation that cannot read that from a register.
+    pub shuns_registers: bool,
+    /// Another routine's comes with one.
+    pub location: Option<Location>,
+}
+
+/// An operand whose number depends on more than its own routine.
+#[derive(Clone, Copy)]
+pub enum Symbol {
+    Argument(Argument),
+    /// The row of an element of a private array.
+    Private(ArrayId, u32),
+    /// A row among the stacks of reductions.
+    Stack(u32),
+    Site(u32),
+    Label(u32),
+    /// The distance to a routine's start.
+    Routine(usize),
+}
+
+/// The two operands of a choice.
+pub const B: usize = 0;
+pub const C: usize = 1;
+
+#[derive(Clone, Copy, Default)]
+pub struct Choice {
+    /// Its `b` may be any word, as in a `c`.
+    pub instruction: Instruction,
+    pub c: Option<Instruction>,
+    /// What is loaded, then `b`, then `c`.
+    pub reads: [Option<Home>; 3],
+    pub store: Option<Home>,
+    pub is_masked: bool,
+    /// An operation whose handler depends on where its operands and its result are. Unless it is
+    /// [`Form::Twice`](gpuvm_kernel::stream::Form::Twice) it has none yet, and the flag says that
+    /// `b` comes first.
+    pub specialised: Option<(Op, Type)>,
+    /// Whether anything jumps to it.
+    pub is_target: bool,
+    /// The position of a step.
+    pub jump: Option<u32>,
+    /// Whether `b`, and `c`, is a position in [`Selection::symbols`].
+    pub is_symbol: [bool; 2],
+}
+
+/// `operands` are `b`, and `c` if the handler has one. A jump's distance is set later.
+pub fn choice<const N: usize>(handler: u32, operands: [u32; N]) -> Choice {
+    let instruction = Instruction::new(handler, operands.first().copied().unwrap_or(0));
+    Choice { instruction, c: operands.get(1).map(|&c| Instruction::new(0, c)), ..Choice::default() }
+}
+
+impl Choice {
+    pub fn flagged(self, flag: bool) -> Self {
+        Self { instruction: self.instruction.plus(Field::FLAG, flag.into()), ..self }
+    }
+
+    pub fn operand(&mut self, which: usize) -> &mut Instruction {
+        if which == B { &mut self.instruction } else { self.c.get_or_insert_default() }
+    }
+}
+
+pub struct Invocation {
+    pub table: ExternId,
+    /// The position of the `INVOKE` among the choices.
+    pub choice: usize,
+    pub arguments: Vec<Home>,
+    /// All but the last.
+    pub results: Vec<Home>,
+}
+
+#[derive(Default)]
+pub struct Selection {
+    pub choices: Vec<Choice>,
+    /// By home, until a layout takes them.
+    pub tenants: Vec<Tenant>,
+    pub link: Option<Home>,
+    /// The first choice of each step that is jumped to.
+    pub targets: FxHashMap<u32, usize>,
+    pub symbols: Vec<Symbol>,
+    pub invokes: Vec<Invocation>,
+    /// The first choice after the prelude.
+    pub after_prelude: usize,
+    /// The first choice that hands in a total, or a body's last, which jumps back.
+    pub ending: usize,
+    /// The most that any callee takes.
+    pub below: Frame,
+}
+
+impl Selection {
+    /// The position of each use of a symbol, given those of the choices.
+    pub fn place_symbols(&self, positions: &[(usize, usize)]) -> Vec<(usize, Symbol)> {
+        let mut placed = Vec::with_capacity(self.symbols.len());
+        let all = self.choices.iter().zip(positions).filter(|_| !self.symbols.is_empty());
+        for (choice, &(_, last)) in all {
+            let symbol = |operand: Instruction| self.symbols[operand.b as usize];
+            if choice.is_symbol[B] {
+                let at = last - usize::from(choice.c.is_some());
+                // An argument is named by the `FETCH` just before.
+                let is_fetched = choice.instruction.get(Field::WORD) == Word::Argument as u32;
+                placed.push((at - usize::from(is_fetched), symbol(choice.instruction)));
+            }
+            placed.extend(choice.c.filter(|_| choice.is_symbol[C]).map(|c| (last, symbol(c))));
+        }
+        placed
+    }
+}

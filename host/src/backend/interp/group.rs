@@ -1,0 +1,97 @@
+//! A launch group: the jobs that share one launch of an interpreter, and how its warps are divided.
+
+use gpuvm_asm::plan::Stage;
+use gpuvm_kernel::grid::Cutter;
+use gpuvm_kernel::launch::{Batch, WARP};
+use gpuvm_kernel::stream::{SLOT_BYTES, tile_bits};
+
+use super::InterpStage;
+use crate::backend::cut_for;
+use crate::device::builtin::{INTERPRETER_WARPS, Interpreter};
+use crate::device::driver::{Address, Function, LaunchConfig};
+
+/// Enough units that warps end together. Where items loop, some take far longer than others.
+const UNITS_PER_WARP: u32 = 16;
+const UNITS_PER_WARP_IN_LOOPS: u32 = 64;
+/// Fewer warps run if their scratch memory would take more than this.
+const SCRATCH_BYTES: u64 = 1 << 30;
+
+pub struct LaunchGroup {
+    interpreter: &'static Interpreter,
+    jobs: u32,
+    work: f64,
+    /// The most slots in shared memory, and rows of scratch, that a warp needs for any job.
+    shared_slots: u32,
+    rows: u32,
+    /// A test that asks for few units also gets few warps, so that each must take several.
+    most_blocks: u32,
+}
+
+impl LaunchGroup {
+    /// An empty group, for the interpreter that runs `code`.
+    pub fn new(&InterpStage { interpreter, .. }: &InterpStage) -> Self {
+        Self { interpreter, jobs: 0, work: 0.0, shared_slots: 0, rows: 0, most_blocks: 0 }
+    }
+
+    /// `work` and `units`, here and below, are those of the [`Job`](crate::backend::Job).
+    pub fn add(&mut self, code: &InterpStage, work: f64, units: Option<u32>) {
+        self.jobs += 1;
+        self.work += work;
+        self.shared_slots = self.shared_slots.max(code.outline.shared_slots);
+        self.rows = self.rows.max(code.outline.rows);
+        let blocks = units.map_or(u32::MAX, |units| units.div_ceil(2 * INTERPRETER_WARPS));
+        self.most_blocks = self.most_blocks.saturating_add(blocks);
+    }
+
+    /// How to cut a member's grid. Half of the launch's units are shared out by the estimates of
+    /// work, and half evenly, in case those are wrong.
+    pub fn cutter(
+        &self,
+        stage: &Stage,
+        code: &InterpStage,
+        work: f64,
+        units: Option<u32>,
+    ) -> Cutter {
+        let share = (work / self.work + 1.0 / f64::from(self.jobs)) / 2.0;
+        let each =
+            if stage.code.traits.has_loops { UNITS_PER_WARP_IN_LOOPS } else { UNITS_PER_WARP };
+        let all = f64::from(self.blocks(u32::MAX) * INTERPRETER_WARPS * each);
+        let units = units.unwrap_or((all * share).ceil() as u32);
+        Cutter::new(cut_for(stage, code.outline.side_bits), tile_bits(code.is_wide), units)
+    }
+
+    pub fn scratch_bytes(&self, units: u32) -> usize {
+        (u64::from(self.blocks(units)) * self.scratch_per_block()) as usize
+    }
+
+    /// If so, no warp takes a second unit, so it does not matter how far the unit counter has run.
+    pub fn has_a_warp_for_each(&self, units: u32) -> bool {
+        units <= self.blocks(units) * INTERPRETER_WARPS
+    }
+
+    /// The launch for so many units in all. The batch has yet to be given its jobs.
+    pub fn launch(
+        &self,
+        units: u32,
+        scratch: Address,
+    ) -> (&'static dyn Function, LaunchConfig, Batch) {
+        let (blocks, shared_slots) = (self.blocks(units), self.shared_slots);
+        let shared_bytes = INTERPRETER_WARPS * shared_slots * SLOT_BYTES;
+        let (next_unit, rows) = (blocks * INTERPRETER_WARPS, self.rows.into());
+        (
+            &*self.interpreter.kernel,
+            LaunchConfig { blocks, threads: INTERPRETER_WARPS * WARP, shared_bytes },
+            Batch { jobs: 0, units, next_unit, shared_slots, rows, scratch },
+        )
+    }
+
+    fn scratch_per_block(&self) -> u64 {
+        u64::from(INTERPRETER_WARPS * SLOT_BYTES) * u64::from(self.rows)
+    }
+
+    fn blocks(&self, units: u32) -> u32 {
+        let resident = self.interpreter.resident_blocks[self.shared_slots as usize];
+        let affordable = (SCRATCH_BYTES / self.scratch_per_block().max(1)) as u32;
+        resident.min(affordable).min(units.div_ceil(INTERPRETER_WARPS)).min(self.most_blocks).max(1)
+    }
+}

@@ -1,0 +1,102 @@
+//! The `interp` tier: encodes a stage for the interpreter kernel, and sizes that kernel's launches.
+
+mod analysis;
+mod assemble;
+mod choice;
+mod encode;
+mod group;
+mod layout;
+mod routine;
+mod select;
+
+use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_kernel::Record as _;
+use gpuvm_kernel::launch::Setup;
+use gpuvm_kernel::stream::{Instruction, MAX_SHARED_SLOTS};
+
+use encode::{Outline, encode};
+pub use group::LaunchGroup;
+
+use super::{Argument, preload_fold};
+use crate::Result;
+use crate::device::builtin::{Interpreter, interpreter_source};
+use crate::device::driver::Address;
+use crate::device::{Gpu, Memory, Stream};
+
+/// Code up to this size is uploaded with each launch, so that loading it takes no driver call.
+const INLINE_BYTES: usize = 64 << 10;
+
+/// A stage as the interpreter takes it, on one GPU.
+pub struct InterpStage {
+    pub(super) gpu: &'static Gpu,
+    interpreter: &'static Interpreter,
+    /// Whether it needs the interpreter that has 64-bit values.
+    pub is_wide: bool,
+    instructions: Instructions,
+    outline: Outline,
+}
+
+enum Instructions {
+    Inline(Vec<u8>),
+    Resident(Memory),
+}
+
+/// Whether loading the stage is quick, because the kernels that it needs are on the GPU already.
+pub fn is_loaded(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
+    gpu.builtin.interpreters[usize::from(plan.traits(&stage.code).is_wide)].ready().is_some()
+        && (stage.reductions.is_empty() || gpu.builtin.fold.ready().is_some())
+}
+
+/// Whether the stage's interpreter would need no compile.
+pub fn is_cached(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
+    gpu.cache.holds(&interpreter_source(plan.traits(&stage.code).is_wide))
+}
+
+impl InterpStage {
+    /// `shared_slots` overrides the most slots that are kept in shared memory.
+    pub fn new(
+        gpu: &'static Gpu,
+        plan: &Plan,
+        stage: &Stage,
+        shared_slots: Option<u32>,
+    ) -> Result<Self> {
+        let is_wide = plan.traits(&stage.code).is_wide;
+        let interpreter = gpu.interpreter(is_wide)?;
+        preload_fold(gpu, stage)?;
+
+        let most = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
+        let (instructions, outline) =
+            encode(plan, stage, shared_slots.map_or(most, |slots| slots.min(most)));
+        let bytes = Instruction::all_as_bytes(&instructions);
+        let instructions = if bytes.len() <= INLINE_BYTES {
+            Instructions::Inline(bytes.to_vec())
+        } else {
+            let memory = gpu.allocate(Stream::OWN, bytes.len())?;
+            memory.upload(Stream::OWN, 0, bytes)?;
+            gpu.synchronize(Stream::OWN)?;
+            Instructions::Resident(memory)
+        };
+        Ok(Self { gpu, interpreter, is_wide, instructions, outline })
+    }
+
+    pub(super) fn arguments(&self) -> &[Argument] {
+        &self.outline.arguments
+    }
+
+    pub(super) fn inline_instructions(&self) -> &[u8] {
+        match &self.instructions {
+            Instructions::Inline(bytes) => bytes,
+            Instructions::Resident(_) => &[],
+        }
+    }
+
+    /// Gives a frame the addresses of this code, whose inline instructions have been put at `inline`.
+    pub fn link(&self, setup: &mut Setup, inline: Address) {
+        setup.code = match &self.instructions {
+            Instructions::Inline(_) => inline,
+            Instructions::Resident(memory) => memory.address(),
+        };
+        [setup.after_prelude, setup.totals] = [self.outline.after_prelude, self.outline.totals]
+            .map(|at| setup.code + (at * size_of::<Instruction>()) as u64);
+    }
+}

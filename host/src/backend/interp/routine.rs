@@ -1,0 +1,250 @@
+//! Encodes routines one by one, callees first, and links them into a stream.
+//!
+//! A routine's frame lies above those of all that it calls, and it names whatever else is outside
+//! it by a [`Symbol`]. So its code does not depend on its callers, and a library's function is
+//! encoded once for all the scripts that use it.
+
+use std::sync::{Arc, Mutex};
+
+use gpuvm_asm::cache::SideTable;
+use gpuvm_asm::plan::{Linked, Object, Part, Plan, Routine, Stage, Step, Value};
+use gpuvm_asm::program::{ArrayId, ExternId};
+use gpuvm_kernel::stream::Instruction;
+
+use super::analysis::Analysis;
+use super::assemble::{assemble, distance};
+use super::choice::{Home, Symbol};
+use super::layout::{Frame, Layout, Location, Window};
+use super::select::{Role, Selector};
+use crate::backend::{Argument, Arguments};
+use crate::sys::{lock, parallel};
+
+/// The least that repays waking other threads.
+const MANY_STEPS: usize = 8192;
+
+/// Each library function's code for the windows that it was last encoded for, the newest first.
+static ENCODED_OBJECTS: SideTable<Object, Vec<Arc<Encoded>>> = SideTable::new();
+const CACHED_WINDOWS: usize = 8;
+
+/// One routine's instructions, before they have a place in a stream.
+pub struct Encoded {
+    window: Window,
+    pub frame: Frame,
+    /// Where its callers put its params, and find its results.
+    pub params: Vec<Option<Location>>,
+    pub results: Vec<(Value, Option<Location>)>,
+    instructions: Vec<Instruction>,
+    /// By position, what each `b` that is not yet set stands for.
+    symbols: Vec<(usize, Symbol)>,
+    sites: Vec<Site>,
+    after_prelude: usize,
+    ending: (usize, usize),
+}
+
+/// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments
+/// where they already are, and jumps straight back with its last result in the accumulator.
+#[derive(Clone)]
+pub struct Site {
+    pub table: ExternId,
+    /// The position of the `INVOKE`'s last operand.
+    pub invoke: usize,
+    pub params: Vec<Location>,
+    /// All but the last.
+    pub results: Vec<Location>,
+}
+
+/// What has been added to a stream. Positions count from the stream's start.
+pub struct Appended {
+    /// The first instruction after a stage's prelude.
+    pub after_prelude: usize,
+    /// The first instruction that hands in a total, and the operand of a body's jump back.
+    pub totals: usize,
+    pub back: usize,
+    pub sites: Vec<Site>,
+    /// How many slots of its window it uses.
+    pub slots: u32,
+    /// The row after its last.
+    pub end_row: u32,
+}
+
+/// A stage's own code or one of its bodies.
+pub struct Encoder<'a> {
+    pub plan: &'a Plan,
+    pub stage: &'a Stage,
+    pub part: Part<'a>,
+    /// Bodies are encoded on many threads, and seldom need an argument.
+    pub arguments: &'a Mutex<Arguments>,
+}
+
+impl Encoder<'_> {
+    /// Appends the entry routine, and then all the others. Their private arrays take the window's
+    /// first rows, and a stage's stacks the next.
+    pub fn append(&self, role: Role, window: Window, stream: &mut Vec<Instruction>) -> Appended {
+        let Part { module, code, first_site } = self.part;
+        let (private, private_rows) = module.private_layout(code);
+        let (first_private, first_stack) = (window.first_row, window.first_row + private_rows);
+        let first_row = first_stack + role.stack_rows();
+        let (entry, callees) = self.encode(role, Window { first_row, ..window });
+
+        let (start, mut starts) = (stream.len(), Vec::with_capacity(callees.len()));
+        stream.extend_from_slice(&entry.instructions);
+        for callee in &callees {
+            starts.push(stream.len());
+            stream.extend_from_slice(&callee.instructions);
+        }
+        let mut sites = Vec::new();
+        let callees = callees.iter().map(|callee| &**callee).zip(starts.iter().copied());
+        for ((encoded, start), routine) in callees.chain([(&entry, start)]).zip(&code.routines) {
+            for &(at, symbol) in &encoded.symbols {
+                let symbol = routine.linked.as_ref().map_or(symbol, |it| renumber(symbol, it));
+                stream[start + at].b = match symbol {
+                    Symbol::Argument(argument) => lock(self.arguments).number(argument),
+                    Symbol::Private(array, offset) => {
+                        (first_private + private[&array].start).wrapping_add(offset)
+                    }
+                    Symbol::Stack(row) => first_stack + row,
+                    Symbol::Site(site) => first_site + site,
+                    Symbol::Label(label) => label,
+                    Symbol::Routine(callee) => distance(start + at, starts[callee]),
+                };
+            }
+            let placed = |site: &Site| Site { invoke: start + site.invoke, ..site.clone() };
+            sites.extend(encoded.sites.iter().map(placed));
+        }
+        Appended {
+            after_prelude: start + entry.after_prelude,
+            totals: start + entry.ending.0,
+            back: start + entry.ending.1,
+            sites,
+            slots: entry.window.reserved() + entry.frame.slots,
+            end_row: first_row + entry.frame.rows,
+        }
+    }
+
+    /// The entry routine and the others. What they have in common is known only once they are all
+    /// encoded, so this starts with a guess.
+    fn encode(&self, role: Role, window: Window) -> (Encoded, Vec<Arc<Encoded>>) {
+        let mut window = window.guess(self.part.code);
+        loop {
+            let callees = self.callees(window);
+            let analysis = self.analyse(self.part.code.entry());
+            let entry = Encoded::new(&analysis, role, window, &|at| &callees[at]);
+            match window.corrected(entry.frame) {
+                better if better == window => return (entry, callees),
+                better => window = better,
+            }
+        }
+    }
+
+    /// Those of one height do not call each other, so they can be encoded side by side.
+    fn callees(&self, window: Window) -> Vec<Arc<Encoded>> {
+        let code = self.part.code;
+        let routines = &code.routines[..code.routines.len() - 1];
+        let mut heights = Vec::with_capacity(routines.len());
+        routines.iter().for_each(|routine| heights.push(height(routine, &heights)));
+
+        let mut done: Vec<Option<Arc<Encoded>>> = vec![None; routines.len()];
+        for height in 0..heights.iter().max().map_or(0, |highest| highest + 1) {
+            let wave = (0..routines.len()).filter(|&at| heights[at] == height);
+            let callee = |at: usize| done[at].as_deref().expect("it is lower");
+            let encode = |at: usize| (at, self.callee(&routines[at], window, &callee));
+            let encoded = match code.traits.steps >= MANY_STEPS {
+                true => parallel::compile(wave, encode),
+                false => wave.map(encode).collect(),
+            };
+            encoded.into_iter().for_each(|(at, encoded)| done[at] = Some(encoded));
+        }
+        done.into_iter().flatten().collect()
+    }
+
+    fn callee<'e>(
+        &self,
+        routine: &Routine,
+        window: Window,
+        callee: &dyn Fn(usize) -> &'e Encoded,
+    ) -> Arc<Encoded> {
+        let Some(Linked { object, callees, .. }) = &routine.linked else {
+            return Arc::new(Encoded::new(&self.analyse(routine), Role::Callee, window, callee));
+        };
+        let encode = || {
+            let analysis = Analysis::of(&object.module, object.code(), object.code().entry(), None);
+            Encoded::new(&analysis, Role::Callee, window, &|at| callee(callees[at]))
+        };
+        let fits = |cached: &&Arc<Encoded>| cached.window.is_as_good_as(window);
+        ENCODED_OBJECTS.with(object, |all| all.iter().find(fits).cloned()).unwrap_or_else(|| {
+            let encoded = Arc::new(encode());
+            ENCODED_OBJECTS.with(object, |all| {
+                all.truncate(CACHED_WINDOWS - 1);
+                all.insert(0, encoded.clone());
+            });
+            encoded
+        })
+    }
+
+    fn analyse<'r>(&'r self, routine: &'r Routine) -> Analysis<'r> {
+        Analysis::of(self.part.module, self.part.code, routine, Some((self.plan, self.stage)))
+    }
+}
+
+impl Encoded {
+    fn new<'e>(
+        analysis: &Analysis,
+        role: Role,
+        window: Window,
+        callee: &dyn Fn(usize) -> &'e Encoded,
+    ) -> Self {
+        let mut selection = Selector::new(analysis, &|at| callee(at)).select(role);
+        let layout = Layout::new(analysis, &mut selection, window);
+        let (instructions, positions) = assemble(&selection, &layout);
+
+        let (params, results): (&[_], &[_]) = match role {
+            Role::Callee => (&analysis.routine.params, &analysis.routine.results),
+            _ => (&[], &[]),
+        };
+        let location = |value: Value| layout.of(Home::of(value.var()?));
+        let locate = |homes: &[Home]| homes.iter().filter_map(|&home| layout.of(home)).collect();
+        let sites = selection.invokes.iter().map(|invoke| Site {
+            table: invoke.table,
+            invoke: positions[invoke.choice].1,
+            params: locate(&invoke.arguments),
+            results: locate(&invoke.results),
+        });
+        Self {
+            window,
+            frame: layout.frame,
+            params: params.iter().map(|&param| location(param.into())).collect(),
+            results: results.iter().map(|&result| (result, location(result))).collect(),
+            instructions,
+            symbols: selection.place_symbols(&positions),
+            sites: sites.collect(),
+            after_prelude: positions[selection.after_prelude].0,
+            ending: positions[selection.ending],
+        }
+    }
+}
+
+/// The most calls that can be open under `routine`, given those of the routines before it.
+fn height(routine: &Routine, heights: &[usize]) -> usize {
+    let callee = |step: &Step| if let Step::Call(call) = step { Some(call.routine) } else { None };
+    let above = |callee: usize| heights[callee] + 1;
+    let highest = match &routine.linked {
+        Some(linked) => linked.callees.iter().copied().map(above).max(),
+        None => routine.steps.iter().filter_map(callee).map(above).max(),
+    };
+    highest.unwrap_or(0)
+}
+
+/// What a symbol of an object has become in the code that it is linked into.
+fn renumber(symbol: Symbol, linked: &Linked) -> Symbol {
+    let array = |id: ArrayId| linked.arrays[id.0 as usize];
+    match symbol {
+        Symbol::Argument(Argument::Array(id, bytes)) => {
+            Symbol::Argument(Argument::Array(array(id), bytes))
+        }
+        Symbol::Private(id, offset) => Symbol::Private(array(id), offset),
+        Symbol::Site(site) => Symbol::Site(linked.first_site + site),
+        Symbol::Label(label) => Symbol::Label(linked.last_label + label),
+        Symbol::Routine(callee) => Symbol::Routine(linked.callees[callee]),
+        Symbol::Argument(_) | Symbol::Stack(_) => symbol,
+    }
+}

@@ -1,0 +1,130 @@
+//! Chooses the instructions for branches and loops.
+
+use gpuvm_asm::plan::{Label, Step, Value, Var};
+use gpuvm_kernel::stream::statement::*;
+use gpuvm_kernel::{Op, Scalar};
+
+use super::Selector;
+use crate::backend::interp::choice::{B, Choice, Home, Symbol, choice};
+
+/// The last steps of a `for` that all items leave together, which are one instruction.
+struct Foot {
+    counter: Var,
+    end: Value,
+    is_inclusive: bool,
+    head: Label,
+}
+
+/// An addition and a comparison, a branch and a repeat.
+const FOOT_STEPS: usize = 4;
+
+impl Selector<'_> {
+    /// If the step at `at` steers control, handles it, and gives the position to go on from.
+    pub(super) fn control(&mut self, at: usize) -> Option<usize> {
+        let routine = self.analysis.routine;
+        if routine.labels.is_empty() {
+            return None;
+        }
+        let liveness = &self.analysis.liveness;
+        let is_direct = self.analysis.uniformity.is_direct(at);
+        // A jump that is left out goes to the next instruction.
+        let idle = Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| to as u32);
+        match (&routine.steps[at], routine.steps.get(at + 1)) {
+            (Step::Head(..), _) => self.head(at),
+            (&Step::Repeat(head), _) => self.repeat(choice(REPEAT, [0, 0]), head),
+            (Step::Label(_), _) if is_direct => self.mark(at),
+            (Step::Label(label), _) => {
+                self.mark(at);
+                self.wait(choice(LABEL, [0, 0]), *label, idle);
+            }
+            (&Step::Jump(to), _) if is_direct => self.jump(choice(GOTO, []), to),
+            (Step::Jump(to), _) => self.wait(choice(JUMP, [0, 0]), *to, idle),
+            (&Step::Branch { condition, when, to }, _) if is_direct => {
+                let branch = self.on(condition, choice(GOTO_IF, [0, 0]).flagged(when), &[]);
+                self.jump(branch, to);
+            }
+            (&Step::Branch { condition, when, to }, Some(&Step::Repeat(head))) => {
+                let branch = self.on(condition, choice(BRANCH_REPEAT, [0, 0]).flagged(when), &[]);
+                let branch = self.naming(branch, B, Symbol::Label(to.0));
+                self.repeat(branch, head);
+                return Some(at + 2);
+            }
+            (&Step::Branch { condition, when, to }, _) => {
+                let branch = self.on(condition, choice(BRANCH, [0, 0]).flagged(when), &[]);
+                self.wait(branch, to, idle);
+            }
+            _ => {
+                let Foot { counter, end, is_inclusive, head } = self.foot(at)?;
+                let count = choice(COUNT, [0, 0]).flagged(is_inclusive);
+                let count = self.on(counter.into(), count, &[end]);
+                self.repeat(count, head);
+                self.held = None;
+                return Some(at + FOOT_STEPS);
+            }
+        }
+        Some(at + 1)
+    }
+
+    /// A loop with a [`Foot`] is entered with its counter in the accumulator, and stores that.
+    fn head(&mut self, at: usize) {
+        let repeat = self.analysis.liveness.repeat_of(at);
+        let foot = (repeat + 1).checked_sub(FOOT_STEPS).and_then(|at| self.foot(at));
+        if let Some(Foot { counter, .. }) = foot {
+            let enter = self.on(counter.into(), choice(KEEP, []), &[]);
+            self.push(enter);
+            self.mark(at);
+            self.produce(choice(KEEP, []), Home::of(counter), false);
+        } else {
+            self.mark(at);
+        }
+        self.open_loops += 1;
+    }
+
+    /// A choice that has items wait at `label`, or wakes them. If none is active it goes to `idle`.
+    fn wait(&mut self, choice: Choice, label: Label, idle: Option<u32>) {
+        let choice = self.naming(choice, B, Symbol::Label(label.0));
+        self.push(Choice { jump: idle, ..choice });
+    }
+
+    fn repeat(&mut self, choice: Choice, head: Label) {
+        self.jump(choice, head);
+        self.open_loops -= 1;
+    }
+
+    fn jump(&mut self, choice: Choice, to: Label) {
+        let to = self.analysis.routine.labels[&to];
+        self.push(Choice { jump: Some(to as u32), ..choice });
+    }
+
+    /// The foot that starts at this position, if one does.
+    fn foot(&self, at: usize) -> Option<Foot> {
+        let routine = self.analysis.routine;
+        let [
+            first,
+            second,
+            Step::Branch { condition, when: false, to },
+            Step::Repeat(head),
+            Step::Label(exit),
+            ..,
+        ] = &routine.steps[at..]
+        else {
+            return None;
+        };
+        let is_inclusive = matches!(first, Step::Compute { op: Op::Lt, .. });
+        let (
+            &Step::Compute { op: Op::Add, result: counter, operands: ref sum },
+            &Step::Compute { op: Op::Lt, result: test, operands: ref compared },
+        ) = (if is_inclusive { (second, first) } else { (first, second) })
+        else {
+            return None;
+        };
+        // Only a `for` has bounds, and so starts with its counter inside them.
+        let is_counted = matches!(routine.steps[routine.labels[head]], Step::Head(_, Some(_)))
+            && counter.ty.is_integer()
+            && !counter.ty.is_wide()
+            && sum[..] == [counter.into(), Scalar::from_integer(counter.ty, 1).into()]
+            && (compared[0], *condition, to) == (counter.into(), test.into(), exit)
+            && self.analysis.uniformity.is_direct(at + 2);
+        is_counted.then_some(Foot { counter, end: compared[1], is_inclusive, head: *head })
+    }
+}

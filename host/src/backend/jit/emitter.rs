@@ -1,0 +1,290 @@
+//! The state of the PTX being written for a stage: its registers, arguments and operations.
+
+use std::ops::Range;
+
+use gpuvm_asm::plan::{Code, Label, Part, Plan, Stage, Step, Uniformity, Value, Var};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::launch::Frame;
+use gpuvm_kernel::{Element, Op, Scalar, Type};
+use rustc_hash::FxHashMap;
+
+use super::objects::Links;
+use super::splice::splice;
+use super::text::{Operand, bits, ptx, typed};
+use super::tray::Tray;
+use crate::backend::{Argument, Arguments};
+
+/// The arguments that a routine loads once, at its start. Any more would crowd its registers, and
+/// are loaded where they are used.
+pub const KEPT_ARGUMENTS: usize = 32;
+
+pub struct Emitter<'a> {
+    pub plan: &'a Plan,
+    pub stage: &'a Stage,
+    /// The stage's own code, or a body, whose functions' names start with `prefix`.
+    pub part: Part<'a>,
+    pub code: &'a Code,
+    pub prefix: String,
+    pub architecture: u32,
+    pub arguments: Arguments,
+    pub links: Links,
+    /// The bytes of local memory that each private array takes, and the bytes in all.
+    pub private: (FxHashMap<ArrayId, Range<u32>>, u32),
+    /// The routine being written.
+    pub text: String,
+    /// Its paths that end in a trap, which stand at its end.
+    pub cold: String,
+    /// The number of its label that reports a trap, once it has one.
+    pub report: Option<u32>,
+    /// Which of a thread's items variables belong to.
+    pub item: u32,
+    /// The items that go through loops together, and the variables that those share.
+    pub company: (u32, Uniformity),
+    /// The condition under which that item exists, if it may not.
+    pub guard: Option<Operand>,
+    pub tray: Tray,
+    /// Whether its polls make no call, which would tie up registers.
+    pub polls_in_line: bool,
+    variables: u32,
+    registers: u32,
+    kept: FxHashMap<Argument, Operand>,
+    preamble: String,
+    uniques: u32,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(plan: &'a Plan, stage: &'a Stage, architecture: u32) -> Self {
+        let part = plan.part(&stage.code);
+        Self {
+            plan,
+            stage,
+            part,
+            code: part.code,
+            prefix: String::new(),
+            architecture,
+            arguments: Arguments::default(),
+            links: Links::default(),
+            private: private_bytes(part),
+            text: String::new(),
+            cold: String::new(),
+            report: None,
+            item: 0,
+            company: (1, Uniformity::default()),
+            guard: None,
+            tray: Tray::Missing,
+            polls_in_line: false,
+            variables: 0,
+            registers: 0,
+            kept: FxHashMap::default(),
+            preamble: String::new(),
+            uniques: 0,
+        }
+    }
+
+    pub fn turn_to(&mut self, part: Part<'a>, prefix: String) {
+        (self.part, self.code, self.private, self.prefix) =
+            (part, part.code, private_bytes(part), prefix);
+        self.links.turn_to_other_code();
+    }
+
+    /// Declares the private arrays, in the first routine of the code that has them.
+    pub fn declare_private(&self, opening: &mut String) {
+        if self.private.1 > 0 {
+            ptx!(opening, ".local .align 8 .b8 private_arrays[{}]", self.private.1);
+            ptx!(opening, "mov.u64 %private, private_arrays");
+        }
+    }
+
+    pub fn begin_routine(&mut self, routine: usize, items: u32) {
+        self.variables = self.code.routines[routine].types.len() as u32;
+        self.registers = self.variables * items;
+        self.kept.clear();
+        self.report = None;
+    }
+
+    /// The routine's body, in braces. `opening` must set `%frame`.
+    pub fn end_routine(&mut self, opening: &str) -> String {
+        let mut body = String::from("{\n");
+        let count = self.registers.max(1);
+        ptx!(body, ".reg .pred %c<{count}>, %test, %usual");
+        ptx!(
+            body,
+            ".reg .b32 %n<{count}>, %unit, %tile, %tray, %number, %ticks, %word, %site, %size"
+        );
+        ptx!(body, ".reg .b64 %w<{count}>, %frame, %private, %links, %at");
+        body += opening;
+        for part in [&mut self.preamble, &mut self.text, &mut self.cold] {
+            body += &std::mem::take(part);
+        }
+        body + "}\n\n"
+    }
+
+    /// A number for a label that no other has.
+    pub fn unique(&mut self) -> u32 {
+        self.uniques += 1;
+        self.uniques
+    }
+
+    pub fn temporary(&mut self, ty: Type) -> Operand {
+        self.registers += 1;
+        Operand::Register(self.registers - 1, ty)
+    }
+
+    pub fn copy_of(&mut self, word: Operand) -> Operand {
+        let copy = self.temporary(word.ty());
+        ptx!(self.text, "mov.{} {copy}, {word}", typed(word.ty()));
+        copy
+    }
+
+    pub fn register(&self, var: Var) -> Operand {
+        let item = if self.company.1.is_uniform(var.into()) { 0 } else { self.item };
+        Operand::Register(item * self.variables + var.index, var.ty)
+    }
+
+    /// Has `write` write a step for each item of the company, or once if that does for all.
+    pub fn in_company(&mut self, step: &Step, mut write: impl FnMut(&mut Self, &Step)) {
+        let (items, shared) = &self.company;
+        let is_own = matches!(step, Step::Write { .. })
+            || step.writes().iter().any(|&var| !shared.is_uniform(var.into()));
+        for item in 0..if is_own { *items } else { 1 } {
+            self.item = item;
+            write(self, step);
+        }
+        self.item = 0;
+    }
+
+    /// A step's label. A kernel may hold its steps twice, once for a company.
+    pub fn label(&self, label: Label) -> String {
+        format!("L{}_{}", label.0, self.company.0)
+    }
+
+    pub fn operand(&mut self, value: Value) -> Operand {
+        match value {
+            Value::Var(var) => self.register(var),
+            Value::Const(Scalar { ty: Type::Bool, bits }) => {
+                let condition = self.temporary(Type::Bool);
+                ptx!(self.text, "setp.ne.u32 {condition}, {bits}, 0");
+                condition
+            }
+            Value::Const(constant) => Operand::Literal(constant),
+            Value::Uniform(index, ty) => {
+                self.argument(Argument::Uniform(self.code.uniforms[index as usize]), ty)
+            }
+        }
+    }
+
+    pub fn argument(&mut self, argument: Argument, ty: Type) -> Operand {
+        if let Some(&register) = self.kept.get(&argument) {
+            return register;
+        }
+        let register = self.temporary(ty);
+        let place = match argument {
+            Argument::Array(array, 0) if self.links.inside.is_some() => Links::place_of(array),
+            _ => {
+                let number = self.arguments.number(argument) as usize;
+                format!("%frame+{}", size_of::<Frame>() + 8 * number)
+            }
+        };
+        let mut text = &mut self.text;
+        if self.kept.len() < KEPT_ARGUMENTS {
+            self.kept.insert(argument, register);
+            text = &mut self.preamble;
+        }
+        load(text, "global.nc", bits(ty), register, &place);
+        register
+    }
+
+    /// `value` in a form that memory and calls take: a `bool` becomes 0 or 1.
+    pub fn word(&mut self, value: Value) -> Operand {
+        let operand = self.operand(value);
+        if operand.ty() != Type::Bool {
+            return operand;
+        }
+        let word = self.temporary(Type::U32);
+        ptx!(self.text, "selp.u32 {word}, 1, 0, {operand}");
+        word
+    }
+
+    /// Conditions live in predicate registers, so what makes and uses them is written here, as is
+    /// what the driver's compiler can join to its neighbours. Every other operation is the library's.
+    pub fn compute(&mut self, op: Op, result: Operand, values: &[Value]) {
+        let ty = values[values.len() - 1].ty();
+        let (mnemonic, suffix) = (op.mnemonic(), typed(ty));
+        let opcode = match (op, ty) {
+            (Op::Mov, _) | (Op::And | Op::Or | Op::Xor | Op::Not, Type::Bool) => {
+                format!("{mnemonic}.{suffix}")
+            }
+            (Op::Select, Type::Bool) => {
+                let (condition, a, b) =
+                    (self.operand(values[0]), self.word(values[1]), self.word(values[2]));
+                ptx!(self.text, "selp.u32 %word, {a}, {b}, {condition}");
+                return ptx!(self.text, "setp.ne.u32 {result}, %word, 0");
+            }
+            (_, Type::Bool) => return self.compute_on_words(op, result, values),
+            (Op::Ne, Type::F32 | Type::F64) => format!("setp.neu.{suffix}"),
+            (Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => format!("setp.{mnemonic}.{suffix}"),
+            (Op::Select, _) => format!("selp.{suffix}"),
+            // The library's work on the bits, which takes an instruction of its own.
+            (Op::Neg | Op::Abs, Type::F32 | Type::F64) => format!("{mnemonic}.{suffix}"),
+            (Op::Mul | Op::MulHigh, Type::U32) => return self.half_product(op, result, values),
+            // With no rounding mode given, the driver's compiler may fuse them.
+            (Op::Add | Op::Sub | Op::Mul, Type::F32 | Type::F64)
+                if self.plan.settings.fast_math =>
+            {
+                format!("{mnemonic}.{suffix}")
+            }
+            _ => return self.compute_on_words(op, result, values),
+        };
+        let mut operands: Vec<String> =
+            values.iter().map(|&value| self.operand(value).to_string()).collect();
+        operands.rotate_left(usize::from(op == Op::Select));
+        ptx!(self.text, "{opcode} {result}, {}", operands.join(", "));
+    }
+
+    /// Random numbers take both halves of a product, and then one instruction gives them.
+    fn half_product(&mut self, op: Op, result: Operand, values: &[Value]) {
+        let [a, b] = [0, 1].map(|at| self.operand(values[at]));
+        ptx!(self.text, "mul.wide.u32 %at, {a}, {b}");
+        match op {
+            Op::Mul => ptx!(self.text, "cvt.u32.u64 {result}, %at"),
+            _ => ptx!(self.text, "mov.b64 {{%word, {result}}}, %at"),
+        }
+    }
+
+    fn compute_on_words(&mut self, op: Op, result: Operand, values: &[Value]) {
+        let words: Vec<Operand> = values.iter().map(|&value| self.word(value)).collect();
+        let word = if result.ty() == Type::Bool { self.temporary(Type::U32) } else { result };
+        self.splice("op", op, values[values.len() - 1].ty(), &words, word);
+        if word != result {
+            ptx!(self.text, "setp.ne.u32 {result}, {word}, 0");
+        }
+    }
+
+    /// Pastes in the library's function `{family}_{op}_{ty}`.
+    pub fn splice(
+        &mut self,
+        family: &str,
+        op: Op,
+        ty: Type,
+        arguments: &[Operand],
+        result: Operand,
+    ) {
+        let (name, unique) = (format!("{family}_{}_{ty}", op.mnemonic()), self.unique());
+        splice(&mut self.text, self.architecture, &name, arguments, result, unique);
+    }
+}
+
+fn private_bytes(part: Part) -> (FxHashMap<ArrayId, Range<u32>>, u32) {
+    let bytes = |len: u32, element: Element| (len * element.size() as u32).next_multiple_of(8);
+    part.module.private_layout_by(part.code, bytes)
+}
+
+/// Loads a register of any type, a condition included.
+pub fn load(text: &mut String, space: &str, suffix: &str, to: Operand, from: &str) {
+    if to.ty() == Type::Bool {
+        ptx!(text, "ld.{space}.{suffix} %word, [{from}]");
+        ptx!(text, "setp.ne.u32 {to}, %word, 0");
+    } else {
+        ptx!(text, "ld.{space}.{suffix} {to}, [{from}]");
+    }
+}

@@ -1,0 +1,384 @@
+//! The kernel around a stage's body: finds the warp's unit, and walks its tiles.
+//!
+//! `%number` is the number, in the unit, of the thread's first item in the present tile. Its others
+//! follow 32 apart, so a warp's accesses are contiguous whatever an array's alignment.
+
+use std::mem::offset_of;
+
+use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_kernel::Type;
+use gpuvm_kernel::grid::{Axis, Cut};
+use gpuvm_kernel::launch::{Frame, WARP};
+
+use super::ENTRY;
+use super::emitter::Emitter;
+use super::layout::{Layout, shared_in_company};
+use super::objects::Objects;
+use super::straight::Straight;
+use super::text::{Operand, bits, label, ptx};
+use super::totals::Totals;
+use super::tray::Tray;
+use super::usual::has_usual_form;
+use crate::backend::Argument;
+
+/// The registers that place a unit along an axis; see [`Axis`].
+struct Along {
+    first: Operand,
+    room: Operand,
+    bits: Operand,
+    /// The innermost axis needs no shift, and the outermost no mask.
+    shift: Option<Operand>,
+    mask: Option<Operand>,
+}
+
+/// The stage's functions and kernel, and the arguments that they take.
+pub fn emit(
+    plan: &Plan,
+    stage: &Stage,
+    architecture: u32,
+    layout: Layout,
+    objects: Objects,
+) -> (String, Vec<Argument>) {
+    let mut emitter = Emitter::new(plan, stage, architecture);
+    emitter.links.objects = objects;
+    let entry = stage.code.routines.len() - 1;
+    let mut code = format!("// The stage at line {}.\n", stage.line);
+    if plan.settings.fast_math {
+        code += "// fast-math\n";
+    }
+    code += &emitter.bodies();
+    code.extend((0..entry).map(|routine| emitter.function(routine)));
+
+    emitter.begin_routine(entry, layout.items);
+    (emitter.tray, emitter.polls_in_line) = (Tray::Unused, layout.polls_in_line);
+    emitter.walk(stage, layout);
+    code += &format!(".visible .entry {ENTRY}(.param .b64 frame)\n");
+    code += &format!(".maxntid {}, 1, 1\n.minnctapersm {}\n", layout.warps * WARP, layout.blocks);
+    let opening = emitter.opening(layout);
+    (code + &emitter.end_routine(&opening), emitter.arguments.list)
+}
+
+impl Emitter<'_> {
+    fn opening(&self, layout: Layout) -> String {
+        let mut text = String::new();
+        self.declare_private(&mut text);
+        self.declare_trays(&mut text, layout.warps);
+        ptx!(text, "ld.param.b64 %frame, [frame]");
+        ptx!(text, "mov.u32 %number, %tid.x");
+        ptx!(text, "shr.u32 %unit, %number, 5");
+        ptx!(text, "and.b32 %number, %number, 31");
+        ptx!(text, "mov.u32 %tile, %ntid.x");
+        ptx!(text, "shr.u32 %tile, %tile, 5");
+        ptx!(text, "mov.u32 %word, %ctaid.x");
+        ptx!(text, "mad.lo.u32 %unit, %word, %tile, %unit");
+        // This shows the driver's compiler that the whole warp has one unit.
+        ptx!(text, "shfl.sync.idx.b32 %unit, %unit, 0, 31, -1");
+        ptx!(text, "mov.u32 %tile, 0");
+        ptx!(text, "setp.eq.u32 %usual, 0, 0");
+        text
+    }
+
+    fn walk(&mut self, stage: &Stage, layout: Layout) {
+        let mut axes = self.find_unit();
+        if layout.items > 1 && layout.cut == Cut::Patches && axes.len() > 1 {
+            self.align_patch(&mut axes);
+        }
+        let unit_bits = self.frame_field(offset_of!(Frame, grid.unit_bits), Type::U32);
+        let totals = Totals::new(self, stage, unit_bits, layout.is_ganged);
+        // This comes after the frame's other loads, so that one wait serves them all.
+        let units = self.frame_field(offset_of!(Frame, grid.units), Type::U32);
+        if layout.is_ganged {
+            ptx!(self.text, "and.b32 %word, %unit, {}", !(layout.warps - 1));
+            ptx!(self.text, "setp.ge.u32 %test, %word, {units}");
+            ptx!(self.text, "@%test exit");
+        }
+        ptx!(self.text, "setp.ge.u32 %test, %unit, {units}");
+        ptx!(self.text, "@%test bra WALKED");
+        let tile_cost = self.start_ticks(layout, unit_bits);
+
+        label!(self.text, "NEXT");
+        ptx!(self.text, ".pragma \"nounroll\"");
+        self.poll_for_tile();
+        let pending = totals.start(self, layout.items);
+        if layout.items > 1 {
+            self.whole_tile(&axes, layout, &totals, &pending);
+        }
+        label!(self.text, "RAGGED");
+        let number = self.number_of_item();
+        if layout.is_ragged_in_turn {
+            self.ragged_tile_in_turn(&axes, [number, unit_bits], &totals, &pending);
+        } else {
+            self.ragged_tile(&axes, number, &totals, &pending);
+        }
+        label!(self.text, "TOTALS");
+        totals.reduce(self, &pending);
+
+        for register in ["%tile", "%number"] {
+            ptx!(self.text, "add.u32 {register}, {register}, {}", WARP * layout.items);
+        }
+        ptx!(self.text, "shr.u32 %word, %tile, {unit_bits}");
+        self.charge(tile_cost);
+        ptx!(self.text, "setp.eq.u32 %test, %word, 0");
+        ptx!(self.text, "@%test bra NEXT");
+        label!(self.text, "WALKED");
+        if layout.is_ganged {
+            self.gather(totals.trees(), layout.warps);
+        }
+        ptx!(self.text, "ret");
+    }
+
+    /// The common tile, which lies inside the stage and has a thread's items along one axis. Their
+    /// counters then differ by constants, so they can share addresses and loads.
+    fn whole_tile(
+        &mut self,
+        axes: &[Along],
+        layout: Layout,
+        totals: &Totals,
+        pending: &[Vec<Operand>],
+    ) {
+        let (entry, innermost) = (self.code.entry(), axes.len() - 1);
+        if !layout.has_company && entry.steps.iter().any(has_usual_form) {
+            ptx!(self.text, "vote.sync.all.pred %usual, %usual, -1");
+            ptx!(self.text, "@!%usual bra RAGGED");
+        }
+        let mut unless = |test: &str, a: Operand, b: u32| {
+            ptx!(self.text, "setp.{test}.u32 %test, {a}, {b}");
+            ptx!(self.text, "@!%test bra RAGGED");
+        };
+        let (along, step) = if layout.cut == Cut::Patches && innermost > 0 {
+            unless("eq", axes[innermost].bits, WARP.ilog2());
+            (innermost - 1, 1)
+        } else {
+            (innermost, WARP)
+        };
+        if innermost > 0 || layout.has_company {
+            unless("ge", axes[along].bits, (step * layout.items).ilog2());
+        }
+        // A tile's last item lies farthest along every axis.
+        let last = self.temporary(Type::U32);
+        ptx!(self.text, "add.u32 {last}, %tile, {}", WARP * layout.items - 1);
+        let is_inside = self.set_counters(axes, last);
+        ptx!(self.text, "@!{is_inside} bra RAGGED");
+
+        let number = self.number_of_item();
+        self.set_counters(axes, number);
+        let firsts: Vec<Operand> = entry.params.iter().map(|&it| self.register(it)).collect();
+        let mut straight = Straight::begin(self);
+        for item in 1..layout.items {
+            self.item = item;
+            for (axis, (&counter, &first)) in entry.params.iter().zip(&firsts).enumerate() {
+                let distance = if axis == along { item * step } else { 0 };
+                straight.set(self, self.register(counter), first, distance);
+            }
+        }
+        if let Some(shared) =
+            layout.has_company.then(|| shared_in_company(self.plan, self.stage)).flatten()
+        {
+            let alone = std::mem::replace(&mut self.company, (layout.items, shared));
+            self.steps_of(entry);
+            self.company = alone;
+        } else {
+            self.side_by_side(&mut straight, &entry.steps, layout.items);
+        }
+        let written = straight.end(self, &[], 1);
+        written.require_alignment(self, "RAGGED");
+        self.text += &written.text;
+        for (item, pending) in (0..).zip(pending) {
+            self.item = item;
+            totals.keep(self, pending);
+        }
+        self.item = 0;
+        ptx!(self.text, "bra TOTALS");
+    }
+
+    /// Any tile. An item that does not exist repeats the thread's first, but leaves no trace.
+    fn ragged_tile(
+        &mut self,
+        axes: &[Along],
+        number: Operand,
+        totals: &Totals,
+        pending: &[Vec<Operand>],
+    ) {
+        let (entry, is_inside) = (self.code.entry(), self.set_counters(axes, number));
+        ptx!(self.text, "@!{is_inside} bra TOTALS");
+        if let [pending] = pending {
+            self.steps_of(entry);
+            return totals.keep(self, pending);
+        }
+
+        let firsts: Vec<Operand> = entry.params.iter().map(|&it| self.register(it)).collect();
+        let mut items = vec![(0, None)];
+        for item in 1..pending.len() as u32 {
+            self.item = item;
+            let number = self.number_of_item();
+            let is_inside = self.set_counters(axes, number);
+            for (&counter, first) in entry.params.iter().zip(&firsts) {
+                let (bits, counter) = (bits(counter.ty), self.register(counter));
+                ptx!(self.text, "selp.{bits} {counter}, {counter}, {first}, {is_inside}");
+            }
+            items.push((item, Some(is_inside)));
+        }
+        for step in &entry.steps {
+            for &item in &items {
+                (self.item, self.guard) = item;
+                self.step(step);
+            }
+        }
+        for (&item, pending) in items.iter().zip(pending) {
+            (self.item, self.guard) = item;
+            totals.keep(self, pending);
+        }
+        (self.item, self.guard) = (0, None);
+    }
+
+    /// The same as a loop over the thread's items, whose totals take turns to be the last.
+    fn ragged_tile_in_turn(
+        &mut self,
+        axes: &[Along],
+        [number, unit_bits]: [Operand; 2],
+        totals: &Totals,
+        pending: &[Vec<Operand>],
+    ) {
+        let (last, end) = (&pending[pending.len() - 1], self.temporary(Type::U32));
+        // A company's unit may be less than a tile.
+        ptx!(self.text, "shl.b32 {end}, 1, {unit_bits}");
+        ptx!(self.text, "min.u32 {end}, {end}, {}", WARP as usize * pending.len());
+        ptx!(self.text, "add.u32 {end}, {end}, {number}");
+        label!(self.text, "ITEM");
+        ptx!(self.text, ".pragma \"nounroll\"");
+        let first: Vec<Operand> = pending[0].iter().map(|&total| self.copy_of(total)).collect();
+        for (to, from) in pending.iter().zip(pending[1..].iter().chain([&first])) {
+            for (to, from) in to.iter().zip(from) {
+                ptx!(self.text, "mov.{} {to}, {from}", bits(to.ty()));
+            }
+        }
+        let is_inside = self.set_counters(axes, number);
+        ptx!(self.text, "@!{is_inside} bra ITEM_DONE");
+        self.steps_of(self.code.entry());
+        totals.keep(self, last);
+        label!(self.text, "ITEM_DONE");
+        ptx!(self.text, "add.u32 {number}, {number}, {WARP}");
+        ptx!(self.text, "setp.ne.u32 %test, {number}, {end}");
+        ptx!(self.text, "@%test bra ITEM");
+    }
+
+    fn number_of_item(&mut self) -> Operand {
+        let number = self.temporary(Type::U32);
+        ptx!(self.text, "add.u32 {number}, %number, {}", WARP * self.item);
+        number
+    }
+
+    /// Sets the present item's counters from a number, and gives whether there is such an item.
+    fn set_counters(&mut self, axes: &[Along], number: Operand) -> Operand {
+        let is_inside = self.temporary(Type::Bool);
+        ptx!(self.text, "setp.eq.u32 {is_inside}, 0, 0");
+        for (axis, &counter) in axes.iter().zip(&self.code.entry().params) {
+            let (offset, counter) = (self.offset(axis, number), self.register(counter));
+            ptx!(self.text, "setp.lt.u32 %test, {offset}, {}", axis.room);
+            ptx!(self.text, "and.pred {is_inside}, {is_inside}, %test");
+            if counter.ty().is_wide() {
+                ptx!(self.text, "mad.wide.u32 {counter}, {offset}, 1, {}", axis.first);
+            } else {
+                ptx!(self.text, "add.u32 {counter}, {offset}, {}", axis.first);
+            }
+        }
+        is_inside
+    }
+
+    fn offset(&mut self, axis: &Along, mut number: Operand) -> Operand {
+        for (instruction, by) in [("shr.u32", axis.shift), ("and.b32", axis.mask)] {
+            if let Some(by) = by {
+                let from = std::mem::replace(&mut number, self.temporary(Type::U32));
+                ptx!(self.text, "{instruction} {number}, {from}, {by}");
+            }
+        }
+        number
+    }
+
+    /// Places the warp's unit along each axis, outermost first.
+    fn find_unit(&mut self) -> Vec<Along> {
+        let rest = self.temporary(Type::U32);
+        ptx!(self.text, "mov.u32 {rest}, %unit");
+        let inside_out = (0..self.code.entry().params.len()).rev();
+        let mut axes: Vec<Along> = inside_out.map(|axis| self.along(axis, rest)).collect();
+        axes.reverse();
+        axes
+    }
+
+    /// `rest` is the unit's number over this axis and those before it, and is left over the latter.
+    fn along(&mut self, axis: usize, rest: Operand) -> Along {
+        let counters = &self.code.entry().params;
+        let (is_outermost, is_innermost) = (axis == 0, axis + 1 == counters.len());
+        let start = offset_of!(Frame, grid.axes) + axis * size_of::<Axis>();
+        macro_rules! field {
+            ($($name:ident).+: $ty:ident) => {
+                self.frame_field(start + offset_of!(Axis, $($name).+), Type::$ty)
+            };
+        }
+
+        let (bits, first, count) =
+            (field!(bits: U32), field!(counter.start: U64), field!(counter.count: U64));
+        ptx!(self.text, "mov.u32 %word, {rest}");
+        if !is_outermost {
+            let (units, passed) = (field!(units: U32), self.temporary(Type::U32));
+            ptx!(self.text, "div.u32 {rest}, {rest}, {units}");
+            ptx!(self.text, "mul.lo.u32 {passed}, {rest}, {units}");
+            ptx!(self.text, "sub.u32 %word, %word, {passed}");
+        }
+        ptx!(self.text, "cvt.u64.u32 %at, %word");
+        ptx!(self.text, "shl.b64 %at, %at, {bits}");
+        ptx!(self.text, "add.u64 {first}, {first}, %at");
+        ptx!(self.text, "sub.u64 {count}, {count}, %at");
+        ptx!(self.text, "min.u64 {count}, {count}, 0xFFFFFFFF");
+
+        let mut narrowed = |wide: Operand| {
+            let narrow = self.temporary(Type::U32);
+            ptx!(self.text, "cvt.u32.u64 {narrow}, {wide}");
+            narrow
+        };
+        let (room, first) =
+            (narrowed(count), if counters[axis].ty.is_wide() { first } else { narrowed(first) });
+        let mask = (!is_outermost).then(|| {
+            let mask = self.temporary(Type::U32);
+            ptx!(self.text, "shl.b32 {mask}, 1, {bits}");
+            ptx!(self.text, "sub.u32 {mask}, {mask}, 1");
+            mask
+        });
+        Along { first, room, bits, mask, shift: (!is_innermost).then(|| field!(shift: U32)) }
+    }
+
+    /// Moves patches that are a warp wide back to multiples of 32, if the last still reaches the end
+    /// of the row. Else a stage over an array's interior would write parts of sectors. Items that
+    /// run side by side cannot trap, and patches keep no order, so no item's number matters.
+    fn align_patch(&mut self, axes: &mut [Along]) {
+        let at = offset_of!(Frame, grid.axes) + (axes.len() - 1) * size_of::<Axis>();
+        let Some(Along { first, room, bits, .. }) = axes.last() else { return };
+        if first.ty().is_wide() {
+            return;
+        }
+        let start = self.frame_field(at + offset_of!(Axis, counter.start), Type::U32);
+        let count = self.frame_field(at + offset_of!(Axis, counter.count), Type::U32);
+        let (back, after) = (self.temporary(Type::U32), format!("ALIGNED{}", self.unique()));
+        ptx!(self.text, "and.b32 {back}, {start}, 31");
+        ptx!(self.text, "sub.u32 %word, 0, {count}");
+        ptx!(self.text, "and.b32 %word, %word, 31");
+        ptx!(self.text, "setp.gt.u32 %test, {back}, %word");
+        ptx!(self.text, "@%test bra {after}");
+        ptx!(self.text, "setp.ne.u32 %test, {bits}, 5");
+        ptx!(self.text, "@%test bra {after}");
+        // Each lane keeps to one column, which is inside or not.
+        ptx!(self.text, "sub.u32 {first}, {first}, {back}");
+        ptx!(self.text, "add.u32 %word, {first}, %number");
+        ptx!(self.text, "sub.u32 %word, %word, {start}");
+        ptx!(self.text, "sub.u32 {count}, {count}, 1");
+        ptx!(self.text, "setp.le.u32 %test, %word, {count}");
+        ptx!(self.text, "selp.u32 {room}, 32, 0, %test");
+        label!(self.text, "{after}");
+    }
+
+    fn frame_field(&mut self, offset: usize, ty: Type) -> Operand {
+        let register = self.temporary(ty);
+        ptx!(self.text, "ld.global.nc.{ty} {register}, [%frame+{offset}]");
+        register
+    }
+}

@@ -1,0 +1,256 @@
+//! Library functions, each written as a module of its own, for the driver to link with a kernel.
+//!
+//! An object's text must not depend on the script. So it finds what only the script knows through
+//! `%links`, the address of its block among the kernel's arguments:
+//!
+//! | Words | Hold |
+//! |---|---|
+//! | 1 | The number of its first site. |
+//! | One for each array | A table's address, or a private array's offset from `%private`. |
+//! | One for each callee | The offset of that one's block from `%frame`. |
+//!
+//! Its register cap follows from its own needs, and a kernel allows the highest among its objects.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+
+use gpuvm_asm::plan::{Code, Linked, Liveness, Object, Part, Plan, Slots, Stage, Traits};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::Type;
+use gpuvm_kernel::launch::Frame;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::calls::Word;
+use super::emitter::Emitter;
+use super::text::ptx;
+use crate::backend::Argument;
+use crate::device::cache::{Cache, ObjectSource};
+use crate::device::ptx_library;
+use crate::sys::{lock, parallel};
+
+/// An object's PTX for one architecture.
+struct Written {
+    architecture: u32,
+    source: Arc<ObjectSource>,
+    declaration: String,
+    /// Whether it or any callee has a site or an array, and so takes `%private` and `%links`.
+    has_links: bool,
+    /// Whether a cache has been seen to hold it.
+    is_compiled: AtomicBool,
+}
+
+/// What has been written for each object, by its address, which the weak reference keeps taken.
+type Memory = FxHashMap<usize, (Weak<Object>, Vec<Arc<Written>>)>;
+static WRITTEN: LazyLock<Mutex<Memory>> = LazyLock::new(Mutex::default);
+
+fn address(linked: &Linked) -> usize {
+    Arc::as_ptr(&linked.object).addr()
+}
+
+fn linked_in(code: &Code) -> impl Iterator<Item = &Linked> {
+    code.routines.iter().filter_map(|routine| routine.linked.as_ref())
+}
+
+/// All the objects that a stage and its bodies reach.
+#[derive(Clone, Default)]
+pub struct Objects(FxHashMap<usize, Arc<Written>>);
+
+impl Objects {
+    /// Writes those that are new, on all cores, each once its callees have their names.
+    pub fn of(plan: &Plan, stage: &Stage, architecture: u32) -> Self {
+        let tables = plan.body_tables_of(&stage.code);
+        let bodies = tables.flat_map(|table| table.bodies_with_calls());
+        let (mut objects, mut seen, mut new) = (Self::default(), FxHashSet::default(), Vec::new());
+        for code in bodies.chain([&stage.code]) {
+            for linked in linked_in(code).filter(|linked| seen.insert(address(linked))) {
+                let memory = lock(&WRITTEN);
+                let mut known = memory.get(&address(linked)).into_iter().flat_map(|it| &it.1);
+                match known.find(|written| written.architecture == architecture) {
+                    Some(written) => _ = objects.0.insert(address(linked), written.clone()),
+                    None => new.push((code, linked)),
+                }
+            }
+        }
+        if !new.is_empty() {
+            lock(&WRITTEN).retain(|_, (object, _)| object.strong_count() > 0);
+        }
+        while !new.is_empty() {
+            let mut ready = Vec::new();
+            new.retain(|&(code, linked)| {
+                let written =
+                    |&at: &usize| objects.get(code.routines[at].linked.as_ref()?).cloned();
+                let callees = linked.callees.iter().map(written).collect::<Option<Vec<_>>>();
+                callees.map(|callees| ready.push((linked, callees))).is_none()
+            });
+            let write = |(linked, callees): (&'_ Linked, _)| {
+                let mut emitter = Emitter::new(plan, stage, architecture);
+                let written = Arc::new(emitter.write_object(&linked.object, callees));
+                let mut memory = lock(&WRITTEN);
+                let fresh = || (Arc::downgrade(&linked.object), Vec::new());
+                memory.entry(address(linked)).or_insert_with(fresh).1.push(written.clone());
+                (address(linked), written)
+            };
+            objects.0.extend(parallel::compile(ready, write));
+        }
+        objects
+    }
+
+    fn get(&self, linked: &Linked) -> Option<&Arc<Written>> {
+        self.0.get(&address(linked))
+    }
+
+    /// The registers that a thread must be allowed.
+    pub fn registers(&self) -> u32 {
+        self.0.values().map(|written| written.source.registers).max().unwrap_or(0)
+    }
+
+    /// In order of name. Functions with the same code are one object.
+    pub fn sources(&self) -> Vec<Arc<ObjectSource>> {
+        let mut sources: Vec<_> = self.0.values().map(|written| written.source.clone()).collect();
+        sources.sort_by(|a, b| a.name.cmp(&b.name));
+        sources.dedup_by(|a, b| a.name == b.name);
+        sources
+    }
+
+    /// The PTX of those that no cache has been seen to hold.
+    pub fn uncompiled(&self) -> impl Iterator<Item = &str> {
+        let missing = self.0.values().filter(|written| !written.is_compiled.load(Relaxed));
+        missing.map(|written| &*written.source.ptx)
+    }
+
+    /// Notes which of them `cache` holds, for [`traits_to_compile`].
+    pub fn look_in(&self, cache: &Cache) {
+        for written in self.0.values().filter(|written| !written.is_compiled.load(Relaxed)) {
+            written.is_compiled.store(cache.holds_object(&written.source), Relaxed);
+        }
+    }
+}
+
+/// A stage's traits, without the steps of library functions that are known to be compiled.
+pub fn traits_to_compile(plan: &Plan, stage: &Stage) -> Traits {
+    let (mut traits, mut memory) = (plan.traits(&stage.code), None);
+    for linked in linked_in(&stage.code) {
+        let known = memory.get_or_insert_with(|| lock(&WRITTEN)).get(&address(linked));
+        if known.is_some_and(|(_, all)| all.iter().any(|it| it.is_compiled.load(Relaxed))) {
+            traits.steps -= linked.object.code().traits.steps;
+            traits.heavy_steps -= linked.object.code().traits.heavy_steps;
+        }
+    }
+    traits
+}
+
+/// What an emitter knows of objects.
+#[derive(Default)]
+pub struct Links {
+    pub objects: Objects,
+    /// For each routine of the present code that is an object, where the offset of its block is:
+    /// in a kernel that is the offset itself, and in an object a place in its own block.
+    callees: FxHashMap<usize, (Arc<Written>, usize)>,
+    declared: FxHashSet<String>,
+    /// While an object is being written, whether it has links.
+    pub inside: Option<bool>,
+}
+
+impl Links {
+    pub fn turn_to_other_code(&mut self) {
+        self.callees.clear();
+    }
+
+    /// Where an object finds an array.
+    pub fn place_of(array: ArrayId) -> String {
+        format!("%links+{}", 8 * (1 + array.0))
+    }
+}
+
+impl<'a> Emitter<'a> {
+    fn write_object(&mut self, object: &'a Object, callees: Vec<Arc<Written>>) -> Written {
+        let (module, code) = (&object.module, object.code());
+        self.turn_to(Part { module, code, first_site: 0 }, String::new());
+        let has_links = !module.sites.is_empty()
+            || !module.arrays.is_empty()
+            || callees.iter().any(|callee| callee.has_links);
+        self.links.inside = Some(has_links);
+        let mut text = String::from(if module.settings.fast_math { "// fast-math\n" } else { "" });
+        for (index, callee) in callees.into_iter().enumerate() {
+            text += self.declaration(&callee);
+            self.links.callees.insert(index, (callee, 8 * (1 + module.arrays.len() + index)));
+        }
+        let [results, parameters, body] = self.definition(code.routines.len() - 1);
+
+        let registers = registers_for(code);
+        let with_name = |name: &str| {
+            let function = format!("{text}.visible .func ({results}) {name}({parameters})\n{body}");
+            ptx_library::module(self.architecture, &function)
+        };
+        let hash = blake3::Hasher::new()
+            .update(&registers.to_le_bytes())
+            .update(with_name("").as_bytes())
+            .finalize();
+        let name = format!("object_{}", &hash.to_hex()[..32]);
+        Written {
+            architecture: self.architecture,
+            declaration: format!(".extern .func ({results}) {name}({parameters});\n"),
+            source: Arc::new(ObjectSource { ptx: with_name(&name), name, registers }),
+            has_links,
+            is_compiled: AtomicBool::new(false),
+        }
+    }
+
+    /// Nothing, if the module has it already.
+    fn declaration<'w>(&mut self, callee: &'w Written) -> &'w str {
+        if self.links.declared.insert(callee.source.name.clone()) {
+            &callee.declaration
+        } else {
+            ""
+        }
+    }
+
+    /// Declares the routine at `index`, and lays out its block. Its callees have had their turns.
+    pub fn declare_object(&mut self, index: usize, linked: &Linked) -> String {
+        let written = self.links.objects.get(linked).expect("all were written").clone();
+        let block = size_of::<Frame>() + 8 * self.arguments.list.len();
+        if written.has_links {
+            let site = Argument::Constant((self.part.first_site + linked.first_site).into());
+            let arrays = linked.arrays.iter().map(|&id| match self.private.0.get(&id) {
+                Some(bytes) => Argument::Constant(bytes.start.into()),
+                None if self.code.arrays.iter().any(|it| it.array == id) => Argument::Array(id, 0),
+                // The optimiser has done away with its every access.
+                None => Argument::Constant(0),
+            });
+            let block_of = |at| Argument::Constant(self.links.callees[at].1 as u64);
+            let words = [site].into_iter().chain(arrays).chain(linked.callees.iter().map(block_of));
+            self.arguments.list.extend(words);
+        }
+        let declaration = self.declaration(&written).to_owned();
+        self.links.callees.insert(index, (written, block));
+        declaration
+    }
+
+    /// If the routine at `index` is an object, its name and the words that its links add to a call.
+    pub fn object_call(&mut self, index: usize) -> Option<(String, Vec<Word>)> {
+        let (callee, place) = self.links.callees.get(&index).cloned()?;
+        let mut words = Vec::new();
+        if callee.has_links {
+            let (links, is_inside) = (self.temporary(Type::U64), self.links.inside.is_some());
+            if is_inside {
+                ptx!(self.text, "ld.global.nc.b64 {links}, [%links+{place}]");
+                ptx!(self.text, "add.u64 {links}, %frame, {links}");
+            } else {
+                ptx!(self.text, "add.u64 {links}, %frame, {place}");
+            }
+            let private = if is_inside || self.private.1 > 0 { "%private" } else { "0" };
+            words = vec![("b64", private.into()), ("b64", links.to_string())];
+        }
+        Some((callee.source.name.clone(), words))
+    }
+}
+
+/// The cap under which 32, 16 or 8 warps fit on a multiprocessor.
+fn registers_for(code: &Code) -> u32 {
+    let liveness: Vec<_> = code.routines.iter().map(Liveness::of).collect();
+    match Slots::allocate(code, &liveness).count {
+        ..=52 => 64,
+        53..=110 => 128,
+        _ => 255,
+    }
+}

@@ -1,0 +1,126 @@
+//! Pastes the library's functions into a kernel, since the driver's compiler does not inline them.
+//! That is how an operation comes to mean the same in compiled code as everywhere else.
+
+use super::text::{Operand, label, ptx};
+use crate::device::ptx_library;
+
+/// Appends the body of the function `name`. `unique` must differ from one use to the next.
+pub fn splice(
+    text: &mut String,
+    architecture: u32,
+    name: &str,
+    arguments: &[Operand],
+    result: Operand,
+    unique: u32,
+) {
+    let (_, body) = ptx_library::item(name).split_once("\n{").expect("a function has a body");
+    let mut lines: Vec<Line> =
+        ptx_library::lines_for(architecture, body).map(|line| Line::of(line, name)).collect();
+    // The closing brace, and a `ret` just before it.
+    lines.pop();
+    lines.pop_if(|line| matches!(line, Line::Return));
+
+    if let Some(instruction) = as_one_instruction(&lines, arguments, result) {
+        return ptx!(text, "{instruction}");
+    }
+    *text += "    {\n";
+    for line in &lines {
+        match *line {
+            Line::Load { to, argument, is_signed } => {
+                let from = arguments[argument];
+                ptx!(text, "{} {to}, {from}", copy(is_wide(to), from.ty().is_wide(), is_signed));
+            }
+            Line::Store(from) => {
+                let to_wide = result.ty().is_wide();
+                ptx!(text, "{} {result}, {from}", copy(to_wide, to_wide || is_wide(from), false));
+            }
+            Line::Return => ptx!(text, "bra DONE{unique}"),
+            Line::Other(line) => {
+                *text += &format!("    {}\n", line.replace("$L__BB", &format!("$L{unique}_")))
+            }
+        }
+    }
+    if lines.iter().any(|line| matches!(line, Line::Return)) {
+        label!(text, "DONE{unique}");
+    }
+    *text += "    }\n";
+}
+
+/// The instruction that does what a load or store of a parameter did, which may change its width.
+fn copy(to_wide: bool, from_wide: bool, is_signed: bool) -> &'static str {
+    match (to_wide, from_wide) {
+        (false, false) => "mov.b32",
+        (true, true) => "mov.b64",
+        (false, true) => "cvt.u32.u64",
+        (true, false) if is_signed => "cvt.s64.s32",
+        (true, false) => "cvt.u64.u32",
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Line<'a> {
+    /// Reads an argument.
+    Load {
+        to: &'a str,
+        argument: usize,
+        is_signed: bool,
+    },
+    /// Sets the result.
+    Store(&'a str),
+    Return,
+    Other(&'a str),
+}
+
+impl<'a> Line<'a> {
+    fn of(line: &'a str, function: &str) -> Self {
+        let words: Vec<&str> =
+            line.split([' ', '\t', ',', '[', ']', ';']).filter(|word| !word.is_empty()).collect();
+        match words[..] {
+            [load, to, from] if let Some(argument) = from.strip_prefix(function) => {
+                let argument =
+                    argument.strip_prefix("_param_").and_then(|number| number.parse().ok());
+                Self::Load {
+                    to,
+                    argument: argument.expect("a whole parameter"),
+                    is_signed: load.ends_with("s32"),
+                }
+            }
+            [_, "func_retval0", value] => Self::Store(value),
+            ["ret"] => Self::Return,
+            _ => Self::Other(line),
+        }
+    }
+}
+
+/// Most operations are a single instruction, which needs no braces and no registers of its own.
+fn as_one_instruction(lines: &[Line], arguments: &[Operand], result: Operand) -> Option<String> {
+    let mut names = Vec::new();
+    let mut instructions = Vec::new();
+    for line in lines {
+        match *line {
+            Line::Load { to, argument, .. }
+                if is_wide(to) == arguments[argument].ty().is_wide() =>
+            {
+                names.push((to, arguments[argument]));
+            }
+            Line::Store(value) if is_wide(value) == result.ty().is_wide() => {
+                names.push((value, result))
+            }
+            Line::Other(line) if line.starts_with(".reg") => {}
+            Line::Other(line) => instructions.push(line),
+            _ => return None,
+        }
+    }
+    let [instruction] = instructions[..] else { return None };
+    let (opcode, operands) = instruction.strip_suffix(';')?.split_once([' ', '\t'])?;
+    let rename = |operand: &str| match names.iter().find(|(name, _)| *name == operand) {
+        Some((_, operand)) => Some(operand.to_string()),
+        None => (!operand.contains('%')).then(|| operand.to_owned()),
+    };
+    let operands: Option<Vec<String>> = operands.split(',').map(str::trim).map(rename).collect();
+    Some(format!("{opcode} {}", operands?.join(", ")))
+}
+
+fn is_wide(library_register: &str) -> bool {
+    library_register.starts_with("%rd")
+}

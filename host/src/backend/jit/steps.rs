@@ -1,0 +1,174 @@
+//! The PTX for each kind of step.
+
+use gpuvm_asm::plan::{ElementRef, Step, Value};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::{Element, Op, Scalar, Type};
+
+use super::emitter::{Emitter, load};
+use super::text::{Operand, label, ptx, typed};
+use crate::backend::Argument;
+
+/// A private array up to this size is cleared without a loop, so that it can stay in registers.
+const UNROLLED_CLEAR_BYTES: u32 = 256;
+
+impl Emitter<'_> {
+    pub fn step(&mut self, step: &Step) {
+        match *step {
+            Step::Compute { op, result, ref operands } => {
+                self.compute_safely(op, self.register(result), operands)
+            }
+            Step::Read { result, place } => {
+                let address = self.address(place);
+                self.read(place.array, self.register(result), &address);
+            }
+            Step::Write { place, value } => {
+                let address = self.address(place);
+                self.write(place.array, value, &address);
+            }
+            Step::Update { with, result, place, value } => {
+                let arguments = [self.element(place), self.operand(value)];
+                self.splice("atomic", with, result.ty, &arguments, self.register(result));
+            }
+            Step::Clear(array) => self.clear(array),
+            Step::Check { index, size, site } => self.check(index, size, site),
+            Step::Assert { condition, value, site } => {
+                let (condition, value) = (self.operand(condition), self.word(value));
+                self.trap_if(
+                    &format!("!{condition}"),
+                    site,
+                    value,
+                    Operand::Literal(Scalar::new(0)),
+                );
+            }
+            Step::Branch { condition, when, to } => {
+                let condition = self.operand(condition);
+                let (not, to) = (if when { "" } else { "!" }, self.label(to));
+                ptx!(self.text, "@{not}{condition} bra {to}");
+            }
+            Step::Jump(to) | Step::Repeat(to) => {
+                let to = self.label(to);
+                ptx!(self.text, "bra {to}");
+            }
+            Step::Label(label) | Step::Head(label, _) => {
+                let label = self.label(label);
+                label!(self.text, "{label}");
+            }
+            Step::Call(ref call) => {
+                self.call(call);
+                self.poll();
+            }
+            // Threads need not agree on a body, so each leads itself.
+            Step::Leader { result, value } => {
+                self.compute(Op::Mov, self.register(result), &[value])
+            }
+            Step::Invoke(ref invoke) => self.invoke(invoke),
+            Step::Command(_) => unreachable!("a stage gives no commands"),
+        }
+    }
+
+    pub fn is_read_only(&self, array: ArrayId) -> bool {
+        // An object's only global arrays are tables.
+        self.space(array) == "global"
+            && (self.links.inside.is_some() || !self.plan.writes(&self.stage.code, array))
+    }
+
+    pub fn read(&mut self, array: ArrayId, to: Operand, address: &str) {
+        let space = if self.is_read_only(array) { "global.nc" } else { self.space(array) };
+        let suffix = self.stored_as(array);
+        load(&mut self.text, space, suffix, to, address);
+    }
+
+    pub fn write(&mut self, array: ArrayId, value: Value, address: &str) {
+        let (value, space, suffix) = (self.word(value), self.space(array), self.stored_as(array));
+        let guard = self.guard.map_or(String::new(), |guard| format!("@{guard} "));
+        ptx!(self.text, "{guard}st.{space}.{suffix} [{address}], {value}");
+    }
+
+    pub fn space(&self, array: ArrayId) -> &'static str {
+        if self.private.0.contains_key(&array) { "local" } else { "global" }
+    }
+
+    pub fn stored_as(&self, array: ArrayId) -> &'static str {
+        match self.part.module.array(array).element {
+            Element::Bool | Element::U8 => "u8",
+            Element::I8 => "s8",
+            Element::U16 => "u16",
+            Element::I16 => "s16",
+            element => typed(element.value_type()),
+        }
+    }
+
+    /// What goes between the brackets.
+    fn address(&mut self, place: ElementRef) -> String {
+        let element = self.element(place);
+        let offset = u64::from(place.offset) * self.element_size(place.array) as u64;
+        if offset > i32::MAX as u64 {
+            ptx!(self.text, "add.u64 %at, {element}, {offset}");
+            return "%at".into();
+        }
+        format!("{element}+{offset}")
+    }
+
+    /// The address of the element at a place's position, without its offset.
+    fn element(&mut self, place: ElementRef) -> Operand {
+        let (position, size) = (self.operand(place.position), self.element_size(place.array));
+        let multiply = if position.ty().is_wide() { "mul.lo.s64" } else { "mul.wide.s32" };
+        let bytes = self.temporary(Type::U64);
+        ptx!(self.text, "{multiply} {bytes}, {position}, {size}");
+        self.address_after(place.array, bytes)
+    }
+
+    /// The driver's compiler makes one instruction of a `mul.wide` and this `add`, but up to four
+    /// of a `mad.wide`.
+    pub fn address_after(&mut self, array: ArrayId, bytes: Operand) -> Operand {
+        let (first, address) = (self.start_of(array), self.temporary(Type::U64));
+        ptx!(self.text, "add.s64 {address}, {first}, {bytes}");
+        address
+    }
+
+    fn start_of(&mut self, array: ArrayId) -> Operand {
+        let offset = match self.private.0.get(&array) {
+            None => return self.argument(Argument::Array(array, 0), Type::U64),
+            Some(_) if self.links.inside.is_some() => {
+                self.argument(Argument::Array(array, 0), Type::U64)
+            }
+            Some(bytes) => Operand::Literal(Scalar::new(u64::from(bytes.start))),
+        };
+        let start = self.temporary(Type::U64);
+        ptx!(self.text, "add.u64 {start}, %private, {offset}");
+        start
+    }
+
+    pub fn element_size(&self, array: ArrayId) -> usize {
+        self.part.module.array(array).element.size()
+    }
+
+    fn clear(&mut self, array: ArrayId) {
+        let (start, bytes) = (self.start_of(array), &self.private.0[&array]);
+        let len = bytes.end - bytes.start;
+        if len <= UNROLLED_CLEAR_BYTES {
+            return (0..len)
+                .step_by(4)
+                .for_each(|at| ptx!(self.text, "st.local.b32 [{start}+{at}], 0"));
+        }
+        let (end, unique) = (self.temporary(Type::U64), self.unique());
+        ptx!(self.text, "mov.b64 %at, {start}");
+        ptx!(self.text, "add.u64 {end}, {start}, {len}");
+        label!(self.text, "CLEAR{unique}");
+        ptx!(self.text, "st.local.b64 [%at], 0");
+        ptx!(self.text, "add.u64 %at, %at, 8");
+        ptx!(self.text, "setp.lt.u64 %test, %at, {end}");
+        ptx!(self.text, "@%test bra CLEAR{unique}");
+    }
+
+    fn check(&mut self, index: Value, size: Value, site: u32) {
+        let (index, size) = (self.operand(index), self.operand(size));
+        if index.ty().is_wide() {
+            ptx!(self.text, "cvt.u64.u32 %at, {size}");
+            ptx!(self.text, "setp.ge.u64 %test, {index}, %at");
+        } else {
+            ptx!(self.text, "setp.ge.u32 %test, {index}, {size}");
+        }
+        self.trap_if("%test", site, index, size);
+    }
+}

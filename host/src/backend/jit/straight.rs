@@ -1,0 +1,332 @@
+//! Writes copies of straight code so that they share addresses and loads.
+//!
+//! The driver's compiler cannot tell that `a[i + 1]` lies next to `a[i]`, since `i + 1` might wrap.
+//! Here every position is known to be valid. So each `i32` is followed as a base plus a constant,
+//! and the constant goes into the instruction. Reads of a read-only array at one base then show
+//! plainly which are the same, and which are neighbours that one vector load can fetch.
+
+use std::collections::BTreeMap;
+
+use gpuvm_asm::plan::{ElementRef, Step, Value};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::{Op, Scalar, Type};
+use rustc_hash::FxHashMap;
+
+use super::emitter::{Emitter, load};
+use super::text::{Operand, ptx, typed};
+use super::tray::{self, Walk};
+use crate::backend::Argument;
+
+const ZERO: Operand = Operand::Literal(Scalar { ty: Type::I32, bits: 0 });
+/// The most elements that an instruction's own offset is trusted to span.
+const REACH: u32 = 1 << 20;
+const VECTOR_BYTES: usize = 16;
+
+pub fn is_straight(step: &Step) -> bool {
+    matches!(step, Step::Compute { .. } | Step::Read { .. } | Step::Write { .. })
+}
+
+/// Roughly, in machine instructions.
+pub fn size_of_all(steps: &[Step]) -> u32 {
+    let size = |step: &Step| match step {
+        Step::Compute { op, .. } if op.is_heavy() => 16,
+        _ => 1,
+    };
+    steps.iter().map(size).sum()
+}
+
+/// A value as `base + constant`, wrapping.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Sum {
+    /// Nothing writes it again.
+    base: Operand,
+    constant: i32,
+    /// How many of the base's low bits are known to be 0.
+    zeros: u32,
+}
+
+/// A read of a read-only array, whose instruction is not yet chosen.
+struct Read {
+    /// Where in the text it is first needed.
+    at: usize,
+    array: ArrayId,
+    base: Sum,
+    /// A register with the address of the base's element, and the elements from there.
+    address: Operand,
+    distance: i32,
+    to: Operand,
+}
+
+#[derive(Default)]
+pub struct Straight {
+    /// The routine's text so far, which is set aside meanwhile.
+    before: String,
+    sums: FxHashMap<Operand, Sum>,
+    bases: FxHashMap<(Op, Sum, Sum), Operand>,
+    addresses: FxHashMap<(ArrayId, Operand), Operand>,
+    /// For a base that is the counter times a constant, that constant.
+    strides: FxHashMap<Operand, i32>,
+    reads: Vec<Read>,
+    /// The register that gets each element: by array, base and distance.
+    elements: FxHashMap<(ArrayId, Operand, i32), Operand>,
+}
+
+/// Code that may run only where some arrays are aligned.
+pub struct Written {
+    pub text: String,
+    alignments: BTreeMap<ArrayId, usize>,
+}
+
+impl Written {
+    /// A caller's array may be aligned only to its element.
+    pub fn require_alignment(&self, out: &mut Emitter, otherwise: &str) {
+        for (&array, bytes) in &self.alignments {
+            let address = out.argument(Argument::Array(array, 0), Type::U64);
+            ptx!(out.text, "cvt.u32.u64 %word, {address}");
+            ptx!(out.text, "and.b32 %word, %word, {}", bytes - 1);
+            ptx!(out.text, "setp.ne.u32 %test, %word, 0");
+            ptx!(out.text, "@%test bra {otherwise}");
+        }
+    }
+}
+
+impl Sum {
+    fn of_base(base: Operand, zeros: u32) -> Self {
+        Self { base, constant: 0, zeros }
+    }
+
+    fn base(self) -> Self {
+        Self { constant: 0, ..self }
+    }
+
+    fn plus(self, more: i32) -> Self {
+        Self { constant: self.constant.wrapping_add(more), ..self }
+    }
+}
+
+impl Straight {
+    pub fn begin(out: &mut Emitter) -> Self {
+        Self { before: std::mem::take(&mut out.text), ..Self::default() }
+    }
+
+    /// Notes a loop's counter, and how many of its low bits are 0.
+    pub fn count_with(&mut self, out: &mut Emitter, counter: Operand, zeros: u32) {
+        let base = out.copy_of(counter);
+        self.sums.insert(counter, Sum::of_base(base, zeros));
+        self.strides.insert(base, 1);
+    }
+
+    /// Sets an integer register to another plus a constant.
+    pub fn set(&mut self, out: &mut Emitter, register: Operand, from: Operand, more: u32) {
+        if register.ty() == Type::I32 {
+            let sum = self.sum(out, from).plus(more as i32);
+            self.sums.insert(register, sum);
+        }
+        ptx!(out.text, "add.{} {register}, {from}, {more}", typed(register.ty()));
+    }
+
+    pub fn step(&mut self, out: &mut Emitter, step: &Step) {
+        let mut sum = None;
+        match *step {
+            Step::Compute { op: op @ (Op::Sqrt | Op::Rsqrt), result, ref operands }
+                if result.ty == Type::F32 =>
+            {
+                out.root(result, operands[0], op == Op::Rsqrt)
+            }
+            Step::Compute { op, result, ref operands } => {
+                sum = (result.ty == Type::I32).then(|| self.follow(out, op, operands)).flatten();
+                out.step(step);
+            }
+            Step::Read { result, place } if let Some(found) = self.locate(out, place) => {
+                self.read(out, place.array, found, out.register(result))
+            }
+            Step::Write { place, value }
+                if let Some((_, address, distance)) = self.locate(out, place) =>
+            {
+                out.write(place.array, value, &displaced(out, place.array, address, distance))
+            }
+            _ => out.step(step),
+        }
+        for &var in step.writes() {
+            self.sums.remove(&out.register(var));
+            self.sums.extend(sum.map(|sum| (out.register(var), sum)));
+        }
+    }
+
+    fn sum(&mut self, out: &mut Emitter, operand: Operand) -> Sum {
+        match operand {
+            Operand::Literal(constant) => Sum::of_base(ZERO, 32).plus(constant.bits as i32),
+            _ => *self.sums.entry(operand).or_insert_with(|| Sum::of_base(out.copy_of(operand), 0)),
+        }
+    }
+
+    /// The result of an operation on `i32`s, if it is one that positions are made with.
+    fn follow(&mut self, out: &mut Emitter, op: Op, operands: &[Value]) -> Option<Sum> {
+        if !matches!(op, Op::Mov | Op::Add | Op::Mul | Op::Fma) {
+            return None;
+        }
+        let mut sums = Vec::new();
+        for &value in operands {
+            let operand = out.operand(value);
+            sums.push(self.sum(out, operand));
+        }
+        Some(match (op, &sums[..]) {
+            (Op::Add, &[a, b]) => self.add(out, a, b),
+            (Op::Mul, &[a, b]) => self.multiply(out, a, b),
+            (Op::Fma, &[a, b, c]) => {
+                let product = self.multiply(out, a, b);
+                self.add(out, product, c)
+            }
+            _ => sums[0],
+        })
+    }
+
+    fn add(&mut self, out: &mut Emitter, a: Sum, b: Sum) -> Sum {
+        match (a.base, b.base) {
+            (ZERO, _) => b.plus(a.constant),
+            (_, ZERO) => a.plus(b.constant),
+            _ => {
+                let base = self.base(out, Op::Add, a.base(), b.base());
+                Sum::of_base(base, a.zeros.min(b.zeros)).plus(a.constant).plus(b.constant)
+            }
+        }
+    }
+
+    fn multiply(&mut self, out: &mut Emitter, a: Sum, b: Sum) -> Sum {
+        let (sum, factor) = if a.base == ZERO { (b, a) } else { (a, b) };
+        if factor.base != ZERO {
+            return Sum::of_base(self.base(out, Op::Mul, a, b), 0);
+        }
+        let zeros = (sum.zeros + factor.constant.trailing_zeros()).min(32);
+        let base = self.base(out, Op::Mul, sum.base(), factor);
+        if self.strides.get(&sum.base) == Some(&1) && factor.constant > 1 {
+            self.strides.insert(base, factor.constant);
+        }
+        Sum::of_base(base, zeros).plus(sum.constant.wrapping_mul(factor.constant))
+    }
+
+    /// A register with the sum or product of two values, which is computed only once.
+    fn base(&mut self, out: &mut Emitter, op: Op, a: Sum, b: Sum) -> Operand {
+        *self.bases.entry((op, a, b)).or_insert_with(|| {
+            let [a, b] = [a, b].map(|Sum { base, constant, .. }| {
+                if constant == 0 {
+                    return base;
+                }
+                let value = out.temporary(Type::I32);
+                ptx!(out.text, "add.s32 {value}, {base}, {constant}");
+                value
+            });
+            let (result, name) =
+                (out.temporary(Type::I32), if op == Op::Add { "add" } else { "mul.lo" });
+            ptx!(out.text, "{name}.s32 {result}, {a}, {b}");
+            result
+        })
+    }
+
+    /// A place's base, a register with the address of that, and the elements from there.
+    fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Sum, Operand, i32)> {
+        if place.position.ty().is_wide() || out.space(place.array) != "global" {
+            return None;
+        }
+        let position = out.operand(place.position);
+        let sum = self.sum(out, position);
+        if sum.constant.unsigned_abs().max(place.offset) > REACH {
+            return None;
+        }
+        let address = *self.addresses.entry((place.array, sum.base)).or_insert_with(|| {
+            // The position lies in 0..2^31, so the base is exact if read with the right sign.
+            let sign = if sum.constant < 0 { "u32" } else { "s32" };
+            let (bytes, size) = (out.temporary(Type::U64), out.element_size(place.array));
+            ptx!(out.text, "mul.wide.{sign} {bytes}, {}, {size}", sum.base);
+            out.address_after(place.array, bytes)
+        });
+        Some((sum.base(), address, sum.constant + place.offset as i32))
+    }
+
+    fn read(&mut self, out: &mut Emitter, array: ArrayId, found: (Sum, Operand, i32), to: Operand) {
+        let (base, address, distance) = found;
+        if !out.is_read_only(array) {
+            return out.read(array, to, &displaced(out, array, address, distance));
+        }
+        let element = *self.elements.entry((array, base.base, distance)).or_insert_with(|| {
+            let to = out.temporary(to.ty());
+            self.reads.push(Read { at: out.text.len(), array, base, address, distance, to });
+            to
+        });
+        ptx!(out.text, "mov.{} {to}, {element}", typed(to.ty()));
+    }
+
+    /// The arrays that this many turns of a loop have walked through, as far as a tray holds them.
+    pub fn walks(&self, out: &mut Emitter, turns: u32) -> Vec<Walk> {
+        let mut walks: Vec<Walk> = Vec::new();
+        for &Read { array, base, .. } in self.reads.iter().filter(|read| read.distance == 0) {
+            let Some(&stride @ 1..=4) = self.strides.get(&base.base) else { continue };
+            let (size, count) = (out.element_size(array) as u32, turns as i32 * stride);
+            let of_array = || self.reads.iter().filter(|read| read.array == array);
+            let walked = || of_array().filter(|read| read.base.base == base.base);
+            let bytes_a_turn = stride as u32 * size;
+            let taken: u32 = walks.iter().map(|walk| walk.bytes_a_turn).sum();
+            if size >= 4
+                && taken + bytes_a_turn <= tray::BYTES_A_TURN
+                && walks.iter().all(|walk| walk.array != array)
+                && walked().all(|read| (0..count).contains(&read.distance))
+                && walked().count() == count as usize
+            {
+                let cursor = out.temporary(Type::U32);
+                walks.push(Walk { array, stride: stride as u32, bytes_a_turn, cursor });
+            }
+        }
+        walks
+    }
+
+    /// Chooses the loads, and gives the routine its earlier text back. `on_tray` are walks of
+    /// `turns` turns, whose elements are to come from there.
+    pub fn end(mut self, out: &mut Emitter, on_tray: &[Walk], turns: u32) -> Written {
+        let (text, mut copied) = (std::mem::take(&mut out.text), 0);
+        let mut alignments = BTreeMap::new();
+        for mut read in std::mem::take(&mut self.reads) {
+            out.text += &text[std::mem::replace(&mut copied, read.at)..read.at];
+            let (array, size) = (read.array, out.element_size(read.array));
+            if !self.elements.contains_key(&(array, read.base.base, read.distance)) {
+                continue;
+            }
+            let stride = self.strides.get(&read.base.base).map(|&stride| stride as u32);
+            let walk = on_tray.iter().find(|it| (it.array, Some(it.stride)) == (array, stride));
+            if let Some(walk) = walk {
+                read.address = walk.cursor;
+                read.base.zeros = (walk.stride * turns).trailing_zeros();
+            }
+            let (space, suffix) = (walk.map_or("global.nc", |_| "shared"), out.stored_as(array));
+            let Some((first, registers)) = self.take_vector(&read, size) else {
+                let from = displaced(out, array, read.address, read.distance);
+                load(&mut out.text, space, suffix, read.to, &from);
+                continue;
+            };
+            let alignment = alignments.entry(array).or_default();
+            *alignment = (size * registers.len()).max(*alignment);
+            let (width, from) = (registers.len(), displaced(out, array, read.address, first));
+            ptx!(out.text, "ld.{space}.v{width}.{suffix} {{{}}}, [{from}]", registers.join(", "));
+        }
+        out.text += &text[copied..];
+        Written { text: std::mem::replace(&mut out.text, self.before), alignments }
+    }
+
+    /// The widest aligned vector around a read of which every element is read: the distance of the
+    /// first, and their registers.
+    fn take_vector(&mut self, read: &Read, size: usize) -> Option<(i32, Vec<String>)> {
+        let key = |distance| (read.array, read.base.base, distance);
+        let around = |width: i32| read.distance & -width..(read.distance & -width) + width;
+        let fits = |&width: &i32| {
+            (4..=VECTOR_BYTES / width as usize).contains(&size)
+                && width.ilog2() <= read.base.zeros
+                && around(width).all(|distance| self.elements.contains_key(&key(distance)))
+        };
+        let distances = around([4, 2].into_iter().find(fits)?);
+        let registers = distances.clone().filter_map(|it| self.elements.remove(&key(it)));
+        Some((distances.start, registers.map(|register| register.to_string()).collect()))
+    }
+}
+
+fn displaced(out: &Emitter, array: ArrayId, address: Operand, elements: i32) -> String {
+    format!("{address}+{}", elements * out.element_size(array) as i32)
+}

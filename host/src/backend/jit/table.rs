@@ -1,0 +1,106 @@
+//! The reductions of a stage that has too many to write out one by one, since the driver's time to
+//! compile them grows with the square of their number.
+//!
+//! Each has a row of local memory: the item's total, then the stack. Rows with the same combiner
+//! and type lie together, and one loop reduces them all.
+
+use gpuvm_asm::plan::Stage;
+use gpuvm_kernel::launch::Frame;
+use gpuvm_kernel::{Op, Scalar, Type};
+
+use super::emitter::Emitter;
+use super::text::{Operand, bits, label, ptx};
+use super::totals::{Partials, Totals, Tree, WRITTEN_OUT, identity_word};
+use crate::backend::Argument;
+
+/// Two words, in local memory and among the arguments alike.
+const ROW_BYTES: usize = 16;
+
+pub struct Table {
+    rows: Vec<Row>,
+    address: Operand,
+    /// Where in the frame the first row's arguments are: its partials, then its levels.
+    arguments: usize,
+}
+
+struct Row {
+    reduction: usize,
+    with: Op,
+    identity: Scalar,
+}
+
+impl Table {
+    /// `None` if every reduction is written out.
+    pub fn new(out: &mut Emitter, stage: &Stage) -> Option<Self> {
+        let rest = stage.reductions.iter().enumerate().skip(WRITTEN_OUT);
+        let mut rows: Vec<Row> = rest
+            .map(|(reduction, it)| Row { reduction, with: it.with, identity: identity_word(it) })
+            .collect();
+        if rows.is_empty() {
+            return None;
+        }
+        rows.sort_by_key(|row| (row.with, row.identity.ty as u8));
+
+        let arguments = size_of::<Frame>() + 8 * out.arguments.list.len();
+        for row in &rows {
+            out.arguments.number(Argument::Partials(row.reduction));
+            out.arguments.number(Argument::Levels(row.reduction));
+        }
+        let address = out.temporary(Type::U64);
+        ptx!(out.text, ".local .align 8 .b8 totals[{}]", ROW_BYTES * rows.len());
+        ptx!(out.text, "mov.u64 {address}, totals");
+        Some(Self { rows, address, arguments })
+    }
+
+    /// Sets each total to its identity, which stays if there is no item.
+    pub fn start(&self, out: &mut Emitter) {
+        for (at, row) in self.rows.iter().enumerate() {
+            self.store(out, at, Operand::Literal(row.identity));
+        }
+    }
+
+    pub fn keep(&self, out: &mut Emitter) {
+        for (at, row) in self.rows.iter().enumerate() {
+            let total = out.word(out.code.entry().results[row.reduction]);
+            self.store(out, at, total);
+        }
+    }
+
+    fn store(&self, out: &mut Emitter, row: usize, total: Operand) {
+        let (bits, offset) = (bits(total.ty()), ROW_BYTES * row);
+        ptx!(out.text, "st.local.{bits} [{}+{offset}], {total}", self.address);
+    }
+
+    pub fn reduce_warp(&self, out: &mut Emitter, totals: &Totals) {
+        let [row, end, arguments, partials] = [Type::U64; 4].map(|ty| out.temporary(ty));
+        ptx!(out.text, "mov.b64 {row}, {}", self.address);
+        ptx!(out.text, "add.u64 {arguments}, %frame, {}", self.arguments);
+        for group in self.rows.chunk_by(|a, b| (a.with, a.identity) == (b.with, b.identity)) {
+            let (Row { with, identity, .. }, unique) = (&group[0], out.unique());
+            let [total, stack] = [identity.ty; 2].map(|ty| out.temporary(ty));
+            let (bits, levels) = (bits(identity.ty), out.temporary(Type::U32));
+            ptx!(out.text, "add.u64 {end}, {row}, {}", ROW_BYTES * group.len());
+            label!(out.text, "ROW{unique}");
+            ptx!(out.text, ".pragma \"nounroll\"");
+            ptx!(out.text, "ld.local.{bits} {total}, [{row}]");
+            ptx!(out.text, "ld.local.{bits} {stack}, [{row}+8]");
+            ptx!(out.text, "ld.global.nc.b64 {partials}, [{arguments}]");
+            ptx!(out.text, "ld.global.nc.b32 {levels}, [{arguments}+8]");
+            let partials = Partials::Loaded(partials);
+            let tree = Tree {
+                partials,
+                with: *with,
+                identity: *identity,
+                is_ordered: true,
+                levels,
+                stack,
+            };
+            totals.reduce_one(out, &tree, total);
+            ptx!(out.text, "st.local.{bits} [{row}+8], {stack}");
+            ptx!(out.text, "add.u64 {row}, {row}, {ROW_BYTES}");
+            ptx!(out.text, "add.u64 {arguments}, {arguments}, {ROW_BYTES}");
+            ptx!(out.text, "setp.lt.u64 %test, {row}, {end}");
+            ptx!(out.text, "@%test bra ROW{unique}");
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Reduces the items' totals to partials, in the order that [`gpuvm_kernel::reduction`] gives.
+//!
+//! Shuffles combine the totals of a warp's items. The stack that then combines a unit's tiles is
+//! one register: lane `n` holds the value that waits at level `n`.
+//!
+//! Where order cannot change the result, each lane keeps a running total in that register instead,
+//! and the lanes meet only once for each partial.
+
+use gpuvm_asm::plan::{Plan, Reduction, Stage};
+use gpuvm_kernel::launch::WARP;
+use gpuvm_kernel::{Op, Scalar, Type};
+
+use super::emitter::Emitter;
+use super::table::Table;
+use super::text::{Operand, bits, label, ptx};
+use crate::backend::Argument;
+
+const LANE_LEVELS: u32 = WARP.ilog2();
+/// The reductions that get code and registers of their own. The rest go in a [`Table`].
+pub const WRITTEN_OUT: usize = 32;
+
+pub struct Totals {
+    trees: Vec<Tree>,
+    table: Option<Table>,
+    unit_bits: Operand,
+    is_ganged: bool,
+}
+
+/// One reduction.
+pub struct Tree {
+    pub partials: Partials,
+    pub with: Op,
+    pub identity: Scalar,
+    pub is_ordered: bool,
+    pub levels: Operand,
+    pub stack: Operand,
+}
+
+/// The address of a reduction's partials.
+pub enum Partials {
+    OfReduction(usize),
+    Loaded(Operand),
+}
+
+/// A `bool` is reduced as a word.
+pub fn identity_word(reduction: &Reduction) -> Scalar {
+    let Scalar { ty, bits } = reduction.identity;
+    Scalar { ty: if ty == Type::Bool { Type::U32 } else { ty }, bits }
+}
+
+/// Only a float sum depends on its order, and fast maths lets that change.
+pub fn is_ordered(plan: &Plan, reduction: &Reduction) -> bool {
+    let is_float = matches!(reduction.identity.ty, Type::F32 | Type::F64);
+    is_float && reduction.with == Op::Add && !plan.settings.fast_math
+}
+
+impl Totals {
+    pub fn new(out: &mut Emitter, stage: &Stage, unit_bits: Operand, is_ganged: bool) -> Self {
+        let trees = (0..WRITTEN_OUT).zip(&stage.reductions).map(|(index, reduction)| {
+            let identity = identity_word(reduction);
+            let levels = out.argument(Argument::Levels(index), Type::U32);
+            Tree {
+                partials: Partials::OfReduction(index),
+                with: reduction.with,
+                identity,
+                is_ordered: is_ordered(out.plan, reduction),
+                levels,
+                stack: out.copy_of(Operand::Literal(identity)),
+            }
+        });
+        Self { trees: trees.collect(), table: Table::new(out, stage), unit_bits, is_ganged }
+    }
+
+    pub fn trees(&self) -> &[Tree] {
+        &self.trees
+    }
+
+    /// For each item, a register for each total, which holds the identity until
+    /// [`keep`](Self::keep) sets it.
+    pub fn start(&self, out: &mut Emitter, items: u32) -> Vec<Vec<Operand>> {
+        self.table.iter().for_each(|table| table.start(out));
+        let identities = || self.trees.iter().map(|tree| Operand::Literal(tree.identity));
+        (0..items).map(|_| identities().map(|identity| out.copy_of(identity)).collect()).collect()
+    }
+
+    /// Takes the present item's totals.
+    pub fn keep(&self, out: &mut Emitter, pending: &[Operand]) {
+        self.table.iter().for_each(|table| table.keep(out));
+        for (&total, pending) in out.code.entry().results.iter().zip(pending) {
+            let (total, bits) = (out.word(total), bits(pending.ty()));
+            match out.guard {
+                Some(guard) => ptx!(out.text, "@{guard} mov.{bits} {pending}, {total}"),
+                None => ptx!(out.text, "mov.{bits} {pending}, {total}"),
+            }
+        }
+    }
+
+    /// Reduces a tile's totals.
+    pub fn reduce(&self, out: &mut Emitter, pending: &[Vec<Operand>]) {
+        for (index, tree) in self.trees.iter().enumerate() {
+            let totals: Vec<Operand> = pending.iter().map(|of_item| of_item[index]).collect();
+            if let (true, &[total]) = (tree.is_ordered, &totals[..]) {
+                self.reduce_one(out, tree, total);
+                continue;
+            }
+            let (unique, tile_levels) = (out.unique(), LANE_LEVELS + totals.len().ilog2());
+            if !self.is_ganged {
+                ptx!(out.text, "setp.lt.u32 %test, {}, {tile_levels}", tree.levels);
+                ptx!(out.text, "@%test bra SEVERAL{unique}");
+            }
+            if tree.is_ordered {
+                self.reduce_in_order(out, tree, totals.clone());
+            } else {
+                self.accumulate(out, tree, totals.clone(), unique);
+            }
+            if !self.is_ganged {
+                ptx!(out.text, "bra TOTALLED{unique}");
+                self.reduce_in_turn(out, tree, &totals, unique);
+            }
+            label!(out.text, "TOTALLED{unique}");
+        }
+        self.table.iter().for_each(|table| table.reduce_warp(out, self));
+    }
+
+    /// For a tile that holds several partials: a loop over the thread's items.
+    fn reduce_in_turn(&self, out: &mut Emitter, tree: &Tree, totals: &[Operand], unique: u32) {
+        let tile = WARP * totals.len() as u32;
+        let advance = |out: &mut Emitter, by: i64| {
+            ptx!(out.text, "add.s32 %tile, %tile, {by}");
+            ptx!(out.text, "add.s32 %number, %number, {by}");
+        };
+        label!(out.text, "SEVERAL{unique}");
+        ptx!(out.text, ".pragma \"nounroll\"");
+        self.reduce_one(out, tree, totals[0]);
+        for pair in totals.windows(2) {
+            ptx!(out.text, "mov.{} {}, {}", bits(tree.identity.ty), pair[0], pair[1]);
+        }
+        if tile > WARP {
+            advance(out, WARP.into());
+            ptx!(out.text, "and.b32 %word, %tile, {}", tile - 1);
+            ptx!(out.text, "setp.ne.u32 %test, %word, 0");
+            ptx!(out.text, "@%test bra SEVERAL{unique}");
+            advance(out, -i64::from(tile));
+        }
+    }
+
+    /// Adds to the lane's running total, and writes a partial if this tile is its last.
+    fn accumulate(&self, out: &mut Emitter, tree: &Tree, totals: Vec<Operand>, unique: u32) {
+        let (ty, tile) = (tree.identity.ty, WARP * totals.len() as u32);
+        let mut combine = |a, b| {
+            let both = out.temporary(ty);
+            out.splice("op", tree.with, ty, &[a, b], both);
+            both
+        };
+        let of_tile = totals.into_iter().reduce(&mut combine).expect("a thread has an item");
+        let total = combine(tree.stack, of_tile);
+        ptx!(out.text, "mov.{} {}, {total}", bits(ty), tree.stack);
+        ptx!(out.text, "add.u32 %word, %tile, {tile}");
+        ptx!(out.text, "bfe.u32 %word, %word, 0, {}", tree.levels);
+        ptx!(out.text, "setp.ne.u32 %test, %word, 0");
+        ptx!(out.text, "@%test bra TOTALLED{unique}");
+        (0..LANE_LEVELS).for_each(|level| tree.combine_with_lane(out, total, total, level));
+        ptx!(out.text, "mov.{} {}, {}", bits(ty), tree.stack, Operand::Literal(tree.identity));
+        self.write_partial(out, tree, total);
+    }
+
+    /// Reduces one item of each thread.
+    pub fn reduce_one(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
+        let unique = out.unique();
+        for level in 0..LANE_LEVELS {
+            ptx!(out.text, "setp.eq.u32 %test, {}, {level}", tree.levels);
+            ptx!(out.text, "@%test bra WHOLE{unique}");
+            tree.combine_with_lane(out, total, total, level);
+        }
+        self.finish(out, tree, total, LANE_LEVELS, unique);
+    }
+
+    /// At each of the first levels, neighbouring lanes share out the items that they have left, so
+    /// that each shuffle serves two of them.
+    fn reduce_in_order(&self, out: &mut Emitter, tree: &Tree, mut totals: Vec<Operand>) {
+        let (ty, item_levels) = (tree.identity.ty, totals.len().ilog2());
+        for level in 0..item_levels {
+            let is_odd = out.temporary(Type::Bool);
+            ptx!(out.text, "and.b32 %word, %number, {}", 1 << level);
+            ptx!(out.text, "setp.ne.u32 {is_odd}, %word, 0");
+            let share = |pair: &[Operand]| {
+                let (kept, sent) = (out.temporary(ty), out.temporary(ty));
+                ptx!(out.text, "selp.{} {kept}, {}, {}, {is_odd}", bits(ty), pair[1], pair[0]);
+                ptx!(out.text, "selp.{} {sent}, {}, {}, {is_odd}", bits(ty), pair[0], pair[1]);
+                tree.combine_with_lane(out, kept, sent, level);
+                kept
+            };
+            totals = totals.chunks(2).map(share).collect();
+        }
+        // The low bits of the lane now say which item's total it holds.
+        for level in (item_levels..LANE_LEVELS).chain(0..item_levels) {
+            tree.combine_with_lane(out, totals[0], totals[0], level);
+        }
+        let unique = out.unique();
+        self.finish(out, tree, totals[0], LANE_LEVELS + item_levels, unique);
+    }
+
+    /// Takes `total`, which every lane has and which covers `levels` levels, up the stack. At the
+    /// label `WHOLE`, it has all of its levels, and is written as a partial.
+    fn finish(&self, out: &mut Emitter, tree: &Tree, total: Operand, levels: u32, unique: u32) {
+        let (level, waiting) =
+            (out.copy_of(Operand::Literal(Scalar::new(levels))), out.temporary(total.ty()));
+        let is_first = out.temporary(Type::Bool);
+        label!(out.text, "CLIMB{unique}");
+        ptx!(out.text, ".pragma \"nounroll\"");
+        ptx!(out.text, "setp.eq.u32 %test, {level}, {}", tree.levels);
+        ptx!(out.text, "@%test bra WHOLE{unique}");
+        ptx!(out.text, "bfe.u32 %word, %tile, {level}, 1");
+        ptx!(out.text, "setp.eq.u32 {is_first}, %word, 0");
+        ptx!(out.text, "@{is_first} bra WAIT{unique}");
+        shuffle(out, "idx", waiting, tree.stack, &level.to_string());
+        out.splice("op", tree.with, total.ty(), &[waiting, total], total);
+        ptx!(out.text, "add.u32 {level}, {level}, 1");
+        ptx!(out.text, "bra CLIMB{unique}");
+
+        label!(out.text, "WAIT{unique}");
+        ptx!(out.text, "and.b32 %word, %number, {}", WARP - 1);
+        ptx!(out.text, "setp.eq.u32 %test, %word, {level}");
+        ptx!(out.text, "selp.{} {1}, {total}, {1}, %test", bits(total.ty()), tree.stack);
+        ptx!(out.text, "bra REDUCED{unique}");
+
+        label!(out.text, "WHOLE{unique}");
+        self.write_partial(out, tree, total);
+        label!(out.text, "REDUCED{unique}");
+    }
+
+    /// Of the lanes that hold the same partial, the first writes it. In a gang it is the unit's
+    /// only one, and waits in the stack's register.
+    fn write_partial(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
+        if self.is_ganged {
+            return ptx!(out.text, "mov.{} {}, {total}", bits(total.ty()), tree.stack);
+        }
+        ptx!(out.text, "min.u32 %word, {}, {LANE_LEVELS}", tree.levels);
+        ptx!(out.text, "bfe.u32 %word, %number, 0, %word");
+        ptx!(out.text, "setp.eq.u32 %test, %word, 0");
+        ptx!(out.text, "cvt.u64.u32 %at, %unit");
+        ptx!(out.text, "shl.b64 %at, %at, {}", self.unit_bits);
+        ptx!(out.text, "mad.wide.u32 %at, %number, 1, %at");
+        ptx!(out.text, "shr.u64 %at, %at, {}", tree.levels);
+        tree.store_partial(out, total);
+    }
+}
+
+impl Tree {
+    /// Writes partial number `%at`, if `%test` holds.
+    pub fn store_partial(&self, out: &mut Emitter, total: Operand) {
+        let partials = match self.partials {
+            Partials::OfReduction(index) => out.argument(Argument::Partials(index), Type::U64),
+            Partials::Loaded(register) => register,
+        };
+        let widen = if total.ty().is_wide() { "mov.b64" } else { "cvt.u64.u32" };
+        let word = out.temporary(Type::U64);
+        ptx!(out.text, "mad.lo.u64 %at, %at, 8, {partials}");
+        ptx!(out.text, "{widen} {word}, {total}");
+        ptx!(out.text, "@%test st.global.b64 [%at], {word}");
+    }
+
+    /// Combines into `total` the `sent` of the lane that differs from this one in bit `level`.
+    pub fn combine_with_lane(&self, out: &mut Emitter, total: Operand, sent: Operand, level: u32) {
+        let received = out.temporary(total.ty());
+        shuffle(out, "bfly", received, sent, &(1 << level).to_string());
+        out.splice("op", self.with, total.ty(), &[total, received], total);
+    }
+}
+
+fn shuffle(out: &mut Emitter, mode: &str, to: Operand, from: Operand, lane: &str) {
+    if !to.ty().is_wide() {
+        return ptx!(out.text, "shfl.sync.{mode}.b32 {to}, {from}, {lane}, 31, -1");
+    }
+    let [low, high] = [Type::U32; 2].map(|ty| out.temporary(ty));
+    ptx!(out.text, "mov.b64 {{{low}, {high}}}, {from}");
+    shuffle(out, mode, low, low, lane);
+    shuffle(out, mode, high, high, lane);
+    ptx!(out.text, "mov.b64 {to}, {{{low}, {high}}}");
+}

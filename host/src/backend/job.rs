@@ -1,0 +1,66 @@
+//! One run of one stage: the description that every tier is given, and how it can end.
+
+use std::sync::Arc;
+
+use gpuvm_asm::plan::{Code, Plan, Stage, Uniform, Value};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::Scalar;
+use gpuvm_kernel::grid::Counter;
+use gpuvm_kernel::launch::Failure;
+use gpuvm_kernel::reduction::Targets;
+use rustc_hash::FxHashMap;
+
+use crate::device::staging::InlineBuffer;
+
+pub struct Job {
+    pub plan: Arc<Plan>,
+    /// The stage's position in the plan.
+    pub index: usize,
+    /// The values of each loop variable. None is empty.
+    pub counters: Vec<Counter>,
+    pub uniforms: Uniforms,
+    /// For each reduction.
+    pub targets: Vec<Targets>,
+    /// By id, where each array that the stage shares lies in the tier's memory. The arrays stay
+    /// there, at the sizes that the uniforms give, and nothing else uses them until the job ends.
+    pub addresses: Vec<u64>,
+    /// On a GPU tier, the arrays that stay on the host, on the same terms.
+    pub inline_buffers: Vec<(ArrayId, InlineBuffer)>,
+    /// An estimate of the simple operations in all.
+    pub work: f64,
+    /// The number of units to aim for, in place of the tier's own choice.
+    pub units: Option<u32>,
+}
+
+impl Job {
+    pub fn stage(&self) -> &Stage {
+        &self.plan.stages[self.index]
+    }
+
+    pub fn address(&self, array: ArrayId) -> u64 {
+        self.addresses[array.0 as usize]
+    }
+}
+
+/// The value of each uniform of a stage, and of the bodies that it may invoke.
+pub struct Uniforms(pub FxHashMap<Uniform, u64>);
+
+impl Uniforms {
+    /// A value of `code`, unless it is a variable.
+    pub fn known(&self, code: &Code, value: Value) -> Option<Scalar> {
+        match value {
+            Value::Var(_) => None,
+            Value::Const(constant) => Some(constant),
+            Value::Uniform(index, ty) => {
+                Some(Scalar { ty, bits: self.0[&code.uniforms[index as usize]] })
+            }
+        }
+    }
+}
+
+pub enum Outcome {
+    Done,
+    Trapped(Failure),
+    /// By a time-out or a cancellation.
+    Stopped,
+}

@@ -1,0 +1,92 @@
+//! The three tiers. Each turns a lowered stage into its own code: [`cpu`] into vector loops, which
+//! it also runs, [`interp`] into instructions for the interpreter kernel, and [`jit`] into PTX.
+//!
+//! Nothing here launches a kernel, or chooses a tier.
+
+pub mod cpu;
+pub mod interp;
+pub mod jit;
+mod job;
+
+use gpuvm_asm::plan::{Stage, Uniform};
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::grid::Cut;
+use rustc_hash::FxHashMap;
+
+pub use job::{Job, Outcome, Uniforms};
+
+use crate::Result;
+use crate::device::Gpu;
+
+/// A stage's code for one of the GPU tiers.
+#[derive(Clone, Copy)]
+pub enum GpuStage<'a> {
+    Interp(&'a interp::InterpStage),
+    Jit(&'a jit::JitStage),
+}
+
+impl<'a> GpuStage<'a> {
+    pub fn gpu(self) -> &'static Gpu {
+        match self {
+            Self::Interp(code) => code.gpu,
+            Self::Jit(code) => code.gpu,
+        }
+    }
+
+    pub fn arguments(self) -> &'a [Argument] {
+        match self {
+            Self::Interp(code) => code.arguments(),
+            Self::Jit(code) => &code.arguments,
+        }
+    }
+
+    /// The instructions that must be uploaded with each launch, if there are any.
+    pub fn inline_instructions(self) -> &'a [u8] {
+        if let Self::Interp(code) = self { code.inline_instructions() } else { &[] }
+    }
+}
+
+/// A word that a kernel finds after its frame.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Argument {
+    Uniform(Uniform),
+    Constant(u64),
+    /// The address of an array, plus some bytes.
+    Array(ArrayId, u64),
+    /// The address of a reduction's partials.
+    Partials(usize),
+    /// The levels of a reduction that happen within a unit.
+    Levels(usize),
+    Identity(usize),
+}
+
+/// A kernel's arguments, numbered as its code comes to need them.
+#[derive(Default)]
+pub struct Arguments {
+    pub list: Vec<Argument>,
+    numbers: FxHashMap<Argument, u32>,
+}
+
+impl Arguments {
+    pub fn number(&mut self, argument: Argument) -> u32 {
+        *self.numbers.entry(argument).or_insert_with(|| {
+            self.list.push(argument);
+            self.list.len() as u32 - 1
+        })
+    }
+}
+
+/// The shape of a stage's units on a GPU. Patches pay where items loop, unless a reduction needs
+/// the items in order.
+fn cut_for(stage: &Stage, side_bits: u32) -> Cut {
+    match stage.flat_axis {
+        Some(axis) => Cut::Sheets { axis, side_bits },
+        None if stage.reductions.is_empty() && stage.code.traits.has_loops => Cut::Patches,
+        None => Cut::Rows,
+    }
+}
+
+/// Loads `fold` along with a stage that will need it, so that no launch has to wait for that.
+fn preload_fold(gpu: &Gpu, stage: &Stage) -> Result<()> {
+    if stage.reductions.is_empty() { Ok(()) } else { gpu.fold_kernel().map(drop) }
+}

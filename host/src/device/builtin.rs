@@ -1,0 +1,81 @@
+//! The kernels of `vm-kernel`, which every script shares: the two interpreters, `fold` and the
+//! control kernel. Each is compiled and loaded when it is first needed.
+
+use gpuvm_kernel::launch::{FoldFrame, WARP};
+use gpuvm_kernel::stream::SLOT_BYTES;
+
+use super::Gpu;
+use super::cache::{Kernel, Source};
+use super::driver::Function;
+use crate::Result;
+use crate::sys::Lazy;
+
+/// The warps in a block of the interpreter. Small blocks waste the least shared memory.
+pub const INTERPRETER_WARPS: u32 = 2;
+/// The blocks on a multiprocessor to leave registers for, narrow and wide. Shared memory seldom has
+/// space for more, and the wide interpreter needs more registers.
+const INTERPRETER_BLOCKS: [u32; 2] = [12, 10];
+/// With more threads, the control kernel would have too few registers for each.
+pub const CONTROL_THREADS: u32 = 512;
+
+#[derive(Default)]
+pub struct Kernels {
+    /// For stages whose values all have 32 bits (narrow), and for the rest (wide).
+    pub interpreters: [Lazy<Interpreter>; 2],
+    pub fold: Lazy<Kernel>,
+    pub control: Lazy<Kernel>,
+}
+
+pub struct Interpreter {
+    pub kernel: Kernel,
+    /// How many blocks the GPU can run at once, by the slots that a warp has in shared memory.
+    pub resident_blocks: Vec<u32>,
+}
+
+pub fn interpreter_source(is_wide: bool) -> Source {
+    let entry = if is_wide { "interpret_wide" } else { "interpret_narrow" };
+    let (threads, blocks) = (INTERPRETER_WARPS * WARP, INTERPRETER_BLOCKS[usize::from(is_wide)]);
+    let directives =
+        format!(".maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n.pragma \"nounroll\";");
+    Source::Library { entry, directives }
+}
+
+pub fn fold_source() -> Source {
+    Source::Library { entry: "fold", directives: format!(".maxntid {}, 1, 1", FoldFrame::THREADS) }
+}
+
+fn control_source() -> Source {
+    let directives = format!(".maxntid {CONTROL_THREADS}, 1, 1\n.pragma \"nounroll\";");
+    Source::Library { entry: "control", directives }
+}
+
+/// The PTX module of each of these kernels, as a GPU of `architecture` is given it.
+pub fn interpreter_ptx(architecture: u32) -> Vec<String> {
+    let all =
+        [interpreter_source(false), interpreter_source(true), fold_source(), control_source()];
+    all.map(|source| source.ptx(architecture)).into()
+}
+
+/// Each of these loads its kernel, or waits for the thread that is loading it.
+impl Gpu {
+    pub fn interpreter(&self, is_wide: bool) -> Result<&Interpreter> {
+        self.builtin.interpreters[usize::from(is_wide)].get_or_retry(|| {
+            let (info, kernel) = (self.info(), self.load(interpreter_source(is_wide))?);
+            let sizes = (0..=info.shared_bytes).step_by((INTERPRETER_WARPS * SLOT_BYTES) as usize);
+            let blocks = |bytes| {
+                let each = kernel.resident_blocks(INTERPRETER_WARPS * WARP, bytes)?;
+                Ok(each.max(1) * info.multiprocessors)
+            };
+            Ok(Interpreter { resident_blocks: sizes.map(blocks).collect::<Result<_>>()?, kernel })
+        })
+    }
+
+    pub fn fold_kernel(&self) -> Result<&dyn Function> {
+        Ok(&**self.builtin.fold.get_or_retry(|| self.load(fold_source()))?)
+    }
+
+    /// A failure is final, since scripts can run without graphs.
+    pub fn control_kernel(&self) -> Result<&dyn Function> {
+        Ok(&**self.builtin.control.get(|| self.load(control_source()))?)
+    }
+}

@@ -1,0 +1,213 @@
+//! Compiled images in a folder that any number of processes share, with no locks.
+//!
+//! An entry is the file `KEY.kernel`: a checksum, then the image. It is written under another name
+//! and renamed, so a reader sees all of it or none; what a crash leaves fails the checksum. The
+//! checksum is keyed, so an entry is good under its own name only. A file's modification time is
+//! when it was last used. An image is code, so none is taken from where another user can write.
+
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io::{self, ErrorKind, Read as _, Write as _};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use super::{Key, weight};
+use crate::sys::lock;
+
+const SUFFIX: &str = ".kernel";
+
+pub struct Folder {
+    pub path: PathBuf,
+    pub most_bytes: u64,
+    /// How much more this process may write before it looks at what the folder holds.
+    allowance: Mutex<u64>,
+}
+
+pub struct Entry {
+    path: PathBuf,
+    pub bytes: u64,
+    used: SystemTime,
+}
+
+impl Folder {
+    pub fn new(path: PathBuf, most_bytes: u64) -> Self {
+        Self { path, most_bytes, allowance: Mutex::new(0) }
+    }
+
+    /// Says why the folder is not to be read, if it is not.
+    pub fn check(&self) -> io::Result<()> {
+        let metadata = fs::metadata(&self.path)?;
+        if !metadata.is_dir() {
+            return Err(io::Error::other("it is not a folder"));
+        }
+        system::check_private(&metadata)
+    }
+
+    pub fn holds(&self, key: Key) -> bool {
+        self.open(key).is_ok()
+    }
+
+    pub fn read(&self, key: Key) -> io::Result<Vec<u8>> {
+        let mut file = self.open(key)?;
+        let (mut sum, mut image) = ([0; blake3::OUT_LEN], Vec::new());
+        file.read_exact(&mut sum)?;
+        file.read_to_end(&mut image)?;
+        if checksum(key, &image) != sum {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        // A folder that is read-only still serves.
+        let _ = file.set_modified(SystemTime::now());
+        Ok(image)
+    }
+
+    /// Takes the place of whatever has the entry's name.
+    pub fn write(&self, key: Key, image: &[u8]) -> io::Result<()> {
+        let bytes = (blake3::OUT_LEN + image.len()) as u64;
+        if weight(bytes) > self.most_bytes || !system::may_write(bytes) {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        system::private(DirBuilder::new().recursive(true)).create(&self.path)?;
+        self.check()?;
+        self.make_room(weight(bytes))?;
+        // It is named like an entry, so that if we are killed it is evicted like one.
+        let prefix = format!("{key}.");
+        let mut file =
+            tempfile::Builder::new().prefix(&prefix).suffix(SUFFIX).tempfile_in(&self.path)?;
+        file.write_all(checksum(key, image).as_bytes())?;
+        file.write_all(image)?;
+        file.persist(self.path_of(key))?;
+        Ok(())
+    }
+
+    /// The files that are ours. No other is ever removed.
+    pub fn entries(&self) -> io::Result<Vec<Entry>> {
+        let files = match fs::read_dir(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            files => files?,
+        };
+        let entry = |file: fs::DirEntry| {
+            let name = file.file_name();
+            Key::from_hex(name.to_str()?.strip_suffix(SUFFIX)?.split('.').next()?).ok()?;
+            let metadata = file.metadata().ok().filter(|it| it.is_file() && system::is_ours(it))?;
+            Some(Entry {
+                path: file.path(),
+                bytes: metadata.len(),
+                used: metadata.modified().ok()?,
+            })
+        };
+        Ok(files.flatten().filter_map(entry).collect())
+    }
+
+    fn path_of(&self, key: Key) -> PathBuf {
+        self.path.join(format!("{key}{SUFFIX}"))
+    }
+
+    fn open(&self, key: Key) -> io::Result<File> {
+        self.check()?;
+        let file = system::open_plainly(&self.path_of(key))?;
+        // Asked of the open file, which no one can exchange for another.
+        let metadata = file.metadata()?;
+        system::check_private(&metadata)?;
+        let is_plausible = metadata.is_file() && metadata.len() <= self.most_bytes;
+        if is_plausible { Ok(file) } else { Err(ErrorKind::InvalidData.into()) }
+    }
+
+    /// Listing the folder is slow, so it is done once for each sixteenth of the limit that this
+    /// process writes. That is also the most by which each other writer can overfill it.
+    fn make_room(&self, needed: u64) -> io::Result<()> {
+        let mut allowance = lock(&self.allowance);
+        if *allowance < needed {
+            let room = needed.max(self.most_bytes / 16);
+            let mut entries = self.entries()?;
+            entries.sort_by_key(|entry| std::cmp::Reverse(entry.used));
+            let mut left = self.most_bytes - room;
+            for entry in entries {
+                match left.checked_sub(weight(entry.bytes)) {
+                    Some(rest) => left = rest,
+                    None => entry.remove()?,
+                }
+            }
+            *allowance = room;
+        }
+        *allowance -= needed;
+        Ok(())
+    }
+}
+
+impl Entry {
+    /// Another process may have removed it already.
+    pub fn remove(&self) -> io::Result<()> {
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+}
+
+fn checksum(key: Key, image: &[u8]) -> blake3::Hash {
+    blake3::keyed_hash(key.as_bytes(), image)
+}
+
+#[cfg(unix)]
+mod system {
+    use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _, OpenOptionsExt as _};
+
+    use super::*;
+
+    pub fn is_ours(metadata: &Metadata) -> bool {
+        // SAFETY: it takes nothing and cannot fail.
+        metadata.uid() == unsafe { libc::geteuid() }
+    }
+
+    pub fn check_private(metadata: &Metadata) -> io::Result<()> {
+        match metadata.mode() & 0o022 {
+            _ if !is_ours(metadata) => Err(io::Error::other("another user owns it")),
+            0 => Ok(()),
+            _ => Err(io::Error::other("other users can write to it")),
+        }
+    }
+
+    pub fn private(folder: &mut DirBuilder) -> &mut DirBuilder {
+        folder.mode(0o700)
+    }
+
+    /// Neither follows a link nor waits on a pipe.
+    pub fn open_plainly(path: &Path) -> io::Result<File> {
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+    }
+
+    /// A write past `ulimit -f` would end the process.
+    pub fn may_write(bytes: u64) -> bool {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: `limit` is valid to write.
+        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+        bytes as libc::rlim_t <= limit.rlim_cur
+    }
+}
+
+/// Here a folder is as private as the one that holds it, and the user's caches are.
+#[cfg(not(unix))]
+mod system {
+    use super::*;
+
+    pub fn is_ours(_: &Metadata) -> bool {
+        true
+    }
+
+    pub fn check_private(_: &Metadata) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn private(folder: &mut DirBuilder) -> &mut DirBuilder {
+        folder
+    }
+
+    /// Setting a file's times takes the right to write.
+    pub fn open_plainly(path: &Path) -> io::Result<File> {
+        File::options().read(true).write(true).open(path).or_else(|_| File::open(path))
+    }
+
+    pub fn may_write(_: u64) -> bool {
+        true
+    }
+}

@@ -1,0 +1,93 @@
+//! A card's primary context, which PyTorch and other libraries share.
+
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::{Mutex, RwLock};
+use std::time::Instant;
+
+use cudarc::driver::sys::{self, CUresult};
+
+use super::signal::{SignalPool, poll};
+use super::streams::{self, Streams};
+use super::{check, graph};
+use crate::Result;
+use crate::device::Stream;
+use crate::sys::fork;
+
+/// One reference to a card's primary context.
+pub struct Context {
+    pub number: usize,
+    device: sys::CUdevice,
+    pub handle: sys::CUcontext,
+    /// Held for writing during each call that [stalls](Self::stall).
+    pub stall_lock: RwLock<()>,
+    pub signals: SignalPool,
+    streams: Streams,
+    pub unwanted_graphs: Mutex<Vec<graph::Handles>>,
+}
+
+impl Context {
+    pub fn retain(number: usize, device: sys::CUdevice) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: `handle` is valid to write.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
+        let (stall_lock, signals, streams, unwanted_graphs) = Default::default();
+        Ok(Self { number, device, handle, stall_lock, signals, streams, unwanted_graphs })
+    }
+
+    /// Does `work` with this context current, then restores the thread's own.
+    pub fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if fork::has_lost_cuda() {
+            return Err(fork::lost_cuda());
+        }
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { call!(cuCtxPushCurrent_v2(self.handle))? };
+        let result = work();
+        // SAFETY: this pops what was pushed above, into a pointer that is valid to write.
+        let popped = unsafe { call!(cuCtxPopCurrent_v2(&mut null_mut())) };
+        result.and_then(|value| popped.map(|()| value))
+    }
+
+    /// As [`enter`](Self::enter), with the driver's handle for `stream`.
+    pub fn on_stream<T>(
+        &self,
+        stream: Stream,
+        work: impl FnOnce(sys::CUstream) -> Result<T>,
+    ) -> Result<T> {
+        self.enter(|| match stream {
+            Stream::OWN => work(self.streams.own(|| self.stall(streams::create))?),
+            given => work(with_exposed_provenance_mut(given.raw())),
+        })
+    }
+
+    /// As [`enter`](Self::enter), for a call that may wait for the card and hold up other threads.
+    pub fn stall<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.enter(|| {
+            let _exclusive = self.stall_lock.write();
+            work()
+        })
+    }
+
+    /// Whether the stream's work ends before `deadline`.
+    pub fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool> {
+        // SAFETY: whoever gave the stream has vouched for it.
+        self.on_stream(stream, |stream| unsafe {
+            if deadline.is_none() {
+                return call!(cuStreamSynchronize(stream)).map(|()| true);
+            }
+            poll(Instant::now(), deadline, |_| match sys::cuStreamQuery(stream) {
+                CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+                status => check("cuStreamQuery", status).map(|()| true),
+            })
+        })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this undoes `retain`, once. Here, as in each `drop`, a failure has no one to
+        // tell.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+thread_safe!(Context);

@@ -1,0 +1,140 @@
+//! Words of page-locked host memory, through which the host and a card talk without the driver.
+//!
+//! While one thread loads a module, the driver waits for the card and holds up the calls of all
+//! the others. A thread that had to call it in order to watch or stop an endless kernel never could.
+
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys;
+
+use super::Context;
+use crate::device::Stream;
+use crate::device::driver::{self, Address};
+use crate::sys::{background, fork, lock};
+use crate::{Error, Result};
+
+const PAGE_BYTES: usize = 4096;
+/// Each word has a cache line to itself.
+const SPACING: usize = 64;
+/// How long a wait goes on before we ask whether the card is still at work.
+const SUSPICIOUS: Duration = Duration::from_secs(1);
+
+/// What the signals of a context share.
+#[derive(Default)]
+pub struct SignalPool {
+    spare: Mutex<Vec<&'static AtomicU32>>,
+    /// What has spoilt the context, after which the card raises no signal.
+    fault: OnceLock<Error>,
+}
+
+pub struct Signal {
+    context: Arc<Context>,
+    word: &'static AtomicU32,
+    queued: Instant,
+    /// Keeps a thread looking for faults, once this raise is overdue.
+    fault_poller: OnceLock<Arc<()>>,
+}
+
+impl Signal {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let mut spare = lock(&context.signals.spare);
+        if spare.is_empty() {
+            let (mut page, flags) = (null_mut(), sys::CU_MEMHOSTALLOC_DEVICEMAP);
+            // SAFETY: `page` is valid to write. The words lie in it, and it is never freed.
+            context.enter(|| unsafe {
+                call!(cuMemHostAlloc(&mut page, PAGE_BYTES, flags))?;
+                page.write_bytes(0, PAGE_BYTES);
+                let word = |offset| AtomicU32::from_ptr(page.byte_add(offset).cast());
+                spare.extend((0..PAGE_BYTES).step_by(SPACING).map(word));
+                Ok(())
+            })?;
+        }
+        let word = spare.pop().expect("a page has words");
+        Ok(Self {
+            context: context.clone(),
+            word,
+            queued: Instant::now(),
+            fault_poller: OnceLock::new(),
+        })
+    }
+
+    /// Has another thread ask the driver, which may keep it waiting, until the raise has come.
+    fn poll_for_faults(&self) -> Arc<()> {
+        let (context, word, interest) = (self.context.clone(), self.word, Arc::new(()));
+        let wanted = Arc::downgrade(&interest);
+        background::spawn(move || {
+            let is_awaited = || wanted.strong_count() > 0 && word.load(Ordering::Relaxed) == 0;
+            while is_awaited() && background::check_wanted().is_ok() {
+                if let Err(error) = context.wait(Stream::OWN, Some(Instant::now())) {
+                    return drop(context.signals.fault.set(error));
+                }
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        });
+        interest
+    }
+}
+
+impl driver::Signal for Signal {
+    /// With unified addressing, the card knows page-locked memory by the host's address.
+    fn address(&self) -> Address {
+        self.word.as_ptr().expose_provenance() as Address
+    }
+
+    fn set(&self, is_raised: bool) {
+        self.word.store(is_raised.into(), Ordering::SeqCst);
+    }
+
+    unsafe fn queue_raise(&mut self, stream: Stream) -> Result<()> {
+        let address = self.address();
+        (self.queued, self.fault_poller) = (Instant::now(), OnceLock::new());
+        // SAFETY: the word is mapped for the card, and whoever gave the stream has vouched for it.
+        self.context.on_stream(stream, |stream| unsafe {
+            call!(cuStreamWriteValue32_v2(stream, address, 1, 0))
+        })
+    }
+
+    fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
+        if fork::has_lost_cuda() {
+            return Err(fork::lost_cuda());
+        }
+        poll(self.queued, deadline, |spent| {
+            let is_raised = self.word.load(Ordering::Acquire) != 0;
+            if !is_raised && spent > SUSPICIOUS {
+                self.fault_poller.get_or_init(|| self.poll_for_faults());
+            }
+            self.context.signals.fault.get().cloned().map_or(Ok(is_raised), Err)
+        })
+    }
+}
+
+impl Drop for Signal {
+    fn drop(&mut self) {
+        lock(&self.context.signals.spare).push(self.word);
+    }
+}
+
+/// Whether something that began at `start` ends before `deadline`. Short work is watched closely.
+/// After that we sleep, for so little of the time already spent that the delay goes unnoticed.
+pub fn poll(
+    start: Instant,
+    deadline: Option<Instant>,
+    has_ended: impl Fn(Duration) -> Result<bool>,
+) -> Result<bool> {
+    const SPIN: Duration = Duration::from_millis(1);
+    const YIELD: Duration = Duration::from_millis(20);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+    loop {
+        let now = Instant::now();
+        match now - start {
+            spent if has_ended(spent)? => return Ok(true),
+            _ if deadline.is_some_and(|end| now >= end) => return Ok(false),
+            spent if spent < SPIN => std::hint::spin_loop(),
+            spent if spent < YIELD => std::thread::yield_now(),
+            spent => std::thread::sleep((spent / 256).min(LONGEST_SLEEP)),
+        }
+    }
+}

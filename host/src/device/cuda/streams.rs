@@ -1,0 +1,77 @@
+//! Gives each host thread a stream, which passes to another when the thread ends.
+//!
+//! CUDA's per-thread default stream is no use for this. The driver destroys that as its thread
+//! exits, under a lock that every new thread needs, and may meanwhile wait for a new thread of its
+//! own. With driver 580, that hangs the whole process if a free is still queued.
+
+use std::cell::RefCell;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags};
+
+use crate::Result;
+use crate::sys::{fork, lock};
+
+/// The streams of one context. They last as long as it does.
+#[derive(Clone, Default)]
+pub struct Streams {
+    spare: Arc<Mutex<Vec<Handle>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Handle(CUstream);
+
+thread_safe!(Handle);
+
+struct Lease {
+    from: Streams,
+    stream: Handle,
+}
+
+thread_local! {
+    static LEASES: RefCell<Vec<Lease>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Streams {
+    /// The calling thread's, which may be a `new` one. The context must be current.
+    pub fn own(&self, new: impl FnOnce() -> Result<CUstream>) -> Result<CUstream> {
+        let find = |leases: &RefCell<Vec<Lease>>| {
+            let mut leases = leases.borrow_mut();
+            let is_ours = |lease: &&Lease| Arc::ptr_eq(&lease.from.spare, &self.spare);
+            if let Some(lease) = leases.iter().find(is_ours) {
+                return Ok(lease.stream.0);
+            }
+            let stream = self.take_idle().map_or_else(|| new().map(Handle), Ok)?;
+            leases.push(Lease { from: self.clone(), stream });
+            Ok(stream.0)
+        };
+        // A thread that has given its lease up uses the legacy stream, which follows all of ours.
+        LEASES.try_with(find).unwrap_or(Ok(null_mut()))
+    }
+
+    /// A thread that has ended may have left a long run queued.
+    fn take_idle(&self) -> Option<Handle> {
+        let mut spare = lock(&self.spare);
+        // SAFETY: no stream of ours is ever destroyed.
+        let is_idle = |it: &Handle| unsafe { sys::cuStreamQuery(it.0) } == CUresult::CUDA_SUCCESS;
+        spare.iter().rposition(is_idle).map(|at| spare.swap_remove(at))
+    }
+}
+
+/// Like the per-thread default stream, it is ordered with the legacy one.
+pub fn create() -> Result<CUstream> {
+    let mut stream = null_mut();
+    // SAFETY: `stream` is valid to write.
+    unsafe { call!(cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_DEFAULT as u32))? };
+    Ok(stream)
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // In a forked process, a thread that is not there may hold the lock.
+        if !fork::has_lost_cuda() {
+            lock(&self.from.spare).push(self.stream);
+        }
+    }
+}

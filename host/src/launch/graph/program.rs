@@ -1,0 +1,190 @@
+//! Writes one slice's control program into a staging buffer, and reads it when it has come back.
+
+use std::time::Duration;
+
+use gpuvm_asm::program::ArrayId;
+use gpuvm_kernel::control_program::{
+    At, COPIED_BYTES, Capacity, ControlParameter, ENTRY, Header, MAX_SHARED_BYTES, NONE,
+    StageDescriptor,
+};
+use gpuvm_kernel::launch::{FoldFrame, Status, WARP};
+
+use super::arena::Arena;
+use super::stage::{StageAddresses, StageLayout};
+use super::topology::{Purpose, launched_folds};
+use super::{ScriptGraph, Slice, SliceEnd, StageFailure, StageRuns, address_slot};
+use crate::Result;
+use crate::device::Gpu;
+use crate::device::builtin::CONTROL_THREADS;
+use crate::device::driver::{Address, KernelLaunch, LaunchConfig};
+use crate::device::staging::{Section, Sizes, StagingBuffer};
+use crate::launch::frames;
+
+pub struct ProgramLayout<'a> {
+    graph: &'a ScriptGraph,
+    slice: Slice<'a>,
+    arena: Arena,
+    header: Header,
+    stages: Vec<StageLayout<'a>>,
+    /// A status and some bytes of scratch memory for each of the stages that may run side by side.
+    branches: Vec<(At<Status>, usize)>,
+    pub sizes: Sizes,
+    /// The program's device address, once it has been written.
+    address: Address,
+}
+
+impl<'a> ProgramLayout<'a> {
+    pub fn new(graph: &'a ScriptGraph, slice: Slice<'a>, capacities: &[Capacity]) -> Self {
+        let mut arena = Arena::default();
+        arena.reserve::<Header>(1);
+        let mut header = Header {
+            words: arena.reserve(slice.words.len()),
+            code: arena.push(&graph.top.code),
+            stages: arena.reserve(capacities.len()),
+            conditions: arena.reserve(graph.topology.condition_count),
+            true_conditions: 0,
+            writable_bytes: 0,
+            arrays: slice.shapes.len() as u32,
+            next: slice.next,
+            due: ENTRY,
+            failed: NONE,
+            groups_left: slice.most_groups.max(1),
+            slice: slice.length.as_nanos().try_into().unwrap_or(u64::MAX),
+            slice_began: 0,
+            group_began: 0,
+        };
+        let stage =
+            |(index, &capacity)| StageLayout::new(&mut arena, graph, &slice, index, capacity);
+        let stages: Vec<StageLayout> = capacities.iter().enumerate().map(stage).collect();
+        header.writable_bytes = arena.end_part();
+
+        let widest = graph.groups.iter().map(|group| group.len()).max().unwrap_or(0);
+        let status = |_| (arena.reserve_block(size_of::<Status>()), 0);
+        let mut branches: Vec<_> = (0..widest).map(status).collect();
+        let mut sizes = Sizes::default();
+        for stage in &stages {
+            let (_, scratch_bytes) = &mut branches[stage.branch];
+            *scratch_bytes = stage.scratch_bytes().max(*scratch_bytes);
+            sizes.add(Section::In, stage.code.inline_instructions().len());
+        }
+        branches.iter().for_each(|&(_, bytes)| sizes.add(Section::Scratch, bytes));
+        slice.inline_buffers.iter().for_each(|(_, buffer)| sizes.add(buffer.section, buffer.bytes));
+        sizes.add(Section::InOut, arena.end_part() as usize);
+        Self { graph, slice, arena, header, stages, branches, sizes, address: 0 }
+    }
+
+    /// Fills a buffer of these [`sizes`](Self::sizes). `instantiate` is given the graph's launches,
+    /// and gives the handles of its conditions.
+    pub fn write(
+        &mut self,
+        gpu: &'a Gpu,
+        buffer: &mut StagingBuffer,
+        instantiate: impl FnOnce(&[KernelLaunch]) -> Result<Vec<u64>>,
+    ) -> Result<()> {
+        let mut to = buffer.writer(Sizes::default());
+        for (array, inline) in self.slice.inline_buffers {
+            // SAFETY: the slice holds the array there, and nothing writes it meanwhile.
+            self.slice.words[address_slot(*array) as usize] = unsafe { to.copy_in(inline) };
+        }
+        self.address = to.next(Section::InOut);
+        assert!(
+            self.address.is_multiple_of(ControlParameter::ALIGNMENT),
+            "all objects are aligned"
+        );
+
+        let status = self.slice.first.status(to.stop_signal);
+        let branches = self.branches.iter().map(|&(at, bytes)| {
+            self.arena.set(at, status);
+            (at, to.reserve(Section::Scratch, bytes))
+        });
+        let branches: Vec<_> = branches.collect();
+        for (index, stage) in (0..).zip(&self.stages) {
+            let (status, scratch) = branches[stage.branch];
+            let instructions = to.put(Section::In, stage.code.inline_instructions());
+            let at = StageAddresses { program: self.address, status, scratch, instructions };
+            let descriptor = stage.write(&mut self.arena, self.graph, &self.slice, at);
+            self.arena.set(self.header.stages.at(index), descriptor);
+        }
+
+        let launches =
+            self.graph.topology.launches.iter().map(|&purpose| self.launch(gpu, purpose));
+        let conditions = instantiate(&launches.collect::<Result<Vec<_>>>()?)?;
+        self.arena.set_all(self.header.conditions.first, &conditions);
+        self.arena.set_all(self.header.words.first, &self.slice.words);
+        self.arena.set(At::new(0), self.header);
+        to.put(Section::InOut, &self.arena.bytes);
+        Ok(())
+    }
+
+    fn launch(&self, gpu: &'a Gpu, purpose: Purpose) -> Result<KernelLaunch<'a>> {
+        let (group, stages) = match purpose {
+            Purpose::Stage(stage) => return Ok(self.stages[stage].launch(self.address)),
+            Purpose::Fold { stage, reduction } => {
+                return self.stages[stage].fold_launch(gpu, self.address, reduction);
+            }
+            Purpose::Entry => (ENTRY, 0..0),
+            Purpose::Control(first) => (first as u32, self.graph.groups[first].clone()),
+        };
+        let bytes = self.arena.bytes.len() as u32;
+        let shared_copy = if bytes <= MAX_SHARED_BYTES { bytes } else { 0 };
+        let threads = stages.map(|stage| self.stages[stage].inline_fold_threads());
+        let threads = threads.fold(shared_copy / COPIED_BYTES, u32::max).next_power_of_two();
+        let config = LaunchConfig {
+            blocks: 1,
+            threads: threads.clamp(WARP, CONTROL_THREADS),
+            shared_bytes: FoldFrame::SHARED_BYTES + shared_copy,
+        };
+        let ControlParameter(parameter) = ControlParameter::new(self.address, group);
+        Ok(KernelLaunch { kernel: gpu.control_kernel()?, config, parameter })
+    }
+
+    /// Copies the inline buffers back from a staging buffer whose work has ended. Says how the slice
+    /// ended, and the most capacity that each stage used.
+    pub fn read(self, buffer: &StagingBuffer, was_instantiated: bool) -> (SliceEnd, Vec<Capacity>) {
+        let Self { graph, slice, mut arena, address, .. } = self;
+        let address_of = |words: &[u64], id: ArrayId| words[address_slot(id) as usize];
+        for (array, inline) in slice.inline_buffers {
+            // SAFETY: the slice holds the array there, and nothing else uses it meanwhile.
+            unsafe { buffer.copy_out(inline, address_of(&slice.words, *array)) };
+        }
+        let length = arena.bytes.len();
+        arena.bytes.copy_from_slice(buffer.read(address, length));
+        let header: Header = arena.get(At::new(0));
+        let (words, stages): (Vec<u64>, Vec<StageDescriptor>) =
+            (arena.all(header.words).collect(), arena.all(header.stages).collect());
+
+        // Arrays with no elements may share an address, and need not move.
+        let swapped = graph.top.swapped.iter().copied();
+        let swapped = swapped.filter(|id| !slice.shapes[id.0 as usize].contains(&0));
+        let moves = swapped.clone().filter_map(|id| {
+            let had_it = |&old: &ArrayId| address_of(&slice.words, old) == address_of(&words, id);
+            swapped.clone().find(had_it).filter(|&origin| origin != id).map(|origin| (id, origin))
+        });
+        let runs = |(index, stage): (usize, &StageDescriptor)| StageRuns {
+            runs: stage.runs,
+            launches: stage.runs * (1 + launched_folds(&slice.first.job.plan, index) as u64),
+            total: Duration::from_nanos(stage.nanoseconds),
+            best: Duration::from_nanos(stage.least_nanoseconds),
+        };
+        let end = SliceEnd {
+            next: header.next,
+            moves: moves.collect(),
+            words,
+            stages: stages.iter().enumerate().map(runs).collect(),
+            failure: stages.get(header.failed as usize).map(|stage| failure_of(&arena, stage)),
+            was_instantiated,
+        };
+        (end, stages.iter().map(|stage| stage.peak).collect())
+    }
+}
+
+fn failure_of(arena: &Arena, stage: &StageDescriptor) -> StageFailure {
+    let grid = arena.get(stage.frame).grid;
+    let intervals = grid.axes().iter().zip(arena.all(stage.ranges)).map(|(axis, range)| {
+        let start = axis.counter.start;
+        let start = if range.is_signed() { i128::from(start as i64) } else { start.into() };
+        start..start + i128::from(axis.counter.count)
+    });
+    let outcome = frames::outcome(arena.get(stage.status));
+    StageFailure { outcome, intervals: intervals.collect() }
+}

@@ -1,0 +1,263 @@
+//! One stage's part of a control program: its descriptor and its frames, and the launches that
+//! read them.
+
+use gpuvm_kernel::control_program::{
+    At, Capacity, GridInput, List, NONE, Patch, Range, ReductionDescriptor, Slot, StageDescriptor,
+    TargetAxis,
+};
+use gpuvm_kernel::grid::Cutter;
+use gpuvm_kernel::launch::{Batch, FoldFrame, Frame, Status};
+use gpuvm_kernel::reduction::Tree;
+
+use super::arena::Arena;
+use super::topology::launched_folds;
+use super::{ScriptGraph, Slice, address_slot};
+use crate::Result;
+use crate::backend::interp::LaunchGroup;
+use crate::backend::{Argument, GpuStage};
+use crate::device::Gpu;
+use crate::device::driver::{Address, Function, KernelLaunch, LaunchConfig};
+use crate::launch::frames::{Addresses, Frames, batch_bytes, write_batch};
+
+/// The most blocks of `fold` on each multiprocessor. Each block loops over its share of the targets.
+const FOLD_BLOCKS: u32 = 2;
+
+/// Where a stage's records lie in a control program.
+pub struct StageLayout<'a> {
+    index: usize,
+    pub code: GpuStage<'a>,
+    /// Its position in its group.
+    pub branch: usize,
+    capacity: Capacity,
+    cutter: Cutter,
+    kernel: &'a dyn Function,
+    config: LaunchConfig,
+    frames: Frames<'a>,
+    frame: At<Frame>,
+    /// If it is interpreted: its batch, and the bytes of scratch that the interpreter needs.
+    batch: Option<(At<Batch>, Batch, usize)>,
+    /// For each of the first reductions, which have launches of their own.
+    fold_batches: Vec<At<Batch>>,
+    reductions: List<ReductionDescriptor>,
+    ranges: List<Range>,
+    grid_inputs: List<GridInput>,
+    patches: List<Patch>,
+}
+
+/// The device addresses that a stage's records refer to.
+pub struct StageAddresses {
+    pub program: Address,
+    pub status: At<Status>,
+    pub scratch: Address,
+    pub instructions: Address,
+}
+
+/// How a stage's grids are cut when it has a launch to itself, and its group if it is interpreted.
+fn alone(slice: &Slice, index: usize) -> (Cutter, Option<LaunchGroup>) {
+    let job = slice.first.job;
+    match slice.codes[index] {
+        GpuStage::Interp(code) => {
+            let mut group = LaunchGroup::new(code);
+            group.add(code, 1.0, job.units);
+            (group.cutter(&job.plan.stages[index], code, 1.0, job.units), Some(group))
+        }
+        GpuStage::Jit(code) => (code.cutter(job.units), None),
+    }
+}
+
+/// The capacity that the control kernel will ask for, to launch a slice's first job.
+pub fn capacity_needed(slice: &Slice) -> Capacity {
+    let job = slice.first.job;
+    Frames::of_job(job, slice.first.code, alone(slice, job.index).0).capacity()
+}
+
+impl<'a> StageLayout<'a> {
+    /// Reserves the stage's records, and writes those that hold no device address.
+    pub fn new(
+        arena: &mut Arena,
+        graph: &ScriptGraph,
+        slice: &Slice<'a>,
+        index: usize,
+        capacity: Capacity,
+    ) -> Self {
+        let (plan, code) = (&*slice.first.job.plan, slice.codes[index]);
+        let (stage, operands) = (&plan.stages[index], &graph.top.stages[index]);
+        let frames = Frames::new(plan, stage, code);
+        let frame = arena.reserve_block::<Frame>(frames.bytes());
+        let (cutter, group) = alone(slice, index);
+        let (kernel, config, batch) = match (code, group) {
+            (GpuStage::Jit(code), _) => {
+                let (kernel, config) = code.launch(capacity.units);
+                (kernel, config, None)
+            }
+            (_, group) => {
+                let group = group.expect("an interpreted stage has a group");
+                let (kernel, config, batch) = group.launch(capacity.units, 0);
+                let at = arena.reserve_block(batch_bytes(1));
+                (kernel, config, Some((at, batch, group.scratch_bytes(capacity.units))))
+            }
+        };
+        let fold_batches =
+            (0..launched_folds(plan, index)).map(|_| arena.reserve_block(batch_bytes(1)));
+        let fold_batches = fold_batches.collect();
+
+        let mut reductions = Vec::new();
+        for (number, (reduction, indices)) in
+            stage.reductions.iter().zip(&operands.indices).enumerate()
+        {
+            let axis = |(&(counter, slot), &size): (&(u32, Slot), &usize)| TargetAxis {
+                counter,
+                slot,
+                size: size as u64,
+            };
+            let axes = indices.iter().zip(slice.shapes[reduction.array.0 as usize]).map(axis);
+            reductions.push(ReductionDescriptor {
+                frame: frame.plus(frames.fold_offset(number)),
+                slots: operands.reduction_slots(number),
+                axes: arena.push(&axes.collect::<Vec<_>>()),
+                targets: 0,
+            });
+        }
+        let grid_inputs =
+            operands.grid_inputs.iter().map(|&it| GridInput { slot: it.into(), word: 0 });
+        let patches = frames.arguments().filter_map(|(offset, argument)| {
+            let (from, addend) = changing_source(graph, index, argument)?;
+            Some(Patch { to: frame.plus(offset), from, addend })
+        });
+        Self {
+            reductions: arena.push(&reductions),
+            ranges: arena.push(&operands.bounds),
+            grid_inputs: arena.push(&grid_inputs.collect::<Vec<_>>()),
+            patches: arena.push(&patches.collect::<Vec<_>>()),
+            branch: index - graph.groups[index].start,
+            index,
+            code,
+            capacity,
+            cutter,
+            kernel,
+            config,
+            frames,
+            frame,
+            batch,
+            fold_batches,
+        }
+    }
+
+    fn interpreter_bytes(&self) -> usize {
+        self.batch.map_or(0, |(.., bytes)| bytes)
+    }
+
+    /// The interpreter's scratch, and then the partials.
+    pub fn scratch_bytes(&self) -> usize {
+        let partials = if self.frames.folds.is_empty() { 0 } else { self.capacity.partials };
+        self.interpreter_bytes() + 8 * partials as usize
+    }
+
+    /// Writes its frames and batches, with no units and no targets, and gives its descriptor.
+    pub fn write(
+        &self,
+        arena: &mut Arena,
+        graph: &ScriptGraph,
+        slice: &Slice,
+        at: StageAddresses,
+    ) -> StageDescriptor {
+        let (plan, uniforms) = (&slice.first.job.plan, &graph.top.stages[self.index].uniforms);
+        let addresses = Addresses {
+            status: at.program + u64::from(at.status.0),
+            instructions: at.instructions,
+            partials: at.scratch + self.interpreter_bytes() as u64,
+            arrays: &slice.words[super::FIRST_ADDRESS_SLOT as usize..],
+        };
+        let uniform = |uniform| slice.words[uniforms[&uniform].0 as usize];
+        self.frames.write(arena.from(self.frame), &addresses, 0, uniform);
+        let mut put_batch = |to: At<Batch>, batch, frame: usize| {
+            write_batch(
+                arena.from(to),
+                to.0.into(),
+                batch,
+                &[(0, self.frame.0 as u64 + frame as u64)],
+            );
+        };
+        if let Some((to, batch, _)) = self.batch {
+            put_batch(to, Batch { units: 0, scratch: at.scratch, ..batch }, 0);
+        }
+        for (number, &to) in self.fold_batches.iter().enumerate() {
+            put_batch(to, Batch::default(), self.frames.fold_offset(number));
+        }
+
+        let group = &graph.groups[self.index];
+        let log = plan.log.as_ref().filter(|_| plan.prints(&plan.stages[self.index]));
+        StageDescriptor {
+            group: group.start as u32,
+            group_end: group.end as u32,
+            conditions: graph.topology.conditions[group.start],
+            frame: self.frame,
+            batch: self.batch.map_or(At::new(0), |(at, ..)| at),
+            status: at.status,
+            log: log.map_or(NONE, |log| address_slot(log.array)),
+            partials: addresses.partials,
+            ranges: self.ranges,
+            grid_inputs: self.grid_inputs,
+            patches: self.patches,
+            reductions: self.reductions,
+            first_inline_fold: self.fold_batches.len() as u32,
+            warps: self.batch.map_or(0, |(_, batch, _)| batch.next_unit),
+            cutter: self.cutter,
+            has_grid: 0,
+            units: 0,
+            is_enabled: 0,
+            capacity: self.capacity,
+            peak: Capacity::default(),
+            runs: 0,
+            nanoseconds: 0,
+            least_nanoseconds: u64::MAX,
+        }
+    }
+
+    pub fn launch(&self, program: Address) -> KernelLaunch<'a> {
+        let offset = self.batch.map_or(self.frame.0, |(at, ..)| at.0);
+        KernelLaunch {
+            kernel: self.kernel,
+            config: self.config,
+            parameter: program + u64::from(offset),
+        }
+    }
+
+    pub fn fold_launch(
+        &self,
+        gpu: &'a Gpu,
+        program: Address,
+        reduction: usize,
+    ) -> Result<KernelLaunch<'a>> {
+        let (threads, most) = (FoldFrame::THREADS, FOLD_BLOCKS * gpu.info().multiprocessors);
+        let blocks = self.capacity.partials.div_ceil(threads).min(most);
+        Ok(KernelLaunch {
+            kernel: gpu.fold_kernel()?,
+            config: LaunchConfig { blocks, threads, shared_bytes: FoldFrame::SHARED_BYTES },
+            parameter: program + u64::from(self.fold_batches[reduction].0),
+        })
+    }
+
+    /// The threads that the control kernel can use for the folds that have no launch of their own.
+    pub fn inline_fold_threads(&self) -> u32 {
+        let has_any = self.fold_batches.len() < self.frames.folds.len();
+        if has_any { self.capacity.units / Tree::A_THREAD as u32 } else { 0 }
+    }
+}
+
+/// If an argument may change during a slice: the slot that it follows, and what is added to that.
+fn changing_source(graph: &ScriptGraph, stage: usize, argument: Argument) -> Option<(Slot, u64)> {
+    let operands = &graph.top.stages[stage];
+    match argument {
+        Argument::Constant(_) | Argument::Identity(_) => None,
+        Argument::Uniform(uniform) => {
+            let (slot, may_change) = operands.uniforms[&uniform];
+            may_change.then_some((slot, 0))
+        }
+        Argument::Array(id, bytes) => {
+            graph.top.swapped.contains(&id).then_some((address_slot(id), bytes))
+        }
+        Argument::Partials(number) => Some((operands.reduction_slots(number), 0)),
+        Argument::Levels(number) => Some((operands.reduction_slots(number) + 1, 0)),
+    }
+}

@@ -1,0 +1,115 @@
+//! One round trip to a GPU, for any number of jobs: an upload, the launches, a copy back and a wait.
+
+use std::time::{Duration, Instant};
+
+use gpuvm_kernel::launch::Status;
+
+use super::layout::{Layout, Readback};
+use super::{Launch, frames};
+use crate::backend::Outcome;
+use crate::device::Stream;
+use crate::device::staging::StagingBuffer;
+use crate::sys::cancel::Monitor;
+use crate::sys::parallel::{self, LIGHT};
+use crate::{Error, Result};
+
+/// Jobs that have been enqueued. Any thread may wait for them.
+pub struct Submission {
+    buffer: StagingBuffer,
+    jobs: Vec<Readback>,
+    pub kernel_launches: u64,
+    /// When every job, one after another, would have run out of time. Kernels keep to their own
+    /// limits, but only where they loop.
+    deadline: Option<Instant>,
+    is_repeatable: bool,
+    enqueue_time: Duration,
+}
+
+pub enum EnqueueError {
+    /// The GPU has no memory for the jobs, and none has begun.
+    NoMemory(Error),
+    Failed(Error),
+}
+
+pub struct Completion {
+    /// How each job ended, and the kernel launches that it took part in.
+    pub jobs: Vec<(Outcome, u64)>,
+    /// The time spent in enqueuing and in waiting.
+    pub time: Duration,
+}
+
+impl Submission {
+    /// Every launch that is offered is sized, whether or not it fits. So offer no more than this.
+    pub const MOST_JOBS: usize = 1 << 16;
+
+    /// Enqueues as many of the first `launches` as fit in one submission. There is at least one,
+    /// and their code is all for one GPU.
+    ///
+    /// # Safety
+    /// The jobs' code and arrays, the inline ones too, must stay where they are, and unused by
+    /// anything else on the host, until the submission has been waited for or dropped.
+    pub unsafe fn enqueue(stream: Stream, launches: &[Launch]) -> Result<Self, EnqueueError> {
+        let (gpu, mut layout) = (launches[0].code.gpu(), Layout::new(launches));
+        let mut buffer =
+            StagingBuffer::new(gpu, stream, layout.sizes).map_err(EnqueueError::NoMemory)?;
+        let (kernels, jobs) = layout.write(gpu, &mut buffer).map_err(EnqueueError::Failed)?;
+
+        let (start, copies_back) = (Instant::now(), jobs.iter().any(|job| job.status.is_some()));
+        // SAFETY: the buffer is next used by `wait`. Each frame was written for its kernel, and
+        // names only memory of the buffer's and of the jobs'.
+        let enqueued = unsafe {
+            buffer.enqueue(copies_back, || {
+                kernels.iter().try_for_each(|it| it.kernel.launch(stream, it.config, it.parameter))
+            })
+        };
+        enqueued.map_err(EnqueueError::Failed)?;
+
+        let mut limits = launches[..layout.len()].iter().map(Launch::time_limit);
+        let nanoseconds = limits.try_fold(0u64, |sum, limit| sum.checked_add(limit?));
+        Ok(Self {
+            buffer,
+            jobs,
+            kernel_launches: kernels.len() as u64,
+            deadline: nanoseconds
+                .and_then(|it| Instant::now().checked_add(Duration::from_nanos(it))),
+            is_repeatable: layout.is_repeatable(),
+            enqueue_time: start.elapsed(),
+        })
+    }
+
+    /// The number of jobs that it has taken.
+    pub fn len(&self) -> usize {
+        self.jobs.len()
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn poll(&self) -> bool {
+        self.buffer.poll()
+    }
+
+    /// Waits for the jobs, or stops them if the run must end. Copies their inline buffers back.
+    pub fn wait(mut self, monitor: &Monitor) -> Result<Completion> {
+        let start = Instant::now();
+        let has_ended = self.buffer.wait(monitor.watchdog(self.deadline))?;
+        let time = self.enqueue_time + start.elapsed();
+
+        let outcome = |job: &Readback| match job.status {
+            _ if !has_ended => Outcome::Stopped,
+            None => Outcome::Done,
+            Some(status) => {
+                for (output, address) in &job.outputs {
+                    // SAFETY: the caller of `enqueue` keeps the array in place until now.
+                    unsafe { self.buffer.copy_out(output, *address) };
+                }
+                frames::outcome(frames::get(self.buffer.read(status, size_of::<Status>()), 0))
+            }
+        };
+        let jobs = parallel::map(&self.jobs, LIGHT, |job| (outcome(job), job.launches));
+        // A status that is not copied back holds no trap, and its times matter only with a limit.
+        if has_ended && self.is_repeatable {
+            self.buffer.allow_upload_reuse();
+        }
+        self.buffer.recycle();
+        Ok(Completion { jobs, time })
+    }
+}

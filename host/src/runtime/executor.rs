@@ -1,0 +1,214 @@
+//! Runs instances side by side. Every run is a batch, perhaps of one script.
+//!
+//! Each instance goes on until it comes to a stage. A **round** then runs the stages that all of
+//! them wait at: those for the GPU in shared submissions, and the others on all cores.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::context::Context;
+use super::instance::{Completion, Instance, Request};
+use super::policy::Round;
+use super::timer::Timer;
+use super::{Options, Outputs, Tier, printer};
+use crate::Result;
+use crate::backend::Outcome;
+use crate::launch::{EnqueueError, Submission};
+use crate::sys::fork;
+use crate::sys::parallel::{self, HEAVY, LIGHT};
+
+pub struct Executor {
+    /// The last stage of a script on its own, if that is still in its queue. It comes first, so
+    /// that dropping it waits before the instance's memory is freed.
+    pub queued: Option<Submission>,
+    /// For each script, unless its inputs were refused.
+    pub instances: Vec<Result<Box<Instance>>>,
+    pub context: Arc<Context>,
+    kernel_launches: u64,
+}
+
+/// The result of each request, in order.
+pub fn run(requests: &[Request], options: &Options) -> Vec<Result<Outputs>> {
+    Executor::submit(requests, options).wait()
+}
+
+/// The name and shape of each result. Only the code that gives the arrays their shapes is run.
+pub fn result_shapes(request: Request, options: &Options) -> Result<Vec<(String, Vec<usize>)>> {
+    // SAFETY: the instance is dropped here, while the request lives.
+    Ok(unsafe { Instance::new(&Context::new(options, false), request)? }.arrays.result_shapes())
+}
+
+impl Executor {
+    /// Runs the scripts until nothing is left but to wait for the GPU and to fetch results.
+    pub fn submit(requests: &[Request], options: &Options) -> Self {
+        let context = Context::new(options, requests.len() > 1);
+        let mut executor =
+            Self { queued: None, instances: Vec::new(), context, kernel_launches: 0 };
+        let context = &executor.context.clone();
+        if let Err(error) = prepare_device(context) {
+            executor.instances.extend(requests.iter().map(|_| Err(error.clone())));
+            return executor;
+        }
+        let mut run = || {
+            let mut instances = parallel::map(requests, HEAVY, |&request| {
+                // SAFETY: when `run_rounds` returns, each instance has ended or has been detached.
+                let mut instance = Box::new(unsafe { Instance::new(context, request)? });
+                instance.advance();
+                Ok(instance)
+            });
+            executor.run_rounds(instances.iter_mut().flatten().map(|it| &mut **it).collect());
+            executor.instances = instances;
+        };
+        // One of the pool's own threads hands work out far faster than another can.
+        if context.is_batch {
+            context.monitor.on_all_cores(run)
+        } else {
+            run()
+        }
+        executor
+    }
+
+    /// Ends the run, and gives each script's result. It has none to give after that.
+    pub fn wait(&mut self) -> Vec<Result<Outputs>> {
+        let Self { queued, instances, context, kernel_launches } = self;
+        if let (Some(submission), [Ok(only)]) = (queued.take(), &mut instances[..]) {
+            complete(context, submission, &mut [only]);
+            only.resume();
+        }
+        for instance in instances.iter().flatten() {
+            instance.printer.held.iter().for_each(|line| printer::show(&context.options, line));
+        }
+        let kernels = context.device.gpu.ready().map(|gpu| gpu.cache.stats()).unwrap_or_default();
+        let elapsed = context.monitor.start.elapsed();
+        // Freeing a large batch's instances is worth sharing out.
+        parallel::map(std::mem::take(instances), 32 * LIGHT, |instance| {
+            let mut outputs = instance?.result.expect("every instance has ended")?;
+            let stats = &mut outputs.stats;
+            (stats.elapsed, stats.kernels) = (elapsed, kernels);
+            stats.launches = *kernel_launches + stats.graph_launches;
+            Ok(outputs)
+        })
+    }
+
+    fn run_rounds(&mut self, mut running: Vec<&mut Instance>) {
+        let mut forgone = 0.0;
+        loop {
+            running.retain(|instance| instance.result.is_none());
+            if running.is_empty() {
+                return;
+            }
+            let mut round = Round::default();
+            if self.context.options.tier == Tier::Auto && !fork::has_lost_cuda() {
+                let stages = running.iter().flat_map(|instance| &instance.stage);
+                round = Round::new(stages.map(|stage| stage.forecast), forgone);
+            }
+            let unplaced = select(&mut running, |instance| instance.placed_on().is_none());
+            let uses_gpu = parallel::map(unplaced, HEAVY, |instance| instance.schedule(&round));
+            forgone = if uses_gpu.contains(&true) { 0.0 } else { round.forgone };
+
+            let is_on_cpu = |instance: &Instance| instance.placed_on() == Some(Tier::Cpu);
+            if let Some(first) = running.iter().find(|instance| is_on_cpu(instance)) {
+                first.open_gpu_if_worth_it(&round);
+            }
+            let is_on_gpu = |it: &Instance| it.placed_on().is_some_and(|tier| tier != Tier::Cpu);
+            self.run_on_gpu(&mut select(&mut running, is_on_gpu));
+            if self.queued.is_some() {
+                return;
+            }
+            run_on_cpu(select(&mut running, is_on_cpu));
+            let completed = select(&mut running, |instance| instance.completion.is_some());
+            parallel::map(completed, HEAVY, Instance::resume);
+        }
+    }
+
+    fn run_on_gpu(&mut self, mut rest: &mut [&mut Instance]) {
+        while !rest.is_empty() {
+            let most = rest.len().min(Submission::MOST_JOBS);
+            let launches: Vec<_> = rest[..most].iter().map(|instance| instance.launch()).collect();
+            // SAFETY: the instances hold the code and the arrays, and take no step until they have
+            // been given their completions. Detaching moves no array that the job writes.
+            let submission = match unsafe { Submission::enqueue(self.context.stream, &launches) } {
+                Ok(submission) => submission,
+                Err(EnqueueError::NoMemory(error)) => {
+                    return rest.iter_mut().for_each(|it| it.fall_back_to_cpu(error.clone()));
+                }
+                Err(EnqueueError::Failed(error)) => return fail(rest, &error),
+            };
+            self.kernel_launches += submission.kernel_launches;
+            let taken = rest.split_off_mut(..submission.len()).expect("it takes no more than all");
+            if !self.context.is_batch && taken[0].detach() {
+                self.queued = Some(submission);
+            } else {
+                complete(&self.context, submission, taken);
+            }
+        }
+    }
+}
+
+/// Opens a GPU that is asked for by name, whether or not a stage needs it. A batch also waits for
+/// the caller's stream, as its threads use their own.
+fn prepare_device(context: &Context) -> Result<()> {
+    let Context { options, monitor, device, is_batch, .. } = context;
+    let watchdog = monitor.watchdog(Timer::new(monitor.start, options.timeout, false).deadline());
+    watchdog.check()?;
+    if matches!(options.tier, Tier::Interp | Tier::Jit) {
+        device.open_within(watchdog)?;
+    }
+    let stream = options.stream.filter(|_| *is_batch);
+    stream
+        .map_or(Ok(()), |stream| device.open_within(watchdog)?.synchronize_within(stream, watchdog))
+}
+
+fn select<'a>(
+    all: &'a mut [&mut Instance],
+    test: impl Fn(&Instance) -> bool,
+) -> Vec<&'a mut Instance> {
+    all.iter_mut().map(|instance| &mut **instance).filter(|instance| test(instance)).collect()
+}
+
+/// Waits for a submission of the stages that `instances` wait at, and tells each how its own ended.
+fn complete(context: &Context, submission: Submission, instances: &mut [&mut Instance]) {
+    let done = match submission.wait(&context.monitor) {
+        Ok(done) => done,
+        Err(error) => return fail(instances, &error),
+    };
+    // The time of a launch that ran until a time-out says nothing about its other jobs.
+    let was_stopped = done.jobs.iter().any(|(outcome, _)| matches!(outcome, Outcome::Stopped));
+    let time = if was_stopped { Duration::ZERO } else { done.time };
+    let work = |instance: &Instance| instance.stage.as_ref().map_or(0.0, |stage| stage.job.work);
+    let all_work: f64 = instances.iter().map(|instance| work(instance)).sum();
+    for (instance, (outcome, launches)) in instances.iter_mut().zip(done.jobs) {
+        let time = time.mul_f64(work(instance) / all_work);
+        instance.complete(Completion { outcome: Ok(outcome), time, launches });
+    }
+}
+
+fn fail(instances: &mut [&mut Instance], error: &crate::Error) {
+    for instance in instances {
+        instance.complete(Completion {
+            outcome: Err(error.clone()),
+            time: Duration::ZERO,
+            launches: 0,
+        });
+    }
+}
+
+fn run_on_cpu(mut instances: Vec<&mut Instance>) {
+    if instances.len() <= 1 {
+        return instances.into_iter().for_each(Instance::run_on_cpu);
+    }
+    // A large stage with a time limit runs alone, or the others would use up its time.
+    let start = Instant::now();
+    parallel::map(select(&mut instances, |it| !it.needs_all_cores()), HEAVY, Instance::run_on_cpu);
+    select(&mut instances, |it| it.placed_on().is_some())
+        .into_iter()
+        .for_each(Instance::run_on_cpu);
+
+    // Stages that ran at once share the time that went by.
+    let mut times: Vec<_> =
+        instances.into_iter().flat_map(|it| &mut it.completion).map(|it| &mut it.time).collect();
+    let (wall, busy) = (start.elapsed(), times.iter().map(|time| **time).sum::<Duration>());
+    if wall < busy {
+        times.iter_mut().for_each(|time| **time = time.mul_f64(wall.div_duration_f64(busy)));
+    }
+}

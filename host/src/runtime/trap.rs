@@ -1,0 +1,65 @@
+//! Turns a tier's record of a failed check into a [`Trap`], with the same words for every tier.
+
+use std::ops::Range;
+
+use gpuvm_asm::plan::{Fault, Plan, TrapSite};
+use gpuvm_asm::program::format::fill;
+use gpuvm_asm::program::{SCRIPT_LINE, source};
+use gpuvm_kernel::Scalar;
+use gpuvm_kernel::launch::Failure;
+
+use crate::{Error, Trap};
+
+/// The integers that one of a stage's loop variables takes.
+pub type Interval = Range<i128>;
+
+impl From<Trap> for Error {
+    fn from(trap: Trap) -> Self {
+        Self::Trap(trap)
+    }
+}
+
+/// `intervals` are those of the stage that failed. Top-level code has none.
+pub fn of_failure(plan: &Plan, failure: Failure, intervals: &[Interval]) -> Trap {
+    let (TrapSite { line, body, ty, fault }, module, origin) = plan.site(failure.site);
+    let (value, item) =
+        (Scalar { ty, bits: failure.value }, loop_variables(failure.item, intervals));
+    let message = match fault {
+        Fault::Index { array, axis } => {
+            let (name, size) = (&module.array(array).name, failure.size);
+            format!("index {value} is outside axis {axis} of `{name}`, whose size is {size}")
+        }
+        Fault::Assertion(text) => fill(&module.texts[text.0 as usize], &[value]),
+        Fault::OutOfFuel => "out of fuel".into(),
+    };
+    let Some((id, first_body)) = origin else {
+        return Trap { item, ..at_line(plan, line, message) };
+    };
+
+    let table = plan.array(plan.tables[id.0 as usize]);
+    let (name, index) = (&table.name, first_body + body as usize);
+    let script = if table.sizes.is_empty() { name.clone() } else { format!("{name}[{index}]") };
+    let (file, line) = match source::locate(&module.sources, line) {
+        _ if line & SCRIPT_LINE != 0 => (&*plan.source_name, line & !SCRIPT_LINE),
+        (Some(library), line) => (library, line),
+        (None, line) => return Trap { script, line, item, message },
+    };
+    Trap { script: file.into(), line, item, message: format!("{message}, called from {script}") }
+}
+
+/// A trap of no item, at a line of the script or of one of its libraries.
+pub fn at_line(plan: &Plan, line: u32, message: String) -> Trap {
+    let (library, line) = source::locate(&plan.sources, line);
+    Trap { script: library.unwrap_or(&plan.source_name).into(), line, item: Vec::new(), message }
+}
+
+/// The values that nested loops over `intervals` would have after `item` iterations.
+pub fn loop_variables(item: u64, intervals: &[Interval]) -> Vec<i128> {
+    let mut outer = i128::from(item);
+    let mut variables = vec![0; intervals.len()];
+    for (variable, all) in variables.iter_mut().zip(intervals).rev() {
+        *variable = all.start + outer % (all.end - all.start);
+        outer /= all.end - all.start;
+    }
+    variables
+}

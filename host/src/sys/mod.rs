@@ -1,0 +1,44 @@
+//! What the rest of the crate needs of the operating system: threads, forks and cancellation.
+
+pub mod background;
+pub mod cancel;
+pub mod fork;
+pub mod helpers;
+mod lazy;
+pub mod parallel;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use fork::PerProcess;
+pub use lazy::Lazy;
+
+/// Takes a lock even if a thread has panicked under it: what ours guard is never left half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The cores that this process may use. Asking rayon would start its threads, which a small job
+/// never needs.
+pub fn cores() -> usize {
+    static CORES: PerProcess<usize> = PerProcess::new();
+    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+}
+
+/// The host's physical memory. A system may promise more, and kill the process that uses it.
+pub fn memory_bytes() -> u64 {
+    static BYTES: PerProcess<u64> = PerProcess::new();
+    *BYTES.get_or_init(|| physical_memory().unwrap_or(u64::MAX))
+}
+
+#[cfg(unix)]
+fn physical_memory() -> Option<u64> {
+    // SAFETY: it has no requirements.
+    let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok();
+    ask(libc::_SC_PHYS_PAGES)?.checked_mul(ask(libc::_SC_PAGESIZE)?)
+}
+
+/// Windows promises only what it has.
+#[cfg(not(unix))]
+fn physical_memory() -> Option<u64> {
+    None
+}
