@@ -3,7 +3,7 @@
 use gpuvm_kernel::Op;
 
 use super::arithmetic::Rule;
-use super::code::{Mark, type_of, whole};
+use super::code::{type_of, whole};
 use super::compiler::Compiler;
 use super::place::{Cell, Home, Place, View};
 use super::scope::{Mutability, Symbol};
@@ -19,8 +19,10 @@ impl<'s> Compiler<'s> {
     /// `target = value`, or with an operation, `target += value`.
     pub fn assign(&mut self, target: ExprId, op: Option<Op>, value: ExprId) -> Result<()> {
         let site = self.tree[target].site;
+        let changed = self.changed_param(target);
         let place = self.writable_place(target)?;
         let value = self.expression(value)?;
+        self.note_assignment(place, changed, site);
         let value = op.map_or(value, |op| self.operand_of(op, value));
         self.check_not_whole_by_mistake(target, place, value)?;
         self.code.line = site.line;
@@ -177,16 +179,16 @@ impl<'s> Compiler<'s> {
         match place.home {
             Home::Memory(view) => {
                 for (cell, &value) in self.cells(place.ty, view).iter().zip(values) {
-                    self.note_access(cell, Action::Store, site);
                     self.store(cell, value);
+                    self.note_access(cell, Action::Store, site);
                 }
             }
             Home::Registers(lanes) | Home::Picked(lanes, _) => self.set_all(lanes, values),
         }
     }
 
-    pub fn store(&mut self, cell: &Cell, value: Operand) -> Mark {
-        self.code.emit(Op::Store, cell.operands().chain([value]))
+    pub fn store(&mut self, cell: &Cell, value: Operand) {
+        self.code.emit(Op::Store, cell.operands().chain([value]));
     }
 
     fn set_all(&mut self, lanes: Lanes, values: &[Operand]) {

@@ -116,6 +116,9 @@ impl<'s> Compiler<'s> {
             return Err(self.report(error.with_related(name.site.span(), "declared here")));
         }
         let sequential = declared.sequential;
+        if declared.has_effect {
+            self.body.effects.note_effect();
+        }
         match (declared.table.is_some(), declared.barred) {
             (true, _) => self.bar("an `extern fn`", None, site)?,
             (false, Some(cause)) => self.bar(cause, Some(name.text), site)?,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::program::{Instr, Operand, Reg};
 
 /// An instruction, or an empty place between two. New code goes in before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Mark(u32);
 
 impl Mark {
@@ -168,6 +168,26 @@ impl Code {
         std::iter::successors(Some(cell(self.cursor).previous), move |&at| Some(cell(at).previous))
             .take_while(move |&at| at != mark)
             .filter_map(move |at| cell(at).instr.as_ref())
+    }
+
+    /// The instruction that was added last.
+    pub fn last(&self) -> Mark {
+        Mark(self.cells.len() as u32 - 1)
+    }
+
+    /// No less than the number of instructions.
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// All the instructions, in order.
+    pub fn instructions(&self) -> Vec<(Mark, &Instr)> {
+        let cell = |mark: Mark| &self.cells[mark.0 as usize];
+        let marks = std::iter::successors(Some(Mark::END), |&at| Some(cell(at).previous));
+        let marks = marks.take_while(|&at| at != Mark::START);
+        let mut all: Vec<_> = marks.filter_map(|at| Some((at, cell(at).instr.as_ref()?))).collect();
+        all.reverse();
+        all
     }
 
     /// The instruction at `mark`, to replace or to take out.

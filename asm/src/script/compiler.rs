@@ -5,13 +5,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Supply;
 use super::code::{Code, Mark};
+use super::effects::Effects;
 use super::formula::{Broadcast, Promotion};
 use super::function::{Functions, Returns};
 use super::libraries::Libraries;
 use super::lints::Lints;
 use super::open::Open;
 use super::scope::Scope;
-use super::sharing::Uses;
+use super::sharing::{SharedStage, Uses};
 use super::stage::Stage;
 use super::storage::Storage;
 use super::syntax::{Site, Stmt, Tree};
@@ -46,7 +47,7 @@ pub struct Compiler<'s> {
     pub structs: Vec<Struct<'s>>,
     pub functions: Functions<'s>,
     /// What each finished stage does to shared arrays.
-    pub stages: Vec<Uses>,
+    pub stages: Vec<SharedStage>,
     /// The store that each [`Lanes`](super::value::Lanes) points into.
     pub lanes: Vec<Operand>,
     pub opens: Vec<Open>,
@@ -91,6 +92,7 @@ pub struct Body {
     pub target_indices: FxHashSet<Operand>,
     /// Something that the function reaches, and that the body of an `extern fn` may not.
     pub barred: Option<&'static str>,
+    pub effects: Effects,
     /// Set in the body of an `extern fn`.
     pub supply: Option<Supply>,
 }

@@ -50,6 +50,8 @@ pub struct Declared<'s> {
     pub sequential: Option<&'static str>,
     pub touches_shared: bool,
     pub combines: bool,
+    /// Whether a call may do more than give a result.
+    pub has_effect: bool,
     pub barred: Option<&'static str>,
     /// For each parameter, whether it may pick the element that the function combines into.
     pub picks_target: SmallVec<[bool; 8]>,
@@ -189,6 +191,7 @@ impl<'s> Compiler<'s> {
             sequential,
             touches_shared: false,
             combines: false,
+            has_effect: true,
             picks_target: smallvec![false; syntax.params.len()],
             barred,
             table,
@@ -216,6 +219,7 @@ impl<'s> Compiler<'s> {
         (declared.sequential, declared.barred) = (body.sequential, body.barred);
         (declared.touches_shared, declared.combines) = (body.touches_shared, body.combines);
         declared.picks_target = picks_target;
+        declared.has_effect = body.effects.has_effect || declared.table.is_some();
         Symbol::Function(function)
     }
 
@@ -316,7 +320,11 @@ impl<'s> Compiler<'s> {
 
     /// Compiles a block that ends with a `return` if there are results, and gives their types.
     pub fn define(&mut self, declared: &Declared<'s>, definition: &'s Definition<'s>) -> Vec<Type> {
+        let errors = self.errors.list.len();
         let flow = self.block(&definition.block);
+        if self.errors.list.len() == errors {
+            self.lint_changed_copies(declared);
+        }
         if let (Some(ty), Flow::Continues) = (declared.result, flow) {
             let message = format!("`{}` can end without a result", declared.syntax.name.text);
             let help = format!("`return` a value of type `{}` on every path", self.type_name(ty));

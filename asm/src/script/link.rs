@@ -4,7 +4,7 @@ use gpuvm_kernel::Op;
 
 use super::compiler::Compiler;
 use super::function::Instance;
-use super::{Compiled, Result, totals};
+use super::{Compiled, Result, bounds, totals};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::link::splice;
 use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
@@ -26,6 +26,7 @@ impl Compiler<'_> {
         }
         if self.errors.list.is_empty() {
             splice(&mut self.program);
+            bounds::check_for_wrapping(&mut self.program, &self.storage.size_checks);
             Ok(Compiled { program: self.program, warnings: self.warnings.finish(&self.libraries) })
         } else {
             Err(self.errors.finish(&self.libraries))

@@ -27,6 +27,8 @@ pub const BRACKETS: &str = "join comparisons with `and` or `or`, or put each in 
 pub struct Lints<'s> {
     /// The part of the source that is stored text. Libraries say for themselves whether they are.
     pub stored: Span,
+    /// Whether the expression in hand is a size, or a loop's bound.
+    pub is_in_bound: bool,
     /// The variables in blocks that hide a result, by where they are declared.
     hiding: FxHashMap<Site, Hiding<'s>>,
     /// The results that something assigns to.

@@ -8,8 +8,10 @@
 //! - A value whose type comes from its context, such as `i / n`, stays [`open`] until it is used.
 //! - A [`function`] is checked where it stands, and compiled later for each way it is called.
 //!
-//! When all the code is there, [`sharing`] checks what the items of each stage do to each other's
-//! elements, and [`link`] puts the program together, with the [`totals`] that go through calls.
+//! When all the code is there, [`sharing`] checks how the items of each stage combine into shared
+//! arrays, and [`races`] checks their plain loads and stores. Then [`link`] puts the program
+//! together, with the [`totals`] that go through calls and the overflow checks of its [`bounds`].
+//! [`lints`] refuse likely slips along the way.
 //!
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later. A
 //! `use` declares the interface of one of the [`libraries`]. Both compile only a [`selection`] of
@@ -18,6 +20,7 @@
 mod arithmetic;
 mod assign;
 pub mod bodies;
+mod bounds;
 mod builtin;
 mod call;
 mod choice;
@@ -25,6 +28,7 @@ mod code;
 mod compiler;
 mod constant;
 mod declare;
+mod effects;
 mod expression;
 mod external;
 pub mod formula;
@@ -40,6 +44,7 @@ mod overflow;
 mod parameters;
 mod place;
 mod print;
+mod races;
 mod random;
 mod scope;
 mod selection;

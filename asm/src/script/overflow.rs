@@ -194,8 +194,9 @@ impl Compiler<'_> {
         self.report_range(value, site, help);
     }
 
-    /// The same for `rule` on constants that have a type already, such as `const N: i32`. Unsigned
-    /// arithmetic and shifts are left alone, since hashes wrap on purpose.
+    /// The same for `rule` on constants that have a type already, such as `const N: i32`. Hashes
+    /// wrap on purpose, so unsigned arithmetic may, and a shift may reach the sign bit, except in a
+    /// size or a bound.
     pub fn lint_typed_range(&mut self, rule: Rule, args: &[Operand], result: Operand, site: Site) {
         let Some(result) = result.scalar() else { return };
         let Some(args) = args.iter().map(|it| it.scalar()).collect::<Option<SmallVec<[_; 3]>>>()
@@ -203,9 +204,13 @@ impl Compiler<'_> {
             return;
         };
         let (is_spoilt, wider) = match result.as_integer() {
-            Some(value) if result.ty.is_signed() && rule != Rule::Op(Op::Shl) => {
+            Some(value) if result.ty.is_signed() || self.lints.is_in_bound => {
                 let args: SmallVec<[_; 3]> = args.iter().filter_map(|it| it.as_integer()).collect();
-                (![Exact::Is(value), Exact::Unknown].contains(&exact(rule, &args)), "i64")
+                let is_bits = rule == Rule::Op(Op::Not)
+                    || (rule == Rule::Op(Op::Shl) && !self.lints.is_in_bound);
+                let wrapping = if is_bits { Wrapping::Bits } else { Wrapping::None };
+                let ideal = Ideal { exact: exact(rule, &args), wrapping, ..Ideal::default() };
+                (!ideal.allows(value, result.ty), "i64")
             }
             Some(_) => return,
             None => {

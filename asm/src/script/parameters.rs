@@ -42,7 +42,9 @@ impl<'s> Compiler<'s> {
             let symbol = match param {
                 Param::Value(ty) => {
                     let lanes = self.receive(&self.lane_types(ty), &mut params);
-                    self.value_param(ty, &lanes, assigned.contains(name.text))
+                    let is_assigned = assigned.contains(name.text);
+                    self.body.effects.note_param(name, ty, is_assigned);
+                    self.value_param(ty, &lanes, is_assigned)
                 }
                 Param::Array(stored, rank) => {
                     let &(first, ref indices) = arrays.next().expect("the key has each array");
@@ -118,7 +120,7 @@ impl<'s> Compiler<'s> {
     }
 
     fn check_size(&mut self, axis: Axis<'s>) -> Result<()> {
-        let written = self.expression(axis.written)?;
+        let written = self.bound(axis.written)?;
         let (wanted, size) = (self.coerce_scalar(written, Type::I32)?, self.size_along(axis));
         let before = format!("axis {} of `{}` has size", axis.position, axis.parameter.text);
         let after = format!("not `{}`", self.quote(written.site));
@@ -127,7 +129,12 @@ impl<'s> Compiler<'s> {
             return self.fail(written.site, format!("{before} {size}, {after}"));
         }
         self.code.line = written.site.line;
-        self.require(agree, &format!("{} {{}}, {}", escape(&before), escape(&after)), Some(size));
+        if agree != Operand::constant(true) {
+            let message = format!("{} {{}}, {}", escape(&before), escape(&after));
+            let id = self.text_id(&message);
+            self.storage.size_checks.insert(id);
+            self.require(agree, &message, Some(size));
+        }
         Ok(())
     }
 }

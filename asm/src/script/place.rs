@@ -352,8 +352,9 @@ impl<'s> Compiler<'s> {
             }
             (Role::Param, Some(position), _) => self.hoisted(Op::Load, ty, cell, position),
             _ => {
+                let value = self.code.define(Op::Load, ty, cell.operands());
                 self.note_access(cell, Action::Load, site);
-                self.code.define(Op::Load, ty, cell.operands())
+                value
             }
         }
     }

@@ -124,6 +124,7 @@ impl<'s> Compiler<'s> {
                 .ok_or_else(|| self.report(self.unknown(name)));
         };
         self.lints.note_use(binding.name.site);
+        self.body.effects.note_use(binding.name.site);
         let (problem, help) = match binding.symbol {
             Symbol::Failed => return Err(Failed),
             Symbol::Unfinished(&[problem, help]) => (problem, help),

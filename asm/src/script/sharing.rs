@@ -1,4 +1,4 @@
-//! What the items of a stage do to each other's elements, through its calls too.
+//! Checks how the items of a stage combine into shared arrays, through its calls too.
 //!
 //! Two accesses to one array meet unless they have different constants along some axis.
 //!
@@ -7,7 +7,7 @@
 //! | a reduction or atomic | a load or store | error |
 //! | a reduction or atomic | an update of another of the three kinds | all become atomic |
 //! | a reduction | one with another combiner | error |
-//! | a write | any access, where just one of the two is to the item's own element | warning |
+//! | a plain write | any access, unless the bare counters give both one owner | left to [`races`](super::races) |
 
 use std::mem::discriminant;
 
@@ -18,6 +18,7 @@ use smallvec::SmallVec;
 use super::code::Mark;
 use super::compiler::Compiler;
 use super::operator;
+use super::races::{ItemCode, Suspect};
 use super::syntax::Site;
 use crate::Diagnostic;
 use crate::program::{ArrayId, FunctionId, Operand};
@@ -31,8 +32,14 @@ const MAX_DISTINCT: usize = 256;
 pub struct Uses {
     pub accesses: Vec<Access>,
     pub callees: Vec<FunctionId>,
-    /// Whether the stage plainly has just one item, which races with nothing.
-    pub is_alone: bool,
+}
+
+/// A stage, or the body of an `extern fn`, whose code is finished.
+pub struct SharedStage {
+    pub uses: Uses,
+    pub code: ItemCode,
+    /// Whether races in it are errors: it is neither marked `disjoint`, nor stored text.
+    pub is_checked: bool,
 }
 
 #[derive(Clone)]
@@ -43,21 +50,20 @@ pub struct Access {
     pub site: Site,
     /// Whose code it is in; `None` for top-level code.
     pub function: Option<FunctionId>,
+    pub at: Mark,
 }
 
 #[derive(Clone, Copy)]
 pub enum Action {
     Load,
     Store,
-    /// A load, an operation with `value`, and the store `at`.
+    /// A load, an operation with `value`, and a store, which is the access's instruction.
     Owned {
         with: Op,
-        at: Mark,
         value: Operand,
     },
     Reduce {
         with: Op,
-        at: Mark,
     },
     Atomic {
         with: Op,
@@ -150,8 +156,10 @@ fn distinct(accesses: &[Access]) -> Vec<Access> {
 
 impl Compiler<'_> {
     pub fn check_sharing(&mut self) {
+        let mut suspects = Vec::new();
         for stage in std::mem::take(&mut self.stages) {
-            let Uses { mut accesses, mut callees, is_alone } = stage;
+            let SharedStage { uses, code, is_checked } = stage;
+            let Uses { mut accesses, mut callees } = uses;
             let mut seen = FxHashSet::default();
             while let Some(callee) = callees.pop() {
                 if seen.insert(callee) {
@@ -161,24 +169,31 @@ impl Compiler<'_> {
                 }
             }
             accesses.sort_by_key(|access| access.array);
+            let mut doubtful = Vec::new();
             for accesses in accesses.chunk_by(|a, b| a.array == b.array) {
-                self.check_array(accesses, is_alone);
+                if self.check_array(accesses) && is_checked {
+                    doubtful.extend_from_slice(accesses);
+                }
+            }
+            if !doubtful.is_empty() {
+                suspects.push(Suspect { code, accesses: doubtful });
             }
         }
+        self.check_races(&suspects);
     }
 
-    /// Checks all that one stage does to one array.
-    fn check_array(&mut self, accesses: &[Access], is_alone: bool) {
+    /// Checks all that one stage does to one array, and says whether its plain writes may race.
+    fn check_array(&mut self, accesses: &[Access]) -> bool {
         if accesses.iter().all(|access| matches!(access.action, Action::Load)) {
-            return;
+            return false;
         }
-        let (kinds, mut needs_atomics) = (distinct(accesses), false);
+        let (kinds, mut needs_atomics, mut may_race) = (distinct(accesses), false, false);
         for write in kinds.iter().filter(|access| !matches!(access.action, Action::Load)) {
             for other in kinds.iter().filter(|other| other.pattern.meets(&write.pattern)) {
                 if write.action.is_shared_update() {
                     needs_atomics |= self.check_shared_update(write, other);
-                } else if !other.action.is_shared_update() && !is_alone {
-                    self.check_plain_write(write, other);
+                } else if !other.action.is_shared_update() {
+                    may_race |= !write.pattern.has_one_owner_with(&other.pattern);
                 }
             }
         }
@@ -190,6 +205,7 @@ impl Compiler<'_> {
                 self.check_order(access);
             }
         }
+        may_race
     }
 
     /// Gives whether the two are safe together only as atomics.
@@ -212,40 +228,10 @@ impl Compiler<'_> {
         false
     }
 
-    fn check_plain_write(&mut self, write: &Access, other: &Access) {
-        let (name, own) = (&self.program[write.array].name, &write.pattern);
-        let warning = if !own.is_owned() && !own.is_varying() {
-            let message = format!("race: several items may store to this element of `{name}`");
-            Diagnostic::warning(write.site.span(), message).with_help(
-                "index it by every loop variable, or combine with `+=`, `min=` or `max=`",
-            )
-        } else if (own.is_owned() || other.pattern.is_owned())
-            && !own.has_one_owner_with(&other.pattern)
-        {
-            let (verb, help) = match other.action {
-                Action::Load => {
-                    ("read", "write to a second array, and `swap` them after the stage")
-                }
-                _ if other.pattern.is_owned() && other.site.start <= write.site.start => return,
-                _ => {
-                    ("write", "let each item write only the element that its loop variables index")
-                }
-            };
-            let message =
-                format!("race: this may {verb} an element of `{name}` that another item writes");
-            Diagnostic::warning(other.site.span(), message)
-                .with_related(write.site.span(), "written here")
-                .with_help(help)
-        } else {
-            return;
-        };
-        self.warnings.add(warning);
-    }
-
     fn make_atomic(&mut self, access: &Access) {
-        let (with, at, value) = match access.action {
-            Action::Owned { with, at, value } => (with, at, Some(value)),
-            Action::Reduce { with, at } => (with, at, None),
+        let (with, value) = match access.action {
+            Action::Owned { with, value } => (with, Some(value)),
+            Action::Reduce { with } => (with, None),
             _ => return,
         };
         let array = &self.program[access.array];
@@ -258,7 +244,8 @@ impl Compiler<'_> {
             ));
         }
         let code = access.function.map_or(&mut self.code, |id| self.functions.code_mut(id));
-        let Some(instr) = code.slot(at).as_mut().filter(|instr| instr.op != Op::Atomic) else {
+        let Some(instr) = code.slot(access.at).as_mut().filter(|instr| instr.op != Op::Atomic)
+        else {
             return;
         };
         instr.op = Op::Atomic;

@@ -15,9 +15,10 @@ use smallvec::SmallVec;
 use super::code::{Class, Mark, type_of};
 use super::compiler::Compiler;
 use super::place::{Cell, Home, Place, View};
+use super::races::ItemCode;
 use super::scope::{Mutability, Symbol};
-use super::sharing::{self, Access, Action, Index, Pattern, Uses};
-use super::syntax::{Block, Range, Site};
+use super::sharing::{self, Access, Action, Index, Pattern, SharedStage};
+use super::syntax::{Parallel, Range, Site};
 use super::types::Ty;
 use super::value::{Lanes, Operands, Value};
 use super::{Result, operator};
@@ -77,17 +78,10 @@ const OWN_COUNTER: [&str; 2] = [
     "loop over the whole range, and skip the rest with `continue`",
 ];
 
-fn has_one_value(&[start, end, is_inclusive]: &[Operand; 3]) -> bool {
-    let [start, end] = [start, end].map(|bound| bound.scalar()?.as_integer());
-    let last = end.map(|end| end - i128::from(is_inclusive == Operand::constant(false)));
-    start.is_some() && start == last
-}
-
 impl<'s> Compiler<'s> {
     pub fn stage(
         &mut self,
-        ranges: &'s [Range<'s>],
-        block: &'s Block<'s>,
+        Parallel { is_disjoint, ranges, block }: &'s Parallel<'s>,
         site: Site,
     ) -> Result<()> {
         self.bar("a stage", None, site)?;
@@ -112,9 +106,9 @@ impl<'s> Compiler<'s> {
         for (range, bounds) in ranges.iter().zip(&bounds) {
             counters.extend(self.bind_counter(range, *bounds));
         }
-        let is_alone = bounds.iter().flatten().all(has_one_value);
         self.code.line = site.line;
-        self.code.push(Op::Parallel, counters.clone(), bounds.into_iter().flatten().flatten());
+        let at =
+            self.code.push(Op::Parallel, counters.clone(), bounds.into_iter().flatten().flatten());
 
         let (reads, totals) = Default::default();
         self.body.stage = Some(Stage {
@@ -131,7 +125,9 @@ impl<'s> Compiler<'s> {
         let uses = std::mem::replace(&mut self.body.uses, outer.0);
         self.body.has_break = outer.1;
         if !self.is_only_checking() {
-            self.stages.push(Uses { is_alone, ..uses });
+            let is_checked = !is_disjoint && !self.is_stored(&site.span());
+            let code = ItemCode::Stage((self.body.instance, at), ranges[0].counter.site);
+            self.stages.push(SharedStage { uses, code, is_checked });
         }
         if let Some(edge) = self.body.stage.take().and_then(|stage| stage.edge) {
             self.collect_totals(&edge);
@@ -258,6 +254,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
+    /// Notes that the instruction which was added last does `action` to `cell`.
     pub fn note_access(&mut self, cell: &Cell, action: Action, site: Site) {
         if let Some(pattern) = self.pattern(cell).filter(|_| self.is_shared_array(cell.array)) {
             let function = self.body.instance;
@@ -267,6 +264,7 @@ impl<'s> Compiler<'s> {
                 action,
                 site,
                 function,
+                at: self.code.last(),
             });
         }
     }
@@ -352,8 +350,8 @@ impl<'s> Compiler<'s> {
         if pattern.is_owned() {
             let old = self.code.define(Op::Load, element.value_type(), cell.operands());
             let new = self.code.op(with, [old, value]);
-            let at = self.store(cell, new);
-            self.note_access(cell, Action::Owned { with, at, value }, site);
+            self.store(cell, new);
+            self.note_access(cell, Action::Owned { with, value }, site);
             return Ok(());
         }
         let knows_stage = self.body.stage.as_ref().is_some_and(|stage| stage.number.is_some());
@@ -363,9 +361,8 @@ impl<'s> Compiler<'s> {
             return Err(self.report(error));
         }
         let operands = [Operand::Combiner(with)].into_iter().chain(cell.operands()).chain([value]);
-        let at = self.code.emit(if is_reduction { Op::Reduce } else { Op::Atomic }, operands);
-        let action =
-            if is_reduction { Action::Reduce { with, at } } else { Action::Atomic { with } };
+        self.code.emit(if is_reduction { Op::Reduce } else { Op::Atomic }, operands);
+        let action = if is_reduction { Action::Reduce { with } } else { Action::Atomic { with } };
         self.note_access(cell, action, site);
         Ok(())
     }

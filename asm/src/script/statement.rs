@@ -8,6 +8,7 @@ use super::syntax::{
     Binary, Block, CARRY_ON, ExprId, ExprKind, Range, Relation, Site, Stmt, StmtKind, Unary,
 };
 use super::types::Ty;
+use super::value::Value;
 use super::{Failed, Result};
 use crate::Diagnostic;
 use crate::program::Operand;
@@ -60,7 +61,7 @@ impl<'s> Compiler<'s> {
             StmtKind::Continue => return self.jump(Op::Continue, site),
             StmtKind::Return(value) => return self.leave(*value, site).map(|()| Flow::Leaves),
             StmtKind::For(range, block) => self.for_loop(range, block),
-            StmtKind::Parallel(ranges, block) => self.stage(ranges, block, site)?,
+            StmtKind::Parallel(stage) => self.stage(stage, site)?,
             StmtKind::Assign(target, op, value) => self.assign(*target, *op, *value)?,
             StmtKind::Expr(expression) => self.effect(*expression)?,
             StmtKind::Use(_, path) => self.use_library(site, *path)?,
@@ -88,6 +89,7 @@ impl<'s> Compiler<'s> {
         let (tree, site) = (self.tree, self.tree[id].site);
         let help = match tree[id].kind {
             ExprKind::Call(callee, args) if self.call(callee, &tree[args], site)?.is_none() => {
+                self.body.effects.note_effect();
                 return Ok(());
             }
             ExprKind::Compare(_, ref links) if links[0].0 == Relation::Equal => {
@@ -186,9 +188,17 @@ impl<'s> Compiler<'s> {
         std::mem::replace(&mut self.body.has_break, outer) == Some(true)
     }
 
+    /// An expression that serves as a size or as a loop's bound, in which no constant may wrap.
+    pub fn bound(&mut self, id: ExprId) -> Result<Value> {
+        let outer = std::mem::replace(&mut self.lints.is_in_bound, true);
+        let value = self.expression(id);
+        self.lints.is_in_bound = outer;
+        value
+    }
+
     /// The start, the end, and whether the end is included.
     pub fn range(&mut self, range: &Range<'s>) -> Result<[Operand; 3]> {
-        let ends = [self.expression(range.start)?, self.expression(range.end)?];
+        let ends = [self.bound(range.start)?, self.bound(range.end)?];
         self.lint_backwards(range, ends);
         match self.joint(&ends, ends[0].site.to(ends[1].site))?.natural() {
             Ty::Scalar(ty) if ty.is_integer() => Ok([

@@ -1,7 +1,7 @@
 //! Making the arrays that hold a declaration, and giving them their sizes.
 
 use gpuvm_kernel::{Element, Op, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Class, Mark, whole};
 use super::compiler::Compiler;
@@ -13,7 +13,7 @@ use super::value::Operands;
 use super::{Failed, Result};
 use crate::Diagnostic;
 use crate::program::limits::{MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
-use crate::program::{Array, ArrayId, FunctionId, Instr, MAX_AXES, Operand, Role, Size};
+use crate::program::{Array, ArrayId, FunctionId, Instr, MAX_AXES, Operand, Role, Size, TextId};
 
 /// The largest array in a block of top-level code that is kept private. A larger one is scratch.
 const SMALL_BYTES: u64 = 1 << 10;
@@ -29,6 +29,8 @@ pub struct Storage {
     pub outermost: Vec<ArrayId>,
     /// Shared arrays of which the body of an `extern fn` is given only what its item owns.
     pub owned: Vec<ArrayId>,
+    /// The messages of the assertions that check the size of an array argument.
+    pub size_checks: FxHashSet<TextId>,
     private_count: usize,
     private_bytes: u64,
     /// Where each `clear` is; `None` for top-level code.
@@ -105,7 +107,7 @@ impl<'s> Compiler<'s> {
         let value = self.at(Mark::PROLOGUE, |this| {
             let start = this.code.mark();
             this.body.is_sizing = true;
-            let value = this.expression(id).and_then(|size| this.coerce_scalar(size, Type::I32));
+            let value = this.bound(id).and_then(|size| this.coerce_scalar(size, Type::I32));
             this.body.is_sizing = false;
             if value.is_ok() && !this.code.since(start).all(|instr| this.suits_prologue(instr)) {
                 let help =

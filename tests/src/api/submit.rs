@@ -38,7 +38,7 @@ fn gives_what_run_does(target: Target) -> Outcome {
         "b[0] = 4; swap(a, b); parallel i in 0..9 { a[i] += 1; b[i] += 2; c[i] = 3 }",
         "parallel i in 0..9 { t += i }; t *= 2",
         "parallel i in 0..9 { print(\"{}\", i); b[i] = 1 }",
-        "parallel i in 3..9, j in 0..2 { b[i] = a[n + i - 7] + j }",
+        "parallel i in 3..9, j in 0..2 { b[i] += a[n + i - 7] + j }",
     ];
     for (ending, size) in endings.into_iter().flat_map(|it| [(it, 9), (it, 70_000)]) {
         let declarations = "inout a: i32[n]; out b: i32[n]; out t: i32; var c: i32[n]";

@@ -91,8 +91,7 @@ fn a_mistake_in_a_library_is_shown_there(folder: &Folder) -> Outcome {
 }
 
 fn what_is_wrong_for_one_call_names_the_call(folder: &Folder) -> Outcome {
-    let library =
-        "fn set(x: f32[3]) { x[0] = 1 }\nfn outer(x: f32[_]) { set(x) }\nfn say() { print(\"a\") }";
+    let library = "fn set(x: f32[3]) { x[0] = 1 + x[0] }\nfn outer(x: f32[_]) { set(x) }\nfn say() { print(\"a\") }";
     folder.precompile("a", library)?;
     let script = |text: &str| folder.compile(&format!("use \"a.gvm\"\n{text}"));
     let parts = ["`x` is an input", "a.gs:1:21", "x[0] = 1", "main.gs:3:1"];

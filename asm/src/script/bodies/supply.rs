@@ -19,7 +19,9 @@ use crate::script::external::elements;
 use crate::script::formula::numbered;
 use crate::script::function::{Declared, Instance, Param};
 use crate::script::place::{Cell, Place};
+use crate::script::races::ItemCode;
 use crate::script::scope::Symbol;
+use crate::script::sharing::SharedStage;
 use crate::script::syntax::{ExprId, Name, Supplied};
 use crate::script::types::{Stored, Ty};
 use crate::script::value::{Operands, Value};
@@ -82,7 +84,8 @@ impl<'s> Compiler<'s> {
         self.compile_instances();
         // Every item of a stage may run the body, so it is checked for races as a stage is.
         if self.errors.list.is_empty() && self.lints.stored.end < self.source.len() {
-            self.stages.push(body.uses);
+            let (uses, code) = (body.uses, ItemCode::Body(instance));
+            self.stages.push(SharedStage { uses, code, is_checked: true });
             self.check_sharing();
         }
         let warnings = std::mem::take(&mut self.warnings).finish(&self.libraries);

@@ -203,7 +203,7 @@ pub enum StmtKind<'s> {
     If(Vec<(ExprId, Block<'s>)>, Option<Block<'s>>),
     While(ExprId, Block<'s>),
     For(Range<'s>, Block<'s>),
-    Parallel(Vec<Range<'s>>, Block<'s>),
+    Parallel(Parallel<'s>),
     Break,
     Continue,
     Return(Option<ExprId>),
@@ -265,6 +265,15 @@ pub struct Definition<'s> {
 pub enum Supplied<'s> {
     Formula(ExprId),
     Block(Definition<'s>),
+}
+
+/// A stage.
+#[derive(Debug)]
+pub struct Parallel<'s> {
+    /// Whether its writer says that no two of its items collide.
+    pub is_disjoint: bool,
+    pub ranges: Vec<Range<'s>>,
+    pub block: Block<'s>,
 }
 
 /// `counter in start..end`.

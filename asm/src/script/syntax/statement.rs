@@ -6,7 +6,8 @@ use super::lexer::Kind;
 use super::literal;
 use super::parser::Parser;
 use super::{
-    Block, Declaration, Definition, Function, Keyword, List, Name, Range, Stmt, StmtKind, TypeExpr,
+    Block, Declaration, Definition, Function, Keyword, List, Name, Parallel, Range, Stmt, StmtKind,
+    TypeExpr,
 };
 use crate::Diagnostic;
 use crate::script::{Failed, Result, operator};
@@ -203,11 +204,17 @@ impl<'s> Parser<'s> {
 
     fn stage(&mut self) -> Result<StmtKind<'s>> {
         self.advance();
+        // In `parallel disjoint in 0..n`, the word is a loop variable's name.
+        let is_disjoint = self.text(self.here()) == "disjoint"
+            && matches!(self.ahead(1).kind, Kind::Name | Kind::QuotedName);
+        if is_disjoint {
+            self.advance();
+        }
         let mut ranges = vec![self.range()?];
         while self.eat(Kind::Comma) {
             ranges.push(self.range()?);
         }
-        Ok(StmtKind::Parallel(ranges, self.block()?))
+        Ok(StmtKind::Parallel(Parallel { is_disjoint, ranges, block: self.block()? }))
     }
 
     fn range(&mut self) -> Result<Range<'s>> {

@@ -266,9 +266,11 @@ impl Writer {
         let first = self.one_of(&[0, 0, 1, 3, if ty.is_signed() { -4 } else { 2 }, far - 2]);
         let start = Code::typed(Scalar::from_integer(ty, first));
         let end = match self.chance(65) {
-            true => start
-                .clone()
-                .binary(Op::Add, self.run_time(ty).binary(Op::Mod, Code::number(ty, most + 1))),
+            true => {
+                // The mask says that any wrapping is meant. Without it, the bound would trap.
+                let bits = self.run_time(ty).binary(Op::And, Code::number(ty, 0xFFFF));
+                start.clone().binary(Op::Add, bits.binary(Op::Mod, Code::number(ty, most + 1)))
+            }
             false => Code::number(ty, first + self.random.i128(1..=most)),
         };
         let is_inclusive = self.chance(25);

@@ -1,0 +1,204 @@
+//! Symbolic values: what a register holds, as an expression over loop counters, sizes and loads.
+//!
+//! Equal expressions are one node, so two indices are the same expression if their ids are equal.
+
+use std::hash::Hash;
+
+use gpuvm_kernel::{Op, Scalar, Type};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use crate::program::ArrayId;
+
+/// A deeper expression becomes [`Kind::Opaque`], so that recursion over one takes little stack.
+const MAX_DEPTH: u32 = 96;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(u32);
+
+pub type NodeIds = SmallVec<[NodeId; 3]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Constant(Scalar),
+    Operation(Op),
+    /// The size of an input along an axis.
+    Size(ArrayId, u32),
+    /// An element, whose indices are the arguments.
+    Load(ArrayId),
+    /// The counter of a stage, or of a `for`. The arguments are the range's start and end.
+    Counter {
+        of: Loop,
+        is_inclusive: bool,
+    },
+    /// A variable that a loop changes, at the start of an iteration. The argument is its value
+    /// before the loop, and the number tells it from others.
+    Carried(u32),
+    /// A value of which nothing is known but that it depends on the arguments.
+    Opaque(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Loop {
+    /// This axis of the stage.
+    Stage(u8),
+    /// A `for` inside so many others. Two over one range share their counter, so that a row which
+    /// one loop reads and the next stores is seen to be the same elements.
+    For(u32),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub kind: Kind,
+    pub ty: Type,
+    pub args: NodeIds,
+    /// Whether it may differ between the items of a stage, or within one.
+    pub varies: bool,
+}
+
+pub struct Values {
+    nodes: Vec<(Node, u32)>,
+    ids: FxHashMap<Node, NodeId>,
+    unique: u32,
+    /// For a [`Kind::Carried`], all that its loop assigns to the variable.
+    pub assigned: FxHashMap<NodeId, Vec<NodeId>>,
+    /// For one that goes up by a fixed step in each iteration: the step, and a `for`'s counter.
+    pub inductions: FxHashMap<NodeId, (NodeId, Option<NodeId>)>,
+}
+
+impl std::ops::Index<NodeId> for Values {
+    type Output = Node;
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize].0
+    }
+}
+
+impl Kind {
+    /// An opaque value that equals any other of this `name` with the same arguments. The top bit
+    /// keeps it apart from those that [`Values::opaque`] numbers.
+    pub fn named(name: impl Hash) -> Self {
+        Self::Opaque(super::hash(name) as u32 | 1 << 31)
+    }
+}
+
+impl NodeId {
+    pub const FALSE: Self = Self(0);
+    pub const TRUE: Self = Self(1);
+}
+
+impl Values {
+    pub fn new() -> Self {
+        let (nodes, ids, unique, assigned, inductions) = Default::default();
+        let mut values = Self { nodes, ids, unique, assigned, inductions };
+        values.constant(Scalar::new(false));
+        values.constant(Scalar::new(true));
+        values
+    }
+
+    /// The node varies if `varies` says so, or if an argument does.
+    pub fn add(&mut self, kind: Kind, ty: Type, args: &[NodeId], varies: bool) -> NodeId {
+        let varies = varies || args.iter().any(|&arg| self[arg].varies);
+        let node = Node { kind, ty, args: args.into(), varies };
+        if let Some(&id) = self.ids.get(&node) {
+            return id;
+        }
+        let depth = args.iter().map(|arg| self.nodes[arg.0 as usize].1 + 1).max().unwrap_or(0);
+        let id = NodeId(self.nodes.len() as u32);
+        self.ids.insert(node.clone(), id);
+        self.nodes.push(match kind {
+            Kind::Opaque(_) => (node, 0),
+            Kind::Operation(_) | Kind::Load(_) if depth > MAX_DEPTH => {
+                (Node { kind: Kind::Opaque(0), ..node }, 0)
+            }
+            _ => (node, depth),
+        });
+        id
+    }
+
+    /// A number that no other node has.
+    pub fn unique(&mut self) -> u32 {
+        self.unique += 1;
+        self.unique
+    }
+
+    pub fn opaque(&mut self, ty: Type, args: &[NodeId], varies: bool) -> NodeId {
+        let kind = Kind::Opaque(self.unique());
+        self.add(kind, ty, args, varies)
+    }
+
+    pub fn constant(&mut self, value: Scalar) -> NodeId {
+        self.add(Kind::Constant(value), value.ty, &[], false)
+    }
+
+    pub fn scalar(&self, id: NodeId) -> Option<Scalar> {
+        if let Kind::Constant(value) = self[id].kind { Some(value) } else { None }
+    }
+
+    pub fn operation(&mut self, op: Op, ty: Type, args: &[NodeId]) -> NodeId {
+        let constants: Option<SmallVec<[_; 3]>> = args.iter().map(|&it| self.scalar(it)).collect();
+        if let Some(result) = constants.and_then(|constants| op.evaluate(&constants)) {
+            return self.constant(result);
+        }
+        let mut args = NodeIds::from_slice(args);
+        if matches!(op, Op::Add | Op::Mul | Op::And | Op::Or | Op::Xor | Op::Eq | Op::Ne) {
+            args.sort();
+        }
+        match (op, &args[..]) {
+            (Op::Mov, &[a]) | (Op::And, &[NodeId::TRUE, a]) | (Op::Or, &[NodeId::FALSE, a]) => a,
+            (Op::And, &[a @ NodeId::FALSE, _]) | (Op::Or, &[a @ NodeId::TRUE, _]) => a,
+            (Op::Select, &[NodeId::TRUE, a, _] | &[NodeId::FALSE, _, a]) => a,
+            (Op::Select, &[_, a, b]) if a == b => a,
+            // `a and b` and `a or b` become branches when `b` may trap.
+            (Op::Select, &[a, b, c]) if a == c => self.and(a, b),
+            (Op::Select, &[a, b, c])
+                if self[a].kind == Kind::Operation(Op::Not) && self[a].args[0] == c =>
+            {
+                self.or(b, c)
+            }
+            _ => self.add(Kind::Operation(op), ty, &args, false),
+        }
+    }
+
+    pub fn and(&mut self, a: NodeId, b: NodeId) -> NodeId {
+        self.operation(Op::And, Type::Bool, &[a, b])
+    }
+
+    pub fn or(&mut self, a: NodeId, b: NodeId) -> NodeId {
+        self.operation(Op::Or, Type::Bool, &[a, b])
+    }
+
+    pub fn not(&mut self, a: NodeId) -> NodeId {
+        self.operation(Op::Not, Type::Bool, &[a])
+    }
+
+    pub fn select(&mut self, condition: NodeId, a: NodeId, b: NodeId) -> NodeId {
+        self.operation(Op::Select, self[a].ty, &[condition, a, b])
+    }
+
+    /// `index` without its casts, and as it was in the last test of a loop that searched for it.
+    pub fn plain_index(&self, mut index: NodeId) -> NodeId {
+        use Op::{ToI32, ToI64, ToU32, ToU64};
+        while let &[inner] = &self[index].args[..]
+            && match (self[index].kind, self[inner].kind) {
+                (Kind::Operation(ToI32 | ToU32 | ToI64 | ToU64), _) => self[inner].ty.is_integer(),
+                (Kind::Opaque(_), Kind::Carried(_)) => true,
+                _ => false,
+            }
+        {
+            index = inner;
+        }
+        index
+    }
+
+    /// All that the values of `roots` depend on, in any iteration of any loop.
+    pub fn dependencies(&self, roots: impl IntoIterator<Item = NodeId>) -> FxHashSet<NodeId> {
+        let (mut pending, mut all) = (Vec::from_iter(roots), FxHashSet::default());
+        while let Some(id) = pending.pop() {
+            if all.insert(id) {
+                pending.extend(&self[id].args);
+                pending.extend(self.assigned.get(&id).into_iter().flatten());
+            }
+        }
+        all
+    }
+}
