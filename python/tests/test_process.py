@@ -84,6 +84,29 @@ def test_a_forked_worker_runs_or_is_told_to_spawn(tier):
     assert python(code) == ["2000.0", "2000.0", "2000.0" if tier == "cpu" else "True"]
 
 
+def test_a_child_that_is_forked_while_threads_call_can_call_too():
+    code = """
+        import os, signal, threading, warnings, numpy as np, gpuvm
+        warnings.simplefilter("ignore", DeprecationWarning)
+        script = gpuvm.compile("in x: f32[n]; out t: f32; parallel i in 0..n { t += x[i] }")
+        x = np.ones(1 << 10, "f4")
+        def is_right(k):
+            return script(x=x)["t"] == 1024 and gpuvm.eval(f"x + {k}", {"x": x})[0] == k + 1
+        def call():
+            while all(map(is_right, range(300))):
+                pass
+        for _ in range(3):
+            threading.Thread(target=call, daemon=True).start()
+        for k in range(100):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                os._exit(0 if is_right(k) else 1)
+            print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+        """
+    assert python(code) == ["0"] * 100
+
+
 def test_exit_while_the_interpreter_is_being_compiled(gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("GPUVM_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")

@@ -11,6 +11,7 @@ mod folder;
 mod generated;
 mod graphs;
 mod harness;
+mod layers;
 mod libraries;
 mod operations;
 mod programs;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
     generated::register(&mut suite);
     graphs::register(&mut suite);
     safety::register(&mut suite);
+    layers::register(&mut suite);
     ptxas::register(&mut suite);
     suite.run()
 }

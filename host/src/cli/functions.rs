@@ -9,8 +9,8 @@ use super::args::Functions;
 use super::files::Source;
 use super::names::{self, list};
 use super::terminal;
-use crate::bodies::Origin;
-use crate::loader::text;
+use crate::api::bodies::Origin;
+use crate::api::loader::text;
 use crate::{Bodies, Declaration, Result, Role, Script};
 
 /// The bodies of a run, by name.
@@ -77,5 +77,5 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
     {
         (texts, origins) = (vec![&*contents], vec![origin(0, 1)]);
     }
-    Bodies::compile(script, name, &texts, &origins, Mode::Source)
+    script.compile_bodies(name, &texts, &origins, Mode::Source)
 }

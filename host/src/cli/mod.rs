@@ -34,7 +34,8 @@ mod watch;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::{Error, Result, number};
+use crate::array::number;
+use crate::{Error, Result};
 use args::Command;
 pub use files::read_text_table;
 
@@ -56,7 +57,7 @@ pub fn main_with(arguments: Vec<OsString>) -> u8 {
         exit_status(&error)
     });
     interrupt::pass_on();
-    crate::background::exit_if_busy(status);
+    crate::sys::background::exit_if_busy(status);
     status
 }
 

@@ -44,9 +44,9 @@ pub enum Section {
 
 /// The bytes in each section.
 #[derive(Clone, Copy, Default)]
-pub struct Sizes([usize; 4]);
+pub struct SectionSizes([usize; 4]);
 
-impl Sizes {
+impl SectionSizes {
     /// Adds one more object.
     pub fn add(&mut self, section: Section, bytes: usize) {
         self.0[section as usize] += bytes.next_multiple_of(ALIGNMENT);
@@ -65,13 +65,13 @@ impl Sizes {
     }
 }
 
-impl AddAssign for Sizes {
+impl AddAssign for SectionSizes {
     fn add_assign(&mut self, more: Self) {
         self.0.iter_mut().zip(more.0).for_each(|(bytes, more)| *bytes += more);
     }
 }
 
-impl Sub for Sizes {
+impl Sub for SectionSizes {
     type Output = Self;
 
     fn sub(self, less: Self) -> Self {
@@ -126,7 +126,7 @@ pub struct StagingBuffer {
     /// Comes first, so that it is dropped before the memory.
     queue: WaitOnDrop,
     allocation: Allocation,
-    sizes: Sizes,
+    sizes: SectionSizes,
     /// The bytes whose copy to the GPU has been enqueued.
     uploaded: usize,
 }
@@ -144,7 +144,7 @@ impl Drop for WaitOnDrop {
 }
 
 impl StagingBuffer {
-    pub fn new(gpu: &'static Gpu, stream: Stream, sizes: Sizes) -> Result<Self> {
+    pub fn new(gpu: &'static Gpu, stream: Stream, sizes: SectionSizes) -> Result<Self> {
         // Rounded up so that it can be used again, but not by much, as locking pages is slow.
         let rounded = |bytes: usize| match bytes {
             ..=LARGEST_KEPT => {
@@ -173,13 +173,13 @@ impl StagingBuffer {
     }
 
     /// A writer for all but the first `written` bytes of each section.
-    pub fn writer(&mut self, written: Sizes) -> Writer<'_> {
+    pub fn writer(&mut self, written: SectionSizes) -> StagingWriter<'_> {
         use Section::*;
         let Allocation { device, host, signals, .. } = &mut self.allocation;
         let next =
             [In, InOut, Out, Scratch].map(|at| device.address() + self.sizes.before(at) as u64);
         let host = host[..self.sizes.before(Out)].split_at_mut(self.sizes.of(In)).into();
-        let mut whole = Writer { stop_signal: signals.stop.address(), next, host };
+        let mut whole = StagingWriter { stop_signal: signals.stop.address(), next, host };
         whole.split_off(written);
         whole
     }
@@ -297,7 +297,7 @@ impl StagingBuffer {
 }
 
 /// A range of each section, which one thread fills from the front.
-pub struct Writer<'a> {
+pub struct StagingWriter<'a> {
     /// The address for each [`Status`](gpuvm_kernel::launch::Status)'s `stop_signal`.
     pub stop_signal: Address,
     next: [Address; 4],
@@ -305,9 +305,9 @@ pub struct Writer<'a> {
     host: [&'a mut [u8]; 2],
 }
 
-impl<'a> Writer<'a> {
+impl<'a> StagingWriter<'a> {
     /// Takes `sizes` from the front of each section.
-    pub fn split_off(&mut self, sizes: Sizes) -> Self {
+    pub fn split_off(&mut self, sizes: SectionSizes) -> Self {
         let (stop_signal, next) = (self.stop_signal, self.next);
         self.next.iter_mut().zip(sizes.0).for_each(|(next, bytes)| *next += bytes as u64);
         Self { stop_signal, next, host: [0, 1].map(|section| self.take(section, sizes.0[section])) }

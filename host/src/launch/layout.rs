@@ -15,7 +15,7 @@ use crate::backend::GpuStage;
 use crate::backend::interp::LaunchGroup;
 use crate::device::Gpu;
 use crate::device::driver::{Address, KernelLaunch, LaunchConfig};
-use crate::device::staging::{InlineBuffer, Section, Sizes, StagingBuffer, Writer};
+use crate::device::staging::{InlineBuffer, Section, SectionSizes, StagingBuffer, StagingWriter};
 use crate::sys::parallel::{self, LIGHT};
 
 /// Page-locked memory is slow to get and scarce, so jobs beyond this wait for the next submission.
@@ -27,25 +27,25 @@ const MOST_UNITS: u32 = 1 << 31;
 
 /// A read-only inline buffer's address on the host, and its size. Jobs that have the same one share
 /// one copy of it.
-type Input = (u64, usize);
+type InputKey = (u64, usize);
 
-pub struct Layout<'a> {
+pub struct SubmissionLayout<'a> {
     jobs: Vec<SizedJob<'a>>,
     /// For the narrow interpreter and the wide one: the group, and the units of its jobs.
     groups: [(Option<LaunchGroup>, u32); 2],
-    pub sizes: Sizes,
+    pub sizes: SectionSizes,
     /// Each input's offset in the buffer, and its device address once that is known.
-    inputs: FxHashMap<Input, u64>,
+    inputs: FxHashMap<InputKey, u64>,
 }
 
 struct SizedJob<'a> {
     launch: Launch<'a>,
     frames: Frames<'a>,
     /// What it needs of the buffer, without its inputs.
-    sizes: Sizes,
+    sizes: SectionSizes,
     /// Where its share ends. That includes the inputs that it is the first to need.
-    end: Sizes,
-    inputs: SmallVec<[Input; 8]>,
+    end: SectionSizes,
+    inputs: SmallVec<[InputKey; 8]>,
     first_unit: u32,
 }
 
@@ -72,7 +72,7 @@ struct WrittenFold {
     wave: usize,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> SubmissionLayout<'a> {
     /// Takes as many of the first `launches` as fit, and always one.
     pub fn new(launches: &[Launch<'a>]) -> Self {
         let mut groups = [(None, 0), (None, 0)];
@@ -83,8 +83,12 @@ impl<'a> Layout<'a> {
             }
         }
         let mut jobs = parallel::map(launches, LIGHT, |&launch| SizedJob::new(launch, &groups));
-        let mut layout =
-            Self { jobs: Vec::new(), groups, sizes: Sizes::default(), inputs: <_>::default() };
+        let mut layout = Self {
+            jobs: Vec::new(),
+            groups,
+            sizes: SectionSizes::default(),
+            inputs: <_>::default(),
+        };
         layout.inputs.reserve(jobs.iter().map(|job| job.inputs.len()).sum());
         let taken = jobs.iter_mut().map_while(|job| layout.add(job).then_some(())).count();
         jobs.truncate(taken);
@@ -153,9 +157,10 @@ impl<'a> Layout<'a> {
         gpu: &'static Gpu,
         buffer: &mut StagingBuffer,
     ) -> Result<(Vec<KernelLaunch<'a>>, Vec<Readback>)> {
-        let start = buffer.writer(Sizes::default()).next(Section::In);
+        let start = buffer.writer(SectionSizes::default()).next(Section::In);
         self.inputs.values_mut().for_each(|offset| *offset += start);
-        let (mut written, mut done) = (Vec::with_capacity(self.jobs.len()), Sizes::default());
+        let (mut written, mut done) =
+            (Vec::with_capacity(self.jobs.len()), SectionSizes::default());
         loop {
             let (mut rest, mut shares) = (buffer.writer(done), Vec::new());
             let piece_end = done.of(Section::In) + PIECE_BYTES;
@@ -179,7 +184,11 @@ impl<'a> Layout<'a> {
         Ok((launches, written.into_iter().map(|job| job.readback).collect()))
     }
 
-    fn stage_launches(&self, written: &[WrittenJob], rest: &mut Writer) -> Vec<KernelLaunch<'a>> {
+    fn stage_launches(
+        &self,
+        written: &[WrittenJob],
+        rest: &mut StagingWriter,
+    ) -> Vec<KernelLaunch<'a>> {
         let (mut launches, mut members) = (Vec::new(), [Vec::new(), Vec::new()]);
         for (job, &WrittenJob { frame, .. }) in self.jobs.iter().zip(written) {
             match job.launch.code {
@@ -211,7 +220,7 @@ impl<'a> SizedJob<'a> {
             }
             GpuStage::Jit(code) => code.cutter(job.units),
         };
-        let (frames, mut sizes) = (Frames::of_job(job, code, cutter), Sizes::default());
+        let (frames, mut sizes) = (Frames::of_job(job, code, cutter), SectionSizes::default());
         sizes.add(Section::InOut, size_of::<Status>());
         sizes.add(Section::In, code.inline_instructions().len());
         sizes.add(Section::In, frames.bytes());
@@ -227,7 +236,7 @@ impl<'a> SizedJob<'a> {
         Self { launch, frames, sizes, end: sizes, inputs, first_unit: 0 }
     }
 
-    fn write(&self, mut to: Writer, inputs: &FxHashMap<Input, Address>) -> WrittenJob {
+    fn write(&self, mut to: StagingWriter, inputs: &FxHashMap<InputKey, Address>) -> WrittenJob {
         let Launch { job, code, watchdog } = self.launch;
         let (mut arrays, mut outputs) =
             (SmallVec::<[_; 8]>::from_slice(&job.addresses), SmallVec::new());
@@ -273,7 +282,7 @@ impl<'a> SizedJob<'a> {
 fn fold_launches<'a>(
     gpu: &'a Gpu,
     written: &[WrittenJob],
-    rest: &mut Writer,
+    rest: &mut StagingWriter,
 ) -> Result<Vec<KernelLaunch<'a>>> {
     let mut waves: Vec<Vec<&WrittenFold>> = Vec::new();
     for fold in written.iter().flat_map(|job| &job.folds) {
@@ -297,7 +306,7 @@ fn fold_launches<'a>(
     waves.into_iter().map(launch).collect()
 }
 
-fn put_batch(to: &mut Writer, batch: Batch, members: &[(u32, Address)]) -> Address {
+fn put_batch(to: &mut StagingWriter, batch: Batch, members: &[(u32, Address)]) -> Address {
     let (address, block) = to.allocate(Section::In, batch_bytes(members.len()));
     write_batch(block, address, batch, members);
     address

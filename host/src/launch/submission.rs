@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpuvm_kernel::launch::Status;
 
-use super::layout::{Layout, Readback};
+use super::layout::{Readback, SubmissionLayout};
 use super::{Launch, frames};
 use crate::backend::Outcome;
 use crate::device::Stream;
@@ -31,7 +31,7 @@ pub enum EnqueueError {
     Failed(Error),
 }
 
-pub struct Completion {
+pub struct JobOutcomes {
     /// How each job ended, and the kernel launches that it took part in.
     pub jobs: Vec<(Outcome, u64)>,
     /// The time spent in enqueuing and in waiting.
@@ -49,7 +49,7 @@ impl Submission {
     /// The jobs' code and arrays, the inline ones too, must stay where they are, and unused by
     /// anything else on the host, until the submission has been waited for or dropped.
     pub unsafe fn enqueue(stream: Stream, launches: &[Launch]) -> Result<Self, EnqueueError> {
-        let (gpu, mut layout) = (launches[0].code.gpu(), Layout::new(launches));
+        let (gpu, mut layout) = (launches[0].code.gpu(), SubmissionLayout::new(launches));
         let mut buffer =
             StagingBuffer::new(gpu, stream, layout.sizes).map_err(EnqueueError::NoMemory)?;
         let (kernels, jobs) = layout.write(gpu, &mut buffer).map_err(EnqueueError::Failed)?;
@@ -88,7 +88,7 @@ impl Submission {
     }
 
     /// Waits for the jobs, or stops them if the run must end. Copies their inline buffers back.
-    pub fn wait(mut self, monitor: &Monitor) -> Result<Completion> {
+    pub fn wait(mut self, monitor: &Monitor) -> Result<JobOutcomes> {
         let start = Instant::now();
         let has_ended = self.buffer.wait(monitor.watchdog(self.deadline))?;
         let time = self.enqueue_time + start.elapsed();
@@ -110,6 +110,6 @@ impl Submission {
             self.buffer.allow_upload_reuse();
         }
         self.buffer.recycle();
-        Ok(Completion { jobs, time })
+        Ok(JobOutcomes { jobs, time })
     }
 }

@@ -14,7 +14,7 @@ use crate::sys::fork::PerProcess;
 /// is idle.
 const GRAPH_SLICE: Duration = Duration::from_millis(5);
 
-pub struct Context {
+pub struct RunContext {
     pub options: Options,
     pub monitor: Monitor,
     pub device: Device,
@@ -25,7 +25,7 @@ pub struct Context {
     pub shared_inputs: SharedInputs,
 }
 
-impl Context {
+impl RunContext {
     pub fn new(options: &Options, is_batch: bool) -> Arc<Self> {
         Arc::new(Self {
             monitor: Monitor::new(

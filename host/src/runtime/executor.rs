@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::context::Context;
+use super::context::RunContext;
 use super::instance::{Completion, Instance, Request};
 use super::policy::Round;
 use super::timer::Timer;
@@ -23,7 +23,7 @@ pub struct Executor {
     pub queued: Option<Submission>,
     /// For each script, unless its inputs were refused.
     pub instances: Vec<Result<Box<Instance>>>,
-    pub context: Arc<Context>,
+    pub context: Arc<RunContext>,
     kernel_launches: u64,
 }
 
@@ -35,13 +35,13 @@ pub fn run(requests: &[Request], options: &Options) -> Vec<Result<Outputs>> {
 /// The name and shape of each result. Only the code that gives the arrays their shapes is run.
 pub fn result_shapes(request: Request, options: &Options) -> Result<Vec<(String, Vec<usize>)>> {
     // SAFETY: the instance is dropped here, while the request lives.
-    Ok(unsafe { Instance::new(&Context::new(options, false), request)? }.arrays.result_shapes())
+    Ok(unsafe { Instance::new(&RunContext::new(options, false), request)? }.arrays.result_shapes())
 }
 
 impl Executor {
     /// Runs the scripts until nothing is left but to wait for the GPU and to fetch results.
     pub fn submit(requests: &[Request], options: &Options) -> Self {
-        let context = Context::new(options, requests.len() > 1);
+        let context = RunContext::new(options, requests.len() > 1);
         let mut executor =
             Self { queued: None, instances: Vec::new(), context, kernel_launches: 0 };
         let context = &executor.context.clone();
@@ -147,8 +147,8 @@ impl Executor {
 
 /// Opens a GPU that is asked for by name, whether or not a stage needs it. A batch also waits for
 /// the caller's stream, as its threads use their own.
-fn prepare_device(context: &Context) -> Result<()> {
-    let Context { options, monitor, device, is_batch, .. } = context;
+fn prepare_device(context: &RunContext) -> Result<()> {
+    let RunContext { options, monitor, device, is_batch, .. } = context;
     let watchdog = monitor.watchdog(Timer::new(monitor.start, options.timeout, false).deadline());
     watchdog.check()?;
     if matches!(options.tier, Tier::Interp | Tier::Jit) {
@@ -167,7 +167,7 @@ fn select<'a>(
 }
 
 /// Waits for a submission of the stages that `instances` wait at, and tells each how its own ended.
-fn complete(context: &Context, submission: Submission, instances: &mut [&mut Instance]) {
+fn complete(context: &RunContext, submission: Submission, instances: &mut [&mut Instance]) {
     let done = match submission.wait(&context.monitor) {
         Ok(done) => done,
         Err(error) => return fail(instances, &error),

@@ -17,35 +17,35 @@ use gpuvm_kernel::Scalar;
 use smallvec::SmallVec;
 
 use super::arrays::{Arrays, Outputs};
-use super::context::Context;
+use super::context::RunContext;
 use super::policy::{LAUNCH_IN_GRAPH, Round, SUBMISSION};
-use super::prepared::{Key, Preparations, Prepared};
+use super::prepared::{PlanCache, PlanKey, PreparedPlan};
 use super::printer::Printer;
 use super::stage::ReadyStage;
 use super::tiering::Tiering;
 use super::timer::Timer;
 use super::top_level::TopLevel;
 use super::trap::{self, Interval};
-use super::{StageStats, Stats, Tier, TierStats, graph};
+use super::{Inputs, StageStats, Stats, Tier, TierStats, graph};
 use crate::backend::cpu::{self, RaceDetector};
 use crate::backend::{GpuStage, Outcome};
 use crate::launch::Launch;
 use crate::launch::graph::{Attempt, SliceEnd, StageRuns};
 use crate::sys::cancel::Watchdog;
 use crate::sys::lock;
-use crate::{Error, Inputs, Result};
+use crate::{Error, Result};
 
 /// A script to run.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub program: &'a Verified,
-    pub preparations: &'a Preparations,
+    pub plans: &'a PlanCache,
     pub inputs: &'a Inputs<'a>,
 }
 
 pub struct Instance {
-    context: Arc<Context>,
-    prepared: Arc<Prepared>,
+    context: Arc<RunContext>,
+    prepared: Arc<PreparedPlan>,
     pub arrays: Arrays,
     top_level: TopLevel,
     pub printer: Printer,
@@ -75,14 +75,14 @@ impl Instance {
     /// # Safety
     /// The host memory of the request's views must last until the instance has ended, has been
     /// [detached](Self::detach) or is dropped.
-    pub unsafe fn new(context: &Arc<Context>, request: Request) -> Result<Self> {
-        let Request { program, preparations, inputs } = request;
+    pub unsafe fn new(context: &Arc<RunContext>, request: Request) -> Result<Self> {
+        let Request { program, plans, inputs } = request;
         inputs.check_bodies(program)?;
         let options = &context.options;
         let timer = Timer::new(context.monitor.start, options.timeout, context.is_batch);
-        let mut key = Key::of(options);
+        let mut key = PlanKey::of(options);
         let (prepared, arrays, top_level) = loop {
-            let prepared = preparations.link(program, inputs, key);
+            let prepared = plans.link(program, inputs, key);
             let watchdog = context.monitor.watchdog(timer.deadline());
             // SAFETY: the caller vouches for the views.
             let mut arrays = unsafe {
@@ -442,7 +442,7 @@ impl Instance {
 /// Runs top-level code until every array has its shape. Says whether all of them can be indexed
 /// with the plan's positions, which have 32 bits unless it was lowered for huge arrays.
 fn shape_arrays(
-    prepared: &Prepared,
+    prepared: &PreparedPlan,
     top_level: &mut TopLevel,
     arrays: &mut Arrays,
     watchdog: Watchdog,

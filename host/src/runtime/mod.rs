@@ -11,11 +11,13 @@
 //! | [`prepared`] | Keeps plans and each tier's code from one run to the next. |
 
 mod arrays;
+mod bodies;
 mod context;
 mod coverage;
 mod estimate;
 mod executor;
 mod graph;
+mod inputs;
 mod instance;
 mod options;
 mod pending;
@@ -30,9 +32,11 @@ mod top_level;
 mod trap;
 
 pub use arrays::{Outputs, size_text};
+pub use bodies::{Bodies, no_table, tables};
 pub use executor::{result_shapes, run};
+pub use inputs::Inputs;
 pub use instance::Request;
 pub use options::{Options, Tier, Tuning};
 pub use pending::{Pending, submit};
-pub use prepared::{Key, Preparations};
+pub use prepared::{PlanCache, PlanKey};
 pub use stats::{StageStats, Stats, TierStats};

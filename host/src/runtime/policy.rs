@@ -137,14 +137,14 @@ pub struct Round {
 
 /// Which of a stage's code for a GPU can be used without a wait.
 #[derive(Clone, Copy, Default)]
-pub struct Ready {
+pub struct ReadyCode {
     pub jit: bool,
     pub interp: bool,
     pub interp_has_failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice {
+pub enum Decision {
     Run(Tier),
     /// Wait for whichever GPU tier can be ready first.
     WaitForGpu,
@@ -174,18 +174,18 @@ impl Round {
     }
 
     /// For a stage of this round that has so much `work`.
-    pub fn choose(&self, work: f64, ready: Ready) -> Choice {
+    pub fn choose(&self, work: f64, ready: ReadyCode) -> Decision {
         match ready {
-            _ if !self.prefers_gpu => Choice::Run(Tier::Cpu),
-            Ready { jit: true, interp, .. } if self.affords_own_launch(work) || !interp => {
-                Choice::Run(Tier::Jit)
+            _ if !self.prefers_gpu => Decision::Run(Tier::Cpu),
+            ReadyCode { jit: true, interp, .. } if self.affords_own_launch(work) || !interp => {
+                Decision::Run(Tier::Jit)
             }
-            Ready { interp_has_failed: true, .. } => Choice::Run(Tier::Cpu),
-            Ready { interp: true, .. } => Choice::Run(Tier::Interp),
+            ReadyCode { interp_has_failed: true, .. } => Decision::Run(Tier::Cpu),
+            ReadyCode { interp: true, .. } => Decision::Run(Tier::Interp),
             _ if self.total.cpu_time > WORTH_WAITING || self.total.is_resident => {
-                Choice::WaitForGpu
+                Decision::WaitForGpu
             }
-            _ => Choice::Run(Tier::Cpu),
+            _ => Decision::Run(Tier::Cpu),
         }
     }
 }
@@ -194,8 +194,8 @@ impl Round {
 mod tests {
     use super::*;
 
-    const WARM: Ready = Ready { jit: false, interp: true, interp_has_failed: false };
-    const COMPILED: Ready = Ready { jit: true, ..WARM };
+    const WARM: ReadyCode = ReadyCode { jit: false, interp: true, interp_has_failed: false };
+    const COMPILED: ReadyCode = ReadyCode { jit: true, ..WARM };
 
     /// A stage that has never run, on 16 cores.
     fn forecast(work: f64, extra_bytes: f64) -> Forecast {
@@ -203,7 +203,7 @@ mod tests {
         Forecast { cpu_time, work, gpu_overhead: SUBMISSION, extra_bytes, is_resident: false }
     }
 
-    fn choose_alone(stage: Forecast, ready: Ready) -> Choice {
+    fn choose_alone(stage: Forecast, ready: ReadyCode) -> Decision {
         Round::new([stage].into_iter(), 0.0).choose(stage.work, ready)
     }
 
@@ -221,19 +221,22 @@ mod tests {
     #[test]
     fn small_work_stays_on_the_cpu_unless_its_arrays_are_on_the_gpu() {
         let small = forecast(1e4, 0.0);
-        assert_eq!(choose_alone(small, COMPILED), Choice::Run(Tier::Cpu));
+        assert_eq!(choose_alone(small, COMPILED), Decision::Run(Tier::Cpu));
         let resident = Forecast { is_resident: true, ..small };
-        assert_eq!(choose_alone(resident, WARM), Choice::Run(Tier::Interp));
-        assert_eq!(choose_alone(resident, Ready::default()), Choice::WaitForGpu);
+        assert_eq!(choose_alone(resident, WARM), Decision::Run(Tier::Interp));
+        assert_eq!(choose_alone(resident, ReadyCode::default()), Decision::WaitForGpu);
     }
 
     #[test]
     fn only_a_second_of_cpu_time_is_worth_waiting_for_the_gpu() {
-        assert_eq!(choose_alone(forecast(1e10, 0.0), WARM), Choice::Run(Tier::Interp));
-        assert_eq!(choose_alone(forecast(1e10, 0.0), Ready::default()), Choice::Run(Tier::Cpu));
-        assert_eq!(choose_alone(forecast(1e12, 0.0), Ready::default()), Choice::WaitForGpu);
-        let failed = Ready { interp_has_failed: true, ..Ready::default() };
-        assert_eq!(choose_alone(forecast(1e12, 0.0), failed), Choice::Run(Tier::Cpu));
+        assert_eq!(choose_alone(forecast(1e10, 0.0), WARM), Decision::Run(Tier::Interp));
+        assert_eq!(
+            choose_alone(forecast(1e10, 0.0), ReadyCode::default()),
+            Decision::Run(Tier::Cpu)
+        );
+        assert_eq!(choose_alone(forecast(1e12, 0.0), ReadyCode::default()), Decision::WaitForGpu);
+        let failed = ReadyCode { interp_has_failed: true, ..ReadyCode::default() };
+        assert_eq!(choose_alone(forecast(1e12, 0.0), failed), Decision::Run(Tier::Cpu));
     }
 
     #[test]
@@ -250,8 +253,8 @@ mod tests {
     #[test]
     fn a_batch_moves_as_one_and_only_its_large_stages_leave_the_shared_launch() {
         let round = Round::new([forecast(1e4, 0.0); 1000].into_iter(), 0.0);
-        assert_eq!(round.choose(1e4, COMPILED), Choice::Run(Tier::Interp));
-        assert_eq!(round.choose(1e7, COMPILED), Choice::Run(Tier::Jit));
+        assert_eq!(round.choose(1e4, COMPILED), Decision::Run(Tier::Interp));
+        assert_eq!(round.choose(1e7, COMPILED), Decision::Run(Tier::Jit));
     }
 
     #[test]

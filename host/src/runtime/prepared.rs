@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 use super::arrays::ArrayNames;
 use super::coverage::Coverage;
 use super::policy::History;
-use super::{Options, Tier};
+use super::{Bodies, Inputs, Options, Tier};
+use crate::Result;
 use crate::backend::GpuStage;
 use crate::backend::cpu::CpuStage;
 use crate::backend::interp::InterpStage;
@@ -23,20 +24,19 @@ use crate::device::Device;
 use crate::launch::graph::{self, ScriptGraph};
 use crate::sys::fork::PerProcess;
 use crate::sys::{Lazy, lock, parallel};
-use crate::{Bodies, Inputs, Result};
 
 /// The plans that a script keeps. Each amount of fuel has its own, so there must be a limit.
 const KEPT_PLANS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// Everything about a run that any tier's code depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct PlanKey {
     pub settings: Settings,
     device: usize,
     shared_slots: Option<u32>,
 }
 
-impl Key {
+impl PlanKey {
     pub fn of(options: &Options) -> Self {
         let &Options { device, fast_math, fuel, tuning, .. } = options;
         let settings = Settings { fuel, fast_math, huge_arrays: tuning.huge_arrays };
@@ -45,8 +45,8 @@ impl Key {
 }
 
 /// A plan, with all that has been worked out or compiled for it.
-pub struct Prepared {
-    key: Key,
+pub struct PreparedPlan {
+    key: PlanKey,
     pub plan: Arc<Plan>,
     pub names: ArrayNames,
     /// How many `shape` commands top-level code begins with.
@@ -80,7 +80,7 @@ pub struct Profile {
     pub has_reported_failure: bool,
 }
 
-impl Prepared {
+impl PreparedPlan {
     pub fn cpu_code(&self, index: usize) -> &CpuStage {
         self.stages[index].cpu.get_or_init(|| CpuStage::new(&self.plan, &self.plan.stages[index]))
     }
@@ -98,22 +98,22 @@ impl Prepared {
 }
 
 /// A plan's key, and the ids of the bodies that its externs have been linked with.
-type CacheKey = (Key, SmallVec<[u64; 1]>);
+type CacheKey = (PlanKey, SmallVec<[u64; 1]>);
 
 /// The plans of a script, or of some bodies with their script. A forked child starts with none.
 #[derive(Default)]
-pub struct Preparations(PerProcess<Mutex<LruCache<CacheKey, Arc<Prepared>, FxBuildHasher>>>);
+pub struct PlanCache(PerProcess<Mutex<LruCache<CacheKey, Arc<PreparedPlan>, FxBuildHasher>>>);
 
-impl Preparations {
+impl PlanCache {
     /// The script's own plan, without bodies.
-    pub fn get(&self, program: &Verified, key: Key) -> Arc<Prepared> {
+    pub fn get(&self, program: &Verified, key: PlanKey) -> Arc<PreparedPlan> {
         self.find((key, SmallVec::new()), || {
             // These are cached, and lowering the script would make them one by one.
             let reached = library::reached(&program.imports);
             parallel::compile(&reached, |import| drop(lower_import(import, key.settings)));
             let plan = Arc::new(lower(program, key.settings));
             let is_shape = |step: &&Step| matches!(step, Step::Command(it) if matches!(**it, Command::Shape { .. }));
-            Prepared {
+            PreparedPlan {
                 key,
                 names: ArrayNames::of(&plan),
                 shape_commands: plan.top.entry().steps.iter().filter(is_shape).count(),
@@ -127,13 +127,13 @@ impl Preparations {
 
     /// The plan with the bodies that `inputs` gives, which have been checked. The first of them
     /// keep it, so that it goes when they do.
-    pub fn link(&self, program: &Verified, inputs: &Inputs, key: Key) -> Arc<Prepared> {
+    pub fn link(&self, program: &Verified, inputs: &Inputs, key: PlanKey) -> Arc<PreparedPlan> {
         let script = self.get(program, key);
         let given =
             |table: &ArrayId| inputs.bodies(&program[*table].name).expect("each table is given");
         let given: Vec<&Bodies> = script.plan.tables.iter().map(given).collect();
         let Some(first) = given.first() else { return script };
-        first.preparations().find((key, given.iter().map(|bodies| bodies.id()).collect()), || {
+        first.0.plans.find((key, given.iter().map(|bodies| bodies.0.id).collect()), || {
             let lower = |(id, bodies): (ExternId, &&Bodies)| {
                 parallel::compile(bodies.chunks(id), |chunk| lower_chunk(chunk, key.settings))
             };
@@ -144,7 +144,7 @@ impl Preparations {
                 if stage.code.externs.is_empty() { own.clone() } else { Arc::default() }
             });
             let (names, graph, stages) = (script.names.clone(), OnceLock::new(), stages.collect());
-            Prepared { plan: Arc::new(plan), names, graph, stages, ..*script }
+            PreparedPlan { plan: Arc::new(plan), names, graph, stages, ..*script }
         })
     }
 
@@ -156,11 +156,11 @@ impl Preparations {
         unused.filter_map(|it| Arc::into_inner(it.plan)).flat_map(Plan::into_chunks).collect()
     }
 
-    fn find(&self, key: CacheKey, make: impl FnOnce() -> Prepared) -> Arc<Prepared> {
+    fn find(&self, key: CacheKey, make: impl FnOnce() -> PreparedPlan) -> Arc<PreparedPlan> {
         lock(self.cache()).get_or_insert(key, || Arc::new(make())).clone()
     }
 
-    fn cache(&self) -> &Mutex<LruCache<CacheKey, Arc<Prepared>, FxBuildHasher>> {
+    fn cache(&self) -> &Mutex<LruCache<CacheKey, Arc<PreparedPlan>, FxBuildHasher>> {
         self.0.get_or_init(|| Mutex::new(LruCache::with_hasher(KEPT_PLANS, FxBuildHasher)))
     }
 }

@@ -10,7 +10,7 @@ use gpuvm_kernel::Scalar;
 
 use super::Options;
 use super::arrays::Arrays;
-use super::context::Context;
+use super::context::RunContext;
 use crate::Result;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn print(&mut self, context: &Context, plan: &Plan, format: TextId, values: &[Scalar]) {
+    pub fn print(&mut self, context: &RunContext, plan: &Plan, format: TextId, values: &[Scalar]) {
         self.count += 1;
         if self.count <= Log::LINES.into() {
             self.show_or_hold(context, fill(&plan.texts[format.0 as usize], values));
@@ -30,7 +30,12 @@ impl Printer {
     }
 
     /// Prints what stages have written to the plan's log, and empties that.
-    pub fn print_log(&mut self, context: &Context, plan: &Plan, arrays: &mut Arrays) -> Result<()> {
+    pub fn print_log(
+        &mut self,
+        context: &RunContext,
+        plan: &Plan,
+        arrays: &mut Arrays,
+    ) -> Result<()> {
         let Some(log) = &plan.log else { return Ok(()) };
         let buffer = &mut arrays[log.array];
         let count = buffer.read(0)?;
@@ -45,7 +50,7 @@ impl Printer {
     }
 
     /// Says how many lines were over the limit, if any were.
-    pub fn finish(&mut self, context: &Context) {
+    pub fn finish(&mut self, context: &RunContext) {
         let (limit, more) =
             (Log::LINES, std::mem::take(&mut self.count).saturating_sub(Log::LINES.into()));
         if more > 0 {
@@ -56,7 +61,7 @@ impl Printer {
         }
     }
 
-    fn show_or_hold(&mut self, context: &Context, line: String) {
+    fn show_or_hold(&mut self, context: &RunContext, line: String) {
         if context.is_batch { self.held.push(line) } else { show(&context.options, &line) }
     }
 }

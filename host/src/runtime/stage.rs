@@ -6,10 +6,10 @@ use gpuvm_kernel::grid::{Counter, MAX_ITEMS};
 use gpuvm_kernel::reduction::{Subscript, Targets};
 
 use super::arrays::Arrays;
-use super::context::Context;
+use super::context::RunContext;
 use super::coverage::Coverage;
 use super::policy::{Forecast, LAUNCH_IN_GRAPH, SUBMISSION};
-use super::prepared::Prepared;
+use super::prepared::PreparedPlan;
 use super::top_level::Scope;
 use super::trap::{self, Interval};
 use super::{Tier, estimate};
@@ -42,8 +42,8 @@ pub struct ReadyStage {
 impl ReadyStage {
     /// Stage number `index` over `ranges`, unless it has no items.
     pub fn new(
-        context: &Context,
-        prepared: &Prepared,
+        context: &RunContext,
+        prepared: &PreparedPlan,
         scope: &mut Scope,
         index: usize,
         ranges: &[Range],
@@ -66,7 +66,7 @@ impl ReadyStage {
         Ok(Some(Self { job, intervals, is_truncated, forecast: Forecast::default(), tier: None }))
     }
 
-    pub fn make_forecast(&mut self, prepared: &Prepared, arrays: &Arrays, is_in_graph: bool) {
+    pub fn make_forecast(&mut self, prepared: &PreparedPlan, arrays: &Arrays, is_in_graph: bool) {
         let Job { plan, index, work, .. } = &self.job;
         let cpu_time = lock(&prepared.stages[*index].profile).history.cpu_time(*work, cores());
         let gpu_overhead = if is_in_graph { LAUNCH_IN_GRAPH } else { SUBMISSION };
@@ -81,8 +81,8 @@ impl ReadyStage {
     /// Moves the stage's arrays to `gpu`, or else to the host, and gives the job their addresses.
     pub fn place_arrays(
         &mut self,
-        context: &Context,
-        prepared: &Prepared,
+        context: &RunContext,
+        prepared: &PreparedPlan,
         arrays: &mut Arrays,
         gpu: Option<&'static Gpu>,
     ) -> Result<()> {
@@ -109,8 +109,8 @@ impl ReadyStage {
     /// A small one may stay on the host, as an inline buffer.
     pub fn place(
         &self,
-        context: &Context,
-        prepared: &Prepared,
+        context: &RunContext,
+        prepared: &PreparedPlan,
         arrays: &mut Arrays,
         (array, is_written): (ArrayId, bool),
         gpu: Option<&'static Gpu>,
@@ -164,8 +164,8 @@ impl ReadyStage {
 }
 
 fn new_job(
-    context: &Context,
-    prepared: &Prepared,
+    context: &RunContext,
+    prepared: &PreparedPlan,
     scope: &mut Scope,
     index: usize,
     intervals: &[Interval],

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Tier;
-use super::context::Context;
-use super::policy::{Choice, CodeSize, Ready, Round, WORTH_OPENING};
-use super::prepared::Prepared;
+use super::context::RunContext;
+use super::policy::{CodeSize, Decision, ReadyCode, Round, WORTH_OPENING};
+use super::prepared::PreparedPlan;
 use crate::Result;
 use crate::backend::{GpuStage, Job, interp, jit};
 use crate::device::Gpu;
@@ -17,8 +17,8 @@ use crate::sys::{background, lock};
 
 #[derive(Clone, Copy)]
 pub struct Tiering<'a> {
-    pub context: &'a Context,
-    pub prepared: &'a Arc<Prepared>,
+    pub context: &'a RunContext,
+    pub prepared: &'a Arc<PreparedPlan>,
     pub watchdog: Watchdog<'a>,
 }
 
@@ -44,14 +44,14 @@ impl<'a> Tiering<'a> {
         if let Some(gpu) = gpu.filter(|_| round.affords_own_launch(job.work)) {
             self.compile_if_hot(job.index, gpu);
         }
-        let ready = Ready {
+        let ready = ReadyCode {
             jit: code.jit.ready().is_some(),
             interp: gpu.is_some_and(|gpu| interp::is_loaded(gpu, &job.plan, job.stage())),
             interp_has_failed: code.interp.error().is_some(),
         };
         let tier = match round.choose(job.work, ready) {
-            Choice::Run(tier) => self.wait_for(job.index, tier),
-            Choice::WaitForGpu => self.wait_for_gpu(job, round),
+            Decision::Run(tier) => self.wait_for(job.index, tier),
+            Decision::WaitForGpu => self.wait_for_gpu(job, round),
         };
         tier.unwrap_or(Tier::Cpu)
     }

@@ -1,33 +1,85 @@
-//! A process that is forked after its parent has used a GPU and all the cores.
+//! A process that is forked after its parent has used a GPU and all the cores, or while it does.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
 
-use gpuvm::{Array, Inputs, Script, Tier, run_batch};
+use gpuvm::{Array, Inputs, Loader, Options, Script, Tier, run_batch};
 
 use crate::ensure;
-use crate::harness::{Outcome, Suite, flag};
+use crate::harness::{Outcome, Suite, flag, root};
 use crate::target::Target;
 
-/// Set in a process that runs nothing but this test: other threads might hold locks at the fork.
+/// Set in a process that runs nothing but one of these tests. The harness itself may hold locks.
 const ALONE: &str = "GPUVM_TEST_ALONE";
-const NAME: &str = "fork/the child runs on the cpu";
 
 pub fn register(suite: &mut Suite) {
-    suite.add_on(&[Target::JIT, Target { emulated: true, ..Target::JIT }], NAME, |target| {
-        if flag(ALONE) {
-            return fork(target);
-        }
-        let mut command = Command::new(std::env::current_exe()?);
-        let output =
-            command.args(["--exact", &format!("[{target}] {NAME}")]).env(ALONE, "1").output()?;
-        let text =
-            String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-        ensure!(text.contains("ok. 1 passed"), "{text}");
-        Ok(())
-    });
+    let mut add = |targets, name: &'static str, test: fn(Target) -> Outcome| {
+        suite.add_on(targets, name, move |target| {
+            if flag(ALONE) {
+                return test(target);
+            }
+            let mut command = Command::new(std::env::current_exe()?);
+            let output = command
+                .args(["--exact", &format!("[{target}] {name}")])
+                .env(ALONE, "1")
+                .output()?;
+            let text =
+                String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+            ensure!(text.contains("ok. 1 passed"), "{text}");
+            Ok(())
+        });
+    };
+    let gpus: &[Target] = &[Target::JIT, Target { emulated: true, ..Target::JIT }];
+    add(gpus, "fork/the child runs on the cpu", after_using_a_gpu);
+    add(&[Target::CPU], "fork/while other threads run scripts", while_threads_run);
 }
 
-fn fork(target: Target) -> Outcome {
+/// Does `work` in a forked child, which a signal ends if it hangs.
+fn in_child(work: impl FnOnce() -> bool) -> Outcome {
+    // SAFETY: the child uses only gpuvm and `malloc`, which both allow it, and leaves by `_exit`.
+    unsafe {
+        let (child, mut status) = (libc::fork(), 1);
+        if child == 0 {
+            libc::alarm(100);
+            libc::_exit(i32::from(!work()));
+        }
+        libc::waitpid(child, &mut status, 0);
+        ensure!(status == 0, "the child ended with {status:#x}");
+    }
+    Ok(())
+}
+
+/// The threads keep making new plans, so that they often hold a lock at the moment of a fork.
+fn while_threads_run(_: Target) -> Outcome {
+    let source = "use \"lib/distance.gs\"; extern fn f(x: f32) -> f32; out sum: f32
+                  parallel i in 0..64 { sum += f(sphere(vec3(0.0, 3.0, 4.0), 1)) }";
+    let load = || Loader::new().compile("sum.gs", source, root().join("programs"));
+    let (script, has_ended) = (load()?, AtomicBool::new(false));
+    let bodies = script.bodies("f", &["x / 2"])?;
+    let is_right = |fuel: u64| {
+        let (inputs, mut options) = (Inputs::new().with_bodies("f", &bodies), Options::default());
+        options.fuel = Some(fuel);
+        let mut all = run_batch(&[(&script, &inputs); 2], &options);
+        all.push(script.run(&inputs, &options));
+        let sum = Array::scalar(128f32);
+        load().is_ok()
+            && all.iter().all(|it| it.as_ref().is_ok_and(|it| it.get("sum") == Some(&sum)))
+    };
+    thread::scope(|scope| {
+        let work = || (1..12).cycle().take_while(|_| !has_ended.load(SeqCst)).all(is_right);
+        let threads = [(); 3].map(|()| scope.spawn(work));
+        let outcome = (1..12).cycle().take(40).try_for_each(|fuel| in_child(|| is_right(fuel)));
+        has_ended.store(true, SeqCst);
+        ensure!(
+            threads.into_iter().all(|it| it.join().expect("no panic")),
+            "the parent went wrong"
+        );
+        outcome
+    })
+}
+
+fn after_using_a_gpu(target: Target) -> Outcome {
     let source = "extern fn f[m](x: u32) -> u32; param n: i32; out sum: u32
                   parallel i in 0..n { sum += f[0](u32(i)) }";
     let script = Script::compile("sum.gs", source)?;
@@ -46,20 +98,10 @@ fn fork(target: Target) -> Outcome {
     sum(target.tier, 9)?;
     sum(Tier::Cpu, 100_000)?;
 
-    // SAFETY: the other threads are idle, and the child leaves by `_exit`.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        // SAFETY: it has no requirements. The signal ends a child that hangs.
-        unsafe { libc::alarm(100) };
+    in_child(|| {
         let outcomes = [Tier::Auto, Tier::Cpu, target.tier].map(|tier| sum(tier, 100_000));
-        let is_right = matches!(&outcomes, [Ok(()), Ok(()), Err(why)] if format!("{why:?}").contains("`spawn`"));
         eprintln!("{outcomes:?}");
-        // SAFETY: it has no requirements.
-        unsafe { libc::_exit(i32::from(!is_right)) };
-    }
-    let mut status = 1;
-    // SAFETY: `status` is valid to write.
-    unsafe { libc::waitpid(child, &mut status, 0) };
-    ensure!(status == 0, "the child ended with {status:#x}");
+        matches!(&outcomes, [Ok(()), Ok(()), Err(why)] if format!("{why:?}").contains("`spawn`"))
+    })?;
     sum(target.tier, 9)
 }

@@ -13,7 +13,8 @@ pub fn register(suite: &mut Suite) {
         results_are_printed, bytecode_round_trips, scripts_load_in_any_encoding,
         check_locates_faults, traps_and_limits_give_status_1, bad_calls_give_status_2,
         repeats_are_counted, a_missing_gpu_is_an_error, compare_names_every_tier,
-        compare_finds_the_gpu_tiers_alike, descriptions_need_no_gpu, ptx_is_the_jit_s,
+        compare_finds_the_gpu_tiers_alike, compare_names_racing_items,
+        descriptions_need_no_gpu, ptx_is_the_jit_s,
         colour_is_optional,
     );
     suite.add_on(Target::NATIVE, "cli/the_tier_is_obeyed", the_tier_is_obeyed);
@@ -132,7 +133,7 @@ fn compare_names_every_tier(folder: &Folder) -> Outcome {
         &verdicts[..],
         &["cpu:     2 results, 3 elements", "interp:  not available", "jit:     not available"],
     )?;
-    ensure!(stderr.contains("nothing was compared"), "{stderr}");
+    ensure!(stderr.contains("no other was compared"), "{stderr}");
     Ok(())
 }
 
@@ -141,6 +142,30 @@ fn compare_finds_the_gpu_tiers_alike(folder: &Folder) -> Outcome {
     let expected =
         "cpu:     2 results, 3 elements\ninterp:  the same as cpu\njit:     the same as cpu\n";
     folder.prints("compare double.gs -i x.csv -p k=nan", expected)
+}
+
+fn compare_names_racing_items(folder: &Folder) -> Outcome {
+    folder.write("keys.csv", "x\n0\n2\n1\n2\n")?;
+    let compare = |stage: &str, status| {
+        let arrays = "in x: i32[n]; out y: i32[4]; out z: u8[4, 3]";
+        folder.write("race.gs", format!("{arrays}\nparallel disjoint {stage}"))?;
+        folder.run("compare race.gs -i keys.csv --device 99", status).map(|it| it.stdout)
+    };
+    for (stage, race) in [
+        ("i in 0..n { y[x[i]] = i }", "items 1 and 3 race on `y[2]`"),
+        ("i in 0..n { y[x[i]] = y[x[i]] + 1 }", "items 1 and 3 race on `y[2]`"),
+        ("i in 0..2 { y[i] = y[x[i + 1] - 1] + 1 }", "items 0 and 1 race on `y[0]`"),
+        ("i in 0..n, j in 1..3 { z[x[i], j] = i }", "items [1, 1] and [3, 1] race on `z[2, 1]`"),
+    ] {
+        let report = compare(stage, 1)?;
+        ensure!(report.contains(&format!("RACE at race.gs:2: {race}\n")), "`{stage}`:\n{report}");
+    }
+    for stage in
+        ["i in 0..3 { y[x[i]] = i }", "i in 0..n { z[x[i], 0] = 7 }", "i in 0..n { y[x[i]] += i }"]
+    {
+        ensure!(!compare(stage, 0)?.contains("RACE"), "`{stage}` has no race");
+    }
+    Ok(())
 }
 
 fn descriptions_need_no_gpu(folder: &Folder) -> Outcome {

@@ -10,7 +10,7 @@ use super::files::{Format, Head, Integers};
 use super::overwrite::ReadFiles;
 use super::run::repeat;
 use super::terminal::{self, Progress};
-use crate::formula::Formula;
+use crate::api::formula::Formula;
 use crate::{Array, Error, Options, Outputs, Result, Stats};
 use alpha::Alpha;
 use operands::Operands;

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use super::Operand;
 use super::alpha::Alpha;
 use super::rows::{Rows, Use};
+use crate::api::formula::Formula;
 use crate::cli::args::Data;
 use crate::cli::files::{Content, Depth, Integers};
 use crate::cli::input::{Argument, Input};
 use crate::cli::names::NameIndex;
 use crate::cli::{param, terminal};
-use crate::formula::Formula;
 use crate::{DType, Result};
 
 pub struct Operands<'a> {

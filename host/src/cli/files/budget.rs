@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::machine;
+use crate::sys;
 
 static BUDGET: AtomicU64 = AtomicU64::new(u64::MAX);
 
@@ -13,10 +13,8 @@ pub fn set_budget(bytes: Option<u64>) {
 
 /// Says why so many bytes do not fit in the budget or the machine, if they do not.
 pub fn check(bytes: u64) -> Result<(), String> {
-    let limits = [
-        (BUDGET.load(Relaxed), "the memory budget is"),
-        (machine::memory_bytes(), "this machine has"),
-    ];
+    let limits =
+        [(BUDGET.load(Relaxed), "the memory budget is"), (sys::memory_bytes(), "this machine has")];
     match limits.into_iter().find(|&(most, _)| bytes > most) {
         Some((most, limit)) => Err(format!("it needs {bytes} bytes of memory, but {limit} {most}")),
         None => Ok(()),

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::budget;
-use crate::{Error, Result, loader, lock};
+use crate::api::loader;
+use crate::sys::lock;
+use crate::{Error, Result};
 
 /// What each pipe held, since the scripts of a batch may all read it.
 static SPOOLED: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());

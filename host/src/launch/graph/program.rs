@@ -17,7 +17,7 @@ use crate::Result;
 use crate::device::Gpu;
 use crate::device::builtin::CONTROL_THREADS;
 use crate::device::driver::{Address, KernelLaunch, LaunchConfig};
-use crate::device::staging::{Section, Sizes, StagingBuffer};
+use crate::device::staging::{Section, SectionSizes, StagingBuffer};
 use crate::launch::frames;
 
 pub struct ProgramLayout<'a> {
@@ -28,7 +28,7 @@ pub struct ProgramLayout<'a> {
     stages: Vec<StageLayout<'a>>,
     /// A status and some bytes of scratch memory for each of the stages that may run side by side.
     branches: Vec<(At<Status>, usize)>,
-    pub sizes: Sizes,
+    pub sizes: SectionSizes,
     /// The program's device address, once it has been written.
     address: Address,
 }
@@ -61,7 +61,7 @@ impl<'a> ProgramLayout<'a> {
         let widest = graph.groups.iter().map(|group| group.len()).max().unwrap_or(0);
         let status = |_| (arena.reserve_block(size_of::<Status>()), 0);
         let mut branches: Vec<_> = (0..widest).map(status).collect();
-        let mut sizes = Sizes::default();
+        let mut sizes = SectionSizes::default();
         for stage in &stages {
             let (_, scratch_bytes) = &mut branches[stage.branch];
             *scratch_bytes = stage.scratch_bytes().max(*scratch_bytes);
@@ -81,7 +81,7 @@ impl<'a> ProgramLayout<'a> {
         buffer: &mut StagingBuffer,
         instantiate: impl FnOnce(&[KernelLaunch]) -> Result<Vec<u64>>,
     ) -> Result<()> {
-        let mut to = buffer.writer(Sizes::default());
+        let mut to = buffer.writer(SectionSizes::default());
         for (array, inline) in self.slice.inline_buffers {
             // SAFETY: the slice holds the array there, and nothing writes it meanwhile.
             self.slice.words[address_slot(*array) as usize] = unsafe { to.copy_in(inline) };

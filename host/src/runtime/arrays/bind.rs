@@ -6,15 +6,16 @@ use gpuvm_asm::plan::Plan;
 use gpuvm_asm::program::{self, ArrayId, Role, Size};
 use smallvec::SmallVec;
 
-use super::buffer::{CallerMemory, Host};
+use super::buffer::{CallerMemory, HostCopy};
 use super::{Arrays, Budget, Buffer, Destination};
 use crate::array::view::Side;
 use crate::array::{Array, DType, Shape, View, byte_count, element_count};
 use crate::device::driver::Location;
 use crate::device::{Device, Memory};
-use crate::runtime::context::Context;
+use crate::runtime::Inputs;
+use crate::runtime::context::RunContext;
 use crate::sys::cancel::Watchdog;
-use crate::{Error, Inputs, Result};
+use crate::{Error, Result};
 
 const MAX_SIZE: usize = i32::MAX as usize;
 
@@ -43,7 +44,7 @@ impl Arrays {
     /// # Safety
     /// The host memory of the views must last until the result is freed, detached or dropped.
     pub unsafe fn bind(
-        context: &Context,
+        context: &RunContext,
         plan: &Arc<Plan>,
         names: &ArrayNames,
         inputs: &Inputs,
@@ -120,7 +121,11 @@ impl Arrays {
             // SAFETY: the view lasts, and no other argument is written through its memory. The
             // claim, or else the view's maker, keeps other runs away.
             let memory = unsafe { CallerMemory::new(view.address, bytes) };
-            buffer.with_host(if is_output { Host::Output(memory) } else { Host::Input(memory) })
+            buffer.with_host(if is_output {
+                HostCopy::Output(memory)
+            } else {
+                HostCopy::Input(memory)
+            })
         } else {
             let memory = device_memory(&array.name, view, bytes, self.device)?;
             self.destinations.extend(is_output.then(|| (id, Destination::Device(memory.clone()))));
@@ -150,7 +155,7 @@ impl Arrays {
         let Some(values) = &array.values else { return Ok(buffer) };
         let mut contents = Array::zeros(buffer.dtype(), buffer.shape())?;
         values.iter().enumerate().for_each(|(at, value)| contents.set_word(at, value.bits));
-        Ok(buffer.with_host(Host::Owned(contents)))
+        Ok(buffer.with_host(HostCopy::Owned(contents)))
     }
 
     fn zeros(&self, name: &str, dtype: DType, shape: Shape) -> Result<Buffer> {

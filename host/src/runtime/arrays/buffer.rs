@@ -35,7 +35,7 @@ pub struct CallerMemory {
 impl CallerMemory {
     /// # Safety
     /// The memory must last as long as the result, and nothing else may write it meanwhile. If it
-    /// becomes a [`Host::Output`], it must be writable and nothing else may read it either.
+    /// becomes a [`HostCopy::Output`], it must be writable and nothing else may read it either.
     pub unsafe fn new(address: u64, bytes: usize) -> Self {
         // An empty array may have any address, but a slice may not.
         Self { address: if bytes == 0 { align_of::<u64>() } else { address as usize }, bytes }
@@ -54,7 +54,7 @@ impl CallerMemory {
 }
 
 /// Memory on the host, aligned to the array's elements.
-pub enum Host {
+pub enum HostCopy {
     Owned(Array),
     /// Is copied before it is written.
     Input(CallerMemory),
@@ -62,7 +62,7 @@ pub enum Host {
     Output(CallerMemory),
 }
 
-impl Host {
+impl HostCopy {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Owned(array) => array.as_bytes(),
@@ -79,8 +79,8 @@ pub struct Buffer {
     /// Takes its copies, and frees its device memory.
     pub(super) stream: Stream,
     /// Is current whenever it is there.
-    host: Option<Host>,
-    /// The memory of a [`Host::Output`] while that is not current.
+    host: Option<HostCopy>,
+    /// The memory of a [`HostCopy::Output`] while that is not current.
     stale_output: Option<CallerMemory>,
     device: Option<Arc<Memory>>,
     device_is_current: bool,
@@ -109,7 +109,7 @@ impl Buffer {
         }
     }
 
-    pub fn with_host(mut self, host: Host) -> Self {
+    pub fn with_host(mut self, host: HostCopy) -> Self {
         self.host = Some(host);
         self
     }
@@ -142,7 +142,7 @@ impl Buffer {
     }
 
     fn invalidate_host(&mut self) {
-        if let Some(Host::Output(memory)) = self.host.take() {
+        if let Some(HostCopy::Output(memory)) = self.host.take() {
             self.stale_output = Some(memory);
         }
     }
@@ -177,8 +177,8 @@ impl Buffer {
     pub fn host(&mut self) -> Result<&[u8]> {
         if self.host.is_none() {
             self.host = Some(match self.stale_output.take() {
-                Some(mut to) => self.copy_to_host(to.bytes_mut()).map(|()| Host::Output(to))?,
-                None => Host::Owned(self.to_array()?),
+                Some(mut to) => self.copy_to_host(to.bytes_mut()).map(|()| HostCopy::Output(to))?,
+                None => HostCopy::Owned(self.to_array()?),
             });
         }
         Ok(self.host.as_ref().expect("just fetched").bytes())
@@ -194,23 +194,23 @@ impl Buffer {
     fn writable_host(&mut self) -> Result<&mut [u8]> {
         self.own_input()?;
         match &mut self.host {
-            Some(Host::Owned(array)) => Ok(array.bytes_mut()),
-            Some(Host::Output(memory)) => Ok(memory.bytes_mut()),
+            Some(HostCopy::Owned(array)) => Ok(array.bytes_mut()),
+            Some(HostCopy::Output(memory)) => Ok(memory.bytes_mut()),
             _ => unreachable!("it is on the host, and is no input"),
         }
     }
 
     /// Replaces the caller's read-only memory, if it has any, with a copy.
     pub fn own_input(&mut self) -> Result<()> {
-        if let Some(Host::Input(_)) = self.host {
-            self.host = Some(Host::Owned(self.to_array()?));
+        if let Some(HostCopy::Input(_)) = self.host {
+            self.host = Some(HostCopy::Owned(self.to_array()?));
         }
         Ok(())
     }
 
     /// Lets go of the caller's read-only memory, if it has any, and so perhaps of its contents.
     pub fn forget_input(&mut self) {
-        self.host.take_if(|host| matches!(host, Host::Input(_)));
+        self.host.take_if(|host| matches!(host, HostCopy::Input(_)));
     }
 
     fn to_array(&self) -> Result<Array> {
@@ -272,7 +272,7 @@ impl Buffer {
     ) -> Result<u64> {
         match (&self.device, &self.host, shared) {
             _ if self.device_is_current => {}
-            (None, Some(Host::Input(input)), Some(shared)) => {
+            (None, Some(HostCopy::Input(input)), Some(shared)) => {
                 match lock(shared).entry((input.address, input.bytes)) {
                     Entry::Occupied(entry) => self.device = Some(entry.get().clone()),
                     Entry::Vacant(entry) => {
@@ -319,7 +319,8 @@ impl Buffer {
 
     /// As [`move_to_gpu_uninitialised`](Self::move_to_gpu_uninitialised), into its stale output.
     pub fn move_to_host_uninitialised(&mut self) {
-        (self.host, self.device_is_current) = (self.stale_output.take().map(Host::Output), false);
+        (self.host, self.device_is_current) =
+            (self.stale_output.take().map(HostCopy::Output), false);
     }
 
     pub fn read(&mut self, position: usize) -> Result<u64> {
@@ -358,8 +359,8 @@ impl Buffer {
 
     /// Its contents, after which it must not be used.
     pub fn take_array(&mut self) -> Result<Array> {
-        match self.host.take_if(|host| matches!(host, Host::Owned(_))) {
-            Some(Host::Owned(array)) => Ok(array),
+        match self.host.take_if(|host| matches!(host, HostCopy::Owned(_))) {
+            Some(HostCopy::Owned(array)) => Ok(array),
             _ => self.to_array(),
         }
     }
@@ -376,15 +377,15 @@ impl Buffer {
     /// The address of the caller's writable host memory that it has, current or not.
     pub fn output_address(&self) -> Option<u64> {
         match (&self.host, &self.stale_output) {
-            (Some(Host::Output(memory)), _) | (_, Some(memory)) => Some(memory.address as u64),
+            (Some(HostCopy::Output(memory)), _) | (_, Some(memory)) => Some(memory.address as u64),
             _ => None,
         }
     }
 
     /// Gives up the caller's writable host memory, and keeps its contents.
     pub fn take_output(&mut self) -> Result<Option<CallerMemory>> {
-        if let Some(Host::Output(_)) = self.host {
-            let copy = Host::Owned(self.to_array()?);
+        if let Some(HostCopy::Output(_)) = self.host {
+            let copy = HostCopy::Owned(self.to_array()?);
             self.invalidate_host();
             self.host = Some(copy);
         }

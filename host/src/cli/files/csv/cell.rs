@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::super::options::Mark;
+use crate::api::loader::text::decode;
 use crate::cli::number::{Number, Numeric, truth};
-use crate::loader::text::decode;
 
 impl Mark {
     fn symbol(self) -> char {

@@ -10,8 +10,8 @@ use super::super::options::{Mark, TableOptions};
 use super::cell::{Holds, quote, tidy};
 use super::records::{Record, Records};
 use super::{Fault, HEADER_DOUBT, write};
+use crate::api::loader::text::decode;
 use crate::cli::names::NameIndex;
-use crate::loader::text::decode;
 
 /// In order of preference: where commas and another both fit, the commas are decimal marks.
 pub const DELIMITERS: [u8; 5] = [b'\t', b';', b'|', b',', b' '];

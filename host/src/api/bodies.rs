@@ -1,20 +1,19 @@
-//! The bodies that a caller supplies for an `extern fn`.
+//! Compiles the bodies that a caller supplies for an `extern fn`, and reports their errors.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use gpuvm_asm::cache::get_or_compute;
 use gpuvm_asm::diagnostic::printable;
 use gpuvm_asm::lower::PackedChunk;
-use gpuvm_asm::program::{ArrayId, ExternId, Role, Size};
+use gpuvm_asm::program::{ArrayId, ExternId, Size};
 use gpuvm_asm::script::bodies::{BodyCompiler, Diagnostics, Mode, Refusal};
-use gpuvm_asm::{Diagnostic, Verified, VerifiedChunk};
-use rustc_hash::{FxHashMap, FxHashSet};
+use gpuvm_asm::{Diagnostic, Verified};
+use rustc_hash::FxHashMap;
 
-use crate::runtime::Preparations;
-use crate::{Error, Inputs, Result, Script, parallel};
+use crate::runtime::{Bodies, no_table, tables};
+use crate::sys::parallel;
+use crate::{Error, Result};
 
 /// Bodies in a chunk: enough to share the set-up, and few enough to keep many cores busy. It does
 /// not depend on the machine, so neither does the code.
@@ -22,36 +21,16 @@ const CHUNK: usize = 64;
 /// The bodies whose errors or warnings are shown with excerpts. Any more get a line each.
 const EXCERPTS: usize = 10;
 
-/// How many [`Bodies`] have been made, which gives each its id.
-static MADE: AtomicU64 = AtomicU64::new(0);
-
-/// Compiled bodies for one `extern fn` of one script; see [`Script::bodies`]. Clones share the
-/// code, and may be used on any thread.
-#[derive(Clone)]
-pub struct Bodies(Arc<Shared>);
-
-struct Shared {
-    script: Script,
-    table: ArrayId,
-    len: usize,
-    /// For each way that the script calls the table, its chunks.
-    chunks: Vec<(ExternId, Vec<PackedChunk>)>,
-    warnings: Vec<String>,
-    /// Never used again, unlike an address.
-    id: u64,
-    preparations: Preparations,
-}
-
-impl Drop for Shared {
-    /// Freeing a large population would take one thread longer than compiling it took them all.
-    fn drop(&mut self) {
-        self.chunks.drain(..).for_each(|(_, chunks)| drop(parallel::compile(chunks, drop)));
-        drop(parallel::compile(self.preparations.take_chunks(), drop));
-    }
-}
-
 /// The errors or the warnings of each body that has any, by its index.
 type Reports = BTreeMap<usize, Vec<Diagnostic>>;
+
+/// Where a body's text stands in a file.
+pub(crate) struct Origin<'a> {
+    pub file: &'a str,
+    pub contents: &'a str,
+    pub offset: usize,
+    pub line: usize,
+}
 
 /// What a script keeps for compiling the bodies of its `extern fn`s.
 pub(crate) struct Externs {
@@ -73,71 +52,17 @@ impl Externs {
         }
         Self { tables, compiler: OnceLock::new() }
     }
-}
-
-/// Where a body's text stands in a file.
-pub(crate) struct Origin<'a> {
-    pub file: &'a str,
-    pub contents: &'a str,
-    pub offset: usize,
-    pub line: usize,
-}
-
-impl Bodies {
-    /// How many there are.
-    pub fn len(&self) -> usize {
-        self.0.len
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The compiler's warnings about them, each ready to show.
-    pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
-    }
-
-    /// The bodies in order, as compiled for an extern over their table. All the chunks but the last
-    /// have one length.
-    pub(crate) fn chunks(&self, id: ExternId) -> &[PackedChunk] {
-        let (_, chunks) = self.0.chunks.iter().find(|it| it.0 == id).expect("it is of this table");
-        chunks
-    }
-
-    /// The bodies in a `chunk` that is compiled already, for a script's only extern, `id`.
-    pub(crate) fn of_chunk(script: &Script, id: ExternId, chunk: VerifiedChunk) -> Self {
-        Self(Arc::new(Shared {
-            script: script.clone(),
-            table: script.program()[id].table,
-            len: chunk.exports.len(),
-            chunks: vec![(id, vec![PackedChunk::new(chunk)])],
-            warnings: Vec::new(),
-            id: MADE.fetch_add(1, Relaxed),
-            preparations: Preparations::default(),
-        }))
-    }
-
-    pub(crate) fn id(&self) -> u64 {
-        self.0.id
-    }
-
-    pub(crate) fn preparations(&self) -> &Preparations {
-        &self.0.preparations
-    }
 
     /// Compiles `texts`, which either stand alone or each have one of `origins`.
     pub(crate) fn compile(
-        script: &Script,
+        &self,
+        program: &Arc<Verified>,
         name: &str,
         texts: &[&str],
         origins: &[Origin],
         mode: Mode,
-    ) -> Result<Self> {
-        let (program, externs) = (script.program(), script.externs());
-        let &(table, ref calls) =
-            externs.tables.get(name).ok_or_else(|| no_table(program, name))?;
+    ) -> Result<Bodies> {
+        let &(table, ref calls) = self.tables.get(name).ok_or_else(|| no_table(program, name))?;
         let is_single = check_count(&program[table].sizes, name, texts.len())?;
         let damaged = |why| {
             let file = &program.source_name;
@@ -145,7 +70,7 @@ impl Bodies {
                 "error: {file}: the declarations kept for `{name}` do not fit the bytecode: {why}"
             ))
         };
-        let compiler = get_or_compute(&externs.compiler, || BodyCompiler::new(program));
+        let compiler = get_or_compute(&self.compiler, || BodyCompiler::new(program));
         let compiler = || compiler.as_ref().map_err(Refusal::clone);
 
         // A body may suit the arrays of one call, and not those of another.
@@ -169,66 +94,14 @@ impl Bodies {
             let report: String = errors.iter().flat_map(|error| [error, gap(error)]).collect();
             return Err(Error::Compile(report.trim_end().into()));
         }
-        Ok(Self(Arc::new(Shared {
-            script: script.clone(),
+        Ok(Bodies::new(
+            program,
             table,
-            len: texts.len(),
+            texts.len(),
             chunks,
-            warnings: render(&found.warnings, label, texts, origins),
-            id: MADE.fetch_add(1, Relaxed),
-            preparations: Preparations::default(),
-        })))
+            render(&found.warnings, label, texts, origins),
+        ))
     }
-}
-
-impl fmt::Debug for Bodies {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = &self.0.script.program()[self.0.table].name;
-        f.debug_struct("Bodies").field("name", name).field("len", &self.len()).finish()
-    }
-}
-
-impl Inputs<'_> {
-    /// Checks that each of `program`'s tables is given once, with bodies that were made for it.
-    pub(crate) fn check_bodies(&self, program: &Verified) -> Result<()> {
-        let mut seen = FxHashSet::default();
-        for &(name, Bodies(given)) in &self.bodies {
-            let made_for = &given.script.program()[given.table].name;
-            let is_for_script = std::ptr::eq(given.script.program(), program);
-            let why = match is_for_script && made_for == name {
-                true if seen.insert(name) => continue,
-                true => format!("`{name}` is given twice"),
-                _ if tables(program).all(|(_, it)| it != name) => {
-                    return Err(no_table(program, name));
-                }
-                _ if is_for_script => {
-                    format!("the bodies given for `{name}` were made for `{made_for}`")
-                }
-                _ => format!("the bodies given for `{name}` were made for another script"),
-            };
-            return Err(Error::Input(why));
-        }
-        match tables(program).find(|(_, name)| !seen.contains(name)) {
-            Some((_, name)) => Err(Error::Input(format!("the extern fn `{name}` is not given"))),
-            None => Ok(()),
-        }
-    }
-
-    /// What is given for the table `name`.
-    pub(crate) fn bodies(&self, name: &str) -> Option<&Bodies> {
-        self.bodies.iter().find_map(|&(other, bodies)| (other == name).then_some(bodies))
-    }
-}
-
-fn tables(program: &Verified) -> impl Iterator<Item = (ArrayId, &str)> {
-    let arrays = (0..).map(ArrayId).zip(&program.arrays);
-    arrays.filter(|(_, array)| array.role == Role::Table).map(|(id, array)| (id, &*array.name))
-}
-
-fn no_table(program: &Verified, name: &str) -> Error {
-    let names: Vec<String> = tables(program).map(|(_, name)| format!("`{name}`")).collect();
-    let known = if names.is_empty() { "none".into() } else { names.join(", ") };
-    Error::Input(format!("the script has no extern fn `{name}`; it has {known}"))
 }
 
 /// Says whether a table of these `sizes` is a single function.

@@ -1,6 +1,6 @@
 //! What goes into a run.
 
-use crate::Bodies;
+use super::Bodies;
 use crate::array::View;
 
 /// The arrays, params and bodies of a run, by name.

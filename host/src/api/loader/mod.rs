@@ -1,6 +1,6 @@
 //! Loads scripts from files, with the libraries that they `use`.
 
-mod kept;
+mod cache;
 mod search;
 pub(crate) mod text;
 

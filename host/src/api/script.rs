@@ -9,10 +9,10 @@ use gpuvm_asm::script::bodies::Mode;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_kernel::Op;
 
+use super::bodies::{Externs, Origin};
 use crate::backend::jit;
-use crate::bodies::Externs;
 use crate::device::driver::OLDEST_ARCHITECTURE;
-use crate::runtime::{self, Key, Pending, Preparations, Request};
+use crate::runtime::{self, Pending, PlanCache, PlanKey, Request};
 use crate::{Bodies, DType, Error, Inputs, Options, Outputs, Result};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
@@ -20,11 +20,11 @@ use crate::{Bodies, DType, Error, Inputs, Options, Outputs, Result};
 pub struct Script(Arc<Loaded>);
 
 struct Loaded {
-    program: Verified,
+    program: Arc<Verified>,
     /// Whether it is left for the optimiser's pass at load time.
     is_raw: bool,
     warnings: Vec<String>,
-    preparations: Preparations,
+    plans: PlanCache,
     externs: Externs,
 }
 
@@ -74,10 +74,10 @@ impl Script {
     fn new(program: Verified, is_raw: bool, warnings: Vec<String>) -> Self {
         let externs = Externs::of(&program);
         Self(Arc::new(Loaded {
-            program,
+            program: Arc::new(program),
             is_raw,
             warnings,
-            preparations: Preparations::default(),
+            plans: PlanCache::default(),
             externs,
         }))
     }
@@ -128,28 +128,29 @@ impl Script {
     /// # Ok::<(), gpuvm::Error>(())
     /// ```
     pub fn bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
-        Bodies::compile(
-            self,
-            name,
-            &texts.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
-            &[],
-            Mode::Source,
-        )
+        self.compile_bodies(name, texts, &[], Mode::Source)
     }
 
     /// As [`bodies`](Self::bodies), for texts that an earlier release has accepted and that were
     /// stored, as in a pickle. Lints that have been added since do not apply to them.
     #[doc(hidden)]
     pub fn stored_bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
+        self.compile_bodies(name, texts, &[], Mode::Stored)
+    }
+
+    /// `texts` either stand alone or each have one of `origins`.
+    pub(crate) fn compile_bodies(
+        &self,
+        name: &str,
+        texts: &[impl AsRef<str>],
+        origins: &[Origin],
+        mode: Mode,
+    ) -> Result<Bodies> {
         let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
-        Bodies::compile(self, name, &texts, &[], Mode::Stored)
+        self.0.externs.compile(&self.0.program, name, &texts, origins, mode)
     }
 
-    pub(crate) fn externs(&self) -> &Externs {
-        &self.0.externs
-    }
-
-    pub(crate) fn program(&self) -> &Verified {
+    pub(crate) fn program(&self) -> &Arc<Verified> {
         &self.0.program
     }
 
@@ -179,8 +180,8 @@ impl Script {
     /// compiled apart. It needs no GPU, and its layout may change.
     #[doc(hidden)]
     pub fn ptx(&self, options: &Options) -> Vec<String> {
-        let key = Key::of(options);
-        let plan = &self.0.preparations.get(&self.0.program, key).plan;
+        let key = PlanKey::of(options);
+        let plan = &self.0.plans.get(&self.0.program, key).plan;
         let (mut modules, mut objects) = (Vec::new(), BTreeMap::new());
         for stage in &plan.stages {
             let module = jit::emit(plan, stage, OLDEST_ARCHITECTURE);
@@ -227,7 +228,7 @@ impl Script {
     }
 
     fn request<'a>(&'a self, inputs: &'a Inputs) -> Request<'a> {
-        Request { program: &self.0.program, preparations: &self.0.preparations, inputs }
+        Request { program: &self.0.program, plans: &self.0.plans, inputs }
     }
 }
 

@@ -10,7 +10,7 @@ use gpuvm_asm::program::library::Library;
 use gpuvm_asm::program::limits::MAX_LIBRARIES;
 use gpuvm_asm::{Diagnostic, assembly, file, script, stack, verify_library};
 
-use super::{Form, Loader, folder_of, kept, read, source_text};
+use super::{Form, Loader, cache, folder_of, read, source_text};
 
 type Found = Result<Arc<Library>, Vec<Diagnostic>>;
 
@@ -74,7 +74,7 @@ impl<'a> Search<'a> {
     }
 
     fn recall_or_make(&mut self, form: Form, name: String, bytes: Vec<u8>, folder: &Path) -> Found {
-        if let Some(entry) = kept::find(&name, &bytes) {
+        if let Some(entry) = cache::find(&name, &bytes) {
             let is_unchanged = |(written, then): &(String, _)| {
                 self.library(folder, written).is_ok_and(|now| Arc::ptr_eq(&now, then))
             };
@@ -105,7 +105,7 @@ impl<'a> Search<'a> {
             }
         }?;
         Arc::get_mut(&mut library).expect("it is new").is_from_source = form == Form::Source;
-        kept::keep(kept::Entry { name, bytes, uses, library: library.clone() });
+        cache::keep(cache::Entry { name, bytes, uses, library: library.clone() });
         Ok(library)
     }
 }

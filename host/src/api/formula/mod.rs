@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use gpuvm_asm::Diagnostic;
+use gpuvm_asm::lower::PackedChunk;
 use gpuvm_asm::script::formula::{self, Body, FreeNames, Input, InputType};
 pub use gpuvm_asm::script::formula::{Alignment, Need, Typing};
 use gpuvm_kernel::Type;
@@ -23,9 +24,10 @@ use lru::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::fork::PerProcess;
-use crate::script::{rejection, render};
-use crate::{Array, Bodies, DType, Error, Inputs, Options, Outputs, Result, Tier, lock};
+use crate::api::script::{rejection, render};
+use crate::sys::fork::PerProcess;
+use crate::sys::lock;
+use crate::{Array, Bodies, DType, Error, Inputs, Options, Outputs, Result, Tier};
 pub use variant::Variant;
 
 /// What messages call a formula's text.
@@ -217,7 +219,10 @@ impl<'a, T> Formula<'a, T> {
             && let Some(variant) = self.evaluator.wrapper(types, body.result_type())
             && let Some(chunk) = body.into_chunk(variant.script.program())
         {
-            let bodies = Bodies::of_chunk(&variant.script, formula::WRAPPED, chunk);
+            let (program, chunks) = (variant.script.program(), vec![PackedChunk::new(chunk)]);
+            let (table, chunks) =
+                (program[formula::WRAPPED].table, vec![(formula::WRAPPED, chunks)]);
+            let bodies = Bodies::new(program, table, 1, chunks, Vec::new());
             let body = Some(RunAsBody { bodies, history: self.history.clone(), start });
             return Ok(Prepared { variant, body });
         }

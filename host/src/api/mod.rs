@@ -1,0 +1,10 @@
+//! What a program that uses the crate starts from: a [`Script`], the [`Loader`] that reads one with
+//! its libraries, and the evaluator of [`formula`]s.
+
+pub mod bodies;
+pub mod formula;
+pub mod loader;
+mod script;
+
+pub use loader::Loader;
+pub use script::{Declaration, Role, Script, run_batch};
