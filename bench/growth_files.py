@@ -53,6 +53,14 @@ def eval_on(write: Callable[[Path, int], str]) -> Case:
     return lambda folder, count: ["eval", "+".join(names(count)), "-i", write(folder, count)]
 
 
+def eval_picks(write: Callable[[Path, int], str]) -> Case:
+    def case(folder: Path, count: int) -> list[str]:
+        file = write(folder, count)
+        return ["eval", "+".join(names(count)), *(f"-i{it}={file}:{it}" for it in names(count))]
+
+    return case
+
+
 def whole_table(folder: Path, columns: int) -> list[str]:
     return ["eval", "m + 1", "-i", f"m={table(folder, columns)}"]
 
@@ -66,6 +74,7 @@ CASES: dict[str, tuple[str, int, Case]] = {
     "csv-eval": ("CSV columns bound by name, in `eval`", 1000, eval_on(table)),
     "npz-run": ("arrays of an `.npz` bound by name, in `run`", 1000, run_on(archive)),
     "npz-eval": ("arrays of an `.npz` bound by name, in `eval`", 1000, eval_on(archive)),
+    "csv-picks": ("CSV columns, each with its own `-i`", 1000, eval_picks(table)),
     "csv-whole": ("CSV columns bound as one array", 10_000, whole_table),
     "csv-rows": ("CSV rows of four columns", 100_000, long_table),
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::args::{Data, Functions, Job};
 use super::bind::{self, Arguments, Arrays};
-use super::deliver::{self, Delivery, Wish};
+use super::deliver::{self, Delivery, OutputArgument};
 use super::input::Argument;
 use super::names::{self, NameIndex, counted};
 use super::overwrite::ReadFiles;
@@ -14,18 +14,18 @@ use super::terminal::{self, Progress};
 use super::{exit_status, functions, interrupt, param, run, script};
 use crate::{Declaration, Error, Inputs, Outputs, Result, Role, Script, Stats, run_batch};
 
-/// A script, and its share of the command line.
-struct Share<'a> {
+/// A script, and the arguments of the command line that it takes.
+struct Assignment<'a> {
     script: Script,
     declarations: Vec<Declaration>,
     data: Data,
     functions: Functions,
-    wishes: Vec<Wish<'a>>,
+    outputs: Vec<OutputArgument<'a>>,
 }
 
 /// A script that is ready to run.
-struct Member<'a> {
-    share: Share<'a>,
+struct ReadyScript<'a> {
+    assignment: Assignment<'a>,
     arguments: Arguments,
     /// Kept only if it has a pipe, which cannot be opened twice. So few files are open at once.
     delivery: Option<Delivery>,
@@ -37,16 +37,16 @@ type Taken<'a> = HashSet<(char, &'a str)>;
 /// Gives the worst of the scripts' exit statuses.
 pub fn run(paths: &[PathBuf], data: &Data, functions: &Functions, job: &Job) -> Result<u8> {
     let mut taken = Taken::new();
-    let mut shares = Vec::new();
+    let mut assignments = Vec::new();
     let mut read = ReadFiles::of_inputs(data).with_formulas(functions);
     for path in paths {
-        shares.push(match script::load_noting(path, &mut read) {
-            Ok(script) => Ok(Share::of(script, path, data, functions, job, &mut taken)?),
+        assignments.push(match script::load_noting(path, &mut read) {
+            Ok(script) => Ok(Assignment::of(script, path, data, functions, job, &mut taken)?),
             Err(error) => Err(error),
         });
     }
     // A script that does not compile may have been meant to take the rest.
-    if shares.iter().all(Result::is_ok) {
+    if assignments.iter().all(Result::is_ok) {
         let (inputs, params) = (('i', &data.inputs), ('p', &data.params));
         for (letter, all) in [inputs, params, ('f', &functions.functions), ('o', &job.outputs)] {
             if let Some(spare) = all.iter().find(|text| !taken.contains(&(letter, text))) {
@@ -54,17 +54,17 @@ pub fn run(paths: &[PathBuf], data: &Data, functions: &Functions, job: &Job) -> 
             }
         }
     }
-    let members = prepare(shares, data, job, &read)?;
+    let ready_scripts = prepare(assignments, data, job, &read)?;
 
-    let mut deliveries = members.iter().flatten().flat_map(|member| &member.delivery);
+    let mut deliveries = ready_scripts.iter().flatten().flat_map(|ready| &ready.delivery);
     let stdout_is_taken = job.json || deliveries.any(Delivery::takes_stdout);
-    let results = interrupt::catching(|| Ok(repeat(&members, job, stdout_is_taken)))?;
+    let results = interrupt::catching(|| Ok(repeat(&ready_scripts, job, stdout_is_taken)))?;
 
     let (mut status, mut all_stats) = (0, Vec::new());
-    for ((path, member), result) in paths.iter().zip(members).zip(results) {
-        let delivered = member.and_then(|member| {
+    for ((path, ready), result) in paths.iter().zip(ready_scripts).zip(results) {
+        let delivered = ready.and_then(|ready| {
             let outputs = result.expect("it was ready to run")?;
-            member.deliver(path, &outputs, job, stdout_is_taken)?;
+            ready.deliver(path, &outputs, job, stdout_is_taken)?;
             Ok(outputs.stats)
         });
         match delivered {
@@ -78,7 +78,7 @@ pub fn run(paths: &[PathBuf], data: &Data, functions: &Functions, job: &Job) -> 
     Ok(status)
 }
 
-impl<'a> Share<'a> {
+impl<'a> Assignment<'a> {
     /// An error is the command line's, and not the script's.
     fn of(
         script: Script,
@@ -117,67 +117,72 @@ impl<'a> Share<'a> {
             Functions { functions: take('f', &functions.functions, &[Role::Extern], name_in)? };
 
         let results = named(&[Role::Out, Role::InOut]);
-        let all = deliver::wishes(job, &results, Some(path));
+        let all = deliver::arguments(job, &results, Some(path));
         let known = NameIndex::new(&results);
-        let found = |wish: &Wish| wish.name.map(|name| names::find(&known, name));
+        let found = |output: &OutputArgument| output.name.map(|name| names::find(&known, name));
         let sent: HashSet<usize> = all.iter().filter_map(found).flatten().collect();
-        let mut wishes = Vec::new();
-        for (wish, text) in all.into_iter().zip(&job.outputs) {
-            if found(&wish).map_or(sent.len() < results.len(), |found| !found.is_empty()) {
+        let mut outputs = Vec::new();
+        for (output, text) in all.into_iter().zip(&job.outputs) {
+            if found(&output).map_or(sent.len() < results.len(), |found| !found.is_empty()) {
                 taken.insert(('o', text));
-                wishes.push(wish);
+                outputs.push(output);
             }
         }
-        Ok(Self { script, declarations, data, functions, wishes })
+        Ok(Self { script, declarations, data, functions, outputs })
     }
 
     fn open_outputs(&self, job: &Job) -> Result<Delivery> {
-        run::open_outputs(&self.declarations, &self.wishes, job)
+        run::open_outputs(&self.declarations, &self.outputs, job)
     }
 }
 
 /// Checks each script's outputs, and reads its inputs.
 fn prepare<'a>(
-    shares: Vec<Result<Share<'a>>>,
+    assignments: Vec<Result<Assignment<'a>>>,
     data: &Data,
     job: &Job,
     files_read: &ReadFiles,
-) -> Result<Vec<Result<Member<'a>>>> {
+) -> Result<Vec<Result<ReadyScript<'a>>>> {
     let (mut places, mut opened) = (HashSet::new(), Vec::new());
-    for share in shares {
-        let one = share.and_then(|share| Ok((share.open_outputs(job)?, share)));
+    for assignment in assignments {
+        let one = assignment.and_then(|assignment| Ok((assignment.open_outputs(job)?, assignment)));
         for destination in one.iter().flat_map(|(delivery, _)| delivery.destinations()) {
             if destination.place().is_some_and(|place| !places.insert(place.to_owned())) {
                 let advice = "two scripts' results go there; `{}` in its name is a script's stem";
                 return Err(destination.error(advice));
             }
         }
-        opened
-            .push(one.map(|(delivery, share)| (delivery.has_stream().then_some(delivery), share)));
+        opened.push(
+            one.map(|(delivery, assignment)| {
+                (delivery.has_stream().then_some(delivery), assignment)
+            }),
+        );
     }
 
     // Scripts that declare the same inputs and params share one reading of the files.
     let mut readings: Vec<(Vec<Declaration>, Result<Rc<Arrays>>)> = Vec::new();
-    let read = |opened: Result<(Option<Delivery>, Share<'a>)>| {
-        let (delivery, share) = opened?;
-        let bodies = functions::bodies(&share.script, &share.functions)?;
-        let wanted: Vec<_> = bind::wanted(&share.declarations).cloned().collect();
+    let read = |opened: Result<(Option<Delivery>, Assignment<'a>)>| {
+        let (delivery, assignment) = opened?;
+        let bodies = functions::bodies(&assignment.script, &assignment.functions)?;
+        let wanted: Vec<_> = bind::wanted(&assignment.declarations).cloned().collect();
         let known = readings.iter().position(|(other, _)| *other == wanted);
         let at = known.unwrap_or_else(|| {
-            let arrays = Arrays::read(&wanted, &share.data, true).map(Rc::new);
+            let arrays = Arrays::read(&wanted, &assignment.data, true).map(Rc::new);
             readings.push((wanted, arrays));
             readings.len() - 1
         });
         let arguments = Arguments::new(readings[at].1.clone()?, bodies);
         match &delivery {
             Some(delivery) => delivery.check_overwrites(files_read, arguments.in_place())?,
-            None => share.open_outputs(job)?.check_overwrites(files_read, arguments.in_place())?,
+            None => {
+                assignment.open_outputs(job)?.check_overwrites(files_read, arguments.in_place())?
+            }
         }
-        Ok(Member { share, arguments, delivery })
+        Ok(ReadyScript { assignment, arguments, delivery })
     };
-    let members: Vec<_> = opened.into_iter().map(read).collect();
+    let ready_scripts: Vec<_> = opened.into_iter().map(read).collect();
 
-    if members.iter().all(Result::is_ok) {
+    if ready_scripts.iter().all(Result::is_ok) {
         for text in &data.inputs {
             let path = Argument::parse(text)?.path;
             if !readings.iter().flat_map(|(_, arrays)| arrays).any(|arrays| arrays.uses(path)) {
@@ -185,21 +190,22 @@ fn prepare<'a>(
             }
         }
     }
-    Ok(members)
+    Ok(ready_scripts)
 }
 
-/// The last result of each member that is ready, with the stats of all `--repeat` runs. One that
+/// The last result of each script that is ready, with the stats of all `--repeat` runs. One that
 /// fails does not run again.
 fn repeat(
-    members: &[Result<Member>],
+    ready_scripts: &[Result<ReadyScript>],
     job: &Job,
     stdout_is_taken: bool,
 ) -> Vec<Option<Result<Outputs>>> {
     let options = run::options(job, stdout_is_taken);
-    let ready = members.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref().ok()?)));
+    let ready =
+        ready_scripts.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref().ok()?)));
     let mut running: Vec<(usize, &Script, Inputs)> =
-        ready.map(|(at, one)| (at, &one.share.script, one.arguments.inputs())).collect();
-    let mut results: Vec<Option<Result<Outputs>>> = vec![None; members.len()];
+        ready.map(|(at, one)| (at, &one.assignment.script, one.arguments.inputs())).collect();
+    let mut results: Vec<Option<Result<Outputs>>> = vec![None; ready_scripts.len()];
 
     let activity = format!("running {}", counted(running.len(), "script"));
     let progress = Progress::start(activity, job.repeat.get());
@@ -224,7 +230,7 @@ fn repeat(
     results
 }
 
-impl Member<'_> {
+impl ReadyScript<'_> {
     fn deliver(
         self,
         path: &Path,
@@ -232,7 +238,7 @@ impl Member<'_> {
         job: &Job,
         stdout_is_taken: bool,
     ) -> Result<()> {
-        let mut delivery = self.delivery.map_or_else(|| self.share.open_outputs(job), Ok)?;
+        let mut delivery = self.delivery.map_or_else(|| self.assignment.open_outputs(job), Ok)?;
         delivery.image_depth = self.arguments.image_depth();
         if !job.json {
             delivery.prints_to_stderr = stdout_is_taken;

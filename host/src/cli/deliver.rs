@@ -13,7 +13,7 @@ use super::terminal::{self, Outlet, Printable, Progress};
 use super::{names, show};
 use crate::{Array, Declaration, Error, Result};
 
-/// The way out for a run's results: [`plan`](Self::plan) it before the run, [`begin`](Self::begin)
+/// Writes or prints a run's results: [`plan`](Self::plan) it before the run, [`begin`](Self::begin)
 /// when the shapes are known, [`append`](Self::append) the rows, and [`finish`](Self::finish).
 /// No existing file changes before that.
 pub struct Delivery {
@@ -29,22 +29,26 @@ pub struct Delivery {
 }
 
 /// An `-o` argument.
-pub struct Wish<'a> {
+pub struct OutputArgument<'a> {
     pub name: Option<&'a str>,
     pub path: PathBuf,
 }
 
 /// Each `-o`, for results with the `known` names. `{}` stands for the stem of `script`.
-pub fn wishes<'a>(job: &'a Job, known: &[&str], script: Option<&Path>) -> Vec<Wish<'a>> {
+pub fn arguments<'a>(
+    job: &'a Job,
+    known: &[&str],
+    script: Option<&Path>,
+) -> Vec<OutputArgument<'a>> {
     let stem = script.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
-    let wish = |argument: &'a String| {
+    let parse = |argument: &'a String| {
         // In `runs/k=1.csv` there is no name.
         let is_name = |name: &str| !name.contains('/') || known.contains(&name);
         let (name, path) = names::split(argument).filter(|(name, _)| is_name(name)).unzip();
         let path = path.unwrap_or(argument).replace("{}", stem.as_deref().unwrap_or("{}"));
-        Wish { name, path: path.into() }
+        OutputArgument { name, path: path.into() }
     };
-    job.outputs.iter().map(wish).collect()
+    job.outputs.iter().map(parse).collect()
 }
 
 struct Target {
@@ -64,11 +68,15 @@ struct Started {
 
 impl Delivery {
     /// Opens the outputs. Each of the `results` is a name, and whether it is an array.
-    pub fn plan(results: &[(&str, bool)], wishes: &[Wish], json: bool) -> Result<Self> {
+    pub fn plan(
+        results: &[(&str, bool)],
+        arguments: &[OutputArgument],
+        json: bool,
+    ) -> Result<Self> {
         let all: Vec<String> = results.iter().map(|&(name, _)| name.into()).collect();
         let known = NameIndex::new(&all);
         let mut requests = Vec::new();
-        for Wish { name, path } in wishes {
+        for OutputArgument { name, path } in arguments {
             let named = name.map(|name| names::select(&known, name, "result"));
             requests.push((named.transpose()?, path));
         }

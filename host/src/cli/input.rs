@@ -1,6 +1,7 @@
 //! `-i [NAME=]FILE[:a,b]`: one input file, and looking things up in it.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -39,33 +40,77 @@ impl<'a> Argument<'a> {
     }
 }
 
-/// An open input file.
-pub struct Input<'a> {
-    pub argument: Argument<'a>,
-    pub content: Content,
-    /// The names that will be looked for.
-    sought: Rc<NameIndex>,
-    picks_are_sought: bool,
-    member_index: OnceCell<NameIndex>,
+/// Opens input files, each just once however many arguments take a column or an array from it.
+pub struct Opener<'a> {
+    options: TableOptions,
+    files: HashMap<&'a str, Rc<OpenFile>>,
 }
 
-impl<'a> Input<'a> {
-    pub fn open(
-        argument: Argument<'a>,
-        options: TableOptions,
-        mut sought: Rc<NameIndex>,
-    ) -> Result<Self> {
+struct OpenFile {
+    content: Content,
+    members: OnceCell<NameIndex>,
+}
+
+impl OpenFile {
+    fn members(&self) -> &NameIndex {
+        self.members.get_or_init(|| NameIndex::new(self.content.members()))
+    }
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(options: TableOptions) -> Self {
+        Self { options, files: HashMap::new() }
+    }
+
+    pub fn open(&mut self, argument: Argument<'a>, mut sought: Rc<NameIndex>) -> Result<Input<'a>> {
         let picks_are_sought = argument.picks.iter().all(|pick| sought.has_alike(pick));
         if !argument.picks.is_empty() {
             sought = NameIndex::new(&argument.picks).into();
         }
-        let content = files::read(Path::new(argument.path), options, &sought)?;
-        let input =
-            Self { argument, content, sought, picks_are_sought, member_index: OnceCell::new() };
+        // Which row is a table's header depends on the names sought, so it must have this one.
+        let name = argument.picks.first().copied().or(argument.name);
+        let has_name = |file: &&Rc<OpenFile>| name.is_some_and(|it| file.members().has_alike(it));
+        let file = match self.files.get(argument.path).filter(has_name) {
+            Some(file) => file.clone(),
+            None => {
+                let content = files::read(Path::new(argument.path), self.options, &sought)?;
+                Rc::new(OpenFile { content, members: OnceCell::new() })
+            }
+        };
+        self.files.insert(argument.path, file.clone());
+        let input = Input { argument, file, sought, picks_are_sought };
         if !input.has_members() && !input.argument.picks.is_empty() {
             return Err(input.error("only a table or an .npz file has columns to pick"));
         }
         Ok(input)
+    }
+}
+
+/// Joins the lists of what is taken from inputs that share an open file, so that it is read once.
+pub fn merge<T>(inputs: Vec<(Input<'_>, Vec<T>)>) -> Vec<(Input<'_>, Vec<T>)> {
+    let (mut merged, mut positions) = (Vec::<(Input, Vec<T>)>::new(), HashMap::new());
+    for (input, taken) in inputs {
+        let position = *positions.entry(Rc::as_ptr(&input.file)).or_insert(merged.len());
+        match merged.get_mut(position) {
+            Some((_, earlier)) => earlier.extend(taken),
+            None => merged.push((input, taken)),
+        }
+    }
+    merged
+}
+
+/// An `-i` argument and its open file.
+pub struct Input<'a> {
+    pub argument: Argument<'a>,
+    file: Rc<OpenFile>,
+    /// The names that will be looked for.
+    sought: Rc<NameIndex>,
+    picks_are_sought: bool,
+}
+
+impl<'a> Input<'a> {
+    pub fn content(&self) -> &Content {
+        &self.file.content
     }
 
     pub fn error(&self, why: impl std::fmt::Display) -> Error {
@@ -74,7 +119,7 @@ impl<'a> Input<'a> {
 
     /// Whether it holds columns or arrays that have names of their own.
     pub fn has_members(&self) -> bool {
-        matches!(self.content, Content::Table(_) | Content::Archive(_))
+        matches!(self.content(), Content::Table(_) | Content::Archive(_))
     }
 
     /// Whether, given no name, its members go to their namesakes, rather than all of it to one.
@@ -98,24 +143,19 @@ impl<'a> Input<'a> {
     }
 
     pub fn members(&self) -> &[String] {
-        match &self.content {
-            Content::Table(table) => table.names(),
-            Content::Archive(archive) => archive.names(),
-            Content::Array(_) | Content::Image(_) => &[],
-        }
+        self.content().members()
     }
 
     /// What the file offers, for a message.
     pub fn describe_members(&self) -> String {
-        let kind = if matches!(self.content, Content::Table(_)) { "columns" } else { "arrays" };
+        let kind = if matches!(self.content(), Content::Table(_)) { "columns" } else { "arrays" };
         let named = self.members().iter().filter(|name| !name.is_empty());
         format!("the {kind} of {} are {}", self.argument.path, list(named))
     }
 
     /// The position of the column or array called `name`.
     pub fn find(&self, name: &str) -> Result<Option<usize>> {
-        let index = self.member_index.get_or_init(|| NameIndex::new(self.members()));
-        match index.positions(name, &self.sought)[..] {
+        match self.file.members().positions(name, &self.sought)[..] {
             _ if !self.is_picked(name) => Ok(None),
             [] => Ok(None),
             [only] => Ok(Some(only)),
@@ -136,7 +176,7 @@ impl<'a> Input<'a> {
         if !self.argument.picks.is_empty() {
             return self.argument.picks.iter().map(pick).collect();
         }
-        let Content::Table(table) = &self.content else {
+        let Content::Table(table) = self.content() else {
             return Ok((0..self.members().len()).collect());
         };
         let columns = table.data_columns()?;

@@ -14,7 +14,7 @@ pub fn token() -> CancelToken {
     TOKEN.clone()
 }
 
-/// Does `work`, whose runs have the [`token`], unless Ctrl-C comes before it has ended.
+/// Does `work` with a handler for Ctrl-C, which cancels the runs that were given the [`token`].
 pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     extern "C" fn cancel(_: c_int) {
         TOKEN.cancel();
@@ -35,7 +35,7 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn pass_on() {
     if TOKEN.is_cancelled() {
         handle(SIG_DFL);
-        // SAFETY: it has no requirements.
+        // SAFETY: `raise` takes no pointers, and any signal number is allowed.
         unsafe { libc::raise(SIGINT) };
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::args::{Data, Functions, Job};
 use super::bind::Arguments;
-use super::deliver::{self, Delivery, Wish};
+use super::deliver::{self, Delivery, OutputArgument};
 use super::files::Head;
 use super::overwrite::ReadFiles;
 use super::terminal::{self, Progress};
@@ -42,14 +42,18 @@ fn results(declarations: &[Declaration]) -> impl Iterator<Item = &Declaration> {
 pub fn outputs_of(script: &Script, path: &Path, job: &Job) -> Result<Delivery> {
     let declarations = script.declarations();
     let names: Vec<&str> = results(&declarations).map(|result| &*result.name).collect();
-    open_outputs(&declarations, &deliver::wishes(job, &names, Some(path)), job)
+    open_outputs(&declarations, &deliver::arguments(job, &names, Some(path)), job)
 }
 
-pub fn open_outputs(declarations: &[Declaration], wishes: &[Wish], job: &Job) -> Result<Delivery> {
+pub fn open_outputs(
+    declarations: &[Declaration],
+    outputs: &[OutputArgument],
+    job: &Job,
+) -> Result<Delivery> {
     let results: Vec<_> = results(declarations).collect();
     let outlines: Vec<_> =
         results.iter().map(|result| (&*result.name, !result.shape.is_empty())).collect();
-    let delivery = Delivery::plan(&outlines, wishes, job.json)?;
+    let delivery = Delivery::plan(&outlines, outputs, job.json)?;
     delivery.check(&results)?;
     Ok(delivery)
 }

@@ -29,7 +29,7 @@ fn whole_contents(uses: &[&(Input, Vec<Binding>)]) -> Result<Vec<String>> {
     let inout: Vec<&Binding> = all.filter(|it| it.declaration.role == Role::InOut).collect();
     let Some(first) = inout.first() else { return Ok(Vec::new()) };
 
-    let is_whole = match &input.content {
+    let is_whole = match input.content() {
         Content::Array(_) => true,
         Content::Image(image) => image.picture()?.fits_in(first.declaration),
         Content::Archive(archive) => {

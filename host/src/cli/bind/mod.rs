@@ -16,7 +16,7 @@ use super::input::Input;
 use crate::{Array, Bodies, Declaration, DeviceArray, Inputs, Result, Role, Script};
 use plan::{Binding, Plan};
 
-/// All that a run is given, by name.
+/// The inputs, params and bodies of a run, by name.
 pub struct Arguments {
     arrays: Rc<Arrays>,
     bodies: Vec<(String, Bodies)>,
@@ -138,7 +138,7 @@ impl Arrays {
             if bindings.is_empty() {
                 continue;
             }
-            let depth = match &input.content {
+            let depth = match input.content() {
                 Content::Image(image) => image.picture()?.depth(),
                 _ => Depth::default(),
             };
@@ -172,7 +172,7 @@ impl Arrays {
     }
 
     /// How many values were read from files, how many were kept, and how many are on a GPU.
-    pub fn census(&self) -> (usize, usize, usize) {
+    pub fn counts(&self) -> (usize, usize, usize) {
         let on_gpu = self.from_files.iter().filter(|value| value.on_gpu.get().is_some()).count();
         (self.from_files.len() - self.kept, self.kept, on_gpu)
     }

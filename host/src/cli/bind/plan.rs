@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::wanted;
 use crate::cli::args::Data;
-use crate::cli::files::{self, Content, TableOptions};
-use crate::cli::input::{Argument, Input};
+use crate::cli::files::{self, Content};
+use crate::cli::input::{self, Argument, Input, Opener};
 use crate::cli::names::{self, NameIndex, counted, declared_type, list};
 use crate::cli::param;
 use crate::{Array, Declaration, Result, Role};
@@ -17,7 +17,7 @@ pub struct Plan<'a> {
     params: Declared<'a>,
     /// The names of those that have a value so far.
     bound: HashSet<&'a str>,
-    options: TableOptions,
+    opener: Opener<'a>,
     /// Those that `-p` gives.
     pub values: Vec<(String, Array)>,
     pub files: Vec<(Input<'a>, Vec<Binding<'a>>)>,
@@ -38,7 +38,7 @@ impl<'a> Plan<'a> {
             wanted: Declared::new(wanted(declarations)),
             params: Declared::new(declarations.iter().filter(|it| it.role == Role::Param)),
             bound: HashSet::new(),
-            options: data.tables,
+            opener: Opener::new(data.tables),
             values: Vec::new(),
             files: Vec::new(),
             is_in_batch,
@@ -58,7 +58,7 @@ impl<'a> Plan<'a> {
         }
         plan.add_unnamed(unnamed)?;
         plan.check_complete()?;
-        Ok(plan)
+        Ok(Self { files: input::merge(plan.files), ..plan })
     }
 
     fn unbound(&self) -> Vec<&'a Declaration> {
@@ -93,7 +93,7 @@ impl<'a> Plan<'a> {
     fn add_named(&mut self, name: &str, argument: Argument<'a>) -> Result<()> {
         let declarations = self.wanted.select(name, "input")?;
         declarations.iter().try_for_each(|declaration| self.mark_bound(declaration))?;
-        let input = Input::open(argument, self.options, Spellings::of(&declarations).sought())?;
+        let input = self.opener.open(argument, Spellings::of(&declarations).sought())?;
         let bindings = match declarations[..] {
             [declaration] if declaration.name == name => vec![bind_whole(&input, declaration)?],
             _ => bind_fields(&input, name, &declarations)?,
@@ -106,14 +106,14 @@ impl<'a> Plan<'a> {
         let open = self.unbound();
         let spellings = Spellings::of(&open);
         let sought = spellings.sought();
-        let inputs = arguments.into_iter().map(|it| Input::open(it, self.options, sought.clone()));
+        let inputs = arguments.into_iter().map(|it| self.opener.open(it, sought.clone()));
         let (by_member, whole): (Vec<_>, Vec<_>) =
             inputs.collect::<Result<Vec<_>>>()?.into_iter().partition(Input::binds_by_member);
         for input in by_member {
             let mut bindings = Vec::new();
             for (&declaration, names) in open.iter().zip(&spellings.0) {
                 // A column is no value for a param, though an `.npz` file's array is.
-                if declaration.role == Role::Param && matches!(input.content, Content::Table(_)) {
+                if declaration.role == Role::Param && matches!(input.content(), Content::Table(_)) {
                     continue;
                 }
                 if let Some(members) = find_members(&input, declaration, names)? {
@@ -226,7 +226,7 @@ fn find_members(
     names: &[&str],
 ) -> Result<Option<Vec<usize>>> {
     for name in names {
-        let members = match (&input.content, &declaration.shape[..]) {
+        let members = match (input.content(), &declaration.shape[..]) {
             (Content::Table(_), &[_, width]) => find_components(input, name, width)?,
             (Content::Table(_), [_, _, ..]) => None,
             _ => input.find(name)?.map(|member| vec![member]),
@@ -261,7 +261,7 @@ fn find_components(input: &Input, name: &str, width: Option<usize>) -> Result<Op
 /// Binds a whole file, or the columns picked from it, to one declaration.
 fn bind_whole<'a>(input: &Input, declaration: &'a Declaration) -> Result<Binding<'a>> {
     let name = &declaration.name;
-    let members = match (&input.content, &declaration.shape[..]) {
+    let members = match (input.content(), &declaration.shape[..]) {
         (Content::Array(_) | Content::Image(_), _) => Vec::new(),
         (Content::Archive(_), _) | (Content::Table(_), [] | [_]) => vec![input.chosen_one(name)?],
         (Content::Table(_), &[_, width]) => {
@@ -305,7 +305,7 @@ fn bind_fields<'a>(
         };
         return fields.iter().zip(Spellings::of(fields).0).map(bind).collect();
     }
-    let width = |field: &Declaration| match (&input.content, &field.shape[..]) {
+    let width = |field: &Declaration| match (input.content(), &field.shape[..]) {
         (Content::Table(_), &[_, Some(width)]) => width,
         _ => 1,
     };

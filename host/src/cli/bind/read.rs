@@ -11,7 +11,7 @@ use crate::{Array, Declaration, Result};
 pub fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
     let read_one = |Binding { declaration, members }: &Binding| {
         let Declaration { name, dtype, shape, .. } = declaration;
-        let array = match &input.content {
+        let array = match input.content() {
             Content::Array(npy) => npy.read()?,
             Content::Archive(archive) => archive.read(members[0])?,
             Content::Image(image) => image.picture()?.to_array(*dtype, shape)?,
@@ -25,7 +25,7 @@ pub fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
             ))
         })
     };
-    let arrays = match &input.content {
+    let arrays = match input.content() {
         Content::Table(table) => read_table(&**table, bindings)?,
         _ => bindings.iter().map(read_one).collect::<Result<_>>()?,
     };

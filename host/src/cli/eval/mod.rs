@@ -21,7 +21,7 @@ const RESULT: &str = "result";
 pub fn eval(text: &str, integers: Option<Integers>, data: &Data, job: &Job) -> Result<()> {
     let formula = Formula::parse(text)?;
     let mut delivery =
-        Delivery::plan(&[(RESULT, true)], &deliver::wishes(job, &[RESULT], None), job.json)?;
+        Delivery::plan(&[(RESULT, true)], &deliver::arguments(job, &[RESULT], None), job.json)?;
     delivery.check_overwrites(&ReadFiles::of_inputs(data), &[])?;
     let operands = Operands::resolve(&formula, data)?;
     let makes_an_image = delivery.formats().any(Format::is_image);

@@ -9,7 +9,7 @@ use super::rows::{Rows, Use};
 use crate::api::formula::Formula;
 use crate::cli::args::Data;
 use crate::cli::files::{Content, Depth, Integers};
-use crate::cli::input::{Argument, Input};
+use crate::cli::input::{self, Argument, Input, Opener};
 use crate::cli::names::NameIndex;
 use crate::cli::{param, terminal};
 use crate::{DType, Result};
@@ -35,8 +35,8 @@ impl<'a> Operands<'a> {
         let params =
             data.params.iter().map(|text| param::untyped(text)).collect::<Result<Vec<_>>>()?;
         let sought = Rc::new(NameIndex::new(formula.candidates()));
-        let open =
-            |text: &'a String| Input::open(Argument::parse(text)?, data.tables, sought.clone());
+        let mut opener = Opener::new(data.tables);
+        let open = |text: &'a String| opener.open(Argument::parse(text)?, sought.clone());
         let inputs = data.inputs.iter().map(open).collect::<Result<Vec<_>>>()?;
         let offers = offers(formula, &params, &inputs)?;
 
@@ -56,7 +56,7 @@ impl<'a> Operands<'a> {
                     ));
                 }
                 (Some(Origin::Member(file)), _) => (file, Vec::from_iter(inputs[file].find(name)?)),
-                (Some(Origin::File(file)), _) => match inputs[file].content {
+                (Some(Origin::File(file)), _) => match inputs[file].content() {
                     Content::Archive(_) => (file, vec![inputs[file].chosen_one(name)?]),
                     Content::Table(_) => (file, inputs[file].chosen()?),
                     Content::Array(_) | Content::Image(_) => (file, Vec::new()),
@@ -75,7 +75,7 @@ impl<'a> Operands<'a> {
         for name in unused.iter().map(|(name, _)| *name).chain(unread) {
             terminal::warn(format_args!("the formula does not use `{name}`"));
         }
-        Ok(Self { params, files })
+        Ok(Self { params, files: input::merge(files) })
     }
 
     /// The params, and all else that is not in a table. If there is an `alpha` to keep their alpha
@@ -84,7 +84,7 @@ impl<'a> Operands<'a> {
         let mut arrays = self.params.clone();
         for (input, uses) in &self.files {
             for Use { name, members, .. } in uses {
-                let array = match &input.content {
+                let array = match input.content() {
                     Content::Array(npy) => npy.read()?,
                     Content::Archive(archive) => archive.read(members[0])?,
                     Content::Image(image) if let Some(alpha) = &mut alpha => {
@@ -105,14 +105,14 @@ impl<'a> Operands<'a> {
 
     /// That of the deepest image.
     pub fn image_depth(&self) -> Result<Depth> {
-        self.files.iter().try_fold(Depth::default(), |depth, (input, _)| match &input.content {
+        self.files.iter().try_fold(Depth::default(), |depth, (input, _)| match input.content() {
             Content::Image(image) => Ok(depth.max(image.picture()?.depth())),
             _ => Ok(depth),
         })
     }
 
     pub fn tables(&self, integers: Option<Integers>) -> Result<Vec<Rows<'_>>> {
-        let tables = self.files.iter().filter_map(|(input, uses)| match &input.content {
+        let tables = self.files.iter().filter_map(|(input, uses)| match input.content() {
             Content::Table(table) => Some(Rows::new(&**table, uses, integers)),
             _ => None,
         });

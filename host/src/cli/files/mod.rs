@@ -36,6 +36,17 @@ pub enum Content {
     Image(image::Image),
 }
 
+impl Content {
+    /// The names of a table's columns, or of an archive's arrays.
+    pub fn members(&self) -> &[String] {
+        match self {
+            Self::Table(table) => table.names(),
+            Self::Archive(archive) => archive.names(),
+            Self::Array(_) | Self::Image(_) => &[],
+        }
+    }
+}
+
 /// Opens a data file, or a folder of Parquet files. The names `sought` in it help to tell a table's
 /// header from its title.
 pub fn read(path: &Path, options: TableOptions, sought: &NameIndex) -> Result<Content> {

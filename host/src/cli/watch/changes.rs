@@ -69,7 +69,7 @@ impl Changes {
         let hint = sender.clone();
         let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             if !event.is_ok_and(|event| event.kind.is_access()) {
-                // One hint that waits is as good as many.
+                // An event only prompts a look at the files, so one pending event is enough.
                 let _ = hint.try_send(());
             }
         });
@@ -94,7 +94,8 @@ impl Changes {
         }
     }
 
-    /// Those of the files, and of what they link to. Polling covers any that cannot be watched.
+    /// Watches the folders of the files, and of what they link to.
+    /// Polling covers any that cannot be watched.
     fn watch_folders(&mut self, files: &Stamps) {
         let Some(watcher) = &mut self.watcher else { return };
         let places = files.keys().flat_map(|path| [std::path::absolute(path), path.canonicalize()]);

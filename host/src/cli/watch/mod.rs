@@ -118,11 +118,11 @@ impl Files<'_> {
 
     /// An output that is also watched would start a run each time that one ended.
     fn check_outputs(&self, watched: &Stamps, job: &Job) -> Result<()> {
-        for wish in super::deliver::wishes(job, &[], Some(self.script)) {
+        for output in super::deliver::arguments(job, &[], Some(self.script)) {
             // A file in a folder of Parquet files becomes one of its parts.
-            let folder = wish.path.parent().unwrap_or(&wish.path);
-            if watched.keys().any(|it| is_same_file(it, &wish.path) || is_same_file(it, folder)) {
-                let name = wish.path.display();
+            let folder = output.path.parent().unwrap_or(&output.path);
+            if watched.keys().any(|it| is_same_file(it, &output.path) || is_same_file(it, folder)) {
+                let name = output.path.display();
                 return Err(mistake!(
                     "cannot write {name}: it is watched, so the runs would never end"
                 ));
@@ -165,7 +165,7 @@ impl Kept {
         run::deliver(delivery, &outputs)?;
 
         if job.stats {
-            let (read, kept, on_gpu) = self.arrays.census();
+            let (read, kept, on_gpu) = self.arrays.counts();
             let read = counted(read, "array");
             terminal::note(outputs.stats());
             terminal::note(format_args!("inputs: {read} read, {kept} kept, {on_gpu} on the GPU"));

@@ -168,6 +168,7 @@ fn choose_delimiter(
     }
     let is_even = parted[top..].iter().all(|row| row.holds.len() == first.holds.len());
     let name = parted[..top].last().filter(|row| !row.record.is_comment() || row.names().len() > 1);
+    // A name that is sought, or a header that commas part, settles it.
     match name {
         _ if top > 0 && whole[top - 1].names().len() == 1 && whole[top - 1].found(sought) > 0 => {
             Ok(b'\t')
@@ -198,7 +199,8 @@ fn find_header<'a>(
         |from: usize| from + rows[from..].iter().take_while(|it| !it.could_be_data()).count();
     // A title may end in a number, as `Sales report, 2024` does, if a header follows it.
     let is_title = rows[0].holds[0] == Holds::Text
-        && rows[0].record.cell(0).trim_ascii().contains(&b' ')
+        && (rows[0].record.delimiter == b' '
+            || rows[0].record.cell(0).trim_ascii().contains(&b' '))
         && rows[0].found(sought) == 0
         && rows.get(below(1)).is_some_and(|data| below(1) > 1 && rows[0].heads(data));
     let top = below(usize::from(is_title));

@@ -8,7 +8,7 @@ use super::super::summary::{Class, Detector};
 use super::blocks::Block;
 use super::cell::{self, Form, Style};
 use super::first_row::FirstRow;
-use super::records::Record;
+use super::records::{Record, is_blank};
 use super::{Csv, Fault, HEADER_DOUBT};
 use crate::Result;
 
@@ -119,7 +119,9 @@ fn read_block(csv: &Csv, block: &Block, styles: &[Style]) -> Result<Cells, Fault
     let width = styles.len();
     let mut cells = Cells { columns: vec![Column::default(); width], ..Cells::default() };
     cells.has_comments = csv.each_row(block, |record| {
-        if record.cells().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
+        // Short rows are padded with blanks, which under a vast header could take any memory.
+        let is_far_too_short = record.len() < width && cells.values.len() > 16 * block.text.len();
+        if is_far_too_short || !record.cells().skip(width).all(is_blank) {
             return Err(csv.misfit(record));
         }
         if record.len() < cells.shortest.last().map_or(width, |(len, _)| *len) {
