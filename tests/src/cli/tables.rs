@@ -11,7 +11,7 @@ use crate::harness::{self, Outcome, Suite};
 pub fn register(suite: &mut Suite) {
     cases!(suite:
         summary_rows_are_not_data, no_column_is_left_out_by_guess, long_whole_numbers_keep_their_digits,
-        parquet_folders_are_one_table, parquet_files_of_pandas_and_dask, public_tables_read_as_they_are,
+        integers_never_wrap, parquet_folders_are_one_table, parquet_files_of_pandas_and_dask, public_tables_read_as_they_are,
     );
 }
 
@@ -58,6 +58,29 @@ fn long_whole_numbers_keep_their_digits(folder: &Folder) -> Outcome {
     folder.write("mixed.gs", "out a: i64[1]; out b: f64[1]; a[0] = 9007199254740993")?;
     folder.prints("run mixed.gs -o t.parquet", "")?;
     folder.fails("eval m -i m=t.parquet", 2, "beside the other columns `a` becomes f64")
+}
+
+fn integers_never_wrap(folder: &Folder) -> Outcome {
+    const ID: i64 = 1_700_000_000_123_456_789;
+    folder.write("t.csv", format!("x\n{ID}\n"))?;
+    folder.prints("eval x -i t.csv --integers i64 -o x.npy -o t.parquet", "")?;
+    let room = i64::MAX - ID;
+    for file in ["t.csv --integers i64", "x.npy", "x=t.parquet"] {
+        for formula in
+            ["x*10", "'x*10 > 0'", "'x*10 % 7'", "x**2", "'0-x*5-x'", &format!("x+{}", room + 1)]
+        {
+            folder.fails(&format!("eval {formula} -i {file}"), 1, "beyond the range of `i64`")?;
+        }
+        for (formula, expected) in [
+            (&*format!("x+{room}"), json!(i64::MAX)),
+            ("x*-5", json!(-5 * ID)),
+            ("'(x*10 + 1) & 255'", json!((ID.wrapping_mul(10) + 1) & 255)),
+            ("'f64(x)*10'", json!(ID as f64 * 10.0)),
+        ] {
+            same(&result(folder, &format!("{formula} -i {file}"))?[0], &expected)?;
+        }
+    }
+    folder.fails("eval 1-x -i t.csv --integers u64", 1, "beyond the range of `u64`")
 }
 
 fn parquet_folders_are_one_table(folder: &Folder) -> Outcome {

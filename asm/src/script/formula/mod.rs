@@ -16,12 +16,14 @@
 //! | [`broadcast`] | Lines the arrays' axes up with the stage's, as NumPy does. |
 //! | [`promotion`] | Gives each operation the type that NumPy 2 would. |
 //! | [`bitwise`] | Gives `~` and `<<` the width of an array that was widened to `i64`. |
+//! | [`overflow`] | Traps where 64-bit integers would wrap, if that is asked for. |
 //! | [`ambiguity`] | Refuses what NumPy, pandas and numexpr do not all read in one way. |
 
 mod ambiguity;
 mod bitwise;
 mod broadcast;
 mod names;
+mod overflow;
 mod promotion;
 
 use gpuvm_kernel::{Element, Op, Type};
@@ -107,8 +109,27 @@ impl<'s> Formula<'s> {
 
     /// Compiles it for the inputs that it [needs](FreeNames::needs). `name` stands for it in traps.
     pub fn compile(&self, name: &str, inputs: &[Input]) -> Result<Compiled, Vec<Diagnostic>> {
+        self.compile_with(compiler(name, self.source, &self.tree), inputs)
+    }
+
+    /// The same, but the program traps where its 64-bit integer arithmetic would wrap.
+    pub fn compile_checked(
+        &self,
+        name: &str,
+        inputs: &[Input],
+    ) -> Result<Compiled, Vec<Diagnostic>> {
+        let mut compiler = compiler(name, self.source, &self.tree);
+        compiler.promotion().may_wrap = Some(overflow::masked_operations(&self.tree));
+        self.compile_with(compiler, inputs)
+    }
+
+    fn compile_with<'c>(
+        &'c self,
+        compiler: Compiler<'c>,
+        inputs: &'c [Input],
+    ) -> Result<Compiled, Vec<Diagnostic>> {
         let (names, site) = (self.free_names(), self.tree[self.root].site);
-        compiler(name, self.source, &self.tree).program_of(inputs, site, |this| {
+        compiler.program_of(inputs, site, |this| {
             names.required(self.source).try_for_each(|name| this.bind_numbered(name))?;
             this.expression(self.root)
         })

@@ -49,6 +49,8 @@ pub struct Promotion {
     dtypes: FxHashMap<u32, Dtype>,
     /// The shifts whose high bits the formula drops by itself, once a shift has asked.
     pub(super) masked_shifts: Option<FxHashSet<Site>>,
+    /// If overflow is checked, the operations that may wrap all the same.
+    pub(super) may_wrap: Option<FxHashSet<Site>>,
 }
 
 impl Dtype {
@@ -299,6 +301,7 @@ impl Compiler<'_> {
         }
         let value = self.apply_unpromoted(rule, &args, site)?;
         let result = self.settled(value)?[0];
+        self.check_overflow(rule, &args, result, site)?;
         if type_of(result) != Type::I64 {
             // Besides `u64` and `bool`, this is arithmetic on `i32(x)` or `u32(x)`, which wraps.
             return Ok((result, Element::of(type_of(result))));

@@ -42,6 +42,8 @@ const TIME_AS_A_BODY: Duration = Duration::from_micros(500);
 /// Compiles formulas and caches them. A binding may keep a `T` with each script.
 pub struct Evaluator<T = ()> {
     cache: PerProcess<Mutex<Cache<T>>>,
+    /// Whether 64-bit integers trap on overflow, rather than wrap as NumPy's do.
+    checks_overflow: bool,
 }
 
 type Cache<T> = LruCache<Key, Entry<T>, FxBuildHasher>;
@@ -108,7 +110,7 @@ struct RunAsBody {
 impl<T> Evaluator<T> {
     /// One with an empty cache.
     pub const fn new() -> Self {
-        Self { cache: PerProcess::new() }
+        Self { cache: PerProcess::new(), checks_overflow: false }
     }
 
     /// Finds the names in `text`, unless it is cached. Its errors point into `text`, and a mistake
@@ -168,9 +170,9 @@ impl<T> Default for Evaluator<T> {
 }
 
 impl<'a> Formula<'a> {
-    /// Parses `text`, for an evaluator that the whole process shares.
+    /// Parses `text`, for the command's evaluator, under which integers never wrap.
     pub fn parse(text: &'a str) -> Result<Self> {
-        static SHARED: Evaluator = Evaluator::new();
+        static SHARED: Evaluator = Evaluator { cache: PerProcess::new(), checks_overflow: true };
         let formula = SHARED.formula(text)?;
         formula.check_syntax().map(|()| formula)
     }
@@ -211,6 +213,7 @@ impl<'a, T> Formula<'a, T> {
         let time_as_a_body = Duration::from_nanos(self.history.nanoseconds_as_a_body.load(Relaxed));
         if time_as_a_body < TIME_AS_A_BODY
             && tier != Tier::Jit
+            && !self.evaluator.checks_overflow
             && needs.iter().all(|need| need.is_elementwise)
             && operands.iter().any(|operand| !operand.shape.is_empty())
             && let Some(body) = Body::of_arithmetic(self.text, &inputs)
@@ -228,7 +231,11 @@ impl<'a, T> Formula<'a, T> {
         }
 
         let parsed = parsed().map_err(Error::clone)?;
-        let compiled = parsed.compile(NAME, &inputs).map_err(refuse(self.text))?;
+        let compiled = match self.evaluator.checks_overflow {
+            true => parsed.compile_checked(NAME, &inputs),
+            false => parsed.compile(NAME, &inputs),
+        };
+        let compiled = compiled.map_err(refuse(self.text))?;
         let warnings = render(NAME, self.text, &compiled.warnings);
         let variant = Arc::new(Variant::new(compiled, warnings)?);
         self.evaluator.insert(self.key(operands), Entry::Variant(variant.clone()));

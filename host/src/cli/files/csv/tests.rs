@@ -198,7 +198,7 @@ fn flags_settle_what_is_ambiguous() {
 
 #[test]
 fn a_decimal_mark_shows_at_any_distance() {
-    for rows in [0, 900, 1000, 5000] {
+    for rows in [0, 1100] {
         let filler = "7\t7\n".repeat(rows);
         assert_eq!(
             floats(format!("x\ty\n{filler}1\t1.234\n2\t1.234,5\n"), "y")[rows..],

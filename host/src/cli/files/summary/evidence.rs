@@ -95,7 +95,10 @@ impl Claim {
     pub fn looks_computed(&self) -> bool {
         let place = last_place(self.value);
         let data_place = self.nearby.into_iter().map(last_place).fold(1.0, f64::min);
-        let varies = self.nearby.iter().all(|&near| !is_near(self.value, near));
+        let varies = self
+            .nearby
+            .iter()
+            .all(|near| (self.value - near).abs() > 1e-3 * near.abs() || near.is_nan());
         varies && (place < data_place || place < 1e-6 * self.value.abs())
     }
 

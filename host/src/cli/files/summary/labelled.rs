@@ -132,8 +132,10 @@ fn is_plausible(row: &Row, data: &Data) -> bool {
         }
         // A formula that was saved without its value.
         _ if cells.peek().is_none() => data.rows > 0,
-        Class::Total => cells.any(|(value, (least, most))| {
-            least <= most && (value > most || [*least, *most, *value] == [0.0; 3])
+        Class::Total => cells.any(|(&value, &(least, most))| {
+            // pandas' margins are means by default, whatever they are called.
+            let could_be_mean = least < value && value < most && value.fract() != 0.0;
+            least <= most && (value > most || [least, most, value] == [0.0; 3] || could_be_mean)
         }),
         _ => data.rows > 1 && cells.any(|(value, (least, _))| value >= least),
     }

@@ -38,6 +38,7 @@ fn summaries_are_found_wherever_they_stand() {
         ("a,1 / b,2 / Average,1.5", &[3]),
         ("a,1 / b,5 / All,2.25", &[3]),
         ("a,1 / b,2 / Total,10", &[3]),
+        ("a,1 / b,5 / Total,2.25", &[3]),
         ("a,1 / b,2 / c,6 / Total,9 / Mean,3 / Max,6", &[4, 5, 6]),
         ("a,33.3 / b,33.3 / c,33.3 / All regions,100", &[4]),
         ("a,1 / b,2 / North total,3 / c,4 / South total,4 / Summe,7", &[3, 5, 6]),
