@@ -53,6 +53,18 @@ def check_formula(operands: list[tuple[str, list[Axis], list[tuple[int, int]], b
                 _check_equal(*indexes.setdefault(place, (name, index)), name, index)
 
 
+def check_stack(parts: list[Any]) -> None:
+    """The series or frames in a list, which become the rows of one array."""
+    labelled = ((position, axes_of(part)) for position, part in enumerate(parts))
+    check_formula(
+        [
+            (f"[{position}]", axes, [(axis, axis) for axis in range(len(axes))], True)
+            for position, axes in labelled
+            if axes
+        ]
+    )
+
+
 def check_script(arguments: list[tuple[str, list[Axis], list[str]]]) -> None:
     """Each argument has its name, its axes, and their sizes as the script declares them.
 

@@ -5,12 +5,15 @@ value, which rounds those beyond 2^53, and it leaves all else in an array of obj
 """
 
 import sys
+from collections.abc import Iterator
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from . import _labels
 
 EXACT_INTEGERS = 2**53
 """A `float64` holds every integer below this."""
@@ -21,8 +24,11 @@ def as_numpy(value: Any, kind: str | None = None) -> NDArray[Any]:
 
     `kind` is NumPy's code for the type that a script has declared, such as `f4`, if there is one.
     """
-    if np.ma.is_masked(value):
+    parts = list(_parts(value))
+    if any(np.ma.is_masked(part) for part in parts):
         raise ValueError("it has masked elements; fill them first")
+    if len(parts) > 1:
+        _labels.check_stack(parts)
     if type(value) is bytes and kind in ("u1", "i1"):
         value = memoryview(value)
     columns = _columns(value)
@@ -35,6 +41,15 @@ def as_numpy(value: Any, kind: str | None = None) -> NDArray[Any]:
     array = array.view()
     array.flags.writeable &= is_shared
     return array
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """`value` itself, or the arrays, series and so on that a nested list is made of."""
+    if not isinstance(value, list | tuple):
+        yield value
+    elif value and not isinstance(value[0], int | float | np.generic):
+        for item in value:
+            yield from _parts(item)
 
 
 def _is_buffer(value: Any) -> bool:
@@ -72,6 +87,9 @@ def _join(columns: list[tuple[Any, Any]], kind: str | None) -> NDArray[Any]:
 def _exact(value: Any, kind: str | None) -> NDArray[Any]:
     array = np.asarray(value)
     is_column = not isinstance(value, np.ndarray | list | tuple) and array.ndim == 1
+    # An empty column has no element to give it away, and Dask checks a formula on those.
+    if getattr(getattr(value, "dtype", None), "type", None) is str:
+        raise TypeError("its elements are str, and only real numbers and arrays of them will do")
     if array.dtype == object and (array.ndim > 0 or _is_number(array.item())):
         return _from_objects(array, kind, is_column)
     if array.dtype.kind not in "biuf":

@@ -56,6 +56,8 @@ def test_mistakes_show_before_anything_is_computed():
     for formula, error in [("x +", gpuvm.CompileError), ("z", gpuvm.InputError)]:
         with pytest.raises(error):
             gpuvm.dask.eval(formula, {"x": x})
+    with pytest.raises(gpuvm.InputError, match="`s` cannot be used"):
+        gpuvm.dask.eval("s * 2", dd.from_pandas(pd.DataFrame({"s": ["1", "2"]}), npartitions=1))
     for formula in ["x - x[0]", "x + y"]:
         with pytest.raises(gpuvm.InputError, match="`x`"):
             gpuvm.dask.eval(formula, {"x": x, "y": da.ones(4)})

@@ -53,6 +53,14 @@ def test_series_must_have_the_same_labels(divide):
         assert_same(divide(cost=COST.set_axis(first), units=COST.set_axis(second)), [1.0, 1.0])
 
 
+def test_the_items_of_a_list_are_checked_too():
+    assert_same(gpuvm.eval("x[0] - x[1]", {"x": [COST, COST]}), [0.0, 0.0])
+    with pytest.raises(gpuvm.InputError, match="different labels"):
+        gpuvm.eval("x[0] - x[1]", {"x": [COST, UNITS]})
+    with pytest.raises(gpuvm.InputError, match="masked"):
+        gpuvm.eval("x", {"x": [np.ma.array([1.0, 2.0], mask=[0, 1])]})
+
+
 def test_only_axes_that_run_together_are_compared():
     source = "in cost: f64[n]; in units: f64[m]; out y: f64; y = cost[0] + units[0]"
     assert gpuvm.compile(source)(cost=COST, units=UNITS)["y"] == 13

@@ -246,7 +246,12 @@ impl<'s> Compiler<'s> {
         args: &[ExprId],
         site: Site,
     ) -> Result<Value> {
-        if element.narrow_range().is_some() {
+        if let Some((least, most)) = element.narrow_range() {
+            if self.promotion.is_some() {
+                let help =
+                    format!("`clamp(i64(x), {least}, {most})` gives an integer in its range");
+                return self.fail_with(name.site, format!("a formula has no `{element}`"), help);
+            }
             return self.narrow_is_no_value(element, name);
         }
         let value = self.only_value(name, args, site)?;

@@ -43,7 +43,9 @@ pub fn numbered(name: &str) -> Option<(&str, i32)> {
 
 impl FreeName {
     fn name<'s>(&self, source: &'s str) -> Name<'s> {
-        Name { text: source[self.site.span()].trim_matches('`'), site: self.site }
+        let (start, end) = (self.site.start as usize, self.site.end as usize);
+        let backtick = usize::from(source.as_bytes()[start] == b'`');
+        Name { text: &source[start + backtick..end - backtick], site: self.site }
     }
 }
 

@@ -196,7 +196,7 @@ impl<'s> Parser<'s> {
         self.descend()?;
         while self.peek() != closer {
             let is_named = is_call && self.ahead(1).kind == Kind::Assign;
-            let is_whole_axis = self.takes_whole_axes
+            let is_whole_axis = self.is_in_eval
                 && !is_call
                 && self.peek() == Kind::Colon
                 && matches!(self.ahead(1).kind, Kind::Comma | Kind::CloseBracket);

@@ -23,8 +23,8 @@ pub struct Parser<'s> {
     pub is_in_interface: bool,
     /// In an `extern fn`'s formula, integer literals may act as floats: they can be huge, or -0.
     pub is_in_formula_body: bool,
-    /// Whether an index may be `:`.
-    pub takes_whole_axes: bool,
+    /// In a formula of `eval`, an index may be `:`.
+    pub is_in_eval: bool,
     errors: Vec<Diagnostic>,
 }
 
@@ -39,7 +39,7 @@ pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
 /// Parses one expression, in which `^` is `**`.
 pub fn parse_formula(source: &str) -> Parsed<(Tree<'_>, ExprId)> {
     let mut parser = Parser::new(source)?;
-    parser.takes_whole_axes = true;
+    parser.is_in_eval = true;
     let formula = parser.part(Site::whole(source), Parser::formula)?;
     Ok((parser.tree, formula))
 }
@@ -85,7 +85,7 @@ impl<'s> Parser<'s> {
             assigned: FxHashSet::default(),
             is_in_interface: false,
             is_in_formula_body: false,
-            takes_whole_axes: false,
+            is_in_eval: false,
             errors: Vec::new(),
         })
     }
@@ -293,9 +293,10 @@ impl<'s> Parser<'s> {
             ("÷", _) => "write `/`",
             ("−" | "–", _) => "write `-`",
             ("²", _) => "write `** 2`",
-            (":" | "..", _) if self.takes_whole_axes && self.brackets > 1 => {
+            (":" | "..", _) if self.is_in_eval && self.brackets > 1 => {
                 "an index is a number, or `:` for a whole axis, as in `x[:, 0]`"
             }
+            ("=", _) if self.is_in_eval => "a formula assigns nothing; to compare, write `==`",
             (":", _) if is_before_value => "there are no slices; index each element, in a loop",
             ("step" | "by", "for" | "parallel") => "a range steps by 1; multiply its variable",
             ("range", "for" | "parallel") => "write `a..b` for `range(a, b)`",
