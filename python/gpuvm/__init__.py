@@ -5,6 +5,7 @@
 array([ 5., 13.])
 """
 
+from . import _fork
 from ._errors import CompileError, CompileWarning, DeviceError, Error, InputError, Timeout, Trap
 from ._native import Bodies, DeviceArray, Script, __version__, compile, eval, load, run_batch
 
@@ -25,3 +26,5 @@ __all__ = [
     "load",
     "run_batch",
 ]
+
+_fork.install()

@@ -25,7 +25,9 @@ def as_numpy(value: Any, kind: str | None = None) -> NDArray[Any]:
     `kind` is NumPy's code for the type that a script has declared, such as `f4`, if there is one.
     """
     parts = list(_parts(value))
-    if any(np.ma.is_masked(part) for part in parts):
+    # Naming `np.ma` would import it, and until that is imported there are no masked arrays.
+    is_masked = getattr(sys.modules.get("numpy.ma"), "is_masked", None)
+    if is_masked and any(map(is_masked, parts)):
         raise ValueError("it has masked elements; fill them first")
     if len(parts) > 1:
         _labels.check_stack(parts)
@@ -62,7 +64,8 @@ def _is_buffer(value: Any) -> bool:
 
 def _columns(value: Any) -> list[tuple[Any, Any]]:
     """The names and columns of a data frame, unless it is a plain matrix of one numeric type."""
-    if isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.DataFrame):
         dtypes = set(value.dtypes)
         is_plain = all(isinstance(it, np.dtype) and it.kind in "biuf" for it in dtypes)
         return [] if is_plain and len(dtypes) == 1 else list(value.items())

@@ -229,5 +229,6 @@ fn copier(from: &Layout, to: &Layout, only_changes: bool) -> String {
         assert({fits}, \"{{}}\", v); {store}"
     );
     let ranges = each(|k| format!("i{k} in 0..n{k}"));
-    source + &if rank == 0 { body } else { format!("parallel {ranges} {{ {body} }}") }
+    // The compiler cannot tell from `steps` that no elements of `to` overlap, but `Call` has checked.
+    source + &if rank == 0 { body } else { format!("parallel disjoint {ranges} {{ {body} }}") }
 }

@@ -16,6 +16,20 @@ import_exception!(gpuvm._errors, Timeout);
 import_exception!(gpuvm._errors, Trap);
 import_exception!(gpuvm._errors, UnknownName);
 
+/// Looks the classes up now. PyO3 would do so on first use, under a lock that a fork could inherit.
+pub fn load_classes(py: Python) {
+    let _ = [
+        py.get_type::<CompileError>(),
+        py.get_type::<CompileWarning>(),
+        py.get_type::<DeviceError>(),
+        py.get_type::<Error>(),
+        py.get_type::<InputError>(),
+        py.get_type::<Timeout>(),
+        py.get_type::<Trap>(),
+        py.get_type::<UnknownName>(),
+    ];
+}
+
 /// Turns the library's errors into exceptions.
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;

@@ -21,7 +21,18 @@ macro_rules! mistake {
 macro_rules! imported {
     ($py:expr, $module:literal, $name:literal) => {{
         static FOUND: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
-        FOUND.import($py, $module, $name)?
+        let find = || $py.import($module)?.getattr($name).map(Bound::unbind);
+        $crate::once::get_or_try(&FOUND, $py, find)?.bind($py)
+    }};
+}
+
+/// As PyO3's macro of this name, but safe across a fork.
+macro_rules! intern {
+    ($py:expr, $text:literal) => {{
+        use pyo3::types::PyString;
+        static MADE: pyo3::sync::PyOnceLock<Py<PyString>> = pyo3::sync::PyOnceLock::new();
+        let py = $py;
+        $crate::once::get_or(&MADE, py, || PyString::intern(py, $text).unbind()).bind(py)
     }};
 }
 
@@ -32,6 +43,7 @@ mod error;
 mod eval;
 mod layout;
 mod library;
+mod once;
 mod protocol;
 mod script;
 mod settings;
@@ -61,9 +73,14 @@ mod _native {
         script::{Bodies, Script, compile, load, restore, run_batch},
     };
 
+    #[pymodule_init]
+    fn initialise(module: &pyo3::Bound<pyo3::types::PyModule>) {
+        super::error::load_classes(module.py());
+        stop_compiling_at_exit();
+    }
+
     /// The driver's compiler registers exit handlers as it runs, so they would come before the
     /// library's own, and free what a compile is using. Python's come before them all.
-    #[pymodule_init]
     fn stop_compiling_at_exit() {
         extern "C" fn stop() {
             gpuvm::internal::abandon_background();

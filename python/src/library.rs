@@ -8,7 +8,6 @@ use std::sync::Mutex;
 use gpuvm::internal::Number;
 use gpuvm::{DType, View};
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyTuple, PyType};
@@ -169,7 +168,7 @@ impl ByDType {
         make: impl FnOnce(String) -> PyResult<Bound<'py, PyAny>>,
     ) -> PyResult<&'py Bound<'py, PyAny>> {
         let make = || make(layout::common_name(dtype)).map(Bound::unbind);
-        Ok(self.0[layout::position(dtype)].get_or_try_init(py, make)?.bind(py))
+        Ok(crate::once::get_or_try(&self.0[layout::position(dtype)], py, make)?.bind(py))
     }
 }
 

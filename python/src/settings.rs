@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use gpuvm::internal::wait_for_stream;
 use gpuvm::{CancelToken, Options, Stream, Tier};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 

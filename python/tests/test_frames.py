@@ -179,7 +179,7 @@ def tables_with_a_large_integer():
     yield [(np.uint64(BIG), np.int64(2))]
 
 
-@pytest.mark.parametrize("table", tables_with_a_large_integer())
+@pytest.mark.parametrize("table", list(tables_with_a_large_integer()))
 def test_no_integer_passes_through_a_float(table):
     assert_same(copier("i64", "n, m")(x=table)["y"], [[BIG, 2]])
     assert_same(copier("u64", "n, m")(x=table)["y"], [[BIG, 2]], np.uint64)

@@ -2,7 +2,6 @@
 
 use gpuvm::internal::device_of;
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 

@@ -10,10 +10,10 @@ use dlpack_ffi::{
     DLPackExchangeAPI, DLPackVersion, DLTensor,
 };
 use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyDict, PyType};
-use pyo3::{ffi, intern};
 
 use super::{Loan, unknown_elements};
 use crate::layout::{self, Axes, DEFAULT_STREAM, Element, Gpu, Layout};
@@ -48,7 +48,7 @@ pub fn borrow(array: &Bound<PyAny>) -> PyResult<(Layout, Loan)> {
 pub fn borrow_unordered(array: &Bound<PyAny>) -> PyResult<(Layout, Loan)> {
     static REQUEST: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let py = array.py();
-    let request = REQUEST.get_or_try_init(py, || {
+    let request = crate::once::get_or_try(&REQUEST, py, || {
         let request = PyDict::new(py);
         request.set_item(intern!(py, "stream"), -1).map(|()| request.unbind())
     })?;
