@@ -20,7 +20,7 @@
 use core::marker::PhantomData;
 
 use crate::Type;
-use crate::grid::{Counter, Cutter};
+use crate::grid::{Counter, Partitioner};
 use crate::launch::{Batch, FoldFrame, Frame, Status};
 use crate::reduction::Fold;
 
@@ -41,12 +41,12 @@ pub type Slot = u32;
 
 /// The offset of a `T` in a control program.
 #[repr(transparent)]
-pub struct At<T>(pub u32, PhantomData<T>);
+pub struct Offset<T>(pub u32, PhantomData<T>);
 
 /// An array of `T` in a control program.
 #[repr(C)]
-pub struct List<T> {
-    pub first: At<T>,
+pub struct OffsetSlice<T> {
+    pub first: Offset<T>,
     pub len: u32,
 }
 
@@ -61,12 +61,12 @@ pub struct ControlParameter(pub u64);
 #[repr(C)]
 pub struct Header {
     /// Variables, constants and the addresses of arrays.
-    pub words: List<u64>,
+    pub words: OffsetSlice<u64>,
     /// The last instruction never runs. It is there because the kernel fetches one ahead.
-    pub code: List<Instruction>,
-    pub stages: List<StageDescriptor>,
+    pub code: OffsetSlice<ControlInstruction>,
+    pub stages: OffsetSlice<StageDescriptor>,
     /// The driver's handle for each of the graph's conditions.
-    pub conditions: List<u64>,
+    pub conditions: OffsetSlice<u64>,
     /// A bit for each condition that is true now.
     pub true_conditions: u64,
     /// The control kernel writes only this many of the first bytes. No [`Status`] is among them.
@@ -89,7 +89,7 @@ pub struct Header {
 
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-pub struct Instruction {
+pub struct ControlInstruction {
     /// A [`statement`], or an operation's [`number`](crate::words::number).
     pub handler: u32,
     pub result: Slot,
@@ -131,25 +131,25 @@ pub struct StageDescriptor {
     pub group_end: u32,
     /// The graph's conditions that must be true while it is due.
     pub conditions: u64,
-    pub frame: At<Frame>,
+    pub frame: Offset<Frame>,
     /// Offset 0 for a compiled kernel, which has no batch.
-    pub batch: At<Batch>,
-    pub status: At<Status>,
+    pub batch: Offset<Batch>,
+    pub status: Offset<Status>,
     /// If the stage prints, the slot that holds its log's address.
     pub log: Slot,
     /// The address of the memory in which its reductions' partials lie end to end.
     pub partials: u64,
     /// The bounds of each counter.
-    pub ranges: List<Range>,
-    pub grid_inputs: List<GridInput>,
+    pub ranges: OffsetSlice<CounterBounds>,
+    pub grid_inputs: OffsetSlice<GridInput>,
     /// The kernel arguments that may change from one launch to the next.
-    pub patches: List<Patch>,
-    pub reductions: List<ReductionDescriptor>,
+    pub patches: OffsetSlice<Patch>,
+    pub reductions: OffsetSlice<ReductionDescriptor>,
     /// The control kernel folds the reductions from this one on. Each earlier one has a launch.
     pub first_inline_fold: u32,
     /// The warps of the interpreter's launch, if the stage is interpreted.
     pub warps: u32,
-    pub cutter: Cutter,
+    pub partitioner: Partitioner,
     /// Whether `units` and the frames were worked out from the values now in `grid_inputs`.
     pub has_grid: u32,
     pub units: u32,
@@ -175,7 +175,7 @@ pub struct Capacity {
 /// The slots that hold a counter's bounds.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Range {
+pub struct CounterBounds {
     pub start: Slot,
     pub end: Slot,
     /// The code of the bounds' [`Type`].
@@ -196,7 +196,7 @@ pub struct GridInput {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Patch {
-    pub to: At<u64>,
+    pub to: Offset<u64>,
     pub from: Slot,
     pub addend: u64,
 }
@@ -204,10 +204,10 @@ pub struct Patch {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ReductionDescriptor {
-    pub frame: At<FoldFrame>,
+    pub frame: Offset<FoldFrame>,
     /// The first of two slots, which take the address of its partials and its levels within a unit.
     pub slots: Slot,
-    pub axes: List<TargetAxis>,
+    pub axes: OffsetSlice<TargetAxis>,
     /// The number of targets, which its frame has only while the stage is enabled.
     pub targets: u64,
 }
@@ -223,9 +223,9 @@ pub struct TargetAxis {
 
 records! {
     Header: 88;
-    Instruction: 24;
+    ControlInstruction: 24;
     StageDescriptor: 152;
-    Range: 16;
+    CounterBounds: 16;
     GridInput: 16;
     Patch: 16;
     ReductionDescriptor: 24;
@@ -250,19 +250,19 @@ impl ControlParameter {
     }
 }
 
-impl<T> At<T> {
+impl<T> Offset<T> {
     pub const fn new(offset: u32) -> Self {
         Self(offset, PhantomData)
     }
 
     /// The offset that lies `bytes` further on.
-    pub const fn plus<U>(self, bytes: usize) -> At<U> {
-        At::new(self.0 + bytes as u32)
+    pub const fn plus<U>(self, bytes: usize) -> Offset<U> {
+        Offset::new(self.0 + bytes as u32)
     }
 }
 
-impl<T> List<T> {
-    pub const fn at(self, index: u32) -> At<T> {
+impl<T> OffsetSlice<T> {
+    pub const fn at(self, index: u32) -> Offset<T> {
         self.first.plus(index as usize * size_of::<T>())
     }
 }
@@ -278,7 +278,7 @@ macro_rules! impl_copy {
         }
     )*};
 }
-impl_copy!(At List);
+impl_copy!(Offset OffsetSlice);
 
 impl Capacity {
     /// With the partials of one more reduction.
@@ -296,7 +296,7 @@ impl Capacity {
     }
 }
 
-impl Range {
+impl CounterBounds {
     pub fn is_signed(self) -> bool {
         self.ty == Type::I32 as u32 || self.ty == Type::I64 as u32
     }

@@ -7,7 +7,7 @@
 //! one **tile** of them at a time. Units at the far edges hang over, and those items are skipped.
 //!
 //! Neighbours in number are neighbours in a reduction's pairwise order too, if the grid is
-//! [`Cut::Rows`]. So the size of tiles and units, which differs between tiers, changes no sum.
+//! [`UnitShape::RowMajor`]. So the size of tiles and units, which differs between tiers, changes no sum.
 
 /// The most counters that a stage may have.
 pub const MAX_AXES: usize = 8;
@@ -43,9 +43,9 @@ pub struct Grid {
     /// Outermost first. Those past `rank` are zero.
     pub axes: [Axis; MAX_AXES],
     pub rank: u32,
-    /// Each **gang** of `1 << gang_bits` units in a row leaves one partial between them. If this is
+    /// Each **gang** of `1 << block_bits` units in a row leaves one partial between them. If this is
     /// not 0, every reduction has one target, and either one axis or no need of an order.
-    pub gang_bits: u32,
+    pub block_bits: u32,
     pub units: u32,
     /// A unit has `1 << unit_bits` items.
     pub unit_bits: u32,
@@ -53,49 +53,49 @@ pub struct Grid {
 
 /// The shape of a grid's units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cut {
+pub enum UnitShape {
     /// A unit spans an axis whole before it grows along the next one out.
-    Rows,
+    RowMajor,
     /// A unit is a warp wide, and tall. Items that lie close in two dimensions tend to read the
     /// same memory and take the same branches.
-    Patches,
-    /// As `Rows`, but no tile reaches along `axis` or those before it. A unit has up to
-    /// `1 << side_bits` tiles side by side along that axis, even if it does not span the inner
+    Blocked,
+    /// As `RowMajor`, but no tile reaches along `axis` or those before it. A unit has up to
+    /// `1 << prelude_bits` tiles side by side along that axis, even if it does not span the inner
     /// ones.
-    Sheets { axis: usize, side_bits: u32 },
+    UniformAxis { axis: usize, prelude_bits: u32 },
 }
 
 /// All that decides a stage's grid, beside its counters, in a form that a kernel can be given.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Cutter {
+pub struct Partitioner {
     kind: u16,
     axis: u16,
-    side_bits: u16,
+    prelude_bits: u16,
     tile_bits: u16,
     /// The same or less, for a stage that has fewer than `enough_tiles`.
     small_tile_bits: u16,
-    gang_bits: u16,
+    block_bits: u16,
     enough_tiles: u32,
     units: u32,
 }
 
-impl Cutter {
+impl Partitioner {
     /// As for [`Grid::new`].
-    pub fn new(cut: Cut, tile_bits: u32, units: u32) -> Self {
-        let (kind, axis, side_bits) = match cut {
-            Cut::Rows => (0, 0, 0),
-            Cut::Patches => (1, 0, 0),
-            Cut::Sheets { axis, side_bits } => (2, axis as u16, side_bits as u16),
+    pub fn new(shape: UnitShape, tile_bits: u32, units: u32) -> Self {
+        let (kind, axis, prelude_bits) = match shape {
+            UnitShape::RowMajor => (0, 0, 0),
+            UnitShape::Blocked => (1, 0, 0),
+            UnitShape::UniformAxis { axis, prelude_bits } => (2, axis as u16, prelude_bits as u16),
         };
         let [tile_bits, small_tile_bits] = [tile_bits as u16; 2];
         Self {
             kind,
             axis,
-            side_bits,
+            prelude_bits,
             tile_bits,
             small_tile_bits,
-            gang_bits: 0,
+            block_bits: 0,
             enough_tiles: 0,
             units,
         }
@@ -106,32 +106,35 @@ impl Cutter {
         Self { small_tile_bits: tile_bits as u16, enough_tiles, ..self }
     }
 
-    /// See [`Grid::gang_bits`].
-    pub fn in_gangs(self, gang_bits: u32) -> Self {
-        Self { gang_bits: gang_bits as u16, ..self }
+    /// See [`Grid::block_bits`].
+    pub fn with_block_reduction(self, block_bits: u32) -> Self {
+        Self { block_bits: block_bits as u16, ..self }
     }
 
-    pub fn cut(self) -> Cut {
+    pub fn shape(self) -> UnitShape {
         match self.kind {
-            0 => Cut::Rows,
-            1 => Cut::Patches,
-            _ => Cut::Sheets { axis: self.axis as usize, side_bits: self.side_bits.into() },
+            0 => UnitShape::RowMajor,
+            1 => UnitShape::Blocked,
+            _ => UnitShape::UniformAxis {
+                axis: self.axis as usize,
+                prelude_bits: self.prelude_bits.into(),
+            },
         }
     }
 
     pub fn grid(self, counters: &[Counter]) -> Grid {
         let mut grid = Grid { rank: counters.len() as u32, ..Grid::default() };
         grid.axes.iter_mut().zip(counters).for_each(|(axis, &counter)| axis.counter = counter);
-        self.recut(&mut grid);
+        self.repartition(&mut grid);
         grid
     }
 
     /// Cuts anew a grid whose counters have changed.
-    pub fn recut(self, grid: &mut Grid) {
-        grid.gang_bits = self.gang_bits.into();
+    pub fn repartition(self, grid: &mut Grid) {
+        grid.block_bits = self.block_bits.into();
         let is_small = items_of(grid.axes()) >> self.tile_bits < self.enough_tiles.into();
         let tile_bits = if is_small { self.small_tile_bits } else { self.tile_bits };
-        grid.cut(self.cut(), tile_bits.into(), self.units);
+        grid.partition(self.shape(), tile_bits.into(), self.units);
     }
 }
 
@@ -157,23 +160,23 @@ impl Axis {
 
     /// The least offset from `origin` that lies outside the stage.
     #[inline(always)]
-    pub fn room(&self, origin: u64) -> u32 {
+    pub fn extent(&self, origin: u64) -> u32 {
         (self.counter.count - origin).min(u32::MAX.into()) as u32
     }
 }
 
 impl Grid {
     /// About `units` units, each a whole number of tiles. There must be 1 to [`MAX_ITEMS`] items.
-    pub fn new(counters: &[Counter], cut: Cut, tile_bits: u32, units: u32) -> Self {
-        Cutter::new(cut, tile_bits, units).grid(counters)
+    pub fn new(counters: &[Counter], shape: UnitShape, tile_bits: u32, units: u32) -> Self {
+        Partitioner::new(shape, tile_bits, units).grid(counters)
     }
 
     /// In place, as a GPU copies a whole grid byte by byte.
-    fn cut(&mut self, cut: Cut, tile_bits: u32, units: u32) {
+    fn partition(&mut self, shape: UnitShape, tile_bits: u32, units: u32) {
         let axes = &mut self.axes[..self.rank as usize];
-        let (outer, side_bits) = match cut {
-            Cut::Sheets { axis, side_bits } => {
-                (axis + 1, side_bits.min(ceil_log2(axes[axis].counter.count)))
+        let (outer, prelude_bits) = match shape {
+            UnitShape::UniformAxis { axis, prelude_bits } => {
+                (axis + 1, prelude_bits.min(ceil_log2(axes[axis].counter.count)))
             }
             _ => (0, 0),
         };
@@ -182,11 +185,11 @@ impl Grid {
         // Overhang can double the count along each axis, so leave room for that.
         let units = units.clamp(1, 1 << (MAX_UNIT_BITS - MAX_AXES as u32));
         let unit_bits = ceil_log2(items.div_ceil(units.into()));
-        let unit_bits = unit_bits.clamp(tile_bits + side_bits, MAX_UNIT_BITS);
+        let unit_bits = unit_bits.clamp(tile_bits + prelude_bits, MAX_UNIT_BITS);
 
         let (outer, inner) = axes.split_at_mut(outer);
-        let (mut spare, innermost) = (unit_bits - side_bits, inner.len() - 1);
-        if cut == Cut::Patches {
+        let (mut spare, innermost) = (unit_bits - prelude_bits, inner.len() - 1);
+        if shape == UnitShape::Blocked {
             inner[innermost].grow(5, &mut spare);
             inner[..innermost]
                 .iter_mut()
@@ -195,9 +198,9 @@ impl Grid {
         }
         inner.iter_mut().rev().for_each(|axis| axis.grow(MAX_UNIT_BITS, &mut spare));
         // Axes that hold less than a tile still fill one.
-        let padding = tile_bits.saturating_sub(unit_bits - side_bits - spare);
+        let padding = tile_bits.saturating_sub(unit_bits - prelude_bits - spare);
         inner[0].bits += padding;
-        spare = spare - padding + side_bits;
+        spare = spare - padding + prelude_bits;
         outer.iter_mut().rev().for_each(|axis| axis.grow(MAX_UNIT_BITS, &mut spare));
 
         let (mut units, mut unit_bits) = (1, 0);
@@ -210,8 +213,8 @@ impl Grid {
         (self.units, self.unit_bits) = (units, unit_bits);
     }
 
-    pub fn gangs(&self) -> u32 {
-        (self.units + (1 << self.gang_bits) - 1) >> self.gang_bits
+    pub fn blocks(&self) -> u32 {
+        (self.units + (1 << self.block_bits) - 1) >> self.block_bits
     }
 
     #[inline(always)]
@@ -249,18 +252,20 @@ mod tests {
             let counter =
                 |_| Counter { start: 0, count: random.u64(1..=[300, 70, 12, 6][rank - 1]) };
             let counters: Vec<Counter> = (0..rank).map(counter).collect();
-            let sheets =
-                Cut::Sheets { axis: random.usize(..(rank - 1).max(1)), side_bits: random.u32(..4) };
-            let cut =
-                [Cut::Rows, Cut::Patches, sheets][random.usize(..if rank > 1 { 3 } else { 2 })];
-            let grid = Grid::new(&counters, cut, random.u32(4..=8), random.u32(1..50));
+            let uniform_axis = UnitShape::UniformAxis {
+                axis: random.usize(..(rank - 1).max(1)),
+                prelude_bits: random.u32(..4),
+            };
+            let shape = [UnitShape::RowMajor, UnitShape::Blocked, uniform_axis]
+                [random.usize(..if rank > 1 { 3 } else { 2 })];
+            let grid = Grid::new(&counters, shape, random.u32(4..=8), random.u32(1..50));
 
             let mut items = Vec::new();
             for unit in 0..grid.units {
                 let is_inside = |number: &u32| {
                     grid.axes()
                         .iter()
-                        .all(|axis| axis.offset(*number) < axis.room(axis.origin(unit)))
+                        .all(|axis| axis.offset(*number) < axis.extent(axis.origin(unit)))
                 };
                 let inside = (0..1 << grid.unit_bits).filter(is_inside);
                 items.extend(inside.map(|number| grid.item(unit, number)));
@@ -279,7 +284,7 @@ mod tests {
             let counters: Vec<_> =
                 counts.iter().map(|&count| Counter { start: 0, count }).collect();
             for units in [1, u32::MAX] {
-                let grid = Grid::new(&counters, Cut::Patches, 5, units);
+                let grid = Grid::new(&counters, UnitShape::Blocked, 5, units);
                 assert!(grid.units <= 1 << MAX_UNIT_BITS && grid.unit_bits <= MAX_UNIT_BITS);
             }
         }

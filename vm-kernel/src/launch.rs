@@ -4,14 +4,14 @@
 
 use core::ptr;
 
-use crate::grid::{Axis, Cut, Cutter, Grid, MAX_AXES};
-use crate::reduction::{Fold, Tree};
-use crate::stream::Instruction;
+use crate::encoding::Instruction;
+use crate::grid::{Axis, Grid, MAX_AXES, Partitioner, UnitShape};
+use crate::reduction::{Fold, FoldTree};
 
 pub const WARP: u32 = 32;
 
 /// The jobs that share a launch, with their units numbered one after another. For `fold` a unit is
-/// a block, and it needs only `jobs`. An [`Entry`] for each job follows at once.
+/// a block, and it needs only `jobs`. An [`BatchEntry`] for each job follows at once.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Batch {
@@ -30,7 +30,7 @@ pub struct Batch {
 
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(8))]
-pub struct Entry {
+pub struct BatchEntry {
     pub first_unit: u32,
     /// How many bytes before the batch the job's frame lies.
     pub frame: u32,
@@ -44,18 +44,18 @@ pub struct Frame {
     /// The address of the [`Status`].
     pub status: u64,
     /// A compiled kernel ignores this.
-    pub interpreter: Setup,
+    pub interpreter: InterpreterSetup,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Setup {
+pub struct InterpreterSetup {
     /// The address of the first instruction.
     pub code: u64,
     /// The address of the instructions after the prelude.
     pub after_prelude: u64,
     /// The bits of an item's number that tell apart the tiles which share one run of the prelude.
-    pub side_mask: u64,
+    pub prelude_mask: u64,
     /// The address of the instructions that hand in an item's totals, which run in empty tiles too.
     pub totals: u64,
     /// The number, in the batch, of the unit after this job's last.
@@ -77,7 +77,7 @@ pub struct Status {
     /// no time limit either.
     pub stop_signal: u64,
     /// The nanoseconds after `started` at which that word was last read.
-    pub last_look: u64,
+    pub last_poll: u64,
     /// Set once the kernel has seen that it must stop.
     pub cancelled: u64,
 }
@@ -98,7 +98,7 @@ pub struct Failure {
 #[repr(C)]
 pub struct FoldFrame {
     pub fold: Fold,
-    pub tree: Tree,
+    pub tree: FoldTree,
     pub status: u64,
     pub partials: u64,
     pub array: u64,
@@ -127,7 +127,7 @@ impl FoldFrame {
                 words.iter().enumerate().for_each(|(at, &word)| to.add(at).write_volatile(word));
             }
         }
-        (own.rank, own.gang_bits) = (grid.rank, grid.gang_bits);
+        (own.rank, own.block_bits) = (grid.rank, grid.block_bits);
         (own.units, own.unit_bits) = (grid.units, grid.unit_bits);
         self.tree.fit(&self.fold);
     }
@@ -143,7 +143,7 @@ const GRID_BYTES: usize = MAX_AXES * 32 + 16;
 records! {
     Instruction: 8;
     Batch: 32;
-    Entry: 8;
+    BatchEntry: 8;
     Status: 104;
     Frame: GRID_BYTES + 8 + 40;
     FoldFrame: GRID_BYTES + MAX_AXES * 32 + 32 + 56;
@@ -152,12 +152,12 @@ records! {
 impl Frame {
     /// Sets all that follows from the grid's counters, for a job that is the first of its batch.
     #[inline(always)]
-    pub fn fit(&mut self, cutter: Cutter) {
-        cutter.recut(&mut self.grid);
+    pub fn fit(&mut self, partitioner: Partitioner) {
+        partitioner.repartition(&mut self.grid);
         self.interpreter.end_unit = self.grid.units.into();
-        if let Cut::Sheets { axis, side_bits } = cutter.cut() {
-            let side = self.grid.axes[axis % MAX_AXES];
-            self.interpreter.side_mask = ((1 << side.bits.min(side_bits)) - 1) << side.shift;
+        if let UnitShape::UniformAxis { axis, prelude_bits } = partitioner.shape() {
+            let axis = self.grid.axes[axis % MAX_AXES];
+            self.interpreter.prelude_mask = ((1 << axis.bits.min(prelude_bits)) - 1) << axis.shift;
         }
     }
 }
@@ -168,7 +168,7 @@ impl Status {
         time_limit: u64::MAX,
         started: u64::MAX,
         stop_signal: 0,
-        last_look: 0,
+        last_poll: 0,
         cancelled: 0,
     };
 }

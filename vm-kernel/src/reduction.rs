@@ -56,7 +56,7 @@ pub struct Targets {
     pub kept: u64,
     /// How many targets lie inside the array. An item that tried any other has trapped.
     pub count: u64,
-    pub spans: [Span; MAX_AXES],
+    pub spans: [TargetSpan; MAX_AXES],
     /// The position in the array of the first target.
     pub position: u64,
 }
@@ -64,7 +64,7 @@ pub struct Targets {
 /// The part of a kept axis whose targets lie inside the array.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Span {
+pub struct TargetSpan {
     /// Counted from the axis's start.
     pub first: u64,
     pub count: u64,
@@ -94,7 +94,7 @@ impl Targets {
         });
         let kept = counted.clone().map(|(axis, _)| axis + 1).max().unwrap_or(0);
         for (axis, span) in self.spans[..kept].iter_mut().enumerate() {
-            *span = Span { first: 0, count: counter(axis).count, stride: 0 };
+            *span = TargetSpan { first: 0, count: counter(axis).count, stride: 0 };
         }
         for (axis, size) in counted {
             // An unsigned start that looks negative is as far outside as if it were.
@@ -138,11 +138,11 @@ impl Fold {
     }
 
     pub fn partial_count(&self) -> u64 {
-        u64::from(self.grid.gangs()) << (self.grid.unit_bits - self.levels_in_unit())
+        u64::from(self.grid.blocks()) << (self.grid.unit_bits - self.levels_in_unit())
     }
 
-    pub fn tree(&self) -> Tree {
-        let mut tree = Tree::default();
+    pub fn tree(&self) -> FoldTree {
+        let mut tree = FoldTree::default();
         tree.fit(self);
         tree
     }
@@ -174,50 +174,50 @@ impl Fold {
 /// Which partial each leaf is, in the tree over one target's partials. It has at most 30 levels.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Tree {
+pub struct FoldTree {
     pub levels: u32,
     /// A unit has `1 << partial_bits` partials.
     partial_bits: u32,
     rank: u64,
     /// The axes that are reduced over, the innermost first. One with no padding is merged with the
     /// next.
-    branches: [Branch; MAX_AXES],
+    tree_axes: [TreeAxis; MAX_AXES],
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-struct Branch {
+struct TreeAxis {
     levels: u32,
     units: u32,
 }
 
-impl Tree {
+impl FoldTree {
     /// The leaves that a GPU thread takes at a time.
-    pub const A_THREAD: usize = 4;
+    pub const LEAVES_PER_THREAD: usize = 4;
 
     pub fn fit(&mut self, fold: &Fold) {
         (self.levels, self.rank) = (0, 0);
         self.partial_bits = fold.grid.unit_bits - fold.levels_in_unit();
-        if fold.grid.gang_bits > 0 {
-            let units = fold.grid.gangs();
+        if fold.grid.block_bits > 0 {
+            let units = fold.grid.blocks();
             (self.levels, self.rank) = (ceil_log2(units.into()), 1);
-            return self.branches[0] = Branch { levels: self.levels, units };
+            return self.tree_axes[0] = TreeAxis { levels: self.levels, units };
         }
-        let mut open = Branch { levels: 0, units: 1 };
+        let mut open = TreeAxis { levels: 0, units: 1 };
         for (index, axis) in fold.grid.axes()[fold.kept()..].iter().enumerate().rev() {
             open.levels += ceil_log2(axis.units.into());
             open.units *= axis.units;
             if index == 0 || !open.units.is_power_of_two() {
                 self.levels += open.levels;
-                self.branches[self.rank as usize] = open;
-                (self.rank, open) = (self.rank + 1, Branch { levels: 0, units: 1 });
+                self.tree_axes[self.rank as usize] = open;
+                (self.rank, open) = (self.rank + 1, TreeAxis { levels: 0, units: 1 });
             }
         }
     }
 
     /// The levels above those that one thread combines.
     pub fn thread_levels(&self) -> u32 {
-        self.levels.saturating_sub(Self::A_THREAD.ilog2())
+        self.levels.saturating_sub(Self::LEAVES_PER_THREAD.ilog2())
     }
 
     /// For `N` leaves from `first`: how far each one's partial lies after the target's first, and
@@ -228,7 +228,7 @@ impl Tree {
         let mut found: [_; N] = core::array::from_fn(|at| (0, leaf(at) >> self.levels == 0));
         let (mut below, mut stride) = (0, 1);
         for index in 0..self.rank as u32 {
-            let Branch { levels, units } = self.branches[index as usize];
+            let TreeAxis { levels, units } = self.tree_axes[index as usize];
             found = core::array::from_fn(|at| {
                 let ((unit, exists), along) = (found[at], leaf(at) >> below & ((1 << levels) - 1));
                 (unit + along * stride, exists & (along < units))

@@ -2,8 +2,8 @@
 
 use core::marker::PhantomData;
 
+use crate::encoding::handled_as;
 use crate::isa::{Operation, Signature};
-use crate::stream::handled_as;
 use crate::{Bits, Op, Type};
 
 macro_rules! number_in_order {

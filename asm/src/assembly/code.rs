@@ -1,6 +1,6 @@
 //! Parses instructions, and infers the types of their literals and results.
 
-use gpuvm_kernel::isa::{Form, Kind, Results, Signature};
+use gpuvm_kernel::isa::{OpClass, OperandKind, Results, Signature};
 use gpuvm_kernel::{Op, Type};
 
 use super::Parsed;
@@ -78,11 +78,11 @@ impl<'a> Assembler<'a> {
         let op = mnemonic(cursor, "an instruction")?;
         let mut draft = Draft { instr: Instr::new(op, [], [], line), spans: Vec::new() };
         let result_types = match op.info().form {
-            Form::Operation { .. } => {
+            OpClass::Operation { .. } => {
                 let result = known_types.first().copied().flatten();
                 self.operation(cursor, &mut draft, result)?.into_iter().collect()
             }
-            Form::Statement { operands, results } => {
+            OpClass::Statement { operands, results } => {
                 let mut previous = None;
                 for &(_, kind) in operands {
                     self.field(cursor, &mut draft, (previous, kind), &known_types)
@@ -154,10 +154,13 @@ impl<'a> Assembler<'a> {
         &mut self,
         cursor: &mut Cursor,
         draft: &mut Draft,
-        (previous, kind): (Option<Kind>, Kind),
+        (previous, kind): (Option<OperandKind>, OperandKind),
         counter_types: &[Option<Type>],
     ) -> Parsed {
-        if kind == Kind::Values && at_operands_end(cursor) && previous != Some(Kind::Function) {
+        if kind == OperandKind::Values
+            && at_operands_end(cursor)
+            && previous != Some(OperandKind::Function)
+        {
             return Ok(());
         }
         if gap(previous, kind).contains(',') {
@@ -165,30 +168,34 @@ impl<'a> Assembler<'a> {
         }
         let span = cursor.span();
         match kind {
-            Kind::Array => draft.push(self.arrays.find(&cursor.name("an array")?, "array")?, span),
-            Kind::Function => {
+            OperandKind::Array => {
+                draft.push(self.arrays.find(&cursor.name("an array")?, "array")?, span)
+            }
+            OperandKind::Function => {
                 draft.push(self.functions.find(&cursor.name("a function")?, "function")?, span);
             }
-            Kind::Extern => {
+            OperandKind::Extern => {
                 draft.push(self.externs.find(&cursor.name("an extern")?, "extern")?, span);
             }
-            Kind::Text => draft.push(self.intern(cursor.string()?), span),
-            Kind::Combiner => draft.push(Operand::Combiner(mnemonic(cursor, "a combiner")?), span),
-            Kind::Condition | Kind::Integer | Kind::Constant => {
+            OperandKind::Text => draft.push(self.intern(cursor.string()?), span),
+            OperandKind::Combiner => {
+                draft.push(Operand::Combiner(mnemonic(cursor, "a combiner")?), span)
+            }
+            OperandKind::Condition | OperandKind::Integer | OperandKind::Constant => {
                 draft.push_value(self.value(cursor)?, None)?;
             }
-            Kind::Element => {
+            OperandKind::Element => {
                 draft.push_value(self.value(cursor)?, self.element_type(&draft.instr))?;
             }
-            Kind::Indices | Kind::Sizes if cursor.eat("[") => {
+            OperandKind::Indices | OperandKind::Sizes if cursor.eat("[") => {
                 draft.push_values(cursor.list("]", |it| self.value(it))?, [].into_iter())?;
             }
-            Kind::Indices | Kind::Sizes => {}
-            Kind::Range | Kind::Ranges => {
+            OperandKind::Indices | OperandKind::Sizes => {}
+            OperandKind::Range | OperandKind::Ranges => {
                 let mut types = counter_types.iter().copied();
                 cursor.series(|cursor| self.range(cursor, draft, types.next().flatten()))?;
             }
-            Kind::Values => self.list(cursor, draft)?,
+            OperandKind::Values => self.list(cursor, draft)?,
         }
         Ok(())
     }

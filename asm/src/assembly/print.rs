@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter, Write};
 use std::sync::Arc;
 
-use gpuvm_kernel::isa::{Form, Kind};
+use gpuvm_kernel::isa::{OpClass, OperandKind};
 use gpuvm_kernel::{Op, Type};
 
 use super::lexer::is_word;
@@ -172,8 +172,8 @@ impl Listing<'_> {
         }
         f.write_str(instr.op.mnemonic())?;
         let fields = match instr.op.info().form {
-            Form::Statement { operands, .. } => fields(operands, instr.operands.len()),
-            Form::Operation { .. } => None,
+            OpClass::Statement { operands, .. } => fields(operands, instr.operands.len()),
+            OpClass::Operation { .. } => None,
         };
         let Some(fields) = fields else {
             let space = if instr.operands.is_empty() { "" } else { " " };
@@ -195,21 +195,23 @@ impl Listing<'_> {
         &self,
         f: &mut Formatter,
         instr: &Instr,
-        (previous, kind): (Option<Kind>, Kind),
+        (previous, kind): (Option<OperandKind>, OperandKind),
         operands: &[Operand],
     ) -> fmt::Result {
         let gap = gap(previous, kind);
         match kind {
-            Kind::Values if previous == Some(Kind::Function) => {
+            OperandKind::Values if previous == Some(OperandKind::Function) => {
                 write!(f, "({})", self.operands(operands, None))
             }
             _ if operands.is_empty() => Ok(()),
-            Kind::Indices | Kind::Sizes => write!(f, "[{}]", self.operands(operands, None)),
-            Kind::Range | Kind::Ranges => {
+            OperandKind::Indices | OperandKind::Sizes => {
+                write!(f, "[{}]", self.operands(operands, None))
+            }
+            OperandKind::Range | OperandKind::Ranges => {
                 let ranges = operands.as_chunks::<RANGE_WIDTH>().0.iter();
                 write!(f, "{gap}{}", commas(ranges.map(|&range| self.range(range))))
             }
-            Kind::Element => {
+            OperandKind::Element => {
                 let array = instr.array().and_then(|id| self.program.arrays.get(id.0 as usize));
                 let implied = array.map(|array| array.element.value_type());
                 write!(f, "{gap}{}", self.operands(operands, implied))

@@ -1,15 +1,15 @@
 //! The punctuation of an instruction, which the parser, the printer and the manual share.
 
 use gpuvm_kernel::Op;
-use gpuvm_kernel::isa::{Form, Kind, Results};
+use gpuvm_kernel::isa::{OpClass, OperandKind, Results};
 
 use crate::program::fields::arity;
 
 /// What parts operands of these kinds, as in `atomic add a[i], 1` and `call f(x)`.
-pub(super) fn gap(previous: Option<Kind>, kind: Kind) -> &'static str {
+pub(super) fn gap(previous: Option<OperandKind>, kind: OperandKind) -> &'static str {
     match (previous, kind) {
-        (Some(Kind::Function), _) | (_, Kind::Indices | Kind::Sizes) => "",
-        (None | Some(Kind::Combiner), _) => " ",
+        (Some(OperandKind::Function), _) | (_, OperandKind::Indices | OperandKind::Sizes) => "",
+        (None | Some(OperandKind::Combiner), _) => " ",
         _ => ", ",
     }
 }
@@ -17,7 +17,7 @@ pub(super) fn gap(previous: Option<Kind>, kind: Kind) -> &'static str {
 /// How an instruction is written, such as `store array[indices], value`.
 pub fn usage(op: Op) -> String {
     let mnemonic = op.mnemonic();
-    let Form::Statement { operands, results } = op.info().form else {
+    let OpClass::Statement { operands, results } = op.info().form else {
         let names = &["a", "b", "c"][..arity(op).unwrap_or_default()];
         return format!("result = {mnemonic} {}", names.join(", "));
     };
@@ -25,7 +25,7 @@ pub fn usage(op: Op) -> String {
         Results::None => "",
         Results::Element => "element = ",
         Results::Size => "size = ",
-        Results::Counters if operands[0].1 == Kind::Range => "counter = ",
+        Results::Counters if operands[0].1 == OperandKind::Range => "counter = ",
         Results::Counters => "counters = ",
         Results::Returned => "results = ",
     };
@@ -33,12 +33,12 @@ pub fn usage(op: Op) -> String {
     for &(name, kind) in operands {
         text += gap(previous, kind);
         text += &match kind {
-            Kind::Values if previous == Some(Kind::Function) => format!("({name})"),
-            Kind::Indices | Kind::Sizes => format!("[{name}]"),
-            Kind::Text => format!("\"{name}\""),
-            Kind::Combiner => "combiner".into(),
-            Kind::Range => "start..end".into(),
-            Kind::Ranges => "start..end, …".into(),
+            OperandKind::Values if previous == Some(OperandKind::Function) => format!("({name})"),
+            OperandKind::Indices | OperandKind::Sizes => format!("[{name}]"),
+            OperandKind::Text => format!("\"{name}\""),
+            OperandKind::Combiner => "combiner".into(),
+            OperandKind::Range => "start..end".into(),
+            OperandKind::Ranges => "start..end, …".into(),
             _ => name.into(),
         };
         previous = Some(kind);

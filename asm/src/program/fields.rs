@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-use gpuvm_kernel::isa::Kind;
+use gpuvm_kernel::isa::OperandKind;
 use gpuvm_kernel::{Op, Type};
 
 /// The positions that each of `kinds` takes among `count` operands, if that count is possible.
 ///
 /// A row has at most one list, which takes whatever the other kinds leave over.
 pub fn fields(
-    kinds: &'static [(&'static str, Kind)],
+    kinds: &'static [(&'static str, OperandKind)],
     count: usize,
-) -> Option<impl Iterator<Item = (Kind, Range<usize>)>> {
+) -> Option<impl Iterator<Item = (OperandKind, Range<usize>)>> {
     let spare = count.checked_sub(kinds.iter().filter_map(|&(_, kind)| width(kind)).sum())?;
     let fits = match kinds.iter().find(|&&(_, kind)| width(kind).is_none()) {
-        Some((_, Kind::Ranges)) => spare > 0 && spare.is_multiple_of(RANGE_WIDTH),
+        Some((_, OperandKind::Ranges)) => spare > 0 && spare.is_multiple_of(RANGE_WIDTH),
         Some(_) => true,
         None => spare == 0,
     };
@@ -31,10 +31,12 @@ pub fn fields(
 pub const RANGE_WIDTH: usize = 3;
 
 /// How many operands a kind takes; `None` for a list.
-fn width(kind: Kind) -> Option<usize> {
+fn width(kind: OperandKind) -> Option<usize> {
     match kind {
-        Kind::Indices | Kind::Sizes | Kind::Ranges | Kind::Values => None,
-        Kind::Range => Some(RANGE_WIDTH),
+        OperandKind::Indices | OperandKind::Sizes | OperandKind::Ranges | OperandKind::Values => {
+            None
+        }
+        OperandKind::Range => Some(RANGE_WIDTH),
         _ => Some(1),
     }
 }

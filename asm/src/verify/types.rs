@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpuvm_kernel::isa::{Form, Kind, Results};
+use gpuvm_kernel::isa::{OpClass, OperandKind, Results};
 use gpuvm_kernel::{Element, Op, Type};
 
 use super::{Checked, Fault, InstrId, Location, sites, with_ids};
@@ -20,8 +20,8 @@ pub(super) fn check(program: &Program) -> Checked {
         for (site, instr) in sites(program, id) {
             let checker = Checker { program, holes: &holes, site, instr };
             match instr.op.info().form {
-                Form::Operation { .. } => checker.operation()?,
-                Form::Statement { operands, results } => checker.statement(operands, results)?,
+                OpClass::Operation { .. } => checker.operation()?,
+                OpClass::Statement { operands, results } => checker.statement(operands, results)?,
             }
         }
     }
@@ -64,7 +64,7 @@ impl Checker<'_> {
         Fault::new(self.whole(), format!("`{}` takes {types}, not {found}", op.mnemonic()))
     }
 
-    fn statement(&self, kinds: &'static [(&str, Kind)], results: Results) -> Checked {
+    fn statement(&self, kinds: &'static [(&str, OperandKind)], results: Results) -> Checked {
         let Some(fields) = fields(kinds, self.instr.operands.len()) else {
             let name = self.instr.op.mnemonic();
             return Err(Fault::new(self.whole(), format!("wrong number of operands for `{name}`")));
@@ -91,33 +91,33 @@ impl Checker<'_> {
         self.array_use()
     }
 
-    fn field(&self, kind: Kind, mut positions: Range<usize>) -> Checked {
+    fn field(&self, kind: OperandKind, mut positions: Range<usize>) -> Checked {
         let first = positions.start;
         let name = |expected: &str, is_right: fn(&Operand) -> bool| {
             ensure!(is_right(&self.instr.operands[first]), self.at(first), "expected {expected}");
             Ok(())
         };
         match kind {
-            Kind::Array => name("an array", |it| matches!(it, Operand::Array(_))),
-            Kind::Function => {
+            OperandKind::Array => name("an array", |it| matches!(it, Operand::Array(_))),
+            OperandKind::Function => {
                 name("a function", |it| matches!(it, Operand::Function(_) | Operand::Import(_)))
             }
-            Kind::Extern => name("an extern", |it| matches!(it, Operand::Extern(_))),
-            Kind::Text => name("a text", |it| matches!(it, Operand::Text(_))),
-            Kind::Combiner => name("a combiner", |it| matches!(it, Operand::Combiner(_))),
-            Kind::Condition => self.value_of(first, Type::Bool),
-            Kind::Integer => self.integer(first).map(drop),
-            Kind::Constant => self.constant(first, Type::I32),
-            Kind::Element => self.value_of(first, self.array().element.value_type()),
-            Kind::Indices => {
+            OperandKind::Extern => name("an extern", |it| matches!(it, Operand::Extern(_))),
+            OperandKind::Text => name("a text", |it| matches!(it, Operand::Text(_))),
+            OperandKind::Combiner => name("a combiner", |it| matches!(it, Operand::Combiner(_))),
+            OperandKind::Condition => self.value_of(first, Type::Bool),
+            OperandKind::Integer => self.integer(first).map(drop),
+            OperandKind::Constant => self.constant(first, Type::I32),
+            OperandKind::Element => self.value_of(first, self.array().element.value_type()),
+            OperandKind::Indices => {
                 self.one_for_each_axis(positions.len())?;
                 positions.try_for_each(|index| self.integer(index).map(drop))
             }
-            Kind::Sizes => {
+            OperandKind::Sizes => {
                 self.one_for_each_axis(positions.len())?;
                 positions.try_for_each(|index| self.value_of(index, Type::I32))
             }
-            Kind::Range | Kind::Ranges => {
+            OperandKind::Range | OperandKind::Ranges => {
                 let fits = positions.len() <= MAX_AXES * RANGE_WIDTH;
                 ensure!(fits, self.whole(), "a stage may have at most {MAX_AXES} axes");
                 positions.step_by(RANGE_WIDTH).try_for_each(|start| {
@@ -125,7 +125,7 @@ impl Checker<'_> {
                     self.constant(start + 2, Type::Bool)
                 })
             }
-            Kind::Values => self.list(positions),
+            OperandKind::Values => self.list(positions),
         }
     }
 

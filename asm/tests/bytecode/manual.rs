@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use gpuvm_asm::assembly::usage;
-use gpuvm_kernel::isa::Form;
+use gpuvm_kernel::isa::OpClass;
 use gpuvm_kernel::{Op, Type};
 
 use crate::{assembled, check_round_trips};
@@ -72,12 +72,12 @@ includes the end. A combiner is one of {combiners}.
 fn row(op: Op) -> String {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let form = match op.info().form {
-        Form::Operation { signature, .. } => {
+        OpClass::Operation { signature, .. } => {
             let types = Type::ALL.into_iter().filter(|&ty| op.signature(ty).is_some());
             let types = types.map(Type::name).collect::<Vec<_>>().join(" ");
             format!("`{}{}` | {types}", op.mnemonic(), words(signature))
         }
-        Form::Statement { .. } => format!("`{}`", usage(op)),
+        OpClass::Statement { .. } => format!("`{}`", usage(op)),
     };
     format!("| {:#04x} | {form} | {} |\n", op as u8, words(op.info().doc).replace('|', "\\|"))
 }

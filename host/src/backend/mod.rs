@@ -10,7 +10,7 @@ mod job;
 
 use gpuvm_asm::plan::{Stage, Uniform};
 use gpuvm_asm::program::ArrayId;
-use gpuvm_kernel::grid::Cut;
+use gpuvm_kernel::grid::UnitShape;
 use rustc_hash::FxHashMap;
 
 pub use job::{Job, Outcome, Uniforms};
@@ -33,7 +33,7 @@ impl<'a> GpuStage<'a> {
         }
     }
 
-    pub fn arguments(self) -> &'a [Argument] {
+    pub fn arguments(self) -> &'a [KernelArg] {
         match self {
             Self::Interp(code) => code.arguments(),
             Self::Jit(code) => &code.arguments,
@@ -48,7 +48,7 @@ impl<'a> GpuStage<'a> {
 
 /// A word that a kernel finds after its frame.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Argument {
+pub enum KernelArg {
     Uniform(Uniform),
     Constant(u64),
     /// The address of an array, plus some bytes.
@@ -62,13 +62,13 @@ pub enum Argument {
 
 /// A kernel's arguments, numbered as its code comes to need them.
 #[derive(Default)]
-pub struct Arguments {
-    pub list: Vec<Argument>,
-    numbers: FxHashMap<Argument, u32>,
+pub struct KernelArgs {
+    pub list: Vec<KernelArg>,
+    numbers: FxHashMap<KernelArg, u32>,
 }
 
-impl Arguments {
-    pub fn number(&mut self, argument: Argument) -> u32 {
+impl KernelArgs {
+    pub fn number(&mut self, argument: KernelArg) -> u32 {
         *self.numbers.entry(argument).or_insert_with(|| {
             self.list.push(argument);
             self.list.len() as u32 - 1
@@ -78,11 +78,11 @@ impl Arguments {
 
 /// The shape of a stage's units on a GPU. Patches pay where items loop, unless a reduction needs
 /// the items in order.
-fn cut_for(stage: &Stage, side_bits: u32) -> Cut {
+fn unit_shape_for(stage: &Stage, prelude_bits: u32) -> UnitShape {
     match stage.flat_axis {
-        Some(axis) => Cut::Sheets { axis, side_bits },
-        None if stage.reductions.is_empty() && stage.code.traits.has_loops => Cut::Patches,
-        None => Cut::Rows,
+        Some(axis) => UnitShape::UniformAxis { axis, prelude_bits },
+        None if stage.reductions.is_empty() && stage.code.traits.has_loops => UnitShape::Blocked,
+        None => UnitShape::RowMajor,
     }
 }
 

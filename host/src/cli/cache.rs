@@ -7,10 +7,10 @@ use indicatif::HumanBytes;
 use super::names::counted;
 use super::terminal::{self, print};
 use crate::Result;
-use crate::device::cache::Settings;
+use crate::device::cache::CacheSettings;
 
 pub fn cache(clear: bool) -> Result<()> {
-    let Some(folder) = Settings::of_user().open_folder() else {
+    let Some(folder) = CacheSettings::of_user().open_folder() else {
         return print("folder:  none (there is no home folder; set GPUVM_CACHE_DIR)");
     };
     let path = folder.path.display();
@@ -29,6 +29,6 @@ pub fn cache(clear: bool) -> Result<()> {
     {
         terminal::warn(format_args!("{path} is not used, since {why}"));
     }
-    let (count, most) = (entries.len(), HumanBytes(folder.most_bytes));
+    let (count, most) = (entries.len(), HumanBytes(folder.max_bytes));
     print(format_args!("folder:  {path}\nentries: {count}\nsize:    {bytes} of at most {most}"))
 }

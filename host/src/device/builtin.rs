@@ -1,11 +1,11 @@
 //! The kernels of `vm-kernel`, which every script shares: the two interpreters, `fold` and the
 //! control kernel. Each is compiled and loaded when it is first needed.
 
+use gpuvm_kernel::encoding::SLOT_BYTES;
 use gpuvm_kernel::launch::{FoldFrame, WARP};
-use gpuvm_kernel::stream::SLOT_BYTES;
 
 use super::Gpu;
-use super::cache::{Kernel, Source};
+use super::cache::{KernelSource, LoadedKernel};
 use super::driver::Function;
 use crate::Result;
 use crate::sys::Lazy;
@@ -22,31 +22,34 @@ pub const CONTROL_THREADS: u32 = 512;
 pub struct Kernels {
     /// For stages whose values all have 32 bits (narrow), and for the rest (wide).
     pub interpreters: [Lazy<Interpreter>; 2],
-    pub fold: Lazy<Kernel>,
-    pub control: Lazy<Kernel>,
+    pub fold: Lazy<LoadedKernel>,
+    pub control: Lazy<LoadedKernel>,
 }
 
 pub struct Interpreter {
-    pub kernel: Kernel,
+    pub kernel: LoadedKernel,
     /// How many blocks the GPU can run at once, by the slots that a warp has in shared memory.
     pub resident_blocks: Vec<u32>,
 }
 
-pub fn interpreter_source(is_wide: bool) -> Source {
+pub fn interpreter_source(is_wide: bool) -> KernelSource {
     let entry = if is_wide { "interpret_wide" } else { "interpret_narrow" };
     let (threads, blocks) = (INTERPRETER_WARPS * WARP, INTERPRETER_BLOCKS[usize::from(is_wide)]);
     let directives =
         format!(".maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n.pragma \"nounroll\";");
-    Source::Library { entry, directives }
+    KernelSource::Library { entry, directives }
 }
 
-pub fn fold_source() -> Source {
-    Source::Library { entry: "fold", directives: format!(".maxntid {}, 1, 1", FoldFrame::THREADS) }
+pub fn fold_source() -> KernelSource {
+    KernelSource::Library {
+        entry: "fold",
+        directives: format!(".maxntid {}, 1, 1", FoldFrame::THREADS),
+    }
 }
 
-fn control_source() -> Source {
+fn control_source() -> KernelSource {
     let directives = format!(".maxntid {CONTROL_THREADS}, 1, 1\n.pragma \"nounroll\";");
-    Source::Library { entry: "control", directives }
+    KernelSource::Library { entry: "control", directives }
 }
 
 /// The PTX module of each of these kernels, as a GPU of `architecture` is given it.

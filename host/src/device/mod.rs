@@ -16,7 +16,7 @@ mod stream;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use cache::{Cache, Kernel, Settings, Source};
+use cache::{Cache, CacheSettings, KernelSource, LoadedKernel};
 use driver::{DeviceInfo, Driver, GRAPHS_DRIVER};
 pub use memory::Memory;
 pub use stream::Stream;
@@ -66,13 +66,13 @@ impl Device {
         self.gpu.get(|| {
             let driver = cuda::open(self.number)?;
             background::abandon_at_exit();
-            Ok(Gpu::new(Box::new(driver), &Settings::of_user()))
+            Ok(Gpu::new(Box::new(driver), &CacheSettings::of_user()))
         })
     }
 }
 
 impl Gpu {
-    fn new(driver: Box<dyn Driver>, settings: &Settings) -> Self {
+    fn new(driver: Box<dyn Driver>, settings: &CacheSettings) -> Self {
         let cache = Cache::new(&*driver, settings);
         let (builtin, staging, deferred) = Default::default();
         Self { driver, cache, builtin, staging, deferred }
@@ -98,7 +98,7 @@ impl Gpu {
         if has_ended { Ok(()) } else { Err(watchdog.reason()) }
     }
 
-    pub fn load(&self, source: Source) -> Result<Kernel> {
+    pub fn load(&self, source: KernelSource) -> Result<LoadedKernel> {
         self.cache.load(&*self.driver, source)
     }
 }
@@ -121,11 +121,11 @@ pub fn synchronize(device: usize) -> Result<()> {
 /// Adds a GPU that `driver` stands for, and gives the number to use for it as `Options::device`.
 /// Its kernels are cached in memory only.
 pub fn install_driver(driver: Box<dyn Driver>) -> usize {
-    install_cached_driver(driver, &Settings::default())
+    install_cached_driver(driver, &CacheSettings::default())
 }
 
 /// As [`install_driver`], with a cache of the caller's choice.
-pub fn install_cached_driver(driver: Box<dyn Driver>, cache: &Settings) -> usize {
+pub fn install_cached_driver(driver: Box<dyn Driver>, cache: &CacheSettings) -> usize {
     fork::note_cuda();
     let gpu: &Lazy<Gpu> = Box::leak(Box::default());
     let _ = gpu.get(|| Ok(Gpu::new(driver, cache)));

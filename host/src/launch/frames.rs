@@ -8,12 +8,12 @@ use std::mem::offset_of;
 
 use gpuvm_asm::plan::{Plan, Stage, Uniform};
 use gpuvm_kernel::control_program::Capacity;
-use gpuvm_kernel::grid::Cutter;
-use gpuvm_kernel::launch::{Batch, Entry, Failure, FoldFrame, Frame, Status};
+use gpuvm_kernel::grid::Partitioner;
+use gpuvm_kernel::launch::{Batch, BatchEntry, Failure, FoldFrame, Frame, Status};
 use gpuvm_kernel::reduction::Fold;
 use gpuvm_kernel::{Record, words};
 
-use crate::backend::{Argument, GpuStage, Job, Outcome};
+use crate::backend::{GpuStage, Job, KernelArg, Outcome};
 use crate::device::driver::Address;
 
 /// What a GPU fetches from memory at a time. No two frames share such a sector.
@@ -52,12 +52,12 @@ impl<'a> Frames<'a> {
     }
 
     /// With the items and targets of `job`.
-    pub fn of_job(job: &'a Job, code: GpuStage<'a>, cutter: Cutter) -> Self {
+    pub fn of_job(job: &'a Job, code: GpuStage<'a>, partitioner: Partitioner) -> Self {
         let mut frames = Self::new(&job.plan, job.stage(), code);
         let Self { frame, folds, .. } = &mut frames;
         frame.grid.rank = job.counters.len() as u32;
         frame.grid.axes.iter_mut().zip(&job.counters).for_each(|(axis, &it)| axis.counter = it);
-        frame.fit(cutter);
+        frame.fit(partitioner);
         let mut partials = 0;
         for (fold, &targets) in folds.iter_mut().zip(&job.targets) {
             (fold.fold.targets, fold.partials) = (targets, partials);
@@ -92,12 +92,12 @@ impl<'a> Frames<'a> {
     }
 
     /// Each kernel argument and each fold's array, with its offset in the block.
-    pub fn arguments(&self) -> impl Iterator<Item = (usize, Argument)> {
+    pub fn arguments(&self) -> impl Iterator<Item = (usize, KernelArg)> {
         let of_kernel =
             (size_of::<Frame>()..).step_by(8).zip(self.code.arguments().iter().copied());
         let of_folds = self.stage.reductions.iter().enumerate().map(|(number, reduction)| {
             let offset = self.fold_offset(number) + offset_of!(FoldFrame, array);
-            (offset, Argument::Array(reduction.array, 0))
+            (offset, KernelArg::Array(reduction.array, 0))
         });
         of_kernel.chain(of_folds)
     }
@@ -123,12 +123,12 @@ impl<'a> Frames<'a> {
         }
         for (offset, argument) in self.arguments() {
             let word = match argument {
-                Argument::Uniform(which) => uniform(which),
-                Argument::Constant(word) => word,
-                Argument::Array(array, bytes) => at.arrays[array.0 as usize].wrapping_add(bytes),
-                Argument::Partials(number) => at.partials + self.folds[number].partials,
-                Argument::Identity(number) => self.folds[number].fold.identity,
-                Argument::Levels(number) => self.folds[number].fold.levels_in_unit().into(),
+                KernelArg::Uniform(which) => uniform(which),
+                KernelArg::Constant(word) => word,
+                KernelArg::Array(array, bytes) => at.arrays[array.0 as usize].wrapping_add(bytes),
+                KernelArg::Partials(number) => at.partials + self.folds[number].partials,
+                KernelArg::Identity(number) => self.folds[number].fold.identity,
+                KernelArg::Levels(number) => self.folds[number].fold.levels_in_unit().into(),
             };
             put(block, offset, &word);
         }
@@ -137,7 +137,7 @@ impl<'a> Frames<'a> {
 
 /// The length of a [`Batch`] of so many jobs.
 pub fn batch_bytes(jobs: usize) -> usize {
-    size_of::<Batch>() + jobs * size_of::<Entry>()
+    size_of::<Batch>() + jobs * size_of::<BatchEntry>()
 }
 
 /// Fills `block`, which will lie at `address`, given the first unit of each job and the address of
@@ -145,7 +145,11 @@ pub fn batch_bytes(jobs: usize) -> usize {
 pub fn write_batch(block: &mut [u8], address: Address, batch: Batch, jobs: &[(u32, Address)]) {
     put(block, 0, &Batch { jobs: jobs.len() as u32, ..batch });
     for (number, &(first_unit, frame)) in jobs.iter().enumerate() {
-        put(block, batch_bytes(number), &Entry { first_unit, frame: (address - frame) as u32 });
+        put(
+            block,
+            batch_bytes(number),
+            &BatchEntry { first_unit, frame: (address - frame) as u32 },
+        );
     }
 }
 

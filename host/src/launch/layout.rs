@@ -213,14 +213,14 @@ impl<'a> SubmissionLayout<'a> {
 impl<'a> SizedJob<'a> {
     fn new(launch: Launch<'a>, groups: &[(Option<LaunchGroup>, u32); 2]) -> Self {
         let Launch { job, code, .. } = launch;
-        let cutter = match code {
+        let partitioner = match code {
             GpuStage::Interp(code) => {
                 let group = groups[usize::from(code.is_wide)].0.as_ref().expect("it has joined");
-                group.cutter(job.stage(), code, job.work, job.units)
+                group.partitioner(job.stage(), code, job.work, job.units)
             }
-            GpuStage::Jit(code) => code.cutter(job.units),
+            GpuStage::Jit(code) => code.partitioner(job.units),
         };
-        let (frames, mut sizes) = (Frames::of_job(job, code, cutter), SectionSizes::default());
+        let (frames, mut sizes) = (Frames::of_job(job, code, partitioner), SectionSizes::default());
         sizes.add(Section::InOut, size_of::<Status>());
         sizes.add(Section::In, code.inline_instructions().len());
         sizes.add(Section::In, frames.bytes());

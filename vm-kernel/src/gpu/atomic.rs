@@ -3,12 +3,12 @@
 use core::hint::unreachable_unchecked;
 
 use super::dispatch::Handler;
+use crate::encoding::HandlerForm;
 use crate::isa::{Operation, operations};
-use crate::stream::Form;
 use crate::{Bits, Op, Type};
 
 /// The hardware's `f32` sum flushes subnormals, which cannot show beside a value this large.
-const LEAST_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
+const MIN_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
 
 /// [`update`] by the operation with this handler. It must stay a call: for a loop that holds an
 /// atomic, the driver's compiler makes the warp yield on each turn, which slows dispatch by a
@@ -16,7 +16,7 @@ const LEAST_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
 #[inline(never)]
 pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
     unsafe fn handle<O: Operation, const FORM: usize>(at: u64, value: u64) -> u64 {
-        if const { Handler::<O, FORM>::is(Form::Atomic) } {
+        if const { Handler::<O, FORM>::is(HandlerForm::Atomic) } {
             update::<O>(at, value)
         } else {
             unreachable_unchecked()
@@ -39,11 +39,11 @@ unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {
         };
     }
     match (O::OP, ty) {
-        (Op::Add, Type::F32) if f32::from_word(value).abs() < LEAST_NATIVE_SUMMAND => {
-            exchange::<O>(at, value)
+        (Op::Add, Type::F32) if f32::from_word(value).abs() < MIN_NATIVE_SUMMAND => {
+            compare_and_swap::<O>(at, value)
         }
         (Op::Add, Type::F32 | Type::F64) => atom!("add.f"),
-        (_, Type::F32 | Type::F64) => exchange::<O>(at, value),
+        (_, Type::F32 | Type::F64) => compare_and_swap::<O>(at, value),
         (Op::Add, _) => atom!("add.u"),
         (Op::Min, Type::I32 | Type::I64) => atom!("min.s"),
         (Op::Max, Type::I32 | Type::I64) => atom!("max.s"),
@@ -57,7 +57,7 @@ unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {
 
 /// Compares and swaps until no other thread has come between.
 #[inline(always)]
-unsafe fn exchange<O: Operation>(at: u64, value: u64) -> u64 {
+unsafe fn compare_and_swap<O: Operation>(at: u64, value: u64) -> u64 {
     let is_wide = const { O::Output::TYPE.unwrap().is_wide() };
     let mut old = match is_wide {
         true => value!(reg64 u64, "ld.volatile.global.u64 {}, [{}];", reg64 at),

@@ -4,19 +4,19 @@ use core::arch::asm;
 use core::mem::offset_of;
 
 use super::ptx;
-use crate::launch::{Batch, Entry};
+use crate::launch::{Batch, BatchEntry};
 
 /// The frame of the job that has `unit`, and that unit's number within the job.
 #[inline(always)]
 pub unsafe fn find<'a, F>(batch: *const Batch, unit: u32) -> (&'a F, u32) {
-    let entries = batch.add(1).cast::<Entry>();
+    let entries = batch.add(1).cast::<BatchEntry>();
     let (mut low, mut count) = (0, (*batch).jobs);
     while count > 1 {
         let middle = low + count / 2;
         low = if (*entries.add(middle as usize)).first_unit <= unit { middle } else { low };
         count -= count / 2;
     }
-    let Entry { first_unit, frame } = *entries.add(low as usize);
+    let BatchEntry { first_unit, frame } = *entries.add(low as usize);
     // An offset from the parameter, unlike an address, is known to lie in global memory.
     (&*batch.byte_sub(frame as usize).cast(), unit - first_unit)
 }

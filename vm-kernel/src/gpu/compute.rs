@@ -4,8 +4,8 @@ use super::dispatch::Handler;
 use super::interpreter::Warp;
 use super::items::{Items, X, Y};
 use super::ptx;
+use crate::encoding::{HandlerForm, Instruction, StorageClass};
 use crate::isa::{Cost, Operation, Signature};
-use crate::stream::{Form, Instruction, Place};
 use crate::{Bits, Op};
 
 #[inline(always)]
@@ -20,13 +20,13 @@ pub unsafe fn handle<O: Operation, const FORM: usize>(
 pub unsafe fn handle_and_store<O: Operation, const FORM: usize, I: Items>(
     warp: &mut Warp<I>,
     instruction: Instruction,
-    place: Place,
+    storage: StorageClass,
 ) {
     if const { Handler::<O, FORM>::IS_WIDE != I::IS_WIDE } {
         core::hint::unreachable_unchecked()
     }
     warp.handle::<O, FORM>(instruction);
-    warp.store(place, instruction);
+    warp.store(storage, instruction);
 }
 
 impl<I: Items> Warp<'_, I> {
@@ -35,10 +35,10 @@ impl<I: Items> Warp<'_, I> {
         if const {
             !Handler::<O, FORM>::EXISTS
                 || Handler::<O, FORM>::IS_WIDE && !I::IS_WIDE
-                || Handler::<O, FORM>::is(Form::Atomic)
+                || Handler::<O, FORM>::is(HandlerForm::Atomic)
         } {
             core::hint::unreachable_unchecked()
-        } else if const { Handler::<O, FORM>::is(Form::Total) } {
+        } else if const { Handler::<O, FORM>::is(HandlerForm::Total) } {
             let first_stack = self.code.take().b;
             self.total::<O>(instruction.b, first_stack);
         } else {
@@ -52,18 +52,23 @@ impl<I: Items> Warp<'_, I> {
     }
 
     #[inline(always)]
-    unsafe fn operands(&mut self, form: Form, arity: usize, instruction: Instruction) -> [I; 3] {
+    unsafe fn operands(
+        &mut self,
+        form: HandlerForm,
+        arity: usize,
+        instruction: Instruction,
+    ) -> [I; 3] {
         let (own, b) = (I::accumulator(), instruction.b);
         match form {
-            Form::Word => [own, self.word(instruction), own],
-            Form::Slot => [own, self.slot(b), own],
-            Form::X => [own, I::register::<X>(), own],
-            Form::Y => [own, I::register::<Y>(), own],
-            Form::WordFirst => [self.word(instruction), own, own],
-            Form::SlotFirst => [self.slot(b), own, own],
-            Form::XFirst => [I::register::<X>(), own, own],
-            Form::YFirst => [I::register::<Y>(), own, own],
-            Form::General if arity > 1 => {
+            HandlerForm::Word => [own, self.word(instruction), own],
+            HandlerForm::Slot => [own, self.slot(b), own],
+            HandlerForm::X => [own, I::register::<X>(), own],
+            HandlerForm::Y => [own, I::register::<Y>(), own],
+            HandlerForm::WordFirst => [self.word(instruction), own, own],
+            HandlerForm::SlotFirst => [self.slot(b), own, own],
+            HandlerForm::XFirst => [I::register::<X>(), own, own],
+            HandlerForm::YFirst => [I::register::<Y>(), own, own],
+            HandlerForm::General if arity > 1 => {
                 let b = self.b(instruction);
                 let (c, is_third) = if arity > 2 { self.c() } else { (own, false) };
                 match () {
@@ -80,14 +85,14 @@ impl<I: Items> Warp<'_, I> {
 #[inline(always)]
 fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> I {
     if const { !is_unrolled::<O, I>() } {
-        return apply_in_turns::<O, I>(a, b);
+        return apply_in_loop::<O, I>(a, b);
     }
     let typed =
         |j| (Bits::from_word(a.get(j)), Bits::from_word(b.get(j)), Bits::from_word(c.get(j)));
     let mut is_rare = false;
     I::for_each(|j| is_rare |= O::is_rare(typed(j).0, typed(j).1, typed(j).2));
     if is_rare {
-        return apply_in_turns::<O, I>(a, b);
+        return apply_in_loop::<O, I>(a, b);
     }
     I::each(|j| O::common(typed(j).0, typed(j).1, typed(j).2).to_word())
 }
@@ -102,13 +107,13 @@ const fn is_unrolled<O: Operation, I: Items>() -> bool {
 
 /// Works on two items at a time, and moves the rest along, as registers cannot be indexed.
 #[inline(always)]
-fn apply_in_turns<O: Operation, I: Items>(mut a: I, mut b: I) -> I {
-    let mut turns = ptx::opaque(I::COUNT / 2);
+fn apply_in_loop<O: Operation, I: Items>(mut a: I, mut b: I) -> I {
+    let mut iterations = ptx::opaque(I::COUNT / 2);
     loop {
         a = a.shift_in([0, 1].map(|j| O::apply_words(a.get(j), b.get(j), 0)));
         b = b.shift_in([b.get(0), b.get(1)]);
-        turns -= 1;
-        if turns == 0 {
+        iterations -= 1;
+        if iterations == 0 {
             return a;
         }
     }

@@ -10,7 +10,7 @@ use core::mem::MaybeUninit;
 use super::interpreter::Warp;
 use super::items::{Items, X, Y};
 use super::{ptx, status};
-use crate::stream::Instruction;
+use crate::encoding::Instruction;
 
 /// Tiles, turns and calls between looks at the status.
 const POLL_INTERVAL: u32 = 128;
@@ -63,7 +63,7 @@ impl<I: Items> Warp<'_, I> {
     pub unsafe fn leader(&self) -> u64 {
         let lane = ptx::ballot(self.active).trailing_zeros();
         let own = I::accumulator().pick(self.active.trailing_zeros());
-        ptx::by_halves(own, I::IS_WIDE, |half| ptx::from_lane(half, lane))
+        ptx::by_halves(own, I::IS_WIDE, |half| ptx::shuffle(half, lane))
     }
 
     /// Stops the active items among `failing`.
@@ -107,7 +107,7 @@ impl<I: Items> Warp<'_, I> {
         let mut saved = [MaybeUninit::uninit(); 2];
         saved[zero()].write([I::register::<X>(), I::register::<Y>()]);
         let result = calls();
-        ptx::reconverge();
+        ptx::sync_warp();
         let [x, y] = saved[zero()].assume_init();
         x.to_register::<X>();
         y.to_register::<Y>();

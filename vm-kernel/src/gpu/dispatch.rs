@@ -2,30 +2,30 @@
 
 use core::marker::PhantomData;
 
+use crate::encoding::{HandlerForm, StorageClass, handler, moves, storing_handler};
 use crate::isa::{Operation, Signature};
-use crate::stream::{Form, Place, handler, moves, storing_handler};
 
-/// The handler of `O` in the form at this position of [`Form::ALL`].
+/// The handler of `O` in the form at this position of [`HandlerForm::ALL`].
 pub struct Handler<O, const FORM: usize>(PhantomData<O>);
 
 impl<O: Operation, const FORM: usize> Handler<O, FORM> {
-    pub const FORM: Form = Form::ALL[FORM];
+    pub const FORM: HandlerForm = HandlerForm::ALL[FORM];
     pub const NUMBER: u32 = handler(O::OP, Signature::of::<O>().last_operand(), Self::FORM);
     pub const EXISTS: bool = Self::FORM.suits(O::OP, Signature::of::<O>());
     pub const IS_WIDE: bool = Signature::of::<O>().is_wide();
 
-    pub const fn is(form: Form) -> bool {
+    pub const fn is(form: HandlerForm) -> bool {
         Self::EXISTS && FORM == form as usize
     }
 }
 
-/// The same, followed by a store to the place at this position of [`Place::ALL`].
-pub struct Storing<O, const FORM: usize, const PLACE: usize>(PhantomData<O>);
+/// The same, followed by a store to the place at this position of [`StorageClass::ALL`].
+pub struct Storing<O, const FORM: usize, const STORAGE: usize>(PhantomData<O>);
 
-impl<O: Operation, const FORM: usize, const PLACE: usize> Storing<O, FORM, PLACE> {
+impl<O: Operation, const FORM: usize, const STORAGE: usize> Storing<O, FORM, STORAGE> {
     pub const NUMBER: u32 = {
         let ty = Signature::of::<O>().last_operand();
-        storing_handler(O::OP, ty, Form::ALL[FORM], Place::ALL[PLACE]).unwrap()
+        storing_handler(O::OP, ty, HandlerForm::ALL[FORM], StorageClass::ALL[STORAGE]).unwrap()
     };
 }
 
@@ -33,8 +33,8 @@ impl<O: Operation, const FORM: usize, const PLACE: usize> Storing<O, FORM, PLACE
 pub struct Moves<const OFFSET: usize>;
 
 impl<const OFFSET: usize> Moves<OFFSET> {
-    pub const STORE: Place = Place::ALL[OFFSET % Place::ALL.len()];
-    pub const LOAD: Place = Place::ALL[OFFSET / Place::ALL.len()];
+    pub const STORE: StorageClass = StorageClass::ALL[OFFSET % StorageClass::ALL.len()];
+    pub const LOAD: StorageClass = StorageClass::ALL[OFFSET / StorageClass::ALL.len()];
     pub const NUMBER: u32 = moves(Self::STORE, Self::LOAD);
 }
 
@@ -71,7 +71,7 @@ macro_rules! dispatch {
 /// As `dispatch!` on an instruction, with arms for the moves and the handlers that store too.
 macro_rules! dispatch_instruction {
     ($warp:ident, $instruction:ident $arms:tt) => {
-        with_busiest!(dispatch_instruction [$warp $instruction $arms])
+        with_hot_operations!(dispatch_instruction [$warp $instruction $arms])
     };
     ($given:tt $($name:ident $ty:ident)*) => {
         dispatch_instruction!(@ $given [0 1 2 3 4 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24]
@@ -82,17 +82,17 @@ macro_rules! dispatch_instruction {
     ) => {{
         use $crate::gpu::compute::{handle, handle_and_store};
         use $crate::gpu::dispatch::{Moves, Storing};
-        dispatch!($instruction.get(Field::HANDLER), handle($warp, $instruction) {
+        dispatch!($instruction.get(BitField::HANDLER), handle($warp, $instruction) {
             $(Moves::<$moves>::NUMBER => $warp.moves::<$moves>($instruction),)*
             $($(
                 Storing::<$name<$ty>, $form, 1>::NUMBER => {
-                    handle_and_store::<$name<$ty>, $form, _>($warp, $instruction, Place::Slot)
+                    handle_and_store::<$name<$ty>, $form, _>($warp, $instruction, StorageClass::Slot)
                 }
                 Storing::<$name<$ty>, $form, 2>::NUMBER => {
-                    handle_and_store::<$name<$ty>, $form, _>($warp, $instruction, Place::X)
+                    handle_and_store::<$name<$ty>, $form, _>($warp, $instruction, StorageClass::X)
                 }
                 Storing::<$name<$ty>, $form, 3>::NUMBER => {
-                    handle_and_store::<$name<$ty>, $form, _>($warp, $instruction, Place::Y)
+                    handle_and_store::<$name<$ty>, $form, _>($warp, $instruction, StorageClass::Y)
                 }
             )*)*
             $($arms)*

@@ -2,23 +2,23 @@
 //!
 //! | From the leaves up | Combined by |
 //! |---|---|
-//! | [`Tree::A_THREAD`] neighbours | One thread, which loads them all at once |
+//! | [`FoldTree::LEAVES_PER_THREAD`] neighbours | One thread, which loads them all at once |
 //! | Up to 32 of those | Shuffles |
 //! | The turns that a warp takes, if the group is too small for one | A [`Stack`] |
 //! | The group's warps | Shared memory, then shuffles |
 
 use core::arch::asm;
 
-use super::memory::Stored;
+use super::memory::GlobalAccess;
 use super::{batch, ptx, status};
 use crate::Bits;
 use crate::isa::Operation;
 use crate::launch::{Batch, FoldFrame, WARP};
-use crate::reduction::{Stack, Tree};
+use crate::reduction::{FoldTree, Stack};
 
 const LANE_LEVELS: u32 = WARP.ilog2();
 
-type Leaves = [u64; Tree::A_THREAD];
+type Leaves = [u64; FoldTree::LEAVES_PER_THREAD];
 
 pub unsafe fn finish_batch(batch: *const Batch) {
     let (frame, block) = batch::find::<FoldFrame>(batch, ptx::block());
@@ -33,9 +33,10 @@ pub unsafe fn finish_targets(frame: &FoldFrame, block: u32, is_wanted: bool) {
     let FoldFrame { ref fold, ref tree, array, element_bytes, combiner, .. } = *frame;
     let (thread, identity) = (ptx::thread(), fold.identity);
     let group_bits = tree.thread_levels().min(ptx::threads().trailing_zeros());
-    let (member, a_block) = (thread & ((1 << group_bits) - 1), ptx::threads() >> group_bits);
+    let (member, targets_per_block) =
+        (thread & ((1 << group_bits) - 1), ptx::threads() >> group_bits);
 
-    let mut first_target = u64::from(block) * u64::from(a_block);
+    let mut first_target = u64::from(block) * u64::from(targets_per_block);
     while first_target < fold.targets.count {
         let target = first_target + u64::from(thread >> group_bits);
         let has_work = is_wanted & (target < fold.targets.count);
@@ -56,7 +57,7 @@ pub unsafe fn finish_targets(frame: &FoldFrame, block: u32, is_wanted: bool) {
             4 => u32::store(at, new, writes),
             _ => u64::store(at, new, writes),
         }
-        first_target += u64::from(ptx::blocks()) * u64::from(a_block);
+        first_target += u64::from(ptx::blocks()) * u64::from(targets_per_block);
     }
 }
 
@@ -70,18 +71,18 @@ unsafe fn of_warp(
     has_work: bool,
 ) -> u64 {
     let FoldFrame { ref fold, ref tree, partials, combiner, .. } = *frame;
-    let turn_bits = tree.thread_levels() - group_bits;
+    let iteration_bits = tree.thread_levels() - group_bits;
     let (mut stack, mut total) = (Stack::default(), fold.identity);
-    for turn in 0..1u32 << turn_bits {
-        let run = ((member / WARP) << turn_bits | turn) << LANE_LEVELS;
-        let first_leaf = (run | (member % WARP)) * Tree::A_THREAD as u32;
+    for iteration in 0..1u32 << iteration_bits {
+        let run = ((member / WARP) << iteration_bits | iteration) << LANE_LEVELS;
+        let first_leaf = (run | (member % WARP)) * FoldTree::LEAVES_PER_THREAD as u32;
         let leaves = tree.partials(first_leaf).map(|(offset, exists)| {
             let at = partials.wrapping_add(first_partial.wrapping_add(offset).wrapping_mul(8));
             u64::load_or(at, (exists & has_work).into(), fold.identity)
         });
         total = combine(combiner, leaves, group_bits.min(LANE_LEVELS), fold.identity);
         let add = |a, b| combine(combiner, [a, b, fold.identity, fold.identity], 0, fold.identity);
-        total = stack.push(turn.into(), turn_bits, total, add).unwrap_or(total);
+        total = stack.push(iteration.into(), iteration_bits, total, add).unwrap_or(total);
     }
     total
 }
@@ -93,10 +94,10 @@ unsafe fn of_other_warps(total: u64, warp_bits: u32) -> u64 {
     if ptx::lane() == 0 {
         asm!("st.shared.u64 [{}], {};", in(reg32) place(warp), in(reg64) total, options(nostack));
     }
-    ptx::wait_for_block();
+    ptx::sync_block();
     let theirs = place(warp & !others | ptx::lane() & others);
     let total = value!(reg64 u64, "ld.shared.u64 {}, [{}];", reg32 theirs);
-    ptx::wait_for_block();
+    ptx::sync_block();
     total
 }
 
@@ -124,7 +125,7 @@ unsafe fn combine_words(
         let is_wide = const { O::Output::TYPE.unwrap().is_wide() };
         let add = |a, b| O::apply_words(a, b, 0);
         let with_lane = |total, level: u32| {
-            add(total, ptx::by_halves(total, is_wide, |half| ptx::from_neighbour(half, 1 << level)))
+            add(total, ptx::by_halves(total, is_wide, |half| ptx::shuffle_xor(half, 1 << level)))
         };
         add((0..levels).fold(add(add(a, b), add(c, d)), with_lane), last)
     }

@@ -11,20 +11,20 @@ use core::marker::PhantomData;
 use core::mem::offset_of;
 
 use super::control::Stopped;
-use super::cursor::Cursor;
+use super::instruction_pointer::InstructionPointer;
 use super::items::{Items, LANE_BYTES};
 use super::{batch, ptx};
+use crate::encoding::statement::*;
+use crate::encoding::{BitField, Instruction, SLOT_BYTES, StorageClass, WordSource, cell_bytes};
 use crate::grid::MAX_AXES;
 use crate::launch::{Batch, Frame, WARP};
-use crate::stream::statement::*;
-use crate::stream::{Field, Instruction, Place, SLOT_BYTES, Word, cell_bytes};
 
 /// What one thread holds of its warp's state.
 pub struct Warp<'a, I> {
     /// That of the job which `unit` belongs to.
     pub frame: &'a Frame,
     items: PhantomData<I>,
-    pub code: Cursor,
+    pub code: InstructionPointer,
     /// Those of the words of the present instruction and of the next.
     pub upper_half: u32,
     pub next_upper_half: u32,
@@ -41,10 +41,10 @@ pub struct Warp<'a, I> {
     /// The number, in the unit, of the tile's first item.
     pub tile: u32,
     /// As in the frame.
-    pub side_mask: u32,
+    pub prelude_mask: u32,
     /// Lane `a` holds these for axis `a`: the unit's first counter, and the offsets that exist.
     pub first_counter: u64,
-    pub room: u32,
+    pub extent: u32,
     pub ticks: u32,
 }
 
@@ -59,13 +59,13 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
         .map(|lane_bytes| ptx::opaque(shared + ptx::lane() * lane_bytes));
     let rows = (*batch).scratch + u64::from(warp_number) * (*batch).rows * u64::from(SLOT_BYTES);
 
-    let (mut next, mut ticks) = (ptx::from_lane(warp_number, 0), 0);
+    let (mut next, mut ticks) = (ptx::shuffle(warp_number, 0), 0);
     while next < (*batch).units {
         let (frame, unit) = batch::find::<Frame>(batch, next);
         let mut warp = Warp {
             frame,
             items: PhantomData::<I>,
-            code: Cursor::default(),
+            code: InstructionPointer::default(),
             upper_half: 0,
             next_upper_half: 0,
             active: 0,
@@ -76,9 +76,9 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
             unit,
             unit_items: ptx::opaque(1 << frame.grid.unit_bits),
             tile: 0,
-            side_mask: frame.interpreter.side_mask as u32,
+            prelude_mask: frame.interpreter.prelude_mask as u32,
             first_counter: 0,
-            room: 0,
+            extent: 0,
             ticks,
         };
         // Asked for now, the next unit has come by the time that it is needed. But one of another
@@ -91,8 +91,8 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
         }
         taken = batch::take_unit(batch, taken == 0, taken);
         // The next job may have cells where another thread's part of a slot was.
-        ptx::reconverge();
-        (next, ticks) = (ptx::from_lane(taken, 0), warp.ticks);
+        ptx::sync_warp();
+        (next, ticks) = (ptx::shuffle(taken, 0), warp.ticks);
     }
 }
 
@@ -100,19 +100,19 @@ impl<I: Items> Warp<'_, I> {
     /// Runs a tile, from the instruction at this address.
     #[inline(always)]
     pub unsafe fn run(&mut self, start: u64) -> Result<(), Stopped> {
-        self.code = Cursor::at(start);
+        self.code = InstructionPointer::at(start);
         loop {
             let instruction @ Instruction { b, .. } = self.code.take();
             self.upper_half = core::mem::take(&mut self.next_upper_half);
             // This runs while the handler's address is being looked up.
-            if instruction.get(Field::LOADS) != 0 {
-                self.load(Place::Slot, instruction);
+            if instruction.get(BitField::LOADS) != 0 {
+                self.load(StorageClass::Slot, instruction);
             }
             dispatch_instruction!(self, instruction {
                 END => return Ok(()),
-                FETCH => self.fetch_b(Word::Argument, b),
-                FETCH_CELL => self.fetch_b(Word::Cell, b),
-                FETCH_LONG if I::IS_WIDE => self.fetch_b(Word::Long, b),
+                FETCH => self.fetch_b(WordSource::Argument, b),
+                FETCH_CELL => self.fetch_b(WordSource::Cell, b),
+                FETCH_LONG if I::IS_WIDE => self.fetch_b(WordSource::Long, b),
                 BLEND => {
                     if ptx::any(self.active ^ I::ALL) {
                         I::accumulator().blend(self.active, self.b(instruction)).to_accumulator();
@@ -131,9 +131,9 @@ impl<I: Items> Warp<'_, I> {
                 READ_I16 => self.read::<i16, false>(instruction),
                 READ_32 => self.read::<u32, false>(instruction),
                 READ_64 if I::IS_WIDE => self.read::<u64, false>(instruction),
-                READ_STEADY_32 => self.read::<u32, true>(instruction),
-                READ_STEADY_64 if I::IS_WIDE => self.read::<u64, true>(instruction),
-                READ_ONE => self.read_one(instruction),
+                READ_NC_32 => self.read::<u32, true>(instruction),
+                READ_NC_64 if I::IS_WIDE => self.read::<u64, true>(instruction),
+                READ_UNIFORM => self.read_uniform(instruction),
                 WRITE_8 => self.write::<u8>(instruction),
                 WRITE_16 => self.write::<u16>(instruction),
                 WRITE_32 => self.write::<u32>(instruction),
@@ -169,7 +169,7 @@ impl<I: Items> Warp<'_, I> {
                     self.code.jump_by_c(goes_on);
                 }
                 GOTO_IF => {
-                    let holds = I::accumulator().get(0) as u32 & 1 == instruction.get(Field::FLAG);
+                    let holds = I::accumulator().get(0) as u32 & 1 == instruction.get(BitField::FLAG);
                     self.code.jump_by_c(self.agrees(holds));
                 }
                 COUNT => {
@@ -182,7 +182,7 @@ impl<I: Items> Warp<'_, I> {
                     self.code.jump(if ptx::any(self.active) { b } else { 0 });
                 }
                 RETURN => {
-                    let link = ptx::from_lane(I::accumulator().get(0) as u32, 0);
+                    let link = ptx::shuffle(I::accumulator().get(0) as u32, 0);
                     self.code.jump(link.wrapping_sub(self.code.low_half()));
                 }
                 GOTO => self.code.jump(b),

@@ -5,9 +5,9 @@
 
 use core::arch::asm;
 
-use super::memory::Stored;
+use super::memory::GlobalAccess;
 use super::ptx;
-use crate::stream::SLOT_BYTES;
+use crate::encoding::SLOT_BYTES;
 
 /// A thread's part of a slot is 16 bytes in each half, which makes both accesses 128 bits wide and
 /// free of bank conflicts.
@@ -18,7 +18,7 @@ pub const X: u32 = 1;
 pub const Y: u32 = 2;
 
 pub trait Items: Copy {
-    type Word: Stored;
+    type Word: GlobalAccess;
     const COUNT: u32;
     const IS_WIDE: bool;
     /// The mask of all the items.

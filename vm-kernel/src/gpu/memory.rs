@@ -5,15 +5,15 @@ use core::arch::asm;
 use super::interpreter::Warp;
 use super::items::Items;
 use super::{atomic, ptx};
+use crate::encoding::{BitField, Instruction, SLOT_BYTES};
 use crate::launch::WARP;
-use crate::stream::{Field, Instruction, SLOT_BYTES};
 
 /// An element as it lies in memory. Neither access branches, so a thread's loads overlap.
-pub trait Stored {
+pub trait GlobalAccess {
     /// The element at `at` if `is_wanted` is not 0, and otherwise `other`.
     unsafe fn load_or(at: u64, is_wanted: u32, other: u64) -> u64;
     /// The same through the read-only cache, for memory that the kernel does not write.
-    unsafe fn load_steady_or(at: u64, is_wanted: u32, other: u64) -> u64;
+    unsafe fn load_nc_or(at: u64, is_wanted: u32, other: u64) -> u64;
     unsafe fn store(at: u64, word: u64, is_wanted: u32);
 }
 
@@ -32,9 +32,9 @@ macro_rules! loader {
 
 macro_rules! stored {
     ($($rust:ident $suffix:literal $class:ident $word:ident;)*) => {$(
-        impl Stored for $rust {
+        impl GlobalAccess for $rust {
             loader!(load_or "global." $suffix $class $word);
-            loader!(load_steady_or "global.nc." $suffix $class $word);
+            loader!(load_nc_or "global.nc." $suffix $class $word);
 
             unsafe fn store(at: u64, word: u64, is_wanted: u32) {
                 asm!(
@@ -61,15 +61,18 @@ fn element<E>(array: u64, position: u64) -> u64 {
 }
 
 impl<I: Items> Warp<'_, I> {
-    pub unsafe fn read<E: Stored, const IS_STEADY: bool>(&mut self, instruction: Instruction) {
+    pub unsafe fn read<E: GlobalAccess, const IS_READ_ONLY: bool>(
+        &mut self,
+        instruction: Instruction,
+    ) {
         let (array, positions) = (self.argument(instruction.b), I::accumulator());
         if size_of::<E>() >= 4 && instruction.has_flag() {
             self.read_ahead::<E>(element::<E>(array, positions.get(0)));
         }
         I::each(|j| {
             let (position, is_wanted) = (positions.get(j), self.active & 1 << j);
-            match IS_STEADY {
-                true => E::load_steady_or(element::<E>(array, position), is_wanted, position),
+            match IS_READ_ONLY {
+                true => E::load_nc_or(element::<E>(array, position), is_wanted, position),
                 false => E::load_or(element::<E>(array, position), is_wanted, position),
             }
         })
@@ -83,22 +86,22 @@ impl<I: Items> Warp<'_, I> {
         let part = element::<E>(own, (ptx::lane() * (I::COUNT - 1)).into());
         for ahead in [1, 2] {
             if (ahead == 2 || number == 0) && number + ahead * tile < self.unit_items {
-                ptx::prefetch_far(element::<E>(part, (ahead * tile).into()));
+                ptx::prefetch_l2(element::<E>(part, (ahead * tile).into()));
             }
         }
     }
 
-    pub unsafe fn read_one(&mut self, instruction: Instruction) {
+    pub unsafe fn read_uniform(&mut self, instruction: Instruction) {
         let (array, position) = (self.argument(instruction.b), I::accumulator().get(0));
         let is_wanted = ptx::any(self.active).into();
         let word = match I::IS_WIDE && instruction.has_flag() {
-            true => u64::load_steady_or(element::<u64>(array, position), is_wanted, 0),
-            false => u32::load_steady_or(element::<u32>(array, position), is_wanted, 0),
+            true => u64::load_nc_or(element::<u64>(array, position), is_wanted, 0),
+            false => u32::load_nc_or(element::<u32>(array, position), is_wanted, 0),
         };
         I::splat(word).to_accumulator();
     }
 
-    pub unsafe fn write<E: Stored>(&mut self, instruction: Instruction) {
+    pub unsafe fn write<E: GlobalAccess>(&mut self, instruction: Instruction) {
         let (argument, positions) = (self.code.take().b, self.b(instruction));
         let array = self.argument(argument);
         let values = I::accumulator();
@@ -114,14 +117,14 @@ impl<I: Items> Warp<'_, I> {
         for _ in 0..ptx::opaque(I::COUNT) {
             let at = element::<u32>(array, positions.get(0).wrapping_mul(words));
             let old = if active & 1 != 0 {
-                atomic::update_by(c.get(Field::HANDLER), at, values.get(0))
+                atomic::update_by(c.get(BitField::HANDLER), at, values.get(0))
             } else {
                 0
             };
             (values, positions, active) =
                 (values.shift_in([old]), positions.shift_in([0]), active >> 1);
         }
-        ptx::reconverge();
+        ptx::sync_warp();
         values.to_accumulator();
         I::forget_x_and_y();
     }

@@ -4,8 +4,10 @@ use super::dispatch::Moves;
 use super::interpreter::Warp;
 use super::items::{Items, LANE_BYTES, X, Y};
 use super::ptx;
+use crate::encoding::{
+    BitField, Instruction, OperandSource, SLOT_BYTES, StorageClass, WordSource, cell_bytes,
+};
 use crate::launch::Frame;
-use crate::stream::{Field, Instruction, Place, SLOT_BYTES, Source, Word, cell_bytes};
 
 impl<I: Items> Warp<'_, I> {
     #[inline(always)]
@@ -15,46 +17,48 @@ impl<I: Items> Warp<'_, I> {
     }
 
     #[inline(always)]
-    pub unsafe fn store(&self, place: Place, instruction: Instruction) {
-        let (items, number) = (I::accumulator(), instruction.get(Field::STORE));
-        match place {
-            Place::Nowhere => {}
-            Place::Slot => items.to_slot(self.slots + number * SLOT_BYTES),
-            Place::X => items.to_register::<X>(),
-            Place::Y => items.to_register::<Y>(),
-            Place::Cell => items.to_cell(self.cells + number * cell_bytes(I::IS_WIDE)),
+    pub unsafe fn store(&self, storage: StorageClass, instruction: Instruction) {
+        let (items, number) = (I::accumulator(), instruction.get(BitField::STORE));
+        match storage {
+            StorageClass::Nowhere => {}
+            StorageClass::Slot => items.to_slot(self.slots + number * SLOT_BYTES),
+            StorageClass::X => items.to_register::<X>(),
+            StorageClass::Y => items.to_register::<Y>(),
+            StorageClass::Cell => items.to_cell(self.cells + number * cell_bytes(I::IS_WIDE)),
         }
     }
 
     #[inline(always)]
-    pub unsafe fn load(&self, place: Place, instruction: Instruction) {
-        let number = instruction.get(Field::LOAD);
-        let items = match place {
-            Place::Nowhere => return,
-            Place::Slot => self.slot(number * SLOT_BYTES),
-            Place::X => I::register::<X>(),
-            Place::Y => I::register::<Y>(),
-            Place::Cell => I::splat(I::from_cell(self.cells + number * cell_bytes(I::IS_WIDE))),
+    pub unsafe fn load(&self, storage: StorageClass, instruction: Instruction) {
+        let number = instruction.get(BitField::LOAD);
+        let items = match storage {
+            StorageClass::Nowhere => return,
+            StorageClass::Slot => self.slot(number * SLOT_BYTES),
+            StorageClass::X => I::register::<X>(),
+            StorageClass::Y => I::register::<Y>(),
+            StorageClass::Cell => {
+                I::splat(I::from_cell(self.cells + number * cell_bytes(I::IS_WIDE)))
+            }
         };
         items.to_accumulator();
     }
 
     /// Makes a word the `b` of the next instruction.
     #[inline(always)]
-    pub unsafe fn fetch_b(&mut self, word: Word, operand: u32) {
+    pub unsafe fn fetch_b(&mut self, word: WordSource, operand: u32) {
         let word = self.fetch(word, operand);
         self.code.next.b = word as u32;
         self.next_upper_half = (word >> 32) as u32;
     }
 
     #[inline(always)]
-    unsafe fn fetch(&self, word: Word, operand: u32) -> u64 {
+    unsafe fn fetch(&self, word: WordSource, operand: u32) -> u64 {
         match word {
-            Word::Constant => operand.into(),
-            Word::Argument if I::IS_WIDE => self.argument(operand),
-            Word::Argument => self.short_argument(operand).into(),
-            Word::Cell => I::from_cell(self.cells + operand),
-            Word::Long => u64::from(operand) << 32 | u64::from(self.code.next.b),
+            WordSource::Constant => operand.into(),
+            WordSource::Argument if I::IS_WIDE => self.argument(operand),
+            WordSource::Argument => self.short_argument(operand).into(),
+            WordSource::Cell => I::from_cell(self.cells + operand),
+            WordSource::Long => u64::from(operand) << 32 | u64::from(self.code.next.b),
         }
     }
 
@@ -64,29 +68,31 @@ impl<I: Items> Warp<'_, I> {
     }
 
     pub unsafe fn b(&self, instruction: Instruction) -> I {
-        match instruction.get(Field::SOURCE) == Source::Word as u32 {
+        match instruction.get(BitField::SOURCE) == OperandSource::Word as u32 {
             true => self.word(instruction),
             false => self.vector(instruction),
         }
     }
 
-    /// The operand `c`, which is never [`Word::Long`], and its flag.
+    /// The operand `c`, which is never [`WordSource::Long`], and its flag.
     pub unsafe fn c(&mut self) -> (I, bool) {
         let c = self.code.take();
         let items = match () {
-            _ if c.get(Field::SOURCE) != Source::Word as u32 => self.vector(c),
-            _ if c.get(Field::WORD) == Word::Constant as u32 => I::splat(c.b.into()),
-            _ if c.get(Field::WORD) == Word::Cell as u32 => I::splat(self.fetch(Word::Cell, c.b)),
-            _ => I::splat(self.fetch(Word::Argument, c.b)),
+            _ if c.get(BitField::SOURCE) != OperandSource::Word as u32 => self.vector(c),
+            _ if c.get(BitField::WORD) == WordSource::Constant as u32 => I::splat(c.b.into()),
+            _ if c.get(BitField::WORD) == WordSource::Cell as u32 => {
+                I::splat(self.fetch(WordSource::Cell, c.b))
+            }
+            _ => I::splat(self.fetch(WordSource::Argument, c.b)),
         };
         (items, c.has_flag())
     }
 
     /// An operand that is not a word.
     unsafe fn vector(&self, operand: Instruction) -> I {
-        match operand.get(Field::SOURCE) {
-            source if source == Source::Slot as u32 => self.slot(operand.b),
-            source if source == Source::X as u32 => I::register::<X>(),
+        match operand.get(BitField::SOURCE) {
+            source if source == OperandSource::Slot as u32 => self.slot(operand.b),
+            source if source == OperandSource::X as u32 => I::register::<X>(),
             _ => I::register::<Y>(),
         }
     }

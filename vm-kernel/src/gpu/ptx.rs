@@ -32,19 +32,19 @@ special_registers! {
 }
 
 /// `word` as the thread in `lane` has it.
-pub unsafe fn from_lane(word: u32, lane: u32) -> u32 {
+pub unsafe fn shuffle(word: u32, lane: u32) -> u32 {
     value!(reg32 u32, "shfl.sync.idx.b32 {}, {}, {}, 31, -1;", reg32 word, reg32 lane)
 }
 
 /// `word` as the thread has it whose lane differs from ours in the bits of `difference`.
-pub unsafe fn from_neighbour(word: u32, difference: u32) -> u32 {
+pub unsafe fn shuffle_xor(word: u32, difference: u32) -> u32 {
     value!(reg32 u32, "shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", reg32 word, reg32 difference)
 }
 
 /// Applies a shuffle to a word, or to both halves if it `is_wide`.
-pub fn by_halves(word: u64, is_wide: bool, shuffle: impl Fn(u32) -> u32) -> u64 {
-    let high = if is_wide { shuffle((word >> 32) as u32) } else { 0 };
-    u64::from(high) << 32 | u64::from(shuffle(word as u32))
+pub fn by_halves(word: u64, is_wide: bool, shuffle_half: impl Fn(u32) -> u32) -> u64 {
+    let high = if is_wide { shuffle_half((word >> 32) as u32) } else { 0 };
+    u64::from(high) << 32 | u64::from(shuffle_half(word as u32))
 }
 
 /// Whether any thread of the warp has a bit set.
@@ -62,11 +62,11 @@ pub unsafe fn ballot(bits: u32) -> u32 {
 }
 
 /// Waits until the warp's threads are together again, after code that only some of them ran.
-pub unsafe fn reconverge() {
+pub unsafe fn sync_warp() {
     asm!("bar.warp.sync -1;", options(nostack));
 }
 
-pub unsafe fn wait_for_block() {
+pub unsafe fn sync_block() {
     asm!("bar.sync 0;", options(nostack));
 }
 
@@ -104,7 +104,7 @@ pub fn prefetch(at: u64) {
 }
 
 /// Brings the 32 bytes at `at` from device memory into the cache that all multiprocessors share.
-pub fn prefetch_far(at: u64) {
+pub fn prefetch_l2(at: u64) {
     // SAFETY: as above.
     unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) at, options(nostack, readonly)) };
 }

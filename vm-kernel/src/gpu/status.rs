@@ -19,11 +19,11 @@ unsafe fn is_cancelled(status: u64) -> bool {
 }
 
 /// Nanoseconds between reads of the host's memory, which are slow and do not overlap.
-const LOOK_INTERVAL: u64 = 500_000;
+const HOST_POLL_NANOSECONDS: u64 = 500_000;
 
 /// Cancels the stage if it has run out of time, or if the host has asked for that.
 #[inline(always)]
-unsafe fn keep_watch(status: u64) {
+unsafe fn poll_host(status: u64) {
     let signal = ptx::constant_word(status + offset_of!(Status, stop_signal) as u64);
     if signal == 0 {
         return;
@@ -36,8 +36,10 @@ unsafe fn keep_watch(status: u64) {
     if started == u64::MAX {
         return asm!("red.global.min.u64 [{}], {};", in(reg64) at, in(reg64) now, options(nostack));
     }
-    let (at, spent) = (status + offset_of!(Status, last_look) as u64, now.saturating_sub(started));
-    if spent < value!(reg64 u64, "ld.volatile.global.u64 {}, [{}];", reg64 at) + LOOK_INTERVAL {
+    let (at, spent) = (status + offset_of!(Status, last_poll) as u64, now.saturating_sub(started));
+    if spent
+        < value!(reg64 u64, "ld.volatile.global.u64 {}, [{}];", reg64 at) + HOST_POLL_NANOSECONDS
+    {
         return;
     }
     asm!("st.volatile.global.u64 [{}], {};", in(reg64) at, in(reg64) spent, options(nostack));
@@ -59,7 +61,7 @@ pub unsafe fn has_failed(status: u64) -> bool {
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn should_stop(frame: &Frame, unit: u32) -> u32 {
-    is_in_vain(frame, unit, 0).into()
+    can_be_abandoned(frame, unit, 0).into()
 }
 
 /// The same for one item and those after it, so that an endless one gives way to a lower one's
@@ -68,19 +70,19 @@ pub unsafe extern "C" fn should_stop(frame: &Frame, unit: u32) -> u32 {
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn should_abandon(frame: &Frame, unit: u32, number: u32) -> u32 {
-    is_in_vain(frame, unit, number).into()
+    can_be_abandoned(frame, unit, number).into()
 }
 
 /// The same for a stage that cannot trap, and short enough to be spliced into its loops.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn should_cancel(frame: &Frame) -> u32 {
-    keep_watch(frame.status);
+    poll_host(frame.status);
     is_cancelled(frame.status).into()
 }
 
 #[inline(always)]
-unsafe fn is_in_vain(frame: &Frame, unit: u32, number: u32) -> bool {
-    keep_watch(frame.status);
+unsafe fn can_be_abandoned(frame: &Frame, unit: u32, number: u32) -> bool {
+    poll_host(frame.status);
     let (is_cancelled, lowest) = (is_cancelled(frame.status), lowest_failing(frame.status));
     is_cancelled || lowest != u64::MAX && lowest < frame.grid.item(unit, number)
 }

@@ -6,18 +6,18 @@ use super::control::Stopped;
 use super::interpreter::Warp;
 use super::items::Items;
 use super::ptx;
+use crate::encoding::Instruction;
 use crate::grid::{Axis, MAX_AXES};
 use crate::launch::{Frame, WARP};
-use crate::stream::Instruction;
 
 impl<I: Items> Warp<'_, I> {
     #[inline(always)]
     pub unsafe fn run_unit(&mut self) -> Result<(), Stopped> {
         let axis = self.axis(ptx::lane());
         let origin = axis.origin(self.unit);
-        (self.first_counter, self.room) =
-            (axis.counter.start.wrapping_add(origin), axis.room(origin));
-        let overhangs = ptx::lane() < self.frame.grid.rank && self.room >> axis.bits == 0;
+        (self.first_counter, self.extent) =
+            (axis.counter.start.wrapping_add(origin), axis.extent(origin));
+        let overhangs = ptx::lane() < self.frame.grid.rank && self.extent >> axis.bits == 0;
         let overhanging_axes = ptx::ballot(overhangs.into());
 
         let mut start = offset_of!(Frame, interpreter.code);
@@ -31,11 +31,11 @@ impl<I: Items> Warp<'_, I> {
 
             // Tiles that lie side by side come first, as they can skip the prelude. When their
             // bits are all ones, a carry passes through them.
-            let side = ptx::opaque(self.side_mask);
-            (self.tile, start) = match side & !self.tile {
-                0 => ((self.tile + WARP * I::COUNT) & !side, offset_of!(Frame, interpreter.code)),
+            let mask = ptx::opaque(self.prelude_mask);
+            (self.tile, start) = match mask & !self.tile {
+                0 => ((self.tile + WARP * I::COUNT) & !mask, offset_of!(Frame, interpreter.code)),
                 _ => (
-                    self.tile + (side & side.wrapping_neg()),
+                    self.tile + (mask & mask.wrapping_neg()),
                     offset_of!(Frame, interpreter.after_prelude),
                 ),
             };
@@ -47,8 +47,8 @@ impl<I: Items> Warp<'_, I> {
     unsafe fn drop_items_outside(&mut self, mut axes: u32) -> bool {
         while axes != 0 {
             let axis = axes.trailing_zeros();
-            let (offsets, room) = (self.offsets(axis), ptx::from_lane(self.room, axis));
-            self.active &= I::mask(|j| (offsets.get(j) as u32) < room);
+            let (offsets, extent) = (self.offsets(axis), ptx::shuffle(self.extent, axis));
+            self.active &= I::mask(|j| (offsets.get(j) as u32) < extent);
             axes &= axes - 1;
         }
         ptx::any(self.active)
@@ -56,15 +56,14 @@ impl<I: Items> Warp<'_, I> {
 
     pub unsafe fn counter(&self, instruction: Instruction) -> I {
         let (axis, bits) = (instruction.b, u64::MAX >> if instruction.has_flag() { 0 } else { 32 });
-        let first =
-            ptx::by_halves(self.first_counter, I::IS_WIDE, |half| ptx::from_lane(half, axis));
+        let first = ptx::by_halves(self.first_counter, I::IS_WIDE, |half| ptx::shuffle(half, axis));
         let offsets = self.offsets(axis);
         I::each(|j| first.wrapping_add(offsets.get(j)) & bits)
     }
 
     /// The counter of an axis that the tile does not reach along.
     pub unsafe fn flat_counter(&self, axis: u32) -> u32 {
-        let first = ptx::from_lane(self.first_counter as u32, axis);
+        let first = ptx::shuffle(self.first_counter as u32, axis);
         first.wrapping_add(self.axis(axis).offset(self.tile()))
     }
 

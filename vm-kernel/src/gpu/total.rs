@@ -2,13 +2,13 @@
 
 use super::interpreter::Warp;
 use super::items::Items;
-use super::memory::Stored;
+use super::memory::GlobalAccess;
 use super::ptx;
 use crate::Bits;
+use crate::encoding::{SLOT_BYTES, tile_bits};
 use crate::isa::Operation;
 use crate::launch::WARP;
 use crate::reduction::Stack;
-use crate::stream::{SLOT_BYTES, tile_bits};
 
 const _: () = assert!(size_of::<Stack>() <= SLOT_BYTES as usize);
 
@@ -27,11 +27,12 @@ impl<I: Items> Warp<'_, I> {
             return within_tile::<O, I>(I::accumulator(), levels).to_accumulator();
         }
         self.code.take();
-        let total = whole_tile::<O, I>(I::accumulator());
+        let total = full_tile::<O, I>(I::accumulator());
         // Every thread does the same from here on, which is cheaper than branching apart.
-        let (number, sides) = (self.tile(), ptx::opaque(self.side_mask));
-        let side = (number & sides).unbounded_shr(sides.trailing_zeros());
-        let stack = core::ptr::with_exposed_provenance_mut(self.row(first_stack + side) as usize);
+        let (number, prelude_mask) = (self.tile(), ptx::opaque(self.prelude_mask));
+        let stack_index = (number & prelude_mask).unbounded_shr(prelude_mask.trailing_zeros());
+        let stack =
+            core::ptr::with_exposed_provenance_mut(self.row(first_stack + stack_index) as usize);
         let tile = (number >> tile_bits).into();
         if let Some(total) = Stack::push(&mut *stack, tile, levels - tile_bits, total, combine::<O>)
         {
@@ -63,7 +64,7 @@ fn combine<O: Operation>(a: u64, b: u64) -> u64 {
 /// `own`, combined with the `sent` of the lane that differs from this one in bit `level`.
 unsafe fn with_lane<O: Operation>(own: u64, sent: u64, level: u32) -> u64 {
     let is_wide = const { O::Output::TYPE.unwrap().is_wide() };
-    combine::<O>(own, ptx::by_halves(sent, is_wide, |half| ptx::from_neighbour(half, 1 << level)))
+    combine::<O>(own, ptx::by_halves(sent, is_wide, |half| ptx::shuffle_xor(half, 1 << level)))
 }
 
 /// Neighbours are in other lanes for the first five levels, and then in this thread.
@@ -85,7 +86,7 @@ unsafe fn within_tile<O: Operation, I: Items>(mut totals: I, levels: u32) -> I {
 /// At each of the first levels, neighbouring lanes share out the items that they have left, so that
 /// each shuffle serves two of them. The low bits of a lane then say which item's total it holds.
 #[inline(always)]
-unsafe fn whole_tile<O: Operation, I: Items>(mut totals: I) -> u64 {
+unsafe fn full_tile<O: Operation, I: Items>(mut totals: I) -> u64 {
     let (lane, item_levels) = (ptx::lane(), I::COUNT.ilog2());
     for level in [0, 1, 2] {
         let share = |even, odd| {

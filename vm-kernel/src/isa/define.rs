@@ -44,7 +44,7 @@ macro_rules! instructions {
                     $(Self::$name => &Info {
                         mnemonic: $mnemonic,
                         doc: concat!($($doc, "\n"),+),
-                        form: Form::Operation {
+                        form: OpClass::Operation {
                             signature: concat!(stringify!($params), " -> ", stringify!($output)),
                             cost: Cost::$cost,
                         },
@@ -52,8 +52,8 @@ macro_rules! instructions {
                     $(Self::$s_name => &Info {
                         mnemonic: $s_mnemonic,
                         doc: concat!($($s_doc, "\n"),+),
-                        form: Form::Statement {
-                            operands: &[$((stringify!($operand), Kind::$kind)),*],
+                        form: OpClass::Statement {
+                            operands: &[$((stringify!($operand), OperandKind::$kind)),*],
                             results: Results::$results,
                         },
                     },)+

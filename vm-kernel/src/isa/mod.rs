@@ -20,18 +20,18 @@ use crate::{Bits, Scalar, Type};
 pub struct Info {
     pub mnemonic: &'static str,
     pub doc: &'static str,
-    pub form: Form,
+    pub form: OpClass,
 }
 
 #[derive(Debug)]
-pub enum Form {
+pub enum OpClass {
     /// `signature` is as the table writes it, with `T` for the type of the last operand.
     Operation {
         signature: &'static str,
         cost: Cost,
     },
     Statement {
-        operands: &'static [(&'static str, Kind)],
+        operands: &'static [(&'static str, OperandKind)],
         results: Results,
     },
 }
@@ -47,7 +47,7 @@ pub enum Cost {
 
 /// What a statement expects at one place in its operand list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum OperandKind {
     /// An array's name.
     Array,
     /// A function's name.
@@ -73,7 +73,7 @@ pub enum Kind {
     /// Three operands: start and end, of one integer type, and a constant `bool` that says whether
     /// the end is included.
     Range,
-    /// One or more [`Kind::Range`]s.
+    /// One or more [`OperandKind::Range`]s.
     Ranges,
     /// Any number of values.
     Values,
@@ -174,7 +174,7 @@ impl Op {
 
     #[inline]
     pub const fn is_operation(self) -> bool {
-        matches!(self.info().form, Form::Operation { .. })
+        matches!(self.info().form, OpClass::Operation { .. })
     }
 
     pub const fn is_combiner(self) -> bool {
@@ -189,7 +189,7 @@ impl Op {
 
     #[inline]
     pub const fn is_heavy(self) -> bool {
-        matches!(self.info().form, Form::Operation { cost: Cost::Heavy, .. })
+        matches!(self.info().form, OpClass::Operation { cost: Cost::Heavy, .. })
     }
 
     /// Whether only the loader may produce this instruction. The verifier refuses it.

@@ -4,7 +4,7 @@
 //! Opcodes below `0xE0` are stored in files, so their numbers and meanings never change.
 
 use super::integer::Integer;
-use super::{Cost, Form, Info, Kind, Operation, Results, Visitor};
+use super::{Cost, Info, OpClass, OperandKind, Operation, Results, Visitor};
 use crate::ieee::{Ieee, approximate};
 use crate::math::{double, single};
 use crate::{Bits, Type};

@@ -4,12 +4,12 @@ use super::float::{Float, select};
 
 /// A positive number as `2^k (1 + f)`, exactly.
 #[derive(Clone, Copy)]
-pub struct Parts<F> {
+pub struct LogArgument<F> {
     pub k: F,
     pub f: F,
 }
 
-impl<F: Float> Parts<F> {
+impl<F: Float> LogArgument<F> {
     #[inline(always)]
     pub fn of(x: F) -> Self {
         let subnormal = x < F::MIN_POSITIVE;
@@ -101,27 +101,27 @@ pub fn or_special<F: Float>(log: F, x: F) -> F {
 
 #[inline(always)]
 pub fn log<F: Float>(x: F) -> F {
-    or_special(Parts::of(x).natural_log(), x)
+    or_special(LogArgument::of(x).natural_log(), x)
 }
 
 #[inline(always)]
 pub fn log2<F: Float>(x: F) -> F {
-    or_special(Parts::of(x).binary_log(), x)
+    or_special(LogArgument::of(x).binary_log(), x)
 }
 
 #[inline(always)]
 pub fn log10<F: Float>(x: F) -> F {
-    or_special(Parts::of(x).decimal_log(), x)
+    or_special(LogArgument::of(x).decimal_log(), x)
 }
 
 #[inline(always)]
 pub fn log1p<F: Float>(x: F) -> F {
-    or_special(Parts::of_one_plus(x).natural_log(), F::ONE + x).copysign(x)
+    or_special(LogArgument::of_one_plus(x).natural_log(), F::ONE + x).copysign(x)
 }
 
 /// `ln(2^doublings (1 + x))`, for an `x` that is not negative.
 #[inline(always)]
 pub fn log1p_doubled<F: Float>(x: F, doublings: F) -> F {
-    let Parts { k, f } = Parts::of_one_plus(x);
-    select(x < F::INFINITY, Parts { k: k + doublings, f }.natural_log(), x)
+    let LogArgument { k, f } = LogArgument::of_one_plus(x);
+    select(x < F::INFINITY, LogArgument { k: k + doublings, f }.natural_log(), x)
 }

@@ -12,14 +12,14 @@ mod arc;
 #[rustfmt::skip]
 mod coefficients;
 mod exponential;
+#[cfg(any(test, target_arch = "nvptx64"))]
+mod fast_path;
 mod float;
 mod hyperbolic;
 mod logarithm;
 mod power;
 mod remainder;
 mod trigonometric;
-#[cfg(any(test, target_arch = "nvptx64"))]
-mod usual;
 
 /// Gives the generic functions a module for each type.
 macro_rules! library {

@@ -2,12 +2,12 @@
 
 use super::exponential::{Expansion, exp_limit};
 use super::float::{Float, Whole, select};
-use super::logarithm::{Parts, or_special};
+use super::logarithm::{LogArgument, or_special};
 
 /// `ln(x)` as a sum of two floats, since `pow` magnifies its error hundreds of times.
 #[inline(always)]
 fn long_log<F: Float>(x: F) -> (F, F) {
-    let Parts { k, f } = Parts::of(x);
+    let LogArgument { k, f } = LogArgument::of(x);
     // `1 + f = (2 + u) / (2 - u)`, whose logarithm has a short series in `u`. Each `_low` is what
     // the rounding of its namesake lost.
     let inverse = F::ONE / f.fused(F::HALF, F::ONE);
@@ -66,7 +66,7 @@ pub fn cbrt<F: Float>(x: F) -> F {
     let third = F::of(1.0 / 3.0);
 
     // `|x| = 8^octaves m`, where `m = 2^spare (1 + f)` and `spare` is -1, 0 or 1.
-    let Parts { k, f } = Parts::of(x.abs());
+    let LogArgument { k, f } = LogArgument::of(x.abs());
     let octaves = Whole::nearest(k, third);
     let spare = octaves.value().fused(F::of(-3.0), k);
     let to_the_spare = |base: f64| {

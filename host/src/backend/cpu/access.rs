@@ -13,20 +13,20 @@ use std::sync::atomic::{AtomicI8, AtomicI16, AtomicU8, AtomicU16, AtomicU32, Ato
 
 use gpuvm_kernel::{Bits, Element};
 
-use super::column::{CHUNK, Column, View, any, each};
+use super::column::{CHUNK, TileColumn, TileView, any, each};
 
 /// Moves values between a column and an array.
-pub type Transfer = unsafe fn(View, &Columns, u64);
+pub type Transfer = unsafe fn(TileView, &Columns, u64);
 
 #[derive(Clone, Copy)]
 pub struct Columns {
-    pub active: Column,
-    pub position: Column,
-    pub value: Column,
+    pub active: TileColumn,
+    pub position: TileColumn,
+    pub value: TileColumn,
 }
 
 /// An element as it lies in memory.
-trait Stored: Copy + 'static {
+trait MemoryElement: Copy + 'static {
     type Word: Bits;
     fn widen(self) -> Self::Word;
     unsafe fn load(at: *mut Self) -> Self;
@@ -37,7 +37,7 @@ trait Stored: Copy + 'static {
 macro_rules! stored {
     ($($rust:ident $atomic:ident $word:ident;)*) => {$(
         #[allow(clippy::unnecessary_cast)]
-        impl Stored for $rust {
+        impl MemoryElement for $rust {
             type Word = $word;
             #[inline(always)]
             fn widen(self) -> $word {
@@ -73,9 +73,9 @@ stored! {
 }
 
 /// Evaluates `$body` with `$E` as the way that `$element` is stored.
-macro_rules! with_stored {
+macro_rules! with_element_type {
     ($element:expr, $E:ident => $body:expr) => {
-        with_stored!(@ $element, $E, $body, [Bool U8] u8, [I8] i8, [U16] u16, [I16] i16,
+        with_element_type!(@ $element, $E, $body, [Bool U8] u8, [I8] i8, [U16] u16, [I16] i16,
             [I32 U32 F32] u32, [I64 U64 F64] u64)
     };
     (@ $element:expr, $E:ident, $body:expr, $([$($name:ident)+] $rust:ty),+) => {
@@ -88,16 +88,16 @@ macro_rules! with_stored {
     };
 }
 
-pub fn read_for(element: Element, position: Column, is_written: bool) -> Transfer {
-    with_stored!(element, E => match (position.is_wide(), is_written) {
+pub fn read_for(element: Element, position: TileColumn, is_written: bool) -> Transfer {
+    with_element_type!(element, E => match (position.is_wide(), is_written) {
         (false, false) => read::<E, u32, false>,
         (false, true) => read::<E, u32, true>,
         (true, _) => read::<E, u64, true>,
     })
 }
 
-pub fn write_for(element: Element, position: Column) -> Transfer {
-    with_stored!(element, E => if position.is_wide() { write::<E, u64> } else { write::<E, u32> })
+pub fn write_for(element: Element, position: TileColumn) -> Transfer {
+    with_element_type!(element, E => if position.is_wide() { write::<E, u64> } else { write::<E, u32> })
 }
 
 /// Changes one element as an indivisible step, and gives its old value.
@@ -108,7 +108,7 @@ pub unsafe fn update(
     change: impl Fn(u64) -> u64,
 ) -> u64 {
     // SAFETY: as the module requires.
-    with_stored!(element, E => unsafe { E::update(at::<E>(array, position), change) })
+    with_element_type!(element, E => unsafe { E::update(at::<E>(array, position), change) })
 }
 
 #[inline(always)]
@@ -118,14 +118,14 @@ fn at<E>(array: u64, position: u64) -> *mut E {
 
 /// Whether every item of a chunk is active, and their positions count up by one.
 #[inline(always)]
-fn is_run<P: Bits>(active: [u32; CHUNK], positions: [P; CHUNK]) -> bool {
+fn is_contiguous<P: Bits>(active: [u32; CHUNK], positions: [P; CHUNK]) -> bool {
     let expected = |i: usize| P::from_word(positions[0].to_word().wrapping_add(i as u64)).to_word();
     !any(|i| (active[i] == 0) | (positions[i].to_word() != expected(i)))
 }
 
 vectorised! {
     // Items that are not active keep their values.
-    unsafe fn read<E: Stored, P: Bits, const RACY: bool>(mut tile: View, columns: &Columns, array: u64) {
+    unsafe fn read<E: MemoryElement, P: Bits, const RACY: bool>(mut tile: TileView, columns: &Columns, array: u64) {
         let Columns { active, position, value } = *columns;
         // SAFETY: called only with the positions of active items.
         let load = |position: u64| unsafe {
@@ -133,7 +133,7 @@ vectorised! {
         };
         for chunk in 0..tile.chunks {
             let (active, positions) = (tile.get::<u32>(active, chunk), tile.get::<P>(position, chunk));
-            let words = if is_run(active, positions) {
+            let words = if is_contiguous(active, positions) {
                 each(|i| load(positions[0].to_word() + i as u64))
             } else {
                 let old = tile.get::<E::Word>(value, chunk);
@@ -143,14 +143,14 @@ vectorised! {
         }
     }
 
-    unsafe fn write<E: Stored, P: Bits>(tile: View, columns: &Columns, array: u64) {
+    unsafe fn write<E: MemoryElement, P: Bits>(tile: TileView, columns: &Columns, array: u64) {
         let Columns { active, position, value } = *columns;
         // SAFETY: called only with the positions of active items.
         let store = |position: u64, word: E::Word| unsafe { E::store(at(array, position), word.to_word()) };
         for chunk in 0..tile.chunks {
             let (active, positions) = (tile.get::<u32>(active, chunk), tile.get::<P>(position, chunk));
             let words = tile.get::<E::Word>(value, chunk);
-            if is_run(active, positions) {
+            if is_contiguous(active, positions) {
                 (0..CHUNK).for_each(|i| store(positions[0].to_word() + i as u64, words[i]));
             } else {
                 (0..CHUNK).filter(|&i| active[i] != 0).for_each(|i| store(positions[i].to_word(), words[i]));

@@ -10,18 +10,18 @@ pub const CHUNK: usize = 16;
 /// A chunk of 32-bit words, and one cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub struct Line([u32; CHUNK]);
+pub struct CacheLine([u32; CHUNK]);
 
 /// Where a value lies in a [`Tile`]: its first line << 2, whether it varies from item to item << 1,
 /// and whether it takes 64 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Column(u32);
+pub struct TileColumn(u32);
 
-impl Column {
-    /// The lines that [`Column::shared`] takes.
+impl TileColumn {
+    /// The lines that [`TileColumn::shared`] takes.
     pub const SHARED_LINES: usize = 2;
     /// A column cannot name a line past these, so no larger [`Tile`] is made.
-    const MOST_LINES: usize = 1 << 30;
+    const MAX_LINES: usize = 1 << 30;
 
     pub fn shared(start: usize, ty: Type) -> Self {
         Self((start as u32) << 2 | u32::from(ty.is_wide()))
@@ -51,46 +51,46 @@ impl Column {
 /// A worker's memory. It is made for one [`Code`](super::Code), whose columns all fit in it, and is
 /// only ever given those; each is used with the word size that it was made for.
 pub struct Tile {
-    lines: Vec<Line>,
+    lines: Vec<CacheLine>,
     /// The chunks in use, no more than the columns have room for.
     pub chunks: usize,
 }
 
 impl Tile {
     pub fn new(lines: usize, chunks: usize) -> Option<Self> {
-        let lines = Some(lines).filter(|&lines| lines <= Column::MOST_LINES)?;
+        let lines = Some(lines).filter(|&lines| lines <= TileColumn::MAX_LINES)?;
         Some(Self { lines: bytemuck::allocation::try_zeroed_vec(lines).ok()?, chunks })
     }
 
     /// A handle that loops can keep in a register.
     #[inline(always)]
-    pub fn view(&mut self) -> View<'_> {
-        View { lines: &mut self.lines, chunks: self.chunks }
+    pub fn view(&mut self) -> TileView<'_> {
+        TileView { lines: &mut self.lines, chunks: self.chunks }
     }
 }
 
-pub struct View<'a> {
-    lines: &'a mut [Line],
+pub struct TileView<'a> {
+    lines: &'a mut [CacheLine],
     pub chunks: usize,
 }
 
-impl View<'_> {
+impl TileView<'_> {
     #[inline(always)]
-    pub fn get<W: Bits>(&self, column: Column, chunk: usize) -> [W; CHUNK] {
+    pub fn get<W: Bits>(&self, column: TileColumn, chunk: usize) -> [W; CHUNK] {
         let line = self.line::<W>(column, chunk);
         // SAFETY: the column fits, by `Tile`'s rule, and `W` is a plain word.
         unsafe { self.lines.as_ptr().add(line).cast::<[W; CHUNK]>().read() }
     }
 
     #[inline(always)]
-    pub fn set<W: Bits>(&mut self, column: Column, chunk: usize, words: [W; CHUNK]) {
+    pub fn set<W: Bits>(&mut self, column: TileColumn, chunk: usize, words: [W; CHUNK]) {
         let line = self.line::<W>(column, chunk);
         // SAFETY: the column fits, by `Tile`'s rule.
         unsafe { self.lines.as_mut_ptr().add(line).cast::<[W; CHUNK]>().write(words) }
     }
 
     #[inline(always)]
-    fn line<W>(&self, column: Column, chunk: usize) -> usize {
+    fn line<W>(&self, column: TileColumn, chunk: usize) -> usize {
         let line = column.start() + chunk * column.stride();
         debug_assert!(line + size_of::<W>() / 4 <= self.lines.len());
         line
@@ -98,7 +98,7 @@ impl View<'_> {
 
     /// A chunk of either word size, for code whose speed matters less.
     #[inline(always)]
-    pub fn words(&self, column: Column, chunk: usize) -> [u64; CHUNK] {
+    pub fn words(&self, column: TileColumn, chunk: usize) -> [u64; CHUNK] {
         if column.is_wide() {
             return self.get(column, chunk);
         }
@@ -107,7 +107,7 @@ impl View<'_> {
     }
 
     #[inline(always)]
-    pub fn set_words(&mut self, column: Column, chunk: usize, words: [u64; CHUNK]) {
+    pub fn set_words(&mut self, column: TileColumn, chunk: usize, words: [u64; CHUNK]) {
         if column.is_wide() {
             self.set(column, chunk, words);
         } else {

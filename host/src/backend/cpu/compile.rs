@@ -10,10 +10,10 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 use super::access::{self, Columns};
-use super::action::{Action, Combine, CpuStage, Program, Total};
-use super::column::{CHUNK, Column};
+use super::column::{CHUNK, TileColumn};
 use super::compute;
 use super::masks::Masks;
+use super::vector_op::{Combine, CpuCode, CpuStage, TileReduction, VectorOp};
 use crate::sys::parallel;
 
 /// The bytes of columns to aim for, so that a tile stays in the first-level cache.
@@ -21,19 +21,23 @@ const TILE_BYTES: u32 = 32 << 10;
 /// Slots before the variables': two masks, and a wide one for results on their way somewhere.
 const OWN_SLOTS: u32 = 4;
 /// The bodies that are compiled in one parallel pass, which takes memory for each while it lasts.
-const BODIES_A_BATCH: usize = 1 << 14;
+const BODIES_PER_BATCH: usize = 1 << 14;
 
 impl CpuStage {
     pub fn new(plan: &Plan, stage: &Stage) -> Self {
-        let mut compiler = Compiler::new(plan, stage, plan.part(&stage.code), Room::default());
+        let mut compiler =
+            OpBuilder::new(plan, stage, plan.part(&stage.code), TileLayout::default());
         // A loop runs until its slowest item is done, so there a smaller tile wastes less.
-        let most_bits = if plan.traits(&stage.code).has_loops { 8 } else { 10 };
+        let max_bits = if plan.traits(&stage.code).has_loops { 8 } else { 10 };
         let item_bytes = 4 * (compiler.slots.count + OWN_SLOTS) + 8 * compiler.end_private;
-        let tile_bits = (TILE_BYTES / item_bytes).max(1).ilog2().clamp(7, most_bits);
+        let tile_bits = (TILE_BYTES / item_bytes).max(1).ilog2().clamp(7, max_bits);
         // The spare line keeps columns from competing for the same cache sets.
         let slot_lines = (1 << tile_bits) / CHUNK + 1;
-        compiler.room =
-            Room { slot_lines, first_line: OWN_SLOTS as usize * slot_lines, first_private: 0 };
+        compiler.layout = TileLayout {
+            slot_lines,
+            first_line: OWN_SLOTS as usize * slot_lines,
+            first_private: 0,
+        };
 
         let (routines, entry) = (compiler.routines(), stage.code.routines.len() - 1);
         let counters =
@@ -42,20 +46,20 @@ impl CpuStage {
         let totals = totals.map(|(reduction, &total)| compiler.total(reduction, total)).collect();
 
         // Only one body runs at a time, so all share the room after the stage's own.
-        let room = Room {
+        let layout = TileLayout {
             slot_lines,
             first_line: compiler.end_line(),
             first_private: compiler.end_private,
         };
-        let (mut lines, mut private_elements) = (room.first_line, room.first_private);
-        let table = |site: &Site| {
+        let (mut lines, mut private_elements) = (layout.first_line, layout.first_private);
+        let table = |site: &InvokeColumns| {
             let table = plan.body_table(site.table);
             let body = |index| {
-                table.with_body(index, |part| Compiler::new(plan, stage, part, room).body(site))
+                table.with_body(index, |part| OpBuilder::new(plan, stage, part, layout).body(site))
             };
             let mut programs = Vec::with_capacity(table.len());
-            for first in (0..table.len()).step_by(BODIES_A_BATCH) {
-                let batch = first..table.len().min(first + BODIES_A_BATCH);
+            for first in (0..table.len()).step_by(BODIES_PER_BATCH) {
+                let batch = first..table.len().min(first + BODIES_PER_BATCH);
                 for (program, end_line, end_private) in parallel::compile(batch, body) {
                     (lines, private_elements) =
                         (lines.max(end_line), private_elements.max(end_private));
@@ -74,46 +78,46 @@ impl CpuStage {
 
 /// Where some code's columns and private arrays begin.
 #[derive(Clone, Copy, Default)]
-struct Room {
+struct TileLayout {
     slot_lines: usize,
     first_line: usize,
     first_private: u32,
 }
 
 /// A place that invokes an extern. Its bodies use these columns for their params and results.
-struct Site {
+struct InvokeColumns {
     table: ExternId,
-    arguments: Vec<Column>,
-    results: Vec<Column>,
+    arguments: Vec<TileColumn>,
+    results: Vec<TileColumn>,
 }
 
-struct Compiler<'a> {
+struct OpBuilder<'a> {
     plan: &'a Plan,
     stage: &'a Stage,
     part: Part<'a>,
-    room: Room,
+    layout: TileLayout,
     liveness: Vec<Liveness>,
     slots: Slots,
     private: FxHashMap<ArrayId, Range<u32>>,
     end_private: u32,
-    shared: FxHashMap<Value, Column>,
+    shared: FxHashMap<Value, TileColumn>,
     /// For a body, the columns of its params.
-    params: FxHashMap<Var, Column>,
-    sites: Vec<Site>,
+    params: FxHashMap<Var, TileColumn>,
+    sites: Vec<InvokeColumns>,
 }
 
-impl<'a> Compiler<'a> {
-    fn new(plan: &'a Plan, stage: &'a Stage, part: Part<'a>, room: Room) -> Self {
+impl<'a> OpBuilder<'a> {
+    fn new(plan: &'a Plan, stage: &'a Stage, part: Part<'a>, layout: TileLayout) -> Self {
         let liveness: Vec<_> = part.code.routines.iter().map(Liveness::of).collect();
         let slots = Slots::allocate(part.code, &liveness);
         let (private, elements) = part.module.private_layout(part.code);
         let (shared, params, sites) = Default::default();
-        let end_private = room.first_private + elements;
+        let end_private = layout.first_private + elements;
         Self {
             plan,
             stage,
             part,
-            room,
+            layout,
             liveness,
             slots,
             private,
@@ -125,7 +129,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// A body, with the ends of its columns and of its private arrays.
-    fn body(mut self, site: &Site) -> (Program, usize, u32) {
+    fn body(mut self, site: &InvokeColumns) -> (CpuCode, usize, u32) {
         let entry = self.part.code.entry();
         self.params = entry.params.iter().copied().zip(site.arguments.iter().copied()).collect();
         let (mut routines, last) = (self.routines(), self.part.code.routines.len() - 1);
@@ -136,7 +140,7 @@ impl<'a> Compiler<'a> {
         (self.program(routines), self.end_line(), self.end_private)
     }
 
-    fn program(&self, routines: Vec<Vec<Action>>) -> Program {
+    fn program(&self, routines: Vec<Vec<VectorOp>>) -> CpuCode {
         let (mut constants, mut uniforms) = (Vec::with_capacity(self.shared.len()), Vec::new());
         for (&value, &column) in &self.shared {
             match value {
@@ -148,62 +152,62 @@ impl<'a> Compiler<'a> {
             }
         }
         let routines = routines.into_iter().map(Vec::into_boxed_slice).collect();
-        Program { routines, constants: constants.into(), uniforms: uniforms.into() }
+        CpuCode { routines, constants: constants.into(), uniforms: uniforms.into() }
     }
 
-    fn routines(&mut self) -> Vec<Vec<Action>> {
+    fn routines(&mut self) -> Vec<Vec<VectorOp>> {
         let liveness = std::mem::take(&mut self.liveness);
         (0..).zip(&liveness).map(|(routine, liveness)| self.routine(routine, liveness)).collect()
     }
 
-    fn routine(&mut self, routine: usize, liveness: &Liveness) -> Vec<Action> {
+    fn routine(&mut self, routine: usize, liveness: &Liveness) -> Vec<VectorOp> {
         let steps = &self.part.code.routines[routine].steps;
         // A body adds a move of its result.
-        let mut actions = Vec::with_capacity(steps.len() + 1);
+        let mut ops = Vec::with_capacity(steps.len() + 1);
         let mut heads = FxHashMap::default();
         // Jumps name steps at first; this turns those into actions.
-        let mut action_of = Vec::with_capacity(steps.len() + 1);
+        let mut op_of = Vec::with_capacity(steps.len() + 1);
         for (at, step) in steps.iter().enumerate() {
-            action_of.push(actions.len());
+            op_of.push(ops.len());
             let is_masked = |var: Var| liveness.needs_mask(at, var);
             match step {
-                Step::Head(label, _) => drop(heads.insert(label, actions.len())),
-                Step::Repeat(label) => actions.push(Action::Repeat(heads[label])),
+                Step::Head(label, _) => drop(heads.insert(label, ops.len())),
+                Step::Repeat(label) => ops.push(VectorOp::Repeat(heads[label])),
                 Step::Compute { op, result, operands } => {
                     let to = self.variable(routine, *result);
-                    actions.push(self.compute(*op, (routine, operands), to, is_masked(*result)));
+                    ops.push(self.compute(*op, (routine, operands), to, is_masked(*result)));
                 }
                 Step::Call(call) => {
                     let callee = &self.part.code.routines[call.routine];
                     for (&argument, &param) in call.arguments.iter().zip(&callee.params) {
                         let to = self.variable(call.routine, param);
-                        actions.push(self.compute(Op::Mov, (routine, &[argument]), to, false));
+                        ops.push(self.compute(Op::Mov, (routine, &[argument]), to, false));
                     }
-                    actions.push(Action::Call(call.routine));
+                    ops.push(VectorOp::Call(call.routine));
                     for (&value, &result) in callee.results.iter().zip(&call.results) {
                         let (from, to) =
                             ((call.routine, &[value][..]), self.variable(routine, result));
-                        actions.push(self.compute(Op::Mov, from, to, is_masked(result)));
+                        ops.push(self.compute(Op::Mov, from, to, is_masked(result)));
                     }
                 }
-                Step::Invoke(invoke) => actions.push(self.invoke(routine, invoke)),
-                _ => actions.push(self.statement(routine, step, liveness.when_idle(at))),
+                Step::Invoke(invoke) => ops.push(self.invoke(routine, invoke)),
+                _ => ops.push(self.statement(routine, step, liveness.when_idle(at))),
             }
         }
-        action_of.push(actions.len());
-        for action in &mut actions {
-            if let Action::Branch { idle, .. } | Action::Label { idle, .. } = action {
-                *idle = action_of[*idle];
+        op_of.push(ops.len());
+        for vector_op in &mut ops {
+            if let VectorOp::Branch { idle, .. } | VectorOp::Label { idle, .. } = vector_op {
+                *idle = op_of[*idle];
             }
         }
-        actions
+        ops
     }
 
-    fn invoke(&mut self, routine: usize, invoke: &Invoke) -> Action {
+    fn invoke(&mut self, routine: usize, invoke: &Invoke) -> VectorOp {
         let arguments = invoke.arguments.iter().map(|&value| self.column(routine, value)).collect();
         let results = invoke.results.iter().map(|&var| self.variable(routine, var)).collect();
-        self.sites.push(Site { table: invoke.table, arguments, results });
-        Action::Invoke { table: self.sites.len() - 1, index: self.column(routine, invoke.index) }
+        self.sites.push(InvokeColumns { table: invoke.table, arguments, results });
+        VectorOp::Invoke { table: self.sites.len() - 1, index: self.column(routine, invoke.index) }
     }
 
     /// The operands come with their routine.
@@ -211,24 +215,24 @@ impl<'a> Compiler<'a> {
         &mut self,
         op: Op,
         from: (usize, &[Value]),
-        result: Column,
+        result: TileColumn,
         is_masked: bool,
-    ) -> Action {
-        let mut operands = [Column::default(); 3];
+    ) -> VectorOp {
+        let mut operands = [TileColumn::default(); 3];
         for (column, &value) in operands.iter_mut().zip(from.1) {
             *column = self.column(from.0, value);
         }
         let apply = compute::apply_for(op, from.1[from.1.len() - 1].ty());
-        Action::Compute { apply, operands, result, is_masked }
+        VectorOp::Compute { apply, operands, result, is_masked }
     }
 
-    fn statement(&mut self, routine: usize, step: &Step, idle: usize) -> Action {
+    fn statement(&mut self, routine: usize, step: &Step, idle: usize) -> VectorOp {
         let first_site = self.part.first_site;
         let mut column = |value: Value| self.column(routine, value);
         match *step {
             Step::Read { result, place } => self.transfer(routine, place, result.into(), true),
             Step::Write { place, value } => self.transfer(routine, place, value, false),
-            Step::Update { with, result, place, value } => Action::Update {
+            Step::Update { with, result, place, value } => VectorOp::Update {
                 combine: combine_for(with, result.ty),
                 result: column(result.into()),
                 columns: self.columns(routine, place, value),
@@ -236,27 +240,27 @@ impl<'a> Compiler<'a> {
                 element: self.part.module.array(place.array).element,
             },
             Step::Clear(array) => {
-                let (elements, first) = (&self.private[&array], self.room.first_private);
-                Action::Clear(first + elements.start..first + elements.end)
+                let (elements, first) = (&self.private[&array], self.layout.first_private);
+                VectorOp::Clear(first + elements.start..first + elements.end)
             }
             Step::Leader { result, value } => {
-                Action::Leader { value: column(value), result: column(result.into()) }
+                VectorOp::Leader { value: column(value), result: column(result.into()) }
             }
             Step::Check { index, size, site } => {
                 let (index, size) = (column(index), column(size));
-                Action::Check { index, size, reported: index, site: first_site + site }
+                VectorOp::Check { index, size, reported: index, site: first_site + site }
             }
             Step::Assert { condition, value, site } => {
                 let (index, size) = (column(Scalar::new(0).into()), column(condition));
-                Action::Check { index, size, reported: column(value), site: first_site + site }
+                VectorOp::Check { index, size, reported: column(value), site: first_site + site }
             }
             Step::Branch { condition, when, to } => {
-                Action::Branch { condition: column(condition), when, label: to.0, idle }
+                VectorOp::Branch { condition: column(condition), when, label: to.0, idle }
             }
             Step::Jump(to) => {
-                Action::Branch { condition: self.masks().active, when: true, label: to.0, idle }
+                VectorOp::Branch { condition: self.masks().active, when: true, label: to.0, idle }
             }
-            Step::Label(label) => Action::Label { label: label.0, idle },
+            Step::Label(label) => VectorOp::Label { label: label.0, idle },
             _ => unreachable!("{step:?} is no statement of a stage"),
         }
     }
@@ -267,13 +271,13 @@ impl<'a> Compiler<'a> {
         place: ElementRef,
         value: Value,
         is_read: bool,
-    ) -> Action {
+    ) -> VectorOp {
         let (array, columns) = (place.array, self.columns(routine, place, value));
         if let Some(elements) = self.private.get(&array) {
-            let first = (self.room.first_private + elements.start).wrapping_add(place.offset);
+            let first = (self.layout.first_private + elements.start).wrapping_add(place.offset);
             return match is_read {
-                true => Action::ReadPrivate { columns, first },
-                false => Action::WritePrivate { columns, first },
+                true => VectorOp::ReadPrivate { columns, first },
+                false => VectorOp::WritePrivate { columns, first },
             };
         }
         let element = self.part.module.array(array).element;
@@ -286,14 +290,14 @@ impl<'a> Compiler<'a> {
             false => access::write_for(element, columns.position),
         };
         let (offset, element_bytes) = (place.offset, element.size() as u8);
-        Action::Transfer { transfer, columns, array, offset, element_bytes, is_read }
+        VectorOp::Transfer { transfer, columns, array, offset, element_bytes, is_read }
     }
 
-    fn total(&mut self, reduction: &plan::Reduction, total: Value) -> Total {
+    fn total(&mut self, reduction: &plan::Reduction, total: Value) -> TileReduction {
         let (entry, ty) = (self.part.code.routines.len() - 1, total.ty());
         let [total, identity] =
             [total, reduction.identity.into()].map(|value| self.column(entry, value));
-        Total {
+        TileReduction {
             select: compute::apply_for(Op::Select, ty),
             operands: [self.masks().active, total, identity],
             column: self.spare(ty),
@@ -307,39 +311,40 @@ impl<'a> Compiler<'a> {
         Columns { active: self.masks().active, position, value }
     }
 
-    fn column(&mut self, routine: usize, value: Value) -> Column {
+    fn column(&mut self, routine: usize, value: Value) -> TileColumn {
         if let Value::Var(var) = value {
             return self.variable(routine, var);
         }
-        let next = Column::shared(self.end_line(), value.ty());
+        let next = TileColumn::shared(self.end_line(), value.ty());
         *self.shared.entry(value).or_insert(next)
     }
 
     /// The slots come first, and then the shared values.
     fn end_line(&self) -> usize {
-        self.room.first_line
-            + self.slots.count as usize * self.room.slot_lines
-            + self.shared.len() * Column::SHARED_LINES
+        self.layout.first_line
+            + self.slots.count as usize * self.layout.slot_lines
+            + self.shared.len() * TileColumn::SHARED_LINES
     }
 
-    fn variable(&self, routine: usize, var: Var) -> Column {
+    fn variable(&self, routine: usize, var: Var) -> TileColumn {
         let given = self.params.get(&var).filter(|_| routine + 1 == self.part.code.routines.len());
         let slot = self.slots.of(routine, var).expect("every variable has a size") as usize;
-        given
-            .copied()
-            .unwrap_or(Column::varying(self.room.first_line + slot * self.room.slot_lines, var.ty))
+        given.copied().unwrap_or(TileColumn::varying(
+            self.layout.first_line + slot * self.layout.slot_lines,
+            var.ty,
+        ))
     }
 
     fn masks(&self) -> Masks {
         Masks { active: self.own_slot(0, Type::Bool), waiting: self.own_slot(1, Type::U32) }
     }
 
-    fn spare(&self, ty: Type) -> Column {
+    fn spare(&self, ty: Type) -> TileColumn {
         self.own_slot(2, ty)
     }
 
-    fn own_slot(&self, slot: u32, ty: Type) -> Column {
-        Column::varying(slot as usize * self.room.slot_lines, ty)
+    fn own_slot(&self, slot: u32, ty: Type) -> TileColumn {
+        TileColumn::varying(slot as usize * self.layout.slot_lines, ty)
     }
 }
 

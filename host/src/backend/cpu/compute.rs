@@ -3,35 +3,35 @@
 use gpuvm_kernel::isa::{Operation, Visitor};
 use gpuvm_kernel::{Bits, Op, Type};
 
-use super::column::{CHUNK, Column, View, any, each};
+use super::column::{CHUNK, TileColumn, TileView, any, each};
 
 /// Applies an operation to three columns, of which it may ignore the last, and fills a fourth.
-pub type Apply = fn(View, &[Column; 3], Column);
+pub type Apply = fn(TileView, &[TileColumn; 3], TileColumn);
 /// Combines the neighbours in a column, for a number of levels, into its first places.
-pub type Halve = fn(View, Column, u32);
+pub type Halve = fn(TileView, TileColumn, u32);
 
 type Word<T> = <T as Bits>::Word;
 
 pub fn apply_for(op: Op, ty: Type) -> Apply {
-    struct Pick;
-    impl Visitor for Pick {
+    struct Monomorphise;
+    impl Visitor for Monomorphise {
         type Output = Apply;
         fn visit<O: Operation>(self) -> Apply {
             apply::<O>
         }
     }
-    op.visit(ty, Pick).expect("the verifier checks types")
+    op.visit(ty, Monomorphise).expect("the verifier checks types")
 }
 
 pub fn halve_for(with: Op, ty: Type) -> Halve {
-    struct Pick;
-    impl Visitor for Pick {
+    struct Monomorphise;
+    impl Visitor for Monomorphise {
         type Output = Option<Halve>;
         fn visit<O: Operation>(self) -> Option<Halve> {
             if const { O::OP.is_combiner() } { Some(halve::<O>) } else { None }
         }
     }
-    with.visit(ty, Pick).flatten().expect("the verifier checks combiners")
+    with.visit(ty, Monomorphise).flatten().expect("the verifier checks combiners")
 }
 
 #[inline(always)]
@@ -40,7 +40,7 @@ fn recast<A: Bits, B: Bits>(value: A) -> B {
 }
 
 vectorised! {
-    fn apply<O: Operation>(mut tile: View, operands: &[Column; 3], result: Column) {
+    fn apply<O: Operation>(mut tile: TileView, operands: &[TileColumn; 3], result: TileColumn) {
         let [a, b, c] = *operands;
         for chunk in 0..tile.chunks {
             let a = tile.get::<Word<O::A>>(a, chunk);
@@ -58,7 +58,7 @@ vectorised! {
     }
 
     // The column has room for two chunks at least; what lies past the values is never used.
-    fn halve<O: Operation>(mut tile: View, column: Column, levels: u32) {
+    fn halve<O: Operation>(mut tile: TileView, column: TileColumn, levels: u32) {
         for level in 1..=levels {
             for chunk in 0..(tile.chunks >> level).max(1) {
                 let pairs = [0, 1].map(|half| tile.get::<Word<O::A>>(column, 2 * chunk + half));

@@ -5,14 +5,14 @@
 use gpuvm_kernel::Bits;
 use gpuvm_kernel::grid::Axis;
 
-use super::column::{CHUNK, Column, View, any, each};
+use super::column::{CHUNK, TileColumn, TileView, any, each};
 
 #[derive(Clone, Copy)]
 pub struct Masks {
     /// A `bool` for each item.
-    pub active: Column,
+    pub active: TileColumn,
     /// The label at which each item waits, or 0. One that has trapped neither runs nor waits.
-    pub waiting: Column,
+    pub waiting: TileColumn,
 }
 
 /// Adds a chunk's active items to a count for each lane.
@@ -25,21 +25,21 @@ vectorised! {
     /// Sets the counter for `axis`, and stops the items that lie outside the stage along it. The
     /// tile begins at item `number` of `unit`.
     pub fn enter<W: Bits>(
-        mut tile: View,
-        active: Column,
-        counter: Column,
+        mut tile: TileView,
+        active: TileColumn,
+        counter: TileColumn,
         axis: &Axis,
         unit: u32,
         number: u32,
     ) -> u32 {
         let (axis, origin) = (*axis, axis.origin(unit));
-        let (first, room) = (axis.counter.start.wrapping_add(origin), axis.room(origin));
+        let (first, extent) = (axis.counter.start.wrapping_add(origin), axis.extent(origin));
         let mut counts = [0; CHUNK];
         for chunk in 0..tile.chunks {
             let offsets = each(|i| axis.offset(number + (chunk * CHUNK + i) as u32));
             tile.set(counter, chunk, each(|i| W::from_word(first.wrapping_add(offsets[i].into()))));
             let before = tile.get::<u32>(active, chunk);
-            let after = each(|i| before[i] & u32::from(offsets[i] < room));
+            let after = each(|i| before[i] & u32::from(offsets[i] < extent));
             tile.set(active, chunk, after);
             tally(&mut counts, after);
         }
@@ -47,7 +47,7 @@ vectorised! {
     }
 
     /// Makes the active items whose `condition` equals `when` wait at `label`.
-    pub fn branch(mut tile: View, masks: Masks, condition: Column, when: bool, label: u32) -> u32 {
+    pub fn branch(mut tile: TileView, masks: Masks, condition: TileColumn, when: bool, label: u32) -> u32 {
         let mut counts = [0; CHUNK];
         for chunk in 0..tile.chunks {
             let [active, waiting] = [masks.active, masks.waiting].map(|c| tile.get::<u32>(c, chunk));
@@ -62,7 +62,7 @@ vectorised! {
     }
 
     /// Wakes the items that wait at `label`.
-    pub fn rejoin(mut tile: View, masks: Masks, label: u32) -> u32 {
+    pub fn rejoin(mut tile: TileView, masks: Masks, label: u32) -> u32 {
         let mut counts = [0; CHUNK];
         for chunk in 0..tile.chunks {
             let [active, waiting] = [masks.active, masks.waiting].map(|c| tile.get::<u32>(c, chunk));
@@ -75,7 +75,7 @@ vectorised! {
     }
 
     /// Whether any active item's `index` is not below its `size`.
-    pub fn any_outside<W: Bits>(tile: View, active: Column, index: Column, size: Column) -> bool {
+    pub fn any_outside<W: Bits>(tile: TileView, active: TileColumn, index: TileColumn, size: TileColumn) -> bool {
         let mut outside = [0; CHUNK];
         for chunk in 0..tile.chunks {
             let [active, size] = [active, size].map(|column| tile.get::<u32>(column, chunk));

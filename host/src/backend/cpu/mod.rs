@@ -16,23 +16,23 @@ macro_rules! vectorised {
 }
 
 mod access;
-mod action;
 mod column;
 mod compile;
 mod compute;
 mod masks;
 mod races;
+mod vector_op;
 mod worker;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use gpuvm_kernel::grid::{Cut, Grid};
+use gpuvm_kernel::grid::{Grid, UnitShape};
 use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Fold;
 
-pub use action::CpuStage;
 pub use races::{Race, RaceDetector};
+pub use vector_op::CpuStage;
 use worker::Worker;
 
 use super::{Job, Outcome};
@@ -42,7 +42,7 @@ use crate::sys::{cores, lock, parallel};
 use crate::{Error, Result};
 
 /// The operations that repay waking one more thread.
-const WORK_FOR_A_THREAD: f64 = 200_000.0;
+const WORK_PER_THREAD: f64 = 200_000.0;
 /// Enough units that threads end together, though some items take longer than others.
 const UNITS_PER_THREAD: u32 = 64;
 /// The targets of a reduction that repay waking one more thread.
@@ -83,7 +83,7 @@ struct Execution<'a> {
 
 /// Whether [`run`] may share the job out among threads.
 pub fn uses_threads(job: &Job) -> bool {
-    job.work >= 2.0 * WORK_FOR_A_THREAD
+    job.work >= 2.0 * WORK_PER_THREAD
 }
 
 /// With `races`, every access to a shared array is recorded there, which is many times slower.
@@ -93,17 +93,20 @@ pub fn run(
     watchdog: Watchdog,
     races: Option<&RaceDetector>,
 ) -> Result<Outcome> {
-    let mut threads = (job.work / WORK_FOR_A_THREAD) as u32;
+    let mut threads = (job.work / WORK_PER_THREAD) as u32;
     if uses_threads(job) {
         threads = threads.min(parallel::pool_size() as u32);
     }
     let units = job.units.unwrap_or(threads * UNITS_PER_THREAD);
     // Tiles shrink until every thread has one, and are no larger than what they may reach along.
-    let cut = job.stage().flat_axis.map_or(Cut::Rows, |axis| Cut::Sheets { axis, side_bits: 0 });
-    let finest = Grid::new(&job.counters, cut, column::CHUNK.ilog2(), threads);
+    let shape = job
+        .stage()
+        .flat_axis
+        .map_or(UnitShape::RowMajor, |axis| UnitShape::UniformAxis { axis, prelude_bits: 0 });
+    let finest = Grid::new(&job.counters, shape, column::CHUNK.ilog2(), threads);
     let reach = job.stage().flat_axis.map_or(finest.unit_bits, |axis| finest.axes[axis].shift);
     let tile_bits = code.tile_bits.min(reach);
-    let grid = Grid::new(&job.counters, cut, tile_bits, units);
+    let grid = Grid::new(&job.counters, shape, tile_bits, units);
     let folds = job.stage().reductions.iter().zip(&job.targets).map(|(reduction, &targets)| {
         let fold = Fold { grid, targets, identity: reduction.identity.bits };
         Ok((fold, partials(fold.partial_count())?))

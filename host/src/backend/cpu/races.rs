@@ -16,7 +16,7 @@ use crate::Result;
 use crate::sys::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Access {
+pub enum AccessKind {
     Read,
     /// A plain store that changes the element.
     Change,
@@ -44,9 +44,9 @@ struct Shadow {
     is_used_plainly: bool,
 }
 
-pub struct RaceDetector(Mutex<State>);
+pub struct RaceDetector(Mutex<Shadows>);
 
-pub(super) struct State {
+pub(super) struct Shadows {
     shadows: FxHashMap<ArrayId, Vec<Shadow>>,
     first: Option<Race>,
 }
@@ -57,7 +57,7 @@ impl RaceDetector {
         let shadow = |(array, len)| Ok((array, bytemuck::allocation::try_zeroed_vec(len)?));
         let shadows =
             arrays.map(shadow).collect::<Result<_, ()>>().map_err(|()| out_of_memory())?;
-        Ok(Self(Mutex::new(State { shadows, first: None })))
+        Ok(Self(Mutex::new(Shadows { shadows, first: None })))
     }
 
     /// The first race that was seen.
@@ -66,13 +66,13 @@ impl RaceDetector {
     }
 
     /// Holding the guard makes an access and its record one step.
-    pub(super) fn lock(&self) -> std::sync::MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> std::sync::MutexGuard<'_, Shadows> {
         lock(&self.0)
     }
 }
 
-impl State {
-    pub fn record(&mut self, array: ArrayId, position: u64, item: u64, access: Access) {
+impl Shadows {
+    pub fn record(&mut self, array: ArrayId, position: u64, item: u64, access: AccessKind) {
         let Some(shadows) = self.shadows.get_mut(&array) else { return };
         if let Some(rival) = shadows[position as usize].record(item + 1, access) {
             let items = [item.min(rival - 1), item.max(rival - 1)];
@@ -83,34 +83,34 @@ impl State {
 
 impl Shadow {
     /// Gives an earlier item that this access races with, if there is one.
-    fn record(&mut self, item: u64, access: Access) -> Option<u64> {
+    fn record(&mut self, item: u64, access: AccessKind) -> Option<u64> {
         let is_other = |&other: &u64| other != 0 && other != item;
         let (user, writer) =
             (self.users.into_iter().find(is_other), Some(self.writer).filter(is_other));
         let rival = match access {
-            Access::Read => writer,
-            Access::Change => user,
-            Access::Keep => writer.filter(|_| self.is_updated),
-            Access::Update => user.filter(|_| self.is_used_plainly),
+            AccessKind::Read => writer,
+            AccessKind::Change => user,
+            AccessKind::Keep => writer.filter(|_| self.is_updated),
+            AccessKind::Update => user.filter(|_| self.is_used_plainly),
         };
         if let Some(free) = self.users.iter_mut().find(|user| !is_other(user)) {
             *free = item;
         }
-        if matches!(access, Access::Change | Access::Update) {
+        if matches!(access, AccessKind::Change | AccessKind::Update) {
             self.writer = item;
         }
-        self.is_updated |= access == Access::Update;
-        self.is_used_plainly |= access != Access::Update;
+        self.is_updated |= access == AccessKind::Update;
+        self.is_used_plainly |= access != AccessKind::Update;
         rival
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Access::*;
+    use super::AccessKind::*;
     use super::*;
 
-    fn racing_items(accesses: &[(u64, Access)]) -> Option<[u64; 2]> {
+    fn racing_items(accesses: &[(u64, AccessKind)]) -> Option<[u64; 2]> {
         let detector = RaceDetector::new([(ArrayId(0), 1)].into_iter()).unwrap();
         for &(item, access) in accesses {
             detector.lock().record(ArrayId(0), 0, item, access);

@@ -8,9 +8,9 @@ use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Stack;
 
 use super::access::{self, Columns};
-use super::action::{Action, Program};
-use super::column::{CHUNK, Column, Tile};
-use super::races::{Access, RaceDetector};
+use super::column::{CHUNK, Tile, TileColumn};
+use super::races::{AccessKind, RaceDetector};
+use super::vector_op::{CpuCode, VectorOp};
 use super::{Execution, masks, out_of_memory};
 use crate::Result;
 
@@ -88,13 +88,13 @@ impl<'a> Worker<'a> {
     }
 
     /// Recursion is as deep as calls nest, which the verifier limits.
-    fn run(&mut self, program: &Program, routine: usize) -> Result<(), Stopped> {
+    fn run(&mut self, program: &CpuCode, routine: usize) -> Result<(), Stopped> {
         let Execution { code, job, tile_bits, races, .. } = *self.shared;
         let mut next = 0;
-        while let Some(action) = program.routines[routine].get(next) {
+        while let Some(vector_op) = program.routines[routine].get(next) {
             next += 1;
-            match *action {
-                Action::Compute { apply, ref operands, result, is_masked } => {
+            match *vector_op {
+                VectorOp::Compute { apply, ref operands, result, is_masked } => {
                     if is_masked && self.active < 1 << tile_bits {
                         let (spare, select) = code.blends[usize::from(result.is_wide())];
                         apply(self.tile.view(), operands, spare);
@@ -103,7 +103,7 @@ impl<'a> Worker<'a> {
                         apply(self.tile.view(), operands, result);
                     }
                 }
-                Action::Transfer {
+                VectorOp::Transfer {
                     transfer,
                     ref columns,
                     array,
@@ -113,7 +113,7 @@ impl<'a> Worker<'a> {
                 } => {
                     let byte_offset = u64::from(offset) * u64::from(element_bytes);
                     if let Some(races) = races {
-                        let access = if is_read { Access::Read } else { Access::Change };
+                        let access = if is_read { AccessKind::Read } else { AccessKind::Change };
                         self.record_accesses(races, *columns, array, offset, access);
                         if !is_read {
                             continue;
@@ -123,9 +123,9 @@ impl<'a> Worker<'a> {
                     // SAFETY: the job holds the array, and the plan has checked the positions.
                     unsafe { transfer(self.tile.view(), columns, address) }
                 }
-                Action::Update { combine, columns, result, array, element } => {
+                VectorOp::Update { combine, columns, result, array, element } => {
                     if let Some(races) = races {
-                        self.record_accesses(races, columns, array, 0, Access::Update);
+                        self.record_accesses(races, columns, array, 0, AccessKind::Update);
                     }
                     self.for_active(columns, Some(result), |_, _, position, value| {
                         let change = |old| combine(old, value, 0);
@@ -133,47 +133,47 @@ impl<'a> Worker<'a> {
                         unsafe { access::update(job.address(array), element, position, change) }
                     });
                 }
-                Action::ReadPrivate { columns, first } => {
+                VectorOp::ReadPrivate { columns, first } => {
                     self.for_active(columns, Some(columns.value), |private, item, position, _| {
                         private[((first as usize + position as usize) << tile_bits) + item]
                     });
                 }
-                Action::WritePrivate { columns, first } => {
+                VectorOp::WritePrivate { columns, first } => {
                     self.for_active(columns, None, |private, item, position, value| {
                         private[((first as usize + position as usize) << tile_bits) + item] = value;
                         value
                     });
                 }
-                Action::Clear(ref elements) => {
+                VectorOp::Clear(ref elements) => {
                     self.clear(elements.start as usize..elements.end as usize)
                 }
-                Action::Check { index, size, reported, site } => {
+                VectorOp::Check { index, size, reported, site } => {
                     self.check(index, size, reported, site)
                 }
-                Action::Branch { condition, when, label, idle } => {
+                VectorOp::Branch { condition, when, label, idle } => {
                     self.active =
                         masks::branch(self.tile.view(), code.masks, condition, when, label);
                     next = if self.active == 0 { idle } else { next };
                 }
-                Action::Label { label, idle } => {
+                VectorOp::Label { label, idle } => {
                     self.active = masks::rejoin(self.tile.view(), code.masks, label);
                     next = if self.active == 0 { idle } else { next };
                 }
-                Action::Repeat(head) => {
+                VectorOp::Repeat(head) => {
                     self.tick()?;
                     next = if self.active == 0 { next } else { head };
                 }
-                Action::Call(_) if self.active == 0 => {}
-                Action::Call(callee) => {
+                VectorOp::Call(_) if self.active == 0 => {}
+                VectorOp::Call(callee) => {
                     self.tick()?;
                     self.run(program, callee)?;
                 }
-                Action::Leader { value, result } => {
+                VectorOp::Leader { value, result } => {
                     let (leader, mut tile) = (self.leader(value).unwrap_or(0), self.tile.view());
                     (0..tile.chunks)
                         .for_each(|chunk| tile.set_words(result, chunk, [leader; CHUNK]));
                 }
-                Action::Invoke { table, index } => {
+                VectorOp::Invoke { table, index } => {
                     if let Some(index) = self.leader(index) {
                         let body = &code.tables[table][index as usize];
                         self.load_uniforms(body);
@@ -194,7 +194,7 @@ impl<'a> Worker<'a> {
         columns: Columns,
         array: ArrayId,
         offset: u32,
-        access: Access,
+        access: AccessKind,
     ) {
         let (Execution { job, grid, .. }, unit, first) = (self.shared, self.unit, self.number);
         let (element, mut state) = (job.plan.array(array).element, races.lock());
@@ -204,14 +204,14 @@ impl<'a> Worker<'a> {
             // SAFETY: the job holds the array, and the plan has checked the position.
             let store =
                 || unsafe { access::update(job.address(array), element, position, |_| value) };
-            let is_kept = access == Access::Change && (store() ^ value) & element_bits == 0;
+            let is_kept = access == AccessKind::Change && (store() ^ value) & element_bits == 0;
             let item = grid.item(unit, first + lane as u32);
-            state.record(array, position, item, if is_kept { Access::Keep } else { access });
+            state.record(array, position, item, if is_kept { AccessKind::Keep } else { access });
             0
         });
     }
 
-    fn load_uniforms(&mut self, program: &Program) {
+    fn load_uniforms(&mut self, program: &CpuCode) {
         let uniforms = program
             .uniforms
             .iter()
@@ -222,7 +222,7 @@ impl<'a> Worker<'a> {
     }
 
     /// The value of the first active item, if there is one.
-    fn leader(&mut self, column: Column) -> Option<u64> {
+    fn leader(&mut self, column: TileColumn) -> Option<u64> {
         let (tile, active) = (self.tile.view(), self.shared.code.masks.active);
         (0..tile.chunks).find_map(|chunk| {
             let lane = tile.get::<u32>(active, chunk).iter().position(|&active| active != 0)?;
@@ -236,7 +236,7 @@ impl<'a> Worker<'a> {
     fn for_active(
         &mut self,
         columns: Columns,
-        result: Option<Column>,
+        result: Option<TileColumn>,
         mut access: impl FnMut(&mut [u64], usize, u64, u64) -> u64,
     ) {
         let mut tile = self.tile.view();
@@ -264,7 +264,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn check(&mut self, index: Column, size: Column, reported: Column, site: u32) {
+    fn check(&mut self, index: TileColumn, size: TileColumn, reported: TileColumn, site: u32) {
         let active = self.shared.code.masks.active;
         let any_outside =
             if index.is_wide() { masks::any_outside::<u64> } else { masks::any_outside::<u32> };

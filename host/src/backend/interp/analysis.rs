@@ -6,42 +6,43 @@ use gpuvm_kernel::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The stage that a routine runs in. A library's function has none, as it may run in any.
-type Around<'a> = Option<(&'a Plan, &'a Stage)>;
+type EnclosingStage<'a> = Option<(&'a Plan, &'a Stage)>;
 
-pub struct Analysis<'a> {
+pub struct RoutineAnalysis<'a> {
     /// What the routine's numbers refer to, as is `code`.
     pub module: &'a Module,
     pub code: &'a Code,
     pub routine: &'a Routine,
-    around: Around<'a>,
+    enclosing: EnclosingStage<'a>,
     pub liveness: Liveness,
     pub uniformity: Uniformity,
 }
 
-impl<'a> Analysis<'a> {
+impl<'a> RoutineAnalysis<'a> {
     pub fn of(
         module: &'a Module,
         code: &'a Code,
         routine: &'a Routine,
-        around: Around<'a>,
+        enclosing: EnclosingStage<'a>,
     ) -> Self {
         let mut liveness = Liveness::of(routine);
-        let uniformity =
-            Uniformity::of(routine, &mut liveness, |place| is_steady(module, around, place.array));
-        Self { module, code, routine, around, liveness, uniformity }
+        let uniformity = Uniformity::of(routine, &mut liveness, |place| {
+            is_read_only(module, enclosing, place.array)
+        });
+        Self { module, code, routine, enclosing, liveness, uniformity }
     }
 
     /// Whether it is an array of 32 or 64 bits that the stage only reads.
-    pub fn is_steady(&self, array: ArrayId) -> bool {
-        is_steady(self.module, self.around, array)
+    pub fn is_read_only(&self, array: ArrayId) -> bool {
+        is_read_only(self.module, self.enclosing, array)
     }
 }
 
 /// A library's arrays are private or constant.
-fn is_steady(module: &Module, around: Around, array: ArrayId) -> bool {
+fn is_read_only(module: &Module, enclosing: EnclosingStage, array: ArrayId) -> bool {
     !module.is_private(array)
         && module.array(array).element.size() >= 4
-        && around.is_none_or(|(plan, stage)| !plan.writes(&stage.code, array))
+        && enclosing.is_none_or(|(plan, stage)| !plan.writes(&stage.code, array))
 }
 
 /// The steps of the entry routine at which it pays to ask early for the elements after those read:

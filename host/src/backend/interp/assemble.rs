@@ -6,23 +6,26 @@
 //! | Stored | Is named. | Is copied from the accumulator afterwards. |
 //! | Stored under a mask | Is first read by a `BLEND`. | Both of the above. |
 
-use gpuvm_kernel::stream::statement::{BLEND, FETCH, FILL, KEEP, SPILL};
-use gpuvm_kernel::stream::{
-    Field, Form, Instruction, Place, SLOT_BYTES, Source, Word, cell_bytes, handler, moves,
-    storing_handler,
+use gpuvm_kernel::encoding::statement::{BLEND, FETCH, FILL, KEEP, SPILL};
+use gpuvm_kernel::encoding::{
+    BitField, HandlerForm, Instruction, OperandSource, SLOT_BYTES, StorageClass, WordSource,
+    cell_bytes, handler, moves, storing_handler,
 };
 
-use super::choice::{Choice, Home, Selection};
-use super::layout::{Layout, Location};
+use super::allocate::{RegisterAllocation, VRegLocation};
+use super::machine_ir::{MachineInstr, MachineRoutine, VReg};
 
 /// The code, and for each choice the positions of its first instruction and of its last operand.
-pub fn assemble(selection: &Selection, layout: &Layout) -> (Vec<Instruction>, Vec<(usize, usize)>) {
-    let mut code = Vec::with_capacity(2 * selection.choices.len());
-    let mut writer = Writer { layout, code: &mut code, store: NOWHERE };
-    let positions: Vec<_> = selection.choices.iter().map(|choice| writer.append(choice)).collect();
-    for (choice, &(_, own)) in selection.choices.iter().zip(&positions) {
-        if let Some(step) = choice.jump {
-            code[own].b = distance(own, positions[selection.targets[&step]].0);
+pub fn assemble(
+    selected: &MachineRoutine,
+    allocation: &RegisterAllocation,
+) -> (Vec<Instruction>, Vec<(usize, usize)>) {
+    let mut code = Vec::with_capacity(2 * selected.instrs.len());
+    let mut writer = InstructionWriter { allocation, code: &mut code, store: NOWHERE };
+    let positions: Vec<_> = selected.instrs.iter().map(|instr| writer.append(instr)).collect();
+    for (instr, &(_, own)) in selected.instrs.iter().zip(&positions) {
+        if let Some(step) = instr.jump {
+            code[own].b = distance(own, positions[selected.targets[&step]].0);
         }
     }
     (code, positions)
@@ -34,80 +37,84 @@ pub fn distance(from: usize, to: usize) -> u32 {
 }
 
 /// A place, and the number of its slot or cell.
-type Spot = (Place, u32);
+type StorageRef = (StorageClass, u32);
 
-const NOWHERE: Spot = (Place::Nowhere, 0);
+const NOWHERE: StorageRef = (StorageClass::Nowhere, 0);
 
-struct Writer<'a> {
-    layout: &'a Layout,
+struct InstructionWriter<'a> {
+    allocation: &'a RegisterAllocation,
     code: &'a mut Vec<Instruction>,
     /// A store that is put off, as it may share an instruction with a load.
-    store: Spot,
+    store: StorageRef,
 }
 
-impl Writer<'_> {
-    fn append(&mut self, choice: &Choice) -> (usize, usize) {
-        if choice.is_target {
+impl InstructionWriter<'_> {
+    fn append(&mut self, instr: &MachineInstr) -> (usize, usize) {
+        if instr.is_target {
             self.make_moves(NOWHERE);
         }
         let (first, mut spare) = (self.code.len(), 0);
-        let [mut load, mut b, c] = choice.reads.map(|home| {
-            let Some(location) = self.location(home) else { return NOWHERE };
-            let spot = self.reach(location, spare);
-            spare += u32::from(matches!(location, Location::Row(_)));
-            spot
+        let [mut load, mut b, c] = instr.reads.map(|vreg| {
+            let Some(location) = self.location(vreg) else { return NOWHERE };
+            let storage_ref = self.reach(location, spare);
+            spare += u32::from(matches!(location, VRegLocation::Row(_)));
+            storage_ref
         });
-        let (mut instruction, mut result) = (choice.instruction, self.location(choice.store));
-        if let Some((op, ty)) = choice.specialised {
+        let (mut instruction, mut result) = (instr.instruction, self.location(instr.store));
+        if let Some((op, ty)) = instr.specialised {
             // A slot is loaded for free, and anything else takes an instruction.
-            let swaps = b.0 == Place::Slot
+            let swaps = b.0 == StorageClass::Slot
                 && match load.0 {
-                    Place::X | Place::Y => Form::reads_registers(op, ty),
-                    place => place == Place::Cell,
+                    StorageClass::X | StorageClass::Y => HandlerForm::reads_registers(op, ty),
+                    storage => storage == StorageClass::Cell,
                 };
             if swaps {
                 (load, b) = (b, load);
             }
-            let form = match instruction.get(Field::HANDLER) {
-                0 => Form::with(source(b.0), instruction.has_flag() != swaps && !op.commutes()),
-                _ => Form::Twice,
+            let form = match instruction.get(BitField::HANDLER) {
+                0 => HandlerForm::with(
+                    source(b.0),
+                    instruction.has_flag() != swaps && !op.commutes(),
+                ),
+                _ => HandlerForm::Twice,
             };
-            let (place, number) =
-                result.filter(|_| !choice.is_masked).and_then(spot).unwrap_or(NOWHERE);
-            let storing = storing_handler(op, ty, form, place).filter(|_| {
-                ty.is_wide() == self.layout.window.is_wide && !self.layout.window.is_frugal
+            let (storage, number) =
+                result.filter(|_| !instr.is_masked).and_then(storage_ref).unwrap_or(NOWHERE);
+            let storing = storing_handler(op, ty, form, storage).filter(|_| {
+                ty.is_wide() == self.allocation.window.is_wide && !self.allocation.window.is_compact
             });
             result = result.filter(|_| storing.is_none());
             let handler = storing.unwrap_or_else(|| handler(op, ty, form));
             instruction = instruction
-                .without(Field::HANDLER)
-                .plus(Field::HANDLER, handler)
-                .plus(Field::STORE, number);
+                .without(BitField::HANDLER)
+                .plus(BitField::HANDLER, handler)
+                .plus(BitField::STORE, number);
         }
 
         // The upper half of a long word has the place of `c`.
-        let is_long = instruction.get(Field::WORD) == Word::Long as u32;
-        let upper_half = choice.c.filter(|_| is_long).map(|c| c.b);
-        if instruction.get(Field::HANDLER) != KEEP || load.0 == Place::Slot {
+        let is_long = instruction.get(BitField::WORD) == WordSource::Long as u32;
+        let upper_half = instr.c.filter(|_| is_long).map(|c| c.b);
+        if instruction.get(BitField::HANDLER) != KEEP || load.0 == StorageClass::Slot {
             self.push(load, self.reading(instruction, b), upper_half);
-            let c = choice.c.filter(|_| !is_long).map(|operand| self.reading(operand, c));
+            let c = instr.c.filter(|_| !is_long).map(|operand| self.reading(operand, c));
             self.code.extend(c);
         } else if load != NOWHERE {
             self.make_moves(load);
         }
         let last_operand = self.code.len().wrapping_sub(1);
-        result.into_iter().for_each(|result| self.store(result, choice.is_masked));
+        result.into_iter().for_each(|result| self.store(result, instr.is_masked));
         (first, last_operand)
     }
 
-    fn location(&self, home: Option<Home>) -> Option<Location> {
-        self.layout.of(home?)
+    fn location(&self, vreg: Option<VReg>) -> Option<VRegLocation> {
+        self.allocation.of(vreg?)
     }
 
-    fn store(&mut self, location: Location, is_masked: bool) {
+    fn store(&mut self, location: VRegLocation, is_masked: bool) {
         if is_masked {
-            let (old, stores) = (self.reach(location, 0), matches!(location, Location::Slot(_)));
-            let blend = Instruction::new(BLEND, 0).plus(Field::FLAG, stores.into());
+            let (old, stores) =
+                (self.reach(location, 0), matches!(location, VRegLocation::Slot(_)));
+            let blend = Instruction::new(BLEND, 0).plus(BitField::FLAG, stores.into());
             self.push(NOWHERE, self.reading(blend, old), None);
             if stores {
                 return;
@@ -115,70 +122,73 @@ impl Writer<'_> {
         }
         self.make_moves(NOWHERE);
         match location {
-            Location::Row(row) => self.code.push(Instruction::new(SPILL, row)),
+            VRegLocation::Row(row) => self.code.push(Instruction::new(SPILL, row)),
             _ => self.store = self.reach(location, 0),
         }
     }
 
     /// Does the store that has been put off, and a load from anywhere but a slot.
-    fn make_moves(&mut self, load: Spot) {
+    fn make_moves(&mut self, load: StorageRef) {
         let store = std::mem::replace(&mut self.store, NOWHERE);
         if (store, load) != (NOWHERE, NOWHERE) {
             let moves = Instruction::new(moves(store.0, load.0), 0);
-            self.code.push(moves.plus(Field::STORE, store.1).plus(Field::LOAD, load.1));
+            self.code.push(moves.plus(BitField::STORE, store.1).plus(BitField::LOAD, load.1));
         }
     }
 
     /// Appends an instruction, after those that get its accumulator and its word.
-    fn push(&mut self, load: Spot, mut instruction: Instruction, upper_half: Option<u32>) {
-        if let (Place::Slot, slot) = load {
-            instruction = instruction.plus(Field::LOADS, 1).plus(Field::LOAD, slot);
+    fn push(&mut self, load: StorageRef, mut instruction: Instruction, upper_half: Option<u32>) {
+        if let (StorageClass::Slot, slot) = load {
+            instruction = instruction.plus(BitField::LOADS, 1).plus(BitField::LOAD, slot);
         }
-        self.make_moves(if load.0 == Place::Slot { NOWHERE } else { load });
-        if let Some(word) = instruction.get(Field::WORD).checked_sub(Word::Argument as u32) {
+        self.make_moves(if load.0 == StorageClass::Slot { NOWHERE } else { load });
+        if let Some(word) = instruction.get(BitField::WORD).checked_sub(WordSource::Argument as u32)
+        {
             self.code.push(Instruction::new(FETCH + word, upper_half.unwrap_or(instruction.b)));
         }
         self.code.push(instruction);
     }
 
     /// Where a value can be read, once any instruction added here has run.
-    fn reach(&mut self, location: Location, spare: u32) -> Spot {
-        let Location::Row(row) = location else { return spot(location).unwrap_or(NOWHERE) };
-        let slot = self.layout.window.first_spare() + spare;
+    fn reach(&mut self, location: VRegLocation, spare: u32) -> StorageRef {
+        let VRegLocation::Row(row) = location else {
+            return storage_ref(location).unwrap_or(NOWHERE);
+        };
+        let slot = self.allocation.window.first_spare() + spare;
         self.push(NOWHERE, Instruction::new(FILL, row), None);
         self.code.push(Instruction::new(0, slot * SLOT_BYTES));
-        (Place::Slot, slot)
+        (StorageClass::Slot, slot)
     }
 
     /// An instruction, or its `c`, with a value as its operand.
-    fn reading(&self, operand: Instruction, (place, number): Spot) -> Instruction {
-        let (operand, bytes) = match place {
-            Place::Nowhere => return operand,
-            Place::Cell => (
-                operand.plus(Field::WORD, Word::Cell as u32),
-                cell_bytes(self.layout.window.is_wide),
+    fn reading(&self, operand: Instruction, (storage, number): StorageRef) -> Instruction {
+        let (operand, bytes) = match storage {
+            StorageClass::Nowhere => return operand,
+            StorageClass::Cell => (
+                operand.plus(BitField::WORD, WordSource::Cell as u32),
+                cell_bytes(self.allocation.window.is_wide),
             ),
-            _ => (operand.plus(Field::SOURCE, source(place) as u32), SLOT_BYTES),
+            _ => (operand.plus(BitField::SOURCE, source(storage) as u32), SLOT_BYTES),
         };
         Instruction { b: number * bytes, ..operand }
     }
 }
 
-fn spot(location: Location) -> Option<Spot> {
+fn storage_ref(location: VRegLocation) -> Option<StorageRef> {
     match location {
-        Location::X => Some((Place::X, 0)),
-        Location::Y => Some((Place::Y, 0)),
-        Location::Cell(cell) => Some((Place::Cell, cell)),
-        Location::Slot(slot) => Some((Place::Slot, slot)),
-        Location::Row(_) => None,
+        VRegLocation::X => Some((StorageClass::X, 0)),
+        VRegLocation::Y => Some((StorageClass::Y, 0)),
+        VRegLocation::Cell(cell) => Some((StorageClass::Cell, cell)),
+        VRegLocation::Slot(slot) => Some((StorageClass::Slot, slot)),
+        VRegLocation::Row(_) => None,
     }
 }
 
-fn source(place: Place) -> Source {
-    match place {
-        Place::Nowhere | Place::Cell => Source::Word,
-        Place::Slot => Source::Slot,
-        Place::X => Source::X,
-        Place::Y => Source::Y,
+fn source(storage: StorageClass) -> OperandSource {
+    match storage {
+        StorageClass::Nowhere | StorageClass::Cell => OperandSource::Word,
+        StorageClass::Slot => OperandSource::Slot,
+        StorageClass::X => OperandSource::X,
+        StorageClass::Y => OperandSource::Y,
     }
 }

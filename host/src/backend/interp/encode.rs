@@ -4,107 +4,110 @@
 use std::sync::Mutex;
 
 use gpuvm_asm::plan::{BodyTable, Plan, Stage};
-use gpuvm_kernel::stream::{Instruction, SIDE_BITS};
+use gpuvm_kernel::encoding::{Instruction, PRELUDE_BITS};
 
+use super::allocate::Window;
 use super::assemble::distance;
-use super::layout::Window;
-use super::routine::{Appended, Encoder, Site};
-use super::select::Role;
-use crate::backend::{Argument, Arguments};
+use super::routine::{Appended, CodeEncoder, InvokeSite};
+use super::select::RoutineKind;
+use crate::backend::{KernelArg, KernelArgs};
 use crate::sys::{lock, parallel};
 
 /// The slots that a stage leaves for its bodies, however many it could use itself.
 const BODY_SLOTS: u32 = 8;
-/// With more in a table, the stage and its bodies are [frugal](Window::is_frugal).
+/// With more in a table, the stage and its bodies are [frugal](Window::is_compact).
 const FEW_BODIES: usize = 16;
 /// The bodies that one thread takes at a time.
-const BODIES_A_RUN: usize = 64;
+const BODIES_PER_TASK: usize = 64;
 
 /// What a launch must know of a stream.
-pub struct Outline {
+pub struct CodeMetadata {
     /// The positions of the first instruction after the prelude, and of the first that hands in a
     /// total.
     pub after_prelude: usize,
     pub totals: usize,
-    /// `1 << side_bits` tiles may share a run of the prelude.
-    pub side_bits: u32,
-    pub arguments: Vec<Argument>,
+    /// `1 << prelude_bits` tiles may share a run of the prelude.
+    pub prelude_bits: u32,
+    pub arguments: Vec<KernelArg>,
     pub shared_slots: u32,
     pub rows: u32,
 }
 
-pub fn encode(plan: &Plan, stage: &Stage, most_shared: u32) -> (Vec<Instruction>, Outline) {
+pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>, CodeMetadata) {
     // Tiles side by side must not belong to one tree of a reduction, whose order they would upset.
     let keeps = |axis| stage.reductions.iter().all(|reduction| reduction.kept_axes() > axis);
-    let side_bits = if stage.code.entry().prelude > 0 && stage.flat_axis.is_some_and(keeps) {
-        SIDE_BITS
+    let prelude_bits = if stage.code.entry().prelude > 0 && stage.flat_axis.is_some_and(keeps) {
+        PRELUDE_BITS
     } else {
         0
     };
-    let mut arguments = Arguments::default();
+    let mut arguments = KernelArgs::default();
     for index in 0..stage.reductions.len() {
         // The kernel finds the other two after the first.
-        for argument in [Argument::Partials, Argument::Levels, Argument::Identity] {
+        for argument in [KernelArg::Partials, KernelArg::Levels, KernelArg::Identity] {
             arguments.number(argument(index));
         }
     }
     let (arguments, mut instructions) = (&Mutex::new(arguments), Vec::new());
     let window = Window {
-        most: most_shared.saturating_sub(if stage.code.externs.is_empty() {
+        max_slots: max_shared.saturating_sub(if stage.code.externs.is_empty() {
             0
         } else {
             BODY_SLOTS
         }),
         is_wide: plan.traits(&stage.code).is_wide,
-        is_frugal: plan.body_tables_of(&stage.code).any(|table| table.len() > FEW_BODIES),
+        is_compact: plan.body_tables_of(&stage.code).any(|table| table.len() > FEW_BODIES),
         ..Window::default()
     };
-    let encoder = Encoder { plan, stage, part: plan.part(&stage.code), arguments };
-    let own =
-        encoder.append(Role::Stage { stage, stacks: 1 << side_bits }, window, &mut instructions);
+    let encoder = CodeEncoder { plan, stage, part: plan.part(&stage.code), arguments };
+    let own = encoder.append(
+        RoutineKind::Stage { stage, stacks: 1 << prelude_bits },
+        window,
+        &mut instructions,
+    );
 
     let (mut body_slots, mut rows) = (0, own.end_row);
     for site in &own.sites {
         let caller = Caller { encoder: &encoder, site, table: plan.body_table(site.table) };
-        let runs = caller.encode_all(Window {
+        let batches = caller.encode_all(Window {
             first: own.slots,
-            most: most_shared.saturating_sub(own.slots),
+            max_slots: max_shared.saturating_sub(own.slots),
             first_row: own.end_row,
             ..window
         });
-        for body in runs.iter().flat_map(|run| &run.bodies) {
+        for body in batches.iter().flat_map(|batch| &batch.bodies) {
             (body_slots, rows) = (body_slots.max(body.slots), rows.max(body.end_row));
         }
-        append_table(&mut instructions, site.invoke, &runs);
+        append_table(&mut instructions, site.invoke, &batches);
     }
     // The kernel reads one ahead.
     instructions.push(Instruction::default());
-    let outline = Outline {
+    let metadata = CodeMetadata {
         after_prelude: own.after_prelude,
         totals: own.totals,
-        side_bits,
+        prelude_bits,
         arguments: std::mem::take(&mut lock(arguments).list),
         shared_slots: own.slots + body_slots,
         rows,
     };
-    (instructions, outline)
+    (instructions, metadata)
 }
 
 /// What bodies need to know of the place that invokes them.
 struct Caller<'a> {
-    encoder: &'a Encoder<'a>,
-    site: &'a Site,
+    encoder: &'a CodeEncoder<'a>,
+    site: &'a InvokeSite,
     table: &'a BodyTable,
 }
 
 /// The code of some consecutive bodies.
 #[derive(Default)]
-struct Run {
+struct BodyBatch {
     instructions: Vec<Instruction>,
-    bodies: Vec<Body>,
+    bodies: Vec<EncodedBody>,
 }
 
-struct Body {
+struct EncodedBody {
     /// The positions, in its run, of its first instruction and of the one that jumps back.
     start: usize,
     back: usize,
@@ -115,49 +118,64 @@ struct Body {
 impl Caller<'_> {
     /// Every warp pays for the slots of the greediest body, so the few that need more than the rest
     /// are encoded again, and spill.
-    fn encode_all(&self, window: Window) -> Vec<Run> {
+    fn encode_all(&self, window: Window) -> Vec<BodyBatch> {
         let count = self.table.len();
-        let encode_run = |first: usize| {
-            let mut run = Run::default();
-            run.instructions
-                .reserve(self.table.traits.steps / count * count.min(BODIES_A_RUN) * 3 / 2);
-            for index in first..count.min(first + BODIES_A_RUN) {
-                let body = self.encode(index, window, &mut run.instructions);
-                run.bodies.push(body);
+        let encode_batch = |first: usize| {
+            let mut batch = BodyBatch::default();
+            batch
+                .instructions
+                .reserve(self.table.traits.steps / count * count.min(BODIES_PER_TASK) * 3 / 2);
+            for index in first..count.min(first + BODIES_PER_TASK) {
+                let body = self.encode(index, window, &mut batch.instructions);
+                batch.bodies.push(body);
             }
-            run
+            batch
         };
-        let mut runs = parallel::compile((0..count).step_by(BODIES_A_RUN), encode_run);
+        let mut batches = parallel::compile((0..count).step_by(BODIES_PER_TASK), encode_batch);
 
         let mut needs: Vec<u32> =
-            runs.iter().flat_map(|run| &run.bodies).map(|body| body.slots).collect();
+            batches.iter().flat_map(|batch| &batch.bodies).map(|body| body.slots).collect();
         let mut all_but = |few: usize| *needs.select_nth_unstable(count - 1 - few).1;
-        let most = if count == 0 { 0 } else { all_but(count / 200).min(all_but(count / 10) + 2) };
-        for (first, Run { instructions, bodies }) in (0..).step_by(BODIES_A_RUN).zip(&mut runs) {
-            for (index, body) in (first..).zip(bodies).filter(|(_, body)| body.slots > most) {
-                *body = self.encode(index, Window { most, ..window }, instructions);
+        let max_slots =
+            if count == 0 { 0 } else { all_but(count / 200).min(all_but(count / 10) + 2) };
+        for (first, BodyBatch { instructions, bodies }) in
+            (0..).step_by(BODIES_PER_TASK).zip(&mut batches)
+        {
+            for (index, body) in (first..).zip(bodies).filter(|(_, body)| body.slots > max_slots) {
+                *body = self.encode(index, Window { max_slots, ..window }, instructions);
             }
         }
-        runs
+        batches
     }
 
-    fn encode(&self, index: usize, window: Window, instructions: &mut Vec<Instruction>) -> Body {
+    fn encode(
+        &self,
+        index: usize,
+        window: Window,
+        instructions: &mut Vec<Instruction>,
+    ) -> EncodedBody {
         let start = instructions.len();
         let Appended { back, slots, end_row, .. } = self.table.with_body(index, |part| {
-            Encoder { part, ..*self.encoder }.append(Role::Body(self.site), window, instructions)
+            CodeEncoder { part, ..*self.encoder }.append(
+                RoutineKind::Body(self.site),
+                window,
+                instructions,
+            )
         });
-        Body { start, back, slots, end_row }
+        EncodedBody { start, back, slots, end_row }
     }
 }
 
 /// Appends the bodies, and the table of jumps to them, for the `INVOKE` at position `invoke`.
-fn append_table(code: &mut Vec<Instruction>, invoke: usize, runs: &[Run]) {
-    code.reserve(runs.iter().map(|run| run.instructions.len() + run.bodies.len()).sum::<usize>());
+fn append_table(code: &mut Vec<Instruction>, invoke: usize, batches: &[BodyBatch]) {
+    code.reserve(
+        batches.iter().map(|batch| batch.instructions.len() + batch.bodies.len()).sum::<usize>(),
+    );
     let mut jumps = Vec::new();
-    for run in runs {
+    for batch in batches {
         let base = code.len();
-        code.extend_from_slice(&run.instructions);
-        for body in &run.bodies {
+        code.extend_from_slice(&batch.instructions);
+        for body in &batch.bodies {
             jumps.push(distance(invoke, base + body.start));
             code[base + body.back].b = distance(base + body.back, invoke + 1);
         }

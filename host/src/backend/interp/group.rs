@@ -1,12 +1,12 @@
 //! A launch group: the jobs that share one launch of an interpreter, and how its warps are divided.
 
 use gpuvm_asm::plan::Stage;
-use gpuvm_kernel::grid::Cutter;
+use gpuvm_kernel::encoding::{SLOT_BYTES, tile_bits};
+use gpuvm_kernel::grid::Partitioner;
 use gpuvm_kernel::launch::{Batch, WARP};
-use gpuvm_kernel::stream::{SLOT_BYTES, tile_bits};
 
 use super::InterpStage;
-use crate::backend::cut_for;
+use crate::backend::unit_shape_for;
 use crate::device::builtin::{INTERPRETER_WARPS, Interpreter};
 use crate::device::driver::{Address, Function, LaunchConfig};
 
@@ -24,40 +24,44 @@ pub struct LaunchGroup {
     shared_slots: u32,
     rows: u32,
     /// A test that asks for few units also gets few warps, so that each must take several.
-    most_blocks: u32,
+    max_blocks: u32,
 }
 
 impl LaunchGroup {
     /// An empty group, for the interpreter that runs `code`.
     pub fn new(&InterpStage { interpreter, .. }: &InterpStage) -> Self {
-        Self { interpreter, jobs: 0, work: 0.0, shared_slots: 0, rows: 0, most_blocks: 0 }
+        Self { interpreter, jobs: 0, work: 0.0, shared_slots: 0, rows: 0, max_blocks: 0 }
     }
 
     /// `work` and `units`, here and below, are those of the [`Job`](crate::backend::Job).
     pub fn add(&mut self, code: &InterpStage, work: f64, units: Option<u32>) {
         self.jobs += 1;
         self.work += work;
-        self.shared_slots = self.shared_slots.max(code.outline.shared_slots);
-        self.rows = self.rows.max(code.outline.rows);
+        self.shared_slots = self.shared_slots.max(code.metadata.shared_slots);
+        self.rows = self.rows.max(code.metadata.rows);
         let blocks = units.map_or(u32::MAX, |units| units.div_ceil(2 * INTERPRETER_WARPS));
-        self.most_blocks = self.most_blocks.saturating_add(blocks);
+        self.max_blocks = self.max_blocks.saturating_add(blocks);
     }
 
     /// How to cut a member's grid. Half of the launch's units are shared out by the estimates of
     /// work, and half evenly, in case those are wrong.
-    pub fn cutter(
+    pub fn partitioner(
         &self,
         stage: &Stage,
         code: &InterpStage,
         work: f64,
         units: Option<u32>,
-    ) -> Cutter {
+    ) -> Partitioner {
         let share = (work / self.work + 1.0 / f64::from(self.jobs)) / 2.0;
         let each =
             if stage.code.traits.has_loops { UNITS_PER_WARP_IN_LOOPS } else { UNITS_PER_WARP };
         let all = f64::from(self.blocks(u32::MAX) * INTERPRETER_WARPS * each);
         let units = units.unwrap_or((all * share).ceil() as u32);
-        Cutter::new(cut_for(stage, code.outline.side_bits), tile_bits(code.is_wide), units)
+        Partitioner::new(
+            unit_shape_for(stage, code.metadata.prelude_bits),
+            tile_bits(code.is_wide),
+            units,
+        )
     }
 
     pub fn scratch_bytes(&self, units: u32) -> usize {
@@ -92,6 +96,6 @@ impl LaunchGroup {
     fn blocks(&self, units: u32) -> u32 {
         let resident = self.interpreter.resident_blocks[self.shared_slots as usize];
         let affordable = (SCRATCH_BYTES / self.scratch_per_block().max(1)) as u32;
-        resident.min(affordable).min(units.div_ceil(INTERPRETER_WARPS)).min(self.most_blocks).max(1)
+        resident.min(affordable).min(units.div_ceil(INTERPRETER_WARPS)).min(self.max_blocks).max(1)
     }
 }

@@ -1,23 +1,23 @@
 //! The `interp` tier: encodes a stage for the interpreter kernel, and sizes that kernel's launches.
 
+mod allocate;
 mod analysis;
 mod assemble;
-mod choice;
 mod encode;
 mod group;
-mod layout;
+mod machine_ir;
 mod routine;
 mod select;
 
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::Record as _;
-use gpuvm_kernel::launch::Setup;
-use gpuvm_kernel::stream::{Instruction, MAX_SHARED_SLOTS};
+use gpuvm_kernel::encoding::{Instruction, MAX_SHARED_SLOTS};
+use gpuvm_kernel::launch::InterpreterSetup;
 
-use encode::{Outline, encode};
+use encode::{CodeMetadata, encode};
 pub use group::LaunchGroup;
 
-use super::{Argument, preload_fold};
+use super::{KernelArg, preload_fold};
 use crate::Result;
 use crate::device::builtin::{Interpreter, interpreter_source};
 use crate::device::driver::Address;
@@ -33,7 +33,7 @@ pub struct InterpStage {
     /// Whether it needs the interpreter that has 64-bit values.
     pub is_wide: bool,
     instructions: Instructions,
-    outline: Outline,
+    metadata: CodeMetadata,
 }
 
 enum Instructions {
@@ -64,9 +64,9 @@ impl InterpStage {
         let interpreter = gpu.interpreter(is_wide)?;
         preload_fold(gpu, stage)?;
 
-        let most = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
-        let (instructions, outline) =
-            encode(plan, stage, shared_slots.map_or(most, |slots| slots.min(most)));
+        let max_slots = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
+        let (instructions, metadata) =
+            encode(plan, stage, shared_slots.map_or(max_slots, |slots| slots.min(max_slots)));
         let bytes = Instruction::all_as_bytes(&instructions);
         let instructions = if bytes.len() <= INLINE_BYTES {
             Instructions::Inline(bytes.to_vec())
@@ -76,11 +76,11 @@ impl InterpStage {
             gpu.synchronize(Stream::OWN)?;
             Instructions::Resident(memory)
         };
-        Ok(Self { gpu, interpreter, is_wide, instructions, outline })
+        Ok(Self { gpu, interpreter, is_wide, instructions, metadata })
     }
 
-    pub(super) fn arguments(&self) -> &[Argument] {
-        &self.outline.arguments
+    pub(super) fn arguments(&self) -> &[KernelArg] {
+        &self.metadata.arguments
     }
 
     pub(super) fn inline_instructions(&self) -> &[u8] {
@@ -91,12 +91,12 @@ impl InterpStage {
     }
 
     /// Gives a frame the addresses of this code, whose inline instructions have been put at `inline`.
-    pub fn link(&self, setup: &mut Setup, inline: Address) {
+    pub fn link(&self, setup: &mut InterpreterSetup, inline: Address) {
         setup.code = match &self.instructions {
             Instructions::Inline(_) => inline,
             Instructions::Resident(memory) => memory.address(),
         };
-        [setup.after_prelude, setup.totals] = [self.outline.after_prelude, self.outline.totals]
+        [setup.after_prelude, setup.totals] = [self.metadata.after_prelude, self.metadata.totals]
             .map(|at| setup.code + (at * size_of::<Instruction>()) as u64);
     }
 }

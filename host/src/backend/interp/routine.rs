@@ -1,7 +1,7 @@
 //! Encodes routines one by one, callees first, and links them into a stream.
 //!
 //! A routine's frame lies above those of all that it calls, and it names whatever else is outside
-//! it by a [`Symbol`]. So its code does not depend on its callers, and a library's function is
+//! it by a [`LinkSymbol`]. So its code does not depend on its callers, and a library's function is
 //! encoded once for all the scripts that use it.
 
 use std::sync::{Arc, Mutex};
@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex};
 use gpuvm_asm::cache::SideTable;
 use gpuvm_asm::plan::{Linked, Object, Part, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::{ArrayId, ExternId};
-use gpuvm_kernel::stream::Instruction;
+use gpuvm_kernel::encoding::Instruction;
 
-use super::analysis::Analysis;
+use super::allocate::{CallFrame, RegisterAllocation, VRegLocation, Window};
+use super::analysis::RoutineAnalysis;
 use super::assemble::{assemble, distance};
-use super::choice::{Home, Symbol};
-use super::layout::{Frame, Layout, Location, Window};
-use super::select::{Role, Selector};
-use crate::backend::{Argument, Arguments};
+use super::machine_ir::{LinkSymbol, VReg};
+use super::select::{RoutineKind, Selector};
+use crate::backend::{KernelArg, KernelArgs};
 use crate::sys::{lock, parallel};
 
 /// The least that repays waking other threads.
@@ -29,14 +29,14 @@ const CACHED_WINDOWS: usize = 8;
 /// One routine's instructions, before they have a place in a stream.
 pub struct Encoded {
     window: Window,
-    pub frame: Frame,
+    pub frame: CallFrame,
     /// Where its callers put its params, and find its results.
-    pub params: Vec<Option<Location>>,
-    pub results: Vec<(Value, Option<Location>)>,
+    pub params: Vec<Option<VRegLocation>>,
+    pub results: Vec<(Value, Option<VRegLocation>)>,
     instructions: Vec<Instruction>,
     /// By position, what each `b` that is not yet set stands for.
-    symbols: Vec<(usize, Symbol)>,
-    sites: Vec<Site>,
+    symbols: Vec<(usize, LinkSymbol)>,
+    sites: Vec<InvokeSite>,
     after_prelude: usize,
     ending: (usize, usize),
 }
@@ -44,13 +44,13 @@ pub struct Encoded {
 /// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments
 /// where they already are, and jumps straight back with its last result in the accumulator.
 #[derive(Clone)]
-pub struct Site {
+pub struct InvokeSite {
     pub table: ExternId,
     /// The position of the `INVOKE`'s last operand.
     pub invoke: usize,
-    pub params: Vec<Location>,
+    pub params: Vec<VRegLocation>,
     /// All but the last.
-    pub results: Vec<Location>,
+    pub results: Vec<VRegLocation>,
 }
 
 /// What has been added to a stream. Positions count from the stream's start.
@@ -60,7 +60,7 @@ pub struct Appended {
     /// The first instruction that hands in a total, and the operand of a body's jump back.
     pub totals: usize,
     pub back: usize,
-    pub sites: Vec<Site>,
+    pub sites: Vec<InvokeSite>,
     /// How many slots of its window it uses.
     pub slots: u32,
     /// The row after its last.
@@ -68,47 +68,53 @@ pub struct Appended {
 }
 
 /// A stage's own code or one of its bodies.
-pub struct Encoder<'a> {
+pub struct CodeEncoder<'a> {
     pub plan: &'a Plan,
     pub stage: &'a Stage,
     pub part: Part<'a>,
     /// Bodies are encoded on many threads, and seldom need an argument.
-    pub arguments: &'a Mutex<Arguments>,
+    pub arguments: &'a Mutex<KernelArgs>,
 }
 
-impl Encoder<'_> {
+impl CodeEncoder<'_> {
     /// Appends the entry routine, and then all the others. Their private arrays take the window's
     /// first rows, and a stage's stacks the next.
-    pub fn append(&self, role: Role, window: Window, stream: &mut Vec<Instruction>) -> Appended {
+    pub fn append(
+        &self,
+        kind: RoutineKind,
+        window: Window,
+        output: &mut Vec<Instruction>,
+    ) -> Appended {
         let Part { module, code, first_site } = self.part;
         let (private, private_rows) = module.private_layout(code);
         let (first_private, first_stack) = (window.first_row, window.first_row + private_rows);
-        let first_row = first_stack + role.stack_rows();
-        let (entry, callees) = self.encode(role, Window { first_row, ..window });
+        let first_row = first_stack + kind.stack_rows();
+        let (entry, callees) = self.encode(kind, Window { first_row, ..window });
 
-        let (start, mut starts) = (stream.len(), Vec::with_capacity(callees.len()));
-        stream.extend_from_slice(&entry.instructions);
+        let (start, mut starts) = (output.len(), Vec::with_capacity(callees.len()));
+        output.extend_from_slice(&entry.instructions);
         for callee in &callees {
-            starts.push(stream.len());
-            stream.extend_from_slice(&callee.instructions);
+            starts.push(output.len());
+            output.extend_from_slice(&callee.instructions);
         }
         let mut sites = Vec::new();
         let callees = callees.iter().map(|callee| &**callee).zip(starts.iter().copied());
         for ((encoded, start), routine) in callees.chain([(&entry, start)]).zip(&code.routines) {
             for &(at, symbol) in &encoded.symbols {
                 let symbol = routine.linked.as_ref().map_or(symbol, |it| renumber(symbol, it));
-                stream[start + at].b = match symbol {
-                    Symbol::Argument(argument) => lock(self.arguments).number(argument),
-                    Symbol::Private(array, offset) => {
+                output[start + at].b = match symbol {
+                    LinkSymbol::Argument(argument) => lock(self.arguments).number(argument),
+                    LinkSymbol::Private(array, offset) => {
                         (first_private + private[&array].start).wrapping_add(offset)
                     }
-                    Symbol::Stack(row) => first_stack + row,
-                    Symbol::Site(site) => first_site + site,
-                    Symbol::Label(label) => label,
-                    Symbol::Routine(callee) => distance(start + at, starts[callee]),
+                    LinkSymbol::Stack(row) => first_stack + row,
+                    LinkSymbol::InvokeSite(site) => first_site + site,
+                    LinkSymbol::Label(label) => label,
+                    LinkSymbol::Routine(callee) => distance(start + at, starts[callee]),
                 };
             }
-            let placed = |site: &Site| Site { invoke: start + site.invoke, ..site.clone() };
+            let placed =
+                |site: &InvokeSite| InvokeSite { invoke: start + site.invoke, ..site.clone() };
             sites.extend(encoded.sites.iter().map(placed));
         }
         Appended {
@@ -123,12 +129,12 @@ impl Encoder<'_> {
 
     /// The entry routine and the others. What they have in common is known only once they are all
     /// encoded, so this starts with a guess.
-    fn encode(&self, role: Role, window: Window) -> (Encoded, Vec<Arc<Encoded>>) {
+    fn encode(&self, kind: RoutineKind, window: Window) -> (Encoded, Vec<Arc<Encoded>>) {
         let mut window = window.guess(self.part.code);
         loop {
             let callees = self.callees(window);
             let analysis = self.analyse(self.part.code.entry());
-            let entry = Encoded::new(&analysis, role, window, &|at| &callees[at]);
+            let entry = Encoded::new(&analysis, kind, window, &|at| &callees[at]);
             match window.corrected(entry.frame) {
                 better if better == window => return (entry, callees),
                 better => window = better,
@@ -164,11 +170,17 @@ impl Encoder<'_> {
         callee: &dyn Fn(usize) -> &'e Encoded,
     ) -> Arc<Encoded> {
         let Some(Linked { object, callees, .. }) = &routine.linked else {
-            return Arc::new(Encoded::new(&self.analyse(routine), Role::Callee, window, callee));
+            return Arc::new(Encoded::new(
+                &self.analyse(routine),
+                RoutineKind::Callee,
+                window,
+                callee,
+            ));
         };
         let encode = || {
-            let analysis = Analysis::of(&object.module, object.code(), object.code().entry(), None);
-            Encoded::new(&analysis, Role::Callee, window, &|at| callee(callees[at]))
+            let analysis =
+                RoutineAnalysis::of(&object.module, object.code(), object.code().entry(), None);
+            Encoded::new(&analysis, RoutineKind::Callee, window, &|at| callee(callees[at]))
         };
         let fits = |cached: &&Arc<Encoded>| cached.window.is_as_good_as(window);
         ENCODED_OBJECTS.with(object, |all| all.iter().find(fits).cloned()).unwrap_or_else(|| {
@@ -181,44 +193,50 @@ impl Encoder<'_> {
         })
     }
 
-    fn analyse<'r>(&'r self, routine: &'r Routine) -> Analysis<'r> {
-        Analysis::of(self.part.module, self.part.code, routine, Some((self.plan, self.stage)))
+    fn analyse<'r>(&'r self, routine: &'r Routine) -> RoutineAnalysis<'r> {
+        RoutineAnalysis::of(
+            self.part.module,
+            self.part.code,
+            routine,
+            Some((self.plan, self.stage)),
+        )
     }
 }
 
 impl Encoded {
     fn new<'e>(
-        analysis: &Analysis,
-        role: Role,
+        analysis: &RoutineAnalysis,
+        kind: RoutineKind,
         window: Window,
         callee: &dyn Fn(usize) -> &'e Encoded,
     ) -> Self {
-        let mut selection = Selector::new(analysis, &|at| callee(at)).select(role);
-        let layout = Layout::new(analysis, &mut selection, window);
-        let (instructions, positions) = assemble(&selection, &layout);
+        let mut selected = Selector::new(analysis, &|at| callee(at)).select(kind);
+        let allocation = RegisterAllocation::new(analysis, &mut selected, window);
+        let (instructions, positions) = assemble(&selected, &allocation);
 
-        let (params, results): (&[_], &[_]) = match role {
-            Role::Callee => (&analysis.routine.params, &analysis.routine.results),
+        let (params, results): (&[_], &[_]) = match kind {
+            RoutineKind::Callee => (&analysis.routine.params, &analysis.routine.results),
             _ => (&[], &[]),
         };
-        let location = |value: Value| layout.of(Home::of(value.var()?));
-        let locate = |homes: &[Home]| homes.iter().filter_map(|&home| layout.of(home)).collect();
-        let sites = selection.invokes.iter().map(|invoke| Site {
+        let location = |value: Value| allocation.of(VReg::of(value.var()?));
+        let locate =
+            |vregs: &[VReg]| vregs.iter().filter_map(|&vreg| allocation.of(vreg)).collect();
+        let sites = selected.invokes.iter().map(|invoke| InvokeSite {
             table: invoke.table,
-            invoke: positions[invoke.choice].1,
+            invoke: positions[invoke.instr].1,
             params: locate(&invoke.arguments),
             results: locate(&invoke.results),
         });
         Self {
             window,
-            frame: layout.frame,
+            frame: allocation.frame,
             params: params.iter().map(|&param| location(param.into())).collect(),
             results: results.iter().map(|&result| (result, location(result))).collect(),
             instructions,
-            symbols: selection.place_symbols(&positions),
+            symbols: selected.place_symbols(&positions),
             sites: sites.collect(),
-            after_prelude: positions[selection.after_prelude].0,
-            ending: positions[selection.ending],
+            after_prelude: positions[selected.after_prelude].0,
+            ending: positions[selected.ending],
         }
     }
 }
@@ -235,16 +253,16 @@ fn height(routine: &Routine, heights: &[usize]) -> usize {
 }
 
 /// What a symbol of an object has become in the code that it is linked into.
-fn renumber(symbol: Symbol, linked: &Linked) -> Symbol {
+fn renumber(symbol: LinkSymbol, linked: &Linked) -> LinkSymbol {
     let array = |id: ArrayId| linked.arrays[id.0 as usize];
     match symbol {
-        Symbol::Argument(Argument::Array(id, bytes)) => {
-            Symbol::Argument(Argument::Array(array(id), bytes))
+        LinkSymbol::Argument(KernelArg::Array(id, bytes)) => {
+            LinkSymbol::Argument(KernelArg::Array(array(id), bytes))
         }
-        Symbol::Private(id, offset) => Symbol::Private(array(id), offset),
-        Symbol::Site(site) => Symbol::Site(linked.first_site + site),
-        Symbol::Label(label) => Symbol::Label(linked.last_label + label),
-        Symbol::Routine(callee) => Symbol::Routine(linked.callees[callee]),
-        Symbol::Argument(_) | Symbol::Stack(_) => symbol,
+        LinkSymbol::Private(id, offset) => LinkSymbol::Private(array(id), offset),
+        LinkSymbol::InvokeSite(site) => LinkSymbol::InvokeSite(linked.first_site + site),
+        LinkSymbol::Label(label) => LinkSymbol::Label(linked.last_label + label),
+        LinkSymbol::Routine(callee) => LinkSymbol::Routine(linked.callees[callee]),
+        LinkSymbol::Argument(_) | LinkSymbol::Stack(_) => symbol,
     }
 }

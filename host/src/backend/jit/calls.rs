@@ -4,15 +4,15 @@ use gpuvm_asm::plan::{Call, Invoke, Value, Var};
 use gpuvm_asm::program::ExternId;
 
 use super::emitter::{Emitter, load};
-use super::text::{Operand, bits, label, ptx};
+use super::text::{PtxValue, bits, label, ptx};
 
 /// A value as a call passes it: its size, and its text.
-pub type Word = (&'static str, String);
+pub type CallOperand = (&'static str, String);
 
 impl Emitter<'_> {
     /// The registers that each routine hands on to those that it calls. A body has its own private
     /// arrays, and an object takes those with its links.
-    fn context(&self, is_body: bool) -> Vec<Word> {
+    fn context(&self, is_body: bool) -> Vec<CallOperand> {
         let all = [
             ("b64", "%frame", true),
             ("b32", "%unit", true),
@@ -77,11 +77,11 @@ impl Emitter<'_> {
         for &table in &script.code.externs {
             let library = self.plan.body_table(table);
             for index in 0..library.len() {
-                self.turn_to(library.body(index), body_prefix(table, index));
+                self.switch_to(library.body(index), body_prefix(table, index));
                 text.extend((0..self.code.routines.len()).map(|routine| self.function(routine)));
             }
         }
-        self.turn_to(script, String::new());
+        self.switch_to(script, String::new());
         text
     }
 
@@ -119,7 +119,11 @@ impl Emitter<'_> {
         label!(self.text, "INVOKED{unique}");
     }
 
-    fn arguments_for(&mut self, mut words: Vec<Word>, arguments: &[Value]) -> Vec<Word> {
+    fn arguments_for(
+        &mut self,
+        mut words: Vec<CallOperand>,
+        arguments: &[Value],
+    ) -> Vec<CallOperand> {
         for &argument in arguments {
             let word = self.word(argument);
             words.push((bits(word.ty()), word.to_string()));
@@ -127,7 +131,7 @@ impl Emitter<'_> {
         words
     }
 
-    fn call_routine(&mut self, name: &str, words: &[Word], results: &[Var]) {
+    fn call_routine(&mut self, name: &str, words: &[CallOperand], results: &[Var]) {
         let mut receive = String::new();
         for (at, &result) in results.iter().enumerate() {
             load(
@@ -144,7 +148,7 @@ impl Emitter<'_> {
     }
 
     /// Reports a trap and ends the thread if `condition` holds. Its later items are all higher.
-    pub fn trap_if(&mut self, condition: &str, site: u32, value: Operand, size: Operand) {
+    pub fn trap_if(&mut self, condition: &str, site: u32, value: PtxValue, size: PtxValue) {
         let unique = self.unique();
         ptx!(self.text, "@{condition} bra TRAP{unique}");
         let report = *self.report.get_or_insert(unique);
@@ -189,7 +193,12 @@ fn body_prefix(table: ExternId, index: usize) -> String {
 }
 
 /// `result` is the declaration of the parameter `out`, and the code that reads it.
-pub fn write_call(text: &mut String, name: &str, words: &[Word], result: Option<(&str, &str)>) {
+pub fn write_call(
+    text: &mut String,
+    name: &str,
+    words: &[CallOperand],
+    result: Option<(&str, &str)>,
+) {
     *text += "    {\n";
     for (index, (bits, word)) in words.iter().enumerate() {
         ptx!(text, ".param .{bits} in{index}");

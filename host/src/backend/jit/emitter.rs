@@ -8,15 +8,15 @@ use gpuvm_kernel::launch::Frame;
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
+use super::inline::inline;
 use super::objects::Links;
-use super::splice::splice;
-use super::text::{Operand, bits, ptx, typed};
-use super::tray::Tray;
-use crate::backend::{Argument, Arguments};
+use super::shared_tile::SharedTile;
+use super::text::{PtxValue, bits, ptx, typed};
+use crate::backend::{KernelArg, KernelArgs};
 
 /// The arguments that a routine loads once, at its start. Any more would crowd its registers, and
 /// are loaded where they are used.
-pub const KEPT_ARGUMENTS: usize = 32;
+pub const PRELOADED_ARGUMENTS: usize = 32;
 
 pub struct Emitter<'a> {
     pub plan: &'a Plan,
@@ -26,7 +26,7 @@ pub struct Emitter<'a> {
     pub code: &'a Code,
     pub prefix: String,
     pub architecture: u32,
-    pub arguments: Arguments,
+    pub arguments: KernelArgs,
     pub links: Links,
     /// The bytes of local memory that each private array takes, and the bytes in all.
     pub private: (FxHashMap<ArrayId, Range<u32>>, u32),
@@ -39,15 +39,15 @@ pub struct Emitter<'a> {
     /// Which of a thread's items variables belong to.
     pub item: u32,
     /// The items that go through loops together, and the variables that those share.
-    pub company: (u32, Uniformity),
+    pub coarsening: (u32, Uniformity),
     /// The condition under which that item exists, if it may not.
-    pub guard: Option<Operand>,
-    pub tray: Tray,
+    pub guard: Option<PtxValue>,
+    pub shared_tile: SharedTile,
     /// Whether its polls make no call, which would tie up registers.
-    pub polls_in_line: bool,
+    pub polls_inline: bool,
     variables: u32,
     registers: u32,
-    kept: FxHashMap<Argument, Operand>,
+    preloaded: FxHashMap<KernelArg, PtxValue>,
     preamble: String,
     uniques: u32,
 }
@@ -62,29 +62,29 @@ impl<'a> Emitter<'a> {
             code: part.code,
             prefix: String::new(),
             architecture,
-            arguments: Arguments::default(),
+            arguments: KernelArgs::default(),
             links: Links::default(),
             private: private_bytes(part),
             text: String::new(),
             cold: String::new(),
             report: None,
             item: 0,
-            company: (1, Uniformity::default()),
+            coarsening: (1, Uniformity::default()),
             guard: None,
-            tray: Tray::Missing,
-            polls_in_line: false,
+            shared_tile: SharedTile::Unavailable,
+            polls_inline: false,
             variables: 0,
             registers: 0,
-            kept: FxHashMap::default(),
+            preloaded: FxHashMap::default(),
             preamble: String::new(),
             uniques: 0,
         }
     }
 
-    pub fn turn_to(&mut self, part: Part<'a>, prefix: String) {
+    pub fn switch_to(&mut self, part: Part<'a>, prefix: String) {
         (self.part, self.code, self.private, self.prefix) =
             (part, part.code, private_bytes(part), prefix);
-        self.links.turn_to_other_code();
+        self.links.forget_callees();
     }
 
     /// Declares the private arrays, in the first routine of the code that has them.
@@ -98,7 +98,7 @@ impl<'a> Emitter<'a> {
     pub fn begin_routine(&mut self, routine: usize, items: u32) {
         self.variables = self.code.routines[routine].types.len() as u32;
         self.registers = self.variables * items;
-        self.kept.clear();
+        self.preloaded.clear();
         self.report = None;
     }
 
@@ -106,10 +106,10 @@ impl<'a> Emitter<'a> {
     pub fn end_routine(&mut self, opening: &str) -> String {
         let mut body = String::from("{\n");
         let count = self.registers.max(1);
-        ptx!(body, ".reg .pred %c<{count}>, %test, %usual");
+        ptx!(body, ".reg .pred %c<{count}>, %test, %fast_path");
         ptx!(
             body,
-            ".reg .b32 %n<{count}>, %unit, %tile, %tray, %number, %ticks, %word, %site, %size"
+            ".reg .b32 %n<{count}>, %unit, %tile, %shared_tile, %number, %ticks, %word, %site, %size"
         );
         ptx!(body, ".reg .b64 %w<{count}>, %frame, %private, %links, %at");
         body += opening;
@@ -125,25 +125,25 @@ impl<'a> Emitter<'a> {
         self.uniques
     }
 
-    pub fn temporary(&mut self, ty: Type) -> Operand {
+    pub fn temporary(&mut self, ty: Type) -> PtxValue {
         self.registers += 1;
-        Operand::Register(self.registers - 1, ty)
+        PtxValue::Register(self.registers - 1, ty)
     }
 
-    pub fn copy_of(&mut self, word: Operand) -> Operand {
+    pub fn copy_of(&mut self, word: PtxValue) -> PtxValue {
         let copy = self.temporary(word.ty());
         ptx!(self.text, "mov.{} {copy}, {word}", typed(word.ty()));
         copy
     }
 
-    pub fn register(&self, var: Var) -> Operand {
-        let item = if self.company.1.is_uniform(var.into()) { 0 } else { self.item };
-        Operand::Register(item * self.variables + var.index, var.ty)
+    pub fn register(&self, var: Var) -> PtxValue {
+        let item = if self.coarsening.1.is_uniform(var.into()) { 0 } else { self.item };
+        PtxValue::Register(item * self.variables + var.index, var.ty)
     }
 
     /// Has `write` write a step for each item of the company, or once if that does for all.
-    pub fn in_company(&mut self, step: &Step, mut write: impl FnMut(&mut Self, &Step)) {
-        let (items, shared) = &self.company;
+    pub fn for_each_item(&mut self, step: &Step, mut write: impl FnMut(&mut Self, &Step)) {
+        let (items, shared) = &self.coarsening;
         let is_own = matches!(step, Step::Write { .. })
             || step.writes().iter().any(|&var| !shared.is_uniform(var.into()));
         for item in 0..if is_own { *items } else { 1 } {
@@ -155,10 +155,10 @@ impl<'a> Emitter<'a> {
 
     /// A step's label. A kernel may hold its steps twice, once for a company.
     pub fn label(&self, label: Label) -> String {
-        format!("L{}_{}", label.0, self.company.0)
+        format!("L{}_{}", label.0, self.coarsening.0)
     }
 
-    pub fn operand(&mut self, value: Value) -> Operand {
+    pub fn operand(&mut self, value: Value) -> PtxValue {
         match value {
             Value::Var(var) => self.register(var),
             Value::Const(Scalar { ty: Type::Bool, bits }) => {
@@ -166,28 +166,28 @@ impl<'a> Emitter<'a> {
                 ptx!(self.text, "setp.ne.u32 {condition}, {bits}, 0");
                 condition
             }
-            Value::Const(constant) => Operand::Literal(constant),
+            Value::Const(constant) => PtxValue::Literal(constant),
             Value::Uniform(index, ty) => {
-                self.argument(Argument::Uniform(self.code.uniforms[index as usize]), ty)
+                self.argument(KernelArg::Uniform(self.code.uniforms[index as usize]), ty)
             }
         }
     }
 
-    pub fn argument(&mut self, argument: Argument, ty: Type) -> Operand {
-        if let Some(&register) = self.kept.get(&argument) {
+    pub fn argument(&mut self, argument: KernelArg, ty: Type) -> PtxValue {
+        if let Some(&register) = self.preloaded.get(&argument) {
             return register;
         }
         let register = self.temporary(ty);
         let place = match argument {
-            Argument::Array(array, 0) if self.links.inside.is_some() => Links::place_of(array),
+            KernelArg::Array(array, 0) if self.links.inside.is_some() => Links::address_of(array),
             _ => {
                 let number = self.arguments.number(argument) as usize;
                 format!("%frame+{}", size_of::<Frame>() + 8 * number)
             }
         };
         let mut text = &mut self.text;
-        if self.kept.len() < KEPT_ARGUMENTS {
-            self.kept.insert(argument, register);
+        if self.preloaded.len() < PRELOADED_ARGUMENTS {
+            self.preloaded.insert(argument, register);
             text = &mut self.preamble;
         }
         load(text, "global.nc", bits(ty), register, &place);
@@ -195,7 +195,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// `value` in a form that memory and calls take: a `bool` becomes 0 or 1.
-    pub fn word(&mut self, value: Value) -> Operand {
+    pub fn word(&mut self, value: Value) -> PtxValue {
         let operand = self.operand(value);
         if operand.ty() != Type::Bool {
             return operand;
@@ -207,7 +207,7 @@ impl<'a> Emitter<'a> {
 
     /// Conditions live in predicate registers, so what makes and uses them is written here, as is
     /// what the driver's compiler can join to its neighbours. Every other operation is the library's.
-    pub fn compute(&mut self, op: Op, result: Operand, values: &[Value]) {
+    pub fn compute(&mut self, op: Op, result: PtxValue, values: &[Value]) {
         let ty = values[values.len() - 1].ty();
         let (mnemonic, suffix) = (op.mnemonic(), typed(ty));
         let opcode = match (op, ty) {
@@ -242,7 +242,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Random numbers take both halves of a product, and then one instruction gives them.
-    fn half_product(&mut self, op: Op, result: Operand, values: &[Value]) {
+    fn half_product(&mut self, op: Op, result: PtxValue, values: &[Value]) {
         let [a, b] = [0, 1].map(|at| self.operand(values[at]));
         ptx!(self.text, "mul.wide.u32 %at, {a}, {b}");
         match op {
@@ -251,26 +251,26 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn compute_on_words(&mut self, op: Op, result: Operand, values: &[Value]) {
-        let words: Vec<Operand> = values.iter().map(|&value| self.word(value)).collect();
+    fn compute_on_words(&mut self, op: Op, result: PtxValue, values: &[Value]) {
+        let words: Vec<PtxValue> = values.iter().map(|&value| self.word(value)).collect();
         let word = if result.ty() == Type::Bool { self.temporary(Type::U32) } else { result };
-        self.splice("op", op, values[values.len() - 1].ty(), &words, word);
+        self.inline("op", op, values[values.len() - 1].ty(), &words, word);
         if word != result {
             ptx!(self.text, "setp.ne.u32 {result}, {word}, 0");
         }
     }
 
     /// Pastes in the library's function `{family}_{op}_{ty}`.
-    pub fn splice(
+    pub fn inline(
         &mut self,
         family: &str,
         op: Op,
         ty: Type,
-        arguments: &[Operand],
-        result: Operand,
+        arguments: &[PtxValue],
+        result: PtxValue,
     ) {
         let (name, unique) = (format!("{family}_{}_{ty}", op.mnemonic()), self.unique());
-        splice(&mut self.text, self.architecture, &name, arguments, result, unique);
+        inline(&mut self.text, self.architecture, &name, arguments, result, unique);
     }
 }
 
@@ -280,7 +280,7 @@ fn private_bytes(part: Part) -> (FxHashMap<ArrayId, Range<u32>>, u32) {
 }
 
 /// Loads a register of any type, a condition included.
-pub fn load(text: &mut String, space: &str, suffix: &str, to: Operand, from: &str) {
+pub fn load(text: &mut String, space: &str, suffix: &str, to: PtxValue, from: &str) {
     if to.ty() == Type::Bool {
         ptx!(text, "ld.{space}.{suffix} %word, [{from}]");
         ptx!(text, "setp.ne.u32 {to}, %word, 0");

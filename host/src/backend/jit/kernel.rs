@@ -7,28 +7,28 @@ use std::mem::offset_of;
 
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::Type;
-use gpuvm_kernel::grid::{Axis, Cut};
+use gpuvm_kernel::grid::{Axis, UnitShape};
 use gpuvm_kernel::launch::{Frame, WARP};
 
 use super::ENTRY;
+use super::addressing::AddressCombiner;
+use super::config::{KernelConfig, loop_coarsening};
 use super::emitter::Emitter;
-use super::layout::{Layout, shared_in_company};
+use super::fast_path::has_fast_path;
 use super::objects::Objects;
-use super::straight::Straight;
-use super::text::{Operand, bits, label, ptx};
-use super::totals::Totals;
-use super::tray::Tray;
-use super::usual::has_usual_form;
-use crate::backend::Argument;
+use super::reduction::Reductions;
+use super::shared_tile::SharedTile;
+use super::text::{PtxValue, bits, label, ptx};
+use crate::backend::KernelArg;
 
 /// The registers that place a unit along an axis; see [`Axis`].
-struct Along {
-    first: Operand,
-    room: Operand,
-    bits: Operand,
+struct UnitAxis {
+    first: PtxValue,
+    extent: PtxValue,
+    bits: PtxValue,
     /// The innermost axis needs no shift, and the outermost no mask.
-    shift: Option<Operand>,
-    mask: Option<Operand>,
+    shift: Option<PtxValue>,
+    mask: Option<PtxValue>,
 }
 
 /// The stage's functions and kernel, and the arguments that they take.
@@ -36,9 +36,9 @@ pub fn emit(
     plan: &Plan,
     stage: &Stage,
     architecture: u32,
-    layout: Layout,
+    config: KernelConfig,
     objects: Objects,
-) -> (String, Vec<Argument>) {
+) -> (String, Vec<KernelArg>) {
     let mut emitter = Emitter::new(plan, stage, architecture);
     emitter.links.objects = objects;
     let entry = stage.code.routines.len() - 1;
@@ -49,20 +49,20 @@ pub fn emit(
     code += &emitter.bodies();
     code.extend((0..entry).map(|routine| emitter.function(routine)));
 
-    emitter.begin_routine(entry, layout.items);
-    (emitter.tray, emitter.polls_in_line) = (Tray::Unused, layout.polls_in_line);
-    emitter.walk(stage, layout);
+    emitter.begin_routine(entry, config.items);
+    (emitter.shared_tile, emitter.polls_inline) = (SharedTile::Unused, config.polls_inline);
+    emitter.loop_over_tiles(stage, config);
     code += &format!(".visible .entry {ENTRY}(.param .b64 frame)\n");
-    code += &format!(".maxntid {}, 1, 1\n.minnctapersm {}\n", layout.warps * WARP, layout.blocks);
-    let opening = emitter.opening(layout);
+    code += &format!(".maxntid {}, 1, 1\n.minnctapersm {}\n", config.warps * WARP, config.blocks);
+    let opening = emitter.opening(config);
     (code + &emitter.end_routine(&opening), emitter.arguments.list)
 }
 
 impl Emitter<'_> {
-    fn opening(&self, layout: Layout) -> String {
+    fn opening(&self, config: KernelConfig) -> String {
         let mut text = String::new();
         self.declare_private(&mut text);
-        self.declare_trays(&mut text, layout.warps);
+        self.declare_shared_tiles(&mut text, config.warps);
         ptx!(text, "ld.param.b64 %frame, [frame]");
         ptx!(text, "mov.u32 %number, %tid.x");
         ptx!(text, "shr.u32 %unit, %number, 5");
@@ -74,115 +74,115 @@ impl Emitter<'_> {
         // This shows the driver's compiler that the whole warp has one unit.
         ptx!(text, "shfl.sync.idx.b32 %unit, %unit, 0, 31, -1");
         ptx!(text, "mov.u32 %tile, 0");
-        ptx!(text, "setp.eq.u32 %usual, 0, 0");
+        ptx!(text, "setp.eq.u32 %fast_path, 0, 0");
         text
     }
 
-    fn walk(&mut self, stage: &Stage, layout: Layout) {
+    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig) {
         let mut axes = self.find_unit();
-        if layout.items > 1 && layout.cut == Cut::Patches && axes.len() > 1 {
-            self.align_patch(&mut axes);
+        if config.items > 1 && config.unit_shape == UnitShape::Blocked && axes.len() > 1 {
+            self.align_unit(&mut axes);
         }
         let unit_bits = self.frame_field(offset_of!(Frame, grid.unit_bits), Type::U32);
-        let totals = Totals::new(self, stage, unit_bits, layout.is_ganged);
+        let totals = Reductions::new(self, stage, unit_bits, config.reduces_in_block);
         // This comes after the frame's other loads, so that one wait serves them all.
         let units = self.frame_field(offset_of!(Frame, grid.units), Type::U32);
-        if layout.is_ganged {
-            ptx!(self.text, "and.b32 %word, %unit, {}", !(layout.warps - 1));
+        if config.reduces_in_block {
+            ptx!(self.text, "and.b32 %word, %unit, {}", !(config.warps - 1));
             ptx!(self.text, "setp.ge.u32 %test, %word, {units}");
             ptx!(self.text, "@%test exit");
         }
         ptx!(self.text, "setp.ge.u32 %test, %unit, {units}");
-        ptx!(self.text, "@%test bra WALKED");
-        let tile_cost = self.start_ticks(layout, unit_bits);
+        ptx!(self.text, "@%test bra UNIT_DONE");
+        let tile_cost = self.start_ticks(config, unit_bits);
 
         label!(self.text, "NEXT");
         ptx!(self.text, ".pragma \"nounroll\"");
         self.poll_for_tile();
-        let pending = totals.start(self, layout.items);
-        if layout.items > 1 {
-            self.whole_tile(&axes, layout, &totals, &pending);
+        let pending = totals.start(self, config.items);
+        if config.items > 1 {
+            self.full_tile(&axes, config, &totals, &pending);
         }
-        label!(self.text, "RAGGED");
+        label!(self.text, "GUARDED");
         let number = self.number_of_item();
-        if layout.is_ragged_in_turn {
-            self.ragged_tile_in_turn(&axes, [number, unit_bits], &totals, &pending);
+        if config.has_item_loop {
+            self.guarded_tile_loop(&axes, [number, unit_bits], &totals, &pending);
         } else {
-            self.ragged_tile(&axes, number, &totals, &pending);
+            self.guarded_tile(&axes, number, &totals, &pending);
         }
         label!(self.text, "TOTALS");
         totals.reduce(self, &pending);
 
         for register in ["%tile", "%number"] {
-            ptx!(self.text, "add.u32 {register}, {register}, {}", WARP * layout.items);
+            ptx!(self.text, "add.u32 {register}, {register}, {}", WARP * config.items);
         }
         ptx!(self.text, "shr.u32 %word, %tile, {unit_bits}");
         self.charge(tile_cost);
         ptx!(self.text, "setp.eq.u32 %test, %word, 0");
         ptx!(self.text, "@%test bra NEXT");
-        label!(self.text, "WALKED");
-        if layout.is_ganged {
-            self.gather(totals.trees(), layout.warps);
+        label!(self.text, "UNIT_DONE");
+        if config.reduces_in_block {
+            self.reduce_block(totals.trees(), config.warps);
         }
         ptx!(self.text, "ret");
     }
 
     /// The common tile, which lies inside the stage and has a thread's items along one axis. Their
     /// counters then differ by constants, so they can share addresses and loads.
-    fn whole_tile(
+    fn full_tile(
         &mut self,
-        axes: &[Along],
-        layout: Layout,
-        totals: &Totals,
-        pending: &[Vec<Operand>],
+        axes: &[UnitAxis],
+        config: KernelConfig,
+        totals: &Reductions,
+        pending: &[Vec<PtxValue>],
     ) {
         let (entry, innermost) = (self.code.entry(), axes.len() - 1);
-        if !layout.has_company && entry.steps.iter().any(has_usual_form) {
-            ptx!(self.text, "vote.sync.all.pred %usual, %usual, -1");
-            ptx!(self.text, "@!%usual bra RAGGED");
+        if !config.coarsens_loops && entry.steps.iter().any(has_fast_path) {
+            ptx!(self.text, "vote.sync.all.pred %fast_path, %fast_path, -1");
+            ptx!(self.text, "@!%fast_path bra GUARDED");
         }
-        let mut unless = |test: &str, a: Operand, b: u32| {
+        let mut unless = |test: &str, a: PtxValue, b: u32| {
             ptx!(self.text, "setp.{test}.u32 %test, {a}, {b}");
-            ptx!(self.text, "@!%test bra RAGGED");
+            ptx!(self.text, "@!%test bra GUARDED");
         };
-        let (along, step) = if layout.cut == Cut::Patches && innermost > 0 {
+        let (along, step) = if config.unit_shape == UnitShape::Blocked && innermost > 0 {
             unless("eq", axes[innermost].bits, WARP.ilog2());
             (innermost - 1, 1)
         } else {
             (innermost, WARP)
         };
-        if innermost > 0 || layout.has_company {
-            unless("ge", axes[along].bits, (step * layout.items).ilog2());
+        if innermost > 0 || config.coarsens_loops {
+            unless("ge", axes[along].bits, (step * config.items).ilog2());
         }
         // A tile's last item lies farthest along every axis.
         let last = self.temporary(Type::U32);
-        ptx!(self.text, "add.u32 {last}, %tile, {}", WARP * layout.items - 1);
+        ptx!(self.text, "add.u32 {last}, %tile, {}", WARP * config.items - 1);
         let is_inside = self.set_counters(axes, last);
-        ptx!(self.text, "@!{is_inside} bra RAGGED");
+        ptx!(self.text, "@!{is_inside} bra GUARDED");
 
         let number = self.number_of_item();
         self.set_counters(axes, number);
-        let firsts: Vec<Operand> = entry.params.iter().map(|&it| self.register(it)).collect();
-        let mut straight = Straight::begin(self);
-        for item in 1..layout.items {
+        let firsts: Vec<PtxValue> = entry.params.iter().map(|&it| self.register(it)).collect();
+        let mut combiner = AddressCombiner::begin(self);
+        for item in 1..config.items {
             self.item = item;
             for (axis, (&counter, &first)) in entry.params.iter().zip(&firsts).enumerate() {
                 let distance = if axis == along { item * step } else { 0 };
-                straight.set(self, self.register(counter), first, distance);
+                combiner.set(self, self.register(counter), first, distance);
             }
         }
         if let Some(shared) =
-            layout.has_company.then(|| shared_in_company(self.plan, self.stage)).flatten()
+            config.coarsens_loops.then(|| loop_coarsening(self.plan, self.stage)).flatten()
         {
-            let alone = std::mem::replace(&mut self.company, (layout.items, shared));
+            let single = std::mem::replace(&mut self.coarsening, (config.items, shared));
             self.steps_of(entry);
-            self.company = alone;
+            self.coarsening = single;
         } else {
-            self.side_by_side(&mut straight, &entry.steps, layout.items);
+            self.interleave(&mut combiner, &entry.steps, config.items);
         }
-        let written = straight.end(self, &[], 1);
-        written.require_alignment(self, "RAGGED");
-        self.text += &written.text;
+        let aligned = combiner.end(self, &[], 1);
+        aligned.require_alignment(self, "GUARDED");
+        self.text += &aligned.text;
         for (item, pending) in (0..).zip(pending) {
             self.item = item;
             totals.keep(self, pending);
@@ -192,12 +192,12 @@ impl Emitter<'_> {
     }
 
     /// Any tile. An item that does not exist repeats the thread's first, but leaves no trace.
-    fn ragged_tile(
+    fn guarded_tile(
         &mut self,
-        axes: &[Along],
-        number: Operand,
-        totals: &Totals,
-        pending: &[Vec<Operand>],
+        axes: &[UnitAxis],
+        number: PtxValue,
+        totals: &Reductions,
+        pending: &[Vec<PtxValue>],
     ) {
         let (entry, is_inside) = (self.code.entry(), self.set_counters(axes, number));
         ptx!(self.text, "@!{is_inside} bra TOTALS");
@@ -206,7 +206,7 @@ impl Emitter<'_> {
             return totals.keep(self, pending);
         }
 
-        let firsts: Vec<Operand> = entry.params.iter().map(|&it| self.register(it)).collect();
+        let firsts: Vec<PtxValue> = entry.params.iter().map(|&it| self.register(it)).collect();
         let mut items = vec![(0, None)];
         for item in 1..pending.len() as u32 {
             self.item = item;
@@ -232,12 +232,12 @@ impl Emitter<'_> {
     }
 
     /// The same as a loop over the thread's items, whose totals take turns to be the last.
-    fn ragged_tile_in_turn(
+    fn guarded_tile_loop(
         &mut self,
-        axes: &[Along],
-        [number, unit_bits]: [Operand; 2],
-        totals: &Totals,
-        pending: &[Vec<Operand>],
+        axes: &[UnitAxis],
+        [number, unit_bits]: [PtxValue; 2],
+        totals: &Reductions,
+        pending: &[Vec<PtxValue>],
     ) {
         let (last, end) = (&pending[pending.len() - 1], self.temporary(Type::U32));
         // A company's unit may be less than a tile.
@@ -246,7 +246,7 @@ impl Emitter<'_> {
         ptx!(self.text, "add.u32 {end}, {end}, {number}");
         label!(self.text, "ITEM");
         ptx!(self.text, ".pragma \"nounroll\"");
-        let first: Vec<Operand> = pending[0].iter().map(|&total| self.copy_of(total)).collect();
+        let first: Vec<PtxValue> = pending[0].iter().map(|&total| self.copy_of(total)).collect();
         for (to, from) in pending.iter().zip(pending[1..].iter().chain([&first])) {
             for (to, from) in to.iter().zip(from) {
                 ptx!(self.text, "mov.{} {to}, {from}", bits(to.ty()));
@@ -262,19 +262,19 @@ impl Emitter<'_> {
         ptx!(self.text, "@%test bra ITEM");
     }
 
-    fn number_of_item(&mut self) -> Operand {
+    fn number_of_item(&mut self) -> PtxValue {
         let number = self.temporary(Type::U32);
         ptx!(self.text, "add.u32 {number}, %number, {}", WARP * self.item);
         number
     }
 
     /// Sets the present item's counters from a number, and gives whether there is such an item.
-    fn set_counters(&mut self, axes: &[Along], number: Operand) -> Operand {
+    fn set_counters(&mut self, axes: &[UnitAxis], number: PtxValue) -> PtxValue {
         let is_inside = self.temporary(Type::Bool);
         ptx!(self.text, "setp.eq.u32 {is_inside}, 0, 0");
         for (axis, &counter) in axes.iter().zip(&self.code.entry().params) {
             let (offset, counter) = (self.offset(axis, number), self.register(counter));
-            ptx!(self.text, "setp.lt.u32 %test, {offset}, {}", axis.room);
+            ptx!(self.text, "setp.lt.u32 %test, {offset}, {}", axis.extent);
             ptx!(self.text, "and.pred {is_inside}, {is_inside}, %test");
             if counter.ty().is_wide() {
                 ptx!(self.text, "mad.wide.u32 {counter}, {offset}, 1, {}", axis.first);
@@ -285,7 +285,7 @@ impl Emitter<'_> {
         is_inside
     }
 
-    fn offset(&mut self, axis: &Along, mut number: Operand) -> Operand {
+    fn offset(&mut self, axis: &UnitAxis, mut number: PtxValue) -> PtxValue {
         for (instruction, by) in [("shr.u32", axis.shift), ("and.b32", axis.mask)] {
             if let Some(by) = by {
                 let from = std::mem::replace(&mut number, self.temporary(Type::U32));
@@ -296,17 +296,17 @@ impl Emitter<'_> {
     }
 
     /// Places the warp's unit along each axis, outermost first.
-    fn find_unit(&mut self) -> Vec<Along> {
+    fn find_unit(&mut self) -> Vec<UnitAxis> {
         let rest = self.temporary(Type::U32);
         ptx!(self.text, "mov.u32 {rest}, %unit");
         let inside_out = (0..self.code.entry().params.len()).rev();
-        let mut axes: Vec<Along> = inside_out.map(|axis| self.along(axis, rest)).collect();
+        let mut axes: Vec<UnitAxis> = inside_out.map(|axis| self.along(axis, rest)).collect();
         axes.reverse();
         axes
     }
 
     /// `rest` is the unit's number over this axis and those before it, and is left over the latter.
-    fn along(&mut self, axis: usize, rest: Operand) -> Along {
+    fn along(&mut self, axis: usize, rest: PtxValue) -> UnitAxis {
         let counters = &self.code.entry().params;
         let (is_outermost, is_innermost) = (axis == 0, axis + 1 == counters.len());
         let start = offset_of!(Frame, grid.axes) + axis * size_of::<Axis>();
@@ -331,12 +331,12 @@ impl Emitter<'_> {
         ptx!(self.text, "sub.u64 {count}, {count}, %at");
         ptx!(self.text, "min.u64 {count}, {count}, 0xFFFFFFFF");
 
-        let mut narrowed = |wide: Operand| {
+        let mut narrowed = |wide: PtxValue| {
             let narrow = self.temporary(Type::U32);
             ptx!(self.text, "cvt.u32.u64 {narrow}, {wide}");
             narrow
         };
-        let (room, first) =
+        let (extent, first) =
             (narrowed(count), if counters[axis].ty.is_wide() { first } else { narrowed(first) });
         let mask = (!is_outermost).then(|| {
             let mask = self.temporary(Type::U32);
@@ -344,15 +344,15 @@ impl Emitter<'_> {
             ptx!(self.text, "sub.u32 {mask}, {mask}, 1");
             mask
         });
-        Along { first, room, bits, mask, shift: (!is_innermost).then(|| field!(shift: U32)) }
+        UnitAxis { first, extent, bits, mask, shift: (!is_innermost).then(|| field!(shift: U32)) }
     }
 
     /// Moves patches that are a warp wide back to multiples of 32, if the last still reaches the end
     /// of the row. Else a stage over an array's interior would write parts of sectors. Items that
     /// run side by side cannot trap, and patches keep no order, so no item's number matters.
-    fn align_patch(&mut self, axes: &mut [Along]) {
+    fn align_unit(&mut self, axes: &mut [UnitAxis]) {
         let at = offset_of!(Frame, grid.axes) + (axes.len() - 1) * size_of::<Axis>();
-        let Some(Along { first, room, bits, .. }) = axes.last() else { return };
+        let Some(UnitAxis { first, extent, bits, .. }) = axes.last() else { return };
         if first.ty().is_wide() {
             return;
         }
@@ -372,11 +372,11 @@ impl Emitter<'_> {
         ptx!(self.text, "sub.u32 %word, %word, {start}");
         ptx!(self.text, "sub.u32 {count}, {count}, 1");
         ptx!(self.text, "setp.le.u32 %test, %word, {count}");
-        ptx!(self.text, "selp.u32 {room}, 32, 0, %test");
+        ptx!(self.text, "selp.u32 {extent}, 32, 0, %test");
         label!(self.text, "{after}");
     }
 
-    fn frame_field(&mut self, offset: usize, ty: Type) -> Operand {
+    fn frame_field(&mut self, offset: usize, ty: Type) -> PtxValue {
         let register = self.temporary(ty);
         ptx!(self.text, "ld.global.nc.{ty} {register}, [%frame+{offset}]");
         register

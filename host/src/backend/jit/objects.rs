@@ -20,16 +20,16 @@ use gpuvm_kernel::Type;
 use gpuvm_kernel::launch::Frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::calls::Word;
+use super::calls::CallOperand;
 use super::emitter::Emitter;
 use super::text::ptx;
-use crate::backend::Argument;
+use crate::backend::KernelArg;
 use crate::device::cache::{Cache, ObjectSource};
 use crate::device::ptx_library;
 use crate::sys::{lock, parallel};
 
 /// An object's PTX for one architecture.
-struct Written {
+struct ObjectPtx {
     architecture: u32,
     source: Arc<ObjectSource>,
     declaration: String,
@@ -40,8 +40,8 @@ struct Written {
 }
 
 /// What has been written for each object, by its address, which the weak reference keeps taken.
-type Memory = FxHashMap<usize, (Weak<Object>, Vec<Arc<Written>>)>;
-static WRITTEN: LazyLock<Mutex<Memory>> = LazyLock::new(Mutex::default);
+type ObjectTable = FxHashMap<usize, (Weak<Object>, Vec<Arc<ObjectPtx>>)>;
+static OBJECT_PTX: LazyLock<Mutex<ObjectTable>> = LazyLock::new(Mutex::default);
 
 fn address(linked: &Linked) -> usize {
     Arc::as_ptr(&linked.object).addr()
@@ -53,7 +53,7 @@ fn linked_in(code: &Code) -> impl Iterator<Item = &Linked> {
 
 /// All the objects that a stage and its bodies reach.
 #[derive(Clone, Default)]
-pub struct Objects(FxHashMap<usize, Arc<Written>>);
+pub struct Objects(FxHashMap<usize, Arc<ObjectPtx>>);
 
 impl Objects {
     /// Writes those that are new, on all cores, each once its callees have their names.
@@ -63,50 +63,51 @@ impl Objects {
         let (mut objects, mut seen, mut new) = (Self::default(), FxHashSet::default(), Vec::new());
         for code in bodies.chain([&stage.code]) {
             for linked in linked_in(code).filter(|linked| seen.insert(address(linked))) {
-                let memory = lock(&WRITTEN);
+                let memory = lock(&OBJECT_PTX);
                 let mut known = memory.get(&address(linked)).into_iter().flat_map(|it| &it.1);
-                match known.find(|written| written.architecture == architecture) {
-                    Some(written) => _ = objects.0.insert(address(linked), written.clone()),
+                match known.find(|object_ptx| object_ptx.architecture == architecture) {
+                    Some(object_ptx) => _ = objects.0.insert(address(linked), object_ptx.clone()),
                     None => new.push((code, linked)),
                 }
             }
         }
         if !new.is_empty() {
-            lock(&WRITTEN).retain(|_, (object, _)| object.strong_count() > 0);
+            lock(&OBJECT_PTX).retain(|_, (object, _)| object.strong_count() > 0);
         }
         while !new.is_empty() {
             let mut ready = Vec::new();
             new.retain(|&(code, linked)| {
-                let written =
+                let object_ptx =
                     |&at: &usize| objects.get(code.routines[at].linked.as_ref()?).cloned();
-                let callees = linked.callees.iter().map(written).collect::<Option<Vec<_>>>();
+                let callees = linked.callees.iter().map(object_ptx).collect::<Option<Vec<_>>>();
                 callees.map(|callees| ready.push((linked, callees))).is_none()
             });
             let write = |(linked, callees): (&'_ Linked, _)| {
                 let mut emitter = Emitter::new(plan, stage, architecture);
-                let written = Arc::new(emitter.write_object(&linked.object, callees));
-                let mut memory = lock(&WRITTEN);
+                let object_ptx = Arc::new(emitter.write_object(&linked.object, callees));
+                let mut memory = lock(&OBJECT_PTX);
                 let fresh = || (Arc::downgrade(&linked.object), Vec::new());
-                memory.entry(address(linked)).or_insert_with(fresh).1.push(written.clone());
-                (address(linked), written)
+                memory.entry(address(linked)).or_insert_with(fresh).1.push(object_ptx.clone());
+                (address(linked), object_ptx)
             };
             objects.0.extend(parallel::compile(ready, write));
         }
         objects
     }
 
-    fn get(&self, linked: &Linked) -> Option<&Arc<Written>> {
+    fn get(&self, linked: &Linked) -> Option<&Arc<ObjectPtx>> {
         self.0.get(&address(linked))
     }
 
     /// The registers that a thread must be allowed.
     pub fn registers(&self) -> u32 {
-        self.0.values().map(|written| written.source.registers).max().unwrap_or(0)
+        self.0.values().map(|object_ptx| object_ptx.source.registers).max().unwrap_or(0)
     }
 
     /// In order of name. Functions with the same code are one object.
     pub fn sources(&self) -> Vec<Arc<ObjectSource>> {
-        let mut sources: Vec<_> = self.0.values().map(|written| written.source.clone()).collect();
+        let mut sources: Vec<_> =
+            self.0.values().map(|object_ptx| object_ptx.source.clone()).collect();
         sources.sort_by(|a, b| a.name.cmp(&b.name));
         sources.dedup_by(|a, b| a.name == b.name);
         sources
@@ -114,14 +115,15 @@ impl Objects {
 
     /// The PTX of those that no cache has been seen to hold.
     pub fn uncompiled(&self) -> impl Iterator<Item = &str> {
-        let missing = self.0.values().filter(|written| !written.is_compiled.load(Relaxed));
-        missing.map(|written| &*written.source.ptx)
+        let missing = self.0.values().filter(|object_ptx| !object_ptx.is_compiled.load(Relaxed));
+        missing.map(|object_ptx| &*object_ptx.source.ptx)
     }
 
     /// Notes which of them `cache` holds, for [`traits_to_compile`].
-    pub fn look_in(&self, cache: &Cache) {
-        for written in self.0.values().filter(|written| !written.is_compiled.load(Relaxed)) {
-            written.is_compiled.store(cache.holds_object(&written.source), Relaxed);
+    pub fn note_cached(&self, cache: &Cache) {
+        for object_ptx in self.0.values().filter(|object_ptx| !object_ptx.is_compiled.load(Relaxed))
+        {
+            object_ptx.is_compiled.store(cache.holds_object(&object_ptx.source), Relaxed);
         }
     }
 }
@@ -130,7 +132,7 @@ impl Objects {
 pub fn traits_to_compile(plan: &Plan, stage: &Stage) -> Traits {
     let (mut traits, mut memory) = (plan.traits(&stage.code), None);
     for linked in linked_in(&stage.code) {
-        let known = memory.get_or_insert_with(|| lock(&WRITTEN)).get(&address(linked));
+        let known = memory.get_or_insert_with(|| lock(&OBJECT_PTX)).get(&address(linked));
         if known.is_some_and(|(_, all)| all.iter().any(|it| it.is_compiled.load(Relaxed))) {
             traits.steps -= linked.object.code().traits.steps;
             traits.heavy_steps -= linked.object.code().traits.heavy_steps;
@@ -145,27 +147,27 @@ pub struct Links {
     pub objects: Objects,
     /// For each routine of the present code that is an object, where the offset of its block is:
     /// in a kernel that is the offset itself, and in an object a place in its own block.
-    callees: FxHashMap<usize, (Arc<Written>, usize)>,
+    callees: FxHashMap<usize, (Arc<ObjectPtx>, usize)>,
     declared: FxHashSet<String>,
     /// While an object is being written, whether it has links.
     pub inside: Option<bool>,
 }
 
 impl Links {
-    pub fn turn_to_other_code(&mut self) {
+    pub fn forget_callees(&mut self) {
         self.callees.clear();
     }
 
     /// Where an object finds an array.
-    pub fn place_of(array: ArrayId) -> String {
+    pub fn address_of(array: ArrayId) -> String {
         format!("%links+{}", 8 * (1 + array.0))
     }
 }
 
 impl<'a> Emitter<'a> {
-    fn write_object(&mut self, object: &'a Object, callees: Vec<Arc<Written>>) -> Written {
+    fn write_object(&mut self, object: &'a Object, callees: Vec<Arc<ObjectPtx>>) -> ObjectPtx {
         let (module, code) = (&object.module, object.code());
-        self.turn_to(Part { module, code, first_site: 0 }, String::new());
+        self.switch_to(Part { module, code, first_site: 0 }, String::new());
         let has_links = !module.sites.is_empty()
             || !module.arrays.is_empty()
             || callees.iter().any(|callee| callee.has_links);
@@ -187,7 +189,7 @@ impl<'a> Emitter<'a> {
             .update(with_name("").as_bytes())
             .finalize();
         let name = format!("object_{}", &hash.to_hex()[..32]);
-        Written {
+        ObjectPtx {
             architecture: self.architecture,
             declaration: format!(".extern .func ({results}) {name}({parameters});\n"),
             source: Arc::new(ObjectSource { ptx: with_name(&name), name, registers }),
@@ -197,7 +199,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Nothing, if the module has it already.
-    fn declaration<'w>(&mut self, callee: &'w Written) -> &'w str {
+    fn declaration<'w>(&mut self, callee: &'w ObjectPtx) -> &'w str {
         if self.links.declared.insert(callee.source.name.clone()) {
             &callee.declaration
         } else {
@@ -207,27 +209,27 @@ impl<'a> Emitter<'a> {
 
     /// Declares the routine at `index`, and lays out its block. Its callees have had their turns.
     pub fn declare_object(&mut self, index: usize, linked: &Linked) -> String {
-        let written = self.links.objects.get(linked).expect("all were written").clone();
+        let object_ptx = self.links.objects.get(linked).expect("all were object_ptx").clone();
         let block = size_of::<Frame>() + 8 * self.arguments.list.len();
-        if written.has_links {
-            let site = Argument::Constant((self.part.first_site + linked.first_site).into());
+        if object_ptx.has_links {
+            let site = KernelArg::Constant((self.part.first_site + linked.first_site).into());
             let arrays = linked.arrays.iter().map(|&id| match self.private.0.get(&id) {
-                Some(bytes) => Argument::Constant(bytes.start.into()),
-                None if self.code.arrays.iter().any(|it| it.array == id) => Argument::Array(id, 0),
+                Some(bytes) => KernelArg::Constant(bytes.start.into()),
+                None if self.code.arrays.iter().any(|it| it.array == id) => KernelArg::Array(id, 0),
                 // The optimiser has done away with its every access.
-                None => Argument::Constant(0),
+                None => KernelArg::Constant(0),
             });
-            let block_of = |at| Argument::Constant(self.links.callees[at].1 as u64);
+            let block_of = |at| KernelArg::Constant(self.links.callees[at].1 as u64);
             let words = [site].into_iter().chain(arrays).chain(linked.callees.iter().map(block_of));
             self.arguments.list.extend(words);
         }
-        let declaration = self.declaration(&written).to_owned();
-        self.links.callees.insert(index, (written, block));
+        let declaration = self.declaration(&object_ptx).to_owned();
+        self.links.callees.insert(index, (object_ptx, block));
         declaration
     }
 
     /// If the routine at `index` is an object, its name and the words that its links add to a call.
-    pub fn object_call(&mut self, index: usize) -> Option<(String, Vec<Word>)> {
+    pub fn object_call(&mut self, index: usize) -> Option<(String, Vec<CallOperand>)> {
         let (callee, place) = self.links.callees.get(&index).cloned()?;
         let mut words = Vec::new();
         if callee.has_links {

@@ -10,50 +10,51 @@ use gpuvm_kernel::launch::WARP;
 use rustc_hash::FxHashMap;
 
 use super::calls::write_call;
+use super::config::KernelConfig;
 use super::emitter::Emitter;
-use super::layout::Layout;
-use super::splice::splice;
-use super::text::{Operand, bits, label, ptx};
+use super::inline::inline;
+use super::text::{PtxValue, bits, label, ptx};
 
 /// The library's function that looks at the status, and a shorter one for a stage that cannot trap.
-const LOOK: &str = "should_abandon";
-const GLANCE: &str = "should_cancel";
+const POLL: &str = "should_abandon";
+const POLL_CANCEL: &str = "should_cancel";
 const FRAME: (&str, Type) = ("%frame", Type::U64);
 /// About a millisecond of a thread's time on a full card, in simple instructions.
 pub const BUDGET: u32 = 1 << 16;
 /// Leaves `%ticks` room for several charges between two tests.
-const DEAREST: u64 = 1 << 24;
+const MAX_COST: u64 = 1 << 24;
 
 /// What a routine's code is to be charged.
 pub struct Costs {
     /// For one pass through it.
     pub once: u32,
     /// By its head, for a turn of each loop that must pay as it goes.
-    pub turns: FxHashMap<Label, u32>,
+    pub iterations: FxHashMap<Label, u32>,
 }
 
 impl Emitter<'_> {
     pub fn costs(&self, routine: &Routine) -> Costs {
-        let (mut turns, mut cost) = (FxHashMap::default(), 0u64);
+        let (mut iterations, mut cost) = (FxHashMap::default(), 0u64);
         // For each open loop, the cost before it and its number of turns.
         let mut open = Vec::new();
         for step in &routine.steps {
             match step {
-                Step::Head(_, bounds) => {
-                    open.push((std::mem::take(&mut cost), bounds.as_deref().and_then(most_turns)))
-                }
+                Step::Head(_, bounds) => open
+                    .push((std::mem::take(&mut cost), bounds.as_deref().and_then(max_iterations))),
                 Step::Repeat(head) => {
-                    let ((before, count), turn) = (open.pop().expect("it has a head"), cost + 1);
-                    let in_all = count.and_then(|it| it.checked_mul(turn)?.checked_add(before));
+                    let ((before, count), iteration) =
+                        (open.pop().expect("it has a head"), cost + 1);
+                    let in_all =
+                        count.and_then(|it| it.checked_mul(iteration)?.checked_add(before));
                     cost = in_all.filter(|&cost| cost <= BUDGET.into()).unwrap_or_else(|| {
-                        turns.insert(*head, turn.min(DEAREST) as u32);
-                        before + turn
+                        iterations.insert(*head, iteration.min(MAX_COST) as u32);
+                        before + iteration
                     });
                 }
-                step => cost += self.cost(step) * u64::from(self.company.0),
+                step => cost += self.cost(step) * u64::from(self.coarsening.0),
             }
         }
-        Costs { once: cost.min(DEAREST) as u32, turns }
+        Costs { once: cost.min(MAX_COST) as u32, iterations }
     }
 
     /// Memory is priced as if every access missed the cache, and every atomic met others.
@@ -69,10 +70,10 @@ impl Emitter<'_> {
 
     /// Fills the budget, and gives the cost of a tile. A unit that will look at the status anyway
     /// does so early, so that those which start after a stage has ended are soon gone.
-    pub fn start_ticks(&mut self, layout: Layout, unit_bits: Operand) -> u32 {
-        const OF_THE_WALK: u32 = 16;
-        let cost = self.costs(self.code.entry()).once * layout.items + OF_THE_WALK;
-        let within_budget = (BUDGET / cost * WARP * layout.items).max(1).ilog2();
+    pub fn start_ticks(&mut self, config: KernelConfig, unit_bits: PtxValue) -> u32 {
+        const TILE_OVERHEAD: u32 = 16;
+        let cost = self.costs(self.code.entry()).once * config.items + TILE_OVERHEAD;
+        let within_budget = (BUDGET / cost * WARP * config.items).max(1).ilog2();
         ptx!(self.text, "setp.le.u32 %test, {unit_bits}, {within_budget}");
         ptx!(self.text, "selp.b32 %ticks, {BUDGET}, 0, %test");
         cost
@@ -85,14 +86,14 @@ impl Emitter<'_> {
     /// Pays for what has run since `head`, and goes back there.
     pub fn repeat(&mut self, cost: u32, head: &str) {
         self.charge(cost);
-        self.look_unless_in_credit(head);
+        self.poll_if_due(head);
         ptx!(self.text, "bra {head}");
     }
 
     /// Ends the thread if its budget has run out and its work can no longer matter.
     pub fn poll(&mut self) {
         let after = format!("POLLED{}", self.unique());
-        self.look_unless_in_credit(&after);
+        self.poll_if_due(&after);
         label!(self.text, "{after}");
     }
 
@@ -102,38 +103,38 @@ impl Emitter<'_> {
         ptx!(self.text, "setp.gt.s32 %test, %ticks, 0");
         ptx!(self.text, "@%test bra POLLED");
         if self.plan.traits(&self.stage.code).can_trap {
-            self.look_in_line(LOOK, &[FRAME, ("%unit", Type::U32), ("%tile", Type::U32)]);
+            self.poll_inline(POLL, &[FRAME, ("%unit", Type::U32), ("%tile", Type::U32)]);
         } else {
-            self.look_in_line(GLANCE, &[FRAME]);
+            self.poll_inline(POLL_CANCEL, &[FRAME]);
         }
         label!(self.text, "POLLED");
     }
 
-    fn look_unless_in_credit(&mut self, otherwise: &str) {
+    fn poll_if_due(&mut self, otherwise: &str) {
         ptx!(self.text, "setp.gt.s32 %test, %ticks, 0");
         ptx!(self.text, "@%test bra {otherwise}");
-        if self.polls_in_line {
-            return self.look_in_line(GLANCE, &[FRAME]);
+        if self.polls_inline {
+            return self.poll_inline(POLL_CANCEL, &[FRAME]);
         }
         let words = [("b64", "%frame"), ("b32", "%unit"), ("b32", "%number")];
         write_call(
             &mut self.text,
-            LOOK,
+            POLL,
             &words.map(|(bits, name)| (bits, name.into())),
             Some((".b32 out", "    ld.param.b32 %word, [out];\n")),
         );
         self.exit_or_refill("%word");
     }
 
-    fn look_in_line(&mut self, function: &str, words: &[(&str, Type)]) {
+    fn poll_inline(&mut self, function: &str, words: &[(&str, Type)]) {
         let copy = |&(name, ty): &(&str, Type)| {
             let copy = self.temporary(ty);
             ptx!(self.text, "mov.{} {copy}, {name}", bits(ty));
             copy
         };
-        let arguments: Vec<Operand> = words.iter().map(copy).collect();
+        let arguments: Vec<PtxValue> = words.iter().map(copy).collect();
         let (verdict, unique) = (self.temporary(Type::U32), self.unique());
-        splice(&mut self.text, self.architecture, function, &arguments, verdict, unique);
+        inline(&mut self.text, self.architecture, function, &arguments, verdict, unique);
         self.exit_or_refill(&verdict.to_string());
     }
 
@@ -144,7 +145,7 @@ impl Emitter<'_> {
     }
 }
 
-fn most_turns(bounds: &[Value; 2]) -> Option<u64> {
+fn max_iterations(bounds: &[Value; 2]) -> Option<u64> {
     let [Value::Const(start), Value::Const(end)] = bounds else { return None };
     (end.as_integer()? - start.as_integer()? + 1).max(0).try_into().ok()
 }

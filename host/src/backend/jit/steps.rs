@@ -5,8 +5,8 @@ use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::emitter::{Emitter, load};
-use super::text::{Operand, label, ptx, typed};
-use crate::backend::Argument;
+use super::text::{PtxValue, label, ptx, typed};
+use crate::backend::KernelArg;
 
 /// A private array up to this size is cleared without a loop, so that it can stay in registers.
 const UNROLLED_CLEAR_BYTES: u32 = 256;
@@ -15,7 +15,7 @@ impl Emitter<'_> {
     pub fn step(&mut self, step: &Step) {
         match *step {
             Step::Compute { op, result, ref operands } => {
-                self.compute_safely(op, self.register(result), operands)
+                self.compute_with_workarounds(op, self.register(result), operands)
             }
             Step::Read { result, place } => {
                 let address = self.address(place);
@@ -27,7 +27,7 @@ impl Emitter<'_> {
             }
             Step::Update { with, result, place, value } => {
                 let arguments = [self.element(place), self.operand(value)];
-                self.splice("atomic", with, result.ty, &arguments, self.register(result));
+                self.inline("atomic", with, result.ty, &arguments, self.register(result));
             }
             Step::Clear(array) => self.clear(array),
             Step::Check { index, size, site } => self.check(index, size, site),
@@ -37,7 +37,7 @@ impl Emitter<'_> {
                     &format!("!{condition}"),
                     site,
                     value,
-                    Operand::Literal(Scalar::new(0)),
+                    PtxValue::Literal(Scalar::new(0)),
                 );
             }
             Step::Branch { condition, when, to } => {
@@ -72,7 +72,7 @@ impl Emitter<'_> {
             && (self.links.inside.is_some() || !self.plan.writes(&self.stage.code, array))
     }
 
-    pub fn read(&mut self, array: ArrayId, to: Operand, address: &str) {
+    pub fn read(&mut self, array: ArrayId, to: PtxValue, address: &str) {
         let space = if self.is_read_only(array) { "global.nc" } else { self.space(array) };
         let suffix = self.stored_as(array);
         load(&mut self.text, space, suffix, to, address);
@@ -110,7 +110,7 @@ impl Emitter<'_> {
     }
 
     /// The address of the element at a place's position, without its offset.
-    fn element(&mut self, place: ElementRef) -> Operand {
+    fn element(&mut self, place: ElementRef) -> PtxValue {
         let (position, size) = (self.operand(place.position), self.element_size(place.array));
         let multiply = if position.ty().is_wide() { "mul.lo.s64" } else { "mul.wide.s32" };
         let bytes = self.temporary(Type::U64);
@@ -120,19 +120,19 @@ impl Emitter<'_> {
 
     /// The driver's compiler makes one instruction of a `mul.wide` and this `add`, but up to four
     /// of a `mad.wide`.
-    pub fn address_after(&mut self, array: ArrayId, bytes: Operand) -> Operand {
+    pub fn address_after(&mut self, array: ArrayId, bytes: PtxValue) -> PtxValue {
         let (first, address) = (self.start_of(array), self.temporary(Type::U64));
         ptx!(self.text, "add.s64 {address}, {first}, {bytes}");
         address
     }
 
-    fn start_of(&mut self, array: ArrayId) -> Operand {
+    fn start_of(&mut self, array: ArrayId) -> PtxValue {
         let offset = match self.private.0.get(&array) {
-            None => return self.argument(Argument::Array(array, 0), Type::U64),
+            None => return self.argument(KernelArg::Array(array, 0), Type::U64),
             Some(_) if self.links.inside.is_some() => {
-                self.argument(Argument::Array(array, 0), Type::U64)
+                self.argument(KernelArg::Array(array, 0), Type::U64)
             }
-            Some(bytes) => Operand::Literal(Scalar::new(u64::from(bytes.start))),
+            Some(bytes) => PtxValue::Literal(Scalar::new(u64::from(bytes.start))),
         };
         let start = self.temporary(Type::U64);
         ptx!(self.text, "add.u64 {start}, %private, {offset}");

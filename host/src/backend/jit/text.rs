@@ -6,8 +6,8 @@
 //! | `%frame`, `%unit`, `%number`, `%private`, `%ticks` | What every routine knows of its item. |
 //! | `%tile` | The number of the first item of the warp's present tile. |
 //! | `%links` | In a library's function, where its [numbers](super::objects) are. |
-//! | `%usual` | Whether the unit has met [no extreme operand](super::usual). |
-//! | `%tray` | The address of the warp's shared memory. |
+//! | `%fast_path` | Whether the unit has met [no extreme operand](super::fast_path). |
+//! | `%shared_tile` | The address of the warp's shared memory. |
 //! | `%test`, `%word`, `%at` | A condition, 32 bits and 64 bits, for an instruction or two. |
 //! | `%site`, `%size` | A trap's report, with its value in `%at`. |
 //! | `%p`, `%r`, `%rd`, `%rs` and a number | Those of spliced code, inside its braces. |
@@ -35,13 +35,13 @@ macro_rules! label {
 pub(super) use {label, ptx};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Operand {
+pub enum PtxValue {
     Register(u32, Type),
     /// Never a `bool`: PTX takes those only in registers.
     Literal(Scalar),
 }
 
-impl Operand {
+impl PtxValue {
     pub fn ty(self) -> Type {
         match self {
             Self::Register(_, ty) | Self::Literal(Scalar { ty, .. }) => ty,
@@ -49,7 +49,7 @@ impl Operand {
     }
 }
 
-impl fmt::Display for Operand {
+impl fmt::Display for PtxValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Register(number, Type::Bool) => write!(f, "%c{number}"),

@@ -11,27 +11,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use super::{Key, weight};
+use super::{CacheKey, weight};
 use crate::sys::lock;
 
 const SUFFIX: &str = ".kernel";
 
 pub struct Folder {
     pub path: PathBuf,
-    pub most_bytes: u64,
+    pub max_bytes: u64,
     /// How much more this process may write before it looks at what the folder holds.
     allowance: Mutex<u64>,
 }
 
-pub struct Entry {
+pub struct CacheFile {
     path: PathBuf,
     pub bytes: u64,
     used: SystemTime,
 }
 
 impl Folder {
-    pub fn new(path: PathBuf, most_bytes: u64) -> Self {
-        Self { path, most_bytes, allowance: Mutex::new(0) }
+    pub fn new(path: PathBuf, max_bytes: u64) -> Self {
+        Self { path, max_bytes, allowance: Mutex::new(0) }
     }
 
     /// Says why the folder is not to be read, if it is not.
@@ -43,11 +43,11 @@ impl Folder {
         system::check_private(&metadata)
     }
 
-    pub fn holds(&self, key: Key) -> bool {
+    pub fn holds(&self, key: CacheKey) -> bool {
         self.open(key).is_ok()
     }
 
-    pub fn read(&self, key: Key) -> io::Result<Vec<u8>> {
+    pub fn read(&self, key: CacheKey) -> io::Result<Vec<u8>> {
         let mut file = self.open(key)?;
         let (mut sum, mut image) = ([0; blake3::OUT_LEN], Vec::new());
         file.read_exact(&mut sum)?;
@@ -61,14 +61,14 @@ impl Folder {
     }
 
     /// Takes the place of whatever has the entry's name.
-    pub fn write(&self, key: Key, image: &[u8]) -> io::Result<()> {
+    pub fn write(&self, key: CacheKey, image: &[u8]) -> io::Result<()> {
         let bytes = (blake3::OUT_LEN + image.len()) as u64;
-        if weight(bytes) > self.most_bytes || !system::may_write(bytes) {
+        if weight(bytes) > self.max_bytes || !system::may_write(bytes) {
             return Err(ErrorKind::FileTooLarge.into());
         }
         system::private(DirBuilder::new().recursive(true)).create(&self.path)?;
         self.check()?;
-        self.make_room(weight(bytes))?;
+        self.evict_for(weight(bytes))?;
         // It is named like an entry, so that if we are killed it is evicted like one.
         let prefix = format!("{key}.");
         let mut file =
@@ -80,16 +80,16 @@ impl Folder {
     }
 
     /// The files that are ours. No other is ever removed.
-    pub fn entries(&self) -> io::Result<Vec<Entry>> {
+    pub fn entries(&self) -> io::Result<Vec<CacheFile>> {
         let files = match fs::read_dir(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             files => files?,
         };
         let entry = |file: fs::DirEntry| {
             let name = file.file_name();
-            Key::from_hex(name.to_str()?.strip_suffix(SUFFIX)?.split('.').next()?).ok()?;
+            CacheKey::from_hex(name.to_str()?.strip_suffix(SUFFIX)?.split('.').next()?).ok()?;
             let metadata = file.metadata().ok().filter(|it| it.is_file() && system::is_ours(it))?;
-            Some(Entry {
+            Some(CacheFile {
                 path: file.path(),
                 bytes: metadata.len(),
                 used: metadata.modified().ok()?,
@@ -98,43 +98,43 @@ impl Folder {
         Ok(files.flatten().filter_map(entry).collect())
     }
 
-    fn path_of(&self, key: Key) -> PathBuf {
+    fn path_of(&self, key: CacheKey) -> PathBuf {
         self.path.join(format!("{key}{SUFFIX}"))
     }
 
-    fn open(&self, key: Key) -> io::Result<File> {
+    fn open(&self, key: CacheKey) -> io::Result<File> {
         self.check()?;
-        let file = system::open_plainly(&self.path_of(key))?;
+        let file = system::open_regular(&self.path_of(key))?;
         // Asked of the open file, which no one can exchange for another.
         let metadata = file.metadata()?;
         system::check_private(&metadata)?;
-        let is_plausible = metadata.is_file() && metadata.len() <= self.most_bytes;
+        let is_plausible = metadata.is_file() && metadata.len() <= self.max_bytes;
         if is_plausible { Ok(file) } else { Err(ErrorKind::InvalidData.into()) }
     }
 
     /// Listing the folder is slow, so it is done once for each sixteenth of the limit that this
     /// process writes. That is also the most by which each other writer can overfill it.
-    fn make_room(&self, needed: u64) -> io::Result<()> {
+    fn evict_for(&self, needed: u64) -> io::Result<()> {
         let mut allowance = lock(&self.allowance);
         if *allowance < needed {
-            let room = needed.max(self.most_bytes / 16);
+            let headroom = needed.max(self.max_bytes / 16);
             let mut entries = self.entries()?;
             entries.sort_by_key(|entry| std::cmp::Reverse(entry.used));
-            let mut left = self.most_bytes - room;
+            let mut left = self.max_bytes - headroom;
             for entry in entries {
                 match left.checked_sub(weight(entry.bytes)) {
                     Some(rest) => left = rest,
                     None => entry.remove()?,
                 }
             }
-            *allowance = room;
+            *allowance = headroom;
         }
         *allowance -= needed;
         Ok(())
     }
 }
 
-impl Entry {
+impl CacheFile {
     /// Another process may have removed it already.
     pub fn remove(&self) -> io::Result<()> {
         match fs::remove_file(&self.path) {
@@ -144,7 +144,7 @@ impl Entry {
     }
 }
 
-fn checksum(key: Key, image: &[u8]) -> blake3::Hash {
+fn checksum(key: CacheKey, image: &[u8]) -> blake3::Hash {
     blake3::keyed_hash(key.as_bytes(), image)
 }
 
@@ -172,7 +172,7 @@ mod system {
     }
 
     /// Neither follows a link nor waits on a pipe.
-    pub fn open_plainly(path: &Path) -> io::Result<File> {
+    pub fn open_regular(path: &Path) -> io::Result<File> {
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
     }
 
@@ -203,7 +203,7 @@ mod system {
     }
 
     /// Setting a file's times takes the right to write.
-    pub fn open_plainly(path: &Path) -> io::Result<File> {
+    pub fn open_regular(path: &Path) -> io::Result<File> {
         File::options().read(true).write(true).open(path).or_else(|_| File::open(path))
     }
 

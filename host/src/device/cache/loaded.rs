@@ -5,75 +5,75 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
-use super::Key;
+use super::CacheKey;
 use crate::Result;
 use crate::device::driver::Function;
 use crate::sys::lock;
 use crate::sys::{Lazy, background};
 
-pub struct Loaded {
+pub struct LoadedFunction {
     pub function: Box<dyn Function>,
     pub weight: u64,
 }
 
 pub struct KernelTable {
-    most_idle_weight: u64,
-    state: Mutex<State>,
+    max_idle_weight: u64,
+    state: Mutex<TableState>,
 }
 
 #[derive(Default)]
-struct State {
-    slots: HashMap<Key, Slot>,
+struct TableState {
+    slots: HashMap<CacheKey, Slot>,
     /// The key and weight of each kernel without users, by when it lost its last.
-    idle: BTreeMap<u64, (Key, u64)>,
+    idle: BTreeMap<u64, (CacheKey, u64)>,
     idle_weight: u64,
     clock: u64,
 }
 
 #[derive(Default)]
 struct Slot {
-    loaded: Arc<Lazy<Loaded>>,
+    loaded: Arc<Lazy<LoadedFunction>>,
     users: usize,
     idle_since: Option<u64>,
 }
 
 /// One use of a loaded kernel. Dropping it never waits for the card.
-pub struct Kernel {
-    // Dropped before `_lease`, so that the table's reference is always the last.
-    loaded: Arc<Lazy<Loaded>>,
-    _lease: Lease,
+pub struct LoadedKernel {
+    // Dropped before `_guard`, so that the table's reference is always the last.
+    loaded: Arc<Lazy<LoadedFunction>>,
+    _guard: UseGuard,
 }
 
 /// Counts among a slot's users.
-struct Lease {
+struct UseGuard {
     table: Arc<KernelTable>,
-    key: Key,
+    key: CacheKey,
 }
 
 impl KernelTable {
-    pub fn new(most_idle_weight: u64) -> Arc<Self> {
-        Arc::new(Self { most_idle_weight, state: Mutex::default() })
+    pub fn new(max_idle_weight: u64) -> Arc<Self> {
+        Arc::new(Self { max_idle_weight, state: Mutex::default() })
     }
 
     /// Threads that ask for one key together share one call of `load`, and its outcome.
     pub fn get(
         self: &Arc<Self>,
-        key: Key,
-        load: impl FnOnce() -> Result<Loaded>,
-    ) -> Result<Kernel> {
+        key: CacheKey,
+        load: impl FnOnce() -> Result<LoadedFunction>,
+    ) -> Result<LoadedKernel> {
         let loaded = lock(&self.state).acquire(key);
-        let kernel = Kernel { loaded, _lease: Lease { table: self.clone(), key } };
+        let kernel = LoadedKernel { loaded, _guard: UseGuard { table: self.clone(), key } };
         kernel.loaded.get(load)?;
         Ok(kernel)
     }
 
-    pub fn holds(&self, key: Key) -> bool {
+    pub fn holds(&self, key: CacheKey) -> bool {
         lock(&self.state).slots.get(&key).is_some_and(|slot| slot.loaded.ready().is_some())
     }
 }
 
-impl State {
-    fn acquire(&mut self, key: Key) -> Arc<Lazy<Loaded>> {
+impl TableState {
+    fn acquire(&mut self, key: CacheKey) -> Arc<Lazy<LoadedFunction>> {
         let slot = self.slots.entry(key).or_default();
         slot.users += 1;
         if let Some((_, weight)) = slot.idle_since.take().and_then(|at| self.idle.remove(&at)) {
@@ -82,12 +82,12 @@ impl State {
         slot.loaded.clone()
     }
 
-    fn release(&mut self, key: Key) {
+    fn release(&mut self, key: CacheKey) {
         let slot = self.slots.get_mut(&key).expect("a slot outlives its users");
         slot.users -= 1;
         match slot.loaded.ready() {
             _ if slot.users > 0 => {}
-            Some(&Loaded { weight, .. }) => {
+            Some(&LoadedFunction { weight, .. }) => {
                 self.clock += 1;
                 slot.idle_since = Some(self.clock);
                 self.idle.insert(self.clock, (key, weight));
@@ -111,20 +111,20 @@ impl State {
     }
 }
 
-impl Drop for Lease {
+impl Drop for UseGuard {
     fn drop(&mut self) {
-        let (mut state, most) = (lock(&self.table.state), self.table.most_idle_weight);
+        let (mut state, limit) = (lock(&self.table.state), self.table.max_idle_weight);
         state.release(self.key);
-        if state.idle_weight > most {
+        if state.idle_weight > limit {
             // Unloading waits for the card, so it is done seldom, and on a thread of its own.
-            let evicted = state.evict_down_to(most - most / 4);
+            let evicted = state.evict_down_to(limit - limit / 4);
             drop(state);
             background::spawn(move || drop(evicted));
         }
     }
 }
 
-impl Deref for Kernel {
+impl Deref for LoadedKernel {
     type Target = dyn Function;
 
     fn deref(&self) -> &Self::Target {

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub use disk::Folder;
-pub use loaded::Kernel;
-use loaded::{KernelTable, Loaded};
+pub use loaded::LoadedKernel;
+use loaded::{KernelTable, LoadedFunction};
 pub use objects::ObjectSource;
 
 use super::driver::{DeviceInfo, Driver};
@@ -22,11 +22,11 @@ use super::ptx_library;
 use crate::Result;
 use crate::sys::background;
 
-type Key = blake3::Hash;
+type CacheKey = blake3::Hash;
 
 /// Where a card's cache is, and how much it keeps.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct CacheSettings {
     /// Without one, nothing outlives the process.
     pub folder: Option<PathBuf>,
     /// The most that the folder's entries may take.
@@ -35,13 +35,13 @@ pub struct Settings {
     pub idle_bytes: u64,
 }
 
-impl Default for Settings {
+impl Default for CacheSettings {
     fn default() -> Self {
         Self { folder: None, disk_bytes: 256 << 20, idle_bytes: 32 << 20 }
     }
 }
 
-impl Settings {
+impl CacheSettings {
     /// With `GPUVM_CACHE_DIR`, or else a folder among the user's caches.
     pub fn of_user() -> Self {
         use etcetera::base_strategy::{BaseStrategy as _, choose_native_strategy};
@@ -64,7 +64,7 @@ fn weight(bytes: u64) -> u64 {
 }
 
 /// The PTX of a kernel.
-pub enum Source {
+pub enum KernelSource {
     Module {
         ptx: String,
         entry: &'static str,
@@ -75,7 +75,7 @@ pub enum Source {
     Library { entry: &'static str, directives: String },
 }
 
-impl Source {
+impl KernelSource {
     pub fn ptx(self, architecture: u32) -> String {
         match self {
             Self::Module { ptx, .. } => ptx,
@@ -109,7 +109,7 @@ pub struct KernelStats {
 /// One card's kernels.
 pub struct Cache {
     /// A hash of the card and its compiler, which is part of every key.
-    compiler: Key,
+    compiler: CacheKey,
     table: Arc<KernelTable>,
     folder: Option<Folder>,
     objects: Mutex<objects::Images>,
@@ -119,11 +119,11 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(driver: &dyn Driver, settings: &Settings) -> Self {
+    pub fn new(driver: &dyn Driver, settings: &CacheSettings) -> Self {
         let DeviceInfo { name, architecture, driver_version, .. } = driver.info();
-        let card = format!("{name} sm_{architecture} {driver_version}");
+        let device = format!("{name} sm_{architecture} {driver_version}");
         Self {
-            compiler: hash(blake3::Hasher::new(), &[&card, &driver.compiler()]),
+            compiler: hash(blake3::Hasher::new(), &[&device, &driver.compiler()]),
             table: KernelTable::new(settings.idle_bytes),
             folder: settings.open_folder(),
             objects: Mutex::default(),
@@ -134,12 +134,12 @@ impl Cache {
     }
 
     /// Compiles only if it must, and once however many threads ask. A failure is not kept.
-    pub fn load(&self, driver: &dyn Driver, source: Source) -> Result<Kernel> {
+    pub fn load(&self, driver: &dyn Driver, source: KernelSource) -> Result<LoadedKernel> {
         let (key, entry) = (self.key(&source), source.entry());
         let load = |image: &[u8]| {
             background::check_wanted()?;
             let function = driver.load(image, entry)?;
-            Ok(Loaded { function, weight: weight(image.len() as u64) })
+            Ok(LoadedFunction { function, weight: weight(image.len() as u64) })
         };
         self.table.get(key, || {
             let stored = self.folder.as_ref().and_then(|folder| folder.read(key).ok());
@@ -162,7 +162,7 @@ impl Cache {
 
     /// Whether [`load`](Self::load) will need no compile, unless the entry proves to be damaged.
     /// It reads no entry, and waits for neither a compile nor the card.
-    pub fn holds(&self, source: &Source) -> bool {
+    pub fn holds(&self, source: &KernelSource) -> bool {
         let key = self.key(source);
         self.table.holds(key) || self.folder.as_ref().is_some_and(|folder| folder.holds(key))
     }
@@ -175,11 +175,11 @@ impl Cache {
         }
     }
 
-    fn key(&self, source: &Source) -> Key {
+    fn key(&self, source: &KernelSource) -> CacheKey {
         let hasher = blake3::Hasher::new_keyed(self.compiler.as_bytes());
         match source {
-            Source::Module { ptx, entry, .. } => hash(hasher, &[entry, ptx]),
-            Source::Library { entry, directives } => {
+            KernelSource::Module { ptx, entry, .. } => hash(hasher, &[entry, ptx]),
+            KernelSource::Library { entry, directives } => {
                 hash(hasher, &[entry, directives, gpuvm_kernel::PTX_DIGEST, ptx_library::RECIPE])
             }
         }
@@ -187,7 +187,7 @@ impl Cache {
 }
 
 /// Each part comes with its length, so that no two lists give the same bytes.
-fn hash(mut hasher: blake3::Hasher, parts: &[&str]) -> Key {
+fn hash(mut hasher: blake3::Hasher, parts: &[&str]) -> CacheKey {
     for part in parts {
         hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
     }

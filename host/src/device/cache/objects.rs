@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Cache, Key, hash};
+use super::{Cache, CacheKey, hash};
 use crate::Result;
 use crate::device::driver::{Driver, Object};
 use crate::sys::lock;
 use crate::sys::{Lazy, background};
 
 /// The most that images may take in memory, beyond those of the last kernel.
-const KEPT_BYTES: usize = 64 << 20;
+const MAX_CACHED_BYTES: usize = 64 << 20;
 
 pub struct ObjectSource {
     /// The function's symbol: a hash of all else here, which names those that it calls.
@@ -21,7 +21,7 @@ pub struct ObjectSource {
 }
 
 type Image = Arc<Lazy<Vec<u8>>>;
-pub(super) type Images = HashMap<Key, Image>;
+pub(super) type Images = HashMap<CacheKey, Image>;
 
 impl Cache {
     /// Whether linking with `source` will need no compile, unless its entry proves to be damaged.
@@ -38,7 +38,7 @@ impl Cache {
         ptx: &str,
         sources: &[Arc<ObjectSource>],
     ) -> Result<Vec<u8>> {
-        let keys: Vec<Key> = sources.iter().map(|source| self.object_key(source)).collect();
+        let keys: Vec<CacheKey> = sources.iter().map(|source| self.object_key(source)).collect();
         let images = self.images(&keys);
         let missing: Vec<_> = (0..keys.len()).filter(|&at| images[at].ready().is_none()).collect();
         background::for_each(missing.len(), |number| {
@@ -55,11 +55,12 @@ impl Cache {
         driver.link(ptx, &objects.collect::<Vec<_>>())
     }
 
-    fn images(&self, keys: &[Key]) -> Vec<Image> {
+    fn images(&self, keys: &[CacheKey]) -> Vec<Image> {
         let mut kept = lock(&self.objects);
         let images: Vec<Image> =
             keys.iter().map(|&key| kept.entry(key).or_default().clone()).collect();
-        if kept.values().filter_map(|image| image.ready()).map(Vec::len).sum::<usize>() > KEPT_BYTES
+        if kept.values().filter_map(|image| image.ready()).map(Vec::len).sum::<usize>()
+            > MAX_CACHED_BYTES
         {
             kept.retain(|_, image| Arc::strong_count(image) > 1);
         }
@@ -69,7 +70,7 @@ impl Cache {
     fn read_or_compile(
         &self,
         driver: &dyn Driver,
-        key: Key,
+        key: CacheKey,
         source: &ObjectSource,
     ) -> Result<Vec<u8>> {
         if let Some(image) = self.folder.as_ref().and_then(|folder| folder.read(key).ok()) {
@@ -83,7 +84,7 @@ impl Cache {
         Ok(image)
     }
 
-    fn object_key(&self, source: &ObjectSource) -> Key {
+    fn object_key(&self, source: &ObjectSource) -> CacheKey {
         hash(blake3::Hasher::new_keyed(self.compiler.as_bytes()), &[&source.name])
     }
 }

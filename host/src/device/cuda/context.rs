@@ -14,7 +14,7 @@ use crate::device::Stream;
 use crate::sys::fork;
 
 /// One reference to a card's primary context.
-pub struct Context {
+pub struct PrimaryContext {
     pub number: usize,
     device: sys::CUdevice,
     pub handle: sys::CUcontext,
@@ -25,7 +25,7 @@ pub struct Context {
     pub unwanted_graphs: Mutex<Vec<graph::Handles>>,
 }
 
-impl Context {
+impl PrimaryContext {
     pub fn retain(number: usize, device: sys::CUdevice) -> Result<Self> {
         let mut handle = null_mut();
         // SAFETY: `handle` is valid to write.
@@ -82,7 +82,7 @@ impl Context {
     }
 }
 
-impl Drop for Context {
+impl Drop for PrimaryContext {
     fn drop(&mut self) {
         // SAFETY: this undoes `retain`, once. Here, as in each `drop`, a failure has no one to
         // tell.
@@ -90,4 +90,4 @@ impl Drop for Context {
     }
 }
 
-thread_safe!(Context);
+thread_safe!(PrimaryContext);

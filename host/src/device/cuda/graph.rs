@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode};
 
-use super::{Context, Kernel};
+use super::{CudaKernel, PrimaryContext};
 use crate::Result;
 use crate::device::Stream;
 use crate::device::driver::{Graph, KernelLaunch, LaunchConfig, Node};
 use crate::sys::{background, fork, lock};
 
 pub struct CudaGraph {
-    context: Arc<Context>,
+    context: Arc<PrimaryContext>,
     handles: Handles,
     /// The nodes of each launch.
     nodes: Vec<Vec<CUgraphNode>>,
@@ -33,7 +33,7 @@ unsafe impl Send for CudaGraph {}
 
 impl CudaGraph {
     pub fn new(
-        context: &Arc<Context>,
+        context: &Arc<PrimaryContext>,
         stream: Stream,
         nodes: &[Node],
         launches: &[KernelLaunch],
@@ -156,7 +156,8 @@ fn with_parameters<T>(
         config: LaunchConfig { blocks, threads, shared_bytes },
         mut parameter,
     } = launch;
-    let kernel = (kernel as &dyn Any).downcast_ref::<Kernel>().expect("a kernel of this driver");
+    let kernel =
+        (kernel as &dyn Any).downcast_ref::<CudaKernel>().expect("a kernel of this driver");
     let mut parameters: [*mut c_void; 1] = [(&raw mut parameter).cast()];
     work(&sys::CUDA_KERNEL_NODE_PARAMS {
         func: kernel.function,
@@ -212,7 +213,7 @@ impl Drop for CudaGraph {
     }
 }
 
-fn destroy_unwanted(context: &Context) -> Result<()> {
+fn destroy_unwanted(context: &PrimaryContext) -> Result<()> {
     context.stall(|| {
         let unwanted = std::mem::take(&mut *lock(&context.unwanted_graphs));
         for Handles { graph, executable } in unwanted {

@@ -6,28 +6,29 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute::*};
 
-use super::{Context, Cuda, c_string};
+use super::{Cuda, PrimaryContext, c_string};
 use crate::Result;
 use crate::device::Stream;
 use crate::device::driver::{Address, Function, LaunchConfig};
 
 /// A kernel, and the module that holds it.
-pub struct Kernel {
-    context: Arc<Context>,
+pub struct CudaKernel {
+    context: Arc<PrimaryContext>,
     module: sys::CUmodule,
     pub function: sys::CUfunction,
 }
 
-thread_safe!(Kernel);
+thread_safe!(CudaKernel);
 
-impl Kernel {
+impl CudaKernel {
     pub fn load(cuda: &Cuda, image: &[u8], entry: &str) -> Result<Self> {
         let entry = c_string(entry)?;
         // SAFETY: `image` is a cubin, which states its own length, and the pointers are valid.
         cuda.context.enter(|| unsafe {
             let mut module = null_mut();
             cuda.context.stall(|| call!(cuModuleLoadData(&mut module, image.as_ptr().cast())))?;
-            let mut kernel = Kernel { context: cuda.context.clone(), module, function: null_mut() };
+            let mut kernel =
+                CudaKernel { context: cuda.context.clone(), module, function: null_mut() };
             cuda.context.stall(|| {
                 call!(cuModuleGetFunction(&mut kernel.function, module, entry.as_ptr()))
             })?;
@@ -46,7 +47,7 @@ impl Kernel {
     }
 }
 
-impl Function for Kernel {
+impl Function for CudaKernel {
     fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
         let mut blocks = 0;
         // SAFETY: the function lives as long as `self`, and `blocks` is valid to write.
@@ -89,7 +90,7 @@ impl Function for Kernel {
     }
 }
 
-impl Drop for Kernel {
+impl Drop for CudaKernel {
     fn drop(&mut self) {
         // SAFETY: the module is ours, and the driver lets its queued launches finish first.
         let _ = self.context.stall(|| unsafe { call!(cuModuleUnload(self.module)) });

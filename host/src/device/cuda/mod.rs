@@ -35,10 +35,10 @@ use std::time::Instant;
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemPool_attribute::*, CUresult};
 
-use context::Context;
+use context::PrimaryContext;
 use discovery::attribute;
 pub use discovery::device_of;
-use kernel::Kernel;
+use kernel::CudaKernel;
 use link::{LINK_OPTIONS, link};
 
 use super::Stream;
@@ -69,7 +69,7 @@ fn check(function: &str, status: CUresult) -> Result<()> {
 pub fn open(device: usize) -> Result<Cuda> {
     let (handle, info) = discovery::find(device)?;
 
-    let context = Arc::new(Context::retain(device, handle)?);
+    let context = Arc::new(PrimaryContext::retain(device, handle)?);
     let mut cuda = Cuda { info, context, pool: null_mut() };
     if attribute(handle, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0 {
         cuda.create_pool(device)?;
@@ -89,7 +89,7 @@ fn c_string(text: &str) -> Result<CString> {
 /// An open card.
 pub struct Cuda {
     info: DeviceInfo,
-    context: Arc<Context>,
+    context: Arc<PrimaryContext>,
     /// Null if the card has no memory pools.
     pool: sys::CUmemoryPool,
 }
@@ -235,7 +235,7 @@ impl Driver for Cuda {
     }
 
     fn signal(&self) -> Result<Box<dyn Signal>> {
-        Ok(Box::new(signal::Signal::new(&self.context)?))
+        Ok(Box::new(signal::CudaSignal::new(&self.context)?))
     }
 
     fn hold_off_stalls(&self, stream: Stream) -> Result<Option<RwLockReadGuard<'_, ()>>> {
@@ -308,7 +308,7 @@ impl Driver for Cuda {
     }
 
     fn load(&self, image: &[u8], entry: &str) -> Result<Box<dyn Function>> {
-        Ok(Box::new(Kernel::load(self, image, entry)?))
+        Ok(Box::new(CudaKernel::load(self, image, entry)?))
     }
 
     fn instantiate(

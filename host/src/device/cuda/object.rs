@@ -22,7 +22,7 @@ type Getter = (
     unsafe extern "C" fn(Handle, *mut c_void) -> c_int,
 );
 
-pub struct Compiler {
+pub struct PtxCompiler {
     create: unsafe extern "C" fn(*mut Handle, usize, *const c_char) -> c_int,
     compile: unsafe extern "C" fn(Handle, c_int, *const *const c_char) -> c_int,
     destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
@@ -32,9 +32,9 @@ pub struct Compiler {
 }
 
 /// `None` if the driver has no such library.
-pub static COMPILER: LazyLock<Option<Compiler>> = LazyLock::new(Compiler::open);
+pub static COMPILER: LazyLock<Option<PtxCompiler>> = LazyLock::new(PtxCompiler::open);
 
-impl Compiler {
+impl PtxCompiler {
     fn open() -> Option<Self> {
         // SAFETY: the driver loads this library too, and each type is that of nvPTXCompiler.h.
         unsafe {

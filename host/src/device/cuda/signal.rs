@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys;
 
-use super::Context;
+use super::PrimaryContext;
 use crate::device::Stream;
 use crate::device::driver::{self, Address};
 use crate::sys::{background, fork, lock};
@@ -20,7 +20,7 @@ const PAGE_BYTES: usize = 4096;
 /// Each word has a cache line to itself.
 const SPACING: usize = 64;
 /// How long a wait goes on before we ask whether the card is still at work.
-const SUSPICIOUS: Duration = Duration::from_secs(1);
+const FAULT_POLL_DELAY: Duration = Duration::from_secs(1);
 
 /// What the signals of a context share.
 #[derive(Default)]
@@ -30,16 +30,16 @@ pub struct SignalPool {
     fault: OnceLock<Error>,
 }
 
-pub struct Signal {
-    context: Arc<Context>,
+pub struct CudaSignal {
+    context: Arc<PrimaryContext>,
     word: &'static AtomicU32,
     queued: Instant,
     /// Keeps a thread looking for faults, once this raise is overdue.
     fault_poller: OnceLock<Arc<()>>,
 }
 
-impl Signal {
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
+impl CudaSignal {
+    pub fn new(context: &Arc<PrimaryContext>) -> Result<Self> {
         let mut spare = lock(&context.signals.spare);
         if spare.is_empty() {
             let (mut page, flags) = (null_mut(), sys::CU_MEMHOSTALLOC_DEVICEMAP);
@@ -78,7 +78,7 @@ impl Signal {
     }
 }
 
-impl driver::Signal for Signal {
+impl driver::Signal for CudaSignal {
     /// With unified addressing, the card knows page-locked memory by the host's address.
     fn address(&self) -> Address {
         self.word.as_ptr().expose_provenance() as Address
@@ -103,7 +103,7 @@ impl driver::Signal for Signal {
         }
         poll(self.queued, deadline, |spent| {
             let is_raised = self.word.load(Ordering::Acquire) != 0;
-            if !is_raised && spent > SUSPICIOUS {
+            if !is_raised && spent > FAULT_POLL_DELAY {
                 self.fault_poller.get_or_init(|| self.poll_for_faults());
             }
             self.context.signals.fault.get().cloned().map_or(Ok(is_raised), Err)
@@ -111,7 +111,7 @@ impl driver::Signal for Signal {
     }
 }
 
-impl Drop for Signal {
+impl Drop for CudaSignal {
     fn drop(&mut self) {
         lock(&self.context.signals.spare).push(self.word);
     }

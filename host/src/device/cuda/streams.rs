@@ -24,26 +24,26 @@ struct Handle(CUstream);
 
 thread_safe!(Handle);
 
-struct Lease {
+struct StreamLease {
     from: Streams,
     stream: Handle,
 }
 
 thread_local! {
-    static LEASES: RefCell<Vec<Lease>> = const { RefCell::new(Vec::new()) };
+    static LEASES: RefCell<Vec<StreamLease>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Streams {
     /// The calling thread's, which may be a `new` one. The context must be current.
     pub fn own(&self, new: impl FnOnce() -> Result<CUstream>) -> Result<CUstream> {
-        let find = |leases: &RefCell<Vec<Lease>>| {
+        let find = |leases: &RefCell<Vec<StreamLease>>| {
             let mut leases = leases.borrow_mut();
-            let is_ours = |lease: &&Lease| Arc::ptr_eq(&lease.from.spare, &self.spare);
+            let is_ours = |lease: &&StreamLease| Arc::ptr_eq(&lease.from.spare, &self.spare);
             if let Some(lease) = leases.iter().find(is_ours) {
                 return Ok(lease.stream.0);
             }
             let stream = self.take_idle().map_or_else(|| new().map(Handle), Ok)?;
-            leases.push(Lease { from: self.clone(), stream });
+            leases.push(StreamLease { from: self.clone(), stream });
             Ok(stream.0)
         };
         // A thread that has given its lease up uses the legacy stream, which follows all of ours.
@@ -67,7 +67,7 @@ pub fn create() -> Result<CUstream> {
     Ok(stream)
 }
 
-impl Drop for Lease {
+impl Drop for StreamLease {
     fn drop(&mut self) {
         // In a forked process, a thread that is not there may hold the lock.
         if !fork::has_lost_cuda() {

@@ -10,7 +10,7 @@ use gpuvm_asm::plan::{
 };
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::control_program::statement::*;
-use gpuvm_kernel::control_program::{self, Instruction, NONE, Slot};
+use gpuvm_kernel::control_program::{self, ControlInstruction, NONE, Slot};
 use gpuvm_kernel::{Element, Op, Type, words};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -34,7 +34,7 @@ pub enum HostWord {
 /// each array, and then the rest as they are needed.
 #[derive(Default)]
 pub struct EncodedTopLevel {
-    pub code: Vec<Instruction>,
+    pub code: Vec<ControlInstruction>,
     pub slot_count: u32,
     pub host_words: FxHashMap<HostWord, Slot>,
     pub routines: Vec<RoutineLayout>,
@@ -57,7 +57,7 @@ pub struct RoutineLayout {
 /// What a stage takes from the routine that launches it.
 #[derive(Default)]
 pub(super) struct StageOperands {
-    pub bounds: Vec<control_program::Range>,
+    pub bounds: Vec<control_program::CounterBounds>,
     /// For each axis of each reduction's array, the counter or the slot that indexes it.
     pub indices: Vec<Vec<(u32, Slot)>>,
     /// The slots among the bounds and the indices.
@@ -210,7 +210,7 @@ impl Encoder<'_> {
     }
 
     fn stage_operands(&mut self, stage: &Stage, ranges: &[Range]) -> StageOperands {
-        let bounds = ranges.iter().map(|range| control_program::Range {
+        let bounds = ranges.iter().map(|range| control_program::CounterBounds {
             start: self.slot(range.start),
             end: self.slot(range.end),
             ty: range.start.ty() as u32,
@@ -302,7 +302,7 @@ impl Encoder<'_> {
 
     fn push(&mut self, handler: u32, result: Slot, operands: &[Slot], detail: u32) {
         let operands = std::array::from_fn(|at| operands.get(at).copied().unwrap_or(ZERO));
-        self.top.code.push(Instruction { handler, result, operands, detail });
+        self.top.code.push(ControlInstruction { handler, result, operands, detail });
     }
 
     fn variable(&self, var: Var) -> Slot {

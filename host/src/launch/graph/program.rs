@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::control_program::{
-    At, COPIED_BYTES, Capacity, ControlParameter, ENTRY, Header, MAX_SHARED_BYTES, NONE,
+    COPIED_BYTES, Capacity, ControlParameter, ENTRY, Header, MAX_SHARED_BYTES, NONE, Offset,
     StageDescriptor,
 };
 use gpuvm_kernel::launch::{FoldFrame, Status, WARP};
@@ -27,7 +27,7 @@ pub struct ProgramLayout<'a> {
     header: Header,
     stages: Vec<StageLayout<'a>>,
     /// A status and some bytes of scratch memory for each of the stages that may run side by side.
-    branches: Vec<(At<Status>, usize)>,
+    branches: Vec<(Offset<Status>, usize)>,
     pub sizes: SectionSizes,
     /// The program's device address, once it has been written.
     address: Address,
@@ -111,7 +111,7 @@ impl<'a> ProgramLayout<'a> {
         let conditions = instantiate(&launches.collect::<Result<Vec<_>>>()?)?;
         self.arena.set_all(self.header.conditions.first, &conditions);
         self.arena.set_all(self.header.words.first, &self.slice.words);
-        self.arena.set(At::new(0), self.header);
+        self.arena.set(Offset::new(0), self.header);
         to.put(Section::InOut, &self.arena.bytes);
         Ok(())
     }
@@ -149,7 +149,7 @@ impl<'a> ProgramLayout<'a> {
         }
         let length = arena.bytes.len();
         arena.bytes.copy_from_slice(buffer.read(address, length));
-        let header: Header = arena.get(At::new(0));
+        let header: Header = arena.get(Offset::new(0));
         let (words, stages): (Vec<u64>, Vec<StageDescriptor>) =
             (arena.all(header.words).collect(), arena.all(header.stages).collect());
 

@@ -2,19 +2,19 @@
 //! read them.
 
 use gpuvm_kernel::control_program::{
-    At, Capacity, GridInput, List, NONE, Patch, Range, ReductionDescriptor, Slot, StageDescriptor,
-    TargetAxis,
+    Capacity, CounterBounds, GridInput, NONE, Offset, OffsetSlice, Patch, ReductionDescriptor,
+    Slot, StageDescriptor, TargetAxis,
 };
-use gpuvm_kernel::grid::Cutter;
+use gpuvm_kernel::grid::Partitioner;
 use gpuvm_kernel::launch::{Batch, FoldFrame, Frame, Status};
-use gpuvm_kernel::reduction::Tree;
+use gpuvm_kernel::reduction::FoldTree;
 
 use super::arena::Arena;
 use super::topology::launched_folds;
 use super::{ScriptGraph, Slice, address_slot};
 use crate::Result;
 use crate::backend::interp::LaunchGroup;
-use crate::backend::{Argument, GpuStage};
+use crate::backend::{GpuStage, KernelArg};
 use crate::device::Gpu;
 use crate::device::driver::{Address, Function, KernelLaunch, LaunchConfig};
 use crate::launch::frames::{Addresses, Frames, batch_bytes, write_batch};
@@ -29,39 +29,39 @@ pub struct StageLayout<'a> {
     /// Its position in its group.
     pub branch: usize,
     capacity: Capacity,
-    cutter: Cutter,
+    partitioner: Partitioner,
     kernel: &'a dyn Function,
     config: LaunchConfig,
     frames: Frames<'a>,
-    frame: At<Frame>,
+    frame: Offset<Frame>,
     /// If it is interpreted: its batch, and the bytes of scratch that the interpreter needs.
-    batch: Option<(At<Batch>, Batch, usize)>,
+    batch: Option<(Offset<Batch>, Batch, usize)>,
     /// For each of the first reductions, which have launches of their own.
-    fold_batches: Vec<At<Batch>>,
-    reductions: List<ReductionDescriptor>,
-    ranges: List<Range>,
-    grid_inputs: List<GridInput>,
-    patches: List<Patch>,
+    fold_batches: Vec<Offset<Batch>>,
+    reductions: OffsetSlice<ReductionDescriptor>,
+    ranges: OffsetSlice<CounterBounds>,
+    grid_inputs: OffsetSlice<GridInput>,
+    patches: OffsetSlice<Patch>,
 }
 
 /// The device addresses that a stage's records refer to.
 pub struct StageAddresses {
     pub program: Address,
-    pub status: At<Status>,
+    pub status: Offset<Status>,
     pub scratch: Address,
     pub instructions: Address,
 }
 
 /// How a stage's grids are cut when it has a launch to itself, and its group if it is interpreted.
-fn alone(slice: &Slice, index: usize) -> (Cutter, Option<LaunchGroup>) {
+fn alone(slice: &Slice, index: usize) -> (Partitioner, Option<LaunchGroup>) {
     let job = slice.first.job;
     match slice.codes[index] {
         GpuStage::Interp(code) => {
             let mut group = LaunchGroup::new(code);
             group.add(code, 1.0, job.units);
-            (group.cutter(&job.plan.stages[index], code, 1.0, job.units), Some(group))
+            (group.partitioner(&job.plan.stages[index], code, 1.0, job.units), Some(group))
         }
-        GpuStage::Jit(code) => (code.cutter(job.units), None),
+        GpuStage::Jit(code) => (code.partitioner(job.units), None),
     }
 }
 
@@ -84,7 +84,7 @@ impl<'a> StageLayout<'a> {
         let (stage, operands) = (&plan.stages[index], &graph.top.stages[index]);
         let frames = Frames::new(plan, stage, code);
         let frame = arena.reserve_block::<Frame>(frames.bytes());
-        let (cutter, group) = alone(slice, index);
+        let (partitioner, group) = alone(slice, index);
         let (kernel, config, batch) = match (code, group) {
             (GpuStage::Jit(code), _) => {
                 let (kernel, config) = code.launch(capacity.units);
@@ -133,7 +133,7 @@ impl<'a> StageLayout<'a> {
             index,
             code,
             capacity,
-            cutter,
+            partitioner,
             kernel,
             config,
             frames,
@@ -170,7 +170,7 @@ impl<'a> StageLayout<'a> {
         };
         let uniform = |uniform| slice.words[uniforms[&uniform].0 as usize];
         self.frames.write(arena.from(self.frame), &addresses, 0, uniform);
-        let mut put_batch = |to: At<Batch>, batch, frame: usize| {
+        let mut put_batch = |to: Offset<Batch>, batch, frame: usize| {
             write_batch(
                 arena.from(to),
                 to.0.into(),
@@ -192,7 +192,7 @@ impl<'a> StageLayout<'a> {
             group_end: group.end as u32,
             conditions: graph.topology.conditions[group.start],
             frame: self.frame,
-            batch: self.batch.map_or(At::new(0), |(at, ..)| at),
+            batch: self.batch.map_or(Offset::new(0), |(at, ..)| at),
             status: at.status,
             log: log.map_or(NONE, |log| address_slot(log.array)),
             partials: addresses.partials,
@@ -202,7 +202,7 @@ impl<'a> StageLayout<'a> {
             reductions: self.reductions,
             first_inline_fold: self.fold_batches.len() as u32,
             warps: self.batch.map_or(0, |(_, batch, _)| batch.next_unit),
-            cutter: self.cutter,
+            partitioner: self.partitioner,
             has_grid: 0,
             units: 0,
             is_enabled: 0,
@@ -241,23 +241,23 @@ impl<'a> StageLayout<'a> {
     /// The threads that the control kernel can use for the folds that have no launch of their own.
     pub fn inline_fold_threads(&self) -> u32 {
         let has_any = self.fold_batches.len() < self.frames.folds.len();
-        if has_any { self.capacity.units / Tree::A_THREAD as u32 } else { 0 }
+        if has_any { self.capacity.units / FoldTree::LEAVES_PER_THREAD as u32 } else { 0 }
     }
 }
 
 /// If an argument may change during a slice: the slot that it follows, and what is added to that.
-fn changing_source(graph: &ScriptGraph, stage: usize, argument: Argument) -> Option<(Slot, u64)> {
+fn changing_source(graph: &ScriptGraph, stage: usize, argument: KernelArg) -> Option<(Slot, u64)> {
     let operands = &graph.top.stages[stage];
     match argument {
-        Argument::Constant(_) | Argument::Identity(_) => None,
-        Argument::Uniform(uniform) => {
+        KernelArg::Constant(_) | KernelArg::Identity(_) => None,
+        KernelArg::Uniform(uniform) => {
             let (slot, may_change) = operands.uniforms[&uniform];
             may_change.then_some((slot, 0))
         }
-        Argument::Array(id, bytes) => {
+        KernelArg::Array(id, bytes) => {
             graph.top.swapped.contains(&id).then_some((address_slot(id), bytes))
         }
-        Argument::Partials(number) => Some((operands.reduction_slots(number), 0)),
-        Argument::Levels(number) => Some((operands.reduction_slots(number) + 1, 0)),
+        KernelArg::Partials(number) => Some((operands.reduction_slots(number), 0)),
+        KernelArg::Levels(number) => Some((operands.reduction_slots(number) + 1, 0)),
     }
 }

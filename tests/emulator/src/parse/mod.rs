@@ -61,7 +61,7 @@ struct Parser<'a> {
     known: FxHashMap<&'a str, (Arithmetic, Type)>,
 }
 
-pub fn module(text: &str, card: u32, memory: &mut Memory) -> Result<Module> {
+pub fn module(text: &str, device: u32, memory: &mut Memory) -> Result<Module> {
     let mut parser = Parser {
         tokens: Tokens::new(text),
         memory,
@@ -74,7 +74,7 @@ pub fn module(text: &str, card: u32, memory: &mut Memory) -> Result<Module> {
         known: FxHashMap::default(),
     };
     while !parser.tokens.peek().is_empty() {
-        if let Err(error) = parser.directive(card) {
+        if let Err(error) = parser.directive(device) {
             return Err(error + &quote(text, parser.tokens.line));
         }
     }
@@ -82,7 +82,7 @@ pub fn module(text: &str, card: u32, memory: &mut Memory) -> Result<Module> {
 }
 
 impl<'a> Parser<'a> {
-    fn directive(&mut self, card: u32) -> Result<()> {
+    fn directive(&mut self, device: u32) -> Result<()> {
         let is_public = [".visible", ".weak", ".extern"].iter().any(|word| self.tokens.eat(word));
         match self.tokens.take() {
             ".version" => {
@@ -93,9 +93,9 @@ impl<'a> Parser<'a> {
             ".target" => {
                 let target = self.tokens.take();
                 let number = target.strip_prefix("sm_").and_then(|number| number.parse().ok());
-                let number = number.filter(|&number| number <= card);
+                let number = number.filter(|&number| number <= device);
                 self.architecture =
-                    number.ok_or(format!("an sm_{card} card cannot run {target}"))?;
+                    number.ok_or(format!("an sm_{device} GPU cannot run {target}"))?;
             }
             ".pragma" => self.tokens.skip_statement(),
             ".entry" => self.function(true, is_public)?,

@@ -61,8 +61,8 @@ impl Launch {
     }
 
     /// Gives each thread of one block a turn, and says whether the kernel has ended. It is an
-    /// error to pass `most_steps` instructions in all.
-    pub fn advance(&mut self, memory: &mut Memory, most_steps: u64) -> Result<bool> {
+    /// error to pass `max_steps` instructions in all.
+    pub fn advance(&mut self, memory: &mut Memory, max_steps: u64) -> Result<bool> {
         let Grid { blocks, resident_blocks, .. } = self.grid;
         if self.started_blocks < blocks && self.resident.len() < resident_blocks as usize {
             let block = self.start_block();
@@ -78,7 +78,7 @@ impl Launch {
             global: memory,
             shared,
             steps,
-            most_steps,
+            max_steps,
         };
 
         block.backwards = !block.backwards;

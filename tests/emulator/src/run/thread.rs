@@ -24,7 +24,7 @@ pub struct World<'a> {
     pub shared: &'a mut Shared,
     /// The instructions that the launch has run.
     pub steps: &'a mut u64,
-    pub most_steps: u64,
+    pub max_steps: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -152,10 +152,10 @@ impl Thread {
                     if index >= count {
                         return Err(format!("index {index} is outside {count} branch targets"));
                     }
-                    if *world.steps > world.most_steps {
+                    if *world.steps > world.max_steps {
                         return Err(format!(
                             "still running after {} instructions",
-                            world.most_steps
+                            world.max_steps
                         ));
                     }
                     self.frame.next = targets[first + index];

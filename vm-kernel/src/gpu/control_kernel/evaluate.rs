@@ -3,14 +3,14 @@
 use core::ptr::with_exposed_provenance_mut;
 
 use super::ControlProgram;
-use super::prepare::Prepared;
+use super::prepare::StageReadiness;
 use crate::control_program::statement::*;
-use crate::control_program::{Header, Instruction, NONE};
+use crate::control_program::{ControlInstruction, Header, NONE};
 use crate::isa::Operation;
 
 /// The host is many times faster at scalar code, so it takes over after this many instructions
 /// without a stage.
-const MOST_INSTRUCTIONS: u32 = 1 << 14;
+const MAX_INSTRUCTIONS: u32 = 1 << 14;
 
 impl ControlProgram {
     /// Runs until a group is due, and gives it; or until the host must take over, and gives [`NONE`].
@@ -23,7 +23,7 @@ impl ControlProgram {
         let (mut due, mut length) = (NONE, 0);
         let mut instruction = *code.add(next as usize);
         loop {
-            let Instruction { handler, result, operands, detail } = instruction;
+            let ControlInstruction { handler, result, operands, detail } = instruction;
             // Fetching the next instruction now hides its latency.
             instruction = *code.add(next as usize + 1);
             let [a, b, c] = operands.map(|slot| *words.add(slot as usize));
@@ -35,7 +35,7 @@ impl ControlProgram {
             *words.add(result as usize) = by_number!(handler, apply(a, b, c) {
                 CHECK => if a < b { 0 } else { break },
                 BRANCH => if a == b { go_to(detail) } else { 0 },
-                REPEAT => if length < MOST_INSTRUCTIONS { go_to(detail) } else { break },
+                REPEAT => if length < MAX_INSTRUCTIONS { go_to(detail) } else { break },
                 RETURN => go_to(a as u32),
                 READ_U8 => (*element::<u8>(a, position)).into(),
                 READ_I8 => (*element::<i8>(a, position) as u32).into(),
@@ -57,10 +57,10 @@ impl ControlProgram {
                 }
                 LAUNCH => {
                     let stage = &mut *self.stage(detail);
-                    match if may_go_on { self.prepare(stage) } else { Prepared::TooLarge } {
-                        Prepared::Ready => due = stage.group,
-                        Prepared::Empty => {}
-                        Prepared::TooLarge => break,
+                    match if may_go_on { self.prepare(stage) } else { StageReadiness::TooLarge } {
+                        StageReadiness::Ready => due = stage.group,
+                        StageReadiness::Empty => {}
+                        StageReadiness::TooLarge => break,
                     }
                     if due != NONE && detail + 1 == stage.group_end {
                         next = after;

@@ -9,7 +9,7 @@ use core::ptr::with_exposed_provenance_mut;
 
 use super::{fold, ptx};
 use crate::control_program::{
-    At, COPIED_BYTES, ControlParameter, ENTRY, Header, List, NONE, Slot, StageDescriptor,
+    COPIED_BYTES, ControlParameter, ENTRY, Header, NONE, Offset, OffsetSlice, Slot, StageDescriptor,
 };
 use crate::launch::{FoldFrame, Status};
 
@@ -78,8 +78,8 @@ pub unsafe fn run(parameter: ControlParameter) {
 }
 
 unsafe fn wait_for_all() {
-    ptx::reconverge();
-    ptx::wait_for_block();
+    ptx::sync_warp();
+    ptx::sync_block();
 }
 
 fn count_run(stage: &mut StageDescriptor, nanoseconds: u64) {
@@ -106,11 +106,14 @@ unsafe fn copy(to: *mut u8, from: *const u8, bytes: u32) {
 }
 
 impl ControlProgram {
-    pub unsafe fn at<T>(self, at: At<T>) -> *mut T {
+    pub unsafe fn at<T>(self, at: Offset<T>) -> *mut T {
         self.base.add(at.0 as usize).cast()
     }
 
-    pub unsafe fn each<T>(self, list: List<T>) -> impl DoubleEndedIterator<Item = *mut T> + Clone {
+    pub unsafe fn each<T>(
+        self,
+        list: OffsetSlice<T>,
+    ) -> impl DoubleEndedIterator<Item = *mut T> + Clone {
         (0..list.len).map(move |index| self.at(list.at(index)))
     }
 

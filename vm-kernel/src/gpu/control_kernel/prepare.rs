@@ -5,13 +5,13 @@
 
 use super::ControlProgram;
 use crate::control_program::{
-    Capacity, NONE, Range, ReductionDescriptor, StageDescriptor, TargetAxis,
+    Capacity, CounterBounds, NONE, ReductionDescriptor, StageDescriptor, TargetAxis,
 };
 use crate::grid::{Grid, MAX_ITEMS};
 use crate::launch::FoldFrame;
 use crate::reduction::Subscript;
 
-pub enum Prepared {
+pub enum StageReadiness {
     Ready,
     /// The stage has no items.
     Empty,
@@ -21,24 +21,24 @@ pub enum Prepared {
 
 impl ControlProgram {
     #[inline(always)]
-    pub unsafe fn prepare(self, stage: &mut StageDescriptor) -> Prepared {
+    pub unsafe fn prepare(self, stage: &mut StageDescriptor) -> StageReadiness {
         for input in self.each(stage.grid_inputs) {
             let word = *self.word((*input).slot as u32);
             stage.has_grid &= u32::from(word == (*input).word);
             (*input).word = word;
         }
         if stage.has_grid == 0 && !self.fit_frames(stage) {
-            return Prepared::TooLarge;
+            return StageReadiness::TooLarge;
         }
         stage.has_grid = 1;
         if stage.units == 0 {
-            return Prepared::Empty;
+            return StageReadiness::Empty;
         }
         for patch in self.each(stage.patches) {
             *self.at((*patch).to) = (*self.word((*patch).from)).wrapping_add((*patch).addend);
         }
         self.set_enabled(stage, true);
-        Prepared::Ready
+        StageReadiness::Ready
     }
 
     /// A disabled stage's frames have no units and no targets, so its kernels return at once.
@@ -63,7 +63,7 @@ impl ControlProgram {
         let frame = &mut *self.at(stage.frame);
         let mut items = 1u64;
         for (axis, range) in frame.grid.axes.iter_mut().zip(self.each(stage.ranges)) {
-            let range @ Range { start, end, .. } = *range;
+            let range @ CounterBounds { start, end, .. } = *range;
             axis.counter = range.counter(*self.word(start), *self.word(end));
             items = items.saturating_mul(axis.counter.count);
         }
@@ -71,7 +71,7 @@ impl ControlProgram {
         if !(1..=MAX_ITEMS).contains(&items) {
             return items == 0;
         }
-        frame.fit(stage.cutter);
+        frame.fit(stage.partitioner);
 
         let mut needed = Capacity { units: frame.grid.units, partials: 0 };
         for reduction in self.each(stage.reductions) {

@@ -1,14 +1,14 @@
 //! Chooses the instructions for branches and loops.
 
 use gpuvm_asm::plan::{Label, Step, Value, Var};
-use gpuvm_kernel::stream::statement::*;
+use gpuvm_kernel::encoding::statement::*;
 use gpuvm_kernel::{Op, Scalar};
 
 use super::Selector;
-use crate::backend::interp::choice::{B, Choice, Home, Symbol, choice};
+use crate::backend::interp::machine_ir::{B, LinkSymbol, MachineInstr, VReg, instr};
 
 /// The last steps of a `for` that all items leave together, which are one instruction.
-struct Foot {
+struct Latch {
     counter: Var,
     end: Value,
     is_inclusive: bool,
@@ -16,7 +16,7 @@ struct Foot {
 }
 
 /// An addition and a comparison, a branch and a repeat.
-const FOOT_STEPS: usize = 4;
+const LATCH_STEPS: usize = 4;
 
 impl Selector<'_> {
     /// If the step at `at` steers control, handles it, and gives the position to go on from.
@@ -31,49 +31,49 @@ impl Selector<'_> {
         let idle = Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| to as u32);
         match (&routine.steps[at], routine.steps.get(at + 1)) {
             (Step::Head(..), _) => self.head(at),
-            (&Step::Repeat(head), _) => self.repeat(choice(REPEAT, [0, 0]), head),
+            (&Step::Repeat(head), _) => self.repeat(instr(REPEAT, [0, 0]), head),
             (Step::Label(_), _) if is_direct => self.mark(at),
             (Step::Label(label), _) => {
                 self.mark(at);
-                self.wait(choice(LABEL, [0, 0]), *label, idle);
+                self.wait(instr(LABEL, [0, 0]), *label, idle);
             }
-            (&Step::Jump(to), _) if is_direct => self.jump(choice(GOTO, []), to),
-            (Step::Jump(to), _) => self.wait(choice(JUMP, [0, 0]), *to, idle),
+            (&Step::Jump(to), _) if is_direct => self.jump(instr(GOTO, []), to),
+            (Step::Jump(to), _) => self.wait(instr(JUMP, [0, 0]), *to, idle),
             (&Step::Branch { condition, when, to }, _) if is_direct => {
-                let branch = self.on(condition, choice(GOTO_IF, [0, 0]).flagged(when), &[]);
+                let branch = self.on(condition, instr(GOTO_IF, [0, 0]).flagged(when), &[]);
                 self.jump(branch, to);
             }
             (&Step::Branch { condition, when, to }, Some(&Step::Repeat(head))) => {
-                let branch = self.on(condition, choice(BRANCH_REPEAT, [0, 0]).flagged(when), &[]);
-                let branch = self.naming(branch, B, Symbol::Label(to.0));
+                let branch = self.on(condition, instr(BRANCH_REPEAT, [0, 0]).flagged(when), &[]);
+                let branch = self.with_symbol(branch, B, LinkSymbol::Label(to.0));
                 self.repeat(branch, head);
                 return Some(at + 2);
             }
             (&Step::Branch { condition, when, to }, _) => {
-                let branch = self.on(condition, choice(BRANCH, [0, 0]).flagged(when), &[]);
+                let branch = self.on(condition, instr(BRANCH, [0, 0]).flagged(when), &[]);
                 self.wait(branch, to, idle);
             }
             _ => {
-                let Foot { counter, end, is_inclusive, head } = self.foot(at)?;
-                let count = choice(COUNT, [0, 0]).flagged(is_inclusive);
+                let Latch { counter, end, is_inclusive, head } = self.latch(at)?;
+                let count = instr(COUNT, [0, 0]).flagged(is_inclusive);
                 let count = self.on(counter.into(), count, &[end]);
                 self.repeat(count, head);
                 self.held = None;
-                return Some(at + FOOT_STEPS);
+                return Some(at + LATCH_STEPS);
             }
         }
         Some(at + 1)
     }
 
-    /// A loop with a [`Foot`] is entered with its counter in the accumulator, and stores that.
+    /// A loop with a [`Latch`] is entered with its counter in the accumulator, and stores that.
     fn head(&mut self, at: usize) {
         let repeat = self.analysis.liveness.repeat_of(at);
-        let foot = (repeat + 1).checked_sub(FOOT_STEPS).and_then(|at| self.foot(at));
-        if let Some(Foot { counter, .. }) = foot {
-            let enter = self.on(counter.into(), choice(KEEP, []), &[]);
+        let latch = (repeat + 1).checked_sub(LATCH_STEPS).and_then(|at| self.latch(at));
+        if let Some(Latch { counter, .. }) = latch {
+            let enter = self.on(counter.into(), instr(KEEP, []), &[]);
             self.push(enter);
             self.mark(at);
-            self.produce(choice(KEEP, []), Home::of(counter), false);
+            self.produce(instr(KEEP, []), VReg::of(counter), false);
         } else {
             self.mark(at);
         }
@@ -81,23 +81,23 @@ impl Selector<'_> {
     }
 
     /// A choice that has items wait at `label`, or wakes them. If none is active it goes to `idle`.
-    fn wait(&mut self, choice: Choice, label: Label, idle: Option<u32>) {
-        let choice = self.naming(choice, B, Symbol::Label(label.0));
-        self.push(Choice { jump: idle, ..choice });
+    fn wait(&mut self, instr: MachineInstr, label: Label, idle: Option<u32>) {
+        let instr = self.with_symbol(instr, B, LinkSymbol::Label(label.0));
+        self.push(MachineInstr { jump: idle, ..instr });
     }
 
-    fn repeat(&mut self, choice: Choice, head: Label) {
-        self.jump(choice, head);
+    fn repeat(&mut self, instr: MachineInstr, head: Label) {
+        self.jump(instr, head);
         self.open_loops -= 1;
     }
 
-    fn jump(&mut self, choice: Choice, to: Label) {
+    fn jump(&mut self, instr: MachineInstr, to: Label) {
         let to = self.analysis.routine.labels[&to];
-        self.push(Choice { jump: Some(to as u32), ..choice });
+        self.push(MachineInstr { jump: Some(to as u32), ..instr });
     }
 
     /// The foot that starts at this position, if one does.
-    fn foot(&self, at: usize) -> Option<Foot> {
+    fn latch(&self, at: usize) -> Option<Latch> {
         let routine = self.analysis.routine;
         let [
             first,
@@ -125,6 +125,6 @@ impl Selector<'_> {
             && sum[..] == [counter.into(), Scalar::from_integer(counter.ty, 1).into()]
             && (compared[0], *condition, to) == (counter.into(), test.into(), exit)
             && self.analysis.uniformity.is_direct(at + 2);
-        is_counted.then_some(Foot { counter, end: compared[1], is_inclusive, head: *head })
+        is_counted.then_some(Latch { counter, end: compared[1], is_inclusive, head: *head })
     }
 }

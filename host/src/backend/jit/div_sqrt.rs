@@ -3,20 +3,20 @@
 //! The driver's compiler refines an approximation, and branches to a slow path for extreme
 //! operands. Nothing can be scheduled across those branches, so copies of straight code would run
 //! one after another. These are the same refinements, with the extremes handled apart or left to
-//! [other code](super::usual). IEEE 754 allows each only one result, so they mean what the table's
+//! [other code](super::fast_path). IEEE 754 allows each only one result, so they mean what the table's
 //! rows do.
 
 use gpuvm_asm::plan::{Value, Var};
 use gpuvm_kernel::{Scalar, Type};
 
 use super::emitter::Emitter;
-use super::text::{Operand, ptx};
+use super::text::{PtxValue, ptx};
 
 /// Below this power of two, a remainder could be too small to be exact.
-const LEAST_EXPONENT: i32 = -100;
+const MIN_EXPONENT: i32 = -100;
 
-fn two_to(exponent: i32) -> Operand {
-    Operand::Literal(Scalar::new(f32::from_bits(((127 + exponent) as u32) << 23)))
+fn two_to(exponent: i32) -> PtxValue {
+    PtxValue::Literal(Scalar::new(f32::from_bits(((127 + exponent) as u32) << 23)))
 }
 
 impl Emitter<'_> {
@@ -24,7 +24,7 @@ impl Emitter<'_> {
     pub fn root(&mut self, result: Var, x: Value, is_inverse: bool) {
         let (x, result) = (self.operand(x), self.register(result));
         let (x, is_tiny) = (self.copy_of(x), self.temporary(Type::Bool));
-        ptx!(self.text, "setp.lt.f32 {is_tiny}, {x}, {}", two_to(LEAST_EXPONENT));
+        ptx!(self.text, "setp.lt.f32 {is_tiny}, {x}, {}", two_to(MIN_EXPONENT));
         ptx!(self.text, "@{is_tiny} mul.rn.f32 {x}, {x}, {}", two_to(64));
         let inverse = self.float("rsqrt.approx.ftz", &[x]);
         let root = self.refine_root(x, inverse);
@@ -42,39 +42,39 @@ impl Emitter<'_> {
     }
 
     /// Zero, infinity and a subnormal each make a NaN of the root.
-    pub fn usual_root(&mut self, x: Operand, is_inverse: bool) -> Operand {
+    pub fn fast_path_root(&mut self, x: PtxValue, is_inverse: bool) -> PtxValue {
         let inverse = self.float("rsqrt.approx.ftz", &[x]);
         let root = self.refine_root(x, inverse);
-        self.hope_for_size(root, LEAST_EXPONENT / 2);
+        self.assume_magnitude(root, MIN_EXPONENT / 2);
         if is_inverse { self.reciprocal(root) } else { root }
     }
 
     /// An extreme divisor, or an overflow, makes the quotient 0 or NaN.
-    pub fn usual_quotient(&mut self, a: Operand, b: Operand) -> Operand {
+    pub fn fast_path_quotient(&mut self, a: PtxValue, b: PtxValue) -> PtxValue {
         let mut quotient = self.reciprocal(b);
         if a != two_to(0) {
             let guess = self.float("mul.rn", &[a, quotient]);
             quotient = self.refine(guess, b, a, quotient);
-            self.hope_for_size(a, LEAST_EXPONENT);
+            self.assume_magnitude(a, MIN_EXPONENT);
         }
-        self.hope_for_size(quotient, LEAST_EXPONENT);
+        self.assume_magnitude(quotient, MIN_EXPONENT);
         quotient
     }
 
-    fn hope_for_size(&mut self, value: Operand, least_exponent: i32) {
+    fn assume_magnitude(&mut self, value: PtxValue, least_exponent: i32) {
         let size = self.float("abs", &[value]);
         ptx!(self.text, "setp.ge.f32 %test, {size}, {}", two_to(least_exponent));
-        ptx!(self.text, "and.pred %usual, %usual, %test");
+        ptx!(self.text, "and.pred %fast_path, %fast_path, %test");
     }
 
-    fn refine_root(&mut self, x: Operand, inverse: Operand) -> Operand {
+    fn refine_root(&mut self, x: PtxValue, inverse: PtxValue) -> PtxValue {
         // Unless it were flushed here too, a negative subnormal would have the root infinity.
         let [guess, half] =
             [x, two_to(-1)].map(|factor| self.float("mul.rn.ftz", &[inverse, factor]));
         self.refine(guess, guess, x, half)
     }
 
-    fn reciprocal(&mut self, x: Operand) -> Operand {
+    fn reciprocal(&mut self, x: PtxValue) -> PtxValue {
         let guess = self.float("rcp.approx.ftz", &[x]);
         self.refine(guess, x, two_to(0), guess)
     }
@@ -82,19 +82,19 @@ impl Emitter<'_> {
     /// A step of Newton's method: `guess + (product - guess * factor) * slope`.
     fn refine(
         &mut self,
-        guess: Operand,
-        factor: Operand,
-        product: Operand,
-        slope: Operand,
-    ) -> Operand {
+        guess: PtxValue,
+        factor: PtxValue,
+        product: PtxValue,
+        slope: PtxValue,
+    ) -> PtxValue {
         let negated = self.float("neg", &[factor]);
         let remainder = self.float("fma.rn", &[negated, guess, product]);
         self.float("fma.rn", &[remainder, slope, guess])
     }
 
-    fn float(&mut self, instruction: &str, operands: &[Operand]) -> Operand {
+    fn float(&mut self, instruction: &str, operands: &[PtxValue]) -> PtxValue {
         let result = self.temporary(Type::F32);
-        let operands: Vec<String> = operands.iter().map(Operand::to_string).collect();
+        let operands: Vec<String> = operands.iter().map(PtxValue::to_string).collect();
         ptx!(self.text, "{instruction}.f32 {result}, {}", operands.join(", "));
         result
     }

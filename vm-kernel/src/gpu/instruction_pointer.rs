@@ -1,11 +1,11 @@
 //! A warp's place in the instruction stream.
 
 use super::ptx;
-use crate::stream::Instruction;
+use crate::encoding::Instruction;
 
 /// It reads one instruction ahead, so a stream must have one to spare at its end.
 #[derive(Default)]
-pub struct Cursor {
+pub struct InstructionPointer {
     pub next: Instruction,
     /// That of `next`.
     address: u64,
@@ -13,11 +13,11 @@ pub struct Cursor {
 
 const STEP: u32 = size_of::<Instruction>() as u32;
 
-impl Cursor {
+impl InstructionPointer {
     pub unsafe fn at(address: u64) -> Self {
-        let mut cursor = Self { address, ..Self::default() };
-        cursor.jump(0);
-        cursor
+        let mut pointer = Self { address, ..Self::default() };
+        pointer.jump(0);
+        pointer
     }
 
     pub unsafe fn take(&mut self) -> Instruction {

@@ -1,24 +1,25 @@
 //! Pastes the library's functions into a kernel, since the driver's compiler does not inline them.
 //! That is how an operation comes to mean the same in compiled code as everywhere else.
 
-use super::text::{Operand, label, ptx};
+use super::text::{PtxValue, label, ptx};
 use crate::device::ptx_library;
 
 /// Appends the body of the function `name`. `unique` must differ from one use to the next.
-pub fn splice(
+pub fn inline(
     text: &mut String,
     architecture: u32,
     name: &str,
-    arguments: &[Operand],
-    result: Operand,
+    arguments: &[PtxValue],
+    result: PtxValue,
     unique: u32,
 ) {
     let (_, body) = ptx_library::item(name).split_once("\n{").expect("a function has a body");
-    let mut lines: Vec<Line> =
-        ptx_library::lines_for(architecture, body).map(|line| Line::of(line, name)).collect();
+    let mut lines: Vec<LibraryLine> = ptx_library::lines_for(architecture, body)
+        .map(|line| LibraryLine::of(line, name))
+        .collect();
     // The closing brace, and a `ret` just before it.
     lines.pop();
-    lines.pop_if(|line| matches!(line, Line::Return));
+    lines.pop_if(|line| matches!(line, LibraryLine::Return));
 
     if let Some(instruction) = as_one_instruction(&lines, arguments, result) {
         return ptx!(text, "{instruction}");
@@ -26,21 +27,21 @@ pub fn splice(
     *text += "    {\n";
     for line in &lines {
         match *line {
-            Line::Load { to, argument, is_signed } => {
+            LibraryLine::Load { to, argument, is_signed } => {
                 let from = arguments[argument];
                 ptx!(text, "{} {to}, {from}", copy(is_wide(to), from.ty().is_wide(), is_signed));
             }
-            Line::Store(from) => {
+            LibraryLine::Store(from) => {
                 let to_wide = result.ty().is_wide();
                 ptx!(text, "{} {result}, {from}", copy(to_wide, to_wide || is_wide(from), false));
             }
-            Line::Return => ptx!(text, "bra DONE{unique}"),
-            Line::Other(line) => {
+            LibraryLine::Return => ptx!(text, "bra DONE{unique}"),
+            LibraryLine::Other(line) => {
                 *text += &format!("    {}\n", line.replace("$L__BB", &format!("$L{unique}_")))
             }
         }
     }
-    if lines.iter().any(|line| matches!(line, Line::Return)) {
+    if lines.iter().any(|line| matches!(line, LibraryLine::Return)) {
         label!(text, "DONE{unique}");
     }
     *text += "    }\n";
@@ -58,7 +59,7 @@ fn copy(to_wide: bool, from_wide: bool, is_signed: bool) -> &'static str {
 }
 
 #[derive(Clone, Copy)]
-enum Line<'a> {
+enum LibraryLine<'a> {
     /// Reads an argument.
     Load {
         to: &'a str,
@@ -71,7 +72,7 @@ enum Line<'a> {
     Other(&'a str),
 }
 
-impl<'a> Line<'a> {
+impl<'a> LibraryLine<'a> {
     fn of(line: &'a str, function: &str) -> Self {
         let words: Vec<&str> =
             line.split([' ', '\t', ',', '[', ']', ';']).filter(|word| !word.is_empty()).collect();
@@ -93,21 +94,25 @@ impl<'a> Line<'a> {
 }
 
 /// Most operations are a single instruction, which needs no braces and no registers of its own.
-fn as_one_instruction(lines: &[Line], arguments: &[Operand], result: Operand) -> Option<String> {
+fn as_one_instruction(
+    lines: &[LibraryLine],
+    arguments: &[PtxValue],
+    result: PtxValue,
+) -> Option<String> {
     let mut names = Vec::new();
     let mut instructions = Vec::new();
     for line in lines {
         match *line {
-            Line::Load { to, argument, .. }
+            LibraryLine::Load { to, argument, .. }
                 if is_wide(to) == arguments[argument].ty().is_wide() =>
             {
                 names.push((to, arguments[argument]));
             }
-            Line::Store(value) if is_wide(value) == result.ty().is_wide() => {
+            LibraryLine::Store(value) if is_wide(value) == result.ty().is_wide() => {
                 names.push((value, result))
             }
-            Line::Other(line) if line.starts_with(".reg") => {}
-            Line::Other(line) => instructions.push(line),
+            LibraryLine::Other(line) if line.starts_with(".reg") => {}
+            LibraryLine::Other(line) => instructions.push(line),
             _ => return None,
         }
     }

@@ -1,11 +1,11 @@
 //! Shorter forms of some functions, which give the same bits for all but extreme arguments.
 //!
-//! Compiled code tries these first. For each, it gets `op_usual_*`, and `op_is_usual_*` to say
+//! Compiled code tries these first. For each, it gets `op_fast_path_*`, and `op_has_fast_path_*` to say
 //! whether an argument suits that.
 
 use super::exponential::{exp_near_zero, exp2_near_zero, less_doublings};
 use super::float::Float;
-use super::logarithm::Parts;
+use super::logarithm::LogArgument;
 use super::trigonometric::{cos, is_huge_angle, sin, tan};
 
 /// Added to a number, it leaves the nearest whole one in the low bits, with no bias.
@@ -37,47 +37,47 @@ fn is_positive_normal<F: Float>(x: F) -> bool {
     x.word() - F::MIN_POSITIVE.word() < F::INFINITY.word() - F::MIN_POSITIVE.word()
 }
 
-macro_rules! usual_forms {
-    ($($name:ident($x:ident) = $form:expr, if $is_usual:expr;)+) => {
-        usual_forms!(@of f32 single $($name $x $form, $is_usual;)+);
-        usual_forms!(@of f64 double $($name $x $form, $is_usual;)+);
+macro_rules! fast_paths {
+    ($($name:ident($x:ident) = $form:expr, if $applies:expr;)+) => {
+        fast_paths!(@of f32 single $($name $x $form, $applies;)+);
+        fast_paths!(@of f64 double $($name $x $form, $applies;)+);
     };
-    (@of $ty:ident $module:ident $($name:ident $x:ident $form:expr, $is_usual:expr;)+) => {
+    (@of $ty:ident $module:ident $($name:ident $x:ident $form:expr, $applies:expr;)+) => {
         mod $module {
             use super::*;
             type F = $ty;
 
             $(#[cfg(target_arch = "nvptx64")]
             const _: () = {
-                #[unsafe(export_name = concat!("op_usual_", stringify!($name), "_", stringify!($ty)))]
+                #[unsafe(export_name = concat!("op_fast_path_", stringify!($name), "_", stringify!($ty)))]
                 extern "C" fn form($x: F) -> F {
                     $form
                 }
 
-                #[unsafe(export_name = concat!("op_is_usual_", stringify!($name), "_", stringify!($ty)))]
-                extern "C" fn is_usual($x: F) -> u32 {
-                    u32::from($is_usual)
+                #[unsafe(export_name = concat!("op_has_fast_path_", stringify!($name), "_", stringify!($ty)))]
+                extern "C" fn applies($x: F) -> u32 {
+                    u32::from($applies)
                 }
             };)+
 
             #[test]
             fn each_has_the_bits_of_the_whole_function() {
-                $(for $x in samples::<F>().filter(|&$x| $is_usual) {
-                    let (usual, whole) = ($form, crate::math::$module::$name($x));
-                    let are_nan = usual.is_nan() && whole.is_nan();
-                    assert!(usual.word() == whole.word() || are_nan, "{}({:e})", stringify!($name), $x);
+                $(for $x in samples::<F>().filter(|&$x| $applies) {
+                    let (fast_path, whole) = ($form, crate::math::$module::$name($x));
+                    let are_nan = fast_path.is_nan() && whole.is_nan();
+                    assert!(fast_path.word() == whole.word() || are_nan, "{}({:e})", stringify!($name), $x);
                 })+
             }
         }
     };
 }
 
-usual_forms! {
+fast_paths! {
     exp(x) = exp(x), if x.abs() < F::of((F::BIAS - 3.0) * core::f64::consts::LN_2);
     exp2(x) = exp2(x), if x.abs() < F::of(F::BIAS - 3.0);
-    log(x) = Parts::of_normal(x).natural_log(), if is_positive_normal(x);
-    log2(x) = Parts::of_normal(x).binary_log(), if is_positive_normal(x);
-    log10(x) = Parts::of_normal(x).decimal_log(), if is_positive_normal(x);
+    log(x) = LogArgument::of_normal(x).natural_log(), if is_positive_normal(x);
+    log2(x) = LogArgument::of_normal(x).binary_log(), if is_positive_normal(x);
+    log10(x) = LogArgument::of_normal(x).decimal_log(), if is_positive_normal(x);
     sin(x) = sin(x), if !is_huge_angle(x);
     cos(x) = cos(x), if !is_huge_angle(x);
     tan(x) = tan(x), if !is_huge_angle(x);

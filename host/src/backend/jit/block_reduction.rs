@@ -6,39 +6,39 @@
 use gpuvm_kernel::Type;
 
 use super::emitter::Emitter;
+use super::reduction::WarpReduction;
 use super::text::{bits, ptx};
-use super::totals::Tree;
 
 impl Emitter<'_> {
     /// Ends the kernel. Each tree's `stack` holds the total of the warp's unit.
-    pub fn gather(&mut self, trees: &[Tree], warps: u32) {
-        let (board, place) = (self.temporary(Type::U32), self.temporary(Type::U32));
+    pub fn reduce_block(&mut self, trees: &[WarpReduction], warps: u32) {
+        let (warp_totals, place) = (self.temporary(Type::U32), self.temporary(Type::U32));
         let each_row = || (0..).step_by(8 * warps as usize).zip(trees);
         let find_place = |out: &mut Self, of: &str| {
             ptx!(out.text, "and.b32 {place}, {of}, {}", warps - 1);
-            ptx!(out.text, "mad.lo.u32 {place}, {place}, 8, {board}");
+            ptx!(out.text, "mad.lo.u32 {place}, {place}, 8, {warp_totals}");
         };
-        ptx!(self.text, ".shared .align 8 .b8 board[{}]", 8 * warps as usize * trees.len());
-        ptx!(self.text, "mov.u32 {board}, board");
+        ptx!(self.text, ".shared .align 8 .b8 warp_totals[{}]", 8 * warps as usize * trees.len());
+        ptx!(self.text, "mov.u32 {warp_totals}, warp_totals");
         find_place(self, "%unit");
         ptx!(self.text, "and.b32 %word, %number, 31");
         ptx!(self.text, "setp.eq.u32 %test, %word, 0");
-        for (row, Tree { stack, .. }) in each_row() {
+        for (row, WarpReduction { stack, .. }) in each_row() {
             ptx!(self.text, "@%test st.shared.{} [{place}+{row}], {stack}", bits(stack.ty()));
         }
         // This waits for no thread that has exited, and then no partial is read.
         ptx!(self.text, "barrier.sync 0");
-        ptx!(self.text, "setp.ne.u32 %test, {place}, {board}");
+        ptx!(self.text, "setp.ne.u32 %test, {place}, {warp_totals}");
         ptx!(self.text, "@%test exit");
 
         find_place(self, "%number");
-        let gang = self.temporary(Type::U32);
-        ptx!(self.text, "shr.u32 {gang}, %unit, {}", warps.ilog2());
+        let block = self.temporary(Type::U32);
+        ptx!(self.text, "shr.u32 {block}, %unit, {}", warps.ilog2());
         for (row, tree) in each_row() {
             let total = self.temporary(tree.stack.ty());
             ptx!(self.text, "ld.shared.{} {total}, [{place}+{row}]", bits(total.ty()));
             (0..warps.ilog2()).for_each(|level| tree.combine_with_lane(self, total, total, level));
-            ptx!(self.text, "cvt.u64.u32 %at, {gang}");
+            ptx!(self.text, "cvt.u64.u32 %at, {block}");
             ptx!(self.text, "and.b32 %word, %number, 31");
             ptx!(self.text, "setp.eq.u32 %test, %word, 0");
             tree.store_partial(self, total);

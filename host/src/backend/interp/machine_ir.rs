@@ -4,19 +4,19 @@ use std::num::NonZero;
 
 use gpuvm_asm::plan::Var;
 use gpuvm_asm::program::{ArrayId, ExternId};
-use gpuvm_kernel::stream::{Field, Instruction, Word};
+use gpuvm_kernel::encoding::{BitField, Instruction, WordSource};
 use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
 
-use super::layout::{Frame, Location};
-use crate::backend::Argument;
+use super::allocate::{CallFrame, VRegLocation};
+use crate::backend::KernelArg;
 
 /// Something that has a location, if it needs one. A routine's variables come first, and then its
 /// link, where it keeps the place to return to, and the params and results of others.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Home(NonZero<u32>);
+pub struct VReg(NonZero<u32>);
 
-impl Home {
+impl VReg {
     pub fn at(index: usize) -> Self {
         Self(NonZero::<u32>::MIN.saturating_add(index as u32))
     }
@@ -32,24 +32,24 @@ impl Home {
 
 /// What is known of a home.
 #[derive(Clone, Copy, Default)]
-pub struct Tenant {
+pub struct UseInfo {
     /// How often it is read other than from the accumulator. A read in a loop counts for more.
     pub reads: u32,
     /// Whether it is the `b` of an operation that cannot read that from a register.
-    pub shuns_registers: bool,
+    pub needs_memory: bool,
     /// Another routine's comes with one.
-    pub location: Option<Location>,
+    pub location: Option<VRegLocation>,
 }
 
 /// An operand whose number depends on more than its own routine.
 #[derive(Clone, Copy)]
-pub enum Symbol {
-    Argument(Argument),
+pub enum LinkSymbol {
+    Argument(KernelArg),
     /// The row of an element of a private array.
     Private(ArrayId, u32),
     /// A row among the stacks of reductions.
     Stack(u32),
-    Site(u32),
+    InvokeSite(u32),
     Label(u32),
     /// The distance to a routine's start.
     Routine(usize),
@@ -60,35 +60,39 @@ pub const B: usize = 0;
 pub const C: usize = 1;
 
 #[derive(Clone, Copy, Default)]
-pub struct Choice {
+pub struct MachineInstr {
     /// Its `b` may be any word, as in a `c`.
     pub instruction: Instruction,
     pub c: Option<Instruction>,
     /// What is loaded, then `b`, then `c`.
-    pub reads: [Option<Home>; 3],
-    pub store: Option<Home>,
+    pub reads: [Option<VReg>; 3],
+    pub store: Option<VReg>,
     pub is_masked: bool,
     /// An operation whose handler depends on where its operands and its result are. Unless it is
-    /// [`Form::Twice`](gpuvm_kernel::stream::Form::Twice) it has none yet, and the flag says that
+    /// [`HandlerForm::Twice`](gpuvm_kernel::encoding::HandlerForm::Twice) it has none yet, and the flag says that
     /// `b` comes first.
     pub specialised: Option<(Op, Type)>,
     /// Whether anything jumps to it.
     pub is_target: bool,
     /// The position of a step.
     pub jump: Option<u32>,
-    /// Whether `b`, and `c`, is a position in [`Selection::symbols`].
+    /// Whether `b`, and `c`, is a position in [`MachineRoutine::symbols`].
     pub is_symbol: [bool; 2],
 }
 
 /// `operands` are `b`, and `c` if the handler has one. A jump's distance is set later.
-pub fn choice<const N: usize>(handler: u32, operands: [u32; N]) -> Choice {
+pub fn instr<const N: usize>(handler: u32, operands: [u32; N]) -> MachineInstr {
     let instruction = Instruction::new(handler, operands.first().copied().unwrap_or(0));
-    Choice { instruction, c: operands.get(1).map(|&c| Instruction::new(0, c)), ..Choice::default() }
+    MachineInstr {
+        instruction,
+        c: operands.get(1).map(|&c| Instruction::new(0, c)),
+        ..MachineInstr::default()
+    }
 }
 
-impl Choice {
+impl MachineInstr {
     pub fn flagged(self, flag: bool) -> Self {
-        Self { instruction: self.instruction.plus(Field::FLAG, flag.into()), ..self }
+        Self { instruction: self.instruction.plus(BitField::FLAG, flag.into()), ..self }
     }
 
     pub fn operand(&mut self, which: usize) -> &mut Instruction {
@@ -99,44 +103,45 @@ impl Choice {
 pub struct Invocation {
     pub table: ExternId,
     /// The position of the `INVOKE` among the choices.
-    pub choice: usize,
-    pub arguments: Vec<Home>,
+    pub instr: usize,
+    pub arguments: Vec<VReg>,
     /// All but the last.
-    pub results: Vec<Home>,
+    pub results: Vec<VReg>,
 }
 
 #[derive(Default)]
-pub struct Selection {
-    pub choices: Vec<Choice>,
+pub struct MachineRoutine {
+    pub instrs: Vec<MachineInstr>,
     /// By home, until a layout takes them.
-    pub tenants: Vec<Tenant>,
-    pub link: Option<Home>,
+    pub use_info: Vec<UseInfo>,
+    pub link: Option<VReg>,
     /// The first choice of each step that is jumped to.
     pub targets: FxHashMap<u32, usize>,
-    pub symbols: Vec<Symbol>,
+    pub symbols: Vec<LinkSymbol>,
     pub invokes: Vec<Invocation>,
     /// The first choice after the prelude.
     pub after_prelude: usize,
     /// The first choice that hands in a total, or a body's last, which jumps back.
     pub ending: usize,
     /// The most that any callee takes.
-    pub below: Frame,
+    pub below: CallFrame,
 }
 
-impl Selection {
+impl MachineRoutine {
     /// The position of each use of a symbol, given those of the choices.
-    pub fn place_symbols(&self, positions: &[(usize, usize)]) -> Vec<(usize, Symbol)> {
+    pub fn place_symbols(&self, positions: &[(usize, usize)]) -> Vec<(usize, LinkSymbol)> {
         let mut placed = Vec::with_capacity(self.symbols.len());
-        let all = self.choices.iter().zip(positions).filter(|_| !self.symbols.is_empty());
-        for (choice, &(_, last)) in all {
+        let all = self.instrs.iter().zip(positions).filter(|_| !self.symbols.is_empty());
+        for (instr, &(_, last)) in all {
             let symbol = |operand: Instruction| self.symbols[operand.b as usize];
-            if choice.is_symbol[B] {
-                let at = last - usize::from(choice.c.is_some());
+            if instr.is_symbol[B] {
+                let at = last - usize::from(instr.c.is_some());
                 // An argument is named by the `FETCH` just before.
-                let is_fetched = choice.instruction.get(Field::WORD) == Word::Argument as u32;
-                placed.push((at - usize::from(is_fetched), symbol(choice.instruction)));
+                let is_fetched =
+                    instr.instruction.get(BitField::WORD) == WordSource::Argument as u32;
+                placed.push((at - usize::from(is_fetched), symbol(instr.instruction)));
             }
-            placed.extend(choice.c.filter(|_| choice.is_symbol[C]).map(|c| (last, symbol(c))));
+            placed.extend(instr.c.filter(|_| instr.is_symbol[C]).map(|c| (last, symbol(c))));
         }
         placed
     }

@@ -13,16 +13,16 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 use super::emitter::{Emitter, load};
-use super::text::{Operand, ptx, typed};
-use super::tray::{self, Walk};
-use crate::backend::Argument;
+use super::shared_tile::{self, StridedRead};
+use super::text::{PtxValue, ptx, typed};
+use crate::backend::KernelArg;
 
-const ZERO: Operand = Operand::Literal(Scalar { ty: Type::I32, bits: 0 });
+const ZERO: PtxValue = PtxValue::Literal(Scalar { ty: Type::I32, bits: 0 });
 /// The most elements that an instruction's own offset is trusted to span.
-const REACH: u32 = 1 << 20;
+const MAX_OFFSET: u32 = 1 << 20;
 const VECTOR_BYTES: usize = 16;
 
-pub fn is_straight(step: &Step) -> bool {
+pub fn is_straight_line(step: &Step) -> bool {
     matches!(step, Step::Compute { .. } | Step::Read { .. } | Step::Write { .. })
 }
 
@@ -37,9 +37,9 @@ pub fn size_of_all(steps: &[Step]) -> u32 {
 
 /// A value as `base + constant`, wrapping.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Sum {
+struct Affine {
     /// Nothing writes it again.
-    base: Operand,
+    base: PtxValue,
     constant: i32,
     /// How many of the base's low bits are known to be 0.
     zeros: u32,
@@ -50,38 +50,38 @@ struct Read {
     /// Where in the text it is first needed.
     at: usize,
     array: ArrayId,
-    base: Sum,
+    base: Affine,
     /// A register with the address of the base's element, and the elements from there.
-    address: Operand,
+    address: PtxValue,
     distance: i32,
-    to: Operand,
+    to: PtxValue,
 }
 
 #[derive(Default)]
-pub struct Straight {
+pub struct AddressCombiner {
     /// The routine's text so far, which is set aside meanwhile.
     before: String,
-    sums: FxHashMap<Operand, Sum>,
-    bases: FxHashMap<(Op, Sum, Sum), Operand>,
-    addresses: FxHashMap<(ArrayId, Operand), Operand>,
+    affines: FxHashMap<PtxValue, Affine>,
+    bases: FxHashMap<(Op, Affine, Affine), PtxValue>,
+    addresses: FxHashMap<(ArrayId, PtxValue), PtxValue>,
     /// For a base that is the counter times a constant, that constant.
-    strides: FxHashMap<Operand, i32>,
+    strides: FxHashMap<PtxValue, i32>,
     reads: Vec<Read>,
     /// The register that gets each element: by array, base and distance.
-    elements: FxHashMap<(ArrayId, Operand, i32), Operand>,
+    elements: FxHashMap<(ArrayId, PtxValue, i32), PtxValue>,
 }
 
 /// Code that may run only where some arrays are aligned.
-pub struct Written {
+pub struct AlignedCode {
     pub text: String,
     alignments: BTreeMap<ArrayId, usize>,
 }
 
-impl Written {
+impl AlignedCode {
     /// A caller's array may be aligned only to its element.
     pub fn require_alignment(&self, out: &mut Emitter, otherwise: &str) {
         for (&array, bytes) in &self.alignments {
-            let address = out.argument(Argument::Array(array, 0), Type::U64);
+            let address = out.argument(KernelArg::Array(array, 0), Type::U64);
             ptx!(out.text, "cvt.u32.u64 %word, {address}");
             ptx!(out.text, "and.b32 %word, %word, {}", bytes - 1);
             ptx!(out.text, "setp.ne.u32 %test, %word, 0");
@@ -90,8 +90,8 @@ impl Written {
     }
 }
 
-impl Sum {
-    fn of_base(base: Operand, zeros: u32) -> Self {
+impl Affine {
+    fn of_base(base: PtxValue, zeros: u32) -> Self {
         Self { base, constant: 0, zeros }
     }
 
@@ -104,29 +104,29 @@ impl Sum {
     }
 }
 
-impl Straight {
+impl AddressCombiner {
     pub fn begin(out: &mut Emitter) -> Self {
         Self { before: std::mem::take(&mut out.text), ..Self::default() }
     }
 
     /// Notes a loop's counter, and how many of its low bits are 0.
-    pub fn count_with(&mut self, out: &mut Emitter, counter: Operand, zeros: u32) {
+    pub fn count_with(&mut self, out: &mut Emitter, counter: PtxValue, zeros: u32) {
         let base = out.copy_of(counter);
-        self.sums.insert(counter, Sum::of_base(base, zeros));
+        self.affines.insert(counter, Affine::of_base(base, zeros));
         self.strides.insert(base, 1);
     }
 
     /// Sets an integer register to another plus a constant.
-    pub fn set(&mut self, out: &mut Emitter, register: Operand, from: Operand, more: u32) {
+    pub fn set(&mut self, out: &mut Emitter, register: PtxValue, from: PtxValue, more: u32) {
         if register.ty() == Type::I32 {
-            let sum = self.sum(out, from).plus(more as i32);
-            self.sums.insert(register, sum);
+            let affine = self.affine(out, from).plus(more as i32);
+            self.affines.insert(register, affine);
         }
         ptx!(out.text, "add.{} {register}, {from}, {more}", typed(register.ty()));
     }
 
     pub fn step(&mut self, out: &mut Emitter, step: &Step) {
-        let mut sum = None;
+        let mut affine = None;
         match *step {
             Step::Compute { op: op @ (Op::Sqrt | Op::Rsqrt), result, ref operands }
                 if result.ty == Type::F32 =>
@@ -134,7 +134,7 @@ impl Straight {
                 out.root(result, operands[0], op == Op::Rsqrt)
             }
             Step::Compute { op, result, ref operands } => {
-                sum = (result.ty == Type::I32).then(|| self.follow(out, op, operands)).flatten();
+                affine = (result.ty == Type::I32).then(|| self.follow(out, op, operands)).flatten();
                 out.step(step);
             }
             Step::Read { result, place } if let Some(found) = self.locate(out, place) => {
@@ -148,67 +148,70 @@ impl Straight {
             _ => out.step(step),
         }
         for &var in step.writes() {
-            self.sums.remove(&out.register(var));
-            self.sums.extend(sum.map(|sum| (out.register(var), sum)));
+            self.affines.remove(&out.register(var));
+            self.affines.extend(affine.map(|affine| (out.register(var), affine)));
         }
     }
 
-    fn sum(&mut self, out: &mut Emitter, operand: Operand) -> Sum {
+    fn affine(&mut self, out: &mut Emitter, operand: PtxValue) -> Affine {
         match operand {
-            Operand::Literal(constant) => Sum::of_base(ZERO, 32).plus(constant.bits as i32),
-            _ => *self.sums.entry(operand).or_insert_with(|| Sum::of_base(out.copy_of(operand), 0)),
+            PtxValue::Literal(constant) => Affine::of_base(ZERO, 32).plus(constant.bits as i32),
+            _ => *self
+                .affines
+                .entry(operand)
+                .or_insert_with(|| Affine::of_base(out.copy_of(operand), 0)),
         }
     }
 
     /// The result of an operation on `i32`s, if it is one that positions are made with.
-    fn follow(&mut self, out: &mut Emitter, op: Op, operands: &[Value]) -> Option<Sum> {
+    fn follow(&mut self, out: &mut Emitter, op: Op, operands: &[Value]) -> Option<Affine> {
         if !matches!(op, Op::Mov | Op::Add | Op::Mul | Op::Fma) {
             return None;
         }
-        let mut sums = Vec::new();
+        let mut affines = Vec::new();
         for &value in operands {
             let operand = out.operand(value);
-            sums.push(self.sum(out, operand));
+            affines.push(self.affine(out, operand));
         }
-        Some(match (op, &sums[..]) {
+        Some(match (op, &affines[..]) {
             (Op::Add, &[a, b]) => self.add(out, a, b),
             (Op::Mul, &[a, b]) => self.multiply(out, a, b),
             (Op::Fma, &[a, b, c]) => {
                 let product = self.multiply(out, a, b);
                 self.add(out, product, c)
             }
-            _ => sums[0],
+            _ => affines[0],
         })
     }
 
-    fn add(&mut self, out: &mut Emitter, a: Sum, b: Sum) -> Sum {
+    fn add(&mut self, out: &mut Emitter, a: Affine, b: Affine) -> Affine {
         match (a.base, b.base) {
             (ZERO, _) => b.plus(a.constant),
             (_, ZERO) => a.plus(b.constant),
             _ => {
                 let base = self.base(out, Op::Add, a.base(), b.base());
-                Sum::of_base(base, a.zeros.min(b.zeros)).plus(a.constant).plus(b.constant)
+                Affine::of_base(base, a.zeros.min(b.zeros)).plus(a.constant).plus(b.constant)
             }
         }
     }
 
-    fn multiply(&mut self, out: &mut Emitter, a: Sum, b: Sum) -> Sum {
-        let (sum, factor) = if a.base == ZERO { (b, a) } else { (a, b) };
+    fn multiply(&mut self, out: &mut Emitter, a: Affine, b: Affine) -> Affine {
+        let (affine, factor) = if a.base == ZERO { (b, a) } else { (a, b) };
         if factor.base != ZERO {
-            return Sum::of_base(self.base(out, Op::Mul, a, b), 0);
+            return Affine::of_base(self.base(out, Op::Mul, a, b), 0);
         }
-        let zeros = (sum.zeros + factor.constant.trailing_zeros()).min(32);
-        let base = self.base(out, Op::Mul, sum.base(), factor);
-        if self.strides.get(&sum.base) == Some(&1) && factor.constant > 1 {
+        let zeros = (affine.zeros + factor.constant.trailing_zeros()).min(32);
+        let base = self.base(out, Op::Mul, affine.base(), factor);
+        if self.strides.get(&affine.base) == Some(&1) && factor.constant > 1 {
             self.strides.insert(base, factor.constant);
         }
-        Sum::of_base(base, zeros).plus(sum.constant.wrapping_mul(factor.constant))
+        Affine::of_base(base, zeros).plus(affine.constant.wrapping_mul(factor.constant))
     }
 
     /// A register with the sum or product of two values, which is computed only once.
-    fn base(&mut self, out: &mut Emitter, op: Op, a: Sum, b: Sum) -> Operand {
+    fn base(&mut self, out: &mut Emitter, op: Op, a: Affine, b: Affine) -> PtxValue {
         *self.bases.entry((op, a, b)).or_insert_with(|| {
-            let [a, b] = [a, b].map(|Sum { base, constant, .. }| {
+            let [a, b] = [a, b].map(|Affine { base, constant, .. }| {
                 if constant == 0 {
                     return base;
                 }
@@ -224,26 +227,32 @@ impl Straight {
     }
 
     /// A place's base, a register with the address of that, and the elements from there.
-    fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Sum, Operand, i32)> {
+    fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Affine, PtxValue, i32)> {
         if place.position.ty().is_wide() || out.space(place.array) != "global" {
             return None;
         }
         let position = out.operand(place.position);
-        let sum = self.sum(out, position);
-        if sum.constant.unsigned_abs().max(place.offset) > REACH {
+        let affine = self.affine(out, position);
+        if affine.constant.unsigned_abs().max(place.offset) > MAX_OFFSET {
             return None;
         }
-        let address = *self.addresses.entry((place.array, sum.base)).or_insert_with(|| {
+        let address = *self.addresses.entry((place.array, affine.base)).or_insert_with(|| {
             // The position lies in 0..2^31, so the base is exact if read with the right sign.
-            let sign = if sum.constant < 0 { "u32" } else { "s32" };
+            let sign = if affine.constant < 0 { "u32" } else { "s32" };
             let (bytes, size) = (out.temporary(Type::U64), out.element_size(place.array));
-            ptx!(out.text, "mul.wide.{sign} {bytes}, {}, {size}", sum.base);
+            ptx!(out.text, "mul.wide.{sign} {bytes}, {}, {size}", affine.base);
             out.address_after(place.array, bytes)
         });
-        Some((sum.base(), address, sum.constant + place.offset as i32))
+        Some((affine.base(), address, affine.constant + place.offset as i32))
     }
 
-    fn read(&mut self, out: &mut Emitter, array: ArrayId, found: (Sum, Operand, i32), to: Operand) {
+    fn read(
+        &mut self,
+        out: &mut Emitter,
+        array: ArrayId,
+        found: (Affine, PtxValue, i32),
+        to: PtxValue,
+    ) {
         let (base, address, distance) = found;
         if !out.is_read_only(array) {
             return out.read(array, to, &displaced(out, array, address, distance));
@@ -257,31 +266,36 @@ impl Straight {
     }
 
     /// The arrays that this many turns of a loop have walked through, as far as a tray holds them.
-    pub fn walks(&self, out: &mut Emitter, turns: u32) -> Vec<Walk> {
-        let mut walks: Vec<Walk> = Vec::new();
+    pub fn strided(&self, out: &mut Emitter, iterations: u32) -> Vec<StridedRead> {
+        let mut strided: Vec<StridedRead> = Vec::new();
         for &Read { array, base, .. } in self.reads.iter().filter(|read| read.distance == 0) {
             let Some(&stride @ 1..=4) = self.strides.get(&base.base) else { continue };
-            let (size, count) = (out.element_size(array) as u32, turns as i32 * stride);
+            let (size, count) = (out.element_size(array) as u32, iterations as i32 * stride);
             let of_array = || self.reads.iter().filter(|read| read.array == array);
-            let walked = || of_array().filter(|read| read.base.base == base.base);
-            let bytes_a_turn = stride as u32 * size;
-            let taken: u32 = walks.iter().map(|walk| walk.bytes_a_turn).sum();
+            let at_base = || of_array().filter(|read| read.base.base == base.base);
+            let iteration_bytes = stride as u32 * size;
+            let taken: u32 = strided.iter().map(|access| access.iteration_bytes).sum();
             if size >= 4
-                && taken + bytes_a_turn <= tray::BYTES_A_TURN
-                && walks.iter().all(|walk| walk.array != array)
-                && walked().all(|read| (0..count).contains(&read.distance))
-                && walked().count() == count as usize
+                && taken + iteration_bytes <= shared_tile::BYTES_PER_ITERATION
+                && strided.iter().all(|access| access.array != array)
+                && at_base().all(|read| (0..count).contains(&read.distance))
+                && at_base().count() == count as usize
             {
                 let cursor = out.temporary(Type::U32);
-                walks.push(Walk { array, stride: stride as u32, bytes_a_turn, cursor });
+                strided.push(StridedRead { array, stride: stride as u32, iteration_bytes, cursor });
             }
         }
-        walks
+        strided
     }
 
-    /// Chooses the loads, and gives the routine its earlier text back. `on_tray` are walks of
-    /// `turns` turns, whose elements are to come from there.
-    pub fn end(mut self, out: &mut Emitter, on_tray: &[Walk], turns: u32) -> Written {
+    /// Chooses the loads, and gives the routine its earlier text back. `from_shared` are walks of
+    /// `iterations` turns, whose elements are to come from there.
+    pub fn end(
+        mut self,
+        out: &mut Emitter,
+        from_shared: &[StridedRead],
+        iterations: u32,
+    ) -> AlignedCode {
         let (text, mut copied) = (std::mem::take(&mut out.text), 0);
         let mut alignments = BTreeMap::new();
         for mut read in std::mem::take(&mut self.reads) {
@@ -291,12 +305,13 @@ impl Straight {
                 continue;
             }
             let stride = self.strides.get(&read.base.base).map(|&stride| stride as u32);
-            let walk = on_tray.iter().find(|it| (it.array, Some(it.stride)) == (array, stride));
-            if let Some(walk) = walk {
-                read.address = walk.cursor;
-                read.base.zeros = (walk.stride * turns).trailing_zeros();
+            let access =
+                from_shared.iter().find(|it| (it.array, Some(it.stride)) == (array, stride));
+            if let Some(access) = access {
+                read.address = access.cursor;
+                read.base.zeros = (access.stride * iterations).trailing_zeros();
             }
-            let (space, suffix) = (walk.map_or("global.nc", |_| "shared"), out.stored_as(array));
+            let (space, suffix) = (access.map_or("global.nc", |_| "shared"), out.stored_as(array));
             let Some((first, registers)) = self.take_vector(&read, size) else {
                 let from = displaced(out, array, read.address, read.distance);
                 load(&mut out.text, space, suffix, read.to, &from);
@@ -308,7 +323,7 @@ impl Straight {
             ptx!(out.text, "ld.{space}.v{width}.{suffix} {{{}}}, [{from}]", registers.join(", "));
         }
         out.text += &text[copied..];
-        Written { text: std::mem::replace(&mut out.text, self.before), alignments }
+        AlignedCode { text: std::mem::replace(&mut out.text, self.before), alignments }
     }
 
     /// The widest aligned vector around a read of which every element is read: the distance of the
@@ -327,6 +342,6 @@ impl Straight {
     }
 }
 
-fn displaced(out: &Emitter, array: ArrayId, address: Operand, elements: i32) -> String {
+fn displaced(out: &Emitter, array: ArrayId, address: PtxValue, elements: i32) -> String {
     format!("{address}+{}", elements * out.element_size(array) as i32)
 }

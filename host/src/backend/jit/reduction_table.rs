@@ -9,32 +9,36 @@ use gpuvm_kernel::launch::Frame;
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::emitter::Emitter;
-use super::text::{Operand, bits, label, ptx};
-use super::totals::{Partials, Totals, Tree, WRITTEN_OUT, identity_word};
-use crate::backend::Argument;
+use super::reduction::{MAX_IN_REGISTERS, Partials, Reductions, WarpReduction, identity_word};
+use super::text::{PtxValue, bits, label, ptx};
+use crate::backend::KernelArg;
 
 /// Two words, in local memory and among the arguments alike.
 const ROW_BYTES: usize = 16;
 
-pub struct Table {
-    rows: Vec<Row>,
-    address: Operand,
+pub struct ReductionTable {
+    rows: Vec<TableRow>,
+    address: PtxValue,
     /// Where in the frame the first row's arguments are: its partials, then its levels.
     arguments: usize,
 }
 
-struct Row {
+struct TableRow {
     reduction: usize,
     with: Op,
     identity: Scalar,
 }
 
-impl Table {
+impl ReductionTable {
     /// `None` if every reduction is written out.
     pub fn new(out: &mut Emitter, stage: &Stage) -> Option<Self> {
-        let rest = stage.reductions.iter().enumerate().skip(WRITTEN_OUT);
-        let mut rows: Vec<Row> = rest
-            .map(|(reduction, it)| Row { reduction, with: it.with, identity: identity_word(it) })
+        let rest = stage.reductions.iter().enumerate().skip(MAX_IN_REGISTERS);
+        let mut rows: Vec<TableRow> = rest
+            .map(|(reduction, it)| TableRow {
+                reduction,
+                with: it.with,
+                identity: identity_word(it),
+            })
             .collect();
         if rows.is_empty() {
             return None;
@@ -43,8 +47,8 @@ impl Table {
 
         let arguments = size_of::<Frame>() + 8 * out.arguments.list.len();
         for row in &rows {
-            out.arguments.number(Argument::Partials(row.reduction));
-            out.arguments.number(Argument::Levels(row.reduction));
+            out.arguments.number(KernelArg::Partials(row.reduction));
+            out.arguments.number(KernelArg::Levels(row.reduction));
         }
         let address = out.temporary(Type::U64);
         ptx!(out.text, ".local .align 8 .b8 totals[{}]", ROW_BYTES * rows.len());
@@ -55,7 +59,7 @@ impl Table {
     /// Sets each total to its identity, which stays if there is no item.
     pub fn start(&self, out: &mut Emitter) {
         for (at, row) in self.rows.iter().enumerate() {
-            self.store(out, at, Operand::Literal(row.identity));
+            self.store(out, at, PtxValue::Literal(row.identity));
         }
     }
 
@@ -66,17 +70,17 @@ impl Table {
         }
     }
 
-    fn store(&self, out: &mut Emitter, row: usize, total: Operand) {
+    fn store(&self, out: &mut Emitter, row: usize, total: PtxValue) {
         let (bits, offset) = (bits(total.ty()), ROW_BYTES * row);
         ptx!(out.text, "st.local.{bits} [{}+{offset}], {total}", self.address);
     }
 
-    pub fn reduce_warp(&self, out: &mut Emitter, totals: &Totals) {
+    pub fn reduce_warp(&self, out: &mut Emitter, totals: &Reductions) {
         let [row, end, arguments, partials] = [Type::U64; 4].map(|ty| out.temporary(ty));
         ptx!(out.text, "mov.b64 {row}, {}", self.address);
         ptx!(out.text, "add.u64 {arguments}, %frame, {}", self.arguments);
         for group in self.rows.chunk_by(|a, b| (a.with, a.identity) == (b.with, b.identity)) {
-            let (Row { with, identity, .. }, unique) = (&group[0], out.unique());
+            let (TableRow { with, identity, .. }, unique) = (&group[0], out.unique());
             let [total, stack] = [identity.ty; 2].map(|ty| out.temporary(ty));
             let (bits, levels) = (bits(identity.ty), out.temporary(Type::U32));
             ptx!(out.text, "add.u64 {end}, {row}, {}", ROW_BYTES * group.len());
@@ -87,7 +91,7 @@ impl Table {
             ptx!(out.text, "ld.global.nc.b64 {partials}, [{arguments}]");
             ptx!(out.text, "ld.global.nc.b32 {levels}, [{arguments}+8]");
             let partials = Partials::Loaded(partials);
-            let tree = Tree {
+            let tree = WarpReduction {
                 partials,
                 with: *with,
                 identity: *identity,

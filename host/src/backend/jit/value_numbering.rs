@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// How many steps a value may wait in a register for its next use.
-const PATIENCE: usize = 300;
+const MAX_DISTANCE: usize = 300;
 
 /// By position, the steps whose value another variable has.
-pub fn repeats(routine: &Routine) -> FxHashMap<usize, Var> {
+pub fn redundant_steps(routine: &Routine) -> FxHashMap<usize, Var> {
     let mut writes = vec![0u32; routine.types.len()];
     let written = routine.steps.iter().flat_map(Step::writes);
     written.chain(&routine.params).for_each(|var| writes[var.index as usize] += 1);
@@ -35,7 +35,7 @@ pub fn repeats(routine: &Routine) -> FxHashMap<usize, Var> {
                 let name = *names.entry((op, operands.clone())).or_insert(result);
                 name_of.insert(result, name);
                 match held.get_mut(&name) {
-                    Some((holder, used)) if at - *used <= PATIENCE => {
+                    Some((holder, used)) if at - *used <= MAX_DISTANCE => {
                         *used = at;
                         found.insert(at, *holder);
                     }

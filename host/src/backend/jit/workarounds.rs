@@ -8,11 +8,11 @@ use gpuvm_asm::plan::Value;
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::emitter::Emitter;
-use super::text::{Operand, ptx};
+use super::text::{PtxValue, ptx};
 
 impl Emitter<'_> {
     /// As [`compute`](Self::compute), for the script's own operations.
-    pub fn compute_safely(&mut self, op: Op, result: Operand, values: &[Value]) {
+    pub fn compute_with_workarounds(&mut self, op: Op, result: PtxValue, values: &[Value]) {
         let ty = result.ty();
         if let (Op::Min | Op::Max, Type::I32, &[a, b]) = (op, ty, values) {
             // Only the second operand is at risk, and only if it has been computed here.
@@ -20,9 +20,9 @@ impl Emitter<'_> {
             let mut operands = [self.operand(first), self.operand(second)];
             if second.var().is_some() {
                 operands[1] = self.copy_of(operands[1]);
-                self.hide(operands[1]);
+                self.optimisation_barrier(operands[1]);
             }
-            return self.splice("op", op, ty, &operands, result);
+            return self.inline("op", op, ty, &operands, result);
         }
 
         self.compute(op, result, values);
@@ -34,11 +34,11 @@ impl Emitter<'_> {
             _ => false,
         };
         if negates && matches!(ty, Type::I32 | Type::U32) {
-            self.hide(result);
+            self.optimisation_barrier(result);
         }
     }
 
-    fn hide(&mut self, register: Operand) {
+    fn optimisation_barrier(&mut self, register: PtxValue) {
         ptx!(self.text, "prmt.b32 {register}, {register}, 0, 0x3210");
     }
 }

@@ -2,7 +2,7 @@
 //! and they are free to change.
 //!
 //! A warp works on the **accumulator**, hardware registers with a value for each item of its tile.
-//! Other values lie in a [`Place`]. Any instruction may first load the accumulator from a slot, and
+//! Other values lie in a [`StorageClass`]. Any instruction may first load the accumulator from a slot, and
 //! its handler then works on the accumulator, with `b` and `c`. A handler that has a `c` takes it
 //! from an extra instruction that follows.
 //!
@@ -24,8 +24,8 @@ pub const fn tile_bits(is_wide: bool) -> u32 {
     if is_wide { 7 } else { 8 }
 }
 
-/// Up to `1 << SIDE_BITS` tiles share one run of a stage's prelude. Each has its own stacks.
-pub const SIDE_BITS: u32 = 4;
+/// Up to `1 << PRELUDE_BITS` tiles share one run of a stage's prelude. Each has its own stacks.
+pub const PRELUDE_BITS: u32 = 4;
 
 /// A cell has a word for each thread. The cells fill the first slots.
 pub const fn cell_bytes(is_wide: bool) -> u32 {
@@ -34,7 +34,7 @@ pub const fn cell_bytes(is_wide: bool) -> u32 {
 
 /// Where the accumulator may be stored, or loaded from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum StorageClass {
     Nowhere,
     /// Shared memory with a value for each item.
     Slot,
@@ -45,14 +45,14 @@ pub enum Place {
     Cell,
 }
 
-impl Place {
+impl StorageClass {
     pub const ALL: [Self; 5] = [Self::Nowhere, Self::Slot, Self::X, Self::Y, Self::Cell];
 }
 
 /// Where the operand `b` or `c` is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// It is one [`Word`] for all the items.
+pub enum OperandSource {
+    /// It is one [`WordSource`] for all the items.
     Word,
     /// In the slot at that offset in bytes.
     Slot,
@@ -62,7 +62,7 @@ pub enum Source {
 
 /// For `b`, any but a constant takes a [`FETCH`](statement::FETCH) just before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Word {
+pub enum WordSource {
     /// The operand itself.
     Constant,
     /// The frame's argument with that number.
@@ -76,24 +76,24 @@ pub enum Word {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Instruction {
-    /// The [`Field`]s.
+    /// The [`BitField`]s.
     pub head: u32,
     pub b: u32,
 }
 
 /// Some bits of an instruction's head. Each lies where the kernel needs the least work to use it.
 #[derive(Clone, Copy)]
-pub struct Field {
+pub struct BitField {
     shift: u32,
     bits: u32,
 }
 
-impl Field {
+impl BitField {
     /// Whether the accumulator is first loaded from the slot [`LOAD`](Self::LOAD).
     pub const LOADS: Self = Self { shift: 0, bits: 1 };
-    /// In `c`, a [`Word`].
+    /// In `c`, a [`WordSource`].
     pub const WORD: Self = Self { shift: 5, bits: 2 };
-    /// A [`Source`].
+    /// A [`OperandSource`].
     pub const SOURCE: Self = Self { shift: 7, bits: 2 };
     /// Its meaning is up to the handler.
     pub const FLAG: Self = Self { shift: 9, bits: 1 };
@@ -107,27 +107,27 @@ impl Field {
 impl Instruction {
     #[inline]
     pub const fn new(handler: u32, b: u32) -> Self {
-        Self { head: 0, b }.plus(Field::HANDLER, handler)
+        Self { head: 0, b }.plus(BitField::HANDLER, handler)
     }
 
     #[inline]
-    pub const fn get(self, field: Field) -> u32 {
+    pub const fn get(self, field: BitField) -> u32 {
         self.head >> field.shift & ((1 << field.bits) - 1)
     }
 
     #[inline]
-    pub const fn plus(self, field: Field, amount: u32) -> Self {
+    pub const fn plus(self, field: BitField, amount: u32) -> Self {
         Self { head: self.head + (amount << field.shift), b: self.b }
     }
 
     #[inline]
-    pub const fn without(self, field: Field) -> Self {
+    pub const fn without(self, field: BitField) -> Self {
         Self { head: self.head & !(((1 << field.bits) - 1) << field.shift), b: self.b }
     }
 
     #[inline]
     pub const fn has_flag(self) -> bool {
-        self.get(Field::FLAG) != 0
+        self.get(BitField::FLAG) != 0
     }
 }
 
@@ -138,7 +138,7 @@ pub mod statement {
         /// Ends the tile.
         END
         /// Makes a word the `b` of the next instruction. These three are in the order of
-        /// [`Word`](super::Word).
+        /// [`WordSource`](super::WordSource).
         FETCH FETCH_CELL FETCH_LONG
         /// Gives the accumulator for active items, and `b` for the rest. With the flag, it stores
         /// that in the slot `b`.
@@ -155,9 +155,9 @@ pub mod statement {
         /// flag says that later tiles will read the elements that follow.
         READ_U8 READ_I8 READ_U16 READ_I16 READ_32 READ_64
         /// The same through the read-only cache, for an array that the stage does not write.
-        READ_STEADY_32 READ_STEADY_64
+        READ_NC_32 READ_NC_64
         /// That, for a position that all the items have. With the flag, an element has 64 bits.
-        READ_ONE
+        READ_UNIFORM
         /// Writes the accumulator at the positions `b`, of the array at argument `c`.
         WRITE_8 WRITE_16 WRITE_32 WRITE_64
         /// The same two for a private array, which has a row for each element, from the row that
@@ -198,7 +198,7 @@ pub mod statement {
         INVOKE
         /// Jumps.
         GOTO
-        /// Follows [`Form::Total`](super::Form::Total), with the same `b`, and writes the partials
+        /// Follows [`HandlerForm::Total`](super::HandlerForm::Total), with the same `b`, and writes the partials
         /// if a tile has several. Otherwise that does it, and skips this.
         PARTIALS
         /// Leaves the accumulator as it is. This is the first of the [`moves`](super::moves).
@@ -207,13 +207,13 @@ pub mod statement {
 }
 
 /// The handler that stores the accumulator, and then loads it from any place but a slot.
-pub const fn moves(store: Place, load: Place) -> u32 {
-    statement::KEEP + store as u32 + (load as usize * Place::ALL.len()) as u32
+pub const fn moves(store: StorageClass, load: StorageClass) -> u32 {
+    statement::KEEP + store as u32 + (load as usize * StorageClass::ALL.len()) as u32
 }
 
 /// Calls a macro with `$first`, then the operations that have handlers which also store. They are
 /// most of most formulas, and each costs the driver's compiler up to 27 handlers.
-macro_rules! with_busiest {
+macro_rules! with_hot_operations {
     ($callback:ident $first:tt) => {
         $callback!($first
             Add f32 Sub f32 Mul f32 Min f32 Max f32 Add u32 Add f64 Sub f64 Mul f64)
@@ -226,17 +226,17 @@ macro_rules! as_pairs {
     };
 }
 
-const BUSIEST: &[(Op, Type)] = with_busiest!(as_pairs []);
-const FIRST_STORING: u32 = moves(Place::Cell, Place::Cell) + 1;
+const HOT_OPERATIONS: &[(Op, Type)] = with_hot_operations!(as_pairs []);
+const FIRST_STORING: u32 = moves(StorageClass::Cell, StorageClass::Cell) + 1;
 /// The forms from `Word` to `Twice`, for each of three places.
-const STORING_FORMS: u32 = Form::Twice as u32;
-const FIRST_OPERATION: u32 = FIRST_STORING + BUSIEST.len() as u32 * 3 * STORING_FORMS;
+const STORING_FORMS: u32 = HandlerForm::Twice as u32;
+const FIRST_OPERATION: u32 = FIRST_STORING + HOT_OPERATIONS.len() as u32 * 3 * STORING_FORMS;
 
 #[inline]
-const fn place_among_busiest(op: Op, ty: Type) -> Option<u32> {
+const fn hot_operation_index(op: Op, ty: Type) -> Option<u32> {
     let mut index = 0;
-    while index < BUSIEST.len() {
-        if BUSIEST[index].0 as u8 == op as u8 && BUSIEST[index].1 as u8 == ty as u8 {
+    while index < HOT_OPERATIONS.len() {
+        if HOT_OPERATIONS[index].0 as u8 == op as u8 && HOT_OPERATIONS[index].1 as u8 == ty as u8 {
             return Some(index as u32);
         }
         index += 1;
@@ -247,10 +247,15 @@ const fn place_among_busiest(op: Op, ty: Type) -> Option<u32> {
 /// The handler, if there is one, that runs a specialised form and then stores the result. Only the
 /// interpreter of the type's own width has it.
 #[inline]
-pub const fn storing_handler(op: Op, ty: Type, form: Form, place: Place) -> Option<u32> {
-    match (place_among_busiest(op, ty), place) {
-        (Some(index), Place::Slot | Place::X | Place::Y) => {
-            Some(FIRST_STORING + (3 * index + place as u32 - 1) * STORING_FORMS + form as u32 - 1)
+pub const fn storing_handler(
+    op: Op,
+    ty: Type,
+    form: HandlerForm,
+    storage: StorageClass,
+) -> Option<u32> {
+    match (hot_operation_index(op, ty), storage) {
+        (Some(index), StorageClass::Slot | StorageClass::X | StorageClass::Y) => {
+            Some(FIRST_STORING + (3 * index + storage as u32 - 1) * STORING_FORMS + form as u32 - 1)
         }
         _ => None,
     }
@@ -259,10 +264,10 @@ pub const fn storing_handler(op: Op, ty: Type, form: Form, place: Place) -> Opti
 /// Where an operation finds its operands. The cheap, common operations have a handler for each way,
 /// so that they test no field and copy no register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum HandlerForm {
     /// The accumulator comes first, or second with the flag, or third with that of `c`.
     General,
-    /// The accumulator, then `b`. These four and the next four are in the order of [`Source`].
+    /// The accumulator, then `b`. These four and the next four are in the order of [`OperandSource`].
     Word,
     Slot,
     X,
@@ -280,14 +285,14 @@ pub enum Form {
     Total,
 }
 
-impl Form {
+impl HandlerForm {
     pub const ALL: [Self; 12] = {
-        use Form::*;
+        use HandlerForm::*;
         [General, Word, Slot, X, Y, WordFirst, SlotFirst, XFirst, YFirst, Twice, Atomic, Total]
     };
 
     /// The specialised form for a source of `b`.
-    pub const fn with(source: Source, is_b_first: bool) -> Self {
+    pub const fn with(source: OperandSource, is_b_first: bool) -> Self {
         Self::ALL[if is_b_first { Self::WordFirst } else { Self::Word } as usize + source as usize]
     }
 
@@ -300,7 +305,7 @@ impl Form {
     /// takes to compile the kernel grows faster than its number of handlers.
     #[inline]
     pub const fn reads_registers(op: Op, ty: Type) -> bool {
-        place_among_busiest(op, ty).is_some()
+        hot_operation_index(op, ty).is_some()
             || matches!((op, ty), (Op::FastDiv, _) | (Op::And | Op::Xor, Type::U32))
     }
 
@@ -340,24 +345,24 @@ pub const fn handled_as(op: Op, ty: Type) -> Type {
 /// The number of the handler for an operation whose last operand is a `ty`. Those that exist are
 /// dense, so that dispatch is one jump through a small table.
 #[inline]
-pub const fn handler(op: Op, ty: Type, form: Form) -> u32 {
-    const FORMS: usize = Form::ALL.len();
+pub const fn handler(op: Op, ty: Type, form: HandlerForm) -> u32 {
+    const FORMS: usize = HandlerForm::ALL.len();
     macro_rules! number_in_order {
         ([] $($name:ident $ty:ident)*) => {{
             let mut handlers = [[[0; FORMS]; Type::ALL.len()]; 256];
             // Those that do not exist need numbers too, to be patterns.
-            let mut next = [1 << Field::HANDLER.bits, FIRST_OPERATION as u16];
+            let mut next = [1 << BitField::HANDLER.bits, FIRST_OPERATION as u16];
             let mut rest: &[_] = &[$((Op::$name, Signature::of::<operations::$name<$ty>>())),*];
             while let &[(op, signature), ref others @ ..] = rest {
                 let mut form = 0;
                 while form < FORMS {
-                    let next = &mut next[Form::ALL[form].suits(op, signature) as usize];
+                    let next = &mut next[HandlerForm::ALL[form].suits(op, signature) as usize];
                     handlers[op as usize][signature.last_operand() as usize][form] = *next;
                     (*next, form) = (*next + 1, form + 1);
                 }
                 rest = others;
             }
-            assert!(next[1] <= 1 << Field::HANDLER.bits, "the handlers have run out of numbers");
+            assert!(next[1] <= 1 << BitField::HANDLER.bits, "the handlers have run out of numbers");
             handlers
         }};
     }

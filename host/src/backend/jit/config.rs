@@ -1,32 +1,32 @@
 //! Chooses how a stage's items are laid out over threads, warps and blocks.
 
 use gpuvm_asm::plan::{ElementRef, Liveness, Plan, Reduction, Slots, Stage, Step, Uniformity};
-use gpuvm_kernel::grid::{Cut, Cutter};
+use gpuvm_kernel::grid::{Partitioner, UnitShape};
 use gpuvm_kernel::launch::WARP;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::straight::{is_straight, size_of_all};
-use super::{emitter, totals};
-use crate::backend::cut_for;
+use super::addressing::{is_straight_line, size_of_all};
+use super::{emitter, reduction};
+use crate::backend::unit_shape_for;
 use crate::device::driver::LaunchConfig;
 
 /// More steps than the first cache of instructions holds.
 pub const LONG_CODE: usize = 2000;
 /// The size of a body up to which memory sets its pace.
 const LIGHT_BODY: u32 = 100;
-const COMPANY: u32 = 4;
+const COARSENING_FACTOR: u32 = 4;
 /// In a block.
-const LEAST_WARPS: u32 = 4;
+const MIN_WARPS: u32 = 4;
 /// In a multiprocessor.
 const REGISTERS: u32 = 1 << 16;
 
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct KernelConfig {
     /// The items that a thread runs side by side.
     pub items: u32,
     /// Whether those go through loops together, as a **company**, which only a large stage has.
-    pub has_company: bool,
-    pub cut: Cut,
+    pub coarsens_loops: bool,
+    pub unit_shape: UnitShape,
     /// In a block, at most.
     pub warps: u32,
     /// The blocks that a multiprocessor should hold, which caps the registers of a thread. Left to
@@ -35,32 +35,33 @@ pub struct Layout {
     /// For each multiprocessor: many, so that the card stays full to the end, but fewer where each
     /// leaves a partial to fold.
     pub units: u32,
-    /// Whether the units of a block are a [gang](super::gang).
-    pub is_ganged: bool,
+    /// Whether the units of a block are a [gang](super::block_reduction).
+    pub reduces_in_block: bool,
     /// Whether a ragged tile takes a thread's items one by one. Copies of a long body would gain
     /// little there, and double the time to compile it.
-    pub is_ragged_in_turn: bool,
+    pub has_item_loop: bool,
     /// Whether the kernel's loops poll without a call, which would tie up registers.
-    pub polls_in_line: bool,
+    pub polls_inline: bool,
 }
 
-impl Layout {
+impl KernelConfig {
     /// A thread must be allowed at least so many registers as the objects that it calls take.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32, of_objects: u32) -> Self {
         let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
-        let has_company = shared_in_company(plan, stage).is_some();
-        let items = if has_company { COMPANY } else { items_a_thread(stage) };
-        let (cut, registers) = (cut(plan, stage), registers(stage, items));
-        let (is_ganged, is_leaf) = (can_gang(plan, stage), is_leaf(plan, stage));
-        let is_image = cut == Cut::Patches && stage.code.entry().params.len() > 1;
+        let coarsens_loops = loop_coarsening(plan, stage).is_some();
+        let items = if coarsens_loops { COARSENING_FACTOR } else { items_per_thread(stage) };
+        let (unit_shape, registers) = (unit_shape(plan, stage), registers(stage, items));
+        let (reduces_in_block, is_leaf) = (can_reduce_in_block(plan, stage), is_leaf(plan, stage));
+        let is_image = unit_shape == UnitShape::Blocked && stage.code.entry().params.len() > 1;
         // A short loop for each pixel is all waits, for loads or for branches.
         let is_short = is_leaf && traits.steps <= 64 && !traits.is_wide;
-        let is_lean = is_image && traits.has_loops && is_short && items == 1 && registers <= 24;
+        let is_latency_bound =
+            is_image && traits.has_loops && is_short && items == 1 && registers <= 24;
 
-        let most = most_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
+        let most = max_resident_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
         // Items that run side by side can make do with fewer registers, by waiting for each other.
-        let at_once = most.min(match registers {
-            _ if is_lean => 64,
+        let resident = most.min(match registers {
+            _ if is_latency_bound => 64,
             ..=20 if !traits.has_loops => 48,
             ..=52 if items > 1 && !traits.has_loops && !traits.is_wide => 40,
             ..=52 => 32,
@@ -70,55 +71,57 @@ impl Layout {
         });
         // Warps that start together share their fetches: of a loop's data, or of very long code.
         let warps = match traits.steps {
-            LONG_CODE.. => at_once.min(16),
-            _ if has_company || is_ganged && items > 1 => 8,
-            _ => LEAST_WARPS,
+            LONG_CODE.. => resident.min(16),
+            _ if coarsens_loops || reduces_in_block && items > 1 => 8,
+            _ => MIN_WARPS,
         };
         let units = match stage.reductions.len() {
-            0 if is_lean => 2048,
+            0 if is_latency_bound => 2048,
             // Memory is fastest if the whole card keeps to one stretch of it, a tile to each warp.
-            0 if items > 1 && !has_company && size <= LIGHT_BODY => 1 << 14,
+            0 if items > 1 && !coarsens_loops && size <= LIGHT_BODY => 1 << 14,
             0 => 1024,
-            _ if is_ganged && !is_image => 1024,
-            count if is_ganged || count == 1 && !is_image => 512,
+            _ if reduces_in_block && !is_image => 1024,
+            count if reduces_in_block || count == 1 && !is_image => 512,
             _ => 256,
         };
         Self {
             items,
-            has_company,
-            cut,
+            coarsens_loops,
+            unit_shape,
             warps,
-            blocks: at_once / warps,
+            blocks: resident / warps,
             units,
-            is_ganged,
-            is_ragged_in_turn: has_company || items > 1 && size > LIGHT_BODY,
-            polls_in_line: is_leaf && traits.steps < LONG_CODE,
+            reduces_in_block,
+            has_item_loop: coarsens_loops || items > 1 && size > LIGHT_BODY,
+            polls_inline: is_leaf && traits.steps < LONG_CODE,
         }
     }
 
     /// `units` is the number to aim for, in place of its own choice.
-    pub fn cutter(&self, multiprocessors: u32, units: Option<u32>) -> Cutter {
+    pub fn partitioner(&self, multiprocessors: u32, units: Option<u32>) -> Partitioner {
         let aim = units.unwrap_or(self.units * multiprocessors);
-        let cutter = Cutter::new(self.cut, (WARP * self.items).ilog2(), aim);
+        let partitioner = Partitioner::new(self.unit_shape, (WARP * self.items).ilog2(), aim);
         match self {
-            Self { is_ganged: true, .. } => cutter.in_gangs(self.warps.ilog2()),
-            Self { has_company: true, .. } if units.is_none() => {
-                cutter.or_smaller(WARP.ilog2(), 64 * multiprocessors)
+            Self { reduces_in_block: true, .. } => {
+                partitioner.with_block_reduction(self.warps.ilog2())
             }
-            _ => cutter,
+            Self { coarsens_loops: true, .. } if units.is_none() => {
+                partitioner.or_smaller(WARP.ilog2(), 64 * multiprocessors)
+            }
+            _ => partitioner,
         }
     }
 
     /// For up to so many units. A few go in smaller blocks, to reach more of the card.
-    pub fn shape(&self, multiprocessors: u32, units: u32) -> LaunchConfig {
-        let least = if self.is_ganged { self.warps } else { LEAST_WARPS };
+    pub fn launch_config(&self, multiprocessors: u32, units: u32) -> LaunchConfig {
+        let least = if self.reduces_in_block { self.warps } else { MIN_WARPS };
         let warps = units.div_ceil(multiprocessors).next_power_of_two().clamp(least, self.warps);
         LaunchConfig { blocks: units.div_ceil(warps), threads: warps * WARP, shared_bytes: 0 }
     }
 }
 
 /// Those that a multiprocessor can hold.
-fn most_warps(architecture: u32) -> u32 {
+fn max_resident_warps(architecture: u32) -> u32 {
     match architecture {
         ..80 => 32,
         80 | 90 | 100..110 => 64,
@@ -141,17 +144,17 @@ fn is_leaf(plan: &Plan, stage: &Stage) -> bool {
     !plan.traits(&stage.code).can_trap && !stage.code.steps().any(calls)
 }
 
-/// See [`Grid::gang_bits`](gpuvm_kernel::grid::Grid::gang_bits).
-fn can_gang(plan: &Plan, stage: &Stage) -> bool {
+/// See [`Grid::block_bits`](gpuvm_kernel::grid::Grid::block_bits).
+fn can_reduce_in_block(plan: &Plan, stage: &Stage) -> bool {
     let is_line = stage.code.entry().params.len() == 1;
-    let suits = |it| Reduction::kept_axes(it) == 0 && (is_line || !totals::is_ordered(plan, it));
-    (1..=totals::WRITTEN_OUT).contains(&stage.reductions.len())
+    let suits = |it| Reduction::kept_axes(it) == 0 && (is_line || !reduction::is_ordered(plan, it));
+    (1..=reduction::MAX_IN_REGISTERS).contains(&stage.reductions.len())
         && stage.reductions.iter().all(suits)
 }
 
 /// The variables that a company would share, if it pays: every item must take the same branches,
 /// and its loops must read memory, as the positions are then largely the same work for each.
-pub fn shared_in_company(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
+pub fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     let entry = stage.code.entry();
     if !stage.reductions.is_empty()
         || size_of_all(&entry.steps) > LIGHT_BODY
@@ -159,20 +162,20 @@ pub fn shared_in_company(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     {
         return None;
     }
-    let is_steady = |place: ElementRef| !plan.writes(&stage.code, place.array);
-    let shared = Uniformity::of(entry, &mut Liveness::of(entry), is_steady);
+    let is_read_only = |place: ElementRef| !plan.writes(&stage.code, place.array);
+    let shared = Uniformity::of(entry, &mut Liveness::of(entry), is_read_only);
     let suits = |(at, step): (usize, &Step)| match step {
         Step::Branch { .. } => shared.is_direct(at),
         Step::Jump(_) | Step::Label(_) | Step::Head(..) | Step::Repeat(_) => true,
-        _ => is_straight(step),
+        _ => is_straight_line(step),
     };
     entry.steps.iter().enumerate().all(suits).then_some(shared)
 }
 
 /// Items that run side by side must not branch apart, nor trap: the lowest has to come first.
-fn items_a_thread(stage: &Stage) -> u32 {
+fn items_per_thread(stage: &Stage) -> u32 {
     let steps = &stage.code.entry().steps;
-    if !steps.iter().all(is_straight) || stage.reductions.len() > totals::WRITTEN_OUT {
+    if !steps.iter().all(is_straight_line) || stage.reductions.len() > reduction::MAX_IN_REGISTERS {
         return 1;
     }
     let size = size_of_all(steps) << u32::from(stage.code.traits.is_wide);
@@ -187,12 +190,14 @@ fn items_a_thread(stage: &Stage) -> u32 {
 }
 
 /// Patches also pay where items read their neighbours, and suit a reduction that needs no order.
-fn cut(plan: &Plan, stage: &Stage) -> Cut {
+fn unit_shape(plan: &Plan, stage: &Stage) -> UnitShape {
     let mut reductions = stage.reductions.iter();
-    let is_free = reductions.all(|it| it.kept_axes() == 0 && !totals::is_ordered(plan, it));
-    match cut_for(stage, 0) {
-        Cut::Rows if is_free && (stage.code.traits.has_loops || is_stencil(stage)) => Cut::Patches,
-        cut => cut,
+    let is_free = reductions.all(|it| it.kept_axes() == 0 && !reduction::is_ordered(plan, it));
+    match unit_shape_for(stage, 0) {
+        UnitShape::RowMajor if is_free && (stage.code.traits.has_loops || is_stencil(stage)) => {
+            UnitShape::Blocked
+        }
+        unit_shape => unit_shape,
     }
 }
 
@@ -212,5 +217,5 @@ fn registers(stage: &Stage, items: u32) -> u32 {
     let liveness: Vec<_> = stage.code.routines.iter().map(Liveness::of).collect();
     let slots = Slots::allocate(&stage.code, &liveness);
     let kept = stage.code.uniforms.len() + 2 * stage.code.arrays.len();
-    slots.count * items + kept.min(emitter::KEPT_ARGUMENTS) as u32
+    slots.count * items + kept.min(emitter::PRELOADED_ARGUMENTS) as u32
 }

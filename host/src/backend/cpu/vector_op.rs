@@ -7,7 +7,7 @@ use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Element;
 
 use super::access::{Columns, Transfer};
-use super::column::Column;
+use super::column::TileColumn;
 use super::compute::{Apply, Halve};
 use super::masks::Masks;
 
@@ -17,33 +17,33 @@ pub struct CpuStage {
     pub(super) lines: usize,
     pub(super) masks: Masks,
     /// For narrow and for wide values, a spare column and the `select` that merges it under a mask.
-    pub(super) blends: [(Column, Apply); 2],
-    pub(super) counters: Vec<Column>,
-    pub(super) script: Program,
+    pub(super) blends: [(TileColumn, Apply); 2],
+    pub(super) counters: Vec<TileColumn>,
+    pub(super) script: CpuCode,
     /// For each place that invokes an extern, every body.
-    pub(super) tables: Vec<Vec<Program>>,
-    pub(super) totals: Vec<Total>,
+    pub(super) tables: Vec<Vec<CpuCode>>,
+    pub(super) totals: Vec<TileReduction>,
     pub(super) private_elements: u32,
 }
 
 /// A stage's own code, or a body.
-pub(super) struct Program {
+pub(super) struct CpuCode {
     /// The actions of each routine. The entry comes last.
-    pub routines: Box<[Box<[Action]>]>,
+    pub routines: Box<[Box<[VectorOp]>]>,
     /// Where each constant and each uniform must be put before it runs.
-    pub constants: Box<[(u64, Column)]>,
-    pub uniforms: Box<[(Uniform, Column)]>,
+    pub constants: Box<[(u64, TileColumn)]>,
+    pub uniforms: Box<[(Uniform, TileColumn)]>,
 }
 
 // A table of a million formulas holds an action for each of their operations.
-const _: () = assert!(size_of::<Action>() <= 32);
+const _: () = assert!(size_of::<VectorOp>() <= 32);
 
-pub(super) enum Action {
+pub(super) enum VectorOp {
     /// If it is masked and some items wait, it goes by way of one of [`Code::blends`].
     Compute {
         apply: Apply,
-        operands: [Column; 3],
-        result: Column,
+        operands: [TileColumn; 3],
+        result: TileColumn,
         is_masked: bool,
     },
     Transfer {
@@ -57,7 +57,7 @@ pub(super) enum Action {
     Update {
         combine: Combine,
         columns: Columns,
-        result: Column,
+        result: TileColumn,
         array: ArrayId,
         element: Element,
     },
@@ -72,14 +72,14 @@ pub(super) enum Action {
     Clear(Range<u32>),
     /// An assertion is a check that `0 < condition`, which reports another value.
     Check {
-        index: Column,
-        size: Column,
-        reported: Column,
+        index: TileColumn,
+        size: TileColumn,
+        reported: TileColumn,
         site: u32,
     },
     /// `idle`, here and below, is where to go on if no item is active.
     Branch {
-        condition: Column,
+        condition: TileColumn,
         when: bool,
         label: u32,
         idle: usize,
@@ -91,22 +91,22 @@ pub(super) enum Action {
     Repeat(usize),
     Call(usize),
     Leader {
-        value: Column,
-        result: Column,
+        value: TileColumn,
+        result: TileColumn,
     },
     Invoke {
         table: usize,
-        index: Column,
+        index: TileColumn,
     },
 }
 
 pub(super) type Combine = fn(u64, u64, u64) -> u64;
 
-pub(super) struct Total {
+pub(super) struct TileReduction {
     /// Puts each item's total, or the identity for one outside the stage, into `column`.
     pub select: Apply,
-    pub operands: [Column; 3],
-    pub column: Column,
+    pub operands: [TileColumn; 3],
+    pub column: TileColumn,
     pub halve: Halve,
     pub combine: Combine,
 }

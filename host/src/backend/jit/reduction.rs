@@ -11,35 +11,35 @@ use gpuvm_kernel::launch::WARP;
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::emitter::Emitter;
-use super::table::Table;
-use super::text::{Operand, bits, label, ptx};
-use crate::backend::Argument;
+use super::reduction_table::ReductionTable;
+use super::text::{PtxValue, bits, label, ptx};
+use crate::backend::KernelArg;
 
 const LANE_LEVELS: u32 = WARP.ilog2();
-/// The reductions that get code and registers of their own. The rest go in a [`Table`].
-pub const WRITTEN_OUT: usize = 32;
+/// The reductions that get code and registers of their own. The rest go in a [`ReductionTable`].
+pub const MAX_IN_REGISTERS: usize = 32;
 
-pub struct Totals {
-    trees: Vec<Tree>,
-    table: Option<Table>,
-    unit_bits: Operand,
-    is_ganged: bool,
+pub struct Reductions {
+    trees: Vec<WarpReduction>,
+    table: Option<ReductionTable>,
+    unit_bits: PtxValue,
+    reduces_in_block: bool,
 }
 
 /// One reduction.
-pub struct Tree {
+pub struct WarpReduction {
     pub partials: Partials,
     pub with: Op,
     pub identity: Scalar,
     pub is_ordered: bool,
-    pub levels: Operand,
-    pub stack: Operand,
+    pub levels: PtxValue,
+    pub stack: PtxValue,
 }
 
 /// The address of a reduction's partials.
 pub enum Partials {
     OfReduction(usize),
-    Loaded(Operand),
+    Loaded(PtxValue),
 }
 
 /// A `bool` is reduced as a word.
@@ -54,37 +54,47 @@ pub fn is_ordered(plan: &Plan, reduction: &Reduction) -> bool {
     is_float && reduction.with == Op::Add && !plan.settings.fast_math
 }
 
-impl Totals {
-    pub fn new(out: &mut Emitter, stage: &Stage, unit_bits: Operand, is_ganged: bool) -> Self {
-        let trees = (0..WRITTEN_OUT).zip(&stage.reductions).map(|(index, reduction)| {
+impl Reductions {
+    pub fn new(
+        out: &mut Emitter,
+        stage: &Stage,
+        unit_bits: PtxValue,
+        reduces_in_block: bool,
+    ) -> Self {
+        let trees = (0..MAX_IN_REGISTERS).zip(&stage.reductions).map(|(index, reduction)| {
             let identity = identity_word(reduction);
-            let levels = out.argument(Argument::Levels(index), Type::U32);
-            Tree {
+            let levels = out.argument(KernelArg::Levels(index), Type::U32);
+            WarpReduction {
                 partials: Partials::OfReduction(index),
                 with: reduction.with,
                 identity,
                 is_ordered: is_ordered(out.plan, reduction),
                 levels,
-                stack: out.copy_of(Operand::Literal(identity)),
+                stack: out.copy_of(PtxValue::Literal(identity)),
             }
         });
-        Self { trees: trees.collect(), table: Table::new(out, stage), unit_bits, is_ganged }
+        Self {
+            trees: trees.collect(),
+            table: ReductionTable::new(out, stage),
+            unit_bits,
+            reduces_in_block,
+        }
     }
 
-    pub fn trees(&self) -> &[Tree] {
+    pub fn trees(&self) -> &[WarpReduction] {
         &self.trees
     }
 
     /// For each item, a register for each total, which holds the identity until
     /// [`keep`](Self::keep) sets it.
-    pub fn start(&self, out: &mut Emitter, items: u32) -> Vec<Vec<Operand>> {
+    pub fn start(&self, out: &mut Emitter, items: u32) -> Vec<Vec<PtxValue>> {
         self.table.iter().for_each(|table| table.start(out));
-        let identities = || self.trees.iter().map(|tree| Operand::Literal(tree.identity));
+        let identities = || self.trees.iter().map(|tree| PtxValue::Literal(tree.identity));
         (0..items).map(|_| identities().map(|identity| out.copy_of(identity)).collect()).collect()
     }
 
     /// Takes the present item's totals.
-    pub fn keep(&self, out: &mut Emitter, pending: &[Operand]) {
+    pub fn keep(&self, out: &mut Emitter, pending: &[PtxValue]) {
         self.table.iter().for_each(|table| table.keep(out));
         for (&total, pending) in out.code.entry().results.iter().zip(pending) {
             let (total, bits) = (out.word(total), bits(pending.ty()));
@@ -96,15 +106,15 @@ impl Totals {
     }
 
     /// Reduces a tile's totals.
-    pub fn reduce(&self, out: &mut Emitter, pending: &[Vec<Operand>]) {
+    pub fn reduce(&self, out: &mut Emitter, pending: &[Vec<PtxValue>]) {
         for (index, tree) in self.trees.iter().enumerate() {
-            let totals: Vec<Operand> = pending.iter().map(|of_item| of_item[index]).collect();
+            let totals: Vec<PtxValue> = pending.iter().map(|of_item| of_item[index]).collect();
             if let (true, &[total]) = (tree.is_ordered, &totals[..]) {
                 self.reduce_one(out, tree, total);
                 continue;
             }
             let (unique, tile_levels) = (out.unique(), LANE_LEVELS + totals.len().ilog2());
-            if !self.is_ganged {
+            if !self.reduces_in_block {
                 ptx!(out.text, "setp.lt.u32 %test, {}, {tile_levels}", tree.levels);
                 ptx!(out.text, "@%test bra SEVERAL{unique}");
             }
@@ -113,9 +123,9 @@ impl Totals {
             } else {
                 self.accumulate(out, tree, totals.clone(), unique);
             }
-            if !self.is_ganged {
+            if !self.reduces_in_block {
                 ptx!(out.text, "bra TOTALLED{unique}");
-                self.reduce_in_turn(out, tree, &totals, unique);
+                self.reduce_item_loop(out, tree, &totals, unique);
             }
             label!(out.text, "TOTALLED{unique}");
         }
@@ -123,7 +133,13 @@ impl Totals {
     }
 
     /// For a tile that holds several partials: a loop over the thread's items.
-    fn reduce_in_turn(&self, out: &mut Emitter, tree: &Tree, totals: &[Operand], unique: u32) {
+    fn reduce_item_loop(
+        &self,
+        out: &mut Emitter,
+        tree: &WarpReduction,
+        totals: &[PtxValue],
+        unique: u32,
+    ) {
         let tile = WARP * totals.len() as u32;
         let advance = |out: &mut Emitter, by: i64| {
             ptx!(out.text, "add.s32 %tile, %tile, {by}");
@@ -145,11 +161,17 @@ impl Totals {
     }
 
     /// Adds to the lane's running total, and writes a partial if this tile is its last.
-    fn accumulate(&self, out: &mut Emitter, tree: &Tree, totals: Vec<Operand>, unique: u32) {
+    fn accumulate(
+        &self,
+        out: &mut Emitter,
+        tree: &WarpReduction,
+        totals: Vec<PtxValue>,
+        unique: u32,
+    ) {
         let (ty, tile) = (tree.identity.ty, WARP * totals.len() as u32);
         let mut combine = |a, b| {
             let both = out.temporary(ty);
-            out.splice("op", tree.with, ty, &[a, b], both);
+            out.inline("op", tree.with, ty, &[a, b], both);
             both
         };
         let of_tile = totals.into_iter().reduce(&mut combine).expect("a thread has an item");
@@ -160,12 +182,12 @@ impl Totals {
         ptx!(out.text, "setp.ne.u32 %test, %word, 0");
         ptx!(out.text, "@%test bra TOTALLED{unique}");
         (0..LANE_LEVELS).for_each(|level| tree.combine_with_lane(out, total, total, level));
-        ptx!(out.text, "mov.{} {}, {}", bits(ty), tree.stack, Operand::Literal(tree.identity));
+        ptx!(out.text, "mov.{} {}, {}", bits(ty), tree.stack, PtxValue::Literal(tree.identity));
         self.write_partial(out, tree, total);
     }
 
     /// Reduces one item of each thread.
-    pub fn reduce_one(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
+    pub fn reduce_one(&self, out: &mut Emitter, tree: &WarpReduction, total: PtxValue) {
         let unique = out.unique();
         for level in 0..LANE_LEVELS {
             ptx!(out.text, "setp.eq.u32 %test, {}, {level}", tree.levels);
@@ -177,13 +199,13 @@ impl Totals {
 
     /// At each of the first levels, neighbouring lanes share out the items that they have left, so
     /// that each shuffle serves two of them.
-    fn reduce_in_order(&self, out: &mut Emitter, tree: &Tree, mut totals: Vec<Operand>) {
+    fn reduce_in_order(&self, out: &mut Emitter, tree: &WarpReduction, mut totals: Vec<PtxValue>) {
         let (ty, item_levels) = (tree.identity.ty, totals.len().ilog2());
         for level in 0..item_levels {
             let is_odd = out.temporary(Type::Bool);
             ptx!(out.text, "and.b32 %word, %number, {}", 1 << level);
             ptx!(out.text, "setp.ne.u32 {is_odd}, %word, 0");
-            let share = |pair: &[Operand]| {
+            let share = |pair: &[PtxValue]| {
                 let (kept, sent) = (out.temporary(ty), out.temporary(ty));
                 ptx!(out.text, "selp.{} {kept}, {}, {}, {is_odd}", bits(ty), pair[1], pair[0]);
                 ptx!(out.text, "selp.{} {sent}, {}, {}, {is_odd}", bits(ty), pair[0], pair[1]);
@@ -202,9 +224,16 @@ impl Totals {
 
     /// Takes `total`, which every lane has and which covers `levels` levels, up the stack. At the
     /// label `WHOLE`, it has all of its levels, and is written as a partial.
-    fn finish(&self, out: &mut Emitter, tree: &Tree, total: Operand, levels: u32, unique: u32) {
+    fn finish(
+        &self,
+        out: &mut Emitter,
+        tree: &WarpReduction,
+        total: PtxValue,
+        levels: u32,
+        unique: u32,
+    ) {
         let (level, waiting) =
-            (out.copy_of(Operand::Literal(Scalar::new(levels))), out.temporary(total.ty()));
+            (out.copy_of(PtxValue::Literal(Scalar::new(levels))), out.temporary(total.ty()));
         let is_first = out.temporary(Type::Bool);
         label!(out.text, "CLIMB{unique}");
         ptx!(out.text, ".pragma \"nounroll\"");
@@ -214,7 +243,7 @@ impl Totals {
         ptx!(out.text, "setp.eq.u32 {is_first}, %word, 0");
         ptx!(out.text, "@{is_first} bra WAIT{unique}");
         shuffle(out, "idx", waiting, tree.stack, &level.to_string());
-        out.splice("op", tree.with, total.ty(), &[waiting, total], total);
+        out.inline("op", tree.with, total.ty(), &[waiting, total], total);
         ptx!(out.text, "add.u32 {level}, {level}, 1");
         ptx!(out.text, "bra CLIMB{unique}");
 
@@ -231,8 +260,8 @@ impl Totals {
 
     /// Of the lanes that hold the same partial, the first writes it. In a gang it is the unit's
     /// only one, and waits in the stack's register.
-    fn write_partial(&self, out: &mut Emitter, tree: &Tree, total: Operand) {
-        if self.is_ganged {
+    fn write_partial(&self, out: &mut Emitter, tree: &WarpReduction, total: PtxValue) {
+        if self.reduces_in_block {
             return ptx!(out.text, "mov.{} {}, {total}", bits(total.ty()), tree.stack);
         }
         ptx!(out.text, "min.u32 %word, {}, {LANE_LEVELS}", tree.levels);
@@ -246,11 +275,11 @@ impl Totals {
     }
 }
 
-impl Tree {
+impl WarpReduction {
     /// Writes partial number `%at`, if `%test` holds.
-    pub fn store_partial(&self, out: &mut Emitter, total: Operand) {
+    pub fn store_partial(&self, out: &mut Emitter, total: PtxValue) {
         let partials = match self.partials {
-            Partials::OfReduction(index) => out.argument(Argument::Partials(index), Type::U64),
+            Partials::OfReduction(index) => out.argument(KernelArg::Partials(index), Type::U64),
             Partials::Loaded(register) => register,
         };
         let widen = if total.ty().is_wide() { "mov.b64" } else { "cvt.u64.u32" };
@@ -261,14 +290,20 @@ impl Tree {
     }
 
     /// Combines into `total` the `sent` of the lane that differs from this one in bit `level`.
-    pub fn combine_with_lane(&self, out: &mut Emitter, total: Operand, sent: Operand, level: u32) {
+    pub fn combine_with_lane(
+        &self,
+        out: &mut Emitter,
+        total: PtxValue,
+        sent: PtxValue,
+        level: u32,
+    ) {
         let received = out.temporary(total.ty());
         shuffle(out, "bfly", received, sent, &(1 << level).to_string());
-        out.splice("op", self.with, total.ty(), &[total, received], total);
+        out.inline("op", self.with, total.ty(), &[total, received], total);
     }
 }
 
-fn shuffle(out: &mut Emitter, mode: &str, to: Operand, from: Operand, lane: &str) {
+fn shuffle(out: &mut Emitter, mode: &str, to: PtxValue, from: PtxValue, lane: &str) {
     if !to.ty().is_wide() {
         return ptx!(out.text, "shfl.sync.{mode}.b32 {to}, {from}, {lane}, 31, -1");
     }
