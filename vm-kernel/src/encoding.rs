@@ -1,22 +1,24 @@
-//! The instructions that the interpreter kernel decodes. The host makes them when it loads a stage,
-//! and they are free to change.
+//! The encoding of the interpreter kernel's instructions. The host makes them when it loads a
+//! stage. They are never stored, so the encoding is free to change.
 //!
-//! A warp works on the **accumulator**, hardware registers with a value for each item of its tile.
-//! Other values lie in a [`StorageClass`]. Any instruction may first load the accumulator from a slot, and
-//! its handler then works on the accumulator, with `b` and `c`. A handler that has a `c` takes it
-//! from an extra instruction that follows.
+//! The interpreter is an accumulator machine. The **accumulator** is a set of hardware registers
+//! with a value for each item of a warp's tile, and other values lie in a [`StorageClass`]. Any
+//! instruction may first load the accumulator from a slot. Its **handler** then combines the
+//! accumulator with the operands `b` and `c`. A handler that has a `c` takes it from an extra
+//! instruction that follows.
 //!
-//! Two things bound the speed. A dispatch keeps its warp waiting for about 150 cycles. And a
-//! multiprocessor has one path to its cache and shared memory, which takes 8 cycles to move a slot,
-//! under 3 to fetch an instruction, and 1 even for an access that is predicated off. Hence the
-//! registers and the cells, the instructions of 8 bytes, and the handlers that also store.
+//! Two costs shape the design. A dispatch stalls its warp for about 150 cycles, so some handlers
+//! also store their result. And a multiprocessor has one path to its cache and shared memory, which
+//! takes 8 cycles to move a slot, under 3 to fetch an instruction, and 1 even for an access that is
+//! predicated off. So values go in registers or cells where possible, and instructions have 8
+//! bytes.
 
 use crate::isa::{Signature, operations};
 use crate::{Op, Type};
 
 /// A slot holds a 32-bit value for each of 256 items, or a 64-bit value for each of 128.
 pub const SLOT_BYTES: u32 = 1024;
-/// With more slots than this, too few warps would fit to hide each other's waits.
+/// With more slots than this, occupancy would be too low to hide latency.
 pub const MAX_SHARED_SLOTS: u32 = 32;
 
 /// A tile has `1 << tile_bits` items. The wide interpreter is for stages with 64-bit values.
@@ -38,7 +40,7 @@ pub enum StorageClass {
     Nowhere,
     /// Shared memory with a value for each item.
     Slot,
-    /// Hardware registers like the accumulator's. A heavy operation and an update wipe both.
+    /// Hardware registers like the accumulator's. Heavy operations and atomics clobber both.
     X,
     Y,
     /// Shared memory with a value that all the items have.
@@ -52,7 +54,7 @@ impl StorageClass {
 /// Where the operand `b` or `c` is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OperandSource {
-    /// It is one [`WordSource`] for all the items.
+    /// One word for all the items; see [`WordSource`].
     Word,
     /// In the slot at that offset in bytes.
     Slot,
@@ -60,7 +62,8 @@ pub enum OperandSource {
     Y,
 }
 
-/// For `b`, any but a constant takes a [`FETCH`](statement::FETCH) just before.
+/// Where a uniform operand comes from. For `b`, all but a constant need a
+/// [`FETCH`](statement::FETCH) just before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WordSource {
     /// The operand itself.
@@ -95,7 +98,7 @@ impl BitField {
     pub const WORD: Self = Self { shift: 5, bits: 2 };
     /// A [`OperandSource`].
     pub const SOURCE: Self = Self { shift: 7, bits: 2 };
-    /// Its meaning is up to the handler.
+    /// A bit whose meaning is up to the handler.
     pub const FLAG: Self = Self { shift: 9, bits: 1 };
     /// The numbers of slots or cells.
     pub const LOAD: Self = Self { shift: 10, bits: 5 };
@@ -156,12 +159,12 @@ pub mod statement {
         READ_U8 READ_I8 READ_U16 READ_I16 READ_32 READ_64
         /// The same through the read-only cache, for an array that the stage does not write.
         READ_NC_32 READ_NC_64
-        /// That, for a position that all the items have. With the flag, an element has 64 bits.
+        /// One such read for the whole tile, at a uniform position. With the flag, of 64 bits.
         READ_UNIFORM
         /// Writes the accumulator at the positions `b`, of the array at argument `c`.
         WRITE_8 WRITE_16 WRITE_32 WRITE_64
-        /// The same two for a private array, which has a row for each element, from the row that
-        /// stands for the argument.
+        /// A read and a write of a private array, which has a row for each element. The operand
+        /// that would name an argument gives its first row.
         READ_PRIVATE WRITE_PRIVATE
         /// As a write, but atomically combines by the [`handler`](super::handler) in `c`'s head,
         /// and gives the old values. With the flag, an element has 64 bits.
@@ -198,8 +201,8 @@ pub mod statement {
         INVOKE
         /// Jumps.
         GOTO
-        /// Follows [`HandlerForm::Total`](super::HandlerForm::Total), with the same `b`, and writes the partials
-        /// if a tile has several. Otherwise that does it, and skips this.
+        /// Follows [`HandlerForm::Total`](super::HandlerForm::Total), with the same `b`, and writes
+        /// the partials of a tile that has several. For any other tile, `Total` skips this.
         PARTIALS
         /// Leaves the accumulator as it is. This is the first of the [`moves`](super::moves).
         KEEP
@@ -211,8 +214,9 @@ pub const fn moves(store: StorageClass, load: StorageClass) -> u32 {
     statement::KEEP + store as u32 + (load as usize * StorageClass::ALL.len()) as u32
 }
 
-/// Calls a macro with `$first`, then the operations that have handlers which also store. They are
-/// most of most formulas, and each costs the driver's compiler up to 27 handlers.
+/// Calls a macro with `$first`, then the hot operations, whose handlers may also store their
+/// result. They make up most formulas. The list is short, as each adds up to 27 handlers to
+/// compile.
 macro_rules! with_hot_operations {
     ($callback:ident $first:tt) => {
         $callback!($first
@@ -261,8 +265,8 @@ pub const fn storing_handler(
     }
 }
 
-/// Where an operation finds its operands. The cheap, common operations have a handler for each way,
-/// so that they test no field and copy no register.
+/// Where an operation's handler finds its operands. Cheap, common operations have a handler for
+/// each form, so that they test no field and copy no register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HandlerForm {
     /// The accumulator comes first, or second with the flag, or third with that of `c`.
@@ -350,7 +354,7 @@ pub const fn handler(op: Op, ty: Type, form: HandlerForm) -> u32 {
     macro_rules! number_in_order {
         ([] $($name:ident $ty:ident)*) => {{
             let mut handlers = [[[0; FORMS]; Type::ALL.len()]; 256];
-            // Those that do not exist need numbers too, to be patterns.
+            // Handlers that do not exist still need distinct numbers, to be `match` patterns.
             let mut next = [1 << BitField::HANDLER.bits, FIRST_OPERATION as u16];
             let mut rest: &[_] = &[$((Op::$name, Signature::of::<operations::$name<$ty>>())),*];
             while let &[(op, signature), ref others @ ..] = rest {

@@ -1,4 +1,4 @@
-//! How a stage's items are shared out, on every tier.
+//! How a stage's items are partitioned among warps or CPU threads, on every tier.
 //!
 //! The items form a box, one axis a counter. It is cut into **units**, smaller boxes whose sides
 //! are powers of two, and a warp or a CPU thread takes one unit at a time. An item's **number**
@@ -13,7 +13,7 @@
 pub const MAX_AXES: usize = 8;
 /// The most items that a stage may have. A trap report packs an item into 48 bits.
 pub const MAX_ITEMS: u64 = 1 << 48;
-/// So that item numbers and unit numbers fit in 32 bits with room to spare.
+/// Keeps item numbers and unit numbers well within 32 bits.
 const MAX_UNIT_BITS: u32 = 30;
 
 /// The values that a counter takes.
@@ -43,8 +43,8 @@ pub struct Grid {
     /// Outermost first. Those past `rank` are zero.
     pub axes: [Axis; MAX_AXES],
     pub rank: u32,
-    /// Each **gang** of `1 << block_bits` units in a row leaves one partial between them. If this is
-    /// not 0, every reduction has one target, and either one axis or no need of an order.
+    /// With a block reduction, each `1 << block_bits` consecutive units write one partial between
+    /// them. If this is not 0, every reduction has one target, and has either one axis or no order.
     pub block_bits: u32,
     pub units: u32,
     /// A unit has `1 << unit_bits` items.
@@ -56,16 +56,18 @@ pub struct Grid {
 pub enum UnitShape {
     /// A unit spans an axis whole before it grows along the next one out.
     RowMajor,
-    /// A unit is a warp wide, and tall. Items that lie close in two dimensions tend to read the
+    /// A unit is a warp wide, and tall. Items that are close in two dimensions tend to read the
     /// same memory and take the same branches.
     Blocked,
-    /// As `RowMajor`, but no tile reaches along `axis` or those before it. A unit has up to
-    /// `1 << prelude_bits` tiles side by side along that axis, even if it does not span the inner
-    /// ones.
+    /// As `RowMajor`, but the counters of `axis` and of the outer axes are uniform within a tile,
+    /// so that all its items call the same body. A unit has up to `1 << prelude_bits` tiles along
+    /// `axis`, even if it does not span the inner axes. They share one run of the stage's prelude,
+    /// the code that does not depend on that counter.
     UniformAxis { axis: usize, prelude_bits: u32 },
 }
 
-/// All that decides a stage's grid, beside its counters, in a form that a kernel can be given.
+/// The parameters that turn a stage's counters into a [`Grid`], as plain data that a kernel can
+/// read.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Partitioner {
@@ -73,7 +75,7 @@ pub struct Partitioner {
     axis: u16,
     prelude_bits: u16,
     tile_bits: u16,
-    /// The same or less, for a stage that has fewer than `enough_tiles`.
+    /// Replaces `tile_bits` for a stage that would have fewer than `enough_tiles`.
     small_tile_bits: u16,
     block_bits: u16,
     enough_tiles: u32,
@@ -101,7 +103,7 @@ impl Partitioner {
         }
     }
 
-    /// Gives smaller tiles to a stage that would have too few to fill a card.
+    /// Gives smaller tiles to a stage that would have too few to fill a GPU.
     pub fn or_smaller(self, tile_bits: u32, enough_tiles: u32) -> Self {
         Self { small_tile_bits: tile_bits as u16, enough_tiles, ..self }
     }
@@ -129,7 +131,7 @@ impl Partitioner {
         grid
     }
 
-    /// Cuts anew a grid whose counters have changed.
+    /// Partitions a grid again after its counters have changed.
     pub fn repartition(self, grid: &mut Grid) {
         grid.block_bits = self.block_bits.into();
         let is_small = items_of(grid.axes()) >> self.tile_bits < self.enough_tiles.into();
@@ -139,7 +141,8 @@ impl Partitioner {
 }
 
 impl Axis {
-    /// Widens its field out of `spare` bits, up to `most` or until a unit spans the axis.
+    /// Gives this axis more of an item number's `spare` bits, up to `most` or until a unit spans
+    /// it.
     fn grow(&mut self, most: u32, spare: &mut u32) {
         let more = (ceil_log2(self.counter.count).min(most) - self.bits).min(*spare);
         self.bits += more;
@@ -158,7 +161,7 @@ impl Axis {
         number >> self.shift & ((1 << self.bits) - 1)
     }
 
-    /// The least offset from `origin` that lies outside the stage.
+    /// How many values of the counter lie at or after `origin`.
     #[inline(always)]
     pub fn extent(&self, origin: u64) -> u32 {
         (self.counter.count - origin).min(u32::MAX.into()) as u32
@@ -171,7 +174,7 @@ impl Grid {
         Partitioner::new(shape, tile_bits, units).grid(counters)
     }
 
-    /// In place, as a GPU copies a whole grid byte by byte.
+    /// Works in place, since on a GPU a whole grid would be copied byte by byte.
     fn partition(&mut self, shape: UnitShape, tile_bits: u32, units: u32) {
         let axes = &mut self.axes[..self.rank as usize];
         let (outer, prelude_bits) = match shape {
@@ -182,7 +185,7 @@ impl Grid {
         };
         axes.iter_mut().for_each(|axis| axis.bits = 0);
         let items = items_of(&axes[..outer]) * items_of(&axes[outer..]).max(1 << tile_bits);
-        // Overhang can double the count along each axis, so leave room for that.
+        // Rounding up can double the units along each axis, so leave a bit for each.
         let units = units.clamp(1, 1 << (MAX_UNIT_BITS - MAX_AXES as u32));
         let unit_bits = ceil_log2(items.div_ceil(units.into()));
         let unit_bits = unit_bits.clamp(tile_bits + prelude_bits, MAX_UNIT_BITS);
@@ -222,8 +225,8 @@ impl Grid {
         &self.axes[..(self.rank as usize).min(MAX_AXES)]
     }
 
-    /// An item's place in the order in which nested loops would reach it. A number that hangs
-    /// over the edge gives a place below that of every later item of its unit.
+    /// An item's index in row-major order. A number outside the stage is clamped to its edge, and
+    /// so gives an index no higher than that of any later item of its unit.
     pub fn item(&self, unit: u32, number: u32) -> u64 {
         self.axes().iter().fold(0, |outer, axis| {
             let along = axis.origin(unit) + u64::from(axis.offset(number));

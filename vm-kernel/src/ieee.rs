@@ -89,7 +89,7 @@ macro_rules! ptx {
 }
 
 /// `min` or `max` that passes NaN on. The host's loader enables an `sm_80:` line, in place of the
-/// line below it, on cards that have the instruction.
+/// line below it, on GPUs that have the instruction.
 #[cfg(target_arch = "nvptx64")]
 macro_rules! passing_nan {
     (f32, $op:literal, $a:expr, $b:expr) => {

@@ -20,7 +20,7 @@ pub struct Batch {
     /// The counter that warps take units from. Each starts with the unit of its own number, so this
     /// starts at the number of warps.
     pub next_unit: u32,
-    /// What each warp has, of these and of `rows`: the most that any job needs.
+    /// The slots of shared memory, and the `rows`, that each warp has: the most that any job needs.
     pub shared_slots: u32,
     pub rows: u64,
     /// The address of the first warp's rows: slot-sized pieces of device memory, for spilled slots,
@@ -56,7 +56,7 @@ pub struct InterpreterSetup {
     pub after_prelude: u64,
     /// The bits of an item's number that tell apart the tiles which share one run of the prelude.
     pub prelude_mask: u64,
-    /// The address of the instructions that hand in an item's totals, which run in empty tiles too.
+    /// The address of the instructions that reduce the items' totals, which run in empty tiles too.
     pub totals: u64,
     /// The number, in the batch, of the unit after this job's last.
     pub end_unit: u64,
@@ -69,7 +69,7 @@ pub struct Status {
     /// The lowest failure. Each word holds an item above 16 bits of its report, so an atomic
     /// minimum on each leaves the whole report of the lowest item, and needs no lock.
     pub failure: [u64; 8],
-    /// The nanoseconds that the kernel may run, and the card's time when it first looked at them.
+    /// The nanoseconds that the kernel may run, and the GPU's time when it first looked at them.
     /// The host can be held up in the driver, so a kernel keeps to a time limit by itself.
     pub time_limit: u64,
     pub started: u64,
@@ -103,7 +103,7 @@ pub struct FoldFrame {
     pub partials: u64,
     pub array: u64,
     pub element_bytes: u64,
-    /// Its [`number`](crate::words::number).
+    /// The combining operation's [`number`](crate::words::number).
     pub combiner: u32,
     pub unused: u32,
 }
@@ -114,7 +114,7 @@ impl FoldFrame {
     /// A word for each warp of a block.
     pub const SHARED_BYTES: u32 = 8 * Self::THREADS / WARP;
 
-    /// Sets all that follows from the stage's `grid`, once the targets have been found.
+    /// Sets the fields that depend on the stage's `grid`. The targets must be set already.
     #[inline(always)]
     pub fn fit(&mut self, grid: &Grid) {
         let own = &mut self.fold.grid;
@@ -132,7 +132,7 @@ impl FoldFrame {
         self.tree.fit(&self.fold);
     }
 
-    /// How many threads it has work for.
+    /// How many threads this fold has work for.
     pub fn threads(&self) -> u64 {
         self.fold.targets.count << self.tree.thread_levels().min(Self::THREADS.ilog2())
     }
@@ -150,7 +150,7 @@ records! {
 }
 
 impl Frame {
-    /// Sets all that follows from the grid's counters, for a job that is the first of its batch.
+    /// Sets the fields that depend on the grid's counters, as for the first job of a batch.
     #[inline(always)]
     pub fn fit(&mut self, partitioner: Partitioner) {
         partitioner.repartition(&mut self.grid);

@@ -1,7 +1,8 @@
-//! What the host and the kernels pass each other as bytes.
+//! Plain data that the host and the kernels exchange as bytes.
 
 /// # Safety
-/// It is integers alone, with no gaps. So all its bytes are initialised, and any bytes make one.
+/// The type must consist of integers, with no padding. Then all its bytes are initialised, and any
+/// bytes make a valid value.
 pub unsafe trait Record: Copy {
     fn as_bytes(&self) -> &[u8] {
         Self::all_as_bytes(core::slice::from_ref(self))

@@ -1,5 +1,5 @@
-//! The one order in which a reduction combines its items' totals: neighbours, level by level, over
-//! the innermost axis first.
+//! The pairwise order in which every tier combines a reduction's totals: neighbours, level by
+//! level, over the innermost axis first.
 //!
 //! An item that does not exist gives the combiner's identity, which is the same as carrying an odd
 //! last value. Any aligned run of 2^n numbers is then a whole subtree, and the work splits in
@@ -82,7 +82,7 @@ pub enum Subscript {
 }
 
 impl Targets {
-    /// Finds those that lie inside an array, given its subscript and its size along each axis.
+    /// Finds the targets that lie inside an array, given its subscript and size along each axis.
     pub fn find(
         &mut self,
         counter: impl Fn(usize) -> Counter,
@@ -122,7 +122,8 @@ impl Targets {
     }
 }
 
-/// The last part of a reduction, over partials that lie unit after unit.
+/// The last step of a reduction, which combines the partials of each target. The partials lie in
+/// the order of their units.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Fold {
@@ -171,7 +172,7 @@ impl Fold {
     }
 }
 
-/// Which partial each leaf is, in the tree over one target's partials. It has at most 30 levels.
+/// Maps the leaves of one target's pairwise tree to its partials. It has at most 30 levels.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct FoldTree {

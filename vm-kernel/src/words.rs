@@ -1,4 +1,5 @@
-//! Operations on single words that a kernel picks at run time, for top-level code and for folds.
+//! Dense numbers for the operations, so that the control kernel and `fold` can pick one at run
+//! time.
 
 use core::marker::PhantomData;
 
@@ -33,7 +34,7 @@ pub struct Numbered<O>(PhantomData<O>);
 impl<O: Operation> Numbered<O> {
     const TYPE: Type = Signature::of::<O>().last_operand();
     pub const NUMBER: u32 = NUMBERS.0[O::OP as usize][Self::TYPE as usize];
-    /// Whether [`number`] ever gives it. If not, the same operation at another type serves.
+    /// Whether [`number`] ever returns `NUMBER`. If not, the same operation at another type serves.
     pub const IS_USED: bool = Self::NUMBER == number(O::OP, Self::TYPE);
 }
 

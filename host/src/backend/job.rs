@@ -19,14 +19,15 @@ pub struct Job {
     /// The values of each loop variable. None is empty.
     pub counters: Vec<Counter>,
     pub uniforms: Uniforms,
-    /// For each reduction.
+    /// The elements that each reduction writes.
     pub targets: Vec<Targets>,
-    /// By id, where each array that the stage shares lies in the tier's memory. The arrays stay
-    /// there, at the sizes that the uniforms give, and nothing else uses them until the job ends.
+    /// The address, in the tier's memory, of each array that the stage uses, by id. Until the job
+    /// ends the arrays stay there, at the sizes that the uniforms give, and nothing else uses them.
     pub addresses: Vec<u64>,
-    /// On a GPU tier, the arrays that stay on the host, on the same terms.
+    /// On a GPU tier, the arrays that are copied in and out with the launch. The same holds for
+    /// them.
     pub inline_buffers: Vec<(ArrayId, InlineBuffer)>,
-    /// An estimate of the simple operations in all.
+    /// An estimate of the job's total work, in simple operations.
     pub work: f64,
     /// The number of units to aim for, in place of the tier's own choice.
     pub units: Option<u32>,

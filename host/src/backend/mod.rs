@@ -46,7 +46,7 @@ impl<'a> GpuStage<'a> {
     }
 }
 
-/// A word that a kernel finds after its frame.
+/// A kernel argument: one of the 64-bit words that follow the kernel's frame.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum KernelArg {
     Uniform(Uniform),
@@ -76,8 +76,8 @@ impl KernelArgs {
     }
 }
 
-/// The shape of a stage's units on a GPU. Patches pay where items loop, unless a reduction needs
-/// the items in order.
+/// The default shape of a stage's units on a GPU. Blocked units diverge less where items loop, but
+/// a reduction may need its items in order.
 fn unit_shape_for(stage: &Stage, prelude_bits: u32) -> UnitShape {
     match stage.flat_axis {
         Some(axis) => UnitShape::UniformAxis { axis, prelude_bits },

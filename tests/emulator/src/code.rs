@@ -30,7 +30,7 @@ pub struct Module {
 }
 
 impl Module {
-    /// Parses `text` for a card of `architecture`, and puts its variables in `memory`. It may be
+    /// Parses `text` for a GPU of `architecture`, and puts its variables in `memory`. It may be
     /// several modules in a row, which share their `.visible` and `.extern` functions.
     pub fn parse(text: &str, architecture: u32, memory: &mut Memory) -> Result<Self> {
         parse::module(text, architecture, memory)

@@ -45,7 +45,7 @@ impl Space {
     }
 }
 
-/// A card's global memory.
+/// A GPU's global memory.
 #[derive(Default)]
 pub struct Memory {
     allocations: Vec<Option<Box<[u8]>>>,
@@ -152,7 +152,7 @@ pub fn read(bytes: &[u8]) -> u64 {
 #[inline]
 pub fn write(bytes: &mut [u8], word: u64) {
     match bytes.len() {
-        // The usual case, at a size that needs no call to `memcpy`.
+        // The common case, at a size that needs no call to `memcpy`.
         4 => bytes.copy_from_slice(&(word as u32).to_le_bytes()),
         length => bytes.copy_from_slice(&word.to_le_bytes()[..length]),
     }

@@ -1,4 +1,4 @@
-//! Atomic updates, for the interpreter and for the JIT to splice in.
+//! Atomic updates, for the interpreter and for the JIT to inline.
 
 use core::hint::unreachable_unchecked;
 
@@ -7,12 +7,12 @@ use crate::encoding::HandlerForm;
 use crate::isa::{Operation, operations};
 use crate::{Bits, Op, Type};
 
-/// The hardware's `f32` sum flushes subnormals, which cannot show beside a value this large.
+/// The hardware's atomic `f32` sum flushes subnormals. That cannot change a sum with a value this
+/// large.
 const MIN_NATIVE_SUMMAND: f32 = 1.0 / (1u128 << 100) as f32;
 
-/// [`update`] by the operation with this handler. It must stay a call: for a loop that holds an
-/// atomic, the driver's compiler makes the warp yield on each turn, which slows dispatch by a
-/// sixth.
+/// [`update`] by the operation with this handler. It must not be inlined: `ptxas` makes a loop that
+/// holds an atomic yield in each iteration, which would slow the dispatch loop by a sixth.
 #[inline(never)]
 pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
     unsafe fn handle<O: Operation, const FORM: usize>(at: u64, value: u64) -> u64 {

@@ -25,8 +25,8 @@ fn counter(batch: *const Batch) -> u64 {
     (batch.addr() + offset_of!(Batch, next_unit)) as u64
 }
 
-/// In lane 0, if `is_wanted`, a unit that no other warp has, which is never 0. Otherwise `other`.
-/// With a branch here, LLVM would make a copy of the interpreter for each side.
+/// If `is_wanted`, claims a unit, which is never 0, and returns it in lane 0. Otherwise returns
+/// `other`. It is predicated, since with a branch LLVM would duplicate the whole interpreter.
 pub unsafe fn take_unit(batch: *const Batch, is_wanted: bool, mut other: u32) -> u32 {
     asm!(
         "{{ .reg .pred %on; setp.ne.u32 %on, {2}, 0; @%on atom.global.add.u32 {0}, [{1}], 1; }}",

@@ -97,15 +97,16 @@ fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> I {
     I::each(|j| O::common(typed(j).0, typed(j).1, typed(j).2).to_word())
 }
 
-/// A copy of every heavy operation for each item would take the driver many seconds to compile, so
-/// only the commonest have that, at the interpreter's own width.
+/// Whether the operation is inlined for each of a thread's items. Doing so for every heavy
+/// operation would add many seconds of compile time, so only the commonest are, at the
+/// interpreter's own width.
 const fn is_unrolled<O: Operation, I: Items>() -> bool {
     let result = Signature::of::<O>().result;
     let is_common = matches!(O::OP, Op::Div | Op::Sqrt | Op::Exp | Op::Log | Op::Sin | Op::Cos);
     matches!(O::COST, Cost::Light) || is_common && result.is_wide() == I::IS_WIDE
 }
 
-/// Works on two items at a time, and moves the rest along, as registers cannot be indexed.
+/// Applies `O` in a loop, to two items at a time. Registers cannot be indexed, so the items rotate.
 #[inline(always)]
 fn apply_in_loop<O: Operation, I: Items>(mut a: I, mut b: I) -> I {
     let mut iterations = ptx::opaque(I::COUNT / 2);

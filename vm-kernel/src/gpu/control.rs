@@ -1,4 +1,4 @@
-//! Which of a tile's items are running.
+//! Control flow by execution masks.
 //!
 //! When the script branches, no thread does. The items that take the branch lose their bit in
 //! `active` and note the label that they wait at, and the warp runs on for the others. Arithmetic
@@ -12,14 +12,14 @@ use super::items::{Items, X, Y};
 use super::{ptx, status};
 use crate::encoding::Instruction;
 
-/// Tiles, turns and calls between looks at the status.
+/// Tiles, iterations and calls between polls of the status.
 const POLL_INTERVAL: u32 = 128;
 
 /// The job is cancelled, or a lower item than any of ours has trapped.
 pub struct Stopped;
 
 impl<I: Items> Warp<'_, I> {
-    /// Gives whether any item of the warp is still active.
+    /// Makes the items that take a branch wait at its label. Returns whether any is still active.
     pub unsafe fn branch(&mut self, instruction: Instruction) -> bool {
         let flip = if instruction.has_flag() { 0 } else { !0 };
         let leaving = self.active & (I::accumulator().truths() ^ flip);
@@ -45,13 +45,13 @@ impl<I: Items> Warp<'_, I> {
         });
     }
 
-    /// Whether a condition that all the items have holds, and any is active. With none, the
-    /// condition may be anything in each thread, and the vote keeps the warp together.
+    /// Whether a uniform condition holds, and any item is active. With no active item the condition
+    /// may differ between threads, so the vote is what keeps the warp converged.
     pub unsafe fn agrees(&self, condition: bool) -> bool {
         ptx::any(if condition { self.active } else { 0 })
     }
 
-    /// Gives whether there is another turn.
+    /// Increments a uniform loop counter. Returns whether the loop continues.
     pub unsafe fn count(&self, instruction: Instruction) -> bool {
         let (counter, end) = (I::accumulator().get(0) as u32, self.b(instruction).get(0) as u32);
         let next = counter.wrapping_add(1);
@@ -66,7 +66,7 @@ impl<I: Items> Warp<'_, I> {
         ptx::by_halves(own, I::IS_WIDE, |half| ptx::shuffle(half, lane))
     }
 
-    /// Stops the active items among `failing`.
+    /// Reports a trap for the active items among `failing`, and deactivates them.
     pub unsafe fn trap(&mut self, failing: u32, values: I, sizes: I) {
         let (failing, site) = (failing & self.active, self.code.take().b);
         if !ptx::any(failing) {
@@ -99,10 +99,10 @@ impl<I: Items> Warp<'_, I> {
         Ok(())
     }
 
-    /// Keeps `X` and `Y` in local memory meanwhile; see [`Items::forget_x_and_y`].
+    /// Runs `calls` with `X` and `Y` saved in local memory; see [`Items::forget_x_and_y`].
     #[inline(always)]
     unsafe fn with_rare_calls<T>(&self, calls: impl FnOnce() -> T) -> T {
-        // Both compilers would put them back in registers if they could see that this is 0.
+        // An opaque index stops LLVM and `ptxas` from promoting `saved` back to registers.
         let zero = || (ptx::opaque(self.active) >> 31) as usize;
         let mut saved = [MaybeUninit::uninit(); 2];
         saved[zero()].write([I::register::<X>(), I::register::<Y>()]);

@@ -1,4 +1,4 @@
-//! One `match` over every handler, written by the instruction table.
+//! Dispatch: one `match` over every handler, generated from the instruction table.
 
 use core::marker::PhantomData;
 
@@ -19,7 +19,7 @@ impl<O: Operation, const FORM: usize> Handler<O, FORM> {
     }
 }
 
-/// The same, followed by a store to the place at this position of [`StorageClass::ALL`].
+/// As [`Handler`], followed by a store to the class at this position of [`StorageClass::ALL`].
 pub struct Storing<O, const FORM: usize, const STORAGE: usize>(PhantomData<O>);
 
 impl<O: Operation, const FORM: usize, const STORAGE: usize> Storing<O, FORM, STORAGE> {

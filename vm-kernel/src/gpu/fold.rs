@@ -1,10 +1,11 @@
-//! Ends reductions. A group of threads takes each target, and folds its partials as a tree.
+//! The `fold` kernel, which finishes reductions. A group of threads takes each target, and combines
+//! its partials pairwise.
 //!
 //! | From the leaves up | Combined by |
 //! |---|---|
 //! | [`FoldTree::LEAVES_PER_THREAD`] neighbours | One thread, which loads them all at once |
 //! | Up to 32 of those | Shuffles |
-//! | The turns that a warp takes, if the group is too small for one | A [`Stack`] |
+//! | A warp's iterations, if the group is too small for one | A [`Stack`] |
 //! | The group's warps | Shared memory, then shuffles |
 
 use core::arch::asm;
@@ -26,8 +27,8 @@ pub unsafe fn finish_batch(batch: *const Batch) {
     finish_targets(frame, block, !status::has_failed(frame.status));
 }
 
-/// Does the share of block number `block`. All its threads must come here, and it must have
-/// [`FoldFrame::SHARED_BYTES`] at the start of its shared memory.
+/// Folds the targets that fall to block number `block`. All the block's threads must call this, and
+/// the first [`FoldFrame::SHARED_BYTES`] of its shared memory must be free.
 #[inline(always)]
 pub unsafe fn finish_targets(frame: &FoldFrame, block: u32, is_wanted: bool) {
     let FoldFrame { ref fold, ref tree, array, element_bytes, combiner, .. } = *frame;
@@ -107,7 +108,7 @@ unsafe fn combine(combiner: u32, [a, b, c, d]: Leaves, lane_levels: u32, last: u
     combine_words(combiner, a, b, c, d, lane_levels, last)
 }
 
-/// An array would be passed in memory.
+/// Takes the leaves one by one, since an array would be passed in local memory.
 #[inline(never)]
 unsafe fn combine_words(
     combiner: u32,

@@ -1,13 +1,13 @@
-//! A warp's place in the instruction stream.
+//! A warp's position in the interpreter's instructions.
 
 use super::ptx;
 use crate::encoding::Instruction;
 
-/// It reads one instruction ahead, so a stream must have one to spare at its end.
+/// Fetches one instruction ahead, so the code must end with a spare one.
 #[derive(Default)]
 pub struct InstructionPointer {
     pub next: Instruction,
-    /// That of `next`.
+    /// The address of `next`.
     address: u64,
 }
 
@@ -26,13 +26,13 @@ impl InstructionPointer {
         taken
     }
 
-    /// Enough of the address to find the way back.
+    /// The low half of the address, which serves as a return address.
     pub fn low_half(&self) -> u32 {
         self.address as u32
     }
 
     pub unsafe fn jump(&mut self, distance: u32) {
-        // Out of LLVM's sight, as it would keep the old address alive beside the new.
+        // In assembly, since LLVM would keep the old address live beside the new one.
         core::arch::asm!(
             "add.s64 {2}, {2}, {3}; ld.global.nc.v2.u32 {{{0}, {1}}}, [{2}];",
             out(reg32) self.next.head, out(reg32) self.next.b, inout(reg64) self.address,
@@ -49,7 +49,7 @@ impl InstructionPointer {
     pub unsafe fn jump_through(&mut self, index: u32) {
         let entry = self.ahead(STEP + self.next.b) + 4 * u64::from(index);
         self.jump(STEP.wrapping_add(ptx::constant_half(entry)));
-        // A body is seldom in the cache, so ask for all of it at once.
+        // A body is seldom in the cache, so the lanes prefetch its first 512 bytes.
         ptx::prefetch(self.address + u64::from(ptx::lane() * 16));
     }
 

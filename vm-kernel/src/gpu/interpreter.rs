@@ -21,11 +21,11 @@ use crate::launch::{Batch, Frame, WARP};
 
 /// What one thread holds of its warp's state.
 pub struct Warp<'a, I> {
-    /// That of the job which `unit` belongs to.
+    /// The frame of the job that `unit` belongs to.
     pub frame: &'a Frame,
     items: PhantomData<I>,
     pub code: InstructionPointer,
-    /// Those of the words of the present instruction and of the next.
+    /// The upper halves of the 64-bit operand `b`, for the current instruction and for the next.
     pub upper_half: u32,
     pub next_upper_half: u32,
     /// Bit `j` is set if item `j` is running.
@@ -40,9 +40,10 @@ pub struct Warp<'a, I> {
     pub unit_items: u32,
     /// The number, in the unit, of the tile's first item.
     pub tile: u32,
-    /// As in the frame.
+    /// A copy of the frame's `prelude_mask`.
     pub prelude_mask: u32,
-    /// Lane `a` holds these for axis `a`: the unit's first counter, and the offsets that exist.
+    /// Lane `a` holds these for axis `a`: the unit's first counter value, and how many values from
+    /// there on lie inside the stage.
     pub first_counter: u64,
     pub extent: u32,
     pub ticks: u32,
@@ -81,8 +82,8 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
             extent: 0,
             ticks,
         };
-        // Asked for now, the next unit has come by the time that it is needed. But one of another
-        // job must not be held up behind this one, which may never end.
+        // Claiming the next unit early hides the atomic's latency. That is done only in the last
+        // job: another job's unit must not wait behind this one, which may never end.
         let is_last_job = frame.interpreter.end_unit as u32 == (*batch).units;
         let mut taken = batch::take_unit(batch, is_last_job, 0);
         if warp.run_unit().is_err() {

@@ -43,8 +43,9 @@ pub trait Items: Copy {
         self.to_register::<0>();
     }
 
-    /// Ends a handler that makes calls. Only half of a thread's registers survive one, so values in
-    /// `X` and `Y` would have the driver's compiler keep the warp's state in memory throughout.
+    /// Ends a handler that makes calls, by marking `X` and `Y` dead. Only half of a thread's
+    /// registers survive a call, so if they were live, `ptxas` would spill the warp's state in
+    /// every handler.
     unsafe fn forget_x_and_y() {
         Self::splat(0).to_register::<X>();
         Self::splat(0).to_register::<Y>();

@@ -1,4 +1,5 @@
-//! The handlers that reach arrays. Only active items do, as only their positions have been checked.
+//! The handlers that read and write arrays. Only active items access memory, since only their
+//! positions have been checked.
 
 use core::arch::asm;
 
@@ -8,7 +9,7 @@ use super::{atomic, ptx};
 use crate::encoding::{BitField, Instruction, SLOT_BYTES};
 use crate::launch::WARP;
 
-/// An element as it lies in memory. Neither access branches, so a thread's loads overlap.
+/// Predicated loads and stores of one element type. With no branch, a thread's loads overlap.
 pub trait GlobalAccess {
     /// The element at `at` if `is_wanted` is not 0, and otherwise `other`.
     unsafe fn load_or(at: u64, is_wanted: u32, other: u64) -> u64;
@@ -79,8 +80,8 @@ impl<I: Items> Warp<'_, I> {
         .to_accumulator();
     }
 
-    /// The warps that fit cannot keep device memory busy with one tile's read each. `own` is where
-    /// this thread's first item is about to read.
+    /// Prefetches later tiles into L2, since one tile's read per warp is too little to saturate
+    /// device memory. `own` is the address that this thread's first item is about to read.
     unsafe fn read_ahead<E>(&self, own: u64) {
         let (tile, number) = (WARP * I::COUNT, self.tile());
         let part = element::<E>(own, (ptx::lane() * (I::COUNT - 1)).into());

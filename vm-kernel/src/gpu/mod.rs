@@ -1,4 +1,4 @@
-//! Code that runs only on the GPU: the kernels, and the functions that the JIT calls or splices in.
+//! Code that runs only on the GPU: the kernels, and the functions that the JIT calls or inlines.
 //!
 //! # Safety
 //! Nothing here checks its input, and the `unsafe` functions all ask the same. The frame must be

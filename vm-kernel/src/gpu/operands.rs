@@ -1,4 +1,4 @@
-//! The places that operands come from, and that results go to.
+//! Loads operands from, and stores results to, registers, slots, cells and the frame's arguments.
 
 use super::dispatch::Moves;
 use super::interpreter::Warp;

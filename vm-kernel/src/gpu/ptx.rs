@@ -1,4 +1,4 @@
-//! The PTX instructions that Rust has no words for.
+//! Wrappers for PTX instructions that Rust has no intrinsics for.
 
 use core::arch::{asm, global_asm};
 
@@ -70,7 +70,7 @@ pub unsafe fn sync_block() {
     asm!("bar.sync 0;", options(nostack));
 }
 
-/// `word`, where LLVM cannot see what it is.
+/// `word`, hidden from LLVM's optimiser, which then neither folds nor hoists what depends on it.
 pub fn opaque(word: u32) -> u32 {
     // SAFETY: it only copies a register.
     unsafe { value!(reg32 u32, "mov.b32 {}, {};", reg32 word; nomem) }

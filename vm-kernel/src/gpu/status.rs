@@ -64,8 +64,7 @@ pub unsafe extern "C" fn should_stop(frame: &Frame, unit: u32) -> u32 {
     can_be_abandoned(frame, unit, 0).into()
 }
 
-/// The same for one item and those after it, so that an endless one gives way to a lower one's
-/// trap.
+/// As [`should_stop`], from item `number` on, so that an endless item yields to a lower one's trap.
 #[cold]
 #[inline(never)]
 #[unsafe(no_mangle)]
@@ -73,7 +72,7 @@ pub unsafe extern "C" fn should_abandon(frame: &Frame, unit: u32, number: u32) -
     can_be_abandoned(frame, unit, number).into()
 }
 
-/// The same for a stage that cannot trap, and short enough to be spliced into its loops.
+/// As [`should_stop`], for a stage that cannot trap. It is short enough to inline in loops.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn should_cancel(frame: &Frame) -> u32 {
     poll_host(frame.status);

@@ -1,4 +1,4 @@
-//! Walks the tiles of a unit, and finds their items' counters.
+//! Loops over the tiles of a unit, and computes their items' counters.
 
 use core::mem::offset_of;
 
@@ -29,8 +29,8 @@ impl<I: Items> Warp<'_, I> {
             }
             self.run(self.frame_word(start))?;
 
-            // Tiles that lie side by side come first, as they can skip the prelude. When their
-            // bits are all ones, a carry passes through them.
+            // The tiles that share this run of the prelude come next. Once their bits are all ones,
+            // a carry passes through them to the next tile that needs the prelude.
             let mask = ptx::opaque(self.prelude_mask);
             (self.tile, start) = match mask & !self.tile {
                 0 => ((self.tile + WARP * I::COUNT) & !mask, offset_of!(Frame, interpreter.code)),
@@ -43,7 +43,8 @@ impl<I: Items> Warp<'_, I> {
         Ok(())
     }
 
-    /// `axes` has a bit for each that needs a look. Gives whether any item is left.
+    /// Deactivates the items that lie outside the stage along any of the `axes`, a bit mask.
+    /// Returns whether any item is left.
     unsafe fn drop_items_outside(&mut self, mut axes: u32) -> bool {
         while axes != 0 {
             let axis = axes.trailing_zeros();
@@ -61,7 +62,7 @@ impl<I: Items> Warp<'_, I> {
         I::each(|j| first.wrapping_add(offsets.get(j)) & bits)
     }
 
-    /// The counter of an axis that the tile does not reach along.
+    /// The counter of an axis that is uniform within the tile.
     pub unsafe fn flat_counter(&self, axis: u32) -> u32 {
         let first = ptx::shuffle(self.first_counter as u32, axis);
         first.wrapping_add(self.axis(axis).offset(self.tile()))

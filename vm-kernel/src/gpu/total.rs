@@ -12,10 +12,11 @@ use crate::reduction::Stack;
 
 const _: () = assert!(size_of::<Stack>() <= SLOT_BYTES as usize);
 
-/// `argument`, in both, is the number of the partials' address. The next two give the levels in a
-/// unit, and the identity.
+/// In these handlers, `argument` is the number of the argument that holds the partials' address.
+/// The next two arguments hold the levels within a unit, and the identity.
 impl<I: Items> Warp<'_, I> {
-    /// If a tile has several subtrees, this leaves the total of each in its first item.
+    /// Reduces the accumulator. A tile with several partials leaves each in its first item, for
+    /// [`write_partials`](Self::write_partials).
     #[inline(always)]
     pub unsafe fn total<O: Operation>(&mut self, argument: u32, first_stack: u32) {
         let (levels, tile_bits) = (self.short_argument(argument + 1), tile_bits(I::IS_WIDE));
@@ -83,8 +84,8 @@ unsafe fn within_tile<O: Operation, I: Items>(mut totals: I, levels: u32) -> I {
     totals
 }
 
-/// At each of the first levels, neighbouring lanes share out the items that they have left, so that
-/// each shuffle serves two of them. The low bits of a lane then say which item's total it holds.
+/// Reduces a whole tile. At each of the first levels, two lanes exchange half of their remaining
+/// items, so each shuffle serves two items. A lane's low bits then say which item's total it holds.
 #[inline(always)]
 unsafe fn full_tile<O: Operation, I: Items>(mut totals: I) -> u64 {
     let (lane, item_levels) = (ptx::lane(), I::COUNT.ilog2());

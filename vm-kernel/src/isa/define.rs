@@ -143,7 +143,7 @@ macro_rules! instructions {
             }
         }
 
-        /// The PTX function that the JIT splices in.
+        /// The PTX function that the JIT inlines.
         #[cfg(target_arch = "nvptx64")]
         #[unsafe(export_name = concat!("op_", $mnemonic, "_", stringify!($ty)))]
         extern "C" fn export(

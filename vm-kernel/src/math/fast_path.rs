@@ -1,20 +1,20 @@
-//! Shorter forms of some functions, which give the same bits for all but extreme arguments.
+//! Fast paths: shorter forms of some functions, with the same bits for all but extreme arguments.
 //!
-//! Compiled code tries these first. For each, it gets `op_fast_path_*`, and `op_has_fast_path_*` to say
-//! whether an argument suits that.
+//! The JIT tries these first. Each is exported as `op_fast_path_*`, with `op_has_fast_path_*` to
+//! test whether it applies to an argument.
 
 use super::exponential::{exp_near_zero, exp2_near_zero, less_doublings};
 use super::float::Float;
 use super::logarithm::LogArgument;
 use super::trigonometric::{cos, is_huge_angle, sin, tan};
 
-/// Added to a number, it leaves the nearest whole one in the low bits, with no bias.
+/// Adding this to a number leaves the nearest integer in the sum's low bits.
 #[inline(always)]
 fn offset<F: Float>() -> F {
     F::of(1.5) * F::two_to(F::FRACTION_BITS)
 }
 
-/// `2^k x`, given `offset + k`, where both it and `x` are normal.
+/// `2^k x`, given `offset + k`. Both `x` and the result must be normal.
 #[inline(always)]
 fn doubled<F: Float>(x: F, k: F) -> F {
     F::from_word(x.word() + (k.word() << F::FRACTION_BITS))

@@ -1,12 +1,12 @@
-//! Reads and writes of shared arrays, for the active items of a tile.
+//! Gathers and scatters between columns and shared arrays, for the active items of a tile.
 //!
 //! Items may race on an array that the stage writes, so those accesses are relaxed atomics, which
 //! compile to plain moves.
 //!
 //! # Safety
 //! Each function here needs `array` to be the address of a live array of the element type given,
-//! and the position of each active item to lie inside it. The verifier and the plan's checks see
-//! to the second.
+//! and the position of each active item to lie inside it. Lowering puts a bounds check before each
+//! access, and the optimiser removes only those that it proves.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI8, AtomicI16, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
@@ -100,7 +100,7 @@ pub fn write_for(element: Element, position: TileColumn) -> Transfer {
     with_element_type!(element, E => if position.is_wide() { write::<E, u64> } else { write::<E, u32> })
 }
 
-/// Changes one element as an indivisible step, and gives its old value.
+/// Updates one element atomically, and returns its old value.
 pub unsafe fn update(
     array: u64,
     element: Element,

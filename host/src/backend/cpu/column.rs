@@ -1,4 +1,5 @@
-//! Where a tile's values live: a column for each slot, worked on a chunk at a time.
+//! Storage for a tile's values, as a structure of arrays. A **column** holds one value for each
+//! item, and is processed a **chunk** of 16 items at a time.
 
 use bytemuck::{Pod, Zeroable};
 use gpuvm_kernel::{Bits, Type};
@@ -12,8 +13,8 @@ pub const CHUNK: usize = 16;
 #[repr(C, align(64))]
 pub struct CacheLine([u32; CHUNK]);
 
-/// Where a value lies in a [`Tile`]: its first line << 2, whether it varies from item to item << 1,
-/// and whether it takes 64 bits.
+/// Where a column lies in a [`Tile`]. Bit 0 says whether its values take 64 bits, bit 1 whether
+/// they vary from item to item, and the other bits give its first cache line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TileColumn(u32);
 
@@ -48,11 +49,12 @@ impl TileColumn {
     }
 }
 
-/// A worker's memory. It is made for one [`Code`](super::Code), whose columns all fit in it, and is
-/// only ever given those; each is used with the word size that it was made for.
+/// A worker's columns. The accessors rely on this rule: a tile is made for one
+/// [`CpuStage`](super::CpuStage), is only ever given that stage's columns, and each of those is
+/// used with its own word size.
 pub struct Tile {
     lines: Vec<CacheLine>,
-    /// The chunks in use, no more than the columns have room for.
+    /// The chunks in use, which are no more than a column holds.
     pub chunks: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Turns a stage's steps into actions.
+//! Translates a stage's steps to vector operations, and assigns a column to each value.
 
 use std::ops::Range;
 
@@ -18,9 +18,9 @@ use crate::sys::parallel;
 
 /// The bytes of columns to aim for, so that a tile stays in the first-level cache.
 const TILE_BYTES: u32 = 32 << 10;
-/// Slots before the variables': two masks, and a wide one for results on their way somewhere.
+/// The slots before the variables': two masks, and a 64-bit temporary.
 const OWN_SLOTS: u32 = 4;
-/// The bodies that are compiled in one parallel pass, which takes memory for each while it lasts.
+/// The bodies to compile in one parallel pass. This bounds the pass's temporary memory.
 const BODIES_PER_BATCH: usize = 1 << 14;
 
 impl CpuStage {
@@ -45,7 +45,7 @@ impl CpuStage {
         let totals = stage.reductions.iter().zip(&stage.code.entry().results);
         let totals = totals.map(|(reduction, &total)| compiler.total(reduction, total)).collect();
 
-        // Only one body runs at a time, so all share the room after the stage's own.
+        // Only one body runs at a time, so all share the columns after the stage's own.
         let layout = TileLayout {
             slot_lines,
             first_line: compiler.end_line(),
@@ -84,7 +84,7 @@ struct TileLayout {
     first_private: u32,
 }
 
-/// A place that invokes an extern. Its bodies use these columns for their params and results.
+/// A call site of an `extern fn`. Its bodies use these columns for their params and results.
 struct InvokeColumns {
     table: ExternId,
     arguments: Vec<TileColumn>,
@@ -128,7 +128,7 @@ impl<'a> OpBuilder<'a> {
         }
     }
 
-    /// A body, with the ends of its columns and of its private arrays.
+    /// Compiles a body. Also returns where its columns and its private arrays end.
     fn body(mut self, site: &InvokeColumns) -> (CpuCode, usize, u32) {
         let entry = self.part.code.entry();
         self.params = entry.params.iter().copied().zip(site.arguments.iter().copied()).collect();
@@ -165,7 +165,7 @@ impl<'a> OpBuilder<'a> {
         // A body adds a move of its result.
         let mut ops = Vec::with_capacity(steps.len() + 1);
         let mut heads = FxHashMap::default();
-        // Jumps name steps at first; this turns those into actions.
+        // Jump targets are step numbers at first. This maps them to operation numbers.
         let mut op_of = Vec::with_capacity(steps.len() + 1);
         for (at, step) in steps.iter().enumerate() {
             op_of.push(ops.len());
@@ -210,7 +210,7 @@ impl<'a> OpBuilder<'a> {
         VectorOp::Invoke { table: self.sites.len() - 1, index: self.column(routine, invoke.index) }
     }
 
-    /// The operands come with their routine.
+    /// `from` is the routine that the operands belong to, and the operands.
     fn compute(
         &mut self,
         op: Op,

@@ -7,7 +7,7 @@ use super::column::{CHUNK, TileColumn, TileView, any, each};
 
 /// Applies an operation to three columns, of which it may ignore the last, and fills a fourth.
 pub type Apply = fn(TileView, &[TileColumn; 3], TileColumn);
-/// Combines the neighbours in a column, for a number of levels, into its first places.
+/// Does some levels of a pairwise reduction in place. The results fill the start of the column.
 pub type Halve = fn(TileView, TileColumn, u32);
 
 type Word<T> = <T as Bits>::Word;
@@ -57,7 +57,7 @@ vectorised! {
         }
     }
 
-    // The column has room for two chunks at least; what lies past the values is never used.
+    // A column holds at least two chunks, and whatever lies past the live values is ignored.
     fn halve<O: Operation>(mut tile: TileView, column: TileColumn, levels: u32) {
         for level in 1..=levels {
             for chunk in 0..(tile.chunks >> level).max(1) {

@@ -1,6 +1,5 @@
-//! Which of a tile's items are running.
-//!
-//! Each function that changes that gives the number of items active afterwards.
+//! Execution masks: which of a tile's items are active, and the label at which each other one waits
+//! to rejoin them. Each function that changes the masks returns the number of active items.
 
 use gpuvm_kernel::Bits;
 use gpuvm_kernel::grid::Axis;
@@ -22,8 +21,8 @@ fn tally(counts: &mut [u32; CHUNK], active: [u32; CHUNK]) {
 }
 
 vectorised! {
-    /// Sets the counter for `axis`, and stops the items that lie outside the stage along it. The
-    /// tile begins at item `number` of `unit`.
+    /// Sets the counter for `axis`, and deactivates the items that lie outside the stage along it.
+    /// The tile begins at item `number` of `unit`.
     pub fn enter<W: Bits>(
         mut tile: TileView,
         active: TileColumn,

@@ -1,7 +1,7 @@
 //! The CPU tier: a vector interpreter on all cores.
 //!
 //! Each thread takes units of the grid and runs them a tile at a time. A variable is a column of
-//! hundreds of values, so choosing the next action costs little beside the loop that it runs.
+//! hundreds of values, so dispatching an operation costs little beside the loop that it runs.
 
 /// Compiles a function once for each family of vector instructions; a call picks the best that the
 /// processor has. NEON needs no entry, as every AArch64 processor has it.
@@ -41,11 +41,11 @@ use crate::sys::helpers::with_helpers;
 use crate::sys::{cores, lock, parallel};
 use crate::{Error, Result};
 
-/// The operations that repay waking one more thread.
+/// The simple operations that make it worth waking one more thread.
 const WORK_PER_THREAD: f64 = 200_000.0;
 /// Enough units that threads end together, though some items take longer than others.
 const UNITS_PER_THREAD: u32 = 64;
-/// The targets of a reduction that repay waking one more thread.
+/// The targets of a reduction that make it worth waking one more thread.
 const TARGETS_PER_THREAD: u64 = 1 << 13;
 
 /// The vector instructions that the CPU tier uses here, and its number of threads.
@@ -98,7 +98,7 @@ pub fn run(
         threads = threads.min(parallel::pool_size() as u32);
     }
     let units = job.units.unwrap_or(threads * UNITS_PER_THREAD);
-    // Tiles shrink until every thread has one, and are no larger than what they may reach along.
+    // Tiles shrink until every thread has one, and never span the axis that picks a body.
     let shape = job
         .stage()
         .flat_axis

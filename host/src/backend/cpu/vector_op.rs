@@ -1,4 +1,5 @@
-//! A stage as the CPU tier runs it: actions, which name columns and the loops to run over them.
+//! A stage as the CPU tier runs it: a list of vector operations, each of which names some columns
+//! and the loop to run over them.
 
 use std::ops::Range;
 
@@ -13,14 +14,14 @@ use super::masks::Masks;
 
 pub struct CpuStage {
     pub(super) tile_bits: u32,
-    /// The lines of memory that the columns take.
+    /// The cache lines that the columns take.
     pub(super) lines: usize,
     pub(super) masks: Masks,
     /// For narrow and for wide values, a spare column and the `select` that merges it under a mask.
     pub(super) blends: [(TileColumn, Apply); 2],
     pub(super) counters: Vec<TileColumn>,
     pub(super) script: CpuCode,
-    /// For each place that invokes an extern, every body.
+    /// For each call site of an `extern fn`, the code of every body.
     pub(super) tables: Vec<Vec<CpuCode>>,
     pub(super) totals: Vec<TileReduction>,
     pub(super) private_elements: u32,
@@ -28,18 +29,18 @@ pub struct CpuStage {
 
 /// A stage's own code, or a body.
 pub(super) struct CpuCode {
-    /// The actions of each routine. The entry comes last.
+    /// The operations of each routine. The entry comes last.
     pub routines: Box<[Box<[VectorOp]>]>,
-    /// Where each constant and each uniform must be put before it runs.
+    /// The column to fill with each constant and each uniform before the code runs.
     pub constants: Box<[(u64, TileColumn)]>,
     pub uniforms: Box<[(Uniform, TileColumn)]>,
 }
 
-// A table of a million formulas holds an action for each of their operations.
+// Kept small, since a table of a million formulas holds one for each of their operations.
 const _: () = assert!(size_of::<VectorOp>() <= 32);
 
 pub(super) enum VectorOp {
-    /// If it is masked and some items wait, it goes by way of one of [`Code::blends`].
+    /// If it `is_masked` and some items are inactive, the result is merged by [`CpuStage::blends`].
     Compute {
         apply: Apply,
         operands: [TileColumn; 3],
@@ -70,14 +71,14 @@ pub(super) enum VectorOp {
         first: u32,
     },
     Clear(Range<u32>),
-    /// An assertion is a check that `0 < condition`, which reports another value.
+    /// A bounds check, `index < size`. An assertion is the check `0 < condition`.
     Check {
         index: TileColumn,
         size: TileColumn,
         reported: TileColumn,
         site: u32,
     },
-    /// `idle`, here and below, is where to go on if no item is active.
+    /// `idle`, here and below, is the operation to skip to if no item is active.
     Branch {
         condition: TileColumn,
         when: bool,

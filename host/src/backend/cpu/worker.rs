@@ -1,4 +1,4 @@
-//! One thread's share of a stage: the interpreter loop.
+//! The CPU tier's interpreter loop, as one thread runs it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,7 +14,7 @@ use super::vector_op::{CpuCode, VectorOp};
 use super::{Execution, masks, out_of_memory};
 use crate::Result;
 
-/// Tiles, turns and calls between polls of the watchdog.
+/// Tiles, iterations and calls between polls of the watchdog.
 const POLL_INTERVAL: u32 = 64;
 
 pub struct Worker<'a> {
@@ -230,8 +230,8 @@ impl<'a> Worker<'a> {
         })
     }
 
-    /// Calls `access` with the private arrays and each active item's place in the tile, position
-    /// and value, and puts what it gives into `result`.
+    /// For each active item, calls `access` with the private arrays, the item's index in the tile,
+    /// its position and its value. The return values go into `result`.
     #[inline(always)]
     fn for_active(
         &mut self,

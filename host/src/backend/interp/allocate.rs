@@ -1,5 +1,12 @@
-//! Gives a location to each variable that needs one: a cell if it is uniform, else a register if it
-//! is among the busiest, else a slot of shared memory, or a row of device memory if those run out.
+//! Register allocation for the interpreter. Each variable that is read from anywhere but the
+//! accumulator gets the first of these that suits it:
+//!
+//! | Location | Is | For |
+//! |---|---|---|
+//! | Cell | One word of shared memory per thread | A value that all items share |
+//! | `X`, `Y` | Hardware registers | The most used values |
+//! | Slot | Shared memory with a value for each item | The rest |
+//! | Row | A slot's worth of device memory | Spills |
 
 use std::cmp::Reverse;
 
@@ -9,7 +16,7 @@ use gpuvm_kernel::encoding::{SLOT_BYTES, cell_bytes};
 use super::analysis::RoutineAnalysis;
 use super::machine_ir::{MachineInstr, MachineRoutine, UseInfo, VReg};
 
-/// Uniform variables that find no room in these take slots like any other.
+/// The most slots that are divided into cells. Further uniform variables take whole slots.
 const MAX_CELL_SLOTS: u32 = 2;
 
 #[derive(Clone, Copy)]
@@ -21,32 +28,35 @@ pub enum VRegLocation {
     Row(u32),
 }
 
-/// The memory that some code may use, and what all its routines must agree on. Its slots hold the
-/// cells, then the spare slots that spilled operands are copied to, and then the frames.
+/// The range of slots and rows that some code may use, and the choices that all its routines must
+/// agree on. The slots hold the cells, then the spare slots into which spilled operands are
+/// reloaded, and then the call frames.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Window {
     pub first: u32,
-    /// Code takes slots for its cells, and up to three spare ones, even if this is less.
+    /// The budget of slots. Cells and up to three spare slots are allocated even beyond it.
     pub max_slots: u32,
     pub first_row: u32,
     pub is_wide: bool,
-    /// Whether the code keeps to the fewest handlers: it uses no registers, and none that stores.
-    /// Warps that run many different bodies would miss in the instruction cache otherwise.
+    /// Whether the code uses as few different handlers as possible: none that reads `X` or `Y`, and
+    /// none that also stores. Warps that run many different bodies would otherwise miss in the
+    /// instruction cache.
     pub is_compact: bool,
     pub cell_slots: u32,
     pub spares: u32,
-    /// If the code spills, the slots that it would like. Each routine gets the same share of its own.
+    /// If the code spills, the slots that it would need not to. Each routine then gets the same
+    /// fraction of its own demand.
     pub demand: u32,
 }
 
-/// What a routine takes, with all that it calls.
+/// The storage that a routine needs, with all that it calls.
 #[derive(Clone, Copy, Default)]
 pub struct CallFrame {
     cells: u32,
     pub slots: u32,
     pub rows: u32,
     spares: u32,
-    /// The slots that it would take, were there room.
+    /// The slots that it would need in order not to spill.
     demand: u32,
 }
 
@@ -63,13 +73,15 @@ impl CallFrame {
 }
 
 impl Window {
-    /// What suits most code. Cells can lie only in the very first slots, and pay only in loops.
+    /// A first guess, which suits most code. Cells must lie in the first slots, and pay only in
+    /// loops.
     pub fn guess(self, code: &Code) -> Self {
         let cell_slots = (self.first == 0 && code.traits.has_loops).into();
         Self { cell_slots, spares: 0, demand: 0, ..self }
     }
 
-    /// The window for code that has come to `frame` in this one. If they differ, that code is void.
+    /// The window that code needs, given the `frame` that it got in this one. If the two windows
+    /// differ, the code must be encoded again.
     pub fn corrected(self, frame: CallFrame) -> Self {
         let cell_slots = frame.cells.div_ceil(self.cells_per_slot()).min(MAX_CELL_SLOTS);
         if cell_slots != self.cell_slots {
@@ -79,7 +91,8 @@ impl Window {
         Self { spares: self.spares.max(frame.spares), demand, ..self }
     }
 
-    /// Whether code for this one will do for `other`. With no spare slot, it has no use for a row.
+    /// Whether code encoded for this window is valid in `other`. Code with no spare slot uses no
+    /// row.
     pub fn is_as_good_as(self, other: Self) -> bool {
         self == if self.spares == 0 { Self { first_row: self.first_row, ..other } } else { other }
     }
@@ -126,7 +139,7 @@ impl RegisterAllocation {
         self.use_info[vreg.index()].location = location;
     }
 
-    /// How often a variable is read, or 0 if it has its location.
+    /// How often a variable is read, or 0 if it is allocated already.
     fn need(&self, var: Var) -> u32 {
         let UseInfo { reads, location, .. } = self.use_info[VReg::of(var).index()];
         if location.is_none() { reads } else { 0 }
@@ -145,8 +158,9 @@ impl RegisterAllocation {
         self.frame.cells = end;
     }
 
-    /// A linear scan, in which a variable takes the register of one that is read less for each step
-    /// of its life. None is held over a step that wipes the registers.
+    /// Linear scan over `X` and `Y`. A variable evicts one with a lower spill weight, which is
+    /// reads per step of its live range. No variable stays in a register across a step that
+    /// clobbers them.
     fn assign_registers(&mut self, RoutineAnalysis { routine, liveness, .. }: &RoutineAnalysis) {
         #[derive(Clone, Copy)]
         struct LiveInterval {
@@ -154,7 +168,8 @@ impl RegisterAllocation {
             last_needed: usize,
             weight: f32,
         }
-        // A variable is lost if it is written before the turn given, and needed at the step given.
+        // A clobber destroys a variable that is written before the first of these points, and is
+        // still live at the second.
         let clobber = |(at, step): (usize, &Step)| match step {
             Step::Call(_) | Step::Invoke(_) => Some((at + 2, at)),
             Step::Update { .. } => Some((at + 1, at + 1)),
@@ -165,7 +180,7 @@ impl RegisterAllocation {
         let (mut intervals, mut is_seen) =
             ([None::<LiveInterval>; 2], vec![false; routine.types.len()]);
         let writes = routine.steps.iter().map(Step::writes);
-        // The params are written before the first step, so turn 1 is step 0.
+        // The params are written at point 0, so step 0 is point 1.
         for (point, written) in [&routine.params[..]].into_iter().chain(writes).enumerate() {
             while clobbers.next_if(|&(before, _)| before <= point).is_some() {}
             for &var in written {

@@ -1,4 +1,5 @@
-//! What must be known of a routine before its instructions are chosen.
+//! The analyses that instruction selection needs: liveness, uniformity, and which reads to
+//! prefetch.
 
 use gpuvm_asm::plan::{Code, Liveness, Module, Plan, Routine, Stage, Step, Uniformity, Value};
 use gpuvm_asm::program::ArrayId;
@@ -9,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 type EnclosingStage<'a> = Option<(&'a Plan, &'a Stage)>;
 
 pub struct RoutineAnalysis<'a> {
-    /// What the routine's numbers refer to, as is `code`.
+    /// The module and the code that the routine's array ids and uniform numbers refer to.
     pub module: &'a Module,
     pub code: &'a Code,
     pub routine: &'a Routine,
@@ -32,22 +33,22 @@ impl<'a> RoutineAnalysis<'a> {
         Self { module, code, routine, enclosing, liveness, uniformity }
     }
 
-    /// Whether it is an array of 32 or 64 bits that the stage only reads.
+    /// Whether `array` can go through the read-only cache: the stage never writes it, and its
+    /// elements have 32 or 64 bits.
     pub fn is_read_only(&self, array: ArrayId) -> bool {
         is_read_only(self.module, self.enclosing, array)
     }
 }
 
-/// A library's arrays are private or constant.
+/// A library's function has no `enclosing` stage, but its arrays are all private or constant.
 fn is_read_only(module: &Module, enclosing: EnclosingStage, array: ArrayId) -> bool {
     !module.is_private(array)
         && module.array(array).element.size() >= 4
         && enclosing.is_none_or(|(plan, stage)| !plan.writes(&stage.code, array))
 }
 
-/// The steps of the entry routine at which it pays to ask early for the elements after those read:
-/// the first read of each array at a position that goes up with the innermost counter. This is only
-/// a guess, and a wrong one costs only time.
+/// The steps of the entry routine that should prefetch: the first read of each array at a position
+/// that rises with the innermost counter. This is a heuristic, and a wrong guess only costs time.
 pub fn streaming_reads(stage: &Stage) -> Vec<usize> {
     if stage.code.traits.has_loops || stage.flat_axis.is_some() {
         return Vec::new();

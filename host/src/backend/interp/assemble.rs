@@ -1,10 +1,11 @@
-//! Writes out chosen instructions, with their locations and jumps, and the moves that they need.
+//! Assembles machine instructions once registers are allocated: picks each handler by where its
+//! operands lie, adds moves and spill code, and resolves jumps.
 //!
-//! | A value that is | Anywhere else | Spilled to a row |
+//! | A value that is | In a register, cell or slot | Spilled to a row |
 //! |---|---|---|
-//! | Loaded, `b` or `c` | Is named. | Is first copied to a spare slot. |
-//! | Stored | Is named. | Is copied from the accumulator afterwards. |
-//! | Stored under a mask | Is first read by a `BLEND`. | Both of the above. |
+//! | An operand | Is named by the instruction. | Is first copied to a spare slot. |
+//! | A result | Is named by the instruction, or by a move. | Is copied from the accumulator afterwards. |
+//! | A masked result | Is first merged with the old value by a `BLEND`. | Both of the above. |
 
 use gpuvm_kernel::encoding::statement::{BLEND, FETCH, FILL, KEEP, SPILL};
 use gpuvm_kernel::encoding::{
@@ -15,7 +16,8 @@ use gpuvm_kernel::encoding::{
 use super::allocate::{RegisterAllocation, VRegLocation};
 use super::machine_ir::{MachineInstr, MachineRoutine, VReg};
 
-/// The code, and for each choice the positions of its first instruction and of its last operand.
+/// Returns the code, and for each machine instruction the positions of its first encoded
+/// instruction and of its last operand.
 pub fn assemble(
     selected: &MachineRoutine,
     allocation: &RegisterAllocation,
@@ -36,7 +38,7 @@ pub fn distance(from: usize, to: usize) -> u32 {
     (to.wrapping_sub(from + 1) as u32).wrapping_mul(size_of::<Instruction>() as u32)
 }
 
-/// A place, and the number of its slot or cell.
+/// A storage class, and the number of the slot or cell in it.
 type StorageRef = (StorageClass, u32);
 
 const NOWHERE: StorageRef = (StorageClass::Nowhere, 0);
@@ -44,7 +46,7 @@ const NOWHERE: StorageRef = (StorageClass::Nowhere, 0);
 struct InstructionWriter<'a> {
     allocation: &'a RegisterAllocation,
     code: &'a mut Vec<Instruction>,
-    /// A store that is put off, as it may share an instruction with a load.
+    /// A deferred store, which may share one instruction with the next load.
     store: StorageRef,
 }
 
@@ -62,7 +64,7 @@ impl InstructionWriter<'_> {
         });
         let (mut instruction, mut result) = (instr.instruction, self.location(instr.store));
         if let Some((op, ty)) = instr.specialised {
-            // A slot is loaded for free, and anything else takes an instruction.
+            // Any instruction loads a slot for free, so prefer a slot as the accumulator's operand.
             let swaps = b.0 == StorageClass::Slot
                 && match load.0 {
                     StorageClass::X | StorageClass::Y => HandlerForm::reads_registers(op, ty),
@@ -91,7 +93,7 @@ impl InstructionWriter<'_> {
                 .plus(BitField::STORE, number);
         }
 
-        // The upper half of a long word has the place of `c`.
+        // The upper half of a 64-bit constant is held in `c`.
         let is_long = instruction.get(BitField::WORD) == WordSource::Long as u32;
         let upper_half = instr.c.filter(|_| is_long).map(|c| c.b);
         if instruction.get(BitField::HANDLER) != KEEP || load.0 == StorageClass::Slot {
@@ -127,7 +129,7 @@ impl InstructionWriter<'_> {
         }
     }
 
-    /// Does the store that has been put off, and a load from anywhere but a slot.
+    /// Emits the deferred store, and a load from anywhere but a slot.
     fn make_moves(&mut self, load: StorageRef) {
         let store = std::mem::replace(&mut self.store, NOWHERE);
         if (store, load) != (NOWHERE, NOWHERE) {
@@ -136,7 +138,7 @@ impl InstructionWriter<'_> {
         }
     }
 
-    /// Appends an instruction, after those that get its accumulator and its word.
+    /// Appends an instruction, after any that load its accumulator and fetch its operand.
     fn push(&mut self, load: StorageRef, mut instruction: Instruction, upper_half: Option<u32>) {
         if let (StorageClass::Slot, slot) = load {
             instruction = instruction.plus(BitField::LOADS, 1).plus(BitField::LOAD, slot);
@@ -149,7 +151,7 @@ impl InstructionWriter<'_> {
         self.code.push(instruction);
     }
 
-    /// Where a value can be read, once any instruction added here has run.
+    /// Where a value can be read. A spilled one is first reloaded into spare slot `spare`.
     fn reach(&mut self, location: VRegLocation, spare: u32) -> StorageRef {
         let VRegLocation::Row(row) = location else {
             return storage_ref(location).unwrap_or(NOWHERE);
@@ -160,7 +162,7 @@ impl InstructionWriter<'_> {
         (StorageClass::Slot, slot)
     }
 
-    /// An instruction, or its `c`, with a value as its operand.
+    /// Sets an instruction's `b`, or its `c`, to read from the given storage.
     fn reading(&self, operand: Instruction, (storage, number): StorageRef) -> Instruction {
         let (operand, bytes) = match storage {
             StorageClass::Nowhere => return operand,

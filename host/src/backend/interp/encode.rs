@@ -1,5 +1,5 @@
-//! Makes the instruction stream of a stage: its own code, and then, for each place that invokes an
-//! extern, a table of jumps and the code of every body.
+//! Encodes a whole stage: its own code, and then, for each call site of an `extern fn`, the code of
+//! every body and a jump table.
 
 use std::sync::Mutex;
 
@@ -15,14 +15,14 @@ use crate::sys::{lock, parallel};
 
 /// The slots that a stage leaves for its bodies, however many it could use itself.
 const BODY_SLOTS: u32 = 8;
-/// With more in a table, the stage and its bodies are [frugal](Window::is_compact).
+/// With more bodies in a table, the stage and its bodies are [compact](Window::is_compact).
 const FEW_BODIES: usize = 16;
 /// The bodies that one thread takes at a time.
 const BODIES_PER_TASK: usize = 64;
 
-/// What a launch must know of a stream.
+/// What a launch must know about a stage's encoded instructions.
 pub struct CodeMetadata {
-    /// The positions of the first instruction after the prelude, and of the first that hands in a
+    /// The positions of the first instruction after the prelude, and of the first that reduces a
     /// total.
     pub after_prelude: usize,
     pub totals: usize,
@@ -34,7 +34,7 @@ pub struct CodeMetadata {
 }
 
 pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>, CodeMetadata) {
-    // Tiles side by side must not belong to one tree of a reduction, whose order they would upset.
+    // Tiles that share a prelude run out of order, so they must not share a reduction's target.
     let keeps = |axis| stage.reductions.iter().all(|reduction| reduction.kept_axes() > axis);
     let prelude_bits = if stage.code.entry().prelude > 0 && stage.flat_axis.is_some_and(keeps) {
         PRELUDE_BITS
@@ -43,7 +43,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
     };
     let mut arguments = KernelArgs::default();
     for index in 0..stage.reductions.len() {
-        // The kernel finds the other two after the first.
+        // The kernel expects a reduction's three arguments to be consecutive.
         for argument in [KernelArg::Partials, KernelArg::Levels, KernelArg::Identity] {
             arguments.number(argument(index));
         }
@@ -80,7 +80,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
         }
         append_table(&mut instructions, site.invoke, &batches);
     }
-    // The kernel reads one ahead.
+    // Padding, since the kernel fetches one instruction ahead.
     instructions.push(Instruction::default());
     let metadata = CodeMetadata {
         after_prelude: own.after_prelude,
@@ -93,7 +93,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
     (instructions, metadata)
 }
 
-/// What bodies need to know of the place that invokes them.
+/// The call site for which bodies are being encoded.
 struct Caller<'a> {
     encoder: &'a CodeEncoder<'a>,
     site: &'a InvokeSite,
@@ -108,7 +108,7 @@ struct BodyBatch {
 }
 
 struct EncodedBody {
-    /// The positions, in its run, of its first instruction and of the one that jumps back.
+    /// The positions, in the batch, of the body's first instruction and of its jump back.
     start: usize,
     back: usize,
     slots: u32,
@@ -116,8 +116,8 @@ struct EncodedBody {
 }
 
 impl Caller<'_> {
-    /// Every warp pays for the slots of the greediest body, so the few that need more than the rest
-    /// are encoded again, and spill.
+    /// Every warp reserves shared memory for the body that needs most. So the few bodies that need
+    /// far more slots than the rest are encoded again with fewer, and spill.
     fn encode_all(&self, window: Window) -> Vec<BodyBatch> {
         let count = self.table.len();
         let encode_batch = |first: usize| {

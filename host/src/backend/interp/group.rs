@@ -43,8 +43,8 @@ impl LaunchGroup {
         self.max_blocks = self.max_blocks.saturating_add(blocks);
     }
 
-    /// How to cut a member's grid. Half of the launch's units are shared out by the estimates of
-    /// work, and half evenly, in case those are wrong.
+    /// How to partition one job's grid. Half of the launch's units are shared out by the estimates
+    /// of work, and half evenly, in case those are wrong.
     pub fn partitioner(
         &self,
         stage: &Stage,
@@ -68,12 +68,12 @@ impl LaunchGroup {
         (u64::from(self.blocks(units)) * self.scratch_per_block()) as usize
     }
 
-    /// If so, no warp takes a second unit, so it does not matter how far the unit counter has run.
+    /// Whether each unit has its own warp. If so, the launch does not depend on the unit counter.
     pub fn has_a_warp_for_each(&self, units: u32) -> bool {
         units <= self.blocks(units) * INTERPRETER_WARPS
     }
 
-    /// The launch for so many units in all. The batch has yet to be given its jobs.
+    /// The launch for `units` units in all. The caller must still set the batch's `jobs`.
     pub fn launch(
         &self,
         units: u32,

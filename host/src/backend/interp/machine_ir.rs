@@ -1,4 +1,5 @@
-//! Instructions whose locations, jumps and symbols are still to be filled in.
+//! The machine IR: interpreter instructions whose virtual registers, jumps and link symbols are not
+//! yet resolved.
 
 use std::num::NonZero;
 
@@ -11,8 +12,8 @@ use rustc_hash::FxHashMap;
 use super::allocate::{CallFrame, VRegLocation};
 use crate::backend::KernelArg;
 
-/// Something that has a location, if it needs one. A routine's variables come first, and then its
-/// link, where it keeps the place to return to, and the params and results of others.
+/// A virtual register. A routine's variables come first. Then come its return address, and the
+/// params and results of the routines that it calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct VReg(NonZero<u32>);
 
@@ -30,18 +31,18 @@ impl VReg {
     }
 }
 
-/// What is known of a home.
+/// How a virtual register is used, and where it has been allocated.
 #[derive(Clone, Copy, Default)]
 pub struct UseInfo {
-    /// How often it is read other than from the accumulator. A read in a loop counts for more.
+    /// The number of reads other than from the accumulator, weighted by loop depth.
     pub reads: u32,
-    /// Whether it is the `b` of an operation that cannot read that from a register.
+    /// Whether some operation reads it as `b`, and has no handler that takes `b` from a register.
     pub needs_memory: bool,
-    /// Another routine's comes with one.
+    /// Set from the start (precoloured) for another routine's params and results.
     pub location: Option<VRegLocation>,
 }
 
-/// An operand whose number depends on more than its own routine.
+/// An operand that is resolved when routines are linked.
 #[derive(Clone, Copy)]
 pub enum LinkSymbol {
     Argument(KernelArg),
@@ -55,16 +56,16 @@ pub enum LinkSymbol {
     Routine(usize),
 }
 
-/// The two operands of a choice.
+/// Indices for the two operands of a [`MachineInstr`].
 pub const B: usize = 0;
 pub const C: usize = 1;
 
 #[derive(Clone, Copy, Default)]
 pub struct MachineInstr {
-    /// Its `b` may be any word, as in a `c`.
+    /// Here `b` may be any kind of word. The assembler adds the `FETCH` that it needs.
     pub instruction: Instruction,
     pub c: Option<Instruction>,
-    /// What is loaded, then `b`, then `c`.
+    /// The virtual registers for the accumulator, `b` and `c`.
     pub reads: [Option<VReg>; 3],
     pub store: Option<VReg>,
     pub is_masked: bool,
@@ -74,7 +75,7 @@ pub struct MachineInstr {
     pub specialised: Option<(Op, Type)>,
     /// Whether anything jumps to it.
     pub is_target: bool,
-    /// The position of a step.
+    /// The step that this jumps to.
     pub jump: Option<u32>,
     /// Whether `b`, and `c`, is a position in [`MachineRoutine::symbols`].
     pub is_symbol: [bool; 2],
@@ -102,33 +103,33 @@ impl MachineInstr {
 
 pub struct Invocation {
     pub table: ExternId,
-    /// The position of the `INVOKE` among the choices.
+    /// The position of the `INVOKE` among the machine instructions.
     pub instr: usize,
     pub arguments: Vec<VReg>,
-    /// All but the last.
+    /// All results but the last, which comes back in the accumulator.
     pub results: Vec<VReg>,
 }
 
 #[derive(Default)]
 pub struct MachineRoutine {
     pub instrs: Vec<MachineInstr>,
-    /// By home, until a layout takes them.
+    /// By virtual register. The allocator takes these.
     pub use_info: Vec<UseInfo>,
     pub link: Option<VReg>,
-    /// The first choice of each step that is jumped to.
+    /// The first instruction of each step that is a jump target.
     pub targets: FxHashMap<u32, usize>,
     pub symbols: Vec<LinkSymbol>,
     pub invokes: Vec<Invocation>,
-    /// The first choice after the prelude.
+    /// The first instruction after the prelude.
     pub after_prelude: usize,
-    /// The first choice that hands in a total, or a body's last, which jumps back.
+    /// The first instruction that reduces a total, or for a body the jump back to its caller.
     pub ending: usize,
-    /// The most that any callee takes.
+    /// The largest frame of any callee.
     pub below: CallFrame,
 }
 
 impl MachineRoutine {
-    /// The position of each use of a symbol, given those of the choices.
+    /// The position in the assembled code of each use of a symbol, given those of the instructions.
     pub fn place_symbols(&self, positions: &[(usize, usize)]) -> Vec<(usize, LinkSymbol)> {
         let mut placed = Vec::with_capacity(self.symbols.len());
         let all = self.instrs.iter().zip(positions).filter(|_| !self.symbols.is_empty());

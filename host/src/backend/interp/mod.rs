@@ -1,4 +1,8 @@
 //! The `interp` tier: encodes a stage for the interpreter kernel, and sizes that kernel's launches.
+//!
+//! [`gpuvm_kernel::encoding`] describes the target, an accumulator machine. Each routine goes
+//! through [`analysis`], instruction selection ([`select`]), register allocation ([`allocate`]) and
+//! [`assemble`]. Then [`routine`] links the routines, and [`encode`] adds the bodies.
 
 mod allocate;
 mod analysis;
@@ -30,7 +34,7 @@ const INLINE_BYTES: usize = 64 << 10;
 pub struct InterpStage {
     pub(super) gpu: &'static Gpu,
     interpreter: &'static Interpreter,
-    /// Whether it needs the interpreter that has 64-bit values.
+    /// Whether the stage needs the interpreter that has 64-bit values.
     pub is_wide: bool,
     instructions: Instructions,
     metadata: CodeMetadata,

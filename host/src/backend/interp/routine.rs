@@ -1,4 +1,4 @@
-//! Encodes routines one by one, callees first, and links them into a stream.
+//! Encodes routines one by one, callees first, and links them.
 //!
 //! A routine's frame lies above those of all that it calls, and it names whatever else is outside
 //! it by a [`LinkSymbol`]. So its code does not depend on its callers, and a library's function is
@@ -19,14 +19,14 @@ use super::select::{RoutineKind, Selector};
 use crate::backend::{KernelArg, KernelArgs};
 use crate::sys::{lock, parallel};
 
-/// The least that repays waking other threads.
+/// Code with fewer steps is not worth encoding in parallel.
 const MANY_STEPS: usize = 8192;
 
 /// Each library function's code for the windows that it was last encoded for, the newest first.
 static ENCODED_OBJECTS: SideTable<Object, Vec<Arc<Encoded>>> = SideTable::new();
 const CACHED_WINDOWS: usize = 8;
 
-/// One routine's instructions, before they have a place in a stream.
+/// One routine's relocatable code.
 pub struct Encoded {
     window: Window,
     pub frame: CallFrame,
@@ -34,40 +34,40 @@ pub struct Encoded {
     pub params: Vec<Option<VRegLocation>>,
     pub results: Vec<(Value, Option<VRegLocation>)>,
     instructions: Vec<Instruction>,
-    /// By position, what each `b` that is not yet set stands for.
+    /// The relocations: the position of each `b` that is not yet set, and its symbol.
     symbols: Vec<(usize, LinkSymbol)>,
     sites: Vec<InvokeSite>,
     after_prelude: usize,
     ending: (usize, usize),
 }
 
-/// A place where bodies are invoked. Each gets its own copy of them, which finds its arguments
-/// where they already are, and jumps straight back with its last result in the accumulator.
+/// A call site of an `extern fn`. Each site gets its own copy of the bodies. A body then reads its
+/// arguments in place, and jumps straight back with its last result in the accumulator.
 #[derive(Clone)]
 pub struct InvokeSite {
     pub table: ExternId,
     /// The position of the `INVOKE`'s last operand.
     pub invoke: usize,
     pub params: Vec<VRegLocation>,
-    /// All but the last.
+    /// All results but the last.
     pub results: Vec<VRegLocation>,
 }
 
-/// What has been added to a stream. Positions count from the stream's start.
+/// Describes code that has been appended to the output. Positions count from the output's start.
 pub struct Appended {
     /// The first instruction after a stage's prelude.
     pub after_prelude: usize,
-    /// The first instruction that hands in a total, and the operand of a body's jump back.
+    /// The first instruction that reduces a total, and the operand of a body's jump back.
     pub totals: usize,
     pub back: usize,
     pub sites: Vec<InvokeSite>,
-    /// How many slots of its window it uses.
+    /// How many slots of its window the code uses.
     pub slots: u32,
-    /// The row after its last.
+    /// The row after the last that the code uses.
     pub end_row: u32,
 }
 
-/// A stage's own code or one of its bodies.
+/// Encodes a stage's own code, or one of its bodies.
 pub struct CodeEncoder<'a> {
     pub plan: &'a Plan,
     pub stage: &'a Stage,
@@ -127,8 +127,8 @@ impl CodeEncoder<'_> {
         }
     }
 
-    /// The entry routine and the others. What they have in common is known only once they are all
-    /// encoded, so this starts with a guess.
+    /// Encodes the entry routine and its callees. The window that they need is known only once all
+    /// are encoded, so this starts from a guess and iterates.
     fn encode(&self, kind: RoutineKind, window: Window) -> (Encoded, Vec<Arc<Encoded>>) {
         let mut window = window.guess(self.part.code);
         loop {
@@ -142,7 +142,8 @@ impl CodeEncoder<'_> {
         }
     }
 
-    /// Those of one height do not call each other, so they can be encoded side by side.
+    /// Encodes all routines but the entry. Those at one height of the call graph do not call each
+    /// other, so they can be encoded in parallel.
     fn callees(&self, window: Window) -> Vec<Arc<Encoded>> {
         let code = self.part.code;
         let routines = &code.routines[..code.routines.len() - 1];
@@ -241,7 +242,7 @@ impl Encoded {
     }
 }
 
-/// The most calls that can be open under `routine`, given those of the routines before it.
+/// The height of `routine` in the call graph, given those of the routines before it.
 fn height(routine: &Routine, heights: &[usize]) -> usize {
     let callee = |step: &Step| if let Step::Call(call) = step { Some(call.routine) } else { None };
     let above = |callee: usize| heights[callee] + 1;
@@ -252,7 +253,7 @@ fn height(routine: &Routine, heights: &[usize]) -> usize {
     highest.unwrap_or(0)
 }
 
-/// What a symbol of an object has become in the code that it is linked into.
+/// Translates a symbol from an object's own numbering to that of the code which links it.
 fn renumber(symbol: LinkSymbol, linked: &Linked) -> LinkSymbol {
     let array = |id: ArrayId| linked.arrays[id.0 as usize];
     match symbol {

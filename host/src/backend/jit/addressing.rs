@@ -1,9 +1,14 @@
-//! Writes copies of straight code so that they share addresses and loads.
+//! Address folding, redundant load elimination and load vectorisation, for straight-line code that
+//! has been unrolled or interleaved.
 //!
-//! The driver's compiler cannot tell that `a[i + 1]` lies next to `a[i]`, since `i + 1` might wrap.
-//! Here every position is known to be valid. So each `i32` is followed as a base plus a constant,
-//! and the constant goes into the instruction. Reads of a read-only array at one base then show
-//! plainly which are the same, and which are neighbours that one vector load can fetch.
+//! `ptxas` cannot tell that `a[i + 1]` lies next to `a[i]`, since `i + 1` might wrap. Here every
+//! position is known to be in bounds. So each `i32` is tracked as a base plus a constant, and the
+//! constant becomes the instruction's offset. Reads of a read-only array at one base can then be
+//! compared: equal ones share a load, and aligned neighbours become a vector load.
+//!
+//! ```text
+//! a[4*i], a[4*i + 1], a[4*i + 2], a[4*i + 3], a[4*i]  =>  ld.global.nc.v4.f32 {x, y, z, w}, [base]
+//! ```
 
 use std::collections::BTreeMap;
 
@@ -18,7 +23,7 @@ use super::text::{PtxValue, ptx, typed};
 use crate::backend::KernelArg;
 
 const ZERO: PtxValue = PtxValue::Literal(Scalar { ty: Type::I32, bits: 0 });
-/// The most elements that an instruction's own offset is trusted to span.
+/// The largest constant, in elements, that is folded into an instruction's offset.
 const MAX_OFFSET: u32 = 1 << 20;
 const VECTOR_BYTES: usize = 16;
 
@@ -26,7 +31,7 @@ pub fn is_straight_line(step: &Step) -> bool {
     matches!(step, Step::Compute { .. } | Step::Read { .. } | Step::Write { .. })
 }
 
-/// Roughly, in machine instructions.
+/// The approximate size of `steps` in machine instructions.
 pub fn size_of_all(steps: &[Step]) -> u32 {
     let size = |step: &Step| match step {
         Step::Compute { op, .. } if op.is_heavy() => 16,
@@ -38,7 +43,7 @@ pub fn size_of_all(steps: &[Step]) -> u32 {
 /// A value as `base + constant`, wrapping.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Affine {
-    /// Nothing writes it again.
+    /// A register that is never written again.
     base: PtxValue,
     constant: i32,
     /// How many of the base's low bits are known to be 0.
@@ -47,11 +52,11 @@ struct Affine {
 
 /// A read of a read-only array, whose instruction is not yet chosen.
 struct Read {
-    /// Where in the text it is first needed.
+    /// The position in the text at which the value is first needed.
     at: usize,
     array: ArrayId,
     base: Affine,
-    /// A register with the address of the base's element, and the elements from there.
+    /// A register with the address of the base's element. The read is `distance` elements on.
     address: PtxValue,
     distance: i32,
     to: PtxValue,
@@ -59,7 +64,7 @@ struct Read {
 
 #[derive(Default)]
 pub struct AddressCombiner {
-    /// The routine's text so far, which is set aside meanwhile.
+    /// The routine's earlier text, set aside until [`end`](Self::end).
     before: String,
     affines: FxHashMap<PtxValue, Affine>,
     bases: FxHashMap<(Op, Affine, Affine), PtxValue>,
@@ -71,14 +76,14 @@ pub struct AddressCombiner {
     elements: FxHashMap<(ArrayId, PtxValue, i32), PtxValue>,
 }
 
-/// Code that may run only where some arrays are aligned.
+/// Code whose vector loads need some arrays to be aligned.
 pub struct AlignedCode {
     pub text: String,
     alignments: BTreeMap<ArrayId, usize>,
 }
 
 impl AlignedCode {
-    /// A caller's array may be aligned only to its element.
+    /// Branches to `otherwise` unless the arrays are aligned. A caller's array need not be.
     pub fn require_alignment(&self, out: &mut Emitter, otherwise: &str) {
         for (&array, bytes) in &self.alignments {
             let address = out.argument(KernelArg::Array(array, 0), Type::U64);
@@ -109,7 +114,7 @@ impl AddressCombiner {
         Self { before: std::mem::take(&mut out.text), ..Self::default() }
     }
 
-    /// Notes a loop's counter, and how many of its low bits are 0.
+    /// Records a loop's counter, and how many of its low bits are 0.
     pub fn count_with(&mut self, out: &mut Emitter, counter: PtxValue, zeros: u32) {
         let base = out.copy_of(counter);
         self.affines.insert(counter, Affine::of_base(base, zeros));
@@ -163,7 +168,7 @@ impl AddressCombiner {
         }
     }
 
-    /// The result of an operation on `i32`s, if it is one that positions are made with.
+    /// The affine form of an `i32` operation's result, if it has one.
     fn follow(&mut self, out: &mut Emitter, op: Op, operands: &[Value]) -> Option<Affine> {
         if !matches!(op, Op::Mov | Op::Add | Op::Mul | Op::Fma) {
             return None;
@@ -226,7 +231,7 @@ impl AddressCombiner {
         })
     }
 
-    /// A place's base, a register with the address of that, and the elements from there.
+    /// An element's base, a register with the base's address, and its distance from there.
     fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Affine, PtxValue, i32)> {
         if place.position.ty().is_wide() || out.space(place.array) != "global" {
             return None;
@@ -265,7 +270,7 @@ impl AddressCombiner {
         ptx!(out.text, "mov.{} {to}, {element}", typed(to.ty()));
     }
 
-    /// The arrays that this many turns of a loop have walked through, as far as a tray holds them.
+    /// The arrays that `iterations` iterations read densely, as many as fit a shared-memory tile.
     pub fn strided(&self, out: &mut Emitter, iterations: u32) -> Vec<StridedRead> {
         let mut strided: Vec<StridedRead> = Vec::new();
         for &Read { array, base, .. } in self.reads.iter().filter(|read| read.distance == 0) {
@@ -288,8 +293,8 @@ impl AddressCombiner {
         strided
     }
 
-    /// Chooses the loads, and gives the routine its earlier text back. `from_shared` are walks of
-    /// `iterations` turns, whose elements are to come from there.
+    /// Inserts the loads, and restores the routine's earlier text. The reads in `from_shared`,
+    /// which cover `iterations` iterations, load from shared memory.
     pub fn end(
         mut self,
         out: &mut Emitter,
@@ -326,8 +331,8 @@ impl AddressCombiner {
         AlignedCode { text: std::mem::replace(&mut out.text, self.before), alignments }
     }
 
-    /// The widest aligned vector around a read of which every element is read: the distance of the
-    /// first, and their registers.
+    /// Takes the widest aligned vector around `read` of which every element is needed. Returns the
+    /// distance of its first element, and its registers.
     fn take_vector(&mut self, read: &Read, size: usize) -> Option<(i32, Vec<String>)> {
         let key = |distance| (read.array, read.base.base, distance);
         let around = |width: i32| read.distance & -width..(read.distance & -width) + width;

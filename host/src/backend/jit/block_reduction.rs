@@ -1,7 +1,8 @@
-//! Has the warps of a block leave one partial between them.
+//! Block reduction: the warps of a block combine their totals in shared memory, and write one
+//! partial instead of one each.
 //!
-//! Small units keep the card full to the end, but a single block folds all the partials of a
-//! target, at only about 3,000 a microsecond.
+//! Many small units keep the GPU busy to the end of a launch. But a single block of the `fold`
+//! kernel combines all the partials of a target, at only about 3,000 a microsecond.
 
 use gpuvm_kernel::Type;
 
@@ -10,7 +11,7 @@ use super::reduction::WarpReduction;
 use super::text::{bits, ptx};
 
 impl Emitter<'_> {
-    /// Ends the kernel. Each tree's `stack` holds the total of the warp's unit.
+    /// Emits the end of the kernel. Each reduction's `stack` holds the total of the warp's unit.
     pub fn reduce_block(&mut self, trees: &[WarpReduction], warps: u32) {
         let (warp_totals, place) = (self.temporary(Type::U32), self.temporary(Type::U32));
         let each_row = || (0..).step_by(8 * warps as usize).zip(trees);
@@ -26,7 +27,8 @@ impl Emitter<'_> {
         for (row, WarpReduction { stack, .. }) in each_row() {
             ptx!(self.text, "@%test st.shared.{} [{place}+{row}], {stack}", bits(stack.ty()));
         }
-        // This waits for no thread that has exited, and then no partial is read.
+        // The barrier does not wait for threads that have exited. They exit only after a trap or a
+        // cancellation, and then no partial is read.
         ptx!(self.text, "barrier.sync 0");
         ptx!(self.text, "setp.ne.u32 %test, {place}, {warp_totals}");
         ptx!(self.text, "@%test exit");

@@ -1,4 +1,5 @@
-//! Calls: of the script's functions, and of the library's for traps.
+//! Emits device functions and the calls to them: a script's routines, the bodies of an `extern fn`,
+//! and the kernel library's `report_trap`.
 
 use gpuvm_asm::plan::{Call, Invoke, Value, Var};
 use gpuvm_asm::program::ExternId;
@@ -6,12 +7,13 @@ use gpuvm_asm::program::ExternId;
 use super::emitter::{Emitter, load};
 use super::text::{PtxValue, bits, label, ptx};
 
-/// A value as a call passes it: its size, and its text.
+/// An argument of a PTX `call`: its type suffix (`b32` or `b64`), and its register or literal.
 pub type CallOperand = (&'static str, String);
 
 impl Emitter<'_> {
-    /// The registers that each routine hands on to those that it calls. A body has its own private
-    /// arrays, and an object takes those with its links.
+    /// The hidden arguments that each routine passes to its callees. `%private` is left out for a
+    /// body, which has private arrays of its own, and for an object, which gets it along with
+    /// `%links`.
     fn context(&self, is_body: bool) -> Vec<CallOperand> {
         let all = [
             ("b64", "%frame", true),
@@ -23,7 +25,7 @@ impl Emitter<'_> {
         all.into_iter().filter(|word| word.2).map(|(bits, name, _)| (bits, name.into())).collect()
     }
 
-    /// A routine other than the stage's entry.
+    /// The `.func` for a routine other than the stage's entry, or a declaration if it is an object.
     pub fn function(&mut self, index: usize) -> String {
         if let Some(linked) = &self.code.routines[index].linked {
             return self.declare_object(index, linked);
@@ -32,8 +34,8 @@ impl Emitter<'_> {
         format!(".func ({results}) {}routine{index}({parameters})\n{body}", self.prefix)
     }
 
-    /// A routine's results, which come back 8 bytes apart with `%ticks` last; its parameters; and
-    /// its body.
+    /// A function's result declaration, parameter list and body. Results lie 8 bytes apart,
+    /// followed by the caller's new `%ticks`.
     pub fn definition(&mut self, index: usize) -> [String; 3] {
         let routine = &self.code.routines[index];
         self.begin_routine(index, 1);
@@ -147,7 +149,8 @@ impl Emitter<'_> {
         write_call(&mut self.text, name, words, Some((&out, &receive)));
     }
 
-    /// Reports a trap and ends the thread if `condition` holds. Its later items are all higher.
+    /// Reports a trap and ends the thread if `condition` holds. The thread's remaining items have
+    /// higher numbers, so their traps would not be the one reported.
     pub fn trap_if(&mut self, condition: &str, site: u32, value: PtxValue, size: PtxValue) {
         let unique = self.unique();
         ptx!(self.text, "@{condition} bra TRAP{unique}");
@@ -161,7 +164,7 @@ impl Emitter<'_> {
             ptx!(self.cold, "mov.b32 %word, {value}");
             ptx!(self.cold, "cvt.u64.u32 %at, %word");
         }
-        // The first trap of a routine makes the call for them all.
+        // All the traps of a routine share one call of `report_trap`, which the first emits.
         if report != unique {
             return ptx!(self.cold, "bra REPORT{report}");
         }

@@ -1,4 +1,4 @@
-//! Chooses how a stage's items are laid out over threads, warps and blocks.
+//! Chooses a kernel's configuration: items per thread, unit shape, block size and occupancy.
 
 use gpuvm_asm::plan::{ElementRef, Liveness, Plan, Reduction, Slots, Stage, Step, Uniformity};
 use gpuvm_kernel::grid::{Partitioner, UnitShape};
@@ -10,42 +10,42 @@ use super::{emitter, reduction};
 use crate::backend::unit_shape_for;
 use crate::device::driver::LaunchConfig;
 
-/// More steps than the first cache of instructions holds.
+/// Code with this many steps overflows the first-level instruction cache.
 pub const LONG_CODE: usize = 2000;
-/// The size of a body up to which memory sets its pace.
+/// A body of up to this many instructions is bound by memory, not by arithmetic.
 const LIGHT_BODY: u32 = 100;
 const COARSENING_FACTOR: u32 = 4;
-/// In a block.
+/// The fewest warps in a block.
 const MIN_WARPS: u32 = 4;
-/// In a multiprocessor.
+/// The size of a multiprocessor's register file.
 const REGISTERS: u32 = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub struct KernelConfig {
-    /// The items that a thread runs side by side.
+    /// The items that each thread interleaves.
     pub items: u32,
-    /// Whether those go through loops together, as a **company**, which only a large stage has.
+    /// Whether those items also run loops together; see [`loop_coarsening`].
     pub coarsens_loops: bool,
     pub unit_shape: UnitShape,
-    /// In a block, at most.
+    /// The most warps in a block.
     pub warps: u32,
-    /// The blocks that a multiprocessor should hold, which caps the registers of a thread. Left to
-    /// itself, the driver's compiler spends so many on long code that too few warps fit.
+    /// The `.minnctapersm`, which caps a thread's registers. Without a cap, `ptxas` spends so many
+    /// on long code that occupancy suffers.
     pub blocks: u32,
-    /// For each multiprocessor: many, so that the card stays full to the end, but fewer where each
-    /// leaves a partial to fold.
+    /// The units to aim for, per multiprocessor. Many keep the GPU busy to the end of the launch,
+    /// but each unit of a reduction leaves a partial to fold.
     pub units: u32,
-    /// Whether the units of a block are a [gang](super::block_reduction).
+    /// Whether the kernel ends with a [block reduction](super::block_reduction).
     pub reduces_in_block: bool,
-    /// Whether a ragged tile takes a thread's items one by one. Copies of a long body would gain
-    /// little there, and double the time to compile it.
+    /// Whether a guarded tile loops over a thread's items. Interleaving a long body would gain
+    /// little there, and double the compile time.
     pub has_item_loop: bool,
-    /// Whether the kernel's loops poll without a call, which would tie up registers.
+    /// Whether loops inline their polls, since a call would tie up registers.
     pub polls_inline: bool,
 }
 
 impl KernelConfig {
-    /// A thread must be allowed at least so many registers as the objects that it calls take.
+    /// `of_objects` is the most registers that any library function which the stage calls may use.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32, of_objects: u32) -> Self {
         let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
         let coarsens_loops = loop_coarsening(plan, stage).is_some();
@@ -53,13 +53,14 @@ impl KernelConfig {
         let (unit_shape, registers) = (unit_shape(plan, stage), registers(stage, items));
         let (reduces_in_block, is_leaf) = (can_reduce_in_block(plan, stage), is_leaf(plan, stage));
         let is_image = unit_shape == UnitShape::Blocked && stage.code.entry().params.len() > 1;
-        // A short loop for each pixel is all waits, for loads or for branches.
+        // A short loop for each pixel mostly waits for loads and branches, so it needs occupancy.
         let is_short = is_leaf && traits.steps <= 64 && !traits.is_wide;
         let is_latency_bound =
             is_image && traits.has_loops && is_short && items == 1 && registers <= 24;
 
         let most = max_resident_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
-        // Items that run side by side can make do with fewer registers, by waiting for each other.
+        // The warps per multiprocessor. Interleaved items allow more, since `ptxas` can save
+        // registers by interleaving them less.
         let resident = most.min(match registers {
             _ if is_latency_bound => 64,
             ..=20 if !traits.has_loops => 48,
@@ -69,7 +70,7 @@ impl KernelConfig {
             53..=110 => 16,
             _ => 8,
         });
-        // Warps that start together share their fetches: of a loop's data, or of very long code.
+        // The warps of a block start together, so they share cached data and instructions.
         let warps = match traits.steps {
             LONG_CODE.. => resident.min(16),
             _ if coarsens_loops || reduces_in_block && items > 1 => 8,
@@ -77,7 +78,7 @@ impl KernelConfig {
         };
         let units = match stage.reductions.len() {
             0 if is_latency_bound => 2048,
-            // Memory is fastest if the whole card keeps to one stretch of it, a tile to each warp.
+            // With one tile to a unit, the whole GPU streams through one region of memory.
             0 if items > 1 && !coarsens_loops && size <= LIGHT_BODY => 1 << 14,
             0 => 1024,
             _ if reduces_in_block && !is_image => 1024,
@@ -97,7 +98,7 @@ impl KernelConfig {
         }
     }
 
-    /// `units` is the number to aim for, in place of its own choice.
+    /// `units` overrides the number of units to aim for.
     pub fn partitioner(&self, multiprocessors: u32, units: Option<u32>) -> Partitioner {
         let aim = units.unwrap_or(self.units * multiprocessors);
         let partitioner = Partitioner::new(self.unit_shape, (WARP * self.items).ilog2(), aim);
@@ -112,7 +113,8 @@ impl KernelConfig {
         }
     }
 
-    /// For up to so many units. A few go in smaller blocks, to reach more of the card.
+    /// The launch for at most `units` units. Few units go in smaller blocks, to use more of the
+    /// GPU.
     pub fn launch_config(&self, multiprocessors: u32, units: u32) -> LaunchConfig {
         let least = if self.reduces_in_block { self.warps } else { MIN_WARPS };
         let warps = units.div_ceil(multiprocessors).next_power_of_two().clamp(least, self.warps);
@@ -120,7 +122,7 @@ impl KernelConfig {
     }
 }
 
-/// Those that a multiprocessor can hold.
+/// The hardware's limit for one multiprocessor.
 fn max_resident_warps(architecture: u32) -> u32 {
     match architecture {
         ..80 => 32,
@@ -138,7 +140,7 @@ fn reads_in_a_loop(stage: &Stage) -> bool {
     })
 }
 
-/// Whether it neither calls nor traps.
+/// Whether the stage neither calls nor traps.
 fn is_leaf(plan: &Plan, stage: &Stage) -> bool {
     let calls = |step: &Step| matches!(step, Step::Call(_) | Step::Invoke(_));
     !plan.traits(&stage.code).can_trap && !stage.code.steps().any(calls)
@@ -152,8 +154,13 @@ fn can_reduce_in_block(plan: &Plan, stage: &Stage) -> bool {
         && stage.reductions.iter().all(suits)
 }
 
-/// The variables that a company would share, if it pays: every item must take the same branches,
-/// and its loops must read memory, as the positions are then largely the same work for each.
+/// If a thread's items should run the stage's loops together (unroll-and-jam), the variables that
+/// they share. The items must all take the same branches. It pays only if the loops read memory,
+/// since the items then share loop counters, most address arithmetic and some loads:
+///
+/// ```text
+/// for k in 0..n { s += a[k] * b[k, i] }  =>  for k in 0..n { x = a[k]; s0 += x * b[k, i0]; s1 += ... }
+/// ```
 pub fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     let entry = stage.code.entry();
     if !stage.reductions.is_empty()
@@ -172,7 +179,8 @@ pub fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     entry.steps.iter().enumerate().all(suits).then_some(shared)
 }
 
-/// Items that run side by side must not branch apart, nor trap: the lowest has to come first.
+/// Only straight-line code is interleaved. It cannot diverge, and has no trap, of which the lowest
+/// item's would have to come first.
 fn items_per_thread(stage: &Stage) -> u32 {
     let steps = &stage.code.entry().steps;
     if !steps.iter().all(is_straight_line) || stage.reductions.len() > reduction::MAX_IN_REGISTERS {
@@ -189,7 +197,7 @@ fn items_per_thread(stage: &Stage) -> u32 {
     }
 }
 
-/// Patches also pay where items read their neighbours, and suit a reduction that needs no order.
+/// Beyond the default, blocked units pay for stencils, and suit reductions that need no order.
 fn unit_shape(plan: &Plan, stage: &Stage) -> UnitShape {
     let mut reductions = stage.reductions.iter();
     let is_free = reductions.all(|it| it.kept_axes() == 0 && !reduction::is_ordered(plan, it));
@@ -212,7 +220,7 @@ fn is_stencil(stage: &Stage) -> bool {
     positions.values().any(|positions| positions.len() >= 3)
 }
 
-/// Those that the script's own values take.
+/// An estimate of the registers that the script's own values take in one thread.
 fn registers(stage: &Stage, items: u32) -> u32 {
     let liveness: Vec<_> = stage.code.routines.iter().map(Liveness::of).collect();
     let slots = Slots::allocate(&stage.code, &liveness);

@@ -1,10 +1,10 @@
-//! `f32` square roots and quotients without a branch for each.
+//! Correctly rounded `f32` division and square root, without branches.
 //!
-//! The driver's compiler refines an approximation, and branches to a slow path for extreme
-//! operands. Nothing can be scheduled across those branches, so copies of straight code would run
-//! one after another. These are the same refinements, with the extremes handled apart or left to
-//! [other code](super::fast_path). IEEE 754 allows each only one result, so they mean what the table's
-//! rows do.
+//! `ptxas` expands `div.rn` and `sqrt.rn` to an approximation, Newton-Raphson steps, and a branch
+//! to a slow path for extreme operands. It schedules nothing across those branches, so interleaved
+//! items would run one after another. Here are the same steps, with extreme operands either scaled
+//! by predicated instructions or left to the [fast path's fallback](super::fast_path). IEEE 754
+//! allows only one result, so the bits are those of the other tiers.
 
 use gpuvm_asm::plan::{Value, Var};
 use gpuvm_kernel::{Scalar, Type};
@@ -30,7 +30,7 @@ impl Emitter<'_> {
         let root = self.refine_root(x, inverse);
         let (found, back) = if is_inverse { (self.reciprocal(root), 32) } else { (root, -32) };
 
-        // Zero and infinity have made a NaN. The approximations get them right.
+        // The refinement turns 0 and infinity into NaN, but the approximations are exact there.
         ptx!(self.text, "setp.nan.f32 %test, {root}, {root}");
         if is_inverse {
             ptx!(self.text, "selp.f32 {result}, {inverse}, {found}, %test");
@@ -41,7 +41,7 @@ impl Emitter<'_> {
         ptx!(self.text, "@{is_tiny} mul.rn.f32 {result}, {result}, {}", two_to(back));
     }
 
-    /// Zero, infinity and a subnormal each make a NaN of the root.
+    /// A root for the fast path. 0, infinity and subnormals give NaN, which clears `%fast_path`.
     pub fn fast_path_root(&mut self, x: PtxValue, is_inverse: bool) -> PtxValue {
         let inverse = self.float("rsqrt.approx.ftz", &[x]);
         let root = self.refine_root(x, inverse);
@@ -49,7 +49,8 @@ impl Emitter<'_> {
         if is_inverse { self.reciprocal(root) } else { root }
     }
 
-    /// An extreme divisor, or an overflow, makes the quotient 0 or NaN.
+    /// A quotient for the fast path. An extreme divisor or an overflow gives 0 or NaN, which clears
+    /// `%fast_path`.
     pub fn fast_path_quotient(&mut self, a: PtxValue, b: PtxValue) -> PtxValue {
         let mut quotient = self.reciprocal(b);
         if a != two_to(0) {
@@ -68,7 +69,7 @@ impl Emitter<'_> {
     }
 
     fn refine_root(&mut self, x: PtxValue, inverse: PtxValue) -> PtxValue {
-        // Unless it were flushed here too, a negative subnormal would have the root infinity.
+        // Without `.ftz` here too, the root of a negative subnormal would be infinity.
         let [guess, half] =
             [x, two_to(-1)].map(|factor| self.float("mul.rn.ftz", &[inverse, factor]));
         self.refine(guess, guess, x, half)

@@ -1,4 +1,5 @@
-//! The state of the PTX being written for a stage: its registers, arguments and operations.
+//! The state of the PTX emitter: register numbering, kernel arguments, and the instructions for
+//! each operation.
 
 use std::ops::Range;
 
@@ -14,8 +15,8 @@ use super::shared_tile::SharedTile;
 use super::text::{PtxValue, bits, ptx, typed};
 use crate::backend::{KernelArg, KernelArgs};
 
-/// The arguments that a routine loads once, at its start. Any more would crowd its registers, and
-/// are loaded where they are used.
+/// How many kernel arguments a routine loads once, at its start. Any more would raise its register
+/// pressure, and are loaded where they are used.
 pub const PRELOADED_ARGUMENTS: usize = 32;
 
 pub struct Emitter<'a> {
@@ -30,20 +31,21 @@ pub struct Emitter<'a> {
     pub links: Links,
     /// The bytes of local memory that each private array takes, and the bytes in all.
     pub private: (FxHashMap<ArrayId, Range<u32>>, u32),
-    /// The routine being written.
+    /// The text of the routine being emitted.
     pub text: String,
-    /// Its paths that end in a trap, which stand at its end.
+    /// That routine's trap paths, which go out of line at its end.
     pub cold: String,
-    /// The number of its label that reports a trap, once it has one.
+    /// The number of the label at which that routine calls `report_trap`, once it has one.
     pub report: Option<u32>,
-    /// Which of a thread's items variables belong to.
+    /// Which of the thread's items is being emitted. Each has its own copy of the variables.
     pub item: u32,
-    /// The items that go through loops together, and the variables that those share.
+    /// In a [coarsened loop](super::config::loop_coarsening): the number of items that run it
+    /// together, and the variables of which they share one copy.
     pub coarsening: (u32, Uniformity),
-    /// The condition under which that item exists, if it may not.
+    /// The predicate that says whether `item` lies inside the stage, if it may not.
     pub guard: Option<PtxValue>,
     pub shared_tile: SharedTile,
-    /// Whether its polls make no call, which would tie up registers.
+    /// Whether polls are inlined, since a call would tie up registers.
     pub polls_inline: bool,
     variables: u32,
     registers: u32,
@@ -87,7 +89,7 @@ impl<'a> Emitter<'a> {
         self.links.forget_callees();
     }
 
-    /// Declares the private arrays, in the first routine of the code that has them.
+    /// Declares local memory for the private arrays. Callees get its address as `%private`.
     pub fn declare_private(&self, opening: &mut String) {
         if self.private.1 > 0 {
             ptx!(opening, ".local .align 8 .b8 private_arrays[{}]", self.private.1);
@@ -119,7 +121,7 @@ impl<'a> Emitter<'a> {
         body + "}\n\n"
     }
 
-    /// A number for a label that no other has.
+    /// A fresh number, to make a label unique.
     pub fn unique(&mut self) -> u32 {
         self.uniques += 1;
         self.uniques
@@ -141,7 +143,7 @@ impl<'a> Emitter<'a> {
         PtxValue::Register(item * self.variables + var.index, var.ty)
     }
 
-    /// Has `write` write a step for each item of the company, or once if that does for all.
+    /// Calls `write` for each item of a coarsened loop, or once if the step's result is shared.
     pub fn for_each_item(&mut self, step: &Step, mut write: impl FnMut(&mut Self, &Step)) {
         let (items, shared) = &self.coarsening;
         let is_own = matches!(step, Step::Write { .. })
@@ -153,7 +155,7 @@ impl<'a> Emitter<'a> {
         self.item = 0;
     }
 
-    /// A step's label. A kernel may hold its steps twice, once for a company.
+    /// A label's name. A kernel may hold a routine twice, coarsened and not, so it has a suffix.
     pub fn label(&self, label: Label) -> String {
         format!("L{}_{}", label.0, self.coarsening.0)
     }
@@ -205,8 +207,9 @@ impl<'a> Emitter<'a> {
         word
     }
 
-    /// Conditions live in predicate registers, so what makes and uses them is written here, as is
-    /// what the driver's compiler can join to its neighbours. Every other operation is the library's.
+    /// Emits one operation. Most are [inlined](super::inline) from the kernel library. Those
+    /// emitted here either use predicate registers, which a library function cannot take, or are
+    /// ones that `ptxas` can fuse with their neighbours.
     pub fn compute(&mut self, op: Op, result: PtxValue, values: &[Value]) {
         let ty = values[values.len() - 1].ty();
         let (mnemonic, suffix) = (op.mnemonic(), typed(ty));
@@ -224,7 +227,7 @@ impl<'a> Emitter<'a> {
             (Op::Ne, Type::F32 | Type::F64) => format!("setp.neu.{suffix}"),
             (Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => format!("setp.{mnemonic}.{suffix}"),
             (Op::Select, _) => format!("selp.{suffix}"),
-            // The library's work on the bits, which takes an instruction of its own.
+            // The library uses bit masks, which `ptxas` cannot fold into an operand modifier.
             (Op::Neg | Op::Abs, Type::F32 | Type::F64) => format!("{mnemonic}.{suffix}"),
             (Op::Mul | Op::MulHigh, Type::U32) => return self.half_product(op, result, values),
             // With no rounding mode given, the driver's compiler may fuse them.
@@ -241,7 +244,8 @@ impl<'a> Emitter<'a> {
         ptx!(self.text, "{opcode} {result}, {}", operands.join(", "));
     }
 
-    /// Random numbers take both halves of a product, and then one instruction gives them.
+    /// Random number generators need both halves of a product. With `mul.wide` for each, `ptxas`
+    /// merges the two into one instruction.
     fn half_product(&mut self, op: Op, result: PtxValue, values: &[Value]) {
         let [a, b] = [0, 1].map(|at| self.operand(values[at]));
         ptx!(self.text, "mul.wide.u32 %at, {a}, {b}");
@@ -260,7 +264,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Pastes in the library's function `{family}_{op}_{ty}`.
+    /// Inlines the kernel library's function `{family}_{op}_{ty}`.
     pub fn inline(
         &mut self,
         family: &str,
@@ -279,7 +283,7 @@ fn private_bytes(part: Part) -> (FxHashMap<ArrayId, Range<u32>>, u32) {
     part.module.private_layout_by(part.code, bytes)
 }
 
-/// Loads a register of any type, a condition included.
+/// Loads a register of any type. A predicate is loaded as a word, and compared with 0.
 pub fn load(text: &mut String, space: &str, suffix: &str, to: PtxValue, from: &str) {
     if to.ty() == Type::Bool {
         ptx!(text, "ld.{space}.{suffix} %word, [{from}]");

@@ -1,8 +1,13 @@
-//! Runs a whole tile in the hope that no operand is extreme.
+//! Runs a full tile with fast paths for `/`, `sqrt`, `exp`, `log` and others, which assume that no
+//! operand is extreme and so need no branch, scaling or special case.
 //!
-//! Quotients, roots and the library's usual forms then need no branch, scaling or special case,
-//! and each only notes in `%fast_path` whether it was right. A thread for which one was not starts its
-//! items again, in the general code of a ragged tile. So does the rest of its unit, from the outset.
+//! Each operation clears the predicate `%fast_path` if its assumption was wrong. A thread tests
+//! that before it stores, and if need be runs its items again in the guarded tile, which has the
+//! general code. The rest of the unit then goes straight to the guarded tile.
+//!
+//! ```text
+//! y[i] = exp(x[i])  =>  ok &= abs(x) < 86; t = exp_fast_path(x); if !ok goto GUARDED; y[i] = t
+//! ```
 
 use gpuvm_asm::plan::{Step, Value, Var};
 use gpuvm_kernel::{Op, Type};
@@ -12,7 +17,8 @@ use super::emitter::Emitter;
 use super::text::{PtxValue, ptx};
 use crate::device::ptx_library;
 
-/// How many of the first steps can be taken twice: those before a write to an array that is read.
+/// How many of the first steps are safe to run twice: those before a write to an array that is
+/// read.
 fn repeatable(steps: &[Step]) -> usize {
     let is_read = |array| {
         steps.iter().any(|step| matches!(step, Step::Read { place, .. } if place.array == array))
@@ -28,7 +34,8 @@ pub fn has_fast_path(step: &Step) -> bool {
 }
 
 impl Emitter<'_> {
-    /// Each step for each of a thread's items. Nothing that is in doubt is written to memory.
+    /// Emits each step for each of a thread's items. No value is stored before `%fast_path` is
+    /// tested.
     pub fn interleave(&mut self, combiner: &mut AddressCombiner, steps: &[Step], items: u32) {
         let repeatable = repeatable(steps);
         let mut is_unchecked = false;

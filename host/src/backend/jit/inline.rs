@@ -1,5 +1,5 @@
-//! Pastes the library's functions into a kernel, since the driver's compiler does not inline them.
-//! That is how an operation comes to mean the same in compiled code as everywhere else.
+//! Inlines functions of the kernel library, `kernel.ptx`, by copying their text, since `ptxas` does
+//! not inline them. The JIT so uses the very code that defines each operation for the other tiers.
 
 use super::text::{PtxValue, label, ptx};
 use crate::device::ptx_library;
@@ -17,7 +17,7 @@ pub fn inline(
     let mut lines: Vec<LibraryLine> = ptx_library::lines_for(architecture, body)
         .map(|line| LibraryLine::of(line, name))
         .collect();
-    // The closing brace, and a `ret` just before it.
+    // Drop the closing brace, and a `ret` just before it.
     lines.pop();
     lines.pop_if(|line| matches!(line, LibraryLine::Return));
 
@@ -47,7 +47,7 @@ pub fn inline(
     *text += "    }\n";
 }
 
-/// The instruction that does what a load or store of a parameter did, which may change its width.
+/// The `mov` or `cvt` that replaces a parameter's load or store, which may change its width.
 fn copy(to_wide: bool, from_wide: bool, is_signed: bool) -> &'static str {
     match (to_wide, from_wide) {
         (false, false) => "mov.b32",

@@ -1,7 +1,11 @@
-//! The kernel around a stage's body: finds the warp's unit, and walks its tiles.
+//! Emits the kernel around a stage's body: it finds the warp's unit, and loops over its tiles.
 //!
-//! `%number` is the number, in the unit, of the thread's first item in the present tile. Its others
-//! follow 32 apart, so a warp's accesses are contiguous whatever an array's alignment.
+//! With several items to a thread, the body is emitted twice. A **full tile** lies wholly inside
+//! the stage, and needs no bounds tests. Any other tile runs the **guarded** version, which is also
+//! the fallback when a full tile's assumptions fail: alignment, or a [fast path](super::fast_path).
+//!
+//! `%number` is the number, in the unit, of the thread's first item in the current tile. Its others
+//! follow 32 apart, so a warp's accesses coalesce whatever an array's alignment.
 
 use std::mem::offset_of;
 
@@ -21,7 +25,8 @@ use super::shared_tile::SharedTile;
 use super::text::{PtxValue, bits, label, ptx};
 use crate::backend::KernelArg;
 
-/// The registers that place a unit along an axis; see [`Axis`].
+/// The registers that locate the warp's unit along one [`Axis`]. `first` is the unit's first
+/// counter value, and offsets below `extent` lie inside the stage.
 struct UnitAxis {
     first: PtxValue,
     extent: PtxValue,
@@ -71,7 +76,7 @@ impl Emitter<'_> {
         ptx!(text, "shr.u32 %tile, %tile, 5");
         ptx!(text, "mov.u32 %word, %ctaid.x");
         ptx!(text, "mad.lo.u32 %unit, %word, %tile, %unit");
-        // This shows the driver's compiler that the whole warp has one unit.
+        // The broadcast proves to `ptxas` that `%unit` is uniform across the warp.
         ptx!(text, "shfl.sync.idx.b32 %unit, %unit, 0, 31, -1");
         ptx!(text, "mov.u32 %tile, 0");
         ptx!(text, "setp.eq.u32 %fast_path, 0, 0");
@@ -85,7 +90,7 @@ impl Emitter<'_> {
         }
         let unit_bits = self.frame_field(offset_of!(Frame, grid.unit_bits), Type::U32);
         let totals = Reductions::new(self, stage, unit_bits, config.reduces_in_block);
-        // This comes after the frame's other loads, so that one wait serves them all.
+        // Loading this after the frame's other fields lets the loads overlap.
         let units = self.frame_field(offset_of!(Frame, grid.units), Type::U32);
         if config.reduces_in_block {
             ptx!(self.text, "and.b32 %word, %unit, {}", !(config.warps - 1));
@@ -127,8 +132,9 @@ impl Emitter<'_> {
         ptx!(self.text, "ret");
     }
 
-    /// The common tile, which lies inside the stage and has a thread's items along one axis. Their
-    /// counters then differ by constants, so they can share addresses and loads.
+    /// Emits a tile that lies inside the stage and has a thread's items along one axis. Their
+    /// counters then differ by constants, so they can share addresses and loads. Any other tile
+    /// branches to `GUARDED`.
     fn full_tile(
         &mut self,
         axes: &[UnitAxis],
@@ -191,7 +197,8 @@ impl Emitter<'_> {
         ptx!(self.text, "bra TOTALS");
     }
 
-    /// Any tile. An item that does not exist repeats the thread's first, but leaves no trace.
+    /// Emits the code for any tile. An item outside the stage takes the counters of the thread's
+    /// first, so that its loads are valid, and its stores and totals are predicated off.
     fn guarded_tile(
         &mut self,
         axes: &[UnitAxis],
@@ -231,7 +238,8 @@ impl Emitter<'_> {
         (self.item, self.guard) = (0, None);
     }
 
-    /// The same as a loop over the thread's items, whose totals take turns to be the last.
+    /// As [`guarded_tile`](Self::guarded_tile), but as a loop over the thread's items, for smaller
+    /// code. Registers cannot be indexed, so the items' totals rotate by one in each iteration.
     fn guarded_tile_loop(
         &mut self,
         axes: &[UnitAxis],
@@ -240,7 +248,7 @@ impl Emitter<'_> {
         pending: &[Vec<PtxValue>],
     ) {
         let (last, end) = (&pending[pending.len() - 1], self.temporary(Type::U32));
-        // A company's unit may be less than a tile.
+        // With coarsened loops, a small stage's unit may be less than a tile.
         ptx!(self.text, "shl.b32 {end}, 1, {unit_bits}");
         ptx!(self.text, "min.u32 {end}, {end}, {}", WARP as usize * pending.len());
         ptx!(self.text, "add.u32 {end}, {end}, {number}");
@@ -268,7 +276,7 @@ impl Emitter<'_> {
         number
     }
 
-    /// Sets the present item's counters from a number, and gives whether there is such an item.
+    /// Sets the current item's counters from its number. Returns whether it lies inside the stage.
     fn set_counters(&mut self, axes: &[UnitAxis], number: PtxValue) -> PtxValue {
         let is_inside = self.temporary(Type::Bool);
         ptx!(self.text, "setp.eq.u32 {is_inside}, 0, 0");
@@ -295,7 +303,7 @@ impl Emitter<'_> {
         number
     }
 
-    /// Places the warp's unit along each axis, outermost first.
+    /// Locates the warp's unit along each axis, outermost first.
     fn find_unit(&mut self) -> Vec<UnitAxis> {
         let rest = self.temporary(Type::U32);
         ptx!(self.text, "mov.u32 {rest}, %unit");
@@ -305,7 +313,7 @@ impl Emitter<'_> {
         axes
     }
 
-    /// `rest` is the unit's number over this axis and those before it, and is left over the latter.
+    /// `rest` holds the unit's index over this axis and the outer ones. This axis is divided out.
     fn along(&mut self, axis: usize, rest: PtxValue) -> UnitAxis {
         let counters = &self.code.entry().params;
         let (is_outermost, is_innermost) = (axis == 0, axis + 1 == counters.len());
@@ -347,9 +355,10 @@ impl Emitter<'_> {
         UnitAxis { first, extent, bits, mask, shift: (!is_innermost).then(|| field!(shift: U32)) }
     }
 
-    /// Moves patches that are a warp wide back to multiples of 32, if the last still reaches the end
-    /// of the row. Else a stage over an array's interior would write parts of sectors. Items that
-    /// run side by side cannot trap, and patches keep no order, so no item's number matters.
+    /// Shifts units that are a warp wide back to start at multiples of 32, if the last unit still
+    /// reaches the end of the row. Otherwise a stage such as `for x in 1..n - 1` would write parts
+    /// of memory sectors. This renumbers the items, which is safe: interleaved items cannot trap,
+    /// and [`UnitShape::Blocked`] is used only where no reduction needs an order.
     fn align_unit(&mut self, axes: &mut [UnitAxis]) {
         let at = offset_of!(Frame, grid.axes) + (axes.len() - 1) * size_of::<Axis>();
         let Some(UnitAxis { first, extent, bits, .. }) = axes.last() else { return };
@@ -366,7 +375,7 @@ impl Emitter<'_> {
         ptx!(self.text, "@%test bra {after}");
         ptx!(self.text, "setp.ne.u32 %test, {bits}, 5");
         ptx!(self.text, "@%test bra {after}");
-        // Each lane keeps to one column, which is inside or not.
+        // A lane stays in one column, so its extent is all or nothing.
         ptx!(self.text, "sub.u32 {first}, {first}, {back}");
         ptx!(self.text, "add.u32 %word, {first}, %number");
         ptx!(self.text, "sub.u32 %word, %word, {start}");

@@ -1,11 +1,11 @@
-//! Writes a routine's steps, with its short inner loops unrolled.
+//! Emits a routine's steps, with its short inner loops unrolled.
 //!
 //! | Loop | Becomes |
 //! |---|---|
-//! | Constant bounds, little work | Itself. The driver's compiler unrolls it as it likes. |
-//! | Counted, with a short, straight body | Strips of turns in groups, with no tests inside a group and no charge inside a strip. Then single turns for what is left. Reads may come from a [tray](super::shared_tile). |
-//! | Short, and with no branch but exits | Several turns for each charge. One that only computes, and outlasts those, [sprints](super::speculation). |
-//! | Any other | Itself, with a charge for each turn. |
+//! | Constant bounds, little work | Itself, for `ptxas` to unroll as it likes. |
+//! | Counted, with a short, straight-line body | Strip-mined: an outer loop [polls](super::polling) once a **strip**, and an inner one runs a **group** of unrolled iterations with no exit tests. Single iterations do the remainder. Reads may come from a [shared-memory tile](super::shared_tile). |
+//! | Short, with no branch but exits | Unrolled with its exit tests. If it only computes, a [speculative](super::speculation) version follows. |
+//! | Any other | Itself, with a poll in each iteration. |
 
 use gpuvm_asm::plan::{Label, Routine, Step, Value, Var};
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -19,14 +19,14 @@ use super::speculation::SpeculativeUnroll;
 use super::text::{PtxValue, label, ptx};
 use super::value_numbering::redundant_steps;
 
-/// The most instructions that unrolling makes of a loop, and the most turns.
+/// The most instructions, and the most copies of the body, that unrolling makes of a loop.
 const UNROLLED_SIZE: u32 = 320;
 const MAX_COPIES: u32 = 8;
-/// Within a basic block, the driver's compiler shares every repeated value, and then spills them.
-/// So in long code a poll ends each block after this many steps.
+/// Within a basic block, `ptxas` keeps every common subexpression in a register, and then spills.
+/// So in long code a poll ends each basic block after this many steps.
 const MAX_BLOCK_STEPS: u32 = 400;
 
-/// A `for` loop with a straight body.
+/// A `for` loop whose body is straight-line code.
 struct Counted<'a> {
     body: &'a [Step],
     counter: Var,
@@ -51,7 +51,7 @@ impl<'a> Counted<'a> {
 }
 
 impl Emitter<'_> {
-    /// Gives what the caller is to charge for one pass through them.
+    /// Emits a routine's steps. Returns the ticks that the caller must charge for one pass.
     pub fn steps_of(&mut self, routine: &Routine) -> u32 {
         let (costs, is_long) = (self.costs(routine), routine.steps.len() > LONG_CODE);
         let redundant_steps = if is_long { redundant_steps(routine) } else { Default::default() };
@@ -90,7 +90,7 @@ impl Emitter<'_> {
         ptx!(self.text, ".pragma \"nounroll\"");
     }
 
-    /// A whole loop, whose turns each have this cost.
+    /// Emits a whole loop. `cost` is the ticks for one iteration.
     fn unrolled(
         &mut self,
         head: Label,
@@ -104,7 +104,7 @@ impl Emitter<'_> {
         }
         self.head(head);
         (0..copies).flat_map(|_| body).for_each(|step| self.for_each_item(step, Self::step));
-        // Fewer turns would save no test.
+        // Speculation tests a counter twice, so with two copies it would save nothing.
         if let Some(unroll) =
             SpeculativeUnroll::of(body).filter(|_| copies > 2 && self.coarsening.0 == 1)
         {
@@ -113,14 +113,15 @@ impl Emitter<'_> {
         self.repeat(cost * copies, &self.label(head));
     }
 
-    /// Takes as many turns as it can in groups, and then goes on to `head` or to the loop's exit.
+    /// Runs as many iterations as possible in groups, and then goes to `head` for the remainder, or
+    /// to the loop's exit.
     fn groups(&mut self, counted: &Counted, copies: u32, cost: u32, head: Label) {
         let (unique, head, exit) = (self.unique(), self.label(head), self.label(counted.exit));
         let (counter, end) = (self.register(counted.counter), self.operand(counted.bounds[1]));
         let [left, strip, stop] = [Type::U32; 3].map(|ty| self.temporary(ty));
         let (group, _) = self.group(counted, copies, false);
         group.require_alignment(self, &head);
-        // A loop of all 2^32 turns seems to have none, and so takes them singly.
+        // A loop of 2^32 iterations counts as 0 here, so the remainder loop runs them all.
         ptx!(self.text, "sub.u32 {left}, {end}, {counter}");
         ptx!(self.text, "add.u32 {left}, {left}, {}", u32::from(counted.is_inclusive));
         ptx!(self.text, "setp.lt.u32 %test, {left}, {copies}");
@@ -164,7 +165,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// If the loop walks through arrays, serves as much of a strip as it can from the tray.
+    /// If the loop has strided reads, runs as much of a strip as possible from shared memory.
     fn read_through_shared_tile(
         &mut self,
         counted: &Counted,
@@ -189,7 +190,7 @@ impl Emitter<'_> {
         label!(self.text, "FILL{unique}");
         self.fill_shared_tile(&strided, &prefetched);
         ptx!(self.text, "add.u32 {refill}, {counter}, {}", shared_tile::ITERATIONS);
-        // The next trayful is on its way while this one is served.
+        // Prefetch the next tile into registers while this one is consumed.
         unless_left(self, 2, "CONSUME");
         self.prefetch(&strided, &prefetched, counter, shared_tile::ITERATIONS);
         label!(self.text, "CONSUME{unique}");
@@ -206,8 +207,8 @@ impl Emitter<'_> {
         ptx!(self.text, "bra FILL{unique}");
     }
 
-    /// Some turns in a row, from a counter that is a multiple of them away from its start, and the
-    /// walks that they take from the tray.
+    /// The code for `iterations` consecutive iterations, and the reads that it takes from shared
+    /// memory. The counter must be a multiple of `iterations` away from its start.
     fn group(
         &mut self,
         counted: &Counted,
@@ -235,7 +236,7 @@ impl Emitter<'_> {
     }
 }
 
-/// The body of the loop that `steps` begin, and how often to write it, if that is more than once.
+/// The body of the loop that `steps` begin, and its unroll factor, if that is more than 1.
 fn unrollable(steps: &[Step], items: u32) -> Option<(&[Step], u32)> {
     let can_be_copied = |step: &&Step| {
         is_straight_line(step)

@@ -1,7 +1,8 @@
-//! The `jit` tier: PTX for one stage, with registers for its variables and real branches.
+//! The `jit` tier: compiles one stage to PTX, with registers for its variables and real branches.
 //!
-//! A warp takes one unit of the grid. Each thread runs one item at a time, or several side by side
-//! if the body is short and they cannot branch apart, so that more loads are in flight.
+//! A warp takes one unit of the grid, and loops over its tiles. Each thread runs one item at a
+//! time. If the body is short and its items cannot diverge, a thread interleaves several items
+//! (thread coarsening), so that more loads are in flight.
 
 mod addressing;
 mod block_reduction;
@@ -46,7 +47,7 @@ pub struct PtxModule {
     config: KernelConfig,
 }
 
-/// A stage's kernel, on one card.
+/// A stage's kernel, loaded on one GPU.
 pub struct JitStage {
     pub(super) gpu: &'static Gpu,
     kernel: LoadedKernel,
@@ -61,16 +62,16 @@ pub fn emit(plan: &Plan, stage: &Stage, architecture: u32) -> PtxModule {
     PtxModule { ptx: ptx_library::module(architecture, &code), objects, arguments, config }
 }
 
-/// What [`JitStage::new`] has to do.
+/// How much compilation [`JitStage::new`] would have to do.
 #[derive(Clone, Copy)]
 pub struct Effort {
-    /// Whether it needs no compile.
+    /// Whether the kernel is in the cache, and so needs no compile.
     pub is_cached: bool,
     /// The statements of PTX, without those of library functions that are compiled already.
     pub statements: usize,
 }
 
-/// Asking takes as long as writing the stage's PTX.
+/// Finds the [`Effort`] for a stage. This emits the stage's PTX, so it is not free.
 pub fn effort(gpu: &Gpu, plan: &Plan, stage: &Stage) -> Effort {
     let PtxModule { ptx, objects, .. } = emit(plan, stage, gpu.info().architecture);
     objects.note_cached(&gpu.cache);
@@ -92,12 +93,12 @@ impl JitStage {
         Ok(Self { gpu, kernel, arguments, config })
     }
 
-    /// `units` is the number to aim for, in place of its own choice.
+    /// `units` overrides the number of units to aim for.
     pub fn partitioner(&self, units: Option<u32>) -> Partitioner {
         self.config.partitioner(self.gpu.info().multiprocessors, units)
     }
 
-    /// The launch for up to so many units.
+    /// The kernel and the launch shape for a grid of at most `units` units.
     pub fn launch(&self, units: u32) -> (&dyn Function, LaunchConfig) {
         (&*self.kernel, self.config.launch_config(self.gpu.info().multiprocessors, units))
     }

@@ -1,7 +1,8 @@
-//! Library functions, each written as a module of its own, for the driver to link with a kernel.
+//! Separate compilation: each function of a script library becomes an **object**, a PTX module of
+//! its own that the driver links with the kernels which call it.
 //!
-//! An object's text must not depend on the script. So it finds what only the script knows through
-//! `%links`, the address of its block among the kernel's arguments:
+//! An object is cached across scripts, so its text must not depend on the script. It finds what
+//! only the script knows through `%links`, the address of its block among the kernel's arguments:
 //!
 //! | Words | Hold |
 //! |---|---|
@@ -9,7 +10,7 @@
 //! | One for each array | A table's address, or a private array's offset from `%private`. |
 //! | One for each callee | The offset of that one's block from `%frame`. |
 //!
-//! Its register cap follows from its own needs, and a kernel allows the highest among its objects.
+//! An object's register cap follows from its own needs, and a kernel allows its objects' highest.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
@@ -33,9 +34,10 @@ struct ObjectPtx {
     architecture: u32,
     source: Arc<ObjectSource>,
     declaration: String,
-    /// Whether it or any callee has a site or an array, and so takes `%private` and `%links`.
+    /// Whether the function or any callee has a trap site or an array, and so takes `%private` and
+    /// `%links`.
     has_links: bool,
-    /// Whether a cache has been seen to hold it.
+    /// Whether a kernel cache has been seen to hold the compiled object.
     is_compiled: AtomicBool,
 }
 
@@ -56,7 +58,8 @@ fn linked_in(code: &Code) -> impl Iterator<Item = &Linked> {
 pub struct Objects(FxHashMap<usize, Arc<ObjectPtx>>);
 
 impl Objects {
-    /// Writes those that are new, on all cores, each once its callees have their names.
+    /// Emits the objects that have no PTX yet, on all cores. An object's text names its callees by
+    /// their hashes, so callees go first.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32) -> Self {
         let tables = plan.body_tables_of(&stage.code);
         let bodies = tables.flat_map(|table| table.bodies_with_calls());
@@ -104,7 +107,7 @@ impl Objects {
         self.0.values().map(|object_ptx| object_ptx.source.registers).max().unwrap_or(0)
     }
 
-    /// In order of name. Functions with the same code are one object.
+    /// The objects' sources, sorted by name. Functions with the same code are one object.
     pub fn sources(&self) -> Vec<Arc<ObjectSource>> {
         let mut sources: Vec<_> =
             self.0.values().map(|object_ptx| object_ptx.source.clone()).collect();
@@ -113,13 +116,13 @@ impl Objects {
         sources
     }
 
-    /// The PTX of those that no cache has been seen to hold.
+    /// The PTX of the objects that no cache has been seen to hold.
     pub fn uncompiled(&self) -> impl Iterator<Item = &str> {
         let missing = self.0.values().filter(|object_ptx| !object_ptx.is_compiled.load(Relaxed));
         missing.map(|object_ptx| &*object_ptx.source.ptx)
     }
 
-    /// Notes which of them `cache` holds, for [`traits_to_compile`].
+    /// Records which of the objects `cache` holds, for [`traits_to_compile`].
     pub fn note_cached(&self, cache: &Cache) {
         for object_ptx in self.0.values().filter(|object_ptx| !object_ptx.is_compiled.load(Relaxed))
         {
@@ -145,8 +148,9 @@ pub fn traits_to_compile(plan: &Plan, stage: &Stage) -> Traits {
 #[derive(Default)]
 pub struct Links {
     pub objects: Objects,
-    /// For each routine of the present code that is an object, where the offset of its block is:
-    /// in a kernel that is the offset itself, and in an object a place in its own block.
+    /// For each routine of the current code that is an object: its PTX, and where its block is. In
+    /// a kernel that is an offset from `%frame`. In an object it is the offset from `%links` of the
+    /// word that holds such an offset.
     callees: FxHashMap<usize, (Arc<ObjectPtx>, usize)>,
     declared: FxHashSet<String>,
     /// While an object is being written, whether it has links.
@@ -158,7 +162,7 @@ impl Links {
         self.callees.clear();
     }
 
-    /// Where an object finds an array.
+    /// The address at which an object finds the word for `array`.
     pub fn address_of(array: ArrayId) -> String {
         format!("%links+{}", 8 * (1 + array.0))
     }
@@ -198,7 +202,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Nothing, if the module has it already.
+    /// The `.extern` declaration of `callee`, or nothing if the module has it already.
     fn declaration<'w>(&mut self, callee: &'w ObjectPtx) -> &'w str {
         if self.links.declared.insert(callee.source.name.clone()) {
             &callee.declaration
@@ -207,7 +211,8 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Declares the routine at `index`, and lays out its block. Its callees have had their turns.
+    /// Declares the object at `index`, and lays out its block. Its callees must be declared
+    /// already.
     pub fn declare_object(&mut self, index: usize, linked: &Linked) -> String {
         let object_ptx = self.links.objects.get(linked).expect("all were object_ptx").clone();
         let block = size_of::<Frame>() + 8 * self.arguments.list.len();
@@ -216,7 +221,7 @@ impl<'a> Emitter<'a> {
             let arrays = linked.arrays.iter().map(|&id| match self.private.0.get(&id) {
                 Some(bytes) => KernelArg::Constant(bytes.start.into()),
                 None if self.code.arrays.iter().any(|it| it.array == id) => KernelArg::Array(id, 0),
-                // The optimiser has done away with its every access.
+                // The optimiser has removed every access to this array.
                 None => KernelArg::Constant(0),
             });
             let block_of = |at| KernelArg::Constant(self.links.callees[at].1 as u64);
@@ -247,7 +252,7 @@ impl<'a> Emitter<'a> {
     }
 }
 
-/// The cap under which 32, 16 or 8 warps fit on a multiprocessor.
+/// The register cap at which 32, 16 or 8 warps fit on a multiprocessor.
 fn registers_for(code: &Code) -> u32 {
     let liveness: Vec<_> = code.routines.iter().map(Liveness::of).collect();
     match Slots::allocate(code, &liveness).count {

@@ -1,8 +1,9 @@
-//! Lets any kernel be stopped, at almost no cost.
+//! Makes every kernel interruptible, at almost no cost.
 //!
-//! A thread has a budget of work in `%ticks`, and looks at the stage's status only when that runs
-//! out. Work is charged in bulk, wherever control can come round again: for a tile, for several
-//! turns of a loop, and for a call. A short loop with constant bounds counts as straight code.
+//! A thread counts a budget of work down in `%ticks`. When the budget runs out, it **polls** the
+//! stage's status for a cancellation, a time-out or a lower item's trap. Work is charged in bulk:
+//! for a tile, for several iterations of a loop, and for a call. A short loop with constant bounds
+//! is charged as straight-line code, and has no poll.
 
 use gpuvm_asm::plan::{Label, Routine, Step, Value};
 use gpuvm_kernel::Type;
@@ -15,20 +16,20 @@ use super::emitter::Emitter;
 use super::inline::inline;
 use super::text::{PtxValue, bits, label, ptx};
 
-/// The library's function that looks at the status, and a shorter one for a stage that cannot trap.
+/// The kernel library's function that polls, and a shorter one for a stage that cannot trap.
 const POLL: &str = "should_abandon";
 const POLL_CANCEL: &str = "should_cancel";
 const FRAME: (&str, Type) = ("%frame", Type::U64);
-/// About a millisecond of a thread's time on a full card, in simple instructions.
+/// About a millisecond of a thread's time on a full GPU, in simple instructions.
 pub const BUDGET: u32 = 1 << 16;
-/// Leaves `%ticks` room for several charges between two tests.
+/// Caps one charge, so that several between two polls cannot overflow `%ticks`.
 const MAX_COST: u64 = 1 << 24;
 
-/// What a routine's code is to be charged.
+/// The ticks to charge for a routine.
 pub struct Costs {
-    /// For one pass through it.
+    /// For one pass through the routine.
     pub once: u32,
-    /// By its head, for a turn of each loop that must pay as it goes.
+    /// For one iteration of each loop that needs a poll, by the loop's head.
     pub iterations: FxHashMap<Label, u32>,
 }
 
@@ -57,7 +58,7 @@ impl Emitter<'_> {
         Costs { once: cost.min(MAX_COST) as u32, iterations }
     }
 
-    /// Memory is priced as if every access missed the cache, and every atomic met others.
+    /// Assumes that every access misses the cache, and that every atomic is contended.
     fn cost(&self, step: &Step) -> u64 {
         match step {
             Step::Compute { op, .. } if op.is_heavy() => 32,
@@ -68,8 +69,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Fills the budget, and gives the cost of a tile. A unit that will look at the status anyway
-    /// does so early, so that those which start after a stage has ended are soon gone.
+    /// Initialises `%ticks`, and returns the cost of a tile. A unit that is long enough to poll at
+    /// all polls at once, so that units which start after a cancellation exit quickly.
     pub fn start_ticks(&mut self, config: KernelConfig, unit_bits: PtxValue) -> u32 {
         const TILE_OVERHEAD: u32 = 16;
         let cost = self.costs(self.code.entry()).once * config.items + TILE_OVERHEAD;
@@ -83,22 +84,22 @@ impl Emitter<'_> {
         ptx!(self.text, "sub.s32 %ticks, %ticks, {cost}");
     }
 
-    /// Pays for what has run since `head`, and goes back there.
+    /// Emits a loop's back edge: charges `cost`, polls if that is due, and jumps to `head`.
     pub fn repeat(&mut self, cost: u32, head: &str) {
         self.charge(cost);
         self.poll_if_due(head);
         ptx!(self.text, "bra {head}");
     }
 
-    /// Ends the thread if its budget has run out and its work can no longer matter.
+    /// If the budget has run out, polls, and ends the thread if its work can no longer matter.
     pub fn poll(&mut self) {
         let after = format!("POLLED{}", self.unique());
         self.poll_if_due(&after);
         label!(self.text, "{after}");
     }
 
-    /// The same for all of a warp. It makes no call, after which the driver's compiler would no
-    /// longer trust the warp to be in step.
+    /// As [`poll`](Self::poll), for a whole warp between tiles. It is always inlined, since after a
+    /// call `ptxas` no longer assumes that the warp is converged.
     pub fn poll_for_tile(&mut self) {
         ptx!(self.text, "setp.gt.s32 %test, %ticks, 0");
         ptx!(self.text, "@%test bra POLLED");

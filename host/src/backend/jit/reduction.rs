@@ -1,10 +1,11 @@
-//! Reduces the items' totals to partials, in the order that [`gpuvm_kernel::reduction`] gives.
+//! Warp reduction: combines the items' totals into partials, in the order that
+//! [`gpuvm_kernel::reduction`] defines.
 //!
-//! Shuffles combine the totals of a warp's items. The stack that then combines a unit's tiles is
-//! one register: lane `n` holds the value that waits at level `n`.
+//! Shuffles combine the totals within a tile. A unit's tiles are then combined pairwise, through a
+//! **stack** of finished subtrees that takes one register: lane `n` holds the subtree of level `n`.
 //!
-//! Where order cannot change the result, each lane keeps a running total in that register instead,
-//! and the lanes meet only once for each partial.
+//! Where order cannot change the result, that register holds a running total for each lane instead,
+//! and the warp shuffles only once for each partial.
 
 use gpuvm_asm::plan::{Plan, Reduction, Stage};
 use gpuvm_kernel::launch::WARP;
@@ -26,7 +27,7 @@ pub struct Reductions {
     reduces_in_block: bool,
 }
 
-/// One reduction.
+/// The state of one reduction. A partial covers `levels` levels of its tree.
 pub struct WarpReduction {
     pub partials: Partials,
     pub with: Op,
@@ -93,7 +94,7 @@ impl Reductions {
         (0..items).map(|_| identities().map(|identity| out.copy_of(identity)).collect()).collect()
     }
 
-    /// Takes the present item's totals.
+    /// Copies the current item's totals to `pending`.
     pub fn keep(&self, out: &mut Emitter, pending: &[PtxValue]) {
         self.table.iter().for_each(|table| table.keep(out));
         for (&total, pending) in out.code.entry().results.iter().zip(pending) {
@@ -132,7 +133,7 @@ impl Reductions {
         self.table.iter().for_each(|table| table.reduce_warp(out, self));
     }
 
-    /// For a tile that holds several partials: a loop over the thread's items.
+    /// Reduces a tile that holds several partials, in a loop over the thread's items.
     fn reduce_item_loop(
         &self,
         out: &mut Emitter,
@@ -197,8 +198,8 @@ impl Reductions {
         self.finish(out, tree, total, LANE_LEVELS, unique);
     }
 
-    /// At each of the first levels, neighbouring lanes share out the items that they have left, so
-    /// that each shuffle serves two of them.
+    /// Reduces several items per thread in order. At each of the first levels, two lanes exchange
+    /// half of their remaining items (a transposed reduction), so each shuffle serves two items.
     fn reduce_in_order(&self, out: &mut Emitter, tree: &WarpReduction, mut totals: Vec<PtxValue>) {
         let (ty, item_levels) = (tree.identity.ty, totals.len().ilog2());
         for level in 0..item_levels {
@@ -222,8 +223,9 @@ impl Reductions {
         self.finish(out, tree, totals[0], LANE_LEVELS + item_levels, unique);
     }
 
-    /// Takes `total`, which every lane has and which covers `levels` levels, up the stack. At the
-    /// label `WHOLE`, it has all of its levels, and is written as a partial.
+    /// Merges `total`, a subtree of `levels` levels that every lane holds, with those on the stack.
+    /// It then either waits on the stack, or at the label `WHOLE` is complete and becomes a
+    /// partial.
     fn finish(
         &self,
         out: &mut Emitter,
@@ -258,8 +260,8 @@ impl Reductions {
         label!(out.text, "REDUCED{unique}");
     }
 
-    /// Of the lanes that hold the same partial, the first writes it. In a gang it is the unit's
-    /// only one, and waits in the stack's register.
+    /// The first of the lanes that hold a partial writes it. With a block reduction the unit has
+    /// only one, which stays in the stack's register until the kernel's end.
     fn write_partial(&self, out: &mut Emitter, tree: &WarpReduction, total: PtxValue) {
         if self.reduces_in_block {
             return ptx!(out.text, "mov.{} {}, {total}", bits(total.ty()), tree.stack);

@@ -1,8 +1,9 @@
-//! The reductions of a stage that has too many to write out one by one, since the driver's time to
-//! compile them grows with the square of their number.
+//! Reduces in a loop when a stage has very many reductions, since `ptxas` takes quadratic time over
+//! code that is emitted for each.
 //!
-//! Each has a row of local memory: the item's total, then the stack. Rows with the same combiner
-//! and type lie together, and one loop reduces them all.
+//! Each such reduction has a row of local memory: the item's total, then its
+//! [stack](super::reduction). Rows with the same combiner and type lie together, and one loop
+//! reduces them all.
 
 use gpuvm_asm::plan::Stage;
 use gpuvm_kernel::launch::Frame;
@@ -13,7 +14,7 @@ use super::reduction::{MAX_IN_REGISTERS, Partials, Reductions, WarpReduction, id
 use super::text::{PtxValue, bits, label, ptx};
 use crate::backend::KernelArg;
 
-/// Two words, in local memory and among the arguments alike.
+/// A row is two words, both in local memory and among the kernel's arguments.
 const ROW_BYTES: usize = 16;
 
 pub struct ReductionTable {
@@ -30,7 +31,7 @@ struct TableRow {
 }
 
 impl ReductionTable {
-    /// `None` if every reduction is written out.
+    /// `None` if all the stage's reductions fit in registers.
     pub fn new(out: &mut Emitter, stage: &Stage) -> Option<Self> {
         let rest = stage.reductions.iter().enumerate().skip(MAX_IN_REGISTERS);
         let mut rows: Vec<TableRow> = rest

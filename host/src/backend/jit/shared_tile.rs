@@ -1,7 +1,11 @@
-//! Serves a loop's reads from shared memory, where every thread of a warp reads the same elements.
+//! Shared-memory tiling, for a loop in which every thread of a warp reads the same elements.
 //!
-//! Such a read keeps the cache as busy as 32 different ones, whereas shared memory broadcasts it.
-//! So the lanes together copy the elements of many turns onto their warp's **tray**.
+//! Such a read costs the cache as much as 32 different ones, whereas shared memory broadcasts it.
+//! So the lanes load the elements of 64 iterations together, into their warp's shared memory:
+//!
+//! ```text
+//! for k in 0..n { use(a[k]) }  =>  for each 64 of k { shared[lane] = a[k + lane]; ...; use(shared[j]) }
+//! ```
 
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Type;
@@ -10,19 +14,19 @@ use gpuvm_kernel::launch::WARP;
 use super::emitter::Emitter;
 use super::text::{PtxValue, bits, ptx};
 
-/// The turns that one filling serves.
+/// The loop iterations that one tile serves.
 pub const ITERATIONS: u32 = 64;
-/// The most that it holds for each.
+/// The most bytes that a tile holds for each iteration.
 pub const BYTES_PER_ITERATION: u32 = 16;
 const BYTES: u32 = ITERATIONS * BYTES_PER_ITERATION;
 
-/// An array of which turn `k` reads just the `stride` elements from `k * stride` on.
+/// A read in which iteration `k` takes exactly the `stride` elements from `k * stride` on.
 #[derive(Clone, Copy)]
 pub struct StridedRead {
     pub array: ArrayId,
     pub stride: u32,
     pub iteration_bytes: u32,
-    /// Where on the tray the present turn's elements are.
+    /// The address in shared memory of the current iteration's elements.
     pub cursor: PtxValue,
 }
 
@@ -32,10 +36,10 @@ impl StridedRead {
     }
 }
 
-/// Whether the routine being written has a tray.
+/// Whether the routine being emitted has a shared-memory tile.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SharedTile {
-    /// Only the kernel itself can have one.
+    /// Only the kernel's entry can have one, not a function that it calls.
     Unavailable,
     Unused,
     Used,
@@ -52,7 +56,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// Goes to `otherwise` unless the whole warp is here, with the same values in these registers.
+    /// Branches to `otherwise` unless the warp is converged, and `registers` are uniform across it.
     pub fn require_converged(&mut self, registers: [PtxValue; 2], otherwise: &str) {
         ptx!(self.text, "activemask.b32 %word");
         ptx!(self.text, "setp.ne.u32 %test, %word, -1");
@@ -65,7 +69,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// For each walk, the registers that hold a lane's share of a trayful.
+    /// For each read, the registers that hold a lane's share of a tile until it is stored.
     pub fn prefetch_registers(&mut self, strided: &[StridedRead]) -> Vec<Vec<PtxValue>> {
         let registers = |access: &StridedRead| {
             let ty = if access.element_size() == 8 { Type::U64 } else { Type::U32 };
@@ -74,7 +78,7 @@ impl Emitter<'_> {
         strided.iter().map(registers).collect()
     }
 
-    /// Loads the trayful that begins `ahead` turns after `counter`.
+    /// Loads into `registers` the tile that begins `ahead` iterations after `counter`.
     pub fn prefetch(
         &mut self,
         strided: &[StridedRead],
@@ -95,7 +99,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// Puts what has been fetched on the tray, and the cursors at its start.
+    /// Stores the prefetched registers to shared memory, and resets the cursors.
     pub fn fill_shared_tile(&mut self, strided: &[StridedRead], registers: &[Vec<PtxValue>]) {
         self.shared_tile = SharedTile::Used;
         ptx!(self.text, "bar.warp.sync -1");

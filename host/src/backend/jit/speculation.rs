@@ -1,7 +1,13 @@
-//! Lets a loop that only computes take several turns at once, and undo them if it should have left.
+//! Speculative unrolling: a loop with no side effects runs several iterations with one branch, and
+//! rolls them back if it should have exited among them.
 //!
-//! That saves a branch a turn, and all but two tests of a counter: if it has not wrapped, and is on
-//! the right side of its bound in the first turn and the last, then it was so in each.
+//! ```text
+//! while i < n and z < 4 { step }  =>  do { save; ok = true; 8 × { ok &= z < 4; step } } while ok
+//!                                     restore, and finish in the ordinary loop
+//! ```
+//!
+//! A counter such as `i` is tested only in the first and the last of those iterations. If it has
+//! not wrapped and is within its bound in both, it was within it throughout.
 
 use gpuvm_asm::plan::{Step, Value, Var};
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -9,7 +15,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use super::emitter::Emitter;
 use super::text::{label, ptx, typed};
 
-/// So that a sprint cannot take a counter all the way round.
+/// Bounds a counter's step, so that one unrolled pass cannot take it all the way round.
 const MAX_STRIDE: i64 = 1 << 20;
 
 pub struct SpeculativeUnroll<'a> {
@@ -17,7 +23,7 @@ pub struct SpeculativeUnroll<'a> {
     conditions: Vec<LoopCondition>,
 }
 
-/// A condition that the loop needs, in order to go on.
+/// A condition that must equal `holds` for the loop to continue.
 struct LoopCondition {
     /// The position of the step that computes it.
     at: usize,
@@ -27,7 +33,7 @@ struct LoopCondition {
 }
 
 impl<'a> SpeculativeUnroll<'a> {
-    /// `None` if it would not pay, which is if no counter is tested.
+    /// `None` if the body has side effects, or tests no counter, in which case this would not pay.
     pub fn of(body: &'a [Step]) -> Option<Self> {
         let mut unroll = Self { body, conditions: Vec::new() };
         for (at, step) in body.iter().enumerate() {
@@ -41,7 +47,8 @@ impl<'a> SpeculativeUnroll<'a> {
         unroll.conditions.iter().any(|require| require.counter.is_some()).then_some(unroll)
     }
 
-    /// Takes apart a condition that the step at `used` reads. It must come from the same turn.
+    /// Splits the condition that step `used` reads into its `and`ed terms, and records them. Fails
+    /// unless they are computed in the same iteration.
     fn require(&mut self, condition: Value, holds: bool, used: usize) -> Option<()> {
         let var = condition.var()?;
         let at = self.body[..used].iter().rposition(|step| step.writes().contains(&var))?;
@@ -58,7 +65,7 @@ impl<'a> SpeculativeUnroll<'a> {
         Some(())
     }
 
-    /// `value`, if each turn only adds a constant to it and leaves `bound` alone.
+    /// `value` and whether it rises, if it is an induction variable and `bound` is loop-invariant.
     fn counter(&self, value: Value, bound: Value) -> Option<(Var, bool)> {
         let writers = |var: Var| self.body.iter().filter(move |step| step.writes().contains(&var));
         let counter = value.var().filter(|var| !var.ty.is_float())?;
@@ -75,8 +82,9 @@ impl<'a> SpeculativeUnroll<'a> {
         (is_fixed && is_short).then_some((counter, stride > 0))
     }
 
-    /// Sprints for as long as the loop stays and the budget lasts, and ends with the variables as
-    /// they were before the last sprint. A turn must have been taken already.
+    /// Emits the speculative loop. It runs until an exit condition fails or a poll is due, and then
+    /// restores the variables to the start of that pass. One ordinary iteration must have run, so
+    /// that every variable which is saved has a value.
     pub fn write(&self, out: &mut Emitter, iterations: u32, cost: u32) {
         let (unique, stays) = (out.unique(), out.temporary(Type::Bool));
         label!(out.text, "SPECULATE{unique}");

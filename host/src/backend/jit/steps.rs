@@ -1,4 +1,4 @@
-//! The PTX for each kind of step.
+//! Emits the PTX for each kind of step: loads, stores, atomics, checks and branches.
 
 use gpuvm_asm::plan::{ElementRef, Step, Value};
 use gpuvm_asm::program::ArrayId;
@@ -57,7 +57,7 @@ impl Emitter<'_> {
                 self.call(call);
                 self.poll();
             }
-            // Threads need not agree on a body, so each leads itself.
+            // Threads may diverge to different bodies, so each is its own leader.
             Step::Leader { result, value } => {
                 self.compute(Op::Mov, self.register(result), &[value])
             }
@@ -98,7 +98,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// What goes between the brackets.
+    /// The address operand for an element, as `register+offset`.
     fn address(&mut self, place: ElementRef) -> String {
         let element = self.element(place);
         let offset = u64::from(place.offset) * self.element_size(place.array) as u64;
@@ -118,8 +118,8 @@ impl Emitter<'_> {
         self.address_after(place.array, bytes)
     }
 
-    /// The driver's compiler makes one instruction of a `mul.wide` and this `add`, but up to four
-    /// of a `mad.wide`.
+    /// The address `bytes` into an array. `ptxas` makes one instruction of a `mul.wide` and this
+    /// `add`, but up to four of a `mad.wide`.
     pub fn address_after(&mut self, array: ArrayId, bytes: PtxValue) -> PtxValue {
         let (first, address) = (self.start_of(array), self.temporary(Type::U64));
         ptx!(self.text, "add.s64 {address}, {first}, {bytes}");

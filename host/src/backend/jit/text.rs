@@ -1,16 +1,17 @@
-//! PTX's words for types and values. Nothing that a script names or quotes ever reaches PTX.
+//! PTX syntax for types and values, and the reserved registers. No name or string from a script
+//! ever reaches PTX.
 //!
 //! | Registers | Hold |
 //! |---|---|
 //! | `%c`, `%n`, `%w` and a number | Conditions, narrow values and wide values of a routine. |
 //! | `%frame`, `%unit`, `%number`, `%private`, `%ticks` | What every routine knows of its item. |
-//! | `%tile` | The number of the first item of the warp's present tile. |
+//! | `%tile` | The number of the first item of the warp's current tile. |
 //! | `%links` | In a library's function, where its [numbers](super::objects) are. |
 //! | `%fast_path` | Whether the unit has met [no extreme operand](super::fast_path). |
 //! | `%shared_tile` | The address of the warp's shared memory. |
 //! | `%test`, `%word`, `%at` | A condition, 32 bits and 64 bits, for an instruction or two. |
 //! | `%site`, `%size` | A trap's report, with its value in `%at`. |
-//! | `%p`, `%r`, `%rd`, `%rs` and a number | Those of spliced code, inside its braces. |
+//! | `%p`, `%r`, `%rd`, `%rs` and a number | Those of inlined code, inside its braces. |
 
 use std::fmt;
 
@@ -37,7 +38,7 @@ pub(super) use {label, ptx};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum PtxValue {
     Register(u32, Type),
-    /// Never a `bool`: PTX takes those only in registers.
+    /// Never a `bool`, since PTX has no predicate literals.
     Literal(Scalar),
 }
 
@@ -64,7 +65,7 @@ impl fmt::Display for PtxValue {
     }
 }
 
-/// The suffix of an instruction that cares what its operands mean.
+/// The type suffix for an arithmetic instruction.
 pub fn typed(ty: Type) -> &'static str {
     ["pred", "s32", "u32", "s64", "u64", "f32", "f64"][ty as usize]
 }

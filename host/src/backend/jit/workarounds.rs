@@ -1,8 +1,9 @@
-//! Keeps clear of a fault in the driver's compiler.
+//! Works around a miscompilation in `ptxas`.
 //!
 //! For sm_90, CUDA 13.0 fuses `min(min(a, -b), c)` on signed 32-bit integers into one instruction,
-//! and loses the minus sign; likewise with `max`. It also finds minima in selects, and negations in
-//! other arithmetic, so both ends are covered. A `prmt` that moves no byte is enough to stop it.
+//! and drops the negation; likewise with `max`. It also recognises minima in selects, and negations
+//! in other arithmetic. So both a minimum's operand and a negation's result pass through an
+//! identity `prmt`, which `ptxas` cannot see through.
 
 use gpuvm_asm::plan::Value;
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -15,7 +16,7 @@ impl Emitter<'_> {
     pub fn compute_with_workarounds(&mut self, op: Op, result: PtxValue, values: &[Value]) {
         let ty = result.ty();
         if let (Op::Min | Op::Max, Type::I32, &[a, b]) = (op, ty, values) {
-            // Only the second operand is at risk, and only if it has been computed here.
+            // Only the second operand is miscompiled, and a constant or an argument is safe there.
             let (first, second) = if a.var().is_some() { (a, b) } else { (b, a) };
             let mut operands = [self.operand(first), self.operand(second)];
             if second.var().is_some() {

@@ -19,7 +19,7 @@ const SUFFIX: &str = ".kernel";
 pub struct Folder {
     pub path: PathBuf,
     pub max_bytes: u64,
-    /// How much more this process may write before it looks at what the folder holds.
+    /// The bytes that this process may still write before it must list the folder again.
     allowance: Mutex<u64>,
 }
 
@@ -34,7 +34,7 @@ impl Folder {
         Self { path, max_bytes, allowance: Mutex::new(0) }
     }
 
-    /// Says why the folder is not to be read, if it is not.
+    /// Fails, with the reason, unless the folder exists and is private to this user.
     pub fn check(&self) -> io::Result<()> {
         let metadata = fs::metadata(&self.path)?;
         if !metadata.is_dir() {
@@ -55,12 +55,12 @@ impl Folder {
         if checksum(key, &image) != sum {
             return Err(ErrorKind::InvalidData.into());
         }
-        // A folder that is read-only still serves.
+        // Failure is ignored, so that a read-only folder is still usable.
         let _ = file.set_modified(SystemTime::now());
         Ok(image)
     }
 
-    /// Takes the place of whatever has the entry's name.
+    /// Writes an entry atomically, replacing any with the same key.
     pub fn write(&self, key: CacheKey, image: &[u8]) -> io::Result<()> {
         let bytes = (blake3::OUT_LEN + image.len()) as u64;
         if weight(bytes) > self.max_bytes || !system::may_write(bytes) {
@@ -69,7 +69,7 @@ impl Folder {
         system::private(DirBuilder::new().recursive(true)).create(&self.path)?;
         self.check()?;
         self.evict_for(weight(bytes))?;
-        // It is named like an entry, so that if we are killed it is evicted like one.
+        // The temporary file is named like an entry, so that one left by a crash is evicted too.
         let prefix = format!("{key}.");
         let mut file =
             tempfile::Builder::new().prefix(&prefix).suffix(SUFFIX).tempfile_in(&self.path)?;
@@ -79,7 +79,7 @@ impl Folder {
         Ok(())
     }
 
-    /// The files that are ours. No other is ever removed.
+    /// The cache's own files. No other file in the folder is ever removed.
     pub fn entries(&self) -> io::Result<Vec<CacheFile>> {
         let files = match fs::read_dir(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -105,15 +105,16 @@ impl Folder {
     fn open(&self, key: CacheKey) -> io::Result<File> {
         self.check()?;
         let file = system::open_regular(&self.path_of(key))?;
-        // Asked of the open file, which no one can exchange for another.
+        // Checking the open file, not its path, leaves no time to exchange it for another.
         let metadata = file.metadata()?;
         system::check_private(&metadata)?;
         let is_plausible = metadata.is_file() && metadata.len() <= self.max_bytes;
         if is_plausible { Ok(file) } else { Err(ErrorKind::InvalidData.into()) }
     }
 
-    /// Listing the folder is slow, so it is done once for each sixteenth of the limit that this
-    /// process writes. That is also the most by which each other writer can overfill it.
+    /// Evicts the least recently used entries until `needed` bytes fit. Listing the folder is slow,
+    /// so a process does it once for each sixteenth of the limit that it writes. That is also the
+    /// most by which each other process can overfill the folder.
     fn evict_for(&self, needed: u64) -> io::Result<()> {
         let mut allowance = lock(&self.allowance);
         if *allowance < needed {
@@ -135,7 +136,7 @@ impl Folder {
 }
 
 impl CacheFile {
-    /// Another process may have removed it already.
+    /// Succeeds too if another process has removed the file already.
     pub fn remove(&self) -> io::Result<()> {
         match fs::remove_file(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -155,7 +156,7 @@ mod system {
     use super::*;
 
     pub fn is_ours(metadata: &Metadata) -> bool {
-        // SAFETY: it takes nothing and cannot fail.
+        // SAFETY: `geteuid` has no preconditions.
         metadata.uid() == unsafe { libc::geteuid() }
     }
 
@@ -171,7 +172,7 @@ mod system {
         folder.mode(0o700)
     }
 
-    /// Neither follows a link nor waits on a pipe.
+    /// Opens a file without following a symbolic link, or blocking on a pipe.
     pub fn open_regular(path: &Path) -> io::Result<File> {
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
     }
@@ -185,7 +186,7 @@ mod system {
     }
 }
 
-/// Here a folder is as private as the one that holds it, and the user's caches are.
+/// On other systems a folder inherits its parent's permissions, and the user's caches are private.
 #[cfg(not(unix))]
 mod system {
     use super::*;

@@ -1,5 +1,5 @@
-//! The kernels that are on a card. One stays while anything uses it, and then for as long as there
-//! is room among the idle ones.
+//! The kernels that are loaded on a GPU. A kernel stays while it is in use. Idle ones are unloaded,
+//! least recently used first, when together they pass a limit.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
@@ -37,14 +37,14 @@ struct Slot {
     idle_since: Option<u64>,
 }
 
-/// One use of a loaded kernel. Dropping it never waits for the card.
+/// One use of a loaded kernel. Dropping it never waits for the GPU.
 pub struct LoadedKernel {
     // Dropped before `_guard`, so that the table's reference is always the last.
     loaded: Arc<Lazy<LoadedFunction>>,
     _guard: UseGuard,
 }
 
-/// Counts among a slot's users.
+/// Counts as one user of a slot until it is dropped.
 struct UseGuard {
     table: Arc<KernelTable>,
     key: CacheKey,
@@ -93,7 +93,7 @@ impl TableState {
                 self.idle.insert(self.clock, (key, weight));
                 self.idle_weight += weight;
             }
-            // It failed, and whoever asks next will try again.
+            // The load failed. Removing the slot lets the next request try again.
             None => drop(self.slots.remove(&key)),
         }
     }
@@ -116,7 +116,7 @@ impl Drop for UseGuard {
         let (mut state, limit) = (lock(&self.table.state), self.table.max_idle_weight);
         state.release(self.key);
         if state.idle_weight > limit {
-            // Unloading waits for the card, so it is done seldom, and on a thread of its own.
+            // Unloading waits for the GPU, so it is done seldom, and on a thread of its own.
             let evicted = state.evict_down_to(limit - limit / 4);
             drop(state);
             background::spawn(move || drop(evicted));

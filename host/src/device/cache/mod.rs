@@ -1,8 +1,7 @@
 //! The kernel cache: [`loaded`] kernels in memory, and behind them compiled images on [`disk`].
 //!
-//! A kernel is known by a hash of all that decides its code, so an entry is never stale, only
-//! unused. Whatever goes wrong with the disk is a miss. The same goes for the [`objects`] that
-//! kernels are linked with.
+//! A kernel's key is a hash of everything that decides its code, so an entry is never stale. Any
+//! disk error counts as a miss. The [`objects`] that kernels link with are cached in the same way.
 
 mod disk;
 mod loaded;
@@ -24,14 +23,14 @@ use crate::sys::background;
 
 type CacheKey = blake3::Hash;
 
-/// Where a card's cache is, and how much it keeps.
+/// Where a GPU's cache is, and how much it keeps.
 #[derive(Clone, Debug)]
 pub struct CacheSettings {
-    /// Without one, nothing outlives the process.
+    /// The folder on disk. With `None`, nothing outlives the process.
     pub folder: Option<PathBuf>,
     /// The most that the folder's entries may take.
     pub disk_bytes: u64,
-    /// The most that kernels may take on the card while nothing uses them.
+    /// The most that kernels may take on the GPU while nothing uses them.
     pub idle_bytes: u64,
 }
 
@@ -42,7 +41,7 @@ impl Default for CacheSettings {
 }
 
 impl CacheSettings {
-    /// With `GPUVM_CACHE_DIR`, or else a folder among the user's caches.
+    /// The default limits, in `GPUVM_CACHE_DIR` or else in the user's cache folder.
     pub fn of_user() -> Self {
         use etcetera::base_strategy::{BaseStrategy as _, choose_native_strategy};
         let folder = match std::env::var_os("GPUVM_CACHE_DIR") {
@@ -58,7 +57,7 @@ impl CacheSettings {
     }
 }
 
-/// What an image counts for against either limit. The floor bounds their number too.
+/// The size that an image counts as, against either limit. The minimum also bounds their number.
 fn weight(bytes: u64) -> u64 {
     bytes.max(64 << 10)
 }
@@ -68,10 +67,10 @@ pub enum KernelSource {
     Module {
         ptx: String,
         entry: &'static str,
-        /// All that it reaches, each of which `ptx` names.
+        /// Every library function that the kernel calls, directly or not.
         objects: Vec<Arc<ObjectSource>>,
     },
-    /// A kernel of the [`ptx_library`]. Its text is long, and is put together only to be compiled.
+    /// A kernel of the [`ptx_library`]. Its text is long, so it is assembled only for a compile.
     Library { entry: &'static str, directives: String },
 }
 
@@ -95,7 +94,7 @@ impl KernelSource {
     }
 }
 
-/// Where a card's kernels have come from, since the process began.
+/// Where a GPU's kernels have come from, since the process began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KernelStats {
     /// From the driver's compiler.
@@ -106,9 +105,9 @@ pub struct KernelStats {
     pub functions: u64,
 }
 
-/// One card's kernels.
+/// One GPU's kernels.
 pub struct Cache {
-    /// A hash of the card and its compiler, which is part of every key.
+    /// A hash of the GPU and its compiler, which is part of every key.
     compiler: CacheKey,
     table: Arc<KernelTable>,
     folder: Option<Folder>,
@@ -133,7 +132,8 @@ impl Cache {
         }
     }
 
-    /// Compiles only if it must, and once however many threads ask. A failure is not kept.
+    /// Loads a kernel from memory, from disk, or else by compiling it. Threads that ask together
+    /// share one compile. A failure is not cached.
     pub fn load(&self, driver: &dyn Driver, source: KernelSource) -> Result<LoadedKernel> {
         let (key, entry) = (self.key(&source), source.entry());
         let load = |image: &[u8]| {
@@ -151,7 +151,8 @@ impl Cache {
             let image = self.link(driver, &source.ptx(driver.info().architecture), &objects)?;
             self.compiled.fetch_add(1, Relaxed);
             let loaded = load(&image);
-            // The next process can use what this one has ended too soon to load.
+            // If the process is exiting, the load was skipped, but the next process can use the
+            // image.
             let is_worth_keeping = loaded.is_ok() || background::check_wanted().is_err();
             if let Some(folder) = self.folder.as_ref().filter(|_| is_worth_keeping) {
                 let _ = folder.write(key, &image);
@@ -161,7 +162,7 @@ impl Cache {
     }
 
     /// Whether [`load`](Self::load) will need no compile, unless the entry proves to be damaged.
-    /// It reads no entry, and waits for neither a compile nor the card.
+    /// It reads no entry, and waits for neither a compile nor the GPU.
     pub fn holds(&self, source: &KernelSource) -> bool {
         let key = self.key(source);
         self.table.holds(key) || self.folder.as_ref().is_some_and(|folder| folder.holds(key))

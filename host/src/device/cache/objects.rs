@@ -10,11 +10,11 @@ use crate::device::driver::{Driver, Object};
 use crate::sys::lock;
 use crate::sys::{Lazy, background};
 
-/// The most that images may take in memory, beyond those of the last kernel.
+/// Once the images in memory pass this size, those that no link is using are dropped.
 const MAX_CACHED_BYTES: usize = 64 << 20;
 
 pub struct ObjectSource {
-    /// The function's symbol: a hash of all else here, which names those that it calls.
+    /// The function's symbol: a hash of its register cap and its PTX, which names its callees.
     pub name: String,
     pub ptx: String,
     pub registers: u32,

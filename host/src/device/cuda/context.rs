@@ -1,4 +1,4 @@
-//! A card's primary context, which PyTorch and other libraries share.
+//! A GPU's primary context, which PyTorch and other libraries share.
 
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::{Mutex, RwLock};
@@ -13,7 +13,7 @@ use crate::Result;
 use crate::device::Stream;
 use crate::sys::fork;
 
-/// One reference to a card's primary context.
+/// One reference to a GPU's primary context.
 pub struct PrimaryContext {
     pub number: usize,
     device: sys::CUdevice,
@@ -59,7 +59,8 @@ impl PrimaryContext {
         })
     }
 
-    /// As [`enter`](Self::enter), for a call that may wait for the card and hold up other threads.
+    /// As [`enter`](Self::enter), for a driver call that may wait for the GPU to be idle, and
+    /// meanwhile block every other thread's calls.
     pub fn stall<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.enter(|| {
             let _exclusive = self.stall_lock.write();
@@ -69,7 +70,7 @@ impl PrimaryContext {
 
     /// Whether the stream's work ends before `deadline`.
     pub fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool> {
-        // SAFETY: whoever gave the stream has vouched for it.
+        // SAFETY: the stream is this context's own, or one that the caller has promised is valid.
         self.on_stream(stream, |stream| unsafe {
             if deadline.is_none() {
                 return call!(cuStreamSynchronize(stream)).map(|()| true);
@@ -84,8 +85,7 @@ impl PrimaryContext {
 
 impl Drop for PrimaryContext {
     fn drop(&mut self) {
-        // SAFETY: this undoes `retain`, once. Here, as in each `drop`, a failure has no one to
-        // tell.
+        // SAFETY: this balances the one `retain`. `drop` cannot report a failure, so it is ignored.
         unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }

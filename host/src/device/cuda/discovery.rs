@@ -1,4 +1,4 @@
-//! Finds a card, and makes sure that it and its driver are recent enough.
+//! Finds a GPU, and makes sure that it and its driver are recent enough.
 
 use std::ffi::{c_int, c_uint};
 use std::sync::LazyLock;
@@ -52,7 +52,7 @@ pub fn owner(address: Address) -> Result<Option<usize>> {
     Ok((kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as c_uint).then_some(number as usize))
 }
 
-/// Loads the driver, and gives its version and the number of cards that it sees.
+/// Loads the driver, and gives its version and the number of GPUs that it sees.
 fn start_driver() -> Result<(u32, usize)> {
     let (mut version, mut count) = (0, 0);
     // SAFETY: the libraries tried are CUDA's, which may be loaded at any time, and the pointers

@@ -23,7 +23,7 @@ pub struct CudaGraph {
 
 #[derive(Clone, Copy)]
 pub struct Handles {
-    /// A node is changed by way of the graph that it was made in, so that is kept.
+    /// Kept because updating a node of `executable` takes that node's handle in this graph.
     graph: CUgraph,
     executable: sys::CUgraphExec,
 }
@@ -50,7 +50,7 @@ impl CudaGraph {
             call!(cuGraphCreate(&mut instance.handles.graph, 0))?;
             instance.add(instance.handles.graph, nodes, launches)?;
             let Handles { graph, executable } = &mut instance.handles;
-            // Conditional nodes bring modules of the driver's own.
+            // This stalls, since the driver loads modules of its own for conditional nodes.
             context.stall(|| {
                 call!(cuGraphInstantiateWithFlags(executable, *graph, 0))?;
                 call!(cuGraphUpload(*executable, stream))
@@ -199,8 +199,8 @@ impl Graph for CudaGraph {
 }
 
 impl Drop for CudaGraph {
-    /// Destroying a graph waits for the card, and this thread may hold a lock that another's run
-    /// needs in order to end. So a thread of its own does that, for all that have gathered.
+    /// Destroying a graph waits for the GPU, and this thread may hold a lock that another's run
+    /// needs in order to end. So the graph is queued, for a background thread to destroy.
     fn drop(&mut self) {
         if fork::has_lost_cuda() {
             return;

@@ -35,7 +35,7 @@ pub fn link(ptx: &CStr, objects: &[Object], log: &mut [u8]) -> Result<Vec<u8>> {
     }
 }
 
-/// Adds a cubin, or else PTX, which may be held to so many `registers`.
+/// Adds a cubin or PTX to a link. `registers` caps the registers of PTX.
 ///
 /// # Safety
 /// `linker` must be live, and PTX must end with a NUL.

@@ -1,6 +1,6 @@
-//! A real card, reached through the CUDA driver, which is loaded at run time.
+//! The [`Driver`] for a real GPU, over the CUDA driver API, which is loaded at run time.
 //!
-//! We work in the card's primary context, which PyTorch and other libraries share, and leave each
+//! We work in the GPU's primary context, which PyTorch and other libraries share, and leave each
 //! thread's current context as we found it.
 
 /// Calls a driver function, and turns a failure into an error that names it.
@@ -48,7 +48,7 @@ use super::driver::{
 use crate::sys::background;
 use crate::{Error, Result};
 
-/// The driver takes a pageable upload up to this size without waiting for the card.
+/// The driver takes a pageable upload up to this size without waiting for the GPU.
 const SMALL_UPLOAD: usize = 64 << 10;
 
 fn check(function: &str, status: CUresult) -> Result<()> {
@@ -86,11 +86,11 @@ fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::Device("text for the driver holds a NUL".into()))
 }
 
-/// An open card.
+/// An open GPU.
 pub struct Cuda {
     info: DeviceInfo,
     context: Arc<PrimaryContext>,
-    /// Null if the card has no memory pools.
+    /// Null if the GPU has no memory pools.
     pool: sys::CUmemoryPool,
 }
 
@@ -109,7 +109,7 @@ impl Cuda {
         });
     }
 
-    /// The card's default pool is left alone, as other libraries rely on its settings.
+    /// The GPU's default pool is left alone, as other libraries rely on its settings.
     fn create_pool(&mut self, device: usize) -> Result<()> {
         let properties = sys::CUmemPoolProps {
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -122,7 +122,7 @@ impl Cuda {
             maxSize: 0,
             reserved: [0; _],
         };
-        // Freed memory is kept for the next run, up to a quarter of the card's.
+        // Freed memory is kept for the next run, up to a quarter of the GPU's.
         let mut kept_bytes: u64 = self.info.memory_bytes / 4;
         // Reusing what another thread has yet to free would make this one wait for its kernels.
         let mut may_wait: c_int = 0;
@@ -325,7 +325,7 @@ impl Driver for Cuda {
     }
 
     fn wait_for_all(&self) -> Result<()> {
-        // SAFETY: it needs only a context.
+        // SAFETY: the call needs only a current context.
         self.context.enter(|| unsafe { call!(cuCtxSynchronize()) })
     }
 }

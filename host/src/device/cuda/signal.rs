@@ -1,7 +1,9 @@
-//! Words of page-locked host memory, through which the host and a card talk without the driver.
+//! Flags in page-locked host memory, through which the host and a GPU signal each other with no
+//! driver call.
 //!
-//! While one thread loads a module, the driver waits for the card and holds up the calls of all
-//! the others. A thread that had to call it in order to watch or stop an endless kernel never could.
+//! While one thread loads a module, the driver waits for the GPU and blocks every other thread's
+//! calls. A thread that needed the driver in order to poll or stop an endless kernel would
+//! deadlock.
 
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -19,14 +21,14 @@ use crate::{Error, Result};
 const PAGE_BYTES: usize = 4096;
 /// Each word has a cache line to itself.
 const SPACING: usize = 64;
-/// How long a wait goes on before we ask whether the card is still at work.
+/// How long a wait lasts before the driver is asked whether the context has faulted.
 const FAULT_POLL_DELAY: Duration = Duration::from_secs(1);
 
 /// What the signals of a context share.
 #[derive(Default)]
 pub struct SignalPool {
     spare: Mutex<Vec<&'static AtomicU32>>,
-    /// What has spoilt the context, after which the card raises no signal.
+    /// The sticky error that has ended the context, after which the GPU raises no signal.
     fault: OnceLock<Error>,
 }
 
@@ -34,7 +36,7 @@ pub struct CudaSignal {
     context: Arc<PrimaryContext>,
     word: &'static AtomicU32,
     queued: Instant,
-    /// Keeps a thread looking for faults, once this raise is overdue.
+    /// Set once the signal is overdue. The thread that polls for faults ends when this is dropped.
     fault_poller: OnceLock<Arc<()>>,
 }
 
@@ -61,7 +63,8 @@ impl CudaSignal {
         })
     }
 
-    /// Has another thread ask the driver, which may keep it waiting, until the raise has come.
+    /// Polls the driver for faults until the signal is raised, on another thread, as the driver may
+    /// block.
     fn poll_for_faults(&self) -> Arc<()> {
         let (context, word, interest) = (self.context.clone(), self.word, Arc::new(()));
         let wanted = Arc::downgrade(&interest);
@@ -79,7 +82,7 @@ impl CudaSignal {
 }
 
 impl driver::Signal for CudaSignal {
-    /// With unified addressing, the card knows page-locked memory by the host's address.
+    /// With unified addressing, the GPU knows page-locked memory by the host's address.
     fn address(&self) -> Address {
         self.word.as_ptr().expose_provenance() as Address
     }
@@ -91,7 +94,7 @@ impl driver::Signal for CudaSignal {
     unsafe fn queue_raise(&mut self, stream: Stream) -> Result<()> {
         let address = self.address();
         (self.queued, self.fault_poller) = (Instant::now(), OnceLock::new());
-        // SAFETY: the word is mapped for the card, and whoever gave the stream has vouched for it.
+        // SAFETY: the word is mapped for the GPU, and whoever gave the stream has vouched for it.
         self.context.on_stream(stream, |stream| unsafe {
             call!(cuStreamWriteValue32_v2(stream, address, 1, 0))
         })
@@ -117,8 +120,8 @@ impl Drop for CudaSignal {
     }
 }
 
-/// Whether something that began at `start` ends before `deadline`. Short work is watched closely.
-/// After that we sleep, for so little of the time already spent that the delay goes unnoticed.
+/// Whether work that began at `start` ends before `deadline`. This spins at first, then yields, and
+/// then sleeps for a small fraction of the time already spent.
 pub fn poll(
     start: Instant,
     deadline: Option<Instant>,

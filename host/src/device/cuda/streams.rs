@@ -34,7 +34,7 @@ thread_local! {
 }
 
 impl Streams {
-    /// The calling thread's, which may be a `new` one. The context must be current.
+    /// The calling thread's stream, made by `new` if none is spare. The context must be current.
     pub fn own(&self, new: impl FnOnce() -> Result<CUstream>) -> Result<CUstream> {
         let find = |leases: &RefCell<Vec<StreamLease>>| {
             let mut leases = leases.borrow_mut();
@@ -46,11 +46,12 @@ impl Streams {
             leases.push(StreamLease { from: self.clone(), stream });
             Ok(stream.0)
         };
-        // A thread that has given its lease up uses the legacy stream, which follows all of ours.
+        // An exiting thread has lost its lease. It uses the legacy stream, which waits for all
+        // ours.
         LEASES.try_with(find).unwrap_or(Ok(null_mut()))
     }
 
-    /// A thread that has ended may have left a long run queued.
+    /// Takes a spare stream with no queued work. A thread that ended may have left a long run.
     fn take_idle(&self) -> Option<Handle> {
         let mut spare = lock(&self.spare);
         // SAFETY: no stream of ours is ever destroyed.
@@ -59,7 +60,8 @@ impl Streams {
     }
 }
 
-/// Like the per-thread default stream, it is ordered with the legacy one.
+/// Creates a blocking stream: like the per-thread default one, it is ordered with the legacy
+/// stream.
 pub fn create() -> Result<CUstream> {
     let mut stream = null_mut();
     // SAFETY: `stream` is valid to write.
@@ -69,7 +71,7 @@ pub fn create() -> Result<CUstream> {
 
 impl Drop for StreamLease {
     fn drop(&mut self) {
-        // In a forked process, a thread that is not there may hold the lock.
+        // After a fork, the lock may belong to a thread that no longer exists.
         if !fork::has_lost_cuda() {
             lock(&self.from.spare).push(self.stream);
         }

@@ -17,7 +17,7 @@ pub trait Float:
     + Neg<Output = Self>
 {
     const SIGN: u64;
-    /// The NaN that a card makes, which is not the host's.
+    /// The NaN that a GPU makes, which is not the host's.
     const NAN: u64;
     fn from_word(word: u64) -> Self;
     fn raw_word(self) -> u64;

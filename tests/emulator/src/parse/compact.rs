@@ -1,4 +1,4 @@
-//! Makes a function's frame small.
+//! Register allocation that shrinks a function's frame.
 //!
 //! A compiler gives every value a register of its own, and each thread would have to poison tens of
 //! thousands. But most are written and then read with no label between, and those of different

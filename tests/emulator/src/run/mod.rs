@@ -11,7 +11,7 @@ use crate::memory::{Memory, Shared};
 use crate::{POISON_BYTE, Result};
 use thread::{State, Thread, World};
 
-/// About how many instructions a thread runs before the next has a turn.
+/// A thread's time slice, in instructions.
 const QUANTUM: u64 = 4096;
 
 /// The shape of a launch, along x alone.
@@ -40,7 +40,7 @@ struct Block {
     number: u32,
     threads: Vec<Thread>,
     shared: Shared,
-    /// Whether the threads took their last turns from the highest down.
+    /// Whether the threads last ran from the highest down.
     backwards: bool,
 }
 
@@ -60,8 +60,8 @@ impl Launch {
         Ok(Self { module, kernel, grid, argument, resident, started_blocks: 0, steps: 0 })
     }
 
-    /// Gives each thread of one block a turn, and says whether the kernel has ended. It is an
-    /// error to pass `max_steps` instructions in all.
+    /// Runs each thread of one block for a time slice, and returns whether the kernel has ended. It
+    /// is an error to pass `max_steps` instructions in all.
     pub fn advance(&mut self, memory: &mut Memory, max_steps: u64) -> Result<bool> {
         let Grid { blocks, resident_blocks, .. } = self.grid;
         if self.started_blocks < blocks && self.resident.len() < resident_blocks as usize {

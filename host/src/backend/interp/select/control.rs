@@ -1,4 +1,4 @@
-//! Chooses the instructions for branches and loops.
+//! Instruction selection for branches and loops.
 
 use gpuvm_asm::plan::{Label, Step, Value, Var};
 use gpuvm_kernel::encoding::statement::*;
@@ -7,7 +7,8 @@ use gpuvm_kernel::{Op, Scalar};
 use super::Selector;
 use crate::backend::interp::machine_ir::{B, LinkSymbol, MachineInstr, VReg, instr};
 
-/// The last steps of a `for` that all items leave together, which are one instruction.
+/// The increment, test and back edge of a `for` loop that all items leave together. They become one
+/// `COUNT` instruction.
 struct Latch {
     counter: Var,
     end: Value,
@@ -19,7 +20,7 @@ struct Latch {
 const LATCH_STEPS: usize = 4;
 
 impl Selector<'_> {
-    /// If the step at `at` steers control, handles it, and gives the position to go on from.
+    /// If step `at` is control flow, selects its instructions and returns the next step's position.
     pub(super) fn control(&mut self, at: usize) -> Option<usize> {
         let routine = self.analysis.routine;
         if routine.labels.is_empty() {
@@ -27,7 +28,7 @@ impl Selector<'_> {
         }
         let liveness = &self.analysis.liveness;
         let is_direct = self.analysis.uniformity.is_direct(at);
-        // A jump that is left out goes to the next instruction.
+        // Where to skip to if no item is active. With `None`, control falls through.
         let idle = Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| to as u32);
         match (&routine.steps[at], routine.steps.get(at + 1)) {
             (Step::Head(..), _) => self.head(at),
@@ -80,7 +81,8 @@ impl Selector<'_> {
         self.open_loops += 1;
     }
 
-    /// A choice that has items wait at `label`, or wakes them. If none is active it goes to `idle`.
+    /// Appends an instruction that makes items wait at `label`, or wakes them there. If no item is
+    /// then active, it jumps to `idle`.
     fn wait(&mut self, instr: MachineInstr, label: Label, idle: Option<u32>) {
         let instr = self.with_symbol(instr, B, LinkSymbol::Label(label.0));
         self.push(MachineInstr { jump: idle, ..instr });
@@ -96,7 +98,7 @@ impl Selector<'_> {
         self.push(MachineInstr { jump: Some(to as u32), ..instr });
     }
 
-    /// The foot that starts at this position, if one does.
+    /// The latch that starts at step `at`, if there is one.
     fn latch(&self, at: usize) -> Option<Latch> {
         let routine = self.analysis.routine;
         let [

@@ -1,7 +1,8 @@
-//! Chooses the interpreter's instructions for a routine, before any variable has a location.
+//! Instruction selection: translates a routine's steps to the machine IR, over virtual registers.
 //!
-//! It follows what the accumulator holds. A variable that is only ever read from there needs no
-//! location at all, which is most of them once each use stands right after its result.
+//! The selector tracks what the accumulator holds. A variable that is only ever read from there
+//! needs no location at all. That is most of them, as the optimiser puts each use right after its
+//! definition.
 
 mod control;
 
@@ -25,7 +26,7 @@ use crate::backend::KernelArg;
 /// How a routine is entered and left.
 #[derive(Clone, Copy)]
 pub enum RoutineKind<'a> {
-    /// Each reduction has so many stacks, for tiles that lie side by side.
+    /// Each reduction has `stacks` stacks, one for each of the tiles that share a prelude.
     Stage {
         stage: &'a Stage,
         stacks: u32,
@@ -53,7 +54,7 @@ pub struct Selector<'a> {
     selected: MachineRoutine,
     /// What the accumulator holds.
     held: Option<VReg>,
-    /// Whether anything jumps to the next choice.
+    /// Whether the next instruction is a jump target.
     is_at_target: bool,
     open_loops: u32,
 }
@@ -127,7 +128,7 @@ impl<'a> Selector<'a> {
         self.push(back);
     }
 
-    /// It is called with the place to return to in the accumulator.
+    /// A function, which is entered with its return address in the accumulator.
     fn function(&mut self) {
         let (routine, link) = (self.analysis.routine, self.new_vreg(None));
         self.selected.link = Some(link);
@@ -140,7 +141,7 @@ impl<'a> Selector<'a> {
         self.push(MachineInstr { reads: [load, None, None], ..instr(RETURN, []) });
     }
 
-    /// Sets those of the counters with such an axis that anything needs.
+    /// Computes each counter whose axis `is_wanted`, unless nothing reads it.
     fn set_counters(&mut self, is_wanted: impl Fn(usize) -> bool) {
         let entry = self.analysis.routine;
         for (axis, &counter) in entry.params.iter().enumerate().filter(|(axis, _)| is_wanted(*axis))
@@ -321,7 +322,7 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// The handler for a place, and the row or the argument that it names.
+    /// The handler for an access to an element, and the symbol of the array's row or argument.
     fn access(
         &self,
         place: ElementRef,
@@ -355,7 +356,7 @@ impl<'a> Selector<'a> {
         self.with_operands(instr, other, false)
     }
 
-    /// Gets `value` into the accumulator for the next choice, and gives what that must load.
+    /// Gets `value` into the accumulator. Returns the register that the next instruction must load.
     fn load_accumulator(&mut self, value: Value) -> Option<VReg> {
         if let Some(var) = value.var() {
             return self.fetch(VReg::of(var));
@@ -418,7 +419,8 @@ impl<'a> Selector<'a> {
         self.held = Some(result);
     }
 
-    /// Jumps come here, with anything in the accumulator. Gives the next choice's position.
+    /// Makes the next instruction a jump target, where the accumulator is unknown. Returns its
+    /// position.
     fn target(&mut self) -> usize {
         (self.held, self.is_at_target) = (None, true);
         self.selected.instrs.len()
