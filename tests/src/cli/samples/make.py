@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import dask.dataframe as dd
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped, unused-ignore]
 
 HERE = Path(__file__).parent
 
