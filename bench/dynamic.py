@@ -186,6 +186,7 @@ def main() -> None:
         if "scaling" in parts:
             for kind in ("items", "formulas", "script"):
                 subprocess.run([*bench, kind], check=True)
+            subprocess.run([bench[0], "growth"], check=True)
         if "hot" in parts:
             hot(binaries / "gpuvm", folder)
 

@@ -1,6 +1,7 @@
 //! Times code that is new on every call, through the library. `bench/dynamic.py` puts formulas and
 //! data in a folder, runs this on it, and checks the results that it leaves there.
 
+mod growth;
 mod scaling;
 mod start;
 
@@ -31,7 +32,11 @@ struct Bench {
 
 fn main() -> Result {
     let mut arguments = env::args().skip(1);
-    let folder = PathBuf::from(arguments.next().ok_or("usage: gpuvm-bench FOLDER [PART ...]")?);
+    let usage = "usage: gpuvm-bench FOLDER [PART ...], or gpuvm-bench growth [KIND]";
+    let folder = match arguments.next().ok_or(usage)? {
+        first if first == "growth" => return growth::run(arguments.next()),
+        first => PathBuf::from(first),
+    };
     let data = bytemuck::pod_collect_to_vec(&fs::read(folder.join("data.f32"))?);
     let mut bench = Bench { folder, data, options: Options::default() };
     bench.options.tier = Tier::Interp;

@@ -43,8 +43,9 @@ impl Bench {
     }
 }
 
-/// The process is idle once it has done almost no work.
-fn grow(what: &str, size: usize, work: impl Fn(usize) -> Result) -> Result {
+/// Prints the time and the peak memory of `work` at `size` and at ten times that. The idle memory is
+/// measured after a tiny run, which starts the threads and the device.
+pub fn grow(what: &str, size: usize, work: impl Fn(usize) -> Result) -> Result {
     work(size / 100)?;
     // This makes the kernel forget the peak so far.
     fs::write("/proc/self/clear_refs", "5")?;
