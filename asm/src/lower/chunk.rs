@@ -6,7 +6,7 @@ use gpuvm_kernel::Op;
 
 use super::flatten::flatten_chunk;
 use super::{Settings, checked, expand_and_optimise};
-use crate::optimise::{optimise, unused};
+use crate::optimise::{optimise_formulas, unused};
 use crate::plan::{BodyForm, Chunk, Fault, Formulas, Module, Uniform};
 use crate::program::{ArrayId, Instr};
 use crate::{Program, VerifiedChunk};
@@ -35,7 +35,7 @@ impl PackedChunk {
     pub fn new(chunk: VerifiedChunk) -> Self {
         let (mut program, script_arrays) = chunk.into_parts();
         if may_become_straight(&program) {
-            optimise(&mut program);
+            optimise_formulas(&mut program);
         }
         let (mut formulas, mut positions) = (Formulas::default(), Vec::new());
         let mut forms = Vec::with_capacity(program.exports.len());

@@ -49,6 +49,7 @@ use crate::Program;
 use crate::program::Function;
 use arrays::Arrays;
 use inline::Inliner;
+use selects::Speculation;
 
 /// Makes a valid program faster without changing its results, traps or use of fuel.
 ///
@@ -56,6 +57,16 @@ use inline::Inliner;
 /// A script with a table, and a chunk, keep all their arrays, since they must agree on the ids.
 /// A register declared in a `block` must be declared nowhere else, as in verified code.
 pub fn optimise(program: &mut Program) {
+    optimise_with(program, Speculation::Cheap);
+}
+
+/// As [`optimise`], but turns an `if` into `select`s even if an arm has a heavy operation, such as
+/// the division of `if b == 0 { 1 } else { a / b }`. The items of a formula seldom all skip one.
+pub(crate) fn optimise_formulas(program: &mut Program) {
+    optimise_with(program, Speculation::Any);
+}
+
+fn optimise_with(program: &mut Program, speculation: Speculation) {
     unused::remove_functions(program);
     let arrays = Arrays::new(&program.arrays, &program.functions);
     let mut inliner = Inliner::new(&program.functions, &program.exports);
@@ -69,7 +80,7 @@ pub fn optimise(program: &mut Program) {
         if index + 1 < count {
             arrays.unify_dims(&mut function.code);
         }
-        optimise_body(function, &arrays);
+        optimise_body(function, &arrays, speculation);
     }
     unused::remove_functions(program);
     unused::remove_texts_and_arrays(program);
@@ -82,10 +93,10 @@ pub fn can_wait(script: &Program) -> bool {
     script.has_main() && main.code.iter().all(|it| !it.opens_block() || it.op == Op::Parallel)
 }
 
-fn optimise_body(function: &mut Function, arrays: &Arrays) {
+fn optimise_body(function: &mut Function, arrays: &Arrays, speculation: Speculation) {
     let code = std::mem::take(&mut function.code);
     let mut body = simplify::simplify(&function.params, code, function.register_count, arrays);
-    if selects::convert(&mut body, arrays) {
+    if selects::convert(&mut body, arrays, speculation) {
         body = simplify::again(body, arrays);
     }
     let decided = checks::eliminate(&mut body, arrays);

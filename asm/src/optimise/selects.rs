@@ -15,8 +15,15 @@ const MAX_COST: usize = 8;
 /// A bound on the code that is looked at, which counts `mov`s too.
 const MAX_LENGTH: usize = 80;
 
-/// Returns whether anything changed.
-pub fn convert(body: &mut Body, arrays: &Arrays) -> bool {
+/// The operations that may be run for items that would have skipped them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Speculation {
+    Cheap,
+    Any,
+}
+
+/// Converts each small `if`, and returns whether there was one.
+pub fn convert(body: &mut Body, arrays: &Arrays, speculation: Speculation) -> bool {
     if !body.code.iter().any(|instr| instr.op == Op::If) {
         return false;
     }
@@ -28,7 +35,8 @@ pub fn convert(body: &mut Body, arrays: &Arrays) -> bool {
     let mut changed = false;
     for instr in input {
         if let Some((start, outer)) = open.pop_if(|_| instr.op == Op::End)
-            && let Some(variables) = variables_to_select(&code[start..], outer, registers, arrays)
+            && let Some(variables) =
+                variables_to_select(&code[start..], outer, registers, arrays, speculation)
         {
             let branch = code.split_off(start);
             straighten(branch, &variables, registers, code);
@@ -51,6 +59,7 @@ fn variables_to_select(
     outer: u32,
     registers: &Registers,
     arrays: &Arrays,
+    speculation: Speculation,
 ) -> Option<SmallVec<[Reg; MAX_COST]>> {
     if branch[0].op != Op::If || branch.len() > MAX_LENGTH {
         return None;
@@ -58,7 +67,9 @@ fn variables_to_select(
     let mut variables = SmallVec::new();
     let mut cost = 0;
     for instr in branch[1..].iter().filter(|instr| instr.op != Op::Else) {
-        if !arrays.may_speculate(instr) || instr.op.is_heavy() {
+        if !arrays.may_speculate(instr)
+            || (instr.op.is_heavy() && speculation == Speculation::Cheap)
+        {
             return None;
         }
         cost += usize::from(instr.op != Op::Mov);

@@ -193,11 +193,13 @@ pub fn reached<'a>(from: impl IntoIterator<Item = &'a Import>) -> Vec<Import> {
 
 /// These libraries and all that they need, once each, and each after those that it needs.
 pub fn with_needs<'a>(libraries: impl IntoIterator<Item = &'a Arc<Library>>) -> Vec<Arc<Library>> {
-    let (mut all, mut seen) = (Vec::new(), FxHashSet::<&Library>::default());
+    let mut all: Vec<Arc<Library>> = Vec::new();
     for library in libraries {
-        if !seen.contains(&**library) {
-            let reached = library.needs.iter().chain([library]);
-            all.extend(reached.filter(|&needed| seen.insert(needed)).cloned());
+        if !all.contains(library) {
+            let known: FxHashSet<&Library> = all.iter().map(|it| &**it).collect();
+            let new: Vec<_> =
+                library.needs.iter().filter(|&it| !known.contains(&**it)).cloned().collect();
+            all.extend(new.into_iter().chain([library.clone()]));
         }
     }
     all

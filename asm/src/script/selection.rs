@@ -90,7 +90,7 @@ impl DeclarationIndex {
 
 /// The parts of a script's scope, and of the interface of each of its libraries, that are compiled.
 pub struct Selection {
-    /// All that the script reaches, each after those that it needs.
+    /// Those that offer a selected declaration, each after those that it needs.
     pub libraries: Vec<Arc<Library>>,
     pub of_libraries: Vec<Vec<Site>>,
     pub of_scope: Vec<Site>,
@@ -223,21 +223,34 @@ impl<'a> Search<'a> {
             let File { text, index, .. } = self.files[file];
             self.add_words(&text[index.statements[position as usize].text.span()], Some(file));
         }
-        // A library keeps its `use`s if it has anything to offer, of its own or through them.
-        let (mut offering, mut parts) = (FxHashSet::<&Library>::default(), Vec::new());
-        for (position, File { index, selected, .. }) in self.files.into_iter().enumerate() {
-            let mut positions = Vec::from_iter(selected);
-            let library = self.libraries.get(position);
-            let passes_on = |it: &Arc<Library>| it.uses.iter().any(|it| offering.contains(&**it));
-            if !positions.is_empty() || library.is_none_or(passes_on) {
-                positions.extend(&index.uses);
-                offering.extend(library.map(|library| &**library));
+        let mut files = self.files.into_iter();
+        let of_scope = files.next_back().map(File::into_parts).unwrap_or_default();
+        let mut selection = Selection {
+            libraries: Vec::new(),
+            of_libraries: Vec::new(),
+            of_scope,
+            is_everything: false,
+        };
+        // A library is kept if anything is selected in it, or in one whose names it passes on.
+        let mut kept = FxHashSet::<&Library>::default();
+        for (library, file) in self.libraries.iter().zip(files) {
+            if !file.selected.is_empty() || library.uses.iter().any(|it| kept.contains(&**it)) {
+                kept.insert(library);
+                selection.libraries.push(library.clone());
+                selection.of_libraries.push(file.into_parts());
             }
-            positions.sort_unstable();
-            parts.push(positions.iter().map(|&at| index.statements[at as usize].text).collect());
         }
-        let (libraries, of_scope) = (self.libraries.to_vec(), parts.pop().unwrap_or_default());
-        Selection { libraries, of_libraries: parts, of_scope, is_everything: false }
+        selection
+    }
+}
+
+impl File<'_> {
+    /// The selected statements and all the `use`s, in order.
+    fn into_parts(self) -> Vec<Site> {
+        let mut positions: Vec<u32> =
+            self.selected.iter().chain(&self.index.uses).copied().collect();
+        positions.sort_unstable();
+        positions.iter().map(|&at| self.index.statements[at as usize].text).collect()
     }
 }
 

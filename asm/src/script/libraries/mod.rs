@@ -26,7 +26,7 @@ use crate::{Diagnostic, Program};
 /// Gives the library that a `use` names. Its errors are shown at that `use`, whatever their spans.
 pub type Resolver<'a> = dyn FnMut(&str) -> Result<Arc<Library>, Vec<Diagnostic>> + 'a;
 
-/// Every library that a text reaches, and where the interface of each has been put.
+/// The libraries that a text needs, and where the interface of each has been put.
 #[derive(Default)]
 pub struct Appendix {
     libraries: Vec<Arc<Library>>,
@@ -139,10 +139,13 @@ impl<'s> Compiler<'s> {
         let Some(library) = self.libraries.uses.split_off_first() else {
             return self.fail(path, "the bytecode has no library for this `use`");
         };
-        let home = self.libraries.homes[&**library];
+        // The text names nothing of a library that has not been selected.
+        let Some(&home) = self.libraries.homes.get(&**library) else { return Ok(()) };
         if self.libraries.declared[home].is_none() {
             for needed in library.needs().iter().chain([library]) {
-                self.declare_library(self.libraries.homes[&**needed], path);
+                if let Some(&needed) = self.libraries.homes.get(&**needed) {
+                    self.declare_library(needed, path);
+                }
             }
         }
         self.bring_in(home, path);

@@ -143,3 +143,18 @@ fn a_packed_body_is_lowered_as_any_other_is() {
         }
     }
 }
+
+#[test]
+fn a_formula_with_a_protected_division_is_packed() {
+    let source = "fn over(a: f32, b: f32) -> f32 { if b == 0 { return 1 }; return a / b }
+        extern fn f[m](a: f32) -> f32; let _ = f[0](1)";
+    let bodies = ["over(a, a - 1) * a", "if a > 0 { log(a) } else { 0 }"];
+    let chunk = compile(&check(source).unwrap().0, &bodies).unwrap().unwrap();
+    let (mut program, _) = chunk.into_parts();
+    crate::optimise::optimise_formulas(&mut program);
+    assert!(
+        program.exports.iter().all(|&id| Formulas::can_hold(&program[id])),
+        "{}",
+        disassemble(&program)
+    );
+}
