@@ -6,6 +6,12 @@ class Error(Exception):
 
     __module__ = "gpuvm"
 
+    def __str__(self) -> str:
+        """The message, with control characters escaped: it may quote a stranger's names."""
+        from . import _native  # It imports this module.
+
+        return _native.printable(super().__str__())
+
 
 class CompileError(Error):
     """A bad script, formula or bytecode file. Its text is the diagnostic, excerpts included."""

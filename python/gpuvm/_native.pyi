@@ -17,6 +17,7 @@ __all__ = [
     "eval",
     "load",
     "needs",
+    "printable",
     "restore",
     "run_batch",
 ]
@@ -109,4 +110,5 @@ def run_batch(
 # For the package's own modules.
 def command(arguments: list[str]) -> int: ...
 def needs(formula: str, offered: list[str]) -> list[tuple[str, int | None]]: ...
+def printable(text: str) -> str: ...
 def restore(bytecode: bytes, **options: Any) -> Script: ...

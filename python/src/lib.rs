@@ -14,7 +14,7 @@
 
 /// An `InputError` with a formatted message.
 macro_rules! mistake {
-    ($($message:tt)*) => { $crate::error::InputError::new_err(gpuvm::internal::printable(&format!($($message)*)).into_owned()) };
+    ($($message:tt)*) => { $crate::error::InputError::new_err(format!($($message)*)) };
 }
 
 /// An attribute of a module, which is looked up once.
@@ -63,6 +63,12 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
     py.detach(|| gpuvm::cli::main_with(arguments))
 }
 
+/// `text` with its control characters escaped, so that a terminal does not act on them.
+#[pyfunction]
+fn printable(text: &Bound<pyo3::types::PyString>) -> String {
+    gpuvm::internal::printable(&text.to_string_lossy()).into_owned()
+}
+
 #[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
@@ -70,6 +76,7 @@ mod _native {
         command,
         device_array::DeviceArray,
         eval::{evaluate, needs},
+        printable,
         script::{Bodies, Script, compile, load, restore, run_batch},
     };
 
