@@ -11,7 +11,7 @@ use crate::{Program, verify_library};
 
 /// A function this short is copied into its caller's program, where the optimiser can inline it.
 const SMALL: usize = 64;
-/// What a call counts for: it takes the driver as long to compile as so many operations.
+/// The size that a call counts as. The driver takes as long to compile one as this many operations.
 const CALL: usize = 8;
 /// A script or a chunk copies at most so many instructions, which each edit compiles again.
 const BUDGET: usize = 4096;

@@ -1,7 +1,7 @@
-//! Room on the stack for the code that recurses.
+//! Makes sure that recursive code has enough stack.
 //!
-//! Every recursion is held to a limit on nesting or on the depth of calls, so there is a most that
-//! it needs. A caller's thread may have far less: 128 KiB is common.
+//! Every recursion in this crate is bounded by a limit on nesting or on the depth of calls, so the
+//! stack that it needs is bounded too. But a caller's thread may have far less: 128 KiB is common.
 
 /// What an unoptimised build needs at the limits.
 const NEEDED_BYTES: usize = 7 << 18;

@@ -16,7 +16,7 @@ enum Kind {
     Routine,
     Block,
     If,
-    Loop { head: Label, next_turn: Option<Label>, counter: Option<(Var, Range)> },
+    Loop { head: Label, next_iteration: Option<Label>, counter: Option<(Var, Range)> },
 }
 
 impl Flattener<'_, '_> {
@@ -24,7 +24,8 @@ impl Flattener<'_, '_> {
         self.scopes.push(Scope { kind: Kind::Routine, end: None });
     }
 
-    /// Gives the results variables to meet in, unless the only `return` is the last instruction.
+    /// Declares a variable for each result, for every `return` to assign, unless the only `return`
+    /// is the last instruction.
     pub fn declare_results(&mut self, function: &Function) {
         let early = function.code.split_last().map_or(&[][..], |(_, early)| early);
         if early.iter().any(|instr| instr.op == Op::Return) {
@@ -35,7 +36,7 @@ impl Flattener<'_, '_> {
         }
     }
 
-    pub fn fill_tank(&mut self) {
+    pub fn initialise_fuel(&mut self) {
         self.fuel = self.shared.fuel.and_then(|fuel| self.compute(Op::Mov, [fuel.into()]).var());
     }
 
@@ -87,8 +88,8 @@ impl Flattener<'_, '_> {
 
     pub fn close_scope(&mut self) {
         let Scope { kind, end } = self.scopes.pop().expect("the verifier matches blocks");
-        if let Kind::Loop { head, next_turn, counter } = kind {
-            next_turn.into_iter().for_each(|label| self.push(Step::Label(label)));
+        if let Kind::Loop { head, next_iteration, counter } = kind {
+            next_iteration.into_iter().for_each(|label| self.push(Step::Label(label)));
             if let Some(((counter, range), to)) = counter.zip(end) {
                 let condition = self.count(counter, range);
                 self.push(Step::Branch { condition, when: false, to });
@@ -99,11 +100,12 @@ impl Flattener<'_, '_> {
     }
 
     pub fn new_label(&mut self) -> Label {
-        self.draft.labels += 1;
-        Label(self.draft.labels)
+        self.builder.labels += 1;
+        Label(self.builder.labels)
     }
 
-    /// The test stands before the loop and again at its foot, so that a turn takes one branch.
+    /// Opens a `for`. Its test stands before the loop and again at its end, so that an iteration
+    /// takes one branch.
     fn open_for(&mut self, instr: &Instr) {
         let mut range = self.range(&instr.operands);
         range.end = self.snapshot(instr.operands[1]);
@@ -120,11 +122,11 @@ impl Flattener<'_, '_> {
     fn open_loop(&mut self, counter: Option<(Var, Range)>, end: Option<Label>) {
         let head = self.new_label();
         self.push(Step::Head(head, counter.map(|(_, range)| Box::new([range.start, range.end]))));
-        self.scopes.push(Scope { kind: Kind::Loop { head, next_turn: None, counter }, end });
+        self.scopes.push(Scope { kind: Kind::Loop { head, next_iteration: None, counter }, end });
     }
 
-    /// Advances a counter, and gives whether there is another turn. An inclusive range may end at
-    /// its type's greatest value, so it is tested before the counter can wrap.
+    /// Advances a counter, and gives whether there is another iteration. An inclusive range may end
+    /// at its type's greatest value, so it is tested before the counter can wrap.
     fn count(&mut self, counter: Var, range: Range) -> Value {
         let test = |this: &mut Self| this.compute(Op::Lt, [counter.into(), range.end]);
         let before = range.is_inclusive.then(|| test(self));
@@ -132,8 +134,9 @@ impl Flattener<'_, '_> {
         before.unwrap_or_else(|| test(self))
     }
 
-    /// No item takes the branch. But an interpreter goes on in step after all its items have
-    /// trapped, and only a branch lets it skip the calls that remain.
+    /// Charges a unit of fuel for a call. The branch that this adds is never taken, since an item
+    /// with no fuel has trapped. But an interpreter goes on after all its items have trapped, and
+    /// only at a branch does it notice that, and skip the remaining calls.
     pub fn charge_for_call(&mut self) {
         let Some(fuel) = self.fuel else { return };
         let condition = self.compute(Op::Eq, [fuel.into(), Scalar::zero(fuel.ty).into()]);
@@ -169,15 +172,15 @@ impl Flattener<'_, '_> {
     /// Where a `break`, `continue`, `leave` or `return` goes from here.
     fn destination(&mut self, exit: Op) -> Label {
         let label = self.scopes.iter_mut().rev().find_map(|scope| match (exit, &mut scope.kind) {
-            (Op::Continue, Kind::Loop { next_turn, .. }) => Some(next_turn),
+            (Op::Continue, Kind::Loop { next_iteration, .. }) => Some(next_iteration),
             (Op::Break, Kind::Loop { .. }) | (Op::Leave, Kind::Block) | (_, Kind::Routine) => {
                 Some(&mut scope.end)
             }
             _ => None,
         });
         *label.expect("a routine is always open").get_or_insert_with(|| {
-            self.draft.labels += 1;
-            Label(self.draft.labels)
+            self.builder.labels += 1;
+            Label(self.builder.labels)
         })
     }
 }

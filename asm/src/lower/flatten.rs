@@ -2,8 +2,8 @@
 
 use gpuvm_kernel::{Op, Scalar, Type};
 
+use super::builder::CodeBuilder;
 use super::control::Scope;
-use super::draft::Draft;
 use super::objects::Additions;
 use super::values::Values;
 use crate::plan::*;
@@ -12,10 +12,10 @@ use crate::stack;
 
 pub fn flatten_script(program: Program, settings: Settings) -> Module {
     let mut shared = Shared::new(&program, settings);
-    let mut top = Draft::default();
+    let mut top = CodeBuilder::default();
     let main = FunctionId(program.functions.len() as u32 - 1);
     let mut entry = Flattener::new(&mut shared, &mut top, main, None);
-    entry.fill_tank();
+    entry.initialise_fuel();
     let entry = entry.body(&mut program[main].code.iter()).routine;
     let top = top.finish(entry);
 
@@ -44,9 +44,9 @@ pub fn flatten_chunk(chunk: &Program, positions: &[u32], settings: Settings) -> 
     let mut shared = Shared::new(chunk, settings);
     let body = |(index, &function): (u32, &FunctionId)| {
         shared.body = index;
-        let mut draft = Draft::for_items(FIRST_BODY_LABEL);
-        let entry = Flattener::new(&mut shared, &mut draft, function, None).function(true);
-        draft.finish(entry)
+        let mut builder = CodeBuilder::for_items(FIRST_BODY_LABEL);
+        let entry = Flattener::new(&mut shared, &mut builder, function, None).function(true);
+        builder.finish(entry)
     };
     let bodies = positions.iter().copied().zip(&chunk.exports).map(body).collect();
     shared.into_module(bodies)
@@ -55,7 +55,7 @@ pub fn flatten_chunk(chunk: &Program, positions: &[u32], settings: Settings) -> 
 /// Flattens a library's function, which is all that `program` has. See [`Object`].
 pub fn flatten_object(program: &Program, settings: Settings) -> Module {
     let mut shared = Shared { is_object: true, ..Shared::new(program, settings) };
-    let mut draft = Draft::for_items(0);
+    let mut builder = CodeBuilder::for_items(0);
     // Each callee stands as a routine with its signature and no steps.
     for import in &program.imports {
         let (callee, mut stub) = (import.definition(), Routine::default());
@@ -64,13 +64,14 @@ pub fn flatten_object(program: &Program, settings: Settings) -> Module {
         stub.params = params.map(|ty| stub.new_var(ty)).collect();
         let results = callee.results.iter().copied().chain(fuel);
         stub.results = results.map(|ty| Scalar::zero(ty).into()).collect();
-        draft.code.routines.push(stub);
+        builder.code.routines.push(stub);
     }
-    let entry = Flattener::new(&mut shared, &mut draft, FunctionId(0), None).function(false);
-    shared.into_module(vec![draft.finish(entry)])
+    let entry = Flattener::new(&mut shared, &mut builder, FunctionId(0), None).function(false);
+    shared.into_module(vec![builder.finish(entry)])
 }
 
-/// Items may wait in the script while a body runs, so their labels must differ.
+/// The labels of a body start here. Some items may be waiting at a label of the script while others
+/// run a body, so the two sets of labels must differ.
 const FIRST_BODY_LABEL: u32 = 1 << 31;
 
 /// What all of a module's code has in common.
@@ -82,7 +83,7 @@ pub(super) struct Shared<'p> {
     is_object: bool,
     /// An item's fuel, in the narrowest type that holds it.
     pub fuel: Option<Scalar>,
-    /// For each function, if there is fuel.
+    /// For each function, whether its calls cost fuel. Empty if the run has no limit on fuel.
     pays_for_calls: Vec<bool>,
     /// For each function and register, how many instructions write it.
     write_counts: Vec<Vec<u8>>,
@@ -131,7 +132,7 @@ fn write_counts(function: &crate::program::Function) -> Vec<u8> {
 /// Flattens one function, or one stage's body.
 pub(super) struct Flattener<'a, 'p> {
     pub shared: &'a mut Shared<'p>,
-    pub draft: &'a mut Draft,
+    pub builder: &'a mut CodeBuilder,
     pub routine: Routine,
     pub scopes: Vec<Scope>,
     /// The item's remaining fuel, which calls pass in and hand back.
@@ -141,7 +142,7 @@ pub(super) struct Flattener<'a, 'p> {
     pub counters: usize,
     function: FunctionId,
     values: Values,
-    /// For a stage's body, those of the code around it.
+    /// While a stage's body is flattened, the values of the code around it.
     outer: Option<&'a Values>,
     reductions: Vec<Reduction>,
     only_totals_remain: bool,
@@ -150,13 +151,13 @@ pub(super) struct Flattener<'a, 'p> {
 impl<'a, 'p> Flattener<'a, 'p> {
     fn new(
         shared: &'a mut Shared<'p>,
-        draft: &'a mut Draft,
+        builder: &'a mut CodeBuilder,
         function: FunctionId,
         outer: Option<&'a Values>,
     ) -> Self {
         Self {
             shared,
-            draft,
+            builder,
             routine: Routine::default(),
             scopes: Vec::new(),
             fuel: None,
@@ -216,7 +217,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
                 Step::Update { with, result: self.variable(instr.results[0]), place, value }
             }
             (Op::Clear, &[Array(array)]) => {
-                self.draft.access(array, true);
+                self.builder.access(array, true);
                 Step::Clear(array)
             }
             (Op::Check, &[Array(array), Const(axis), index, size]) => {
@@ -240,7 +241,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
             }
             (Op::Print, &[Text(format), ref values @ ..]) => {
                 let values = self.values(values);
-                if self.draft.is_stage {
+                if self.builder.is_stage {
                     return self.log_line(format, &values);
                 }
                 Step::Command(Box::new(Command::Print { format, values }))
@@ -268,14 +269,14 @@ impl<'a, 'p> Flattener<'a, 'p> {
 
     fn stage(&mut self, head: &Instr, code: &mut std::slice::Iter<'p, Instr>) {
         let ranges = head.operands.chunks(3).map(|range| self.range(range)).collect();
-        let mut draft = Draft::for_items(0);
-        let mut body = Flattener::new(self.shared, &mut draft, self.function, Some(&self.values));
+        let mut builder = CodeBuilder::for_items(0);
+        let mut body = Flattener::new(self.shared, &mut builder, self.function, Some(&self.values));
         body.routine.params = head.results.iter().map(|&counter| body.variable(counter)).collect();
         body.counters = head.results.len();
-        body.fill_tank();
+        body.initialise_fuel();
         let Flattener { routine, reductions, .. } = body.body(code);
-        let (line, flat_axis) = (head.line, draft.flat_axis);
-        let mut stage = Stage { line, code: draft.finish(routine), reductions, flat_axis };
+        let (line, flat_axis) = (head.line, builder.flat_axis);
+        let mut stage = Stage { line, code: builder.finish(routine), reductions, flat_axis };
         stage.gather_prelude(&self.shared.program.arrays);
         let stages = &mut self.shared.stages;
         stages.push(stage);
@@ -323,18 +324,20 @@ impl<'a, 'p> Flattener<'a, 'p> {
 
     /// Recursion is as deep as calls nest, which the verifier limits.
     fn routine_for(&mut self, id: FunctionId) -> usize {
-        if let Some(&routine) = self.draft.routine_of.get(&id) {
+        if let Some(&routine) = self.builder.routine_of.get(&id) {
             return routine;
         }
-        let routine =
-            stack::with_room(|| Flattener::new(self.shared, self.draft, id, None).function(false));
-        let routines = &mut self.draft.code.routines;
+        let routine = stack::with_room(|| {
+            Flattener::new(self.shared, self.builder, id, None).function(false)
+        });
+        let routines = &mut self.builder.code.routines;
         routines.push(routine);
-        self.draft.routine_of.insert(id, routines.len() - 1);
+        self.builder.routine_of.insert(id, routines.len() - 1);
         routines.len() - 1
     }
 
-    /// A body may find its params in its caller's own variables, so it `keeps_params` unchanged.
+    /// Flattens a whole function. A body of an `extern fn` may be given its caller's own variables
+    /// as params, so with `keeps_params` it copies each one that it writes.
     fn function(mut self, keeps_params: bool) -> Routine {
         let function = &self.shared.program[self.function];
         self.values = Values::of_all(function.register_count as usize);
@@ -372,12 +375,12 @@ impl<'a, 'p> Flattener<'a, 'p> {
         offset: Scalar,
         is_written: bool,
     ) -> ElementRef {
-        self.draft.access(array, is_written);
+        self.builder.access(array, is_written);
         ElementRef { array, position: self.value(position), offset: offset.get() }
     }
 
     fn alias_uniform(&mut self, reg: Reg, uniform: Uniform) {
-        let value = self.draft.uniform(uniform, reg.ty);
+        let value = self.builder.uniform(uniform, reg.ty);
         self.alias(reg, value);
     }
 
@@ -410,7 +413,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
         };
         self.values.get(reg).unwrap_or_else(|| {
             let outer = self.outer.and_then(|outer| outer.get(reg));
-            self.draft
+            self.builder
                 .uniform(Uniform::Outer(outer.expect("it is written before it is read")), reg.ty)
         })
     }

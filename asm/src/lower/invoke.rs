@@ -6,12 +6,13 @@ use super::flatten::Flattener;
 use crate::plan::{Invoke, Stage, Step, Value, Var};
 use crate::program::{Array, ExternId, Operand, Reg};
 
-/// Each may hold a slot for good.
+/// The most steps in a stage's prelude. The result of each may take a slot for the whole stage.
 const MOST_PRELUDE_STEPS: usize = 32;
 
 impl Flattener<'_, '_> {
-    /// An index that is a counter other than the innermost needs only that tiles lie flat along its
-    /// axis. Any other that may vary takes a turn for each value that the items have:
+    /// Calls a body. If the index is a counter other than the innermost, tiles are cut so that it
+    /// has one value in each. Any other index that may vary needs a loop, with one iteration for
+    /// each value that the items have:
     ///
     /// ```text
     /// head:  leader = the index of some active item
@@ -37,20 +38,20 @@ impl Flattener<'_, '_> {
             arguments.iter().map(|argument| in_variable(self, argument)).collect();
         arguments.extend(self.fuel.map(Value::Var));
         let types: Vec<Type> = results.iter().map(|reg| reg.ty).collect();
-        self.draft.use_extern(table);
+        self.builder.use_extern(table);
 
         let outer_counters = &self.routine.params[..self.counters.saturating_sub(1)];
         let axis = outer_counters.iter().position(|&counter| index == counter.into());
-        self.draft.flat_axis = self.draft.flat_axis.max(axis);
-        let values = if index.var().is_none() || axis.is_some() || !self.draft.is_stage {
-            self.invoke_alike(table, index, arguments, &types)
+        self.builder.flat_axis = self.builder.flat_axis.max(axis);
+        let values = if index.var().is_none() || axis.is_some() || !self.builder.is_stage {
+            self.invoke_uniform(table, index, arguments, &types)
         } else {
-            self.invoke_in_turns(table, index, arguments, &types)
+            self.invoke_divergent(table, index, arguments, &types)
         };
         results.iter().zip(values).for_each(|(&reg, value)| self.alias(reg, value.into()));
     }
 
-    fn invoke_in_turns(
+    fn invoke_divergent(
         &mut self,
         table: ExternId,
         index: Value,
@@ -60,13 +61,13 @@ impl Flattener<'_, '_> {
         let gathered: Vec<Var> = types.iter().map(|&ty| self.temporary(ty)).collect();
         gathered.iter().for_each(|&var| self.assign(var, Op::Mov, [Scalar::zero(var.ty).into()]));
         let [head, next, done] = [(); 3].map(|()| self.new_label());
-        // The bounds are only a guess at the turns.
+        // The bounds are only a guess at the number of iterations, for the estimate of the cost.
         self.push(Step::Head(head, Some(Box::new([0, 2].map(|turn| Scalar::new(turn).into())))));
         let leader = self.temporary(index.ty());
         self.push(Step::Leader { result: leader, value: index });
         let condition = self.compute(Op::Eq, [index, leader.into()]);
         self.push(Step::Branch { condition, when: false, to: next });
-        let results = self.invoke_alike(table, leader.into(), arguments, types);
+        let results = self.invoke_uniform(table, leader.into(), arguments, types);
         gathered
             .iter()
             .zip(results)
@@ -77,7 +78,7 @@ impl Flattener<'_, '_> {
         gathered
     }
 
-    fn invoke_alike(
+    fn invoke_uniform(
         &mut self,
         table: ExternId,
         index: Value,

@@ -5,9 +5,9 @@
 //! that is its own instruction can be proved away, and a flat position can be shared.
 
 mod access;
+mod builder;
 mod chunk;
 mod control;
-mod draft;
 pub(crate) mod flatten;
 mod fuel;
 mod import;

@@ -17,9 +17,9 @@ use crate::{Program, stack};
 pub(super) struct Additions {
     pub arrays: Vec<Array>,
     pub texts: Vec<String>,
-    /// With the program's.
+    /// The names of the source files, starting with the program's own.
     pub sources: Vec<String>,
-    /// One of each that has been met.
+    /// Each library that has been linked so far, once.
     libraries: Vec<Arc<Library>>,
     ids: FxHashMap<(usize, ArrayId), ArrayId>,
 }
@@ -58,7 +58,7 @@ impl Flattener<'_, '_> {
     /// Recursion is as deep as calls nest, which the verifier limits.
     pub fn link(&mut self, import: &Import) -> usize {
         let (library, function) = (self.shared.additions.number(&import.library), import.function);
-        if let Some(&routine) = self.draft.linked.get(&(library, function)) {
+        if let Some(&routine) = self.builder.linked.get(&(library, function)) {
             return routine;
         }
         let import = Import { library: self.shared.additions.libraries[library].clone(), function };
@@ -73,19 +73,20 @@ impl Flattener<'_, '_> {
         let arrays: Vec<_> =
             object.arrays.iter().map(|&id| additions.adopt(program, library, id)).collect();
         for access in &object.code().arrays {
-            self.draft.access(arrays[access.array.0 as usize], access.is_written);
+            self.builder.access(arrays[access.array.0 as usize], access.is_written);
         }
         let first_site = self.adopt_sites(&object.module, &arrays);
-        let last_label = self.draft.labels;
-        self.draft.labels += object.code().entry().labels.keys().map(|it| it.0).max().unwrap_or(0);
+        let last_label = self.builder.labels;
+        self.builder.labels +=
+            object.code().entry().labels.keys().map(|it| it.0).max().unwrap_or(0);
         let routine = Linked { object, first_site, last_label, arrays, callees }.copy();
-        let routines = &mut self.draft.code.routines;
+        let routines = &mut self.builder.code.routines;
         routines.push(routine);
-        self.draft.linked.insert((library, function), routines.len() - 1);
+        self.builder.linked.insert((library, function), routines.len() - 1);
         routines.len() - 1
     }
 
-    /// Gives the number of the first.
+    /// Adds an object's trap sites to the module, and gives the number of the first.
     fn adopt_sites(&mut self, object: &Module, arrays: &[ArrayId]) -> u32 {
         let shared = &mut *self.shared;
         let (first_site, additions) = (shared.sites.len() as u32, &mut shared.additions);

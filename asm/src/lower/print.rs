@@ -20,7 +20,7 @@ impl Flattener<'_, '_> {
         let (array, row_words) = (log.array, log.row_words as i32);
         let mut words = vec![Scalar::new(log.formats.len() as u32).into()];
         log.formats.push((format, values.iter().map(|value| value.ty()).collect()));
-        self.draft.access(array, true);
+        self.builder.access(array, true);
 
         let row = self.temporary(Type::U32);
         let count = ElementRef { array, position: Scalar::new(0).into(), offset: 0 };

@@ -1,4 +1,4 @@
-//! The form in which most passes see a function.
+//! The SSA-like form of a function on which most of the optimiser's passes work.
 
 use gpuvm_kernel::{Op, Type};
 

@@ -1,4 +1,4 @@
-//! Mutable state, and what is known of it at each point of a walk through the code.
+//! Tracks the mutable state, variables and arrays, during a walk through the code.
 
 use gpuvm_kernel::Op;
 use rustc_hash::FxHashMap;
@@ -25,7 +25,7 @@ pub fn written_by(instr: &Instr) -> impl Iterator<Item = Cell> {
     instr.results.iter().copied().map(Cell::Register).chain(memory)
 }
 
-/// What the block changes whose code starts `code`.
+/// The cells that a block may write. `code` starts with that block's first instruction.
 pub fn written_in_block(code: &[Instr]) -> impl Iterator<Item = Cell> {
     structure::until(&[], code).iter().flat_map(written_by)
 }

@@ -1,5 +1,6 @@
-//! Removes the `check`s that cannot fail, and folds the comparisons, `min`s and `max`es that the
-//! ranges of their operands decide. `simplify` then drops the `assert`s and `if`s on those.
+//! Bounds-check elimination: removes the `check`s that cannot fail, and folds the comparisons,
+//! `min`s and `max`es that the ranges of their operands decide. `simplify` then drops the `assert`s
+//! and `if`s on those.
 //!
 //! A removed `check` leaves an unchecked access, so memory safety rests on this pass and on
 //! [`Facts`]. It rests too on an item stopping at its first trap, and on no pass letting such an
@@ -21,7 +22,7 @@ enum Rewrite {
     Condition(bool),
 }
 
-/// Returns whether it left anything to simplify.
+/// Runs the pass, and returns whether it has made constants for `simplify` to fold.
 pub fn eliminate(body: &mut Body, arrays: &Arrays) -> bool {
     let mut analysis =
         Analysis { arrays, facts: Facts::new(body.registers.count()), open: Vec::new() };

@@ -1,7 +1,8 @@
 //! Turns a [`Body`] back into plain bytecode, without the gets and sets that are not needed.
 //!
-//! A value's **home** is the variable that it was got from, or that it is about to be set to. If
-//! the home still holds the value at each of its uses, the two share a register.
+//! A value is a candidate for coalescing with the variable that it was read from, or that it is
+//! about to be written to. If that variable still holds the value at each of its uses, the two
+//! share a register.
 
 use gpuvm_kernel::Op;
 
@@ -11,11 +12,11 @@ use super::structure;
 use crate::program::{Function, Reg};
 
 pub fn coalesce(body: Body, function: &mut Function) {
-    let homes = homes(&body);
+    let coalesced = coalesced(&body);
     let mut numbers = PerRegister::new(body.registers.count(), None);
     function.register_count = 0;
     let mut renumber = |reg: Reg| {
-        let reg = homes[reg].unwrap_or(reg);
+        let reg = coalesced[reg].unwrap_or(reg);
         *numbers[reg].get_or_insert_with(|| function.new_register(reg.ty))
     };
     let Body { mut params, mut code, .. } = body;
@@ -28,10 +29,10 @@ pub fn coalesce(body: Body, function: &mut Function) {
 }
 
 /// For each value, the variable whose register it can share.
-fn homes(body: &Body) -> PerRegister<Option<Reg>> {
+fn coalesced(body: &Body) -> PerRegister<Option<Reg>> {
     let Body { code, registers, .. } = body;
     let count = registers.count();
-    let mut homes = PerRegister::new(count, None);
+    let mut coalesced = PerRegister::new(count, None);
     let mut contents = Contents::new(count);
     // Times count instructions from 1; parameters are made at 0.
     let mut made_at = PerRegister::new(count, Some(0));
@@ -39,16 +40,18 @@ fn homes(body: &Body) -> PerRegister<Option<Reg>> {
     let mut run_start = 0;
     for (time, instr) in (1..).zip(code) {
         for value in instr.reads() {
-            match homes[value] {
-                Some(home) if contents.get(Cell::Register(home)) == Some(value.into()) => {
-                    touched_at[home] = time;
+            match coalesced[value] {
+                Some(candidate)
+                    if contents.get(Cell::Register(candidate)) == Some(value.into()) =>
+                {
+                    touched_at[candidate] = time;
                 }
-                _ => homes[value] = None,
+                _ => coalesced[value] = None,
             }
         }
         if let Some(variable) = registers.got_by(instr) {
             let value = instr.results[0];
-            (homes[value], made_at[value]) = (Some(variable), None);
+            (coalesced[value], made_at[value]) = (Some(variable), None);
             contents.set(Cell::Register(variable), Some(value.into()));
             touched_at[variable] = time;
         } else if let Some(variable) = registers.set_by(instr) {
@@ -56,7 +59,7 @@ fn homes(body: &Body) -> PerRegister<Option<Reg>> {
             if let Some(value) = instr.operands[0].reg()
                 && made_at[value].is_some_and(|made| made >= run_start.max(touched_at[variable]))
             {
-                (homes[value], made_at[value]) = (Some(variable), None);
+                (coalesced[value], made_at[value]) = (Some(variable), None);
             }
             contents.set(Cell::Register(variable), Some(instr.operands[0]));
             touched_at[variable] = time;
@@ -68,5 +71,5 @@ fn homes(body: &Body) -> PerRegister<Option<Reg>> {
             }
         }
     }
-    homes
+    coalesced
 }

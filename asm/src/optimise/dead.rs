@@ -1,4 +1,4 @@
-//! Removes what no effect depends on.
+//! Dead-code elimination: removes the instructions that no effect depends on.
 //!
 //! Everything is dead until shown to be needed, so values that only feed each other around a loop
 //! go too. Loops stay, since they use fuel and may never end.
@@ -51,7 +51,7 @@ pub fn remove(body: &mut Body, arrays: &Arrays) {
     structure::retain(code, |position| live[position]);
 }
 
-/// By position, whether a set stands there whose value no get can see.
+/// For each instruction, whether it is a dead store: a write of a variable that no read can see.
 fn unread_sets(body: &Body) -> Vec<bool> {
     let Body { code, registers, .. } = body;
     let mut last_get = PerRegister::new(registers.count(), 0);

@@ -1,4 +1,4 @@
-//! What is known of integer values at one point of a [`Body`](super::body::Body).
+//! Range analysis: what is known of integer values at one point of a [`Body`](super::body::Body).
 //!
 //! A value has constant bounds, and a list of **ceilings**: other values that it is at most, give
 //! or take a constant. To prove `a < b` is to find a path of ceilings from `a` to `b`.

@@ -1,4 +1,5 @@
-//! Moves work that is the same for every turn or item out of its loop or stage.
+//! Loop-invariant code motion: moves work that is the same for every iteration or item out of its
+//! loop or stage.
 
 use gpuvm_kernel::{Op, Type};
 
@@ -8,9 +9,10 @@ use super::cells::{self, Cell, PerCell};
 use super::structure;
 use crate::program::{Instr, Operand};
 
-/// Returns whether anything moved.
+/// Hoists all the invariant instructions, and returns whether there were any.
 ///
-/// A get of an outer variable always leaves its stage. The indices of a reduction rely on that.
+/// A read of an outer variable is always hoisted out of its stage, which the indices of a reduction
+/// rely on.
 pub fn hoist(body: &mut Body, arrays: &Arrays) -> bool {
     if !body.code.iter().any(|instr| structure::repeats(instr.op)) {
         return false;
@@ -26,9 +28,9 @@ pub fn hoist(body: &mut Body, arrays: &Arrays) -> bool {
     true
 }
 
-/// Where an instruction is to stand: beside the one that is now at `position`.
+/// Where an instruction is to be moved: to one side of the one that is now at `position`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Destination {
     position: usize,
     side: Side,
 }
@@ -46,24 +48,24 @@ enum Side {
 }
 
 impl Side {
-    fn of(self, position: usize) -> Place {
-        Place { position, side: self }
+    fn of(self, position: usize) -> Destination {
+        Destination { position, side: self }
     }
 }
 
-fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Place> {
-    // By cell, the earliest place from which it holds what it holds now.
-    let mut settled = PerCell::<Place>::new(registers.count());
+fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Destination> {
+    // For each register or array, the earliest point from which it holds its present value.
+    let mut settled = PerCell::<Destination>::new(registers.count());
     // The opcode and position of each open block, outermost first.
     let mut open = Vec::<(Op, usize)>::new();
     // The latest instruction that may keep the next from running.
-    let mut last_doubt = 0;
+    let mut last_barrier = 0;
     let mut places = Vec::with_capacity(code.len());
     for (position, instr) in code.iter().enumerate() {
         let mut place = Side::Unmoved.of(position);
         if !arrays.is_pure(instr) {
             if !matches!(instr.op, Op::Write | Op::Update | Op::If | Op::Else | Op::End) {
-                last_doubt = position;
+                last_barrier = position;
             }
         } else if registers.set_by(instr).is_none() {
             let inputs = instr.reads().map(Cell::Register).chain(arrays.cells_read_by(instr));
@@ -73,10 +75,10 @@ fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Place> {
                 && let Some(start) = destination(&open[outside..], instr.op.is_heavy())
             {
                 place = Side::Before.of(start);
-            } else if open.last() == Some(&(Op::For, last_doubt))
-                && earliest <= Side::Guarded.of(last_doubt)
+            } else if open.last() == Some(&(Op::For, last_barrier))
+                && earliest <= Side::Guarded.of(last_barrier)
             {
-                place = Side::Guarded.of(last_doubt);
+                place = Side::Guarded.of(last_barrier);
             }
         }
         places.push(place);
@@ -96,7 +98,7 @@ fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Place> {
     places
 }
 
-fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<Place>) {
+fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<Destination>) {
     let guarded = places.iter().filter(|place| place.side == Side::Guarded);
     let mut loops: Vec<usize> = guarded.map(|place| place.position).collect();
     loops.dedup();

@@ -1,8 +1,8 @@
-//! Computes a cheap value again where that saves holding it for long.
+//! Rematerialisation: computes a cheap value again where that saves holding it for long.
 //!
 //! Sharing every subexpression of a large formula can leave hundreds of values live at once. So a
-//! run may hold only a few, and makes room by dropping the cheap one that it needs last, as an
-//! ideal cache would.
+//! run of straight-line code may hold only a few. When it is full, it evicts the cheap value whose
+//! next use is furthest away, as an ideal cache would.
 
 use gpuvm_kernel::Op;
 use smallvec::SmallVec;
@@ -70,7 +70,8 @@ struct Planner<'a> {
     values: PerRegister<Value>,
     /// The cheap values that are in registers.
     held: Vec<Reg>,
-    /// Where the latest stage began. What is older takes no room in its items.
+    /// The position at which the latest stage began. A value from before that is a uniform, and
+    /// takes no register of an item.
     stage_start: usize,
 }
 
@@ -107,7 +108,7 @@ impl<'a> Planner<'a> {
             self.held.clear();
             let fits = run.clone().zip(&dear).all(|(position, &dear)| {
                 self.place(position, order);
-                self.make_room(position, capacity.saturating_sub(dear).max(capacity / 4));
+                self.evict(position, capacity.saturating_sub(dear).max(capacity / 4));
                 order.len() <= limit
             });
             if !fits {
@@ -156,7 +157,7 @@ impl<'a> Planner<'a> {
         self.held.extend(instr.results.iter().filter(|&&reg| self.values[reg].cost.is_some()));
     }
 
-    fn make_room(&mut self, position: usize, capacity: usize) {
+    fn evict(&mut self, position: usize, capacity: usize) {
         let Self { held, values, .. } = self;
         held.retain(|&reg| values[reg].uses.last() > Some(&(position as u32)));
         if held.len() > capacity {

@@ -1,4 +1,5 @@
-//! Orders each run of straight-line code for few live values and long chains.
+//! Instruction scheduling: orders each run of straight-line code so that few values are live at
+//! once, and most results are read by the very next instruction.
 //!
 //! Effects keep their order. A pure instruction waits until something needs it, and its operands
 //! are then computed depth first, the one that needs most slots first, as Sethi and Ullman do for
@@ -19,7 +20,7 @@ const EARLY_READS: usize = 8;
 pub fn schedule(body: &mut Body, arrays: &Arrays) {
     let Body { code, registers, .. } = body;
     let mut scheduler = Scheduler::new(code, registers, arrays);
-    // A `shape` and a `total` have their places, which nothing may sink past.
+    // A `shape` and a `total` must stay where they are, and nothing may be moved down past one.
     let is_last =
         |instr: &Instr| structure::ends_run(instr) || matches!(instr.op, Op::Shape | Op::Total);
     for run in code.split_inclusive(is_last) {
@@ -44,7 +45,7 @@ struct Value {
     users: u32,
     user_sum: usize,
     /// The variable that it is got from or set to.
-    home: Option<Reg>,
+    coalesced_with: Option<Reg>,
 }
 
 struct Scheduler<'a> {
@@ -80,10 +81,10 @@ impl<'a> Scheduler<'a> {
             for reg in distinct_reads(instr) {
                 values[reg].users += 1;
                 values[reg].user_sum += position;
-                values[reg].home = values[reg].home.or(registers.set_by(instr));
+                values[reg].coalesced_with = values[reg].coalesced_with.or(registers.set_by(instr));
             }
             if let Some(variable) = registers.got_by(instr) {
-                values[instr.results[0]].home = Some(variable);
+                values[instr.results[0]].coalesced_with = Some(variable);
             }
         }
         Self {
@@ -147,8 +148,9 @@ impl<'a> Scheduler<'a> {
         self.last_users.push(position);
 
         // Reading a variable's old value after its set would be right, but would take a copy.
-        let homes = instr.reads().filter_map(|reg| self.values[reg].home).map(Cell::Register);
-        for cell in homes.chain(self.arrays.cells_read_by(instr)) {
+        let coalesced =
+            instr.reads().filter_map(|reg| self.values[reg].coalesced_with).map(Cell::Register);
+        for cell in coalesced.chain(self.arrays.cells_read_by(instr)) {
             let earlier = self.last_reader.replace(cell, Some(self.readers.len()));
             self.readers.push((position, earlier));
         }
@@ -220,7 +222,7 @@ impl<'a> Scheduler<'a> {
             let instr = &self.code[position];
             // A value that is to be set waits for its set, in case the old one is still needed.
             if self.nodes[position].is_waiting
-                && self.values[instr.results[0]].home.is_none()
+                && self.values[instr.results[0]].coalesced_with.is_none()
                 && self.waiting_operands(position).next().is_none()
                 && instr.reads().any(|reg| self.last_user(reg).is_some())
             {

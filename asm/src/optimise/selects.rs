@@ -1,4 +1,4 @@
-//! Turns a small `if` that only computes into straight-line code and `select`s.
+//! If-conversion: turns a small `if` that has no effects into straight-line code and `select`s.
 //!
 //! Each arm works on its own copies of the variables that it sets, and a `select` then picks
 //! between the copies. What this leaves is valid code, but a [`Body`] only once simplified again.

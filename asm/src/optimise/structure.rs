@@ -1,4 +1,4 @@
-//! Finding the way around structured code.
+//! Helpers for walking and editing code whose blocks are closed by `end`.
 
 use gpuvm_kernel::Op;
 

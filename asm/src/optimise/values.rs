@@ -1,4 +1,4 @@
-//! Builds a [`Body`] in which no value is computed twice on one path.
+//! Value numbering: builds a [`Body`] in which no value is computed twice on one path.
 
 use std::collections::hash_map::Entry;
 

@@ -50,7 +50,7 @@ impl Liveness {
             let mut touch = |var: Var| {
                 let index = var.index as usize;
                 first_written[index] = first_written[index].min(at);
-                // A value from before a loop is needed again on its next turn.
+                // A value from before a loop is needed again in its next iteration.
                 let entered_since = loops.iter().find(|(head, _)| *head >= first_written[index]);
                 last_needed[index] = last_needed[index].max(entered_since.map_or(at, |l| l.1));
             };
@@ -80,7 +80,7 @@ impl Liveness {
                 }
                 Step::Repeat(_) => drop(loops.pop()),
                 Step::Branch { to, .. } | Step::Jump(to) => {
-                    // Items that leave a loop wait through all of its later turns.
+                    // Items that leave a loop wait through all of its later iterations.
                     let left = loops.iter().find(|(_, repeat)| *repeat < ends[to]);
                     waits.push(Wait {
                         branch: at,
@@ -91,7 +91,7 @@ impl Liveness {
                 _ => {}
             }
         }
-        // What the prelude leaves is needed each time that the rest runs.
+        // The prelude runs once for many runs of the rest, so its results stay live to the end.
         for (first, last) in first_written.into_iter().zip(&mut last_needed) {
             if first < routine.prelude && *last >= routine.prelude {
                 *last = steps.len();
@@ -104,7 +104,8 @@ impl Liveness {
         Self { last_needed, next_waiting: nearest_waiting(waits.iter()), waits, all_loops }
     }
 
-    /// Takes it that items wait only because of the branches and jumps at such positions.
+    /// Ignores all branches and jumps but those at the positions that the caller accepts, as making
+    /// no item wait.
     pub(super) fn wait_only_after(&mut self, may_wait: impl Fn(usize) -> bool) {
         self.next_waiting = nearest_waiting(self.waits.iter().filter(|wait| may_wait(wait.branch)));
     }

@@ -64,19 +64,21 @@ pub struct Module {
     pub tables: Vec<ArrayId>,
     /// Those of a [`Chunk`]'s bodies that are not packed. Each entry routine leaves its params as they are.
     pub bodies: Vec<Code>,
-    /// Every place that can trap.
+    /// Every step that can trap. A step names its entry by position.
     pub sites: Vec<TrapSite>,
     /// Where stages put what they print, if any does.
     pub log: Option<Log>,
 }
 
+/// A `parallel` loop. Each of its iterations is an item.
 #[derive(Debug)]
 pub struct Stage {
     pub line: u32,
     /// Its entry routine takes the counters, and gives an item's total for each reduction.
     pub code: Code,
     pub reductions: Vec<Reduction>,
-    /// A tile must hold only one value of this counter and of those before it, as they pick bodies.
+    /// The counter that picks bodies, if any. A tile must hold only one value of it and of the
+    /// counters before it, so that all the tile's items call the same body.
     pub flat_axis: Option<usize>,
 }
 
@@ -98,7 +100,7 @@ pub enum Index {
     Fixed(Value),
 }
 
-/// A routine with all that it calls.
+/// The code of a stage, of a body or of the top level: an entry routine and all that it calls.
 #[derive(Debug, Default)]
 pub struct Code {
     /// Each calls only those before it. The last is the entry.
@@ -108,10 +110,11 @@ pub struct Code {
     pub arrays: Vec<Access>,
     /// The externs that it invokes.
     pub externs: Vec<ExternId>,
-    /// Without those of their bodies; see [`Plan::traits`].
+    /// Its traits, without those of the bodies that it invokes; see [`Plan::traits`].
     pub traits: Traits,
 }
 
+/// A summary of some code, from which the runtime picks a kernel and estimates costs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     /// Whether any value takes 64 bits.
@@ -129,7 +132,7 @@ pub struct Access {
     pub is_written: bool,
 }
 
-/// A value that is the same for every item of a stage, so that it needs no room in each.
+/// A value that is the same for every item of a stage, and so is stored only once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Uniform {
     /// A value of the routine that launches the stage.
@@ -140,6 +143,7 @@ pub enum Uniform {
     Element(ArrayId, usize),
 }
 
+/// A function, or the body of a stage, as a list of steps.
 #[derive(Clone, Debug, Default)]
 pub struct Routine {
     pub params: Vec<Var>,
@@ -282,6 +286,7 @@ pub struct Range {
     pub is_inclusive: bool,
 }
 
+/// What the runtime needs to word the message of a step that traps.
 #[derive(Clone, Copy, Debug)]
 pub struct TrapSite {
     pub line: u32,
@@ -332,18 +337,19 @@ impl Module {
         self.private_layout_by(code, |len, _| len)
     }
 
-    /// The same in other units, given the `room` that so many elements of a type take.
+    /// As [`private_layout`](Self::private_layout), in the units that `size` gives for a number of
+    /// elements of a type.
     pub fn private_layout_by(
         &self,
         code: &Code,
-        room: impl Fn(u32, Element) -> u32,
+        size: impl Fn(u32, Element) -> u32,
     ) -> (FxHashMap<ArrayId, std::ops::Range<u32>>, u32) {
         let mut end = 0;
         let ids = code.arrays.iter().map(|access| access.array);
         let place = |id: ArrayId| {
             let (start, array) = (end, self.array(id));
             let len = array.fixed_len().expect("private arrays have fixed sizes");
-            end += room(len as u32, array.element);
+            end += size(len as u32, array.element);
             (id, start..end)
         };
         let places = ids.filter(|&id| self.is_private(id)).map(place).collect();

@@ -1,8 +1,8 @@
 //! Library functions, each lowered once on its own, and copied into the code that reaches it.
 //!
-//! An object numbers its arrays, sites, labels and callees by itself, so it is the same whatever
-//! script calls it. Linking copies its steps with the numbers of their new home. The GPU tiers
-//! look behind the copy, to translate each object just once.
+//! An object numbers its arrays, trap sites, labels and callees by itself, so it is the same
+//! whatever script calls it. Linking copies its steps and renumbers them. Each copy still refers to
+//! its object, so that the GPU tiers can translate an object just once.
 
 use std::sync::{Arc, Weak};
 
@@ -12,7 +12,7 @@ use crate::program::{ArrayId, FunctionId};
 
 #[derive(Debug)]
 pub struct Object {
-    /// Its one body is the function, after an empty routine for each callee.
+    /// Its one body is the function, after a stub routine for each callee.
     pub module: Module,
     /// The library's id for each of the module's arrays.
     pub(crate) arrays: Vec<ArrayId>,
@@ -25,7 +25,7 @@ pub struct Object {
 pub struct Linked {
     pub object: Arc<Object>,
     pub first_site: u32,
-    /// The label before its first.
+    /// What has been added to each of the object's labels.
     pub last_label: u32,
     pub arrays: Vec<ArrayId>,
     /// Positions in [`Code::routines`].

@@ -1,4 +1,4 @@
-//! Packs a stage's variables into as few interpreter slots as it can.
+//! Register allocation: packs a stage's variables into as few interpreter slots as it can.
 //!
 //! Within a routine this is a linear scan: a variable takes a slot at its first write and gives it
 //! back after the last step that needs it, so a step's result may land on one of its operands.
@@ -50,13 +50,13 @@ pub fn pack(
     let (mut slots, mut end) = (vec![None; routine.types.len()], first);
     let mut free_by_size: [SmallVec<[u32; 8]>; 3] = Default::default();
     let mut taken = BinaryHeap::new();
-    let mut give = |turn: usize, var: Var| {
+    let mut give = |time: usize, var: Var| {
         let size = size(var);
         if size == 0 || slots[var.index as usize].is_some() {
             return;
         }
         while let Some(&Reverse((last_needed, slot, size))) = taken.peek()
-            && last_needed < turn
+            && last_needed < time
         {
             free_by_size[size as usize].push(slot);
             taken.pop();
@@ -66,10 +66,10 @@ pub fn pack(
         slots[var.index as usize] = Some(slot);
         taken.push(Reverse((liveness.last_needed(var), slot, size)));
     };
-    // The params are written before the first step, so turn 1 is step 0.
+    // The params are written before the first step, so time 1 is step 0.
     routine.params.iter().for_each(|&param| give(0, param));
-    for (turn, step) in (1..).zip(&routine.steps) {
-        step.writes().iter().for_each(|&var| give(turn, var));
+    for (time, step) in (1..).zip(&routine.steps) {
+        step.writes().iter().for_each(|&var| give(time, var));
     }
     (slots, end)
 }

@@ -1,5 +1,6 @@
-//! Finds the variables of a routine that all the items of a tile agree on, such as the counter of a
-//! loop with fixed bounds, and the branches that they therefore take together.
+//! Divergence analysis: finds the variables of a routine that all the items of a tile agree on,
+//! such as the counter of a loop with fixed bounds, and the branches that they therefore take
+//! together.
 //!
 //! The two depend on each other. A variable stops being uniform if it is written while some items
 //! wait to read it, and a branch stops being **direct** if its condition is not uniform, or if it
@@ -8,7 +9,8 @@
 
 use super::{ElementRef, Liveness, Routine, Step, Value, Var};
 
-/// Code that needs more is taken to have nothing uniform, which keeps the time linear.
+/// The most passes of the analysis. Code that needs more is taken to have nothing uniform, which
+/// keeps the time linear.
 const MOST_ROUNDS: usize = 16;
 
 /// By default, no variable is uniform and no branch is direct.

@@ -34,7 +34,7 @@ pub enum Class {
     Variable,
 }
 
-pub struct Code {
+pub struct CodeBuffer {
     cells: Vec<Cell>,
     classes: Vec<Class>,
     /// New instructions go before this.
@@ -43,13 +43,13 @@ pub struct Code {
     pub line: u32,
 }
 
-impl Default for Code {
+impl Default for CodeBuffer {
     fn default() -> Self {
         Self::with_capacity(0)
     }
 }
 
-impl Code {
+impl CodeBuffer {
     pub fn with_capacity(instructions: usize) -> Self {
         let ends = [Mark::START, Mark::START, Mark::PROLOGUE];
         let mut cells = Vec::with_capacity(instructions + ends.len());

@@ -4,7 +4,7 @@ use gpuvm_kernel::{Op, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Supply;
-use super::code::{Code, Mark};
+use super::code::{CodeBuffer, Mark};
 use super::effects::Effects;
 use super::formula::{Broadcast, Promotion};
 use super::function::{Functions, Returns};
@@ -53,7 +53,7 @@ pub struct Compiler<'s> {
     pub opens: Vec<Open>,
     /// The function being compiled, and its code.
     pub body: Body,
-    pub code: Code,
+    pub code: CodeBuffer,
     /// Set while a formula over whole arrays is compiled.
     pub broadcast: Option<Broadcast>,
     pub lints: Lints<'s>,
@@ -142,7 +142,7 @@ impl<'s> Compiler<'s> {
             lanes: Vec::new(),
             opens: Vec::with_capacity(tree.exprs.len() / 4),
             body: Body::default(),
-            code: Code::with_capacity(tree.exprs.len()),
+            code: CodeBuffer::with_capacity(tree.exprs.len()),
             broadcast: None,
             lints: Lints::default(),
             promotion: None,

@@ -8,7 +8,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::code::{Code, type_of};
+use super::code::{CodeBuffer, type_of};
 use super::compiler::{Body, Compiler};
 use super::external::Table;
 use super::place::Cell;
@@ -97,7 +97,7 @@ pub struct Instance {
     pub order: usize,
     pub params: Vec<Reg>,
     pub results: Vec<Type>,
-    pub code: Code,
+    pub code: CodeBuffer,
     pub uses: Uses,
     pub origins: Origins,
 }
@@ -130,7 +130,7 @@ impl Functions<'_> {
         &self.instances[id.0 as usize]
     }
 
-    pub fn code_mut(&mut self, id: FunctionId) -> &mut Code {
+    pub fn code_mut(&mut self, id: FunctionId) -> &mut CodeBuffer {
         &mut self.instances[id.0 as usize].code
     }
 

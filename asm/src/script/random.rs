@@ -3,7 +3,7 @@
 
 use gpuvm_kernel::{Op, Scalar, Type};
 
-use super::code::{Class, Code, type_of, whole};
+use super::code::{Class, CodeBuffer, type_of, whole};
 use super::compiler::Compiler;
 use super::function::Instance;
 use super::place::{Home, Target};
@@ -28,7 +28,7 @@ fn word(value: u32) -> Operand {
 fn philox() -> Instance {
     const MULTIPLIERS: [u32; 2] = [0xD251_1F53, 0xCD9E_8D57];
     const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
-    let mut code = Code::default();
+    let mut code = CodeBuffer::default();
     let params: [Reg; 6] = std::array::from_fn(|_| code.register(Type::U32, Class::Fixed));
     let [a, b, c, d, key @ ..] = params.map(Operand::Reg);
     let mut block = [a, b, c, d];

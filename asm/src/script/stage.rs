@@ -28,7 +28,7 @@ use crate::program::{Array, ArrayId, MAX_AXES, Operand, Reg, Role};
 /// The stage that the code runs in.
 pub struct Stage {
     pub rank: u8,
-    /// Which stage it is. Code that several may share does not know, and cannot reduce.
+    /// Which stage it is. CodeBuffer that several may share does not know, and cannot reduce.
     pub number: Option<usize>,
     /// Its counters or, in a function, the params whose origins are known.
     pub origins: Origins,

@@ -12,7 +12,8 @@ use super::supply::all_elements;
 use crate::Program;
 use crate::program::{ArrayId, Instr, Operand, Role};
 
-/// The chunk's own arrays start at `first`, and each body declares those in one of `bodies`.
+/// Makes the chunk's own arrays, which start at `first`, private, and merges those that different
+/// bodies declare alike. `bodies` gives the positions of the arrays that each declares.
 pub fn settle(chunk: &mut Program, first: usize, bodies: impl Iterator<Item = Range<usize>>) {
     if chunk.arrays.len() == first {
         return;

@@ -1,4 +1,4 @@
-//! Puts straight-line arithmetic in the order of Sethi and Ullman.
+//! Puts straight-line arithmetic in Sethi–Ullman order.
 //!
 //! The operand that needs more registers is worked out first. So few values are live at once, and
 //! most results are read by the very next instruction, which is where an interpreter wants them.
@@ -20,7 +20,7 @@ pub fn order(function: &mut Function) {
         return;
     }
 
-    // By register, what it holds now. An assignment only changes that.
+    // For each register, the value that it holds now. A `mov` only changes this entry.
     let mut holds = vec![None; function.register_count as usize];
     let mut graph = Graph::with_capacity(code.len() + 1);
     for instr in code.iter_mut().chain([last]) {
@@ -52,7 +52,7 @@ pub fn order(function: &mut Function) {
 /// Operations, numbered from 0, and the earlier ones whose results each reads.
 pub struct Graph {
     nodes: Vec<Node>,
-    /// Each node's inputs, the neediest first.
+    /// Each node's inputs, starting with the one that needs most registers.
     inputs: Vec<u32>,
     path: Vec<u32>,
 }

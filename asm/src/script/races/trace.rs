@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::values::{Kind, Loop, NodeId, NodeIds, Values};
 use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
-use crate::script::code::{Code, Mark};
+use crate::script::code::{CodeBuffer, Mark};
 use crate::script::function::Instance;
 use crate::script::syntax::Site;
 
@@ -131,7 +131,7 @@ struct Jumps {
 type Listing<'a> = [(Option<Position>, &'a Instr)];
 
 impl Tracer<'_> {
-    pub fn trace_script(&self, main: &Code) -> Trace {
+    pub fn trace_script(&self, main: &CodeBuffer) -> Trace {
         let mut walk = self.start(main.len());
         walk.function(&listing(None, main), Frame::default(), NodeId::TRUE);
         Trace { values: walk.values, stages: walk.done, shapes: walk.shapes }
@@ -175,7 +175,7 @@ impl Tracer<'_> {
     }
 }
 
-fn listing(function: Option<FunctionId>, code: &Code) -> Vec<(Option<Position>, &Instr)> {
+fn listing(function: Option<FunctionId>, code: &CodeBuffer) -> Vec<(Option<Position>, &Instr)> {
     code.instructions().into_iter().map(|(at, instr)| (Some((function, at)), instr)).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::{Scalar, Type};
 
-use super::{Generator, Place};
+use super::{Context, Generator};
 
 impl Generator {
     /// An index that is in `0..size`, or nearly, or by luck. Any `if` that it opens is counted.
@@ -62,7 +62,7 @@ impl Generator {
         both
     }
 
-    pub(super) fn access(&mut self, place: Place) {
+    pub(super) fn access(&mut self, place: Context) {
         let (array, axes, is_writable) = self.arrays[self.rng.usize(..self.arrays.len())];
         let (scope, mut open) = (self.registers.len(), 0);
         let mut indices = Vec::new();
@@ -106,7 +106,7 @@ impl Generator {
             }
             if self.rng.bool() {
                 self.statements(
-                    Place {
+                    Context {
                         depth: place.depth + 2,
                         can_continue: false,
                         can_break: false,

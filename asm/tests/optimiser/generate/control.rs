@@ -2,10 +2,10 @@
 
 use gpuvm_kernel::Type;
 
-use super::{Generator, Place};
+use super::{Context, Generator};
 
 impl Generator {
-    pub(super) fn arm(&mut self, place: Place, closer: &str) {
+    pub(super) fn arm(&mut self, place: Context, closer: &str) {
         let scope = self.registers.len();
         self.statements(place, 5);
         if self.rng.bool() {
@@ -18,7 +18,7 @@ impl Generator {
         self.line(closer);
     }
 
-    pub(super) fn branch(&mut self, place: Place) {
+    pub(super) fn branch(&mut self, place: Context) {
         let condition = self.value(Type::Bool);
         self.line(format!("if {condition}"));
         if self.rng.bool() {
@@ -37,20 +37,20 @@ impl Generator {
         (format!("{start}{}{end}", self.pick(&["..", "..="])), ty)
     }
 
-    pub(super) fn while_loop(&mut self, place: Place) {
+    pub(super) fn while_loop(&mut self, place: Context) {
         let turns = self.declare(Type::I32, false);
         let scope = self.registers.len();
         self.line(format!("{turns} = mov 0\nloop\n{turns} = add {turns}, 1"));
-        self.statements(Place { can_break: false, can_continue: false, ..place }, 2);
+        self.statements(Context { can_break: false, can_continue: false, ..place }, 2);
         let (early, wanted) =
             (self.fresh(Type::Bool, format!("lt {turns}, 4")), self.value(Type::Bool));
         let condition = self.fresh(Type::Bool, format!("and {early}, {wanted}"));
         self.line(format!("while {condition}"));
-        self.arm(Place { can_break: true, can_continue: true, ..place }, "end");
+        self.arm(Context { can_break: true, can_continue: true, ..place }, "end");
         self.registers.truncate(scope);
     }
 
-    pub(super) fn stage(&mut self, place: Place) {
+    pub(super) fn stage(&mut self, place: Context) {
         let (range, ty) = self.range();
         let seed = self.value(Type::I32);
         self.line(format!("slot = and {seed}, 1"));
@@ -59,19 +59,19 @@ impl Generator {
         let counters = [self.declare(ty, false), self.declare(Type::I32, false)].join(", ");
         let size = self.pick(&["2", "slot"]);
         self.line(format!("{counters} = parallel {range}, 0..={size}\nclear own"));
-        let inside = Place { depth: place.depth, in_stage: true, ..Place::default() };
+        let inside = Context { depth: place.depth, in_stage: true, ..Context::default() };
         if self.is_lowered {
             let total = self.declare(Type::I32, true);
             self.line(format!("{total} = mov 0\nblock"));
-            self.arm(Place { can_leave: true, ..inside }, "end");
+            self.arm(Context { can_leave: true, ..inside }, "end");
             self.line(format!("total add sums[slot], {total}\nend"));
         } else {
-            self.arm(Place { can_continue: true, ..inside }, "end");
+            self.arm(Context { can_continue: true, ..inside }, "end");
         }
         self.registers = outer;
     }
 
-    pub(super) fn jump(&mut self, place: Place) {
+    pub(super) fn jump(&mut self, place: Context) {
         let returned = place.returns.map(|ty| format!("return {}", self.value(ty)));
         let jumps = [
             (place.can_break, "break"),
@@ -90,7 +90,7 @@ impl Generator {
         self.line(format!("if {condition}\n{jump}\nend"));
     }
 
-    pub(super) fn effect(&mut self, place: Place) {
+    pub(super) fn effect(&mut self, place: Context) {
         let ty = self.any_type();
         let (value, integer) = (self.value(ty), self.value(Type::I32));
         match self.rng.u8(..6) {
@@ -107,7 +107,7 @@ impl Generator {
         }
     }
 
-    pub(super) fn call(&mut self, place: Place) {
+    pub(super) fn call(&mut self, place: Context) {
         let Some(id) = self.rng.choice(0..self.functions.len()) else { return };
         let (ty, can_stage) = self.functions[id];
         if place.can_stage || !can_stage {
@@ -121,7 +121,10 @@ impl Generator {
         self.registers.clear();
         let (a, b) = (self.declare(Type::I32, true), self.declare(ty, true));
         self.line(format!("fn f{}({a}: i32, {b}: {ty}) -> {ty}", self.functions.len()));
-        self.statements(Place { depth: 1, can_stage, returns: Some(ty), ..Place::default() }, 6);
+        self.statements(
+            Context { depth: 1, can_stage, returns: Some(ty), ..Context::default() },
+            6,
+        );
         let result = self.value(ty);
         self.line(format!("return {result}"));
         self.functions.push((ty, can_stage));

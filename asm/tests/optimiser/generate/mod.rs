@@ -108,7 +108,7 @@ pub fn program(seed: u64, is_lowered: bool) -> String {
     generator.line(format!("fn main(){PROLOGUE}"));
     generator.registers = ["n", "m"].map(|name| Register::fixed(name, Type::I32)).into();
     (0..3).for_each(|_| generator.param());
-    generator.statements(Place { can_stage: true, ..Place::default() }, 12);
+    generator.statements(Context { can_stage: true, ..Context::default() }, 12);
     generator.show_registers(0);
     generator.text
 }
@@ -152,7 +152,7 @@ impl Register {
 
 /// What may stand at a place.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Context {
     depth: u32,
     can_stage: bool,
     in_stage: bool,
@@ -261,9 +261,9 @@ impl Generator {
         }
     }
 
-    fn statements(&mut self, place: Place, most: u32) {
+    fn statements(&mut self, place: Context, most: u32) {
         for _ in 0..self.rng.u32(1..=most) {
-            let inner = Place { depth: place.depth + 1, ..place };
+            let inner = Context { depth: place.depth + 1, ..place };
             match self.kinds[self.rng.usize(..self.kinds.len())] {
                 Kind::Operation if self.rng.u8(..8) == 0 => self.param(),
                 Kind::Operation => self.operation(),
@@ -280,7 +280,7 @@ impl Generator {
                 Kind::Block => {
                     self.line("block");
                     self.arm(
-                        Place { can_leave: true, can_break: false, can_continue: false, ..inner },
+                        Context { can_leave: true, can_break: false, can_continue: false, ..inner },
                         "end",
                     );
                 }
@@ -288,7 +288,7 @@ impl Generator {
                 Kind::Stage | Kind::For => {
                     let (range, ty) = self.range();
                     self.fresh(ty, format!("for {range}"));
-                    self.arm(Place { can_break: true, can_continue: true, ..inner }, "end");
+                    self.arm(Context { can_break: true, can_continue: true, ..inner }, "end");
                     self.registers.pop();
                 }
                 Kind::While => self.while_loop(inner),

@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::plan::{Access, Code, Routine, Traits, Uniform, Value};
 use crate::program::{ArrayId, ExternId, FunctionId};
 
-/// A [`Code`] in the making.
+/// Collects the routines, uniforms and arrays of a [`Code`].
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct CodeBuilder {
     pub code: Code,
     /// Whether it may run for many items at once.
     pub is_stage: bool,
@@ -24,7 +24,7 @@ pub(super) struct Draft {
     pub labels: u32,
 }
 
-impl Draft {
+impl CodeBuilder {
     /// For a stage or a body, whose labels come after `labels`.
     pub fn for_items(labels: u32) -> Self {
         Self { is_stage: true, labels, ..Self::default() }
