@@ -181,7 +181,9 @@ impl Compiler<'_> {
         let mut lanes = Operands::new();
         for lane in 0..args[0].len() {
             let operands: Operands = args.iter().map(|arg| arg[lane]).collect();
-            lanes.push(self.expand(rule, type_of(operands[0]), &operands));
+            let result = self.expand(rule, type_of(operands[0]), &operands);
+            self.lint_typed_range(rule, &operands, result, site);
+            lanes.push(result);
         }
         Ok(self.assemble(ty, &lanes, site))
     }

@@ -87,6 +87,9 @@ impl<'s> Compiler<'s> {
             return Ok(self.row(place, view));
         }
         let value = self.value_of(target, self.tree[id].site)?;
+        if self.known_integer(value).is_some_and(|value| value > 1) {
+            self.lints.counts.insert(declaration.name.site);
+        }
         let (ty, lanes) = self.initial(declaration, Some(value))?;
         let lanes: Operands = lanes.iter().map(|&lane| self.code.pin(lane)).collect();
         Ok(Symbol::Local(self.in_registers(ty, &lanes), Mutability::Let))

@@ -31,6 +31,8 @@ pub struct Lints<'s> {
     pub is_in_bound: bool,
     /// The variables in blocks that hide a result, by where they are declared.
     hiding: FxHashMap<Site, Hiding<'s>>,
+    /// The `let`s that hold a constant above 1, by where they are declared.
+    pub counts: FxHashSet<Site>,
     /// The results that something assigns to.
     assigned: FxHashSet<ArrayId>,
 }
@@ -191,7 +193,7 @@ impl<'s> Compiler<'s> {
             (Some(first), _, ExprKind::Integer(_))
             | (Some(first), ExprKind::Name(_), ExprKind::Name(_)) => first > last,
             (None, _, ExprKind::Integer(_)) => {
-                self.is_near_size(range.start) && last <= i128::from(range.is_inclusive)
+                self.is_near_count(range.start) && last <= i128::from(range.is_inclusive)
             }
             // `1..K` is fine in code that is meant to work for any constant `K`.
             _ => false,
@@ -210,17 +212,28 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    /// Whether `id` is the name of a size, perhaps with a literal added or taken away.
-    fn is_near_size(&self, id: ExprId) -> bool {
+    /// Whether `binding` is a size, or a `let` or a param's default above 1.
+    fn is_count(&self, binding: Binding) -> bool {
+        match binding.symbol {
+            Symbol::Size(..) | Symbol::Local(_, Mutability::Size) => true,
+            Symbol::Stored(Place { home: Home::Memory(view), .. }) => {
+                let default = self.program[view.first].values.iter().flatten().next();
+                default.and_then(|it| it.as_integer()).is_some_and(|it| it > 1)
+            }
+            _ => self.lints.counts.contains(&binding.name.site),
+        }
+    }
+
+    /// Whether `id` is the name of a count, perhaps with a small literal added or taken away.
+    fn is_near_count(&self, id: ExprId) -> bool {
         match self.tree[id].kind {
-            ExprKind::Name(text) => matches!(
-                self.scope.find(text).map(|binding| binding.symbol),
-                Some(Symbol::Size(..) | Symbol::Local(_, Mutability::Size))
-            ),
+            ExprKind::Name(text) => {
+                self.scope.find(text).is_some_and(|binding| self.is_count(binding))
+            }
             ExprKind::Binary(Binary::Arithmetic(Op::Add | Op::Sub), size, offset) => {
                 matches!(self.tree[offset].kind, ExprKind::Integer(0..=2))
                     && matches!(self.tree[size].kind, ExprKind::Name(_))
-                    && self.is_near_size(size)
+                    && self.is_near_count(size)
             }
             _ => false,
         }

@@ -229,13 +229,16 @@ impl Compiler<'_> {
         }
     }
 
-    /// The same for a cast of an `f64` constant to `f32`.
+    /// The same for a cast of an `f64` constant to `f32`, and in a size or a bound, for a cast that
+    /// drops an integer's high bits.
     pub fn lint_narrowing(&mut self, from: Operand, to: Operand, site: Site) {
-        if let (Some(from), Some(to)) = (from.scalar(), to.scalar())
-            && (from.ty, to.ty) == (Type::F64, Type::F32)
-            && is_beyond_f32(from.get())
-        {
-            self.report_range(to, site, "keep it as an `f64`".into());
+        let (Some(from), Some(to)) = (from.scalar(), to.scalar()) else { return };
+        let is_lost = match (from.as_integer(), to.as_integer()) {
+            (Some(before), Some(after)) => self.lints.is_in_bound && before > after,
+            _ => (from.ty, to.ty) == (Type::F64, Type::F32) && is_beyond_f32(from.get()),
+        };
+        if is_lost {
+            self.report_range(to, site, format!("it needs the range of `{}`", from.ty));
         }
     }
 

@@ -26,3 +26,6 @@ for j in 10..0 { }              # error: `step in 1..=10`, and write `let j = 10
 for j in TOP..=1 { }            # error: this range is empty
 for j in n - 1..-1 { }          # error: `step in 0..=n - 1`, and write `let j = n - 1 - step`
 parallel j in n..0 { }          # error: this range is empty
+let ten = 10
+for j in ten..0 { }             # error: this range is empty
+for j in i - 1..=0 { }          # error: this range is empty

@@ -24,3 +24,5 @@ let p = TINY * TINY             # error: gives 0
 let q = f32(VAST)               # error: gives inf
 let r: f64 = 1e200 * 1e200      # error: beyond the range of `f64`
 let s: f64 = 1e-999             # error: beyond the range of `f64`
+let t = vec3(1e30) * 1e30       # error: gives inf
+out u: u8[i32(i64(SIDE) * SIDE)]    # error: it needs the range of `i64`

@@ -24,4 +24,5 @@ if true { const ONE = 2 }
 for j in 2..ONE { }
 for j in 3..3 { }
 for j in -i..0 { }
-for j in i..0 { }
+param low = -3
+for j in low..0 { }

@@ -244,10 +244,12 @@ fn find_race<'a>(
     }
 
     for (position, &store) in stores.iter().enumerate() {
+        let is_own = ownership::is_own(values, stage, store);
         let loads = accesses.iter().filter(|it| !it.is_store);
         for &other in stores[position..].iter().chain(loads) {
             search.budget = search.budget.checked_sub(1)?;
-            if are_plainly_apart(search.trace, stage, store, other) {
+            let is_same = (&other.indices, other.guard) == (&store.indices, store.guard);
+            if (is_own && is_same) || are_plainly_apart(search.trace, stage, store, other) {
                 continue;
             }
             let witness = search.find(stage, store, other);
@@ -259,11 +261,15 @@ fn find_race<'a>(
     None
 }
 
-/// Whether the two have different constants on some axis, or each counter on the same axis.
+/// Whether the two have each counter on the same axis, or fail the GCD test on some axis, as `2 * i`
+/// and `2 * i + 1` do. Unrolled code has many such pairs, which a search would take long over.
 fn are_plainly_apart(trace: &Trace, stage: &StageTrace, a: &Access, b: &Access) -> bool {
     let axes = || a.indices.iter().zip(&b.indices);
-    let integer = |id| trace.values.scalar(id)?.as_integer();
-    axes().any(|(&a, &b)| integer(a).zip(integer(b)).is_some_and(|(a, b)| a != b))
+    let differ = |(&a, &b): (&NodeId, &NodeId)| {
+        let [(stride, a), (other, b)] = [a, b].map(|index| trace.values.stride_and_offset(index));
+        stride == other && (a - b).checked_rem(stride).unwrap_or(a - b) != 0
+    };
+    axes().any(differ)
         || stage.counters.iter().all(|counter| axes().any(|pair| pair == (counter, counter)))
 }
 

@@ -175,6 +175,22 @@ impl Values {
         self.operation(Op::Select, self[a].ty, &[condition, a, b])
     }
 
+    /// The constants `stride` and `offset` for which `index` is `stride * k + offset`, for some `k`.
+    pub fn stride_and_offset(&self, index: NodeId) -> (i128, i128) {
+        let integer = |id| self.scalar(id)?.as_integer();
+        let with_constant = |id: NodeId, op| match self[id].args[..] {
+            [a, b] if self[id].kind == Kind::Operation(op) => {
+                integer(a).map(|it| (b, it)).or(integer(b).map(|it| (a, it)))
+            }
+            _ => None,
+        };
+        let (product, offset) = with_constant(index, Op::Add).unwrap_or((index, 0));
+        match integer(index) {
+            Some(value) => (0, value),
+            None => (with_constant(product, Op::Mul).map_or(1, |(_, stride)| stride), offset),
+        }
+    }
+
     /// `index` without its casts, and as it was in the last test of a loop that searched for it.
     pub fn plain_index(&self, mut index: NodeId) -> NodeId {
         use Op::{ToI32, ToI64, ToU32, ToU64};
