@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::code::{type_of, whole};
 use super::compiler::Compiler;
-use super::syntax::{Relation, Site};
+use super::syntax::{Relation, SourceRange};
 use super::types::{Ty, widens};
 use super::value::{Form, Operands, Value};
 use super::{Result, lints, operator};
@@ -63,13 +63,13 @@ impl Rule {
 
 /// The type in which values meet.
 #[derive(Clone, Copy)]
-pub enum Joint {
+pub enum CommonType {
     Typed(Ty),
     /// The context chooses; with none it is this type.
     Open(Type),
 }
 
-impl Joint {
+impl CommonType {
     pub fn natural(self) -> Ty {
         match self {
             Self::Typed(ty) => ty,
@@ -79,7 +79,7 @@ impl Joint {
 }
 
 impl Compiler<'_> {
-    pub fn joint(&mut self, values: &[Value], site: Site) -> Result<Joint> {
+    pub fn common_type(&mut self, values: &[Value], site: SourceRange) -> Result<CommonType> {
         let mut typed: Option<(Ty, Value)> = None;
         let mut open: Option<(Type, Value)> = None;
         let mut needs_64_bits = false;
@@ -110,15 +110,15 @@ impl Compiler<'_> {
             (Some((Ty::Scalar(ty), _)), Some((float, _)))
                 if ty.is_integer() && float.is_float() =>
             {
-                Joint::Open(float)
+                CommonType::Open(float)
             }
-            (Some(_), _) if needs_64_bits => Joint::Typed(Ty::Scalar(Type::I64)),
-            (Some((ty, _)), _) => Joint::Typed(ty),
-            (None, open) => Joint::Open(open.map_or(self.dialect.integer, |(ty, _)| ty)),
+            (Some(_), _) if needs_64_bits => CommonType::Typed(Ty::Scalar(Type::I64)),
+            (Some((ty, _)), _) => CommonType::Typed(ty),
+            (None, open) => CommonType::Open(open.map_or(self.dialect.integer, |(ty, _)| ty)),
         })
     }
 
-    fn cannot_mix<T>(&mut self, left: Value, right: Value, site: Site) -> Result<T> {
+    fn cannot_mix<T>(&mut self, left: Value, right: Value, site: SourceRange) -> Result<T> {
         let cast = |value: Value, ty: Type| format!("`{ty}({})`", self.quote(value.site));
         let help = match (self.natural_type(left), self.natural_type(right)) {
             (Ty::Scalar(Type::Bool), Ty::Scalar(ty)) => Some(cast(left, ty)),
@@ -136,7 +136,7 @@ impl Compiler<'_> {
     }
 
     /// `rule` on numbers or vectors, which are first brought to one type.
-    pub fn apply(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
+    pub fn apply(&mut self, rule: Rule, args: &[Value], site: SourceRange) -> Result<Value> {
         match self.promotion {
             Some(_) => self.apply_promoted(rule, args, site),
             None => self.apply_unpromoted(rule, args, site),
@@ -144,7 +144,12 @@ impl Compiler<'_> {
     }
 
     /// As [`apply`](Self::apply), by the rules of scripts, under which few types mix.
-    pub fn apply_unpromoted(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
+    pub fn apply_unpromoted(
+        &mut self,
+        rule: Rule,
+        args: &[Value],
+        site: SourceRange,
+    ) -> Result<Value> {
         // A count need not fit the type of what it shifts: `bits >> -1` is 0.
         if let (Rule::Op(Op::Shl | Op::Shr), &[bits, count @ Value { form: Form::Open(_), .. }]) =
             (rule, args)
@@ -156,13 +161,13 @@ impl Compiler<'_> {
                 site,
             );
         }
-        let joint = self.joint_for(rule, args, site)?;
-        let joint = self.keep_open(rule, args, joint);
-        self.check_operands(rule, joint.natural(), site)?;
+        let common_type = self.common_type_for(rule, args, site)?;
+        let common_type = self.keep_open(rule, args, common_type);
+        self.check_operands(rule, common_type.natural(), site)?;
         self.code.line = site.line;
-        match joint {
-            Joint::Open(default) => Ok(self.defer(rule, args, default, site)),
-            Joint::Typed(Ty::Scalar(ty)) => {
+        match common_type {
+            CommonType::Open(default) => Ok(self.defer(rule, args, default, site)),
+            CommonType::Typed(Ty::Scalar(ty)) => {
                 let mut operands = Operands::new();
                 for &arg in args {
                     operands.push(self.operand_for(arg, ty)?);
@@ -171,11 +176,17 @@ impl Compiler<'_> {
                 self.lint_typed_range(rule, &operands, result, site);
                 Ok(Value::scalar(result, site))
             }
-            Joint::Typed(ty) => self.apply_to_lanes(rule, args, ty, site),
+            CommonType::Typed(ty) => self.apply_to_lanes(rule, args, ty, site),
         }
     }
 
-    fn apply_to_lanes(&mut self, rule: Rule, args: &[Value], ty: Ty, site: Site) -> Result<Value> {
+    fn apply_to_lanes(
+        &mut self,
+        rule: Rule,
+        args: &[Value],
+        ty: Ty,
+        site: SourceRange,
+    ) -> Result<Value> {
         let args: SmallVec<[Operands; 3]> =
             args.iter().map(|&arg| self.spread(arg, ty)).collect::<Result<_>>()?;
         let mut lanes = Operands::new();
@@ -188,7 +199,12 @@ impl Compiler<'_> {
         Ok(self.assemble(ty, &lanes, site))
     }
 
-    fn joint_for(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Joint> {
+    fn common_type_for(
+        &mut self,
+        rule: Rule,
+        args: &[Value],
+        site: SourceRange,
+    ) -> Result<CommonType> {
         let is_power = rule == Rule::Op(Op::Pow);
         let gives_float = !rule.takes(Type::I32)
             || (is_power && self.known_integer(args[1]).is_some_and(|exponent| exponent < 0));
@@ -200,17 +216,21 @@ impl Compiler<'_> {
             && !gives_float
         {
             return Ok(match left.form {
-                Form::Open(_) if count == Type::U32 => Joint::Open(count),
-                Form::Open(_) => Joint::Open(ty),
-                _ => Joint::Typed(Ty::Scalar(ty)),
+                Form::Open(_) if count == Type::U32 => CommonType::Open(count),
+                Form::Open(_) => CommonType::Open(ty),
+                _ => CommonType::Typed(Ty::Scalar(ty)),
             });
         }
-        let joint = self.joint(args, site)?;
-        let is_integer = matches!(joint.natural(), Ty::Scalar(ty) if ty.is_integer());
-        Ok(if is_integer && gives_float { Joint::Open(self.dialect.float) } else { joint })
+        let common_type = self.common_type(args, site)?;
+        let is_integer = matches!(common_type.natural(), Ty::Scalar(ty) if ty.is_integer());
+        Ok(if is_integer && gives_float {
+            CommonType::Open(self.dialect.float)
+        } else {
+            common_type
+        })
     }
 
-    pub fn check_operands(&mut self, rule: Rule, ty: Ty, site: Site) -> Result<()> {
+    pub fn check_operands(&mut self, rule: Rule, ty: Ty, site: SourceRange) -> Result<()> {
         let takes = match ty {
             Ty::Scalar(ty) => rule.takes(ty),
             Ty::Vector(_) => rule.takes(Type::F32),
@@ -219,7 +239,7 @@ impl Compiler<'_> {
         if takes { Ok(()) } else { self.wrong_operands(rule, ty, site) }
     }
 
-    fn wrong_operands<T>(&mut self, rule: Rule, ty: Ty, site: Site) -> Result<T> {
+    fn wrong_operands<T>(&mut self, rule: Rule, ty: Ty, site: SourceRange) -> Result<T> {
         let kinds = if rule.takes(Type::F32) { "numbers" } else { "integers" };
         let message = format!("`{}` takes {kinds}, not `{}`", rule.name(), self.type_name(ty));
         let help = match (rule, ty) {
@@ -314,7 +334,7 @@ impl Compiler<'_> {
         if let Some([a, b]) = self.promote_comparison([left, right])? {
             return Ok(self.code.op(op, if is_reversed { [b, a] } else { [a, b] }));
         }
-        let ty = self.joint(&[left, right], site)?.natural();
+        let ty = self.common_type(&[left, right], site)?.natural();
         match self.comparison_type([left, right], ty) {
             Ty::Scalar(ty) if op.signature(ty).is_some() => {
                 let [a, b] = [self.coerce_scalar(left, ty)?, self.coerce_scalar(right, ty)?];

@@ -5,10 +5,10 @@ use gpuvm_kernel::Op;
 use super::arithmetic::Rule;
 use super::code::{type_of, whole};
 use super::compiler::Compiler;
-use super::place::{Cell, Home, Place, View};
+use super::lvalue::{ElementRef, Lvalue, LvalueKind, View};
 use super::scope::{Mutability, Symbol};
 use super::sharing::Action;
-use super::syntax::{ExprId, ExprKind, Name, Site};
+use super::syntax::{ExprId, ExprKind, Name, SourceRange};
 use super::types::Ty;
 use super::value::{Lanes, Operands, Value};
 use super::{Result, builtin};
@@ -26,14 +26,14 @@ impl<'s> Compiler<'s> {
         let value = op.map_or(value, |op| self.operand_of(op, value));
         self.check_not_whole_by_mistake(target, place, value)?;
         self.code.line = site.line;
-        let Home::Picked(lanes, index) = place.home else {
+        let LvalueKind::Picked(lanes, index) = place.kind else {
             return self.update(place, op, value, site);
         };
         let value = Value::scalar(self.coerce(value, place.ty)?[0], value.site);
         for lane in 0..lanes.len() {
             let is_this = self.code.op(Op::Eq, [index, whole(type_of(index), lane as i128)]);
             self.code.emit(Op::If, [is_this]);
-            let place = Place { home: Home::Registers(lanes.slice(lane, 1)), ..place };
+            let place = Lvalue { kind: LvalueKind::Registers(lanes.slice(lane, 1)), ..place };
             self.update(place, op, value, site)?;
             self.code.emit(Op::End, []);
         }
@@ -44,10 +44,11 @@ impl<'s> Compiler<'s> {
     fn check_not_whole_by_mistake(
         &mut self,
         target: ExprId,
-        place: Place,
+        place: Lvalue,
         value: Value,
     ) -> Result<()> {
-        let (ExprKind::Name(name), Home::Registers(_)) = (&self.tree[target].kind, place.home)
+        let (ExprKind::Name(name), LvalueKind::Registers(_)) =
+            (&self.tree[target].kind, place.kind)
         else {
             return Ok(());
         };
@@ -63,20 +64,22 @@ impl<'s> Compiler<'s> {
         Err(self.report_about(name, Diagnostic::error(value.site.span(), message).with_help(help)))
     }
 
-    pub fn writable_place(&mut self, target: ExprId) -> Result<Place> {
+    pub fn writable_place(&mut self, target: ExprId) -> Result<Lvalue> {
         let site = self.tree[target].site;
         let Some(root) = self.tree.root(target) else {
             return self.fail(site, "only a variable or an element can be assigned to");
         };
         self.check_mutable(root)?;
         let place = self.place(target)?;
-        let lanes = match place.home {
-            Home::Memory(view @ View { rank: 1.., .. }) => return self.is_no_value(view, site),
-            Home::Memory(view) => {
+        let lanes = match place.kind {
+            LvalueKind::Memory(view @ View { rank: 1.., .. }) => {
+                return self.is_no_value(view, site);
+            }
+            LvalueKind::Memory(view) => {
                 self.check_writable(view.first, site)?;
                 view.components.unwrap_or_default()
             }
-            Home::Registers(lanes) | Home::Picked(lanes, _) => lanes,
+            LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => lanes,
         };
         let lanes = self.operands(lanes);
         if lanes.len() <= 4 && (1..lanes.len()).any(|lane| lanes[..lane].contains(&lanes[lane])) {
@@ -106,7 +109,7 @@ impl<'s> Compiler<'s> {
         Err(self.report_about(text, Diagnostic::error(site.span(), message).with_help(help)))
     }
 
-    pub fn check_writable(&mut self, array: ArrayId, site: Site) -> Result<()> {
+    pub fn check_writable(&mut self, array: ArrayId, site: SourceRange) -> Result<()> {
         let (id, array) = (array, &self.program[array]);
         let (what, help) = match array.role {
             Role::In => ("an input", "declare it `inout` to change it in place"),
@@ -121,7 +124,13 @@ impl<'s> Compiler<'s> {
         self.fail_with(site, format!("`{}` is {what}, so it cannot change", array.name), help)
     }
 
-    fn update(&mut self, place: Place, op: Option<Op>, value: Value, site: Site) -> Result<()> {
+    fn update(
+        &mut self,
+        place: Lvalue,
+        op: Option<Op>,
+        value: Value,
+        site: SourceRange,
+    ) -> Result<()> {
         if let Some(op) = op.filter(|op| *op == Op::Sub || Op::COMBINERS.contains(op)) {
             self.note_combining(place);
             if self.is_shared(place) {
@@ -164,7 +173,7 @@ impl<'s> Compiler<'s> {
         ty: Ty,
         op: Op,
         value: Value,
-        site: Site,
+        site: SourceRange,
     ) -> Result<(Op, Operands)> {
         self.check_operands(Rule::Op(op), ty, site.to(value.site))?;
         let lanes = self.spread(value, ty)?;
@@ -174,20 +183,22 @@ impl<'s> Compiler<'s> {
         })
     }
 
-    pub fn write(&mut self, place: Place, values: &[Operand], site: Site) {
+    pub fn write(&mut self, place: Lvalue, values: &[Operand], site: SourceRange) {
         self.code.line = site.line;
-        match place.home {
-            Home::Memory(view) => {
+        match place.kind {
+            LvalueKind::Memory(view) => {
                 for (cell, &value) in self.cells(place.ty, view).iter().zip(values) {
                     self.store(cell, value);
                     self.note_access(cell, Action::Store, site);
                 }
             }
-            Home::Registers(lanes) | Home::Picked(lanes, _) => self.set_all(lanes, values),
+            LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => {
+                self.set_all(lanes, values)
+            }
         }
     }
 
-    pub fn store(&mut self, cell: &Cell, value: Operand) {
+    pub fn store(&mut self, cell: &ElementRef, value: Operand) {
         self.code.emit(Op::Store, cell.operands().chain([value]));
     }
 

@@ -7,8 +7,8 @@ use super::arithmetic::Rule;
 use super::code::type_of;
 use super::compiler::Compiler;
 use super::geometry::Geometry;
-use super::place::{Home, Place};
-use super::syntax::{ExprId, Name, Site};
+use super::lvalue::{Lvalue, LvalueKind};
+use super::syntax::{ExprId, Name, SourceRange};
 use super::types::Ty;
 use super::value::{Form, Value};
 use crate::Diagnostic;
@@ -155,7 +155,7 @@ impl<'s> Compiler<'s> {
         builtin: Builtin,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Option<Value>> {
         let value = match builtin {
             Builtin::Componentwise(rule) => self.componentwise(rule, name, args, site),
@@ -182,12 +182,12 @@ impl<'s> Compiler<'s> {
         &mut self,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<[ExprId; N]> {
         args.try_into().map_err(|_| self.report(Self::wrong_count(name.text, N, args.len(), site)))
     }
 
-    fn only_value(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<Value> {
+    fn only_value(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
         let [arg] = self.exactly(name, args, site)?;
         self.expression(arg)
     }
@@ -197,7 +197,7 @@ impl<'s> Compiler<'s> {
         rule: Rule,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let arity = rule.arity();
         let takes_more = matches!(rule, Rule::Op(Op::Min | Op::Max));
@@ -244,7 +244,7 @@ impl<'s> Compiler<'s> {
         element: Element,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         if let Some((least, most)) = element.narrow_range() {
             if self.promotion.is_some() {
@@ -267,7 +267,7 @@ impl<'s> Compiler<'s> {
         ty: Type,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let bits = self.only_value(name, args, site)?;
         let bits = self.coerce_scalar(bits, ty)?;
@@ -279,7 +279,7 @@ impl<'s> Compiler<'s> {
         inspection: Inspection,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let value = self.only_value(name, args, site)?;
         let ty = match self.natural_type(value) {
@@ -302,14 +302,14 @@ impl<'s> Compiler<'s> {
     }
 
     /// `where(condition, a, b)`.
-    fn pick_either(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<Value> {
+    fn pick_either(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
         let [condition, a, b] = self.exactly(name, args, site)?;
         let condition = self.condition(condition)?;
         let arms = [self.expression(a)?, self.expression(b)?];
         self.apply(Rule::Select(condition), &arms, site)
     }
 
-    fn swap(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<()> {
+    fn swap(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<()> {
         let [first, second] = self.exactly(name, args, site)?;
         self.bar("`swap`", None, site)?;
         self.sequential("`swap`", site, "swap")?;
@@ -321,7 +321,7 @@ impl<'s> Compiler<'s> {
             if view.indices.len() > 0 {
                 return self.fail(site, "`swap` takes whole arrays, not rows");
             }
-            self.make_shared(Place { home: Home::Memory(view), ..place });
+            self.make_shared(Lvalue { kind: LvalueKind::Memory(view), ..place });
         }
         let sizes = self.program[view.first].sizes.iter().zip(&self.program[other.first].sizes);
         if let Some((a, b)) =

@@ -6,10 +6,10 @@ use smallvec::{SmallVec, smallvec};
 use super::code::{Class, type_of};
 use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
-use super::place::{Place, View};
+use super::lvalue::{Lvalue, View};
 use super::scope::Symbol;
 use super::stage::Origin;
-use super::syntax::{ExprId, ExprKind, Name, Site};
+use super::syntax::{ExprId, ExprKind, Name, SourceRange};
 use super::types::{Stored, StructId, Ty};
 use super::value::{Operands, Value};
 use super::{Result, builtin};
@@ -19,7 +19,12 @@ use crate::program::{Operand, Reg};
 
 impl<'s> Compiler<'s> {
     /// Any call. Gives its value, if it has one.
-    pub fn call(&mut self, callee: ExprId, args: &[ExprId], site: Site) -> Result<Option<Value>> {
+    pub fn call(
+        &mut self,
+        callee: ExprId,
+        args: &[ExprId],
+        site: SourceRange,
+    ) -> Result<Option<Value>> {
         let name = match self.tree[callee].kind {
             ExprKind::Name(text) => Name { text, site: self.tree[callee].site },
             ExprKind::Field(base, method) => {
@@ -41,7 +46,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn is_not_callable<T>(&mut self, site: Site) -> Result<T> {
+    pub fn is_not_callable<T>(&mut self, site: SourceRange) -> Result<T> {
         let text = self.quote(site);
         let help = match self.scope.find(text).map(|binding| binding.symbol) {
             Some(_) if builtin::find(text).is_some() => {
@@ -55,7 +60,7 @@ impl<'s> Compiler<'s> {
         self.fail_with(site, format!("`{text}` is not a function"), help)
     }
 
-    pub fn wrong_count(name: &str, expected: usize, found: usize, site: Site) -> Diagnostic {
+    pub fn wrong_count(name: &str, expected: usize, found: usize, site: SourceRange) -> Diagnostic {
         let expected = counted(expected, "argument", "arguments");
         Diagnostic::error(site.span(), format!("`{name}` takes {expected}, not {found}"))
     }
@@ -65,7 +70,7 @@ impl<'s> Compiler<'s> {
         function: usize,
         index: &[ExprId],
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Option<Value>> {
         self.check_call(function, args.len(), site)?;
         let index = self.table_index(function, index, site)?;
@@ -108,7 +113,7 @@ impl<'s> Compiler<'s> {
         self.emit_call(key, &operands, &rngs, site)
     }
 
-    fn check_call(&mut self, function: usize, count: usize, site: Site) -> Result<()> {
+    fn check_call(&mut self, function: usize, count: usize, site: SourceRange) -> Result<()> {
         let declared = &self.functions.declared[function];
         let name = declared.syntax.name;
         if count != declared.params.len() {
@@ -154,7 +159,7 @@ impl<'s> Compiler<'s> {
         key: Key,
         operands: &[Operand],
         rngs: &[Operand],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Option<Value>> {
         let result = self.functions.declared[key.function].result;
         let types = result.map(|ty| self.lane_types(ty)).unwrap_or_default();
@@ -186,7 +191,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// An array or a row, of any type.
-    pub fn any_array(&mut self, arg: ExprId) -> Result<(Place, View)> {
+    pub fn any_array(&mut self, arg: ExprId) -> Result<(Lvalue, View)> {
         let place = self.place(arg)?;
         match place.array() {
             Some(view) => Ok((place, view)),
@@ -197,7 +202,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn stored_of(&self, place: Place, view: View) -> Stored {
+    pub fn stored_of(&self, place: Lvalue, view: View) -> Stored {
         Stored { ty: place.ty, ..Stored::of(self.program[view.first].element) }
     }
 
@@ -222,7 +227,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// `P(x = 1.0, v = vec3(0.0))`.
-    fn construct(&mut self, id: StructId, args: &[ExprId], site: Site) -> Result<Value> {
+    fn construct(&mut self, id: StructId, args: &[ExprId], site: SourceRange) -> Result<Value> {
         let mut given: SmallVec<[Option<Operands>; 1]> =
             smallvec![None; self.structure(id).fields.len()];
         for &arg in args {
@@ -254,7 +259,7 @@ impl<'s> Compiler<'s> {
         &mut self,
         id: StructId,
         given: &[Option<Operands>],
-        site: Site,
+        site: SourceRange,
     ) -> Result<T> {
         let help = self
             .missing_field(id, given)

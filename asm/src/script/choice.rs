@@ -3,11 +3,11 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::Result;
-use super::arithmetic::{Joint, Rule};
+use super::arithmetic::{CommonType, Rule};
 use super::code::{Class, Mark};
 use super::compiler::Compiler;
 use super::open::Node;
-use super::syntax::{Arm, ExprId, Relation, Site};
+use super::syntax::{Arm, ExprId, Relation, SourceRange};
 use super::types::Ty;
 use super::value::{Operands, Value};
 use crate::program::Operand;
@@ -68,7 +68,7 @@ impl<'s> Compiler<'s> {
         &mut self,
         condition: ExprId,
         [then, otherwise]: &'s [Arm<'s>; 2],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let condition = self.condition(condition)?;
         let before = self.code.mark();
@@ -87,9 +87,9 @@ impl<'s> Compiler<'s> {
             let result = self.merge(fork, promoted, Ty::Scalar(ty))?[0];
             return Ok(Value::scalar(self.with_dtype(result, dtype, 0), site));
         }
-        match self.joint(&arms, site)? {
-            Joint::Open(default) => Ok(self.new_open(default, Node::Choice(fork, arms), site)),
-            Joint::Typed(ty) => {
+        match self.common_type(&arms, site)? {
+            CommonType::Open(default) => Ok(self.new_open(default, Node::Choice(fork, arms), site)),
+            CommonType::Typed(ty) => {
                 let lanes = self.merge(fork, arms, ty)?;
                 Ok(self.assemble(ty, &lanes, site))
             }

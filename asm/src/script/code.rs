@@ -19,7 +19,7 @@ impl Mark {
     pub const END: Self = Self(2);
 }
 
-struct Cell {
+struct Link {
     instr: Option<Instr>,
     previous: Mark,
 }
@@ -35,7 +35,7 @@ pub enum Class {
 }
 
 pub struct CodeBuffer {
-    cells: Vec<Cell>,
+    cells: Vec<Link>,
     classes: Vec<Class>,
     /// New instructions go before this.
     pub cursor: Mark,
@@ -53,14 +53,14 @@ impl CodeBuffer {
     pub fn with_capacity(instructions: usize) -> Self {
         let ends = [Mark::START, Mark::START, Mark::PROLOGUE];
         let mut cells = Vec::with_capacity(instructions + ends.len());
-        cells.extend(ends.map(|previous| Cell { instr: None, previous }));
+        cells.extend(ends.map(|previous| Link { instr: None, previous }));
         Self { cells, classes: Vec::with_capacity(instructions), cursor: Mark::END, line: 1 }
     }
 
     fn insert(&mut self, instr: Option<Instr>) -> Mark {
         let mark = Mark(self.cells.len() as u32);
         let previous = std::mem::replace(&mut self.cells[self.cursor.0 as usize].previous, mark);
-        self.cells.push(Cell { instr, previous });
+        self.cells.push(Link { instr, previous });
         mark
     }
 

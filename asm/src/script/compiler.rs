@@ -15,7 +15,7 @@ use super::scope::Scope;
 use super::sharing::{SharedStage, Uses};
 use super::stage::Stage;
 use super::storage::Storage;
-use super::syntax::{Site, Stmt, Tree};
+use super::syntax::{SourceRange, Stmt, Tree};
 use super::types::Struct;
 use super::{Failed, MAX_ERRORS, Result};
 use crate::program::{ArrayId, FunctionId, Operand, TextId};
@@ -52,26 +52,26 @@ pub struct Compiler<'s> {
     pub lanes: Vec<Operand>,
     pub opens: Vec<Open>,
     /// The function being compiled, and its code.
-    pub body: Body,
+    pub body: FunctionState,
     pub code: CodeBuffer,
     /// Set while a formula over whole arrays is compiled.
     pub broadcast: Option<Broadcast>,
     pub lints: Lints<'s>,
     /// Set while a formula of `eval` is compiled, whose types follow NumPy's rules.
     pub promotion: Option<Promotion>,
-    pub errors: Reports,
-    pub warnings: Reports,
+    pub errors: DiagnosticList,
+    pub warnings: DiagnosticList,
 }
 
 /// What is known of the function being compiled.
 #[derive(Default)]
-pub struct Body {
+pub struct FunctionState {
     /// `None` for top-level code.
     pub returns: Option<Returns>,
     /// `None` for top-level code, and while a function is only being checked.
     pub instance: Option<FunctionId>,
     /// The call for which this instance was made.
-    pub caller: Option<Site>,
+    pub caller: Option<SourceRange>,
     /// The blocks that are open.
     pub depth: u32,
     /// Whether the innermost loop has a `break`; `None` if this stage or function has none open.
@@ -99,12 +99,12 @@ pub struct Body {
 
 /// Diagnostics, at most one for each place, since a function may be compiled many times.
 #[derive(Default)]
-pub struct Reports {
+pub struct DiagnosticList {
     pub list: Vec<Diagnostic>,
     places: FxHashSet<(usize, usize)>,
 }
 
-impl Reports {
+impl DiagnosticList {
     pub fn add(&mut self, report: Diagnostic) -> Failed {
         if !self.is_full() && self.places.insert((report.span.start, report.span.end)) {
             self.list.push(report);
@@ -141,13 +141,13 @@ impl<'s> Compiler<'s> {
             stages: Vec::new(),
             lanes: Vec::new(),
             opens: Vec::with_capacity(tree.exprs.len() / 4),
-            body: Body::default(),
+            body: FunctionState::default(),
             code: CodeBuffer::with_capacity(tree.exprs.len()),
             broadcast: None,
             lints: Lints::default(),
             promotion: None,
-            errors: Reports::default(),
-            warnings: Reports::default(),
+            errors: DiagnosticList::default(),
+            warnings: DiagnosticList::default(),
         }
     }
 
@@ -177,7 +177,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// The source at `site` for use in a message, or `…` if it would not fit one.
-    pub fn quote(&self, site: Site) -> &'s str {
+    pub fn quote(&self, site: SourceRange) -> &'s str {
         let text = &self.source[site.span()];
         if text.len() > 40 || text.contains('\n') { "…" } else { text }
     }
@@ -189,13 +189,13 @@ impl<'s> Compiler<'s> {
         })
     }
 
-    pub fn fail<T>(&mut self, site: Site, message: impl Into<String>) -> Result<T> {
+    pub fn fail<T>(&mut self, site: SourceRange, message: impl Into<String>) -> Result<T> {
         Err(self.report(Diagnostic::error(site.span(), message)))
     }
 
     pub fn fail_with<T>(
         &mut self,
-        site: Site,
+        site: SourceRange,
         message: impl Into<String>,
         help: impl Into<String>,
     ) -> Result<T> {

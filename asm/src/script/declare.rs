@@ -5,10 +5,10 @@ use gpuvm_kernel::{Op, Scalar};
 use super::Result;
 use super::code::Class;
 use super::compiler::Compiler;
-use super::place::{Home, Place, Target, View};
+use super::lvalue::{Lvalue, LvalueKind, Target, View};
 use super::scope::{Mutability, Symbol};
 use super::storage::Extent;
-use super::syntax::{Declaration, ExprId, ExprKind, Keyword, Site};
+use super::syntax::{Declaration, ExprId, ExprKind, Keyword, SourceRange};
 use super::types::{Stored, Ty};
 use super::value::{Form, Operands, Value};
 use crate::diagnostic::counted;
@@ -22,7 +22,7 @@ struct Contents {
 }
 
 impl<'s> Compiler<'s> {
-    pub fn declare(&mut self, declaration: &Declaration<'s>, keyword: Site) {
+    pub fn declare(&mut self, declaration: &Declaration<'s>, keyword: SourceRange) {
         let is_array = declaration.ty.is_some_and(|ty| !self.tree[ty.sizes].is_empty())
             || declaration.value.is_some_and(|id| matches!(self.tree[id].kind, ExprKind::List(_)));
         let mut interface = |role| {
@@ -81,7 +81,7 @@ impl<'s> Compiler<'s> {
     fn binding(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
         let id = declaration.value.expect("the parser saw to that");
         let target = self.target(id)?;
-        if let (Target::Place(place), None) = (target, declaration.ty)
+        if let (Target::Lvalue(place), None) = (target, declaration.ty)
             && let Some(view) = place.array()
         {
             return Ok(self.row(place, view));
@@ -96,11 +96,13 @@ impl<'s> Compiler<'s> {
     }
 
     /// `let row = a[i]`, which is another name for those elements.
-    fn row(&mut self, place: Place, view: View) -> Symbol {
+    fn row(&mut self, place: Lvalue, view: View) -> Symbol {
         let indices = self.operands(view.indices);
         let indices: Operands = indices.iter().map(|&index| self.code.snapshot(index)).collect();
-        let place =
-            Place { home: Home::Memory(View { indices: self.keep(&indices), ..view }), ..place };
+        let place = Lvalue {
+            kind: LvalueKind::Memory(View { indices: self.keep(&indices), ..view }),
+            ..place
+        };
         Symbol::Local(place, Mutability::Variable)
     }
 
@@ -129,7 +131,7 @@ impl<'s> Compiler<'s> {
         Ok(Symbol::Constant(self.assemble(ty, &lanes, value.site)))
     }
 
-    fn known(&mut self, lanes: &[Operand], site: Site, help: &str) -> Result<Vec<Scalar>> {
+    fn known(&mut self, lanes: &[Operand], site: SourceRange, help: &str) -> Result<Vec<Scalar>> {
         match lanes.iter().map(|lane| lane.scalar()).collect() {
             Some(values) => Ok(values),
             None => self.fail_with(site, "this is not known before the script runs", help),
@@ -161,10 +163,10 @@ impl<'s> Compiler<'s> {
     }
 
     /// Gives a table its values, or a param its default.
-    fn set_values(&mut self, place: Place, lanes: &[Operand], site: Site) -> Result<()> {
+    fn set_values(&mut self, place: Lvalue, lanes: &[Operand], site: SourceRange) -> Result<()> {
         let help = "a table or a default holds constants; work out other values in a `var`";
         let values = self.known(lanes, site, help)?;
-        let Home::Memory(view) = place.home else { unreachable!("arrays are in memory") };
+        let LvalueKind::Memory(view) = place.kind else { unreachable!("arrays are in memory") };
         let arrays: Vec<ArrayId> =
             self.cells(place.ty, view).iter().map(|cell| cell.array).collect();
         for (value, id) in values.into_iter().zip(arrays.into_iter().cycle()) {
@@ -207,11 +209,11 @@ impl<'s> Compiler<'s> {
     /// The element at a row-major `position`, in an array of fixed sizes.
     fn element_at(
         &mut self,
-        array: Place,
+        array: Lvalue,
         extents: &[Extent],
         position: usize,
-        site: Site,
-    ) -> Result<Place> {
+        site: SourceRange,
+    ) -> Result<Lvalue> {
         let sizes =
             || extents.iter().filter_map(|extent| extent.size.fixed()).map(|size| size as usize);
         let mut stride: usize = sizes().product();
@@ -249,7 +251,7 @@ impl<'s> Compiler<'s> {
         self.elements(id, &extents, &mut elements)?;
         let stored = match written {
             Some((stored, _)) => stored,
-            None => match self.joint(&elements, self.tree[id].site)?.natural() {
+            None => match self.common_type(&elements, self.tree[id].site)?.natural() {
                 Ty::Rng => return self.fail(self.tree[id].site, "an `Rng` cannot be stored"),
                 ty => Stored { ty, narrow: None },
             },

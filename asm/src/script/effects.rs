@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::compiler::Compiler;
 use super::function::Declared;
-use super::place::{Home, Place};
-use super::syntax::{ExprId, Name, Site};
+use super::lvalue::{Lvalue, LvalueKind};
+use super::syntax::{ExprId, Name, SourceRange};
 use super::types::Ty;
 use crate::program::Role;
 
@@ -21,8 +21,8 @@ pub struct Effects {
 
 #[derive(Clone, Copy)]
 pub struct ParamCopy {
-    declared: Site,
-    first_assignment: Option<Site>,
+    declared: SourceRange,
+    first_assignment: Option<SourceRange>,
     /// Whether it may be read after that, other than to assign to it again.
     is_read_later: bool,
 }
@@ -39,13 +39,13 @@ impl Effects {
     }
 
     /// Notes a use of the name that is declared at `site`.
-    pub fn note_use(&mut self, site: Site) {
+    pub fn note_use(&mut self, site: SourceRange) {
         if let Some(copy) = self.copy_mut(site) {
             copy.is_read_later |= copy.first_assignment.is_some();
         }
     }
 
-    fn copy_mut(&mut self, declared: Site) -> Option<&mut ParamCopy> {
+    fn copy_mut(&mut self, declared: SourceRange) -> Option<&mut ParamCopy> {
         self.copies.iter_mut().find(|copy| copy.declared == declared)
     }
 }
@@ -58,8 +58,13 @@ impl Compiler<'_> {
     }
 
     /// `changed` is from [`changed_param`](Self::changed_param).
-    pub fn note_assignment(&mut self, place: Place, changed: Option<ParamCopy>, site: Site) {
-        if let Home::Memory(view) = place.home {
+    pub fn note_assignment(
+        &mut self,
+        place: Lvalue,
+        changed: Option<ParamCopy>,
+        site: SourceRange,
+    ) {
+        if let LvalueKind::Memory(view) = place.kind {
             self.body.effects.has_effect |= self.program[view.first].role != Role::Private;
         }
         // The next iteration of a loop may read what this one assigns.

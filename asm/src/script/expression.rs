@@ -7,7 +7,7 @@ use super::Result;
 use super::arithmetic::Rule;
 use super::compiler::Compiler;
 use super::overflow::Wrapping;
-use super::syntax::{Binary, ExprId, ExprKind, Site, Unary};
+use super::syntax::{Binary, ExprId, ExprKind, SourceRange, Unary};
 use super::types::Ty;
 use super::value::Value;
 use crate::program::Operand;
@@ -55,7 +55,7 @@ impl<'s> Compiler<'s> {
         self.coerce_scalar(value, Type::Bool)
     }
 
-    fn unary(&mut self, operator: Unary, operand: ExprId, site: Site) -> Result<Value> {
+    fn unary(&mut self, operator: Unary, operand: ExprId, site: SourceRange) -> Result<Value> {
         let value = self.expression(operand)?;
         match (operator, self.natural_type(value)) {
             (Unary::Not, _) => {
@@ -73,7 +73,7 @@ impl<'s> Compiler<'s> {
 
     /// A long sum leans left, so its left operands are walked by a loop.
     fn operators(&mut self, mut id: ExprId) -> Result<Value> {
-        let mut spine = SmallVec::<[(Binary, ExprId, Site); 4]>::new();
+        let mut spine = SmallVec::<[(Binary, ExprId, SourceRange); 4]>::new();
         while let ExprKind::Binary(operator, left, right) = self.tree[id].kind {
             spine.push((operator, right, self.tree[id].site));
             id = left;
@@ -105,7 +105,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    fn logic(&mut self, op: Op, left: Value, right: ExprId, site: Site) -> Result<Value> {
+    fn logic(&mut self, op: Op, left: Value, right: ExprId, site: SourceRange) -> Result<Value> {
         let left = self.coerce_scalar(left, Type::Bool)?;
         Ok(Value::scalar(self.short_circuit(op, left, |this| this.condition(right))?, site))
     }

@@ -13,9 +13,9 @@ use super::Result;
 use super::code::{Class, type_of, whole};
 use super::compiler::Compiler;
 use super::function::{Declared, Key, Param};
-use super::place::{Cell, Home, Place, View};
+use super::lvalue::{ElementRef, Lvalue, LvalueKind, View};
 use super::scope::Symbol;
-use super::syntax::{self, ExprId, ExprKind, List, Site, Stmt, StmtKind, TypeExpr};
+use super::syntax::{self, ExprId, ExprKind, List, SourceRange, Stmt, StmtKind, TypeExpr};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use crate::program::{ArrayId, Extern, ExternId, Given, Operand, Passing, Reg, Role};
@@ -62,7 +62,7 @@ pub fn scope(source: &str, statements: &[Stmt]) -> (String, usize) {
 }
 
 /// The elements of `array` below the indices `leading`, in row-major order.
-pub fn elements(array: ArrayId, leading: &[Operand], sizes: &[u32]) -> Vec<Cell> {
+pub fn elements(array: ArrayId, leading: &[Operand], sizes: &[u32]) -> Vec<ElementRef> {
     let count: u32 = sizes.iter().fold(1, |count, &size| count.saturating_mul(size));
     let cell = |position: u32| {
         let (mut indices, mut stride) = (Operands::from_slice(leading), count);
@@ -70,7 +70,7 @@ pub fn elements(array: ArrayId, leading: &[Operand], sizes: &[u32]) -> Vec<Cell>
             stride /= size;
             indices.push(whole(Type::I32, (position / stride % size).into()));
         }
-        Cell { array, indices }
+        ElementRef { array, indices }
     };
     (0..count).map(cell).collect()
 }
@@ -112,7 +112,7 @@ impl<'s> Compiler<'s> {
         &mut self,
         function: usize,
         index: &[ExprId],
-        call: Site,
+        call: SourceRange,
     ) -> Result<Option<Operand>> {
         let declared = &self.functions.declared[function];
         let Some(table) = &declared.table else { return Ok(None) };
@@ -131,7 +131,12 @@ impl<'s> Compiler<'s> {
 
     /// Notes that `what`, which the body of an `extern fn` may not reach, is reached here, perhaps
     /// `through` a function.
-    pub fn bar(&mut self, what: &'static str, through: Option<&str>, site: Site) -> Result<()> {
+    pub fn bar(
+        &mut self,
+        what: &'static str,
+        through: Option<&str>,
+        site: SourceRange,
+    ) -> Result<()> {
         self.body.barred.get_or_insert(what);
         if self.body.supply.is_none() {
             return Ok(());
@@ -169,7 +174,7 @@ impl<'s> Compiler<'s> {
             match (param, binding.symbol) {
                 (
                     Param::Array(..),
-                    Symbol::Stored(place @ Place { home: Home::Memory(view), .. }),
+                    Symbol::Stored(place @ Lvalue { kind: LvalueKind::Memory(view), .. }),
                 ) => {
                     let copy =
                         self.copy_of(place, view, &table.sizes[position], binding.name.site)?;
@@ -189,13 +194,13 @@ impl<'s> Compiler<'s> {
                         handed_back.extend(cells);
                     }
                 }
-                (_, Symbol::Local(Place { home: Home::Registers(lanes), .. }, _)) => {
+                (_, Symbol::Local(Lvalue { kind: LvalueKind::Registers(lanes), .. }, _)) => {
                     arguments.extend(self.operands(lanes));
                 }
                 _ => unreachable!("a parameter is in registers, or is an array"),
             }
         }
-        let element_type = |cell: &Cell| self.program[cell.array].element.value_type();
+        let element_type = |cell: &ElementRef| self.program[cell.array].element.value_type();
         let external = Extern {
             name: declared.syntax.name.text.into(),
             table: table.array,
@@ -216,7 +221,12 @@ impl<'s> Compiler<'s> {
     }
 
     /// Of two copies of one array, the second would undo what a body wrote to the first.
-    fn check_copied_once(&mut self, earlier: &[Given], id: ArrayId, site: Site) -> Result<()> {
+    fn check_copied_once(
+        &mut self,
+        earlier: &[Given],
+        id: ArrayId,
+        site: SourceRange,
+    ) -> Result<()> {
         let array = &self.program[id];
         if array.role != Role::Private || earlier.iter().all(|given| given.array != id) {
             return Ok(());
@@ -240,11 +250,11 @@ impl<'s> Compiler<'s> {
     /// The elements of an array argument, if they are to be copied.
     fn copy_of(
         &mut self,
-        place: Place,
+        place: Lvalue,
         view: View,
         written: &[Option<u32>],
-        site: Site,
-    ) -> Result<Option<Vec<Cell>>> {
+        site: SourceRange,
+    ) -> Result<Option<Vec<ElementRef>>> {
         let Some(sizes) = self.known_sizes(view.first, view.indices.len(), written) else {
             return Ok(None);
         };

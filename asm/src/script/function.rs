@@ -9,14 +9,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::code::{CodeBuffer, type_of};
-use super::compiler::{Body, Compiler};
+use super::compiler::{Compiler, FunctionState};
 use super::external::Table;
-use super::place::Cell;
+use super::lvalue::ElementRef;
 use super::scope::Symbol;
 use super::sharing::Uses;
 use super::stage::{Origin, Origins};
 use super::statement::Flow;
-use super::syntax::{self, Definition, ExprId, Site, StmtKind};
+use super::syntax::{self, Definition, ExprId, SourceRange, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::{Result, builtin};
@@ -33,7 +33,7 @@ pub struct Functions<'s> {
     ids: FxHashMap<Key, FunctionId>,
     /// For the table of each `extern fn`, the ways in which it has been called.
     pub externs: FxHashMap<ArrayId, Vec<ExternId>>,
-    queue: Vec<(FunctionId, Key, Site)>,
+    queue: Vec<(FunctionId, Key, SourceRange)>,
     allowance: usize,
     /// The block function of Philox, once something has needed it.
     pub philox: Option<FunctionId>,
@@ -46,7 +46,7 @@ pub struct Declared<'s> {
     pub result: Option<Ty>,
     /// How many top-level bindings it sees.
     pub visible: usize,
-    /// As in [`Body`].
+    /// As in [`FunctionState`].
     pub sequential: Option<&'static str>,
     pub touches_shared: bool,
     pub combines: bool,
@@ -58,7 +58,7 @@ pub struct Declared<'s> {
     /// For an `extern fn`.
     pub table: Option<Table>,
     /// The library that declares it, and its bytecode if it has that in place of a body.
-    pub home: Option<usize>,
+    pub library_id: Option<usize>,
     pub import: Option<Import>,
 }
 
@@ -108,7 +108,7 @@ pub struct Returns {
     /// The lanes of the `Rng` params.
     pub rngs: Operands,
     /// The elements of the arrays that the body of an `extern fn` hands back.
-    pub copies: Vec<Cell>,
+    pub copies: Vec<ElementRef>,
 }
 
 const OWN_NAME: [&str; 2] = ["cannot call itself", "there is no recursion; use a loop"];
@@ -154,7 +154,7 @@ impl<'s> Compiler<'s> {
         self.body.returns.is_some() && self.body.instance.is_none()
     }
 
-    pub fn declare_function(&mut self, syntax: &'s syntax::Function<'s>, keyword: Site) {
+    pub fn declare_function(&mut self, syntax: &'s syntax::Function<'s>, keyword: SourceRange) {
         let declared = self.at_top_level(keyword).and_then(|()| self.signature(syntax));
         let symbol = declared.and_then(|declared| {
             self.functions.declared.push(declared);
@@ -195,7 +195,7 @@ impl<'s> Compiler<'s> {
             picks_target: smallvec![false; syntax.params.len()],
             barred,
             table,
-            home: self.libraries.present(),
+            library_id: self.libraries.present(),
             import: None,
         })
     }
@@ -204,7 +204,7 @@ impl<'s> Compiler<'s> {
     fn check_function(&mut self, function: usize) -> Symbol {
         let array_count = self.program.arrays.len();
         let Ok(key) = self.stand_ins(function) else { return Symbol::Failed };
-        let (instance, body) = self.compile_function(&key, Body::default());
+        let (instance, body) = self.compile_function(&key, FunctionState::default());
         self.program.arrays.truncate(array_count);
         let mut lanes = instance.params.iter().map(|&lane| Operand::Reg(lane));
         let picks = |&param: &Param| match param {
@@ -238,7 +238,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// The instance for `key`, which is compiled later if it is new.
-    pub fn request(&mut self, key: Key, call: Site) -> Result<FunctionId> {
+    pub fn request(&mut self, key: Key, call: SourceRange) -> Result<FunctionId> {
         if let Some(&id) = self.functions.ids.get(&key) {
             return Ok(id);
         }
@@ -263,14 +263,19 @@ impl<'s> Compiler<'s> {
         while let Some((id, key, call)) =
             self.functions.queue.pop().filter(|_| !self.errors.is_full())
         {
-            let body = Body { instance: Some(id), caller: Some(call), ..Body::default() };
-            let home = self.functions.declared[key.function].home;
-            let (instance, body) = self.at_home(home, |this| this.compile_function(&key, body));
+            let body = FunctionState {
+                instance: Some(id),
+                caller: Some(call),
+                ..FunctionState::default()
+            };
+            let library_id = self.functions.declared[key.function].library_id;
+            let (instance, body) =
+                self.in_library(library_id, |this| this.compile_function(&key, body));
             self.functions.instances[id.0 as usize] = Instance { uses: body.uses, ..instance };
         }
     }
 
-    fn compile_function(&mut self, key: &Key, body: Body) -> (Instance, Body) {
+    fn compile_function(&mut self, key: &Key, body: FunctionState) -> (Instance, FunctionState) {
         let declared = &self.functions.declared[key.function];
         let (definition, is_extern) = (&declared.syntax.definition, declared.table.is_some());
         self.in_function(
@@ -288,10 +293,10 @@ impl<'s> Compiler<'s> {
     pub fn in_function(
         &mut self,
         key: &Key,
-        body: Body,
+        body: FunctionState,
         assigned: &FxHashSet<&str>,
         emit: impl FnOnce(&mut Self, &Declared<'s>, &mut Vec<Reg>) -> Vec<Type>,
-    ) -> (Instance, Body) {
+    ) -> (Instance, FunctionState) {
         let declared = self.functions.declared[key.function].clone();
         let syntax = declared.syntax;
         let outer = (std::mem::replace(&mut self.body, body), std::mem::take(&mut self.code));
@@ -352,14 +357,15 @@ impl<'s> Compiler<'s> {
     pub fn emit_return(&mut self, mut results: Operands) {
         if let Some(returns) = self.body.returns.take() {
             results.extend_from_slice(&returns.rngs);
-            results.extend(returns.copies.iter().map(|cell| self.load(cell, Site::default())));
+            results
+                .extend(returns.copies.iter().map(|cell| self.load(cell, SourceRange::default())));
             self.body.returns = Some(returns);
         }
         self.code.emit(Op::Return, results);
     }
 
     /// `return`.
-    pub fn leave(&mut self, value: Option<ExprId>, keyword: Site) -> Result<()> {
+    pub fn leave(&mut self, value: Option<ExprId>, keyword: SourceRange) -> Result<()> {
         self.stays_in_stage(keyword)?;
         let results = match (self.body.returns.as_ref().map(|returns| returns.ty), value) {
             (None | Some(None), None) => Operands::new(),

@@ -7,8 +7,8 @@ use super::Result;
 use super::arithmetic::Rule;
 use super::code::{type_of, whole};
 use super::compiler::Compiler;
-use super::place::{Place, View};
-use super::syntax::{ExprId, Name, Site};
+use super::lvalue::{Lvalue, View};
+use super::syntax::{ExprId, Name, SourceRange};
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
 use crate::Diagnostic;
@@ -25,7 +25,7 @@ pub enum Geometry {
 
 impl<'s> Compiler<'s> {
     /// `vec3(x)`, `vec3(x, y, z)` or `vec3(v.xy, z)`.
-    pub fn vector(&mut self, len: u8, args: &[ExprId], site: Site) -> Result<Value> {
+    pub fn vector(&mut self, len: u8, args: &[ExprId], site: SourceRange) -> Result<Value> {
         let mut lanes = Operands::new();
         for &arg in args {
             let value = self.expression(arg)?;
@@ -54,7 +54,7 @@ impl<'s> Compiler<'s> {
         function: Geometry,
         name: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let arity = if matches!(function, Geometry::Length | Geometry::Normalize) { 1 } else { 2 };
         if args.len() != arity {
@@ -70,7 +70,7 @@ impl<'s> Compiler<'s> {
         function: Geometry,
         name: Name<'s>,
         [a, b]: [Value; 2],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let ty = match self.natural_type(a) {
             _ if function == Geometry::Cross => Ty::Vector(3),
@@ -125,7 +125,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// `sample(image, uv)`, where `uv.x` runs along a row.
-    pub fn sample(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<Value> {
+    pub fn sample(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
         let [image, uv] = self.exactly(name, args, site)?;
         let (place, view) = self.any_array(image)?;
         let ty = match (place.ty, view.rank) {
@@ -146,11 +146,11 @@ impl<'s> Compiler<'s> {
 
     fn bilinear(
         &mut self,
-        image: Place,
+        image: Lvalue,
         view: View,
         uv: &[Operand],
         ty: Ty,
-        site: Site,
+        site: SourceRange,
     ) -> Result<Operands> {
         let (rows, down) = self.neighbours(view, 0, uv[1]);
         let (columns, across) = self.neighbours(view, 1, uv[0]);

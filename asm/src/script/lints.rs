@@ -9,11 +9,11 @@ use gpuvm_kernel::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::compiler::Compiler;
+use super::lvalue::{Lvalue, LvalueKind};
 use super::operator;
-use super::place::{Home, Place};
 use super::scope::{Binding, Mutability, Symbol};
 use super::syntax::{
-    Binary, ExprId, ExprKind, Keyword, Name, Range, Relation, Site, Stmt, StmtKind,
+    Binary, ExprId, ExprKind, Keyword, Name, Range, Relation, SourceRange, Stmt, StmtKind,
 };
 use super::value::Value;
 use crate::Diagnostic;
@@ -30,24 +30,24 @@ pub struct Lints<'s> {
     /// Whether the expression in hand is a size, or a loop's bound.
     pub is_in_bound: bool,
     /// The variables in blocks that hide a result, by where they are declared.
-    hiding: FxHashMap<Site, Hiding<'s>>,
+    hiding: FxHashMap<SourceRange, Hiding<'s>>,
     /// The `let`s that hold a constant above 1, by where they are declared.
-    pub counts: FxHashSet<Site>,
+    pub counts: FxHashSet<SourceRange>,
     /// The results that something assigns to.
     assigned: FxHashSet<ArrayId>,
 }
 
 struct Hiding<'s> {
     name: Name<'s>,
-    result: Place,
-    declared: Site,
+    result: Lvalue,
+    declared: SourceRange,
     /// Whether the variable is ever named after its declaration.
     is_used: bool,
 }
 
 impl Lints<'_> {
     /// Notes a use of the name that is declared at `site`.
-    pub fn note_use(&mut self, site: Site) {
+    pub fn note_use(&mut self, site: SourceRange) {
         if let Some(hiding) = self.hiding.get_mut(&site) {
             hiding.is_used = true;
         }
@@ -71,7 +71,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn lint(&mut self, site: Site, message: impl Into<String>, help: impl Into<String>) {
+    pub fn lint(&mut self, site: SourceRange, message: impl Into<String>, help: impl Into<String>) {
         self.report_lint(Diagnostic::error(site.span(), message).with_help(help));
     }
 
@@ -91,7 +91,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// `i ^ 2` and `2 ^ k`, which are powers in a formula.
-    pub fn lint_xor(&mut self, left: Site, right: Site, site: Site) {
+    pub fn lint_xor(&mut self, left: SourceRange, right: SourceRange, site: SourceRange) {
         if matches!(self.quote(left), "2" | "10") || self.quote(right) == "2" {
             let help = "for a power, write `**`; for bits, write the number in hex, as in `0x2`";
             self.lint(site, "`^` is exclusive or", help);
@@ -106,7 +106,7 @@ impl<'s> Compiler<'s> {
         else {
             return;
         };
-        let is_result = matches!(result.home, Home::Memory(view)
+        let is_result = matches!(result.kind, LvalueKind::Memory(view)
             if matches!(self.program[view.first].role, Role::Out | Role::InOut));
         // An array parameter is bound to a result too, but under a name of the function's own.
         let is_parameter = self.body.returns.is_some() && position >= self.scope.hidden.end;
@@ -177,7 +177,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn report_duplicate(&mut self, name: Name, earlier: Site) {
+    pub fn report_duplicate(&mut self, name: Name, earlier: SourceRange) {
         let error =
             Diagnostic::error(name.site.span(), format!("`{}` is declared twice", name.text))
                 .with_related(earlier.span(), "first declared here")
@@ -216,7 +216,7 @@ impl<'s> Compiler<'s> {
     fn is_count(&self, binding: Binding) -> bool {
         match binding.symbol {
             Symbol::Size(..) | Symbol::Local(_, Mutability::Size) => true,
-            Symbol::Stored(Place { home: Home::Memory(view), .. }) => {
+            Symbol::Stored(Lvalue { kind: LvalueKind::Memory(view), .. }) => {
                 let default = self.program[view.first].values.iter().flatten().next();
                 default.and_then(|it| it.as_integer()).is_some_and(|it| it > 1)
             }

@@ -38,11 +38,11 @@ mod hints;
 mod libraries;
 mod link;
 mod lints;
+mod lvalue;
 mod open;
 mod operator;
 mod overflow;
 mod parameters;
-mod place;
 mod print;
 mod races;
 mod random;
@@ -65,7 +65,7 @@ use compiler::{Compiler, Dialect};
 pub use libraries::Resolver;
 use libraries::{Appendix, interface};
 use selection::Selection;
-use syntax::{Parts, Site, Stmt};
+use syntax::{Parts, SourceRange, Stmt};
 
 use crate::optimise::optimise;
 use crate::program::library::Library;
@@ -141,7 +141,8 @@ fn compile_file(
         let compile = |selection| {
             let mut text = source.to_owned();
             let appendix = Appendix::new(&mut text, selection);
-            let parts = syntax::parse_parts(&text, &[Site::whole(source)], &[], &appendix.pieces)?;
+            let parts =
+                syntax::parse_parts(&text, &[SourceRange::whole(source)], &[], &appendix.pieces)?;
             file.compile(&text, &parts, &appendix)
         };
         // The bodies of an `extern fn` may name anything, so its script declares everything.

@@ -13,7 +13,7 @@ use super::choice::Fork;
 use super::code::Mark;
 use super::compiler::Compiler;
 use super::constant::Constant;
-use super::syntax::Site;
+use super::syntax::SourceRange;
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
 use crate::program::Operand;
@@ -86,16 +86,16 @@ impl Compiler<'_> {
         &self.opens[id.0 as usize]
     }
 
-    pub fn new_open(&mut self, default: Type, node: Node, site: Site) -> Value {
+    pub fn new_open(&mut self, default: Type, node: Node, site: SourceRange) -> Value {
         self.opens.push(Open { default, precision: self.precision_of(&node), node });
         Value { form: Form::Open(OpenId(self.opens.len() as u32 - 1)), site }
     }
 
-    pub fn integer_literal(&mut self, value: i128, site: Site) -> Value {
+    pub fn integer_literal(&mut self, value: i128, site: SourceRange) -> Value {
         self.new_open(self.dialect.integer, Node::Constant(Constant::integer(value)), site)
     }
 
-    pub fn float_literal(&mut self, single: f32, double: f64, site: Site) -> Value {
+    pub fn float_literal(&mut self, single: f32, double: f64, site: SourceRange) -> Value {
         let single = if self.is_float_formula() { double as f32 } else { single };
         self.new_open(self.dialect.float, Node::Constant(Constant::float(single, double)), site)
     }
@@ -106,7 +106,7 @@ impl Compiler<'_> {
     }
 
     /// `rule` applied to `args`, in a type that is yet to be chosen.
-    pub fn defer(&mut self, rule: Rule, args: &[Value], default: Type, site: Site) -> Value {
+    pub fn defer(&mut self, rule: Rule, args: &[Value], default: Type, site: SourceRange) -> Value {
         let constant = |arg: &Value| match arg.form {
             Form::Open(id) => self.open(id).constant().copied(),
             Form::Scalar(Operand::Const(value)) => value.as_integer().map(Constant::integer),
@@ -125,7 +125,7 @@ impl Compiler<'_> {
     }
 
     /// Emits an open value as a `ty`, which it [can be](Open::can_be).
-    pub fn settle(&mut self, id: OpenId, ty: Type, site: Site) -> Result<Operand> {
+    pub fn settle(&mut self, id: OpenId, ty: Type, site: SourceRange) -> Result<Operand> {
         // A long sum leans left, so its first operands are walked by a loop.
         let mut spine = SmallVec::<[(OpenId, Type); 4]>::new();
         let (mut first, mut wanted) = (Value { form: Form::Open(id), site }, ty);
@@ -161,7 +161,7 @@ impl Compiler<'_> {
         }))
     }
 
-    fn settle_leaf(&mut self, id: OpenId, ty: Type, site: Site) -> Result<Operand> {
+    fn settle_leaf(&mut self, id: OpenId, ty: Type, site: SourceRange) -> Result<Operand> {
         match self.open(id).node {
             Node::Constant(constant) => match constant.get(ty) {
                 Some(value) => {
@@ -183,7 +183,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn does_not_fit<T>(&mut self, constant: &Constant, ty: Type, site: Site) -> Result<T> {
+    fn does_not_fit<T>(&mut self, constant: &Constant, ty: Type, site: SourceRange) -> Result<T> {
         let text = self.quote(site);
         let fits = |ty| constant.get(ty).is_some();
         let help = match constant.get(Type::I64).and_then(Scalar::as_integer) {

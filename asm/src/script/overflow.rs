@@ -7,7 +7,7 @@ use super::arithmetic::Rule;
 use super::compiler::Compiler;
 use super::constant::Constant;
 use super::open::Node;
-use super::syntax::Site;
+use super::syntax::SourceRange;
 use super::value::{Form, Value};
 use crate::Diagnostic;
 use crate::program::Operand;
@@ -175,7 +175,7 @@ fn is_spoilt(constant: &Constant, ty: Type) -> bool {
 
 impl Compiler<'_> {
     /// Refuses a constant that has become another number by being given the type of `value`.
-    pub fn lint_range(&mut self, constant: &Constant, value: Scalar, site: Site) {
+    pub fn lint_range(&mut self, constant: &Constant, value: Scalar, site: SourceRange) {
         if !is_spoilt(constant, value.ty) {
             return;
         }
@@ -197,7 +197,13 @@ impl Compiler<'_> {
     /// The same for `rule` on constants that have a type already, such as `const N: i32`. Hashes
     /// wrap on purpose, so unsigned arithmetic may, and a shift may reach the sign bit, except in a
     /// size or a bound.
-    pub fn lint_typed_range(&mut self, rule: Rule, args: &[Operand], result: Operand, site: Site) {
+    pub fn lint_typed_range(
+        &mut self,
+        rule: Rule,
+        args: &[Operand],
+        result: Operand,
+        site: SourceRange,
+    ) {
         let Some(result) = result.scalar() else { return };
         let Some(args) = args.iter().map(|it| it.scalar()).collect::<Option<SmallVec<[_; 3]>>>()
         else {
@@ -231,7 +237,7 @@ impl Compiler<'_> {
 
     /// The same for a cast of an `f64` constant to `f32`, and in a size or a bound, for a cast that
     /// drops an integer's high bits.
-    pub fn lint_narrowing(&mut self, from: Operand, to: Operand, site: Site) {
+    pub fn lint_narrowing(&mut self, from: Operand, to: Operand, site: SourceRange) {
         let (Some(from), Some(to)) = (from.scalar(), to.scalar()) else { return };
         let is_lost = match (from.as_integer(), to.as_integer()) {
             (Some(before), Some(after)) => self.lints.is_in_bound && before > after,
@@ -243,7 +249,7 @@ impl Compiler<'_> {
     }
 
     /// The same for a float literal that no type can hold, such as `1e999`.
-    pub fn lint_float_literal(&mut self, value: f64, site: Site) {
+    pub fn lint_float_literal(&mut self, value: f64, site: SourceRange) {
         let has_digits = || {
             let digits = self.source[site.span()].bytes().take_while(|it| !b"eE".contains(it));
             digits.into_iter().any(|digit| (b'1'..=b'9').contains(&digit))
@@ -254,7 +260,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn report_range(&mut self, value: Scalar, site: Site, help: String) {
+    fn report_range(&mut self, value: Scalar, site: SourceRange, help: String) {
         // Evolved formulas hold such things as `exp(exp(5.0))`, and count on IEEE arithmetic.
         if value.ty.is_float() && self.body.supply.as_ref().is_some_and(|it| it.is_formula) {
             return;

@@ -8,7 +8,7 @@ use super::Result;
 use super::code::Class;
 use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
-use super::place::{Home, Place, View};
+use super::lvalue::{Lvalue, LvalueKind, View};
 use super::scope::{Binding, Mutability, Symbol};
 use super::stage::Stage;
 use super::storage::ANY_SIZE;
@@ -54,7 +54,7 @@ impl<'s> Compiler<'s> {
                     let axis =
                         |(position, &written)| Axis { parameter: name, view, position, written };
                     axes.extend((0..).zip(&self.tree[written.sizes]).map(axis));
-                    Symbol::Stored(Place { ty: stored.ty, home: Home::Memory(view) })
+                    Symbol::Stored(Lvalue { ty: stored.ty, kind: LvalueKind::Memory(view) })
                 }
             };
             self.scope.bind(name, symbol);

@@ -4,7 +4,7 @@ use gpuvm_kernel::Op;
 
 use super::Result;
 use super::compiler::Compiler;
-use super::syntax::{ExprId, ExprKind, Site};
+use super::syntax::{ExprId, ExprKind, SourceRange};
 use super::types::Ty;
 use super::value::Operands;
 use crate::diagnostic::counted;
@@ -12,7 +12,7 @@ use crate::program::format::{escape, split};
 use crate::program::limits::{MAX_PRINT_BYTES, MAX_PRINT_VALUES};
 
 impl<'s> Compiler<'s> {
-    pub fn print(&mut self, args: &[ExprId], site: Site) -> Result<()> {
+    pub fn print(&mut self, args: &[ExprId], site: SourceRange) -> Result<()> {
         self.bar("`print`", None, site)?;
         let (format, values) = match args.split_first() {
             Some((&format, values)) => self.format(format, values)?,
@@ -32,7 +32,7 @@ impl<'s> Compiler<'s> {
         Ok(())
     }
 
-    pub fn assert(&mut self, args: &[ExprId], site: Site) -> Result<()> {
+    pub fn assert(&mut self, args: &[ExprId], site: SourceRange) -> Result<()> {
         let Some((&condition, rest)) = args.split_first() else {
             return self.fail_with(
                 site,

@@ -6,9 +6,9 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use super::code::{Class, CodeBuffer, type_of, whole};
 use super::compiler::Compiler;
 use super::function::Instance;
-use super::place::{Home, Target};
+use super::lvalue::{LvalueKind, Target};
 use super::scope::nearest;
-use super::syntax::{ExprId, Name, Site};
+use super::syntax::{ExprId, Name, SourceRange};
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
 use super::{Result, builtin};
@@ -51,7 +51,12 @@ fn philox() -> Instance {
 
 impl<'s> Compiler<'s> {
     /// `rng(seed, stream)`.
-    pub fn new_generator(&mut self, name: Name<'s>, args: &[ExprId], site: Site) -> Result<Value> {
+    pub fn new_generator(
+        &mut self,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: SourceRange,
+    ) -> Result<Value> {
         let [seed, stream] = self.exactly(name, args, site)?;
         let (key, stream) =
             (self.halves(seed, "a seed")?, self.halves(stream, "a stream's number")?);
@@ -79,8 +84,8 @@ impl<'s> Compiler<'s> {
     pub fn generator(&mut self, id: ExprId) -> Result<Operands> {
         let site = self.tree[id].site;
         match self.target(id)? {
-            Target::Place(place)
-                if let (Ty::Rng, Home::Registers(lanes)) = (place.ty, place.home) =>
+            Target::Lvalue(place)
+                if let (Ty::Rng, LvalueKind::Registers(lanes)) = (place.ty, place.kind) =>
             {
                 self.writable_place(id)?;
                 if self.is_shared(place) {
@@ -102,7 +107,7 @@ impl<'s> Compiler<'s> {
         base: ExprId,
         method: Name<'s>,
         args: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let Name { text, .. } = method;
         if !METHODS.contains(&text) {

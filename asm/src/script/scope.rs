@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::builtin::{self, Builtin};
 use super::compiler::Compiler;
-use super::place::Place;
+use super::lvalue::Lvalue;
 use super::syntax::{Name, SLASHES, Stmt};
 use super::types::StructId;
 use super::value::Value;
@@ -19,9 +19,9 @@ use crate::program::{ArrayId, Role};
 pub enum Symbol {
     Constant(Value),
     /// Something in registers.
-    Local(Place, Mutability),
+    Local(Lvalue, Mutability),
     /// An array, param or result.
-    Stored(Place),
+    Stored(Lvalue),
     /// The size of an input along an axis.
     Size(ArrayId, u32),
     Struct(StructId),

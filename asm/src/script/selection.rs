@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use super::formula::numbered;
 use super::libraries::interface;
-use super::syntax::{self, ExprKind, Keyword, List, Site, Stmt, StmtKind, Tree};
+use super::syntax::{self, ExprKind, Keyword, List, SourceRange, Stmt, StmtKind, Tree};
 use crate::cache::SideTable;
 use crate::program::SCRIPT_LINE;
 use crate::program::library::{self, Library};
@@ -36,7 +36,7 @@ pub struct DeclarationIndex {
 
 struct Statement {
     /// From its first token to that of the next.
-    text: Site,
+    text: SourceRange,
     is_const: bool,
 }
 
@@ -66,7 +66,8 @@ impl DeclarationIndex {
             if let Some(name) = statement.declared_name() {
                 index.by_name.entry(name.text.into()).or_default().push(position);
             }
-            let text = Site { end, line: statement.site.line & !SCRIPT_LINE, ..statement.site };
+            let text =
+                SourceRange { end, line: statement.site.line & !SCRIPT_LINE, ..statement.site };
             index.statements.push(Statement { text, is_const });
         }
         index
@@ -81,7 +82,7 @@ impl DeclarationIndex {
     }
 
     fn parse_interface(text: &str) -> Option<Self> {
-        let parts = syntax::parse_parts(text, &[], &[], &[vec![Site::whole(text)]]).ok()?;
+        let parts = syntax::parse_parts(text, &[], &[], &[vec![SourceRange::whole(text)]]).ok()?;
         let statements = parts.interfaces[0].as_ref().ok()?;
         interface::check(statements).ok()?;
         Some(Self::new(&parts.tree, statements, text.len() as u32))
@@ -92,16 +93,21 @@ impl DeclarationIndex {
 pub struct Selection {
     /// Those that offer a selected declaration, each after those that it needs.
     pub libraries: Vec<Arc<Library>>,
-    pub of_libraries: Vec<Vec<Site>>,
-    pub of_scope: Vec<Site>,
+    pub of_libraries: Vec<Vec<SourceRange>>,
+    pub of_scope: Vec<SourceRange>,
     pub is_everything: bool,
 }
 
 impl Selection {
     pub fn everything(scope: &str, uses: &[Arc<Library>]) -> Self {
         let libraries = library::with_needs(uses);
-        let of_libraries = libraries.iter().map(|it| vec![Site::whole(&it.scope)]).collect();
-        Self { libraries, of_libraries, of_scope: vec![Site::whole(scope)], is_everything: true }
+        let of_libraries = libraries.iter().map(|it| vec![SourceRange::whole(&it.scope)]).collect();
+        Self {
+            libraries,
+            of_libraries,
+            of_scope: vec![SourceRange::whole(scope)],
+            is_everything: true,
+        }
     }
 
     /// What a file whose text is `source` needs of the libraries that it `uses`. `None` if an
@@ -246,7 +252,7 @@ impl<'a> Search<'a> {
 
 impl File<'_> {
     /// The selected statements and all the `use`s, in order.
-    fn into_parts(self) -> Vec<Site> {
+    fn into_parts(self) -> Vec<SourceRange> {
         let mut positions: Vec<u32> =
             self.selected.iter().chain(&self.index.uses).copied().collect();
         positions.sort_unstable();
@@ -259,13 +265,13 @@ impl File<'_> {
 pub fn append_parts(
     text: &mut String,
     source: &str,
-    parts: &[Site],
+    parts: &[SourceRange],
     line_offset: u32,
-) -> Vec<Site> {
-    let append = |part: &Site| {
+) -> Vec<SourceRange> {
+    let append = |part: &SourceRange| {
         let start = text.len() as u32;
         text.push_str(&source[part.span()]);
-        Site { start, end: text.len() as u32, line: part.line + line_offset }
+        SourceRange { start, end: text.len() as u32, line: part.line + line_offset }
     };
     parts.iter().map(append).collect()
 }

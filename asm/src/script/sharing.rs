@@ -19,7 +19,7 @@ use super::code::Mark;
 use super::compiler::Compiler;
 use super::operator;
 use super::races::{ItemCode, Suspect};
-use super::syntax::Site;
+use super::syntax::SourceRange;
 use crate::Diagnostic;
 use crate::program::{ArrayId, FunctionId, Operand};
 
@@ -47,7 +47,7 @@ pub struct Access {
     pub array: ArrayId,
     pub pattern: Pattern,
     pub action: Action,
-    pub site: Site,
+    pub site: SourceRange,
     /// Whose code it is in; `None` for top-level code.
     pub function: Option<FunctionId>,
     pub at: Mark,
@@ -269,21 +269,21 @@ impl Compiler<'_> {
     }
 }
 
-pub fn read_of_total(name: &str, read: Site, update: Site) -> Diagnostic {
+pub fn read_of_total(name: &str, read: SourceRange, update: SourceRange) -> Diagnostic {
     let message = format!("`{name}` cannot be read in a stage that combines into it");
     Diagnostic::error(read.span(), message)
         .with_related(update.span(), "combined into here")
         .with_help("its value is complete only when the stage ends, so read it after that")
 }
 
-fn store_to_total(name: &str, store: Site, update: Site) -> Diagnostic {
+fn store_to_total(name: &str, store: SourceRange, update: SourceRange) -> Diagnostic {
     let message = format!("`{name}` cannot be overwritten in a stage that combines into it");
     Diagnostic::error(store.span(), message)
         .with_related(update.span(), "combined into here")
         .with_help("set it in an earlier stage; results and scratch arrays start at zero")
 }
 
-pub fn two_combiners(name: &str, mut sites: [Site; 2]) -> Diagnostic {
+pub fn two_combiners(name: &str, mut sites: [SourceRange; 2]) -> Diagnostic {
     sites.sort_by_key(|site| site.start);
     let [first, second] = sites;
     Diagnostic::error(second.span(), format!("one stage combines into `{name}` in two ways"))
@@ -293,7 +293,7 @@ pub fn two_combiners(name: &str, mut sites: [Site; 2]) -> Diagnostic {
         )
 }
 
-pub fn too_narrow(name: &str, element: Element, symbol: &str, site: Site) -> Diagnostic {
+pub fn too_narrow(name: &str, element: Element, symbol: &str, site: SourceRange) -> Diagnostic {
     let message = format!("items cannot share `{element}` elements through `{symbol}=`");
     Diagnostic::error(site.span(), message)
         .with_help(format!("give `{name}` a type of 32 or 64 bits, such as `i32`"))

@@ -14,11 +14,11 @@ use smallvec::SmallVec;
 
 use super::code::{Class, Mark, type_of};
 use super::compiler::Compiler;
-use super::place::{Cell, Home, Place, View};
+use super::lvalue::{ElementRef, Lvalue, LvalueKind, View};
 use super::races::ItemCode;
 use super::scope::{Mutability, Symbol};
 use super::sharing::{self, Access, Action, Index, Pattern, SharedStage};
-use super::syntax::{Parallel, Range, Site};
+use super::syntax::{Parallel, Range, SourceRange};
 use super::types::Ty;
 use super::value::{Lanes, Operands, Value};
 use super::{Result, operator};
@@ -33,7 +33,7 @@ pub struct Stage {
     /// Its counters or, in a function, the params whose origins are known.
     pub origins: Origins,
     /// `None` in a function that a stage calls.
-    pub edge: Option<Edge>,
+    pub edge: Option<StageBoundary>,
 }
 
 /// Where a value comes from, if it may index the target of a reduction.
@@ -54,14 +54,14 @@ impl Origin {
 }
 
 /// The border between a stage and the code around it.
-pub struct Edge {
-    pub site: Site,
+pub struct StageBoundary {
+    pub site: SourceRange,
     before: Mark,
     /// The registers and bindings below these are outside.
     first_register: u32,
     first_binding: usize,
     /// The outer variables that the stage reads.
-    reads: FxHashMap<Reg, Site>,
+    reads: FxHashMap<Reg, SourceRange>,
     /// The outer variables that it reduces into.
     totals: FxHashMap<Reg, Total>,
 }
@@ -70,7 +70,7 @@ pub struct Edge {
 struct Total {
     array: ArrayId,
     with: Op,
-    site: Site,
+    site: SourceRange,
 }
 
 const OWN_COUNTER: [&str; 2] = [
@@ -82,7 +82,7 @@ impl<'s> Compiler<'s> {
     pub fn stage(
         &mut self,
         Parallel { is_disjoint, ranges, block }: &'s Parallel<'s>,
-        site: Site,
+        site: SourceRange,
     ) -> Result<()> {
         self.bar("a stage", None, site)?;
         self.sequential("`parallel`", site, "parallel")?;
@@ -115,7 +115,14 @@ impl<'s> Compiler<'s> {
             rank: counters.len() as u8,
             number: Some(self.stages.len()),
             origins: counters.into_iter().zip((0..).map(Origin::Counter)).collect(),
-            edge: Some(Edge { site, before, first_register, first_binding, reads, totals }),
+            edge: Some(StageBoundary {
+                site,
+                before,
+                first_register,
+                first_binding,
+                reads,
+                totals,
+            }),
         });
         let outer = (std::mem::take(&mut self.body.uses), self.body.has_break.take());
         self.block(block);
@@ -145,7 +152,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// Moves each reduced variable into its array before the stage, and back after it.
-    fn collect_totals(&mut self, edge: &Edge) {
+    fn collect_totals(&mut self, edge: &StageBoundary) {
         let mut totals: Vec<_> = edge.totals.iter().collect();
         totals.sort_by_key(|(variable, _)| variable.index);
         for (&variable, total) in totals {
@@ -161,7 +168,12 @@ impl<'s> Compiler<'s> {
     }
 
     /// Notes that `what` is about to run, which must be between stages because of `keyword`.
-    pub fn sequential(&mut self, what: &str, site: Site, keyword: &'static str) -> Result<()> {
+    pub fn sequential(
+        &mut self,
+        what: &str,
+        site: SourceRange,
+        keyword: &'static str,
+    ) -> Result<()> {
         let Some(edge) = self.edge() else {
             self.body.sequential.get_or_insert(keyword);
             return Ok(());
@@ -175,11 +187,11 @@ impl<'s> Compiler<'s> {
         Err(self.report(error.with_help(help)))
     }
 
-    pub fn edge(&self) -> Option<&Edge> {
+    pub fn edge(&self) -> Option<&StageBoundary> {
         self.body.stage.as_ref()?.edge.as_ref()
     }
 
-    fn edge_mut(&mut self) -> Option<&mut Edge> {
+    fn edge_mut(&mut self) -> Option<&mut StageBoundary> {
         self.body.stage.as_mut()?.edge.as_mut()
     }
 
@@ -203,22 +215,24 @@ impl<'s> Compiler<'s> {
 
     /// Whether this is a row of a shared array that no other item has.
     pub fn owns_row(&self, view: View) -> bool {
-        let row = Cell { array: view.first, indices: self.operands(view.indices) };
+        let row = ElementRef { array: view.first, indices: self.operands(view.indices) };
         self.is_shared_array(view.first) && self.pattern(&row).is_none_or(|it| it.is_owned())
     }
 
-    pub fn is_shared(&self, place: Place) -> bool {
-        match place.home {
-            Home::Memory(view) => self.body.stage.is_some() && self.is_shared_array(view.first),
-            Home::Registers(lanes) | Home::Picked(lanes, _) => {
+    pub fn is_shared(&self, place: Lvalue) -> bool {
+        match place.kind {
+            LvalueKind::Memory(view) => {
+                self.body.stage.is_some() && self.is_shared_array(view.first)
+            }
+            LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => {
                 self.operands(lanes)[0].reg().is_some_and(|register| self.is_outer(register))
             }
         }
     }
 
     /// Notes the use of the array that the binding at `position` names.
-    pub fn note_array(&mut self, place: Place, position: usize) {
-        let Home::Memory(view) = place.home else { return };
+    pub fn note_array(&mut self, place: Lvalue, position: usize) {
+        let LvalueKind::Memory(view) = place.kind else { return };
         self.body.touches_shared |=
             position < self.scope.hidden.end && self.is_shared_array(view.first);
         // An array from outside a stage is one for all its items, wherever it was declared.
@@ -230,8 +244,8 @@ impl<'s> Compiler<'s> {
     }
 
     /// Notes, for the callers of a function, that it combines into `place`.
-    pub fn note_combining(&mut self, place: Place) {
-        if let Home::Memory(view) = place.home
+    pub fn note_combining(&mut self, place: Lvalue) {
+        if let LvalueKind::Memory(view) = place.kind
             && self.is_shared_array(view.first)
         {
             self.body.combines = true;
@@ -241,7 +255,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn note_read(&mut self, lanes: Lanes, site: Site) {
+    pub fn note_read(&mut self, lanes: Lanes, site: SourceRange) {
         if self.edge().is_none() {
             return;
         }
@@ -255,7 +269,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// Notes that the instruction which was added last does `action` to `cell`.
-    pub fn note_access(&mut self, cell: &Cell, action: Action, site: Site) {
+    pub fn note_access(&mut self, cell: &ElementRef, action: Action, site: SourceRange) {
         if let Some(pattern) = self.pattern(cell).filter(|_| self.is_shared_array(cell.array)) {
             let function = self.body.instance;
             self.body.uses.accesses.push(Access {
@@ -269,7 +283,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    fn pattern(&self, cell: &Cell) -> Option<Pattern> {
+    fn pattern(&self, cell: &ElementRef) -> Option<Pattern> {
         let rank = self.body.stage.as_ref()?.rank;
         let classify = |&index: &Operand| match self.origin(index) {
             None => Index::Varying,
@@ -282,8 +296,8 @@ impl<'s> Compiler<'s> {
     }
 
     /// Refuses to overwrite a shared `place` that is a variable or a scalar result.
-    pub fn check_not_outer_variable(&mut self, place: Place, site: Site) -> Result<()> {
-        if matches!(place.home, Home::Memory(View { indices, .. }) if indices.len() > 0) {
+    pub fn check_not_outer_variable(&mut self, place: Lvalue, site: SourceRange) -> Result<()> {
+        if matches!(place.kind, LvalueKind::Memory(View { indices, .. }) if indices.len() > 0) {
             return Ok(());
         }
         let message =
@@ -299,12 +313,18 @@ impl<'s> Compiler<'s> {
     }
 
     /// `place op= value`, for a shared `place` and an `op` that can be done in any order.
-    pub fn contribute(&mut self, place: Place, op: Op, value: Value, site: Site) -> Result<()> {
+    pub fn contribute(
+        &mut self,
+        place: Lvalue,
+        op: Op,
+        value: Value,
+        site: SourceRange,
+    ) -> Result<()> {
         let (with, lanes) = self.contribution(place.ty, op, value, site)?;
-        match place.home {
-            Home::Memory(view) => (self.cells(place.ty, view).iter().zip(lanes))
+        match place.kind {
+            LvalueKind::Memory(view) => (self.cells(place.ty, view).iter().zip(lanes))
                 .try_for_each(|(cell, lane)| self.contribute_to_cell(cell, with, lane, site)),
-            Home::Registers(variables) | Home::Picked(variables, _) => {
+            LvalueKind::Registers(variables) | LvalueKind::Picked(variables, _) => {
                 let variables: Operands = self.operands(variables);
                 (variables.iter().filter_map(|it| it.reg()).zip(lanes)).try_for_each(
                     |(variable, lane)| self.contribute_to_variable(variable, with, lane, site),
@@ -318,7 +338,7 @@ impl<'s> Compiler<'s> {
         variable: Reg,
         with: Op,
         value: Operand,
-        site: Site,
+        site: SourceRange,
     ) -> Result<()> {
         let fresh = Total { array: ArrayId(self.program.arrays.len() as u32), with, site };
         let edge = self.edge_mut().expect("an outer variable is outside an edge");
@@ -340,10 +360,10 @@ impl<'s> Compiler<'s> {
 
     fn contribute_to_cell(
         &mut self,
-        cell: &Cell,
+        cell: &ElementRef,
         with: Op,
         value: Operand,
-        site: Site,
+        site: SourceRange,
     ) -> Result<()> {
         let pattern = self.pattern(cell).expect("a shared element is in a stage");
         let Array { name, element, .. } = &self.program[cell.array];

@@ -5,7 +5,7 @@ use gpuvm_kernel::Op;
 use super::code::Class;
 use super::compiler::Compiler;
 use super::syntax::{
-    Binary, Block, CARRY_ON, ExprId, ExprKind, Range, Relation, Site, Stmt, StmtKind, Unary,
+    Binary, Block, CARRY_ON, ExprId, ExprKind, Range, Relation, SourceRange, Stmt, StmtKind, Unary,
 };
 use super::types::Ty;
 use super::value::Value;
@@ -77,7 +77,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// Refuses the declaration that starts with `keyword` if it stands in a block.
-    pub fn at_top_level(&mut self, keyword: Site) -> Result<()> {
+    pub fn at_top_level(&mut self, keyword: SourceRange) -> Result<()> {
         if self.body.depth == 0 {
             return Ok(());
         }
@@ -200,7 +200,7 @@ impl<'s> Compiler<'s> {
     pub fn range(&mut self, range: &Range<'s>) -> Result<[Operand; 3]> {
         let ends = [self.bound(range.start)?, self.bound(range.end)?];
         self.lint_backwards(range, ends);
-        match self.joint(&ends, ends[0].site.to(ends[1].site))?.natural() {
+        match self.common_type(&ends, ends[0].site.to(ends[1].site))?.natural() {
             Ty::Scalar(ty) if ty.is_integer() => Ok([
                 self.coerce_scalar(ends[0], ty)?,
                 self.coerce_scalar(ends[1], ty)?,
@@ -214,7 +214,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    fn jump(&mut self, op: Op, site: Site) -> Result<Flow> {
+    fn jump(&mut self, op: Op, site: SourceRange) -> Result<Flow> {
         match (&mut self.body.has_break, op) {
             (Some(has_break), _) => *has_break |= op == Op::Break,
             (None, Op::Break) => self.stays_in_stage(site)?,
@@ -228,7 +228,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// Refuses the jump at `keyword` if it would leave a stage.
-    pub fn stays_in_stage(&mut self, keyword: Site) -> Result<()> {
+    pub fn stays_in_stage(&mut self, keyword: SourceRange) -> Result<()> {
         let Some(edge) = self.edge() else { return Ok(()) };
         let message = format!("`{}` cannot leave a stage", self.quote(keyword));
         let error = Diagnostic::error(keyword.span(), message)

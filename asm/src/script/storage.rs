@@ -5,9 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Class, Mark, whole};
 use super::compiler::Compiler;
-use super::place::{Home, Place};
+use super::lvalue::{Lvalue, LvalueKind};
 use super::scope::Symbol;
-use super::syntax::{ExprId, ExprKind, Name, Site, TypeExpr};
+use super::syntax::{ExprId, ExprKind, Name, SourceRange, TypeExpr};
 use super::types::Stored;
 use super::value::Operands;
 use super::{Failed, Result};
@@ -22,9 +22,9 @@ const SMALL_BYTES: u64 = 1 << 10;
 #[derive(Default)]
 pub struct Storage {
     /// The names of the inputs, params and results, with where each is declared.
-    pub interface: FxHashMap<String, Site>,
+    pub interface: FxHashMap<String, SourceRange>,
     /// The arrays that functions declare, which all instances of a function share.
-    pub in_functions: FxHashMap<Site, Place>,
+    pub in_functions: FxHashMap<SourceRange, Lvalue>,
     /// The arrays declared in no block, which the bodies of an `extern fn` find by their names.
     pub outermost: Vec<ArrayId>,
     /// Shared arrays of which the body of an `extern fn` is given only what its item owns.
@@ -155,7 +155,7 @@ impl<'s> Compiler<'s> {
         role: Role,
         stored: Stored,
         sizes: &[Size],
-    ) -> Result<Place> {
+    ) -> Result<Lvalue> {
         let first = ArrayId(self.program.arrays.len() as u32);
         let mut most_axes = 0;
         for leaf in self.leaves(stored.ty) {
@@ -170,7 +170,7 @@ impl<'s> Compiler<'s> {
             let message = format!("an array may have at most {MAX_AXES} axes, a vector's included");
             return self.fail(name.site, message);
         }
-        Ok(Place::whole_array(stored.ty, first, sizes.len()))
+        Ok(Lvalue::whole_array(stored.ty, first, sizes.len()))
     }
 
     pub fn new_array(
@@ -179,7 +179,7 @@ impl<'s> Compiler<'s> {
         role: Role,
         stored: Stored,
         extents: &[Extent],
-    ) -> Result<Place> {
+    ) -> Result<Lvalue> {
         let sizes: Vec<Size> = extents.iter().map(|extent| extent.size.clone()).collect();
         let place = self.add_arrays(name, role, stored, &sizes)?;
         for id in self.arrays_of(place) {
@@ -201,12 +201,12 @@ impl<'s> Compiler<'s> {
     }
 
     /// The array of each leaf of something in memory.
-    pub fn arrays_of(&self, place: Place) -> impl Iterator<Item = ArrayId> + use<> {
-        let first = if let Home::Memory(view) = place.home { view.first.0 } else { 0 };
+    pub fn arrays_of(&self, place: Lvalue) -> impl Iterator<Item = ArrayId> + use<> {
+        let first = if let LvalueKind::Memory(view) = place.kind { view.first.0 } else { 0 };
         (first..).take(self.leaves(place.ty).len()).map(ArrayId)
     }
 
-    fn claim_name(&mut self, id: ArrayId, site: Site) -> Result<()> {
+    fn claim_name(&mut self, id: ArrayId, site: SourceRange) -> Result<()> {
         let name = &self.program[id].name;
         let Some(earlier) = self.storage.interface.insert(name.clone(), site) else {
             return Ok(());
@@ -218,7 +218,7 @@ impl<'s> Compiler<'s> {
         Err(self.report(error))
     }
 
-    fn claim_private(&mut self, id: ArrayId, site: Site) -> Result<()> {
+    fn claim_private(&mut self, id: ArrayId, site: SourceRange) -> Result<()> {
         let array = &self.program[id];
         let bytes = array.fixed_len().unwrap_or(0).saturating_mul(array.element.size() as u64);
         let Storage { private_count: count, private_bytes: total, .. } = &mut self.storage;
@@ -248,7 +248,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// Sets an array to zero, each time that its declaration is reached.
-    pub fn clear(&mut self, place: Place) {
+    pub fn clear(&mut self, place: Lvalue) {
         for id in self.arrays_of(place) {
             let at = self.code.emit(Op::Clear, [id.into()]);
             if !self.is_only_checking() {
@@ -258,7 +258,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// Turns a private array into scratch, since a stage or `swap` needs it to be shared.
-    pub fn make_shared(&mut self, place: Place) {
+    pub fn make_shared(&mut self, place: Lvalue) {
         for id in self.arrays_of(place) {
             let role = &mut self.program.arrays[id.0 as usize].role;
             if *role == Role::Private {

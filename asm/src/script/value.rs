@@ -8,7 +8,7 @@ use super::code::type_of;
 use super::compiler::Compiler;
 use super::open::OpenId;
 use super::overflow::Wrapping;
-use super::syntax::Site;
+use super::syntax::SourceRange;
 use super::types::{Ty, widens};
 use crate::Diagnostic;
 use crate::program::Operand;
@@ -16,7 +16,7 @@ use crate::program::Operand;
 #[derive(Clone, Copy)]
 pub struct Value {
     pub form: Form,
-    pub site: Site,
+    pub site: SourceRange,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ impl Lanes {
 }
 
 impl Value {
-    pub fn scalar(operand: Operand, site: Site) -> Self {
+    pub fn scalar(operand: Operand, site: SourceRange) -> Self {
         Self { form: Form::Scalar(operand), site }
     }
 }
@@ -65,7 +65,7 @@ impl Compiler<'_> {
     }
 
     /// The value of type `ty` that has these lanes.
-    pub fn assemble(&mut self, ty: Ty, lanes: &[Operand], site: Site) -> Value {
+    pub fn assemble(&mut self, ty: Ty, lanes: &[Operand], site: SourceRange) -> Value {
         match ty {
             Ty::Scalar(_) => Value::scalar(lanes[0], site),
             _ => Value { form: Form::Group(ty, self.keep(lanes)), site },

@@ -12,9 +12,9 @@ use crate::program::{Array, ArrayId, Extern, Given, Names, Passing, Role, Size};
 use crate::script::compiler::Compiler;
 use crate::script::external::MAX_COPIED;
 use crate::script::function::{CallingStage, Key, Param};
-use crate::script::place::{Home, Place, View};
+use crate::script::lvalue::{Lvalue, LvalueKind, View};
 use crate::script::scope::Symbol;
-use crate::script::syntax::Site;
+use crate::script::syntax::SourceRange;
 use crate::script::types::Stored;
 use crate::script::{Failed, Result};
 
@@ -93,8 +93,10 @@ impl Compiler<'_> {
         let own_id = |id| ArrayId(borrowed.binary_search(&id).unwrap_or(borrowed.len()) as u32);
 
         let ids: Vec<_> = found.into_iter().map(|id| id.map(own_id)).collect();
-        let mut homes = self.libraries.homes().into_iter().map(Some).chain([None]);
-        homes.try_for_each(|home| self.at_home(home, |this| this.redirect_names(&ids)))?;
+        let mut libraries = self.libraries.declared_ids().into_iter().map(Some).chain([None]);
+        libraries.try_for_each(|library_id| {
+            self.in_library(library_id, |this| this.redirect_names(&ids))
+        })?;
         let frame = |(function, &(_, external)): (usize, &(ArrayId, Option<&Extern>))| {
             let mut frame = match external.cloned() {
                 Some(mut external) => {
@@ -112,7 +114,7 @@ impl Compiler<'_> {
     }
 
     fn mismatched<T>(&mut self, name: &str) -> Result<T> {
-        self.fail(Site::default(), format!("the two disagree about `{name}`"))
+        self.fail(SourceRange::default(), format!("the two disagree about `{name}`"))
     }
 
     /// For each array that the scope has declared at its top level, the script's id.
@@ -168,7 +170,7 @@ impl Compiler<'_> {
             let binding = self.scope.from(position)[0];
             let (old, count) = match binding.symbol {
                 Symbol::Size(array, _) => (array, 1),
-                Symbol::Stored(Place { ty, home: Home::Memory(view) }) => {
+                Symbol::Stored(Lvalue { ty, kind: LvalueKind::Memory(view) }) => {
                     (view.first, self.leaves(ty).len())
                 }
                 _ => continue,
@@ -181,8 +183,10 @@ impl Compiler<'_> {
                 return self.mismatched(binding.name.text);
             };
             if let Symbol::Size(array, _)
-            | Symbol::Stored(Place { home: Home::Memory(View { first: array, .. }), .. }) =
-                &mut self.scope.from(position)[0].symbol
+            | Symbol::Stored(Lvalue {
+                kind: LvalueKind::Memory(View { first: array, .. }),
+                ..
+            }) = &mut self.scope.from(position)[0].symbol
             {
                 *array = first;
             }
@@ -214,7 +218,7 @@ impl Compiler<'_> {
             if given.passing != Passing::Copied {
                 let mut same = external.arrays.iter().filter(|other| other.array == given.array);
                 if same.all(|other| other.passing == Passing::Owned) {
-                    let whole = Place::whole_array(stored.ty, given.array, rank.into());
+                    let whole = Lvalue::whole_array(stored.ty, given.array, rank.into());
                     self.storage.owned.extend(self.arrays_of(whole));
                 }
                 let types = external.params.get(taken..taken + leading);

@@ -13,7 +13,7 @@
 
 use gpuvm_kernel::{Op, Scalar, Type};
 
-use crate::script::arithmetic::{Joint, Rule};
+use crate::script::arithmetic::{CommonType, Rule};
 use crate::script::compiler::Compiler;
 use crate::script::open::Node;
 use crate::script::types::Ty;
@@ -55,13 +55,18 @@ impl Compiler<'_> {
         !matches!(value.form, Form::Open(id) if self.open(id).precision == Precision::Float)
     }
 
-    /// Leaves an operation between integer arguments and literals open, if their `joint` type might
+    /// Leaves an operation between integer arguments and literals open, if their common type might
     /// not give what floats would.
-    pub(in crate::script) fn keep_open(&self, rule: Rule, args: &[Value], joint: Joint) -> Joint {
-        let Joint::Typed(Ty::Scalar(ty)) = joint else { return joint };
+    pub(in crate::script) fn keep_open(
+        &self,
+        rule: Rule,
+        args: &[Value],
+        common_type: CommonType,
+    ) -> CommonType {
+        let CommonType::Typed(Ty::Scalar(ty)) = common_type else { return common_type };
         let has_literal = args.iter().any(|arg| matches!(arg.form, Form::Open(_)));
         if !(ty.is_integer() && has_literal && self.is_float_formula() && rule.takes(Type::F64)) {
-            return joint;
+            return common_type;
         }
         // Unsigned arithmetic is left to wrap, since hashes do that on purpose.
         let may_differ = match rule {
@@ -74,7 +79,7 @@ impl Compiler<'_> {
         };
         let is_inexact =
             |&arg: &Value| !self.is_exact(arg, ty) && (ty.is_signed() || !self.is_pending(arg));
-        if may_differ || args.iter().any(is_inexact) { Joint::Open(ty) } else { joint }
+        if may_differ || args.iter().any(is_inexact) { CommonType::Open(ty) } else { common_type }
     }
 
     /// The type in which `sides` are compared, where a script would use `ty`.

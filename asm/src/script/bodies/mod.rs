@@ -33,7 +33,7 @@ use super::MAX_SOURCE_BYTES;
 use super::compiler::{Compiler, Dialect};
 use super::libraries::Appendix;
 use super::selection::{DeclarationIndex, Selection, append_parts};
-use super::syntax::{self, Parsed, Site, Stmt, Supplied};
+use super::syntax::{self, Parsed, SourceRange, Stmt, Supplied};
 use crate::link::splice;
 use crate::program::{ArrayId, Extern, ExternId, Function, FunctionId, SCRIPT_LINE};
 use crate::{Diagnostic, Program, Verified, VerifiedChunk, stack, verify_bodies};
@@ -217,7 +217,7 @@ fn damaged(errors: &[Diagnostic]) -> Refusal {
 }
 
 /// A body's place in the compiler's text, and its syntax tree.
-type ParsedBody<'s> = (Site, Parsed<Supplied<'s>>);
+type ParsedBody<'s> = (SourceRange, Parsed<Supplied<'s>>);
 
 /// Compiles the selected declarations of `script` and parses `bodies`, for `work` to go on from
 /// there.
@@ -239,9 +239,9 @@ fn in_scope<T>(
     text.reserve(bodies_len);
     let append = |&(_, body): &(usize, &str)| {
         text.extend(["\n", body]);
-        Site { start: (text.len() - body.len()) as u32, end: text.len() as u32, line: 1 }
+        SourceRange { start: (text.len() - body.len()) as u32, end: text.len() as u32, line: 1 }
     };
-    let sites: Vec<Site> = bodies.iter().map(append).collect();
+    let sites: Vec<SourceRange> = bodies.iter().map(append).collect();
     let appendix = Appendix::new(&mut text, selection);
 
     stack::with_room(|| {

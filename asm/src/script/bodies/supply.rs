@@ -14,11 +14,11 @@ use crate::Diagnostic;
 use crate::diagnostic::counted;
 use crate::program::{Array, ArrayId, FunctionId, Operand, Reg, Size};
 use crate::script::code::Mark;
-use crate::script::compiler::{Body, Compiler};
+use crate::script::compiler::{Compiler, FunctionState};
 use crate::script::external::elements;
 use crate::script::formula::numbered;
 use crate::script::function::{Declared, Instance, Param};
-use crate::script::place::{Cell, Place};
+use crate::script::lvalue::{ElementRef, Lvalue};
 use crate::script::races::ItemCode;
 use crate::script::scope::Symbol;
 use crate::script::sharing::SharedStage;
@@ -50,7 +50,7 @@ pub(super) struct Compiled {
 }
 
 /// Every element of an array whose sizes are fixed.
-pub(super) fn all_elements(id: ArrayId, array: &Array) -> Vec<Cell> {
+pub(super) fn all_elements(id: ArrayId, array: &Array) -> Vec<ElementRef> {
     let sizes: SmallVec<[u32; 4]> = array.sizes.iter().filter_map(Size::fixed).collect();
     elements(id, &[], &sizes)
 }
@@ -102,7 +102,7 @@ impl<'s> Compiler<'s> {
         frame: &Frame,
         instance: Option<FunctionId>,
         is_formula: bool,
-    ) -> Body {
+    ) -> FunctionState {
         let copy = |&array: &ArrayId| {
             // A formula assigns to nothing, though a function that it calls might.
             let mut params = self
@@ -117,7 +117,7 @@ impl<'s> Compiler<'s> {
         };
         let copies = frame.copies.iter().map(copy).collect();
         let supply = Some(Supply { is_formula, copies, lends_arrays: false });
-        Body { instance, supply, ..Body::default() }
+        FunctionState { instance, supply, ..FunctionState::default() }
     }
 
     fn formula_body(&mut self, declared: &Declared<'s>, root: ExprId) -> Vec<Type> {
@@ -184,7 +184,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// In a formula, `x[3]` for `x3`, if only `x` is defined.
-    pub(in crate::script) fn numbered_element(&mut self, name: Name<'s>) -> Option<Result<Place>> {
+    pub(in crate::script) fn numbered_element(&mut self, name: Name<'s>) -> Option<Result<Lvalue>> {
         self.body.supply.as_ref().filter(|supply| supply.is_formula)?;
         let (text, number) = self.as_numbered(name.text)?;
         let binding = self.scope.find(text).filter(|&binding| self.is_open_to_bodies(binding))?;

@@ -13,7 +13,7 @@ use crate::script::arithmetic::Rule;
 use crate::script::builtin::{self, Builtin};
 use crate::script::code::type_of;
 use crate::script::compiler::{Compiler, Dialect};
-use crate::script::place::{Home, Place};
+use crate::script::lvalue::{Lvalue, LvalueKind};
 use crate::script::scope::Symbol;
 use crate::script::syntax::{Tree, keyword};
 use crate::script::types::Ty;
@@ -161,10 +161,10 @@ impl Compiler<'_> {
 
     fn argument_meaning(&self, symbol: Symbol, ty: Type) -> Option<Meaning> {
         match symbol {
-            Symbol::Local(Place { ty: Ty::Scalar(_), home: Home::Registers(lanes) }, _) => {
+            Symbol::Local(Lvalue { ty: Ty::Scalar(_), kind: LvalueKind::Registers(lanes) }, _) => {
                 Some(Meaning::Term(Term::Typed(self.operands(lanes)[0])))
             }
-            Symbol::Local(Place { ty: Ty::Vector(_), home: Home::Registers(lanes) }, _) => {
+            Symbol::Local(Lvalue { ty: Ty::Vector(_), kind: LvalueKind::Registers(lanes) }, _) => {
                 let lanes = self.operands(lanes);
                 (type_of(lanes[0]) == ty).then(|| Meaning::Row(lanes.to_vec()))
             }

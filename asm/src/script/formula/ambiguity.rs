@@ -10,7 +10,7 @@ use gpuvm_kernel::{Op, Type};
 use crate::Diagnostic;
 use crate::script::arithmetic::Rule;
 use crate::script::compiler::Compiler;
-use crate::script::syntax::{Binary, ExprId, ExprKind, Site, Tree};
+use crate::script::syntax::{Binary, ExprId, ExprKind, SourceRange, Tree};
 use crate::script::types::Ty;
 use crate::script::value::{Form, Value};
 use crate::script::{Result, operator};
@@ -69,7 +69,7 @@ fn bare_bitwise(source: &str, tree: &Tree, id: ExprId) -> Option<(Op, ExprId, Ex
 fn bracket_comparisons(
     source: &str,
     tree: &Tree,
-    site: Site,
+    site: SourceRange,
     sides: impl Iterator<Item = ExprId>,
 ) -> String {
     let (mut operators, mut pending) = (Vec::new(), Vec::from_iter(sides));
@@ -95,7 +95,12 @@ fn bracket_comparisons(
 
 impl Compiler<'_> {
     /// Refuses `^` between integers or `bool`s, unless a literal shows that it is a power.
-    pub(super) fn check_caret(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<()> {
+    pub(super) fn check_caret(
+        &mut self,
+        rule: Rule,
+        args: &[Value],
+        site: SourceRange,
+    ) -> Result<()> {
         let (Rule::Op(Op::Pow), &[left, right]) = (rule, args) else { return Ok(()) };
         let has_bits = |value| matches!(self.natural_type(value), Ty::Scalar(ty) if ty.is_integer() || ty == Type::Bool);
         let between = self.source.get(left.site.end as usize..right.site.start as usize);

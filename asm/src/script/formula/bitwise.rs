@@ -12,7 +12,7 @@ use crate::script::Result;
 use crate::script::arithmetic::Rule;
 use crate::script::code::whole;
 use crate::script::compiler::Compiler;
-use crate::script::syntax::{Binary, ExprKind, Site, Tree, Unary};
+use crate::script::syntax::{Binary, ExprKind, SourceRange, Tree, Unary};
 use crate::script::value::{Form, Value};
 
 impl Compiler<'_> {
@@ -22,7 +22,7 @@ impl Compiler<'_> {
         rule: Rule,
         args: &[Value],
         (result, element): (Operand, Element),
-        site: Site,
+        site: SourceRange,
     ) -> Result<(Operand, Element)> {
         let Some((0, most)) = integer_range(element) else { return Ok((result, element)) };
         let ones = whole(Type::I64, most);
@@ -59,7 +59,7 @@ impl Compiler<'_> {
 }
 
 /// The shifts whose results go to an `&`, `%` or `~`, by way of nothing that reads their high bits.
-fn masked(tree: &Tree) -> FxHashSet<Site> {
+fn masked(tree: &Tree) -> FxHashSet<SourceRange> {
     let (mut is_masked, mut shifts) = (vec![false; tree.exprs.len()], FxHashSet::default());
     // An expression comes after its parts, so going backwards finds its own answer first.
     for (position, expr) in tree.exprs.iter().enumerate().rev() {

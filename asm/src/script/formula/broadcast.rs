@@ -14,10 +14,10 @@ use crate::program::{ArrayId, Operand, Reg, Role, Size};
 use crate::script::Result;
 use crate::script::code::{Class, Mark, whole};
 use crate::script::compiler::Compiler;
-use crate::script::place::{Home, Place, View};
+use crate::script::lvalue::{Lvalue, LvalueKind, View};
 use crate::script::scope::Symbol;
 use crate::script::storage::Extent;
-use crate::script::syntax::{ExprId, ExprKind, Name, Site};
+use crate::script::syntax::{ExprId, ExprKind, Name, SourceRange};
 use crate::script::types::{Stored, Ty};
 use crate::script::value::Value;
 use crate::{Diagnostic, stack};
@@ -35,7 +35,7 @@ pub struct Alignment {
 /// The stage's axes, found as the formula is compiled.
 #[derive(Default)]
 pub struct Broadcast {
-    inputs: Vec<(Place, Typing)>,
+    inputs: Vec<(Lvalue, Typing)>,
     /// From the last axis to the first: its counter, and its size unless that is 1.
     axes: Vec<(Reg, Option<Operand>)>,
     alignments: BTreeSet<Alignment>,
@@ -48,7 +48,7 @@ impl<'s> Compiler<'s> {
     pub(super) fn program_of(
         mut self,
         inputs: &[Input<'s>],
-        site: Site,
+        site: SourceRange,
         element: impl FnOnce(&mut Self) -> Result<Value>,
     ) -> Result<Compiled, Vec<Diagnostic>> {
         let alignments = stack::with_room(|| -> Result<_> {
@@ -71,7 +71,11 @@ impl<'s> Compiler<'s> {
         self.broadcast.as_mut().expect("only a formula broadcasts")
     }
 
-    fn declare_operand(&mut self, &Input { name, ty }: &Input<'s>, site: Site) -> Result<Place> {
+    fn declare_operand(
+        &mut self,
+        &Input { name, ty }: &Input<'s>,
+        site: SourceRange,
+    ) -> Result<Lvalue> {
         let role = if ty.rank == 0 { Role::Param } else { Role::In };
         let size = |axis| match ty.unit_axes.unbounded_shr(axis) & 1 {
             1 => Size::Fixed(1),
@@ -100,7 +104,7 @@ impl<'s> Compiler<'s> {
             );
             return self.fail_with(name.site, message, help);
         }
-        let base_site = Site { end: name.site.start + base.len() as u32, ..name.site };
+        let base_site = SourceRange { end: name.site.start + base.len() as u32, ..name.site };
         let index = Value::scalar(Operand::constant(number), name.site);
         let element = self.index(array, index, base_site)?;
         self.scope.bind(name, Symbol::Stored(element));
@@ -108,7 +112,7 @@ impl<'s> Compiler<'s> {
     }
 
     /// The stage's element of each input.
-    pub(super) fn input_elements(&mut self, site: Site) -> Result<Vec<Operand>> {
+    pub(super) fn input_elements(&mut self, site: SourceRange) -> Result<Vec<Operand>> {
         let inputs = self.stage_axes().inputs.clone();
         let element = |(place, _)| {
             let value = self.broadcast_element(place, site)?;
@@ -128,7 +132,7 @@ impl<'s> Compiler<'s> {
         &mut self,
         base: ExprId,
         indices: &[ExprId],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         let (tree, mut place) = (self.tree, self.place(base)?);
         let is_whole = |index: ExprId| matches!(tree[index].kind, ExprKind::WholeAxis);
@@ -162,14 +166,16 @@ impl<'s> Compiler<'s> {
     /// The element of something in memory that lines up with the stage's item.
     pub(in crate::script) fn broadcast_element(
         &mut self,
-        mut place: Place,
-        site: Site,
+        mut place: Lvalue,
+        site: SourceRange,
     ) -> Result<Value> {
         while let Some(view) = place.array() {
             place = self.broadcast_axis(place, usize::from(view.rank) - 1, site)?;
         }
         let value = self.read(place, site)?;
-        let (Ty::Scalar(_), Home::Memory(view)) = (place.ty, place.home) else { return Ok(value) };
+        let (Ty::Scalar(_), LvalueKind::Memory(view)) = (place.ty, place.kind) else {
+            return Ok(value);
+        };
         let element = self.program[view.first].element;
         let input = self.stage_axes().inputs.get(view.first.0 as usize);
         let typing = input.map_or(Typing::Strong, |&(_, typing)| typing);
@@ -179,7 +185,12 @@ impl<'s> Compiler<'s> {
     }
 
     /// Indexes the next axis of `array` with the counter of the stage's axis `from_last`.
-    fn broadcast_axis(&mut self, array: Place, from_last: usize, site: Site) -> Result<Place> {
+    fn broadcast_axis(
+        &mut self,
+        array: Lvalue,
+        from_last: usize,
+        site: SourceRange,
+    ) -> Result<Lvalue> {
         let view = array.array().expect("it has an axis left");
         let (input, axis) = (view.first.0 as usize, view.indices.len());
         let size = self.size(view.first, axis as u32);

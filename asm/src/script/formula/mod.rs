@@ -40,7 +40,7 @@ use super::bodies::{float_arithmetic, order::order};
 use super::code::{Class, type_of};
 use super::compiler::{Compiler, Dialect};
 use super::scope::Symbol;
-use super::syntax::{self, ExprId, Name, Site, Tree};
+use super::syntax::{self, ExprId, Name, SourceRange, Tree};
 use super::types::{Stored, Ty};
 use super::value::Value;
 use crate::program::{ArrayId, Extern, ExternId, Function, FunctionId, Operand, Role};
@@ -204,7 +204,7 @@ pub fn wrapper(name: &str, types: &[InputType], result: Type) -> Result<Compiled
     let names: Vec<String> = (0..types.len()).map(|position| format!("x{position}")).collect();
     let inputs: Vec<Input> =
         names.iter().zip(types).map(|(name, &ty)| Input { name, ty }).collect();
-    let (tree, site) = (Tree::default(), Site { line: 1, ..Site::default() });
+    let (tree, site) = (Tree::default(), SourceRange { line: 1, ..SourceRange::default() });
     compiler(name, "", &tree).program_of(&inputs, site, |this| {
         let table = ArrayId(this.program.arrays.len() as u32);
         this.new_array(Name { text: name, site }, Role::Table, Stored::of(Element::U32), &[])?;

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use crate::Diagnostic;
 use crate::script::builtin::{self, Builtin};
 use crate::script::scope::unknown_name;
-use crate::script::syntax::{ExprKind, Name, Site, Stmt, Tree, keyword};
+use crate::script::syntax::{ExprKind, Name, SourceRange, Stmt, Tree, keyword};
 use crate::script::{MAX_ERRORS, MAX_SOURCE_BYTES};
 
 /// The names that a formula does not call, in order of first use. They are kept as places in its
@@ -16,7 +16,7 @@ pub struct FreeNames(Vec<FreeName>);
 
 #[derive(Debug, PartialEq)]
 struct FreeName {
-    site: Site,
+    site: SourceRange,
     /// As in [`Need`].
     indexed_axes: Option<u64>,
     /// Whether it means something if the caller does not give it, as `pi` does.
@@ -132,7 +132,7 @@ impl FreeNames {
                 return None;
             }
             if !is_called(end) {
-                let site = Site { start: start as u32, end: end as u32, line: 1 };
+                let site = SourceRange { start: start as u32, end: end as u32, line: 1 };
                 let is_optional = matches!(builtin::find(text), Some(Builtin::Number(_)));
                 names.push(FreeName { site, indexed_axes: Some(0), is_optional });
             }

@@ -11,11 +11,11 @@ use crate::script::Result;
 use crate::script::arithmetic::Rule;
 use crate::script::code::{type_of, whole};
 use crate::script::compiler::Compiler;
-use crate::script::syntax::{Binary, ExprKind, Site, Tree};
+use crate::script::syntax::{Binary, ExprKind, SourceRange, Tree};
 use crate::script::value::{Operands, Value};
 
 /// The operations whose results go to an `&`, by way of nothing that reads their high bits.
-pub(super) fn masked_operations(tree: &Tree) -> FxHashSet<Site> {
+pub(super) fn masked_operations(tree: &Tree) -> FxHashSet<SourceRange> {
     let (mut is_masked, mut sites) = (vec![false; tree.exprs.len()], FxHashSet::default());
     // An expression comes after its parts, so going backwards finds its own answer first.
     for (position, expr) in tree.exprs.iter().enumerate().rev() {
@@ -36,7 +36,7 @@ impl Compiler<'_> {
         rule: Rule,
         args: &[Value],
         result: Operand,
-        site: Site,
+        site: SourceRange,
     ) -> Result<()> {
         use Op::*;
         let ty = type_of(result);

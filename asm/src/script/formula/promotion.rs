@@ -19,7 +19,7 @@ use crate::script::Result;
 use crate::script::arithmetic::Rule;
 use crate::script::code::{Class, type_of, whole};
 use crate::script::compiler::Compiler;
-use crate::script::syntax::Site;
+use crate::script::syntax::SourceRange;
 use crate::script::types::Ty;
 use crate::script::value::{Form, Operands, Value};
 
@@ -48,9 +48,9 @@ pub struct Promotion {
     /// By register, each dtype that is not simply the register's type.
     dtypes: FxHashMap<u32, Dtype>,
     /// The shifts whose high bits the formula drops by itself, once a shift has asked.
-    pub(super) masked_shifts: Option<FxHashSet<Site>>,
+    pub(super) masked_shifts: Option<FxHashSet<SourceRange>>,
     /// If overflow is checked, the operations that may wrap all the same.
-    pub(super) may_wrap: Option<FxHashSet<Site>>,
+    pub(super) may_wrap: Option<FxHashSet<SourceRange>>,
 }
 
 impl Dtype {
@@ -215,7 +215,7 @@ impl Compiler<'_> {
         &mut self,
         rule: Rule,
         args: &[Value],
-        site: Site,
+        site: SourceRange,
     ) -> Result<Value> {
         self.check_caret(rule, args, site)?;
         let Some(mut dtypes) = self.dtypes(args) else {
@@ -267,7 +267,7 @@ impl Compiler<'_> {
     }
 
     /// Vectors hold only `f32`s, so any float beside one is rounded to that.
-    fn apply_to_groups(&mut self, rule: Rule, args: &[Value], site: Site) -> Result<Value> {
+    fn apply_to_groups(&mut self, rule: Rule, args: &[Value], site: SourceRange) -> Result<Value> {
         let mut args = SmallVec::<[Value; 3]>::from_slice(args);
         for arg in &mut args {
             if let Form::Scalar(operand) = arg.form
@@ -285,7 +285,7 @@ impl Compiler<'_> {
         rule: Rule,
         args: &[Value],
         element: Element,
-        site: Site,
+        site: SourceRange,
     ) -> Result<(Operand, Element)> {
         // `(a > 1) & b` on an integer `b` is more likely a missing comparison than a mask.
         let keeps_bools = matches!(rule, Rule::Op(Op::And | Op::Or | Op::Xor));

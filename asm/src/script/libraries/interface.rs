@@ -11,7 +11,7 @@ use std::path::Path;
 use crate::program::Names;
 use crate::script::compiler::Compiler;
 use crate::script::function::{Declared, Key, Param};
-use crate::script::syntax::{self, Keyword, Parsed, Site, Stmt, StmtKind};
+use crate::script::syntax::{self, Keyword, Parsed, SourceRange, Stmt, StmtKind};
 use crate::{Diagnostic, Program};
 
 const ORIGIN_MARK: &str = "# origin ";
@@ -40,7 +40,7 @@ pub fn check(statements: &[Stmt]) -> Parsed<()> {
 }
 
 fn becomes_bytecode(declared: &Declared) -> bool {
-    declared.home.is_none()
+    declared.library_id.is_none()
         && declared.barred.is_none()
         && declared.params.iter().all(|param| matches!(param, Param::Value(_)))
 }
@@ -101,8 +101,8 @@ fn digest(library: &Program, source: &str) -> Option<String> {
 }
 
 /// `source` without its comments, and with a `;` for each of `bodies`, which are in order.
-fn outline(source: &str, mut bodies: &[Site]) -> String {
-    let (mut text, mut last) = (String::new(), Site { line: 1, ..Site::default() });
+fn outline(source: &str, mut bodies: &[SourceRange]) -> String {
+    let (mut text, mut last) = (String::new(), SourceRange { line: 1, ..SourceRange::default() });
     // The line that `text` has come to.
     let mut line = 1;
     for token in syntax::tokens(source) {

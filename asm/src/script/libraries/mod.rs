@@ -16,7 +16,7 @@ use super::compiler::Compiler;
 use super::function::Param;
 use super::scope::{Scope, Symbol};
 use super::selection::{Selection, append_parts};
-use super::syntax::{Block, Parsed, Site, Stmt, StmtKind};
+use super::syntax::{Block, Parsed, SourceRange, Stmt, StmtKind};
 use super::types::Ty;
 use crate::program::library::{self, Import, Library};
 use crate::program::source::FILE_LINES;
@@ -31,8 +31,8 @@ pub type Resolver<'a> = dyn FnMut(&str) -> Result<Arc<Library>, Vec<Diagnostic>>
 pub struct Appendix {
     libraries: Vec<Arc<Library>>,
     /// All that was appended for each library, and the pieces that it came in.
-    parts: Vec<Site>,
-    pub pieces: Vec<Vec<Site>>,
+    parts: Vec<SourceRange>,
+    pub pieces: Vec<Vec<SourceRange>>,
     is_partial: bool,
 }
 
@@ -45,7 +45,7 @@ impl Appendix {
             text.push('\n');
             let start = text.len() as u32;
             pieces.push(append_parts(text, &library.scope, &selected, file * FILE_LINES));
-            parts.push(Site { start, end: text.len() as u32, line: file * FILE_LINES + 1 });
+            parts.push(SourceRange { start, end: text.len() as u32, line: file * FILE_LINES + 1 });
         }
         Self { libraries, parts, pieces, is_partial: !is_everything }
     }
@@ -55,32 +55,32 @@ impl Appendix {
 #[derive(Default)]
 pub struct Libraries<'s> {
     all: &'s [Arc<Library>],
-    homes: FxHashMap<&'s Library, usize>,
+    declared_ids: FxHashMap<&'s Library, usize>,
     /// The first library of each [origin](interface::origin) that has been declared.
     by_origin: FxHashMap<&'s str, usize>,
-    parts: &'s [Site],
+    parts: &'s [SourceRange],
     /// Whether only some of the libraries' declarations have been selected. A place in an interface
     /// then cannot be traced to its file.
     is_partial: bool,
     interfaces: &'s [Parsed<Block<'s>>],
     /// The names of each that has been declared, and the `use` that led to it.
-    declared: Vec<Option<(Scope<'s>, Site)>>,
+    declared: Vec<Option<(Scope<'s>, SourceRange)>>,
     /// What the `use`s that are yet to come in the present file stand for.
     uses: &'s [Arc<Library>],
     /// The one that is being declared, and the names of its functions so far.
     present: Option<(usize, Names)>,
     /// Each function of an interface that has been called, with the call outside that led to it.
-    entered: Vec<(Site, Site)>,
+    entered: Vec<(SourceRange, SourceRange)>,
 }
 
 impl Libraries<'_> {
     pub fn present(&self) -> Option<usize> {
-        self.present.as_ref().map(|(home, _)| *home)
+        self.present.as_ref().map(|(library_id, _)| *library_id)
     }
 
     /// The libraries that have been declared.
-    pub fn homes(&self) -> Vec<usize> {
-        (0..self.declared.len()).filter(|&home| self.declared[home].is_some()).collect()
+    pub fn declared_ids(&self) -> Vec<usize> {
+        (0..self.declared.len()).filter(|&library_id| self.declared[library_id].is_some()).collect()
     }
 }
 
@@ -121,10 +121,11 @@ impl<'s> Compiler<'s> {
     ) {
         self.program.sources = all.iter().map(|library| library.source_name.clone()).collect();
         let declared = all.iter().map(|_| None).collect();
-        let (homes, is_partial) = (all.iter().map(|it| &**it).zip(0..).collect(), *is_partial);
+        let (declared_ids, is_partial) =
+            (all.iter().map(|it| &**it).zip(0..).collect(), *is_partial);
         self.libraries = Libraries {
             all,
-            homes,
+            declared_ids,
             is_partial,
             parts,
             interfaces,
@@ -134,58 +135,67 @@ impl<'s> Compiler<'s> {
         };
     }
 
-    pub fn use_library(&mut self, keyword: Site, path: Site) -> Result<()> {
+    pub fn use_library(&mut self, keyword: SourceRange, path: SourceRange) -> Result<()> {
         self.at_top_level(keyword)?;
         let Some(library) = self.libraries.uses.split_off_first() else {
             return self.fail(path, "the bytecode has no library for this `use`");
         };
         // The text names nothing of a library that has not been selected.
-        let Some(&home) = self.libraries.homes.get(&**library) else { return Ok(()) };
-        if self.libraries.declared[home].is_none() {
+        let Some(&library_id) = self.libraries.declared_ids.get(&**library) else { return Ok(()) };
+        if self.libraries.declared[library_id].is_none() {
             for needed in library.needs().iter().chain([library]) {
-                if let Some(&needed) = self.libraries.homes.get(&**needed) {
+                if let Some(&needed) = self.libraries.declared_ids.get(&**needed) {
                     self.declare_library(needed, path);
                 }
             }
         }
-        self.bring_in(home, path);
+        self.bring_in(library_id, path);
         Ok(())
     }
 
-    fn declare_library(&mut self, home: usize, path: Site) {
+    fn declare_library(&mut self, library_id: usize, path: SourceRange) {
         let libraries = &mut self.libraries;
-        if libraries.declared[home].is_some() {
+        if libraries.declared[library_id].is_some() {
             return;
         }
         // Another release may have made a library of the same source.
-        let origin = interface::origin(&libraries.all[home]);
-        let first = origin.map(|origin| *libraries.by_origin.entry(origin).or_insert(home));
-        if let Some(twin) = first.filter(|&first| first != home) {
-            libraries.declared[home] = libraries.declared[twin].clone();
+        let origin = interface::origin(&libraries.all[library_id]);
+        let first = origin.map(|origin| *libraries.by_origin.entry(origin).or_insert(library_id));
+        if let Some(twin) = first.filter(|&first| first != library_id) {
+            libraries.declared[library_id] = libraries.declared[twin].clone();
             return;
         }
-        libraries.declared[home] = Some((Scope::default(), path));
+        libraries.declared[library_id] = Some((Scope::default(), path));
         let (all, interfaces) = (libraries.all, libraries.interfaces);
-        let statements = interfaces[home].as_ref().map_err(Vec::clone).and_then(|statements| {
-            interface::check(statements)?;
-            Ok(statements)
-        });
-        let uses = std::mem::replace(&mut libraries.uses, &all[home].uses);
-        libraries.present = Some((home, Names::default()));
+        let statements =
+            interfaces[library_id].as_ref().map_err(Vec::clone).and_then(|statements| {
+                interface::check(statements)?;
+                Ok(statements)
+            });
+        let uses = std::mem::replace(&mut libraries.uses, &all[library_id].uses);
+        libraries.present = Some((library_id, Names::default()));
         // Its warnings were given when it was made.
         let warnings = self.warnings.list.len();
         match statements {
-            Ok(statements) => _ = self.at_home(Some(home), |this| this.statements(statements)),
+            Ok(statements) => {
+                _ = self.in_library(Some(library_id), |this| this.statements(statements))
+            }
             Err(errors) => errors.into_iter().for_each(|error| _ = self.errors.add(error)),
         }
         self.warnings.list.truncate(warnings);
         (self.libraries.uses, self.libraries.present) = (uses, None);
     }
 
-    /// Runs `work` with the names of the library `home`, if that is given, and no others.
-    pub fn at_home<T>(&mut self, home: Option<usize>, work: impl FnOnce(&mut Self) -> T) -> T {
+    /// Runs `work` with the names of the library `library_id`, if that is given, and no others.
+    pub fn in_library<T>(
+        &mut self,
+        library_id: Option<usize>,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         let exchange = |this: &mut Self| {
-            if let Some((scope, _)) = home.and_then(|home| this.libraries.declared[home].as_mut()) {
+            if let Some((scope, _)) =
+                library_id.and_then(|library_id| this.libraries.declared[library_id].as_mut())
+            {
                 std::mem::swap(scope, &mut this.scope);
             }
         };
@@ -197,8 +207,8 @@ impl<'s> Compiler<'s> {
 
     /// Binds each of a library's names that has not come in by another route. One may hide another
     /// only if it does so in the library too.
-    fn bring_in(&mut self, home: usize, path: Site) {
-        let Some((offered, _)) = &self.libraries.declared[home] else { return };
+    fn bring_in(&mut self, library_id: usize, path: SourceRange) {
+        let Some((offered, _)) = &self.libraries.declared[library_id] else { return };
         let mut clash = None;
         for binding in offered.bindings().iter().filter(|it| !it.name.text.starts_with('_')) {
             if self.scope.has(binding.name) {
@@ -223,9 +233,10 @@ impl<'s> Compiler<'s> {
     /// Ties a function that an interface gives no body to its bytecode.
     pub fn bind_import(&mut self, function: usize) -> Result<Symbol> {
         let declared = self.functions.declared[function].clone();
-        let (home, names) = self.libraries.present.as_mut().expect("only an interface has these");
+        let (library_id, names) =
+            self.libraries.present.as_mut().expect("only an interface has these");
         let (library, mut name) =
-            (self.libraries.all[*home].clone(), declared.syntax.name.text.into());
+            (self.libraries.all[*library_id].clone(), declared.syntax.name.text.into());
         names.claim(&mut name);
         let (mut params, mut rngs) = (Vec::new(), Vec::new());
         let mut takes_values = true;

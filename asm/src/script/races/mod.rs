@@ -25,7 +25,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use super::compiler::Compiler;
 use super::operator;
 use super::sharing::{self, Action};
-use super::syntax::Site;
+use super::syntax::SourceRange;
 use crate::Diagnostic;
 use crate::program::FunctionId;
 use trace::{Access, Position, StageTrace, Trace, Tracer};
@@ -39,7 +39,7 @@ const SEARCH_BUDGET: [usize; 2] = [1 << 21, 1 << 10];
 #[derive(Clone, Copy)]
 pub enum ItemCode {
     /// A `parallel` instruction, and where its first loop variable is written.
-    Stage(Position, Site),
+    Stage(Position, SourceRange),
     /// The body of an `extern fn`, which knows nothing of the stage that calls it.
     Body(FunctionId),
 }

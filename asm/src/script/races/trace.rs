@@ -10,7 +10,7 @@ use super::values::{Kind, Loop, NodeId, NodeIds, Values};
 use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
 use crate::script::code::{CodeBuffer, Mark};
 use crate::script::function::Instance;
-use crate::script::syntax::Site;
+use crate::script::syntax::SourceRange;
 
 /// Deeper calls are not followed. The verifier's limit would take too much stack.
 const MAX_CALL_DEPTH: usize = 64;
@@ -47,7 +47,7 @@ pub struct Access {
     /// What is loaded or stored.
     pub value: NodeId,
     pub is_store: bool,
-    pub site: Site,
+    pub site: SourceRange,
 }
 
 pub struct Tracer<'a> {
@@ -56,7 +56,7 @@ pub struct Tracer<'a> {
     /// The stages to trace, each with its number.
     pub stages: FxHashMap<Position, usize>,
     /// Where each plain load or store of a shared array is written.
-    pub sites: FxHashMap<Position, Site>,
+    pub sites: FxHashMap<Position, SourceRange>,
 }
 
 /// The result of tracing a script.

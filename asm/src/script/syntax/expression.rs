@@ -4,7 +4,7 @@ use gpuvm_kernel::Op;
 
 use super::lexer::Kind;
 use super::parser::Parser;
-use super::{Arm, Binary, Expr, ExprId, ExprKind, List, Relation, Site, Unary, literal};
+use super::{Arm, Binary, Expr, ExprId, ExprKind, List, Relation, SourceRange, Unary, literal};
 use crate::script::Result;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +67,7 @@ impl<'s> Parser<'s> {
     }
 
     /// Adds an expression that began at `start` and ends with the last token.
-    fn node(&mut self, kind: ExprKind<'s>, start: Site) -> ExprId {
+    fn node(&mut self, kind: ExprKind<'s>, start: SourceRange) -> ExprId {
         self.tree.exprs.push(Expr { kind, site: start.to(self.behind()) });
         ExprId(self.tree.exprs.len() as u32 - 1)
     }
@@ -82,7 +82,8 @@ impl<'s> Parser<'s> {
             if let Some((operator, _, right)) = infix(next).filter(|row| row.1 >= loosest) {
                 let line = self.advance().line;
                 let right = self.operators(right)?;
-                left = self.node(ExprKind::Binary(operator, left, right), Site { line, ..start });
+                left = self
+                    .node(ExprKind::Binary(operator, left, right), SourceRange { line, ..start });
             } else if relation(next).is_some() && Level::Compare >= loosest {
                 left = self.comparisons(left, start)?;
             } else {
@@ -92,7 +93,7 @@ impl<'s> Parser<'s> {
         }
     }
 
-    fn comparisons(&mut self, first: ExprId, start: Site) -> Result<ExprId> {
+    fn comparisons(&mut self, first: ExprId, start: SourceRange) -> Result<ExprId> {
         let (mut links, nesting) = (Vec::new(), self.nesting);
         while let Some(relation) = relation(self.peek_on_line()) {
             self.advance();

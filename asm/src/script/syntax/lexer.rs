@@ -2,12 +2,12 @@
 
 use logos::{Lexer, Logos};
 
-use super::Site;
+use super::SourceRange;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token {
     pub kind: Kind,
-    pub site: Site,
+    pub site: SourceRange,
     /// Whether it is the first on its line, which may end a statement.
     pub starts_line: bool,
 }
@@ -85,7 +85,7 @@ pub fn keyword(word: &str) -> Option<Kind> {
 
 /// Replaces `tokens` by those of a `part` of `source`, which is shorter than 4 GiB. The last is
 /// [`Kind::End`].
-pub fn tokenise(source: &str, part: Site, tokens: &mut Vec<Token>) {
+pub fn tokenise(source: &str, part: SourceRange, tokens: &mut Vec<Token>) {
     let mut lexer = Kind::lexer(&source[..part.end as usize]);
     lexer.bump(part.start as usize);
     if lexer.remainder().starts_with('\u{FEFF}') {
@@ -107,21 +107,22 @@ pub fn tokenise(source: &str, part: Site, tokens: &mut Vec<Token>) {
             Kind::Name => keyword(lexer.slice()).unwrap_or(Kind::Name),
             kind => kind,
         };
-        let site = Site { start: lexer.span().start as u32, end: lexer.span().end as u32, line };
+        let site =
+            SourceRange { start: lexer.span().start as u32, end: lexer.span().end as u32, line };
         tokens.push(Token { kind, site, starts_line: std::mem::take(&mut starts_line) });
     }
-    let last = tokens.last().map_or(Site { end: part.start, ..part }, |token| token.site);
+    let last = tokens.last().map_or(SourceRange { end: part.start, ..part }, |token| token.site);
     tokens.push(Token {
         kind: Kind::End,
-        site: Site { start: last.end, ..last },
+        site: SourceRange { start: last.end, ..last },
         starts_line: true,
     });
 }
 
 /// Where each token of `source` is.
-pub fn tokens(source: &str) -> impl Iterator<Item = Site> {
+pub fn tokens(source: &str) -> impl Iterator<Item = SourceRange> {
     let mut tokens = Vec::new();
-    tokenise(source, Site { start: 0, end: source.len() as u32, line: 1 }, &mut tokens);
+    tokenise(source, SourceRange { start: 0, end: source.len() as u32, line: 1 }, &mut tokens);
     tokens.pop();
     tokens.into_iter().map(|token| token.site)
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{ExprKind, Site};
+use super::{ExprKind, SourceRange};
 use crate::Diagnostic;
 
 const FOREIGN_SUFFIXES: &[&str] =
@@ -10,7 +10,7 @@ const FOREIGN_SUFFIXES: &[&str] =
 
 pub fn number(
     text: &str,
-    site: Site,
+    site: SourceRange,
     takes_huge_integers: bool,
 ) -> Result<ExprKind<'static>, Diagnostic> {
     let digits = if text.as_bytes().contains(&b'_') {
@@ -60,7 +60,7 @@ pub fn number(
 }
 
 /// `quoted` has its quotation marks.
-pub fn text(quoted: &str, site: Site) -> Result<String, Diagnostic> {
+pub fn text(quoted: &str, site: SourceRange) -> Result<String, Diagnostic> {
     let mut chars = quoted[1..quoted.len() - 1].chars();
     let mut text = String::new();
     while let Some(c) = chars.next() {

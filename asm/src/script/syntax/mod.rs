@@ -28,14 +28,14 @@ pub const SLASHES: &str = "`//` divides; a comment starts with `#`";
 
 /// A stretch of the source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Site {
+pub struct SourceRange {
     pub start: u32,
     pub end: u32,
     /// The line that a trap here reports, from 1.
     pub line: u32,
 }
 
-impl Site {
+impl SourceRange {
     pub fn whole(source: &str) -> Self {
         Self { start: 0, end: source.len() as u32, line: 1 }
     }
@@ -54,7 +54,7 @@ impl Site {
 pub struct Name<'s> {
     /// Without backticks.
     pub text: &'s str,
-    pub site: Site,
+    pub site: SourceRange,
 }
 
 #[derive(Debug, Default)]
@@ -110,7 +110,7 @@ impl<'s> Tree<'s> {
 #[derive(Debug)]
 pub struct Expr<'s> {
     pub kind: ExprKind<'s>,
-    pub site: Site,
+    pub site: SourceRange,
 }
 
 #[derive(Debug)]
@@ -176,7 +176,7 @@ pub type Block<'s> = Vec<Stmt<'s>>;
 pub struct Stmt<'s> {
     pub kind: StmtKind<'s>,
     /// Its first token.
-    pub site: Site,
+    pub site: SourceRange,
 }
 
 impl<'s> Stmt<'s> {
@@ -192,7 +192,7 @@ impl<'s> Stmt<'s> {
 #[derive(Debug)]
 pub enum StmtKind<'s> {
     /// A library's path, and where that is written.
-    Use(String, Site),
+    Use(String, SourceRange),
     Declare(Declaration<'s>),
     Struct(Name<'s>, Vec<(Name<'s>, TypeExpr<'s>)>),
     Function(Box<Function<'s>>),
@@ -233,7 +233,7 @@ pub enum Keyword {
 pub struct TypeExpr<'s> {
     pub name: Name<'s>,
     pub sizes: List,
-    pub site: Site,
+    pub site: SourceRange,
 }
 
 #[derive(Debug)]
@@ -256,8 +256,8 @@ pub struct Definition<'s> {
     /// The names that it assigns to.
     pub assigned: FxHashSet<&'s str>,
     /// The braces.
-    pub start: Site,
-    pub end: Site,
+    pub start: SourceRange,
+    pub end: SourceRange,
 }
 
 /// What is supplied for an `extern fn`.

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::expression::is_infix;
 use super::lexer::{self, Kind, Token};
-use super::{Block, CARRY_ON, ExprId, MAX_NESTING, Name, SLASHES, Site, Supplied, Tree};
+use super::{Block, CARRY_ON, ExprId, MAX_NESTING, Name, SLASHES, SourceRange, Supplied, Tree};
 use crate::Diagnostic;
 use crate::script::{Failed, MAX_ERRORS, MAX_SOURCE_BYTES, Result};
 
@@ -32,7 +32,7 @@ pub type Parsed<T> = Result<T, Vec<Diagnostic>>;
 
 pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
     let mut parser = Parser::new(source)?;
-    let block = parser.part(Site::whole(source), Parser::script)?;
+    let block = parser.part(SourceRange::whole(source), Parser::script)?;
     Ok((parser.tree, block))
 }
 
@@ -40,7 +40,7 @@ pub fn parse_script(source: &str) -> Parsed<(Tree<'_>, Block<'_>)> {
 pub fn parse_formula(source: &str) -> Parsed<(Tree<'_>, ExprId)> {
     let mut parser = Parser::new(source)?;
     parser.is_in_eval = true;
-    let formula = parser.part(Site::whole(source), Parser::formula)?;
+    let formula = parser.part(SourceRange::whole(source), Parser::formula)?;
     Ok((parser.tree, formula))
 }
 
@@ -56,9 +56,9 @@ pub struct Parts<'s> {
 /// The script and each interface may come in several pieces.
 pub fn parse_parts<'s>(
     source: &'s str,
-    script: &[Site],
-    bodies: &[Site],
-    interfaces: &[Vec<Site>],
+    script: &[SourceRange],
+    bodies: &[SourceRange],
+    interfaces: &[Vec<SourceRange>],
 ) -> Parsed<Parts<'s>> {
     let mut parser = Parser::new(source)?;
     let script = parser.pieces(script)?;
@@ -90,7 +90,7 @@ impl<'s> Parser<'s> {
         })
     }
 
-    fn pieces(&mut self, pieces: &[Site]) -> Parsed<Block<'s>> {
+    fn pieces(&mut self, pieces: &[SourceRange]) -> Parsed<Block<'s>> {
         let mut statements = Vec::new();
         for &piece in pieces {
             statements.append(&mut self.part(piece, Self::script)?);
@@ -98,7 +98,11 @@ impl<'s> Parser<'s> {
         Ok(statements)
     }
 
-    fn part<T>(&mut self, part: Site, parse: impl FnOnce(&mut Self) -> Result<T>) -> Parsed<T> {
+    fn part<T>(
+        &mut self,
+        part: SourceRange,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Parsed<T> {
         lexer::tokenise(self.source, part, &mut self.tokens);
         (self.position, self.brackets, self.nesting) = (0, 0, 0);
         match parse(self) {
@@ -155,20 +159,20 @@ impl<'s> Parser<'s> {
     }
 
     /// Where the next token is.
-    pub fn here(&self) -> Site {
+    pub fn here(&self) -> SourceRange {
         self.tokens[self.position].site
     }
 
     /// Where the last token was.
-    pub fn behind(&self) -> Site {
+    pub fn behind(&self) -> SourceRange {
         self.tokens[self.position.saturating_sub(1)].site
     }
 
-    pub fn text(&self, site: Site) -> &'s str {
+    pub fn text(&self, site: SourceRange) -> &'s str {
         &self.source[site.span()]
     }
 
-    pub fn advance(&mut self) -> Site {
+    pub fn advance(&mut self) -> SourceRange {
         let site = self.here();
         self.position += usize::from(self.peek() != Kind::End);
         site
@@ -187,12 +191,12 @@ impl<'s> Parser<'s> {
         self.peek_on_line() == kind && self.eat(kind)
     }
 
-    pub fn expect(&mut self, kind: Kind, what: &str) -> Result<Site> {
+    pub fn expect(&mut self, kind: Kind, what: &str) -> Result<SourceRange> {
         if self.peek() == kind { Ok(self.advance()) } else { Err(self.unexpected(what)) }
     }
 
     /// Expects the partner of the bracket at `opener`.
-    pub fn close(&mut self, kind: Kind, what: &str, opener: Site) -> Result<Site> {
+    pub fn close(&mut self, kind: Kind, what: &str, opener: SourceRange) -> Result<SourceRange> {
         if self.peek() == kind {
             return Ok(self.advance());
         }

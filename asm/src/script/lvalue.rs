@@ -9,7 +9,7 @@ use super::code::{Mark, type_of, whole};
 use super::compiler::Compiler;
 use super::scope::{Symbol, nearest};
 use super::sharing::Action;
-use super::syntax::{ExprId, ExprKind, Name, Site};
+use super::syntax::{ExprId, ExprKind, Name, SourceRange};
 use super::types::{StructId, Ty};
 use super::value::{Lanes, Operands, Value};
 use crate::Diagnostic;
@@ -18,13 +18,13 @@ use crate::program::{ArrayId, Operand, Role};
 
 /// A value's home, or an array of them.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Lvalue {
     pub ty: Ty,
-    pub home: Home,
+    pub kind: LvalueKind,
 }
 
 #[derive(Clone, Copy)]
-pub enum Home {
+pub enum LvalueKind {
     Registers(Lanes),
     /// The component of a vector in registers that a run-time index picks.
     Picked(Lanes, Operand),
@@ -44,7 +44,7 @@ pub struct View {
 }
 
 /// One scalar in memory.
-pub struct Cell {
+pub struct ElementRef {
     pub array: ArrayId,
     pub indices: Operands,
 }
@@ -52,23 +52,27 @@ pub struct Cell {
 /// What a path leads to.
 #[derive(Clone, Copy)]
 pub enum Target {
-    Place(Place),
+    Lvalue(Lvalue),
     Value(Value),
 }
 
-impl Place {
+impl Lvalue {
     pub fn whole_array(ty: Ty, first: ArrayId, rank: usize) -> Self {
         let view = View { first, indices: Lanes::default(), rank: rank as u8, components: None };
-        Self { ty, home: Home::Memory(view) }
+        Self { ty, kind: LvalueKind::Memory(view) }
     }
 
     /// The view, if this is an array or a row.
     pub fn array(self) -> Option<View> {
-        if let Home::Memory(view @ View { rank: 1.., .. }) = self.home { Some(view) } else { None }
+        if let LvalueKind::Memory(view @ View { rank: 1.., .. }) = self.kind {
+            Some(view)
+        } else {
+            None
+        }
     }
 }
 
-impl Cell {
+impl ElementRef {
     /// The operands of a `load`, which those of other accesses also hold.
     pub fn operands(&self) -> impl Iterator<Item = Operand> {
         [self.array.into()].into_iter().chain(self.indices.iter().copied())
@@ -81,15 +85,15 @@ impl<'s> Compiler<'s> {
         self.value_of(target, self.tree[id].site)
     }
 
-    pub fn value_of(&mut self, target: Target, site: Site) -> Result<Value> {
+    pub fn value_of(&mut self, target: Target, site: SourceRange) -> Result<Value> {
         match target {
             Target::Value(value) => Ok(value),
-            Target::Place(place @ Place { home: Home::Memory(_), .. })
+            Target::Lvalue(place @ Lvalue { kind: LvalueKind::Memory(_), .. })
                 if self.broadcast.is_some() =>
             {
                 self.broadcast_element(place, site)
             }
-            Target::Place(place) => self.read(place, site),
+            Target::Lvalue(place) => self.read(place, site),
         }
     }
 
@@ -100,7 +104,7 @@ impl<'s> Compiler<'s> {
             ExprKind::Name(text) => self.named(Name { text, site }),
             ExprKind::Field(base, name) => {
                 let base = self.place(base)?;
-                self.field(base, name).map(Target::Place)
+                self.field(base, name).map(Target::Lvalue)
             }
             ExprKind::Index(base, indices) if self.is_slice(&tree[indices]) => {
                 self.slice_element(base, &tree[indices], site).map(Target::Value)
@@ -112,15 +116,15 @@ impl<'s> Compiler<'s> {
                     self.code.line = site.line;
                     place = self.index(place, index, tree[base].site)?;
                 }
-                Ok(Target::Place(place))
+                Ok(Target::Lvalue(place))
             }
             _ => self.expression(id).map(Target::Value),
         }
     }
 
-    pub fn place(&mut self, id: ExprId) -> Result<Place> {
+    pub fn place(&mut self, id: ExprId) -> Result<Lvalue> {
         match self.target(id)? {
-            Target::Place(place) => Ok(place),
+            Target::Lvalue(place) => Ok(place),
             Target::Value(value) => {
                 let lanes = self.settled(value)?;
                 Ok(self.in_registers(self.natural_type(value), &lanes))
@@ -128,17 +132,17 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    pub fn in_registers(&mut self, ty: Ty, lanes: &[Operand]) -> Place {
-        Place { ty, home: Home::Registers(self.keep(lanes)) }
+    pub fn in_registers(&mut self, ty: Ty, lanes: &[Operand]) -> Lvalue {
+        Lvalue { ty, kind: LvalueKind::Registers(self.keep(lanes)) }
     }
 
     fn named(&mut self, name: Name<'s>) -> Result<Target> {
         let Name { text, site } = name;
         if let Some(element) = self.numbered_element(name) {
-            return element.map(Target::Place);
+            return element.map(Target::Lvalue);
         }
         Ok(Target::Value(match self.resolve(name)? {
-            Symbol::Local(place, _) | Symbol::Stored(place) => return Ok(Target::Place(place)),
+            Symbol::Local(place, _) | Symbol::Stored(place) => return Ok(Target::Lvalue(place)),
             Symbol::Constant(value) => Value { site, ..value },
             Symbol::Size(array, axis) => Value::scalar(self.size(array, axis), site),
             Symbol::Builtin(Builtin::Number(value)) => {
@@ -151,20 +155,20 @@ impl<'s> Compiler<'s> {
         }))
     }
 
-    pub fn index(&mut self, base: Place, index: Value, site: Site) -> Result<Place> {
+    pub fn index(&mut self, base: Lvalue, index: Value, site: SourceRange) -> Result<Lvalue> {
         let index = self.integer(index, "an index")?;
         if let Some(view) = base.array() {
             let mut indices = self.operands(view.indices);
             indices.push(index);
             let view = View { indices: self.keep(&indices), rank: view.rank - 1, ..view };
-            return Ok(Place { home: Home::Memory(view), ..base });
+            return Ok(Lvalue { kind: LvalueKind::Memory(view), ..base });
         }
         let Ty::Vector(len) = base.ty else {
             let text = self.quote(site);
             return self.fail(
                 site,
-                match base.home {
-                    Home::Memory(view) if view.indices.len() > 0 => {
+                match base.kind {
+                    LvalueKind::Memory(view) if view.indices.len() > 0 => {
                         let axes = counted(view.indices.len(), "axis", "axes");
                         format!("too many indices for `{text}`, as its array has {axes}")
                     }
@@ -186,14 +190,16 @@ impl<'s> Compiler<'s> {
         };
         bound(self, Op::Le, [whole(type_of(index), 0), index]);
         bound(self, Op::Lt, [index, whole(type_of(index), len.into())]);
-        let home = match base.home {
-            Home::Registers(lanes) | Home::Picked(lanes, _) => Home::Picked(lanes, index),
-            Home::Memory(view) => {
+        let kind = match base.kind {
+            LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => {
+                LvalueKind::Picked(lanes, index)
+            }
+            LvalueKind::Memory(view) => {
                 let component = view.components.map_or(index, |all| self.pick(all, index));
-                Home::Memory(View { components: Some(self.keep(&[component])), ..view })
+                LvalueKind::Memory(View { components: Some(self.keep(&[component])), ..view })
             }
         };
-        Ok(Place { ty: Ty::Scalar(Type::F32), home })
+        Ok(Lvalue { ty: Ty::Scalar(Type::F32), kind })
     }
 
     /// The one of `lanes` that `index`, which is in range, stands for.
@@ -205,7 +211,7 @@ impl<'s> Compiler<'s> {
         })
     }
 
-    fn field(&mut self, base: Place, name: Name<'s>) -> Result<Place> {
+    fn field(&mut self, base: Lvalue, name: Name<'s>) -> Result<Lvalue> {
         let Name { text, site } = name;
         match base.ty {
             _ if base.array().is_some() => self.fail_with(
@@ -232,19 +238,19 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    fn struct_field(&mut self, base: Place, id: StructId, name: Name<'s>) -> Result<Place> {
+    fn struct_field(&mut self, base: Lvalue, id: StructId, name: Name<'s>) -> Result<Lvalue> {
         let position = self.field_position(id, name)?;
         let field = self.structure(id).fields[position];
-        let home = match base.home {
-            Home::Memory(view) => Home::Memory(View {
+        let kind = match base.kind {
+            LvalueKind::Memory(view) => LvalueKind::Memory(View {
                 first: ArrayId(view.first.0 + field.first_leaf as u32),
                 ..view
             }),
-            Home::Registers(lanes) | Home::Picked(lanes, _) => {
-                Home::Registers(lanes.slice(field.first_lane, self.lane_types(field.ty).len()))
-            }
+            LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => LvalueKind::Registers(
+                lanes.slice(field.first_lane, self.lane_types(field.ty).len()),
+            ),
         };
-        Ok(Place { ty: field.ty, home })
+        Ok(Lvalue { ty: field.ty, kind })
     }
 
     pub fn field_position(&mut self, id: StructId, name: Name<'s>) -> Result<usize> {
@@ -259,31 +265,31 @@ impl<'s> Compiler<'s> {
         self.fail_with(name.site, message, help)
     }
 
-    fn swizzle(&mut self, base: Place, components: &[usize]) -> Place {
-        let all = match base.home {
-            Home::Memory(View { components: None, .. }) => axis_indices(4),
-            Home::Memory(View { components: Some(lanes), .. })
-            | Home::Registers(lanes)
-            | Home::Picked(lanes, _) => self.operands(lanes),
+    fn swizzle(&mut self, base: Lvalue, components: &[usize]) -> Lvalue {
+        let all = match base.kind {
+            LvalueKind::Memory(View { components: None, .. }) => axis_indices(4),
+            LvalueKind::Memory(View { components: Some(lanes), .. })
+            | LvalueKind::Registers(lanes)
+            | LvalueKind::Picked(lanes, _) => self.operands(lanes),
         };
         let chosen: Operands = components.iter().map(|&component| all[component]).collect();
         let lanes = self.keep(&chosen);
         let ty =
             if chosen.len() == 1 { Ty::Scalar(Type::F32) } else { Ty::Vector(chosen.len() as u8) };
-        match base.home {
-            Home::Memory(view) => {
-                Place { ty, home: Home::Memory(View { components: Some(lanes), ..view }) }
+        match base.kind {
+            LvalueKind::Memory(view) => {
+                Lvalue { ty, kind: LvalueKind::Memory(View { components: Some(lanes), ..view }) }
             }
-            _ => Place { ty, home: Home::Registers(lanes) },
+            _ => Lvalue { ty, kind: LvalueKind::Registers(lanes) },
         }
     }
 
     /// Where each lane of a value in memory is.
-    pub fn cells(&self, ty: Ty, view: View) -> SmallVec<[Cell; 1]> {
+    pub fn cells(&self, ty: Ty, view: View) -> SmallVec<[ElementRef; 1]> {
         let cell = |array, last: Option<Operand>| {
             let mut indices = self.operands(view.indices);
             indices.extend(last);
-            Cell { array, indices }
+            ElementRef { array, indices }
         };
         if let Some(components) = view.components {
             return self
@@ -304,30 +310,30 @@ impl<'s> Compiler<'s> {
         cells
     }
 
-    pub fn read(&mut self, place: Place, site: Site) -> Result<Value> {
+    pub fn read(&mut self, place: Lvalue, site: SourceRange) -> Result<Value> {
         self.code.line = site.line;
-        let lanes = match place.home {
+        let lanes = match place.kind {
             _ if place.ty == Ty::Rng => {
                 let help = "pass it to a function, or make another with `rng(seed, i)`";
                 return self.fail_with(site, "an `Rng` cannot be copied", help);
             }
-            Home::Registers(lanes) => {
+            LvalueKind::Registers(lanes) => {
                 self.note_read(lanes, site);
                 self.operands(lanes)
             }
-            Home::Picked(lanes, index) => {
+            LvalueKind::Picked(lanes, index) => {
                 self.note_read(lanes, site);
                 smallvec![self.pick(lanes, index)]
             }
-            Home::Memory(view @ View { rank: 0, .. }) => {
+            LvalueKind::Memory(view @ View { rank: 0, .. }) => {
                 self.cells(place.ty, view).iter().map(|cell| self.load(cell, site)).collect()
             }
-            Home::Memory(view) => return self.is_no_value(view, site),
+            LvalueKind::Memory(view) => return self.is_no_value(view, site),
         };
         Ok(self.assemble(place.ty, &lanes, site))
     }
 
-    pub fn is_no_value<T>(&mut self, view: View, site: Site) -> Result<T> {
+    pub fn is_no_value<T>(&mut self, view: View, site: SourceRange) -> Result<T> {
         let text = self.quote(site);
         let counters = ["i", "j", "k", "l", "m", "n", "o", "p"];
         let indices = counters[view.indices.len()..][..view.rank.into()].join(", ");
@@ -336,7 +342,7 @@ impl<'s> Compiler<'s> {
         Err(self.report(error))
     }
 
-    pub fn load(&mut self, cell: &Cell, site: Site) -> Operand {
+    pub fn load(&mut self, cell: &ElementRef, site: SourceRange) -> Operand {
         let array = &self.program[cell.array];
         let ty = array.element.value_type();
         let position =
@@ -366,14 +372,14 @@ impl<'s> Compiler<'s> {
         match sizes.and_then(|sizes| sizes[axis as usize].fixed()) {
             Some(size) => whole(Type::I32, size.into()),
             None => {
-                let query = Cell { array, indices: smallvec![whole(Type::I32, axis.into())] };
+                let query = ElementRef { array, indices: smallvec![whole(Type::I32, axis.into())] };
                 self.hoisted(Op::Dim, Type::I32, &query, axis)
             }
         }
     }
 
     /// Reads what never changes once, in the prologue, so that all its uses share one register.
-    fn hoisted(&mut self, op: Op, ty: Type, cell: &Cell, position: u32) -> Operand {
+    fn hoisted(&mut self, op: Op, ty: Type, cell: &ElementRef, position: u32) -> Operand {
         let key = (op, cell.array, position);
         self.body.hoisted.get(&key).copied().unwrap_or_else(|| {
             let value = self.at(Mark::PROLOGUE, |this| this.code.define(op, ty, cell.operands()));
