@@ -61,7 +61,7 @@ impl Rule {
     }
 }
 
-/// The type in which values meet.
+/// The type to which the operands of one operation are converted.
 #[derive(Clone, Copy)]
 pub enum CommonType {
     Typed(Ty),
@@ -368,7 +368,7 @@ pub fn raise(
     }
 }
 
-/// Whether a `ty` that meets an `other` becomes one.
+/// Whether an operand of type `ty` is converted to `other`, when the other operand has that type.
 fn meets_as(ty: Ty, other: Ty) -> bool {
     match (ty, other) {
         (Ty::Scalar(ty), Ty::Scalar(other)) => widens(ty, other),

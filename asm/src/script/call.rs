@@ -99,7 +99,8 @@ impl<'s> Compiler<'s> {
             let picks_target = self.functions.declared[function].picks_target[position];
             for &lane in &operands[origins.len()..] {
                 self.body.target_indices.extend(picks_target.then_some(lane));
-                // Each value from outside makes an instance, so only those count that matter.
+                // The callee is compiled again for each distinct origin, so an origin is passed on
+                // only if it is a counter, or if it indexes an update in the callee.
                 let matters =
                     |origin: &Origin| picks_target || matches!(origin, Origin::Counter(_));
                 origins.push(self.origin(lane).filter(matters));

@@ -26,7 +26,7 @@ struct Link {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// Keeps its value once an expression has given it.
+    /// Written by one expression, and never assigned to afterwards.
     Fixed,
     /// Fixed, and written in the prologue.
     Hoisted,
@@ -64,7 +64,7 @@ impl CodeBuffer {
         mark
     }
 
-    /// Keeps this place, to come back to.
+    /// Adds an empty position at the cursor, where code can be inserted later.
     pub fn mark(&mut self) -> Mark {
         self.insert(None)
     }
@@ -154,7 +154,8 @@ impl CodeBuffer {
         }
     }
 
-    /// As [`snapshot`](Self::snapshot), and never a constant, which is typed by other rules.
+    /// As [`snapshot`](Self::snapshot), but a constant is copied to a register too. A `let` needs
+    /// that, since it must not be folded and typed as a literal would be.
     pub fn pin(&mut self, value: Operand) -> Operand {
         match value {
             Operand::Const(_) => self.copy(value, Class::Fixed).into(),

@@ -63,7 +63,7 @@ pub struct Compiler<'s> {
     pub warnings: DiagnosticList,
 }
 
-/// What is known of the function being compiled.
+/// The state of the function being compiled, or of the top-level code.
 #[derive(Default)]
 pub struct FunctionState {
     /// `None` for top-level code.
@@ -72,7 +72,7 @@ pub struct FunctionState {
     pub instance: Option<FunctionId>,
     /// The call for which this instance was made.
     pub caller: Option<SourceRange>,
-    /// The blocks that are open.
+    /// How many blocks are open; 0 at the top level.
     pub depth: u32,
     /// Whether the innermost loop has a `break`; `None` if this stage or function has none open.
     pub has_break: Option<bool>,
@@ -87,7 +87,8 @@ pub struct FunctionState {
     pub sequential: Option<&'static str>,
     /// Whether the function, or one that it calls, names a writable array from outside it.
     pub touches_shared: bool,
-    /// Whether either combines into an array that may be shared, and the indices that they use.
+    /// Whether the function, or one that it calls, updates an array that may be shared with `+=` or
+    /// the like, and the registers that index those updates.
     pub combines: bool,
     pub target_indices: FxHashSet<Operand>,
     /// Something that the function reaches, and that the body of an `extern fn` may not.

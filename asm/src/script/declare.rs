@@ -14,7 +14,8 @@ use super::value::{Form, Operands, Value};
 use crate::diagnostic::counted;
 use crate::program::{ArrayId, Operand, Role};
 
-/// The first value of an array, or of a scalar param: its lanes in row-major order.
+/// The declared type and sizes of an array or a param, and the scalars of its initial value in
+/// row-major order.
 struct Contents {
     stored: Stored,
     extents: Vec<Extent>,

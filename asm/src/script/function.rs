@@ -44,7 +44,7 @@ pub struct Declared<'s> {
     pub syntax: &'s syntax::Function<'s>,
     pub params: SmallVec<[Param; 4]>,
     pub result: Option<Ty>,
-    /// How many top-level bindings it sees.
+    /// How many top-level bindings were declared above it, which are the ones that it can name.
     pub visible: usize,
     /// As in [`FunctionState`].
     pub sequential: Option<&'static str>,
@@ -84,7 +84,8 @@ pub struct Key {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct CallingStage {
     pub rank: u8,
-    /// Only for a function that combines, since how it must do so depends on the whole stage.
+    /// The stage's position. It is set only for a function that updates a shared array, since
+    /// whether such an update is a reduction or an atomic depends on the whole stage.
     pub number: Option<usize>,
     /// For each lane of the arguments.
     pub origins: SmallVec<[Option<Origin>; 8]>,

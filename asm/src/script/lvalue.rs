@@ -1,4 +1,5 @@
-//! Names, elements, fields and swizzles: where a value is, before it is read or written.
+//! Lvalues: names, elements, fields and swizzles, resolved to registers or memory but not yet read
+//! or written.
 
 use gpuvm_kernel::{Op, Type};
 use smallvec::{SmallVec, smallvec};
@@ -16,7 +17,7 @@ use crate::Diagnostic;
 use crate::diagnostic::counted;
 use crate::program::{ArrayId, Operand, Role};
 
-/// A value's home, or an array of them.
+/// Where a value is stored. An array or a row is an lvalue too, which can be indexed further.
 #[derive(Clone, Copy)]
 pub struct Lvalue {
     pub ty: Ty,
@@ -33,7 +34,7 @@ pub enum LvalueKind {
 
 #[derive(Clone, Copy)]
 pub struct View {
-    /// The array of the type's first leaf. Those of the others follow it.
+    /// A struct has an array for each scalar or vector field. This is the first; the rest follow.
     pub first: ArrayId,
     /// The indices given so far.
     pub indices: Lanes,
@@ -49,7 +50,7 @@ pub struct ElementRef {
     pub indices: Operands,
 }
 
-/// What a path leads to.
+/// What an expression such as `a[i].x` resolves to: storage, or else a computed value.
 #[derive(Clone, Copy)]
 pub enum Target {
     Lvalue(Lvalue),
@@ -97,7 +98,7 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    /// Follows any expression as far as it can be followed without reading a place.
+    /// Compiles an expression, but does not read the lvalue that it names, if it names one.
     pub fn target(&mut self, id: ExprId) -> Result<Target> {
         let (tree, site) = (self.tree, self.tree[id].site);
         match tree[id].kind {

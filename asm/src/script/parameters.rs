@@ -70,7 +70,7 @@ impl<'s> Compiler<'s> {
             return params;
         }
         for axis in axes {
-            // The body is worth checking whatever is wrong here.
+            // An error here is recorded, and the function's body is still checked.
             let _: Result<()> = self.check_size(axis);
         }
         params
@@ -110,7 +110,8 @@ impl<'s> Compiler<'s> {
         if self.scope.find(text).is_some_and(is_known) {
             return false;
         }
-        // Never a constant, so that all instances are typed alike.
+        // A size is always a register, even where it is constant, so that expressions that use it
+        // get the same types in every instance.
         let size = self.size_along(axis);
         let size = self.code.pin(size);
         let place = self.in_registers(Ty::Scalar(Type::I32), &[size]);

@@ -23,8 +23,8 @@ use super::syntax::SourceRange;
 use crate::Diagnostic;
 use crate::program::{ArrayId, FunctionId, Operand};
 
-/// Past so many ways to reach one array, constants are no longer told apart, which keeps the
-/// pairs few.
+/// Accesses to an array are compared in pairs. With more distinct ones than this, constant indices
+/// are no longer told apart, which bounds the number of pairs.
 const MAX_DISTINCT: usize = 256;
 
 /// What a stage, or a function that one calls, does to shared arrays.
@@ -126,7 +126,8 @@ impl Pattern {
         !pairs.any(|pair| matches!(pair, (Index::Constant(a), Index::Constant(b)) if a != b))
     }
 
-    /// Whether only one item can reach an element by both.
+    /// Whether both patterns have every counter on the same axis, so that only one item can reach
+    /// an element through them.
     fn has_one_owner_with(&self, other: &Self) -> bool {
         let same = self.indices.iter().zip(&other.indices).filter(|(a, b)| a == b);
         Self::counters(same.map(|(index, _)| index)) + 1 == 1 << self.rank
@@ -208,7 +209,8 @@ impl Compiler<'_> {
         may_race
     }
 
-    /// Gives whether the two are safe together only as atomics.
+    /// Reports a conflict between a reduction or atomic and `other`. Gives whether the two are safe
+    /// together only if both are atomic.
     fn check_shared_update(&mut self, update: &Access, other: &Access) -> bool {
         let name = &self.program[update.array].name;
         let is_mixed = update.action.combiner() != other.action.combiner();

@@ -28,7 +28,8 @@ use crate::program::{Array, ArrayId, MAX_AXES, Operand, Reg, Role};
 /// The stage that the code runs in.
 pub struct Stage {
     pub rank: u8,
-    /// Which stage it is. CodeBuffer that several may share does not know, and cannot reduce.
+    /// The stage's position in the script. It is `None` in a function that several stages may
+    /// share, whose updates are therefore atomic and never reductions.
     pub number: Option<usize>,
     /// Its counters or, in a function, the params whose origins are known.
     pub origins: Origins,
@@ -53,7 +54,7 @@ impl Origin {
     }
 }
 
-/// The border between a stage and the code around it.
+/// Where a stage begins, which tells the stage's own registers and names from outer ones.
 pub struct StageBoundary {
     pub site: SourceRange,
     before: Mark,
@@ -167,7 +168,8 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    /// Notes that `what` is about to run, which must be between stages because of `keyword`.
+    /// Refuses `what` inside a stage. Outside one, notes that the function reaches `keyword`, a
+    /// `parallel` or a `swap`, so that no stage may call it.
     pub fn sequential(
         &mut self,
         what: &str,

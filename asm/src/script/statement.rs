@@ -13,7 +13,8 @@ use super::{Failed, Result};
 use crate::Diagnostic;
 use crate::program::Operand;
 
-/// The arms of an `else if` chain that nest in one another. A longer chain goes on behind a flag.
+/// How many arms of an `else if` chain nest in one another. Nesting is limited, so a longer chain
+/// is cut into groups, each under a flag that says that no earlier arm was taken.
 const NESTED_ARMS: usize = 16;
 
 /// Whether control can reach the end of a statement.
@@ -33,7 +34,8 @@ impl<'s> Compiler<'s> {
                 break;
             }
             self.code.line = statement.site.line;
-            // One that was meant to give the result is not blamed again for failing to.
+            // A bad statement that was meant to give the result counts as a `return`, which spares
+            // the user a second error about a missing result.
             let fallback = match statement.kind {
                 StmtKind::Return(_) | StmtKind::Expr(_) => Flow::Leaves,
                 _ => Flow::Continues,

@@ -62,8 +62,8 @@ impl Extent {
 pub const ANY_SIZE: &str = "_";
 
 impl<'s> Compiler<'s> {
-    /// The sizes of the next array to be made. An input's new names are bound, to nothing
-    /// unless its type `is_sound`.
+    /// Compiles the sizes of the next array to be made, and binds the new size names of an input.
+    /// Unless the element type `is_sound`, those names are marked as failed, to avoid more errors.
     pub fn extents(&mut self, ty: TypeExpr<'s>, role: Role, is_sound: bool) -> Result<Vec<Extent>> {
         let (tree, first_new) = (self.tree, self.scope.len());
         let next = ArrayId(self.program.arrays.len() as u32);

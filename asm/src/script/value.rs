@@ -30,7 +30,8 @@ pub enum Form {
 
 pub type Operands = SmallVec<[Operand; 4]>;
 
-/// Operands that the compiler keeps, so that values stay small and can be copied.
+/// The scalars of a vector or struct, its *lanes*, as a range of [`Compiler::lanes`]. Keeping them
+/// there lets a [`Value`] be small and `Copy`.
 #[derive(Clone, Copy, Default)]
 pub struct Lanes {
     start: u32,
