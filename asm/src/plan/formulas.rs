@@ -15,7 +15,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
 use super::{Code, Operands, Routine, Settings, Traits, Value, approximate};
-use crate::program::{Function, Operand};
+use crate::program::{Function, Instr, Operand};
 
 /// The bit that tells a constant from a variable. A function has far fewer registers than this.
 const CONSTANT: u32 = 1 << 31;
@@ -25,6 +25,9 @@ const CONSTANT: u32 = 1 << 31;
 pub struct Formulas {
     params: Vec<Type>,
     words: Vec<u32>,
+    bodies: usize,
+    /// The traits of all the bodies together, with exact and with fast maths, and without fuel.
+    traits: [Traits; 2],
 }
 
 /// Where a body is among the words, and its number of operations.
@@ -53,20 +56,54 @@ impl Formulas {
         self.words.reserve(4 * function.code.len());
         for (var, instr) in (function.params.len() as u32..).zip(&function.code) {
             let ty = instr.results.first().map_or(0, |result| result.ty as u32);
+            self.note_traits(instr);
             self.words.push(instr.op as u32 | ty << 8 | (instr.operands.len() as u32) << 16);
             for operand in &instr.operands {
                 match *operand {
                     Operand::Reg(reg) => self.words.push(latest[reg.index as usize]),
                     Operand::Const(Scalar { ty, bits }) => {
                         self.words.extend([CONSTANT | ty as u32, bits as u32]);
-                        self.words.extend(ty.is_wide().then_some((bits >> 32) as u32));
+                        if ty.is_wide() {
+                            self.words.push((bits >> 32) as u32);
+                            self.traits.iter_mut().for_each(|traits| traits.is_wide = true);
+                        }
                     }
                     _ => unreachable!("an operation takes only values"),
                 }
             }
             instr.results.iter().for_each(|result| latest[result.index as usize] = var);
         }
+        self.bodies += 1;
         Packed { start, operations }
+    }
+
+    fn note_traits(&mut self, instr: &Instr) {
+        let Some(result) = instr.results.first() else { return };
+        let [exact, fast] = &mut self.traits;
+        let any = Value::Const(Scalar::zero(Type::F32));
+        let count = |traits: &mut Traits, op: Op| {
+            traits.steps += 1;
+            traits.heavy_steps += usize::from(op.is_heavy());
+            traits.is_wide |= result.ty.is_wide();
+            any
+        };
+        count(exact, instr.op);
+        let last = match result.ty {
+            Type::F32 => approximate(instr.op, [any].into(), |op, _| count(fast, op)).0,
+            _ => instr.op,
+        };
+        count(fast, last);
+    }
+
+    /// What the traits of all its bodies would come to, were each of them [lowered](Self::lower).
+    pub fn traits(&self, settings: Settings) -> Traits {
+        let mut traits = self.traits[usize::from(settings.fast_math)];
+        traits.is_wide |= self.params.iter().any(|ty| ty.is_wide());
+        if let Some(fuel) = settings.initial_fuel().filter(|_| self.bodies > 0) {
+            traits.steps += self.bodies;
+            traits.is_wide |= fuel.ty.is_wide();
+        }
+        traits
     }
 
     pub fn shrink_to_fit(&mut self) {

@@ -115,7 +115,7 @@ pub struct Code {
 }
 
 /// A summary of some code, from which the runtime picks a kernel and estimates costs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traits {
     /// Whether any value takes 64 bits.
     pub is_wide: bool,

@@ -39,7 +39,8 @@ pub struct Chunk {
     formulas: Arc<Formulas>,
     /// A packed body gets code of its own only if [`BodyTable::body`] is asked for it.
     bodies: Vec<(BodyForm, OnceLock<Box<Code>>)>,
-    traits: Traits,
+    /// What is true of any of its bodies.
+    pub traits: Traits,
 }
 
 /// Where a chunk keeps a body.
@@ -175,10 +176,9 @@ impl Plan {
 impl Chunk {
     pub(crate) fn new(module: Module, formulas: Arc<Formulas>, forms: &[BodyForm]) -> Self {
         let bodies = forms.iter().map(|&form| (form, OnceLock::new())).collect();
-        let mut chunk = Self { module, formulas, bodies, traits: Traits::default() };
-        let traits = (0..forms.len()).map(|index| chunk.with_code(index, |code| code.traits));
-        chunk.traits = traits.fold(Traits::default(), Traits::with);
-        chunk
+        let others = module.bodies.iter().map(|body| body.traits);
+        let traits = others.fold(formulas.traits(module.settings), Traits::with);
+        Self { module, formulas, bodies, traits }
     }
 
     /// Calls `work` on the code of a body. A packed body is lowered just for that call.

@@ -7,7 +7,7 @@ use super::{check, scripts};
 use crate::assembly::disassemble;
 use crate::lower::flatten::flatten_chunk;
 use crate::lower::{PackedChunk, Settings, lower_chunk};
-use crate::plan::Formulas;
+use crate::plan::{Formulas, Traits};
 use crate::program::{ArrayId, ExternId, Passing, Role};
 use crate::script::bodies::{BodyCompiler, Mode, Refusal};
 use crate::{Program, Verified, VerifiedChunk, verify};
@@ -126,20 +126,24 @@ fn a_long_formula_takes_no_stack() {
 
 #[test]
 fn a_packed_body_is_lowered_as_any_other_is() {
-    let source = "extern fn f[m](a: f32, b: f64, k: i32) -> f32; let _ = f[0](1, 2, 3)";
+    let source = "extern fn f[m](a: f32, k: i32) -> f32; let _ = f[0](1, 3)";
     let script = check(source).unwrap().0;
-    let bodies = ["a", "2", "tan(a) / exp(a * 0.1)", "where(b > 0.1, log(a), f32(k << 1))"];
-    let compiler = BodyCompiler::new(&script).unwrap();
-    let (chunk, _) = compiler.compile(&script, ExternId(0), &bodies, Mode::Source).unwrap();
-    let packed = PackedChunk::new(chunk.clone());
-    assert!(chunk.functions.iter().all(Formulas::can_hold));
-    for (fuel, fast_math) in [(None, false), (Some(5), true), (Some(u64::MAX), false)] {
-        let settings = Settings { fuel, fast_math, huge_arrays: false };
-        let unpacked = lower_chunk(&packed, settings);
-        for (index, code) in
-            flatten_chunk(&chunk, &[0, 1, 2, 3], settings).bodies.iter().enumerate()
-        {
-            assert_eq!(unpacked.with_code(index, |it| format!("{it:?}")), format!("{code:?}"));
+    for bodies in [
+        ["a", "2", "tan(a) / exp(a * 0.1)"],
+        ["sqrt(a)", "where(f64(a) > 0.1, log(a), f32(k << 1))", "-a"],
+    ] {
+        let chunk = compile(&script, &bodies).unwrap().unwrap();
+        assert!(chunk.functions.iter().all(Formulas::can_hold));
+        let packed = PackedChunk::new(chunk.clone());
+        for (fuel, fast_math) in [(None, false), (Some(5), true), (Some(u64::MAX), false)] {
+            let settings = Settings { fuel, fast_math, huge_arrays: false };
+            let (unpacked, mut traits) = (lower_chunk(&packed, settings), Traits::default());
+            let flattened = flatten_chunk(&chunk, &[0, 1, 2], settings);
+            for (index, code) in flattened.bodies.iter().enumerate() {
+                assert_eq!(unpacked.with_code(index, |it| format!("{it:?}")), format!("{code:?}"));
+                traits = traits.with(code.traits);
+            }
+            assert_eq!(unpacked.traits, traits);
         }
     }
 }
