@@ -8,6 +8,7 @@ mod bodies;
 mod cli;
 mod emulator;
 mod folder;
+mod formulas;
 mod generated;
 mod graphs;
 mod harness;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
     runs::register(&mut suite);
     api::register(&mut suite);
     bodies::register(&mut suite);
+    formulas::register(&mut suite);
     libraries::register(&mut suite);
     batches::register(&mut suite);
     programs::register(&mut suite);
