@@ -196,6 +196,10 @@ pub fn with_needs<'a>(libraries: impl IntoIterator<Item = &'a Arc<Library>>) -> 
     let mut all: Vec<Arc<Library>> = Vec::new();
     for library in libraries {
         if !all.contains(library) {
+            #[expect(
+                clippy::mutable_key_type,
+                reason = "a library's hash does not depend on its caches"
+            )]
             let known: FxHashSet<&Library> = all.iter().map(|it| &**it).collect();
             let new: Vec<_> =
                 library.needs.iter().filter(|&it| !known.contains(&**it)).cloned().collect();

@@ -238,6 +238,10 @@ impl<'a> Search<'a> {
             is_everything: false,
         };
         // A library is kept if anything is selected in it, or in one whose names it passes on.
+        #[expect(
+            clippy::mutable_key_type,
+            reason = "a library's hash does not depend on its caches"
+        )]
         let mut kept = FxHashSet::<&Library>::default();
         for (library, file) in self.libraries.iter().zip(files) {
             if !file.selected.is_empty() || library.uses.iter().any(|it| kept.contains(&**it)) {
