@@ -65,10 +65,6 @@ impl Library {
     }
 }
 
-pub fn has(name: &str) -> bool {
-    library().items.contains_key(name)
-}
-
 pub fn item(name: &str) -> &'static str {
     library().items.get(name).unwrap_or_else(|| panic!("kernel.ptx is stale: it has no `{name}`"))
 }

@@ -21,6 +21,12 @@ mod power;
 mod remainder;
 mod trigonometric;
 
+/// The operations for which `kernel.ptx` has a fast path, at both float types.
+pub const FAST_PATHS: [crate::Op; 8] = {
+    use crate::Op::*;
+    [Exp, Exp2, Log, Log2, Log10, Sin, Cos, Tan]
+};
+
 /// Gives the generic functions a module for each type.
 macro_rules! library {
     ($(#[$how:meta] $home:ident { $($name:ident($($arg:ident),+) -> $output:ty;)+ })+) => {

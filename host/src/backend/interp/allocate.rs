@@ -31,7 +31,7 @@ pub enum VRegLocation {
 /// The range of slots and rows that some code may use, and the choices that all its routines must
 /// agree on. The slots hold the cells, then the spare slots into which spilled operands are
 /// reloaded, and then the call frames.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Window {
     pub first: u32,
     /// The budget of slots. Cells and up to three spare slots are allocated even beyond it.
@@ -89,12 +89,6 @@ impl Window {
         }
         let demand = if frame.rows > 0 { frame.demand } else { self.demand };
         Self { spares: self.spares.max(frame.spares), demand, ..self }
-    }
-
-    /// Whether code encoded for this window is valid in `other`. Code with no spare slot uses no
-    /// row.
-    pub fn is_as_good_as(self, other: Self) -> bool {
-        self == if self.spares == 0 { Self { first_row: self.first_row, ..other } } else { other }
     }
 
     pub fn first_spare(self) -> u32 {

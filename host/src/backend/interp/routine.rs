@@ -4,12 +4,14 @@
 //! it by a [`LinkSymbol`]. So its code does not depend on its callers, and a library's function is
 //! encoded once for all the scripts that use it.
 
+use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 
 use gpuvm_asm::cache::SideTable;
 use gpuvm_asm::plan::{Linked, Object, Part, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::{ArrayId, ExternId};
 use gpuvm_kernel::encoding::Instruction;
+use lru::LruCache;
 
 use super::allocate::{CallFrame, RegisterAllocation, VRegLocation, Window};
 use super::analysis::RoutineAnalysis;
@@ -22,9 +24,10 @@ use crate::sys::{lock, parallel};
 /// Code with fewer steps is not worth encoding in parallel.
 const MANY_STEPS: usize = 8192;
 
-/// Each library function's code for the windows that it was last encoded for, the newest first.
-static ENCODED_OBJECTS: SideTable<Object, Vec<Arc<Encoded>>> = SideTable::new();
-const CACHED_WINDOWS: usize = 8;
+/// Each library function's code, for the windows that it was last encoded for.
+static ENCODED_OBJECTS: SideTable<Object, Option<LruCache<Window, Arc<Encoded>>>> =
+    SideTable::new();
+const CACHED_WINDOWS: NonZero<usize> = NonZero::new(8).unwrap();
 
 /// One routine's relocatable code.
 pub struct Encoded {
@@ -183,13 +186,12 @@ impl CodeEncoder<'_> {
                 RoutineAnalysis::of(&object.module, object.code(), object.code().entry(), None);
             Encoded::new(&analysis, RoutineKind::Callee, window, &|at| callee(callees[at]))
         };
-        let fits = |cached: &&Arc<Encoded>| cached.window.is_as_good_as(window);
-        ENCODED_OBJECTS.with(object, |all| all.iter().find(fits).cloned()).unwrap_or_else(|| {
-            let encoded = Arc::new(encode());
-            ENCODED_OBJECTS.with(object, |all| {
-                all.truncate(CACHED_WINDOWS - 1);
-                all.insert(0, encoded.clone());
-            });
+        // Code with no spare slot spills nothing, so it is valid wherever its rows would start.
+        let key = if window.spares == 0 { Window { first_row: 0, ..window } } else { window };
+        ENCODED_OBJECTS.with(object, |all| all.as_mut()?.get(&key).cloned()).unwrap_or_else(|| {
+            let (encoded, new) = (Arc::new(encode()), || LruCache::new(CACHED_WINDOWS));
+            ENCODED_OBJECTS
+                .with(object, |all| all.get_or_insert_with(new).put(key, encoded.clone()));
             encoded
         })
     }

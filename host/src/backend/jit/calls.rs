@@ -65,12 +65,8 @@ impl Emitter<'_> {
         }
         ptx!(self.text, "st.param.b32 [results+{}], %ticks", 8 * routine.results.len());
         ptx!(self.text, "ret");
-        let (bytes, body) = (self.result_bytes(routine.results.len()), self.end_routine(&opening));
+        let (bytes, body) = (8 * (routine.results.len() + 1), self.end_routine(&opening));
         [format!(".param .align 8 .b8 results[{bytes}]"), parameters.join(", "), body]
-    }
-
-    fn result_bytes(&self, results: usize) -> usize {
-        8 * (results + 1)
     }
 
     /// The functions of every body that the stage may invoke.
@@ -145,7 +141,7 @@ impl Emitter<'_> {
             );
         }
         ptx!(receive, "ld.param.b32 %ticks, [out+{}]", 8 * results.len());
-        let out = format!(".align 8 .b8 out[{}]", self.result_bytes(results.len()));
+        let out = format!(".align 8 .b8 out[{}]", 8 * (results.len() + 1));
         write_call(&mut self.text, name, words, Some((&out, &receive)));
     }
 

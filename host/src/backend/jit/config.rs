@@ -1,6 +1,8 @@
 //! Chooses a kernel's configuration: items per thread, unit shape, block size and occupancy.
 
-use gpuvm_asm::plan::{ElementRef, Liveness, Plan, Reduction, Slots, Stage, Step, Uniformity};
+use gpuvm_asm::plan::{
+    Code, ElementRef, Liveness, Plan, Reduction, Slots, Stage, Step, Uniformity,
+};
 use gpuvm_kernel::grid::{Partitioner, UnitShape};
 use gpuvm_kernel::launch::WARP;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -46,9 +48,14 @@ pub struct KernelConfig {
 
 impl KernelConfig {
     /// `of_objects` is the most registers that any library function which the stage calls may use.
-    pub fn of(plan: &Plan, stage: &Stage, architecture: u32, of_objects: u32) -> Self {
+    pub fn of(
+        plan: &Plan,
+        stage: &Stage,
+        architecture: u32,
+        of_objects: u32,
+        coarsens_loops: bool,
+    ) -> Self {
         let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
-        let coarsens_loops = loop_coarsening(plan, stage).is_some();
         let items = if coarsens_loops { COARSENING_FACTOR } else { items_per_thread(stage) };
         let (unit_shape, registers) = (unit_shape(plan, stage), registers(stage, items));
         let (reduces_in_block, is_leaf) = (can_reduce_in_block(plan, stage), is_leaf(plan, stage));
@@ -222,8 +229,12 @@ fn is_stencil(stage: &Stage) -> bool {
 
 /// An estimate of the registers that the script's own values take in one thread.
 fn registers(stage: &Stage, items: u32) -> u32 {
-    let liveness: Vec<_> = stage.code.routines.iter().map(Liveness::of).collect();
-    let slots = Slots::allocate(&stage.code, &liveness);
-    let kept = stage.code.uniforms.len() + 2 * stage.code.arrays.len();
-    slots.count * items + kept.min(emitter::PRELOADED_ARGUMENTS) as u32
+    let arguments = stage.code.uniforms.len() + 2 * stage.code.arrays.len();
+    live_registers(&stage.code) * items + arguments.min(emitter::PRELOADED_ARGUMENTS) as u32
+}
+
+/// The 32-bit registers that the variables of one item need at once.
+pub fn live_registers(code: &Code) -> u32 {
+    let liveness: Vec<_> = code.routines.iter().map(Liveness::of).collect();
+    Slots::allocate(code, &liveness).count
 }

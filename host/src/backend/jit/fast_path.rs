@@ -10,12 +10,11 @@
 //! ```
 
 use gpuvm_asm::plan::{Step, Value, Var};
-use gpuvm_kernel::{Op, Type};
+use gpuvm_kernel::{Op, Type, math};
 
 use super::addressing::AddressCombiner;
 use super::emitter::Emitter;
 use super::text::{PtxValue, ptx};
-use crate::device::ptx_library;
 
 /// How many of the first steps are safe to run twice: those before a write to an array that is
 /// read.
@@ -30,7 +29,7 @@ fn repeatable(steps: &[Step]) -> usize {
 pub fn has_fast_path(step: &Step) -> bool {
     let &Step::Compute { op, result: Var { ty, .. }, .. } = step else { return false };
     matches!((op, ty), (Op::Div | Op::Sqrt | Op::Rsqrt, Type::F32))
-        || op.is_heavy() && ptx_library::has(&format!("op_fast_path_{}_{ty}", op.mnemonic()))
+        || math::FAST_PATHS.contains(&op)
 }
 
 impl Emitter<'_> {

@@ -9,14 +9,14 @@
 
 use std::mem::offset_of;
 
-use gpuvm_asm::plan::{Plan, Stage};
+use gpuvm_asm::plan::{Plan, Stage, Uniformity};
 use gpuvm_kernel::Type;
 use gpuvm_kernel::grid::{Axis, UnitShape};
 use gpuvm_kernel::launch::{Frame, WARP};
 
 use super::ENTRY;
 use super::addressing::AddressCombiner;
-use super::config::{KernelConfig, loop_coarsening};
+use super::config::KernelConfig;
 use super::emitter::Emitter;
 use super::fast_path::has_fast_path;
 use super::objects::Objects;
@@ -36,12 +36,14 @@ struct UnitAxis {
     mask: Option<PtxValue>,
 }
 
-/// The stage's functions and kernel, and the arguments that they take.
+/// The stage's functions and kernel, and the arguments that they take. `shared` holds the
+/// variables that a thread's items share, if the kernel coarsens loops.
 pub fn emit(
     plan: &Plan,
     stage: &Stage,
     architecture: u32,
     config: KernelConfig,
+    shared: Option<Uniformity>,
     objects: Objects,
 ) -> (String, Vec<KernelArg>) {
     let mut emitter = Emitter::new(plan, stage, architecture);
@@ -56,7 +58,7 @@ pub fn emit(
 
     emitter.begin_routine(entry, config.items);
     (emitter.shared_tile, emitter.polls_inline) = (SharedTile::Unused, config.polls_inline);
-    emitter.loop_over_tiles(stage, config);
+    emitter.loop_over_tiles(stage, config, shared);
     code += &format!(".visible .entry {ENTRY}(.param .b64 frame)\n");
     code += &format!(".maxntid {}, 1, 1\n.minnctapersm {}\n", config.warps * WARP, config.blocks);
     let opening = emitter.opening(config);
@@ -83,7 +85,7 @@ impl Emitter<'_> {
         text
     }
 
-    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig) {
+    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig, shared: Option<Uniformity>) {
         let mut axes = self.find_unit();
         if config.items > 1 && config.unit_shape == UnitShape::Blocked && axes.len() > 1 {
             self.align_unit(&mut axes);
@@ -106,7 +108,7 @@ impl Emitter<'_> {
         self.poll_for_tile();
         let pending = totals.start(self, config.items);
         if config.items > 1 {
-            self.full_tile(&axes, config, &totals, &pending);
+            self.full_tile(&axes, config, shared, &totals, &pending);
         }
         label!(self.text, "GUARDED");
         let number = self.number_of_item();
@@ -127,7 +129,7 @@ impl Emitter<'_> {
         ptx!(self.text, "@%test bra NEXT");
         label!(self.text, "UNIT_DONE");
         if config.reduces_in_block {
-            self.reduce_block(totals.trees(), config.warps);
+            self.reduce_block(&totals.trees, config.warps);
         }
         ptx!(self.text, "ret");
     }
@@ -139,6 +141,7 @@ impl Emitter<'_> {
         &mut self,
         axes: &[UnitAxis],
         config: KernelConfig,
+        shared: Option<Uniformity>,
         totals: &Reductions,
         pending: &[Vec<PtxValue>],
     ) {
@@ -177,9 +180,7 @@ impl Emitter<'_> {
                 combiner.set(self, self.register(counter), first, distance);
             }
         }
-        if let Some(shared) =
-            config.coarsens_loops.then(|| loop_coarsening(self.plan, self.stage)).flatten()
-        {
+        if let Some(shared) = shared {
             let single = std::mem::replace(&mut self.coarsening, (config.items, shared));
             self.steps_of(entry);
             self.coarsening = single;

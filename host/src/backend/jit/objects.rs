@@ -12,22 +12,24 @@
 //!
 //! An object's register cap follows from its own needs, and a kernel allows its objects' highest.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
 
-use gpuvm_asm::plan::{Code, Linked, Liveness, Object, Part, Plan, Slots, Stage, Traits};
+use gpuvm_asm::cache::SideTable;
+use gpuvm_asm::plan::{Code, Linked, Object, Part, Plan, Stage, Traits};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Type;
 use gpuvm_kernel::launch::Frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::CallOperand;
+use super::config::live_registers;
 use super::emitter::Emitter;
 use super::text::ptx;
 use crate::backend::KernelArg;
 use crate::device::cache::{Cache, ObjectSource};
 use crate::device::ptx_library;
-use crate::sys::{lock, parallel};
+use crate::sys::parallel;
 
 /// An object's PTX for one architecture.
 struct ObjectPtx {
@@ -41,9 +43,8 @@ struct ObjectPtx {
     is_compiled: AtomicBool,
 }
 
-/// What has been written for each object, by its address, which the weak reference keeps taken.
-type ObjectTable = FxHashMap<usize, (Weak<Object>, Vec<Arc<ObjectPtx>>)>;
-static OBJECT_PTX: LazyLock<Mutex<ObjectTable>> = LazyLock::new(Mutex::default);
+/// Each object's PTX, for each architecture that it has been emitted for.
+static OBJECT_PTX: SideTable<Object, Vec<Arc<ObjectPtx>>> = SideTable::new();
 
 fn address(linked: &Linked) -> usize {
     Arc::as_ptr(&linked.object).addr()
@@ -66,32 +67,25 @@ impl Objects {
         let (mut objects, mut seen, mut new) = (Self::default(), FxHashSet::default(), Vec::new());
         for code in bodies.chain([&stage.code]) {
             for linked in linked_in(code).filter(|linked| seen.insert(address(linked))) {
-                let memory = lock(&OBJECT_PTX);
-                let mut known = memory.get(&address(linked)).into_iter().flat_map(|it| &it.1);
-                match known.find(|object_ptx| object_ptx.architecture == architecture) {
-                    Some(object_ptx) => _ = objects.0.insert(address(linked), object_ptx.clone()),
+                let fits = |ptx: &&Arc<ObjectPtx>| ptx.architecture == architecture;
+                match OBJECT_PTX.with(&linked.object, |all| all.iter().find(fits).cloned()) {
+                    Some(ptx) => _ = objects.0.insert(address(linked), ptx),
                     None => new.push((code, linked)),
                 }
             }
         }
-        if !new.is_empty() {
-            lock(&OBJECT_PTX).retain(|_, (object, _)| object.strong_count() > 0);
-        }
         while !new.is_empty() {
             let mut ready = Vec::new();
             new.retain(|&(code, linked)| {
-                let object_ptx =
-                    |&at: &usize| objects.get(code.routines[at].linked.as_ref()?).cloned();
-                let callees = linked.callees.iter().map(object_ptx).collect::<Option<Vec<_>>>();
+                let ptx = |&at: &usize| objects.get(code.routines[at].linked.as_ref()?).cloned();
+                let callees = linked.callees.iter().map(ptx).collect::<Option<Vec<_>>>();
                 callees.map(|callees| ready.push((linked, callees))).is_none()
             });
             let write = |(linked, callees): (&'_ Linked, _)| {
                 let mut emitter = Emitter::new(plan, stage, architecture);
-                let object_ptx = Arc::new(emitter.write_object(&linked.object, callees));
-                let mut memory = lock(&OBJECT_PTX);
-                let fresh = || (Arc::downgrade(&linked.object), Vec::new());
-                memory.entry(address(linked)).or_insert_with(fresh).1.push(object_ptx.clone());
-                (address(linked), object_ptx)
+                let ptx = Arc::new(emitter.write_object(&linked.object, callees));
+                OBJECT_PTX.with(&linked.object, |all| all.push(ptx.clone()));
+                (address(linked), ptx)
             };
             objects.0.extend(parallel::compile(ready, write));
         }
@@ -104,13 +98,12 @@ impl Objects {
 
     /// The registers that a thread must be allowed.
     pub fn registers(&self) -> u32 {
-        self.0.values().map(|object_ptx| object_ptx.source.registers).max().unwrap_or(0)
+        self.0.values().map(|ptx| ptx.source.registers).max().unwrap_or(0)
     }
 
     /// The objects' sources, sorted by name. Functions with the same code are one object.
     pub fn sources(&self) -> Vec<Arc<ObjectSource>> {
-        let mut sources: Vec<_> =
-            self.0.values().map(|object_ptx| object_ptx.source.clone()).collect();
+        let mut sources: Vec<_> = self.0.values().map(|ptx| ptx.source.clone()).collect();
         sources.sort_by(|a, b| a.name.cmp(&b.name));
         sources.dedup_by(|a, b| a.name == b.name);
         sources
@@ -118,25 +111,24 @@ impl Objects {
 
     /// The PTX of the objects that no cache has been seen to hold.
     pub fn uncompiled(&self) -> impl Iterator<Item = &str> {
-        let missing = self.0.values().filter(|object_ptx| !object_ptx.is_compiled.load(Relaxed));
-        missing.map(|object_ptx| &*object_ptx.source.ptx)
+        let missing = self.0.values().filter(|ptx| !ptx.is_compiled.load(Relaxed));
+        missing.map(|ptx| &*ptx.source.ptx)
     }
 
     /// Records which of the objects `cache` holds, for [`traits_to_compile`].
     pub fn note_cached(&self, cache: &Cache) {
-        for object_ptx in self.0.values().filter(|object_ptx| !object_ptx.is_compiled.load(Relaxed))
-        {
-            object_ptx.is_compiled.store(cache.holds_object(&object_ptx.source), Relaxed);
+        for ptx in self.0.values().filter(|ptx| !ptx.is_compiled.load(Relaxed)) {
+            ptx.is_compiled.store(cache.holds_object(&ptx.source), Relaxed);
         }
     }
 }
 
 /// A stage's traits, without the steps of library functions that are known to be compiled.
 pub fn traits_to_compile(plan: &Plan, stage: &Stage) -> Traits {
-    let (mut traits, mut memory) = (plan.traits(&stage.code), None);
+    let mut traits = plan.traits(&stage.code);
     for linked in linked_in(&stage.code) {
-        let known = memory.get_or_insert_with(|| lock(&OBJECT_PTX)).get(&address(linked));
-        if known.is_some_and(|(_, all)| all.iter().any(|it| it.is_compiled.load(Relaxed))) {
+        if OBJECT_PTX.with(&linked.object, |all| all.iter().any(|it| it.is_compiled.load(Relaxed)))
+        {
             traits.steps -= linked.object.code().traits.steps;
             traits.heavy_steps -= linked.object.code().traits.heavy_steps;
         }
@@ -214,9 +206,9 @@ impl<'a> Emitter<'a> {
     /// Declares the object at `index`, and lays out its block. Its callees must be declared
     /// already.
     pub fn declare_object(&mut self, index: usize, linked: &Linked) -> String {
-        let object_ptx = self.links.objects.get(linked).expect("all were object_ptx").clone();
+        let ptx = self.links.objects.get(linked).expect("all were ptx").clone();
         let block = size_of::<Frame>() + 8 * self.arguments.list.len();
-        if object_ptx.has_links {
+        if ptx.has_links {
             let site = KernelArg::Constant((self.part.first_site + linked.first_site).into());
             let arrays = linked.arrays.iter().map(|&id| match self.private.0.get(&id) {
                 Some(bytes) => KernelArg::Constant(bytes.start.into()),
@@ -228,8 +220,8 @@ impl<'a> Emitter<'a> {
             let words = [site].into_iter().chain(arrays).chain(linked.callees.iter().map(block_of));
             self.arguments.list.extend(words);
         }
-        let declaration = self.declaration(&object_ptx).to_owned();
-        self.links.callees.insert(index, (object_ptx, block));
+        let declaration = self.declaration(&ptx).to_owned();
+        self.links.callees.insert(index, (ptx, block));
         declaration
     }
 
@@ -254,8 +246,7 @@ impl<'a> Emitter<'a> {
 
 /// The register cap at which 32, 16 or 8 warps fit on a multiprocessor.
 fn registers_for(code: &Code) -> u32 {
-    let liveness: Vec<_> = code.routines.iter().map(Liveness::of).collect();
-    match Slots::allocate(code, &liveness).count {
+    match live_registers(code) {
         ..=52 => 64,
         53..=110 => 128,
         _ => 255,

@@ -36,7 +36,7 @@ pub struct Costs {
 impl Emitter<'_> {
     pub fn costs(&self, routine: &Routine) -> Costs {
         let (mut iterations, mut cost) = (FxHashMap::default(), 0u64);
-        // For each open loop, the cost before it and its number of turns.
+        // For each open loop, the cost before it and its trip count.
         let mut open = Vec::new();
         for step in &routine.steps {
             match step {

@@ -21,7 +21,7 @@ const LANE_LEVELS: u32 = WARP.ilog2();
 pub const MAX_IN_REGISTERS: usize = 32;
 
 pub struct Reductions {
-    trees: Vec<WarpReduction>,
+    pub trees: Vec<WarpReduction>,
     table: Option<ReductionTable>,
     unit_bits: PtxValue,
     reduces_in_block: bool,
@@ -80,10 +80,6 @@ impl Reductions {
             unit_bits,
             reduces_in_block,
         }
-    }
-
-    pub fn trees(&self) -> &[WarpReduction] {
-        &self.trees
     }
 
     /// For each item, a register for each total, which holds the identity until

@@ -1,23 +1,26 @@
-//! Finds the steps that compute again what a register could have kept.
+//! Local value numbering with a bounded reuse distance, for long code.
 //!
-//! The optimiser repeats cheap steps of long code to spare an interpreter's dozen slots. A thread
-//! has several times as many registers.
+//! The optimiser rematerialises cheap values until about 12 are live, which suits an interpreter's
+//! slots. A thread has about five times as many registers, so a value that is needed again soon is
+//! copied instead. The JIT cannot do without rematerialisation altogether: the Prospero benchmark
+//! would take 140 registers, not 60.
 
 use gpuvm_asm::plan::{Routine, Step, Value, Var};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-/// How many steps a value may wait in a register for its next use.
+/// The most steps for which a value is kept in a register between two uses.
 const MAX_DISTANCE: usize = 300;
 
-/// By position, the steps whose value another variable has.
+/// For each step that repeats a recent computation, by position, the variable that has its value.
 pub fn redundant_steps(routine: &Routine) -> FxHashMap<usize, Var> {
     let mut writes = vec![0u32; routine.types.len()];
     let written = routine.steps.iter().flat_map(Step::writes);
     written.chain(&routine.params).for_each(|var| writes[var.index as usize] += 1);
     let is_fixed = |var: Var| writes[var.index as usize] == 1;
 
-    // A value is named by the first variable that had it. For each: its holder, and its last use.
+    // A value's number is the first variable that had it. `held` gives, for each number, the
+    // variable that holds it now and the position of its last use.
     let mut names = FxHashMap::default();
     let mut name_of: FxHashMap<Var, Var> = FxHashMap::default();
     let mut held: FxHashMap<Var, (Var, usize)> = FxHashMap::default();

@@ -1,9 +1,11 @@
 //! The kernels that are loaded on a GPU. A kernel stays while it is in use. Idle ones are unloaded,
 //! least recently used first, when together they pass a limit.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
+
+use lru::LruCache;
 
 use super::CacheKey;
 use crate::Result;
@@ -21,20 +23,17 @@ pub struct KernelTable {
     state: Mutex<TableState>,
 }
 
-#[derive(Default)]
 struct TableState {
     slots: HashMap<CacheKey, Slot>,
-    /// The key and weight of each kernel without users, by when it lost its last.
-    idle: BTreeMap<u64, (CacheKey, u64)>,
+    /// The weight of each kernel that has no user.
+    idle: LruCache<CacheKey, u64>,
     idle_weight: u64,
-    clock: u64,
 }
 
 #[derive(Default)]
 struct Slot {
     loaded: Arc<Lazy<LoadedFunction>>,
     users: usize,
-    idle_since: Option<u64>,
 }
 
 /// One use of a loaded kernel. Dropping it never waits for the GPU.
@@ -52,7 +51,9 @@ struct UseGuard {
 
 impl KernelTable {
     pub fn new(max_idle_weight: u64) -> Arc<Self> {
-        Arc::new(Self { max_idle_weight, state: Mutex::default() })
+        let state =
+            TableState { slots: HashMap::new(), idle: LruCache::unbounded(), idle_weight: 0 };
+        Arc::new(Self { max_idle_weight, state: Mutex::new(state) })
     }
 
     /// Threads that ask for one key together share one call of `load`, and its outcome.
@@ -76,9 +77,7 @@ impl TableState {
     fn acquire(&mut self, key: CacheKey) -> Arc<Lazy<LoadedFunction>> {
         let slot = self.slots.entry(key).or_default();
         slot.users += 1;
-        if let Some((_, weight)) = slot.idle_since.take().and_then(|at| self.idle.remove(&at)) {
-            self.idle_weight -= weight;
-        }
+        self.idle_weight -= self.idle.pop(&key).unwrap_or(0);
         slot.loaded.clone()
     }
 
@@ -88,9 +87,7 @@ impl TableState {
         match slot.loaded.ready() {
             _ if slot.users > 0 => {}
             Some(&LoadedFunction { weight, .. }) => {
-                self.clock += 1;
-                slot.idle_since = Some(self.clock);
-                self.idle.insert(self.clock, (key, weight));
+                self.idle.put(key, weight);
                 self.idle_weight += weight;
             }
             // The load failed. Removing the slot lets the next request try again.
@@ -102,7 +99,7 @@ impl TableState {
     fn evict_down_to(&mut self, weight: u64) -> Vec<Slot> {
         let mut evicted = Vec::new();
         while self.idle_weight > weight
-            && let Some((_, (key, freed))) = self.idle.pop_first()
+            && let Some((key, freed)) = self.idle.pop_lru()
         {
             self.idle_weight -= freed;
             evicted.extend(self.slots.remove(&key));
