@@ -12,6 +12,7 @@ mod formulas;
 mod generated;
 mod graphs;
 mod harness;
+mod jit;
 mod layers;
 mod libraries;
 mod operations;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
     graphs::register(&mut suite);
     safety::register(&mut suite);
     layers::register(&mut suite);
+    jit::register(&mut suite);
     ptxas::register(&mut suite);
     suite.run()
 }
