@@ -52,7 +52,7 @@ const CASES: &[[&str; 4]] = &[
     ],
     [
         "fast_path/needs steps that are safe to run twice",
-        "@!%fast_path bra",
+        "and.pred %fast_path",
         "y[i] = exp(a[i])\n z[i] += 1",
         "z[i] += 1\n y[i] = exp(a[i])",
     ],
@@ -160,7 +160,7 @@ fn fast_paths() -> Outcome {
     for input in ["a", "d"] {
         let stage = |function| format!("y[i] = f32({function}({input}[i]))");
         for op in FAST_PATHS {
-            fires("@!%fast_path bra", &stage(op.mnemonic()), &stage("tanh"))?;
+            fires("and.pred %fast_path", &stage(op.mnemonic()), &stage("tanh"))?;
         }
     }
     Ok(())

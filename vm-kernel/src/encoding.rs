@@ -271,7 +271,7 @@ pub const fn storing_handler(
 pub enum HandlerForm {
     /// The accumulator comes first, or second with the flag, or third with that of `c`.
     General,
-    /// The accumulator, then `b`. These four and the next four are in the order of [`OperandSource`].
+    /// The accumulator, then `b`. Each four of these are in the order of [`OperandSource`].
     Word,
     Slot,
     X,

@@ -6,8 +6,8 @@
 //! finding counters takes shifts and masks, and no division. A worker walks the numbers in order,
 //! one **tile** of them at a time. Units at the far edges hang over, and those items are skipped.
 //!
-//! Neighbours in number are neighbours in a reduction's pairwise order too, if the grid is
-//! [`UnitShape::RowMajor`]. So the size of tiles and units, which differs between tiers, changes no sum.
+//! In a [`UnitShape::RowMajor`] grid, neighbours in number are also neighbours in a reduction's
+//! pairwise order. So the sizes of tiles and units, which differ between tiers, change no sum.
 
 /// The most counters that a stage may have.
 pub const MAX_AXES: usize = 8;

@@ -97,7 +97,8 @@ pub fn read_for(element: Element, position: TileColumn, is_written: bool) -> Tra
 }
 
 pub fn write_for(element: Element, position: TileColumn) -> Transfer {
-    with_element_type!(element, E => if position.is_wide() { write::<E, u64> } else { write::<E, u32> })
+    let is_wide = position.is_wide();
+    with_element_type!(element, E => if is_wide { write::<E, u64> } else { write::<E, u32> })
 }
 
 /// Updates one element atomically, and returns its old value.

@@ -69,9 +69,8 @@ pub struct MachineInstr {
     pub reads: [Option<VReg>; 3],
     pub store: Option<VReg>,
     pub is_masked: bool,
-    /// An operation whose handler depends on where its operands and its result are. Unless it is
-    /// [`HandlerForm::Twice`](gpuvm_kernel::encoding::HandlerForm::Twice) it has none yet, and the flag says that
-    /// `b` comes first.
+    /// An operation whose handler the assembler picks, by where its operands and result lie. Until
+    /// then only the form `Twice` has a handler set, and the flag says that `b` comes first.
     pub specialised: Option<(Op, Type)>,
     /// Whether anything jumps to it.
     pub is_target: bool,

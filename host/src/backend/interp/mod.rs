@@ -94,7 +94,7 @@ impl InterpStage {
         }
     }
 
-    /// Gives a frame the addresses of this code, whose inline instructions have been put at `inline`.
+    /// Points a frame at this code, whose inline instructions have been put at `inline`.
     pub fn link(&self, setup: &mut InterpreterSetup, inline: Address) {
         setup.code = match &self.instructions {
             Instructions::Inline(_) => inline,

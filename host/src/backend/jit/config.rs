@@ -166,7 +166,7 @@ fn can_reduce_in_block(plan: &Plan, stage: &Stage) -> bool {
 /// since the items then share loop counters, most address arithmetic and some loads:
 ///
 /// ```text
-/// for k in 0..n { s += a[k] * b[k, i] }  =>  for k in 0..n { x = a[k]; s0 += x * b[k, i0]; s1 += ... }
+/// for k in 0..n { s += a[k] * b[k, i] }  =>  for k in 0..n { x = a[k]; s0 += x * b[k, i0]; ... }
 /// ```
 pub fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     let entry = stage.code.entry();

@@ -109,10 +109,8 @@ impl<'a> Emitter<'a> {
         let mut body = String::from("{\n");
         let count = self.registers.max(1);
         ptx!(body, ".reg .pred %c<{count}>, %test, %fast_path");
-        ptx!(
-            body,
-            ".reg .b32 %n<{count}>, %unit, %tile, %shared_tile, %number, %ticks, %word, %site, %size"
-        );
+        let reserved = "%unit, %tile, %shared_tile, %number, %ticks, %word, %site, %size";
+        ptx!(body, ".reg .b32 %n<{count}>, {reserved}");
         ptx!(body, ".reg .b64 %w<{count}>, %frame, %private, %links, %at");
         body += opening;
         for part in [&mut self.preamble, &mut self.text, &mut self.cold] {

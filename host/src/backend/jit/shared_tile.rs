@@ -4,7 +4,7 @@
 //! So the lanes load the elements of 64 iterations together, into their warp's shared memory:
 //!
 //! ```text
-//! for k in 0..n { use(a[k]) }  =>  for each 64 of k { shared[lane] = a[k + lane]; ...; use(shared[j]) }
+//! for k in 0..n { f(a[k]) }  =>  for each 64 of k { shared[..] = a[k..]; for j { f(shared[j]) } }
 //! ```
 
 use gpuvm_asm::program::ArrayId;

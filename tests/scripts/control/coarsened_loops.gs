@@ -1,5 +1,5 @@
-# Where all items take the same branches, a compiled thread takes four through its loops together.
-# These stages have whole tiles, and ragged ones along each axis.
+# Where all items take the same branches, a compiled thread runs four through its loops together.
+# These stages have full tiles, and guarded ones along each axis.
 in a: i32[h, k]         # given: a = range(9, 7)
 in b: i32[k, w]         # given: b = range(7, 37)
 in v: f32[n]            # given: v = range(140)

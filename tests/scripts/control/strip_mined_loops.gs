@@ -1,4 +1,4 @@
-# A long loop runs in strips, with a look for a time-out after each.
+# A long loop runs in strips, with a poll for a time-out after each.
 param turns = 50003
 out y: u32[2]           # expect: y = [1250125003, 1250125004]
 

@@ -1,5 +1,5 @@
-# Where a whole warp reads the same elements turn after turn, compiled code shares the loading. Here
-# the first warp can, the second is ragged, and in the last stage neighbours stop at different turns.
+# Where a whole warp reads the same elements in a loop, compiled code stages them in shared memory.
+# Here the first warp can, the second is not full, and in the last stage trip counts differ.
 in a: i32[n]            # given: a = range(139)
 in v: vec2[n]           # given: v = range(139, 2)
 in d: f64[n]            # given: d = range(139)

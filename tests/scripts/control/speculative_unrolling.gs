@@ -1,5 +1,5 @@
-# A compiled loop that only computes takes eight turns at once, and undoes them if it should have
-# left. Items leave in every turn of a sprint, for each kind of reason.
+# A compiled loop that only computes runs eight iterations at once, and rolls them back if it should
+# have exited. Items exit in each of the eight, for each kind of reason.
 in a: i32[n]            # given: a = range(40)
 param top = 2147483647
 out rising: i32[n]      # expect: sum(rising) = 780

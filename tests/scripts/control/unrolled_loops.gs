@@ -1,4 +1,4 @@
-# Compiled loops take their turns eight, four or one at a time. Each item here needs another mix.
+# Compiled loops run eight, four or one iteration at a time. Each item here needs another mix.
 in a: i32[n]            # given: a = range(24)
 in v: vec4[m]           # given: v = range(24, 4)
 param top = 2147483647

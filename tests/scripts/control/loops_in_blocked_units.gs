@@ -1,4 +1,4 @@
-# A short loop for each pixel runs in patches, which must cover each item once.
+# A short loop for each pixel runs in blocked units, which must cover each item once.
 out turns: i32[11, 45]  # expect: turns[10, 44] = 54
 out total: i32          # expect: total = 13365
 
