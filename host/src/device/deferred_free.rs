@@ -1,7 +1,7 @@
 //! Defers freeing memory whose address other libraries have been given.
 //!
 //! Their streams may have yet to finish with it, and we do not know which they are. So it is used
-//! again only after a wait for the whole card, and many arrays share each such wait.
+//! again only after a wait for the whole GPU, and many arrays share each such wait.
 
 use std::mem::take;
 use std::sync::Mutex;

@@ -118,7 +118,7 @@ pub trait Driver: Send + Sync {
         bytes: usize,
     ) -> Result<()>;
 
-    /// Names all that decides what [`compile`](Self::compile) makes, beside the PTX and the card.
+    /// Names all that decides what [`compile`](Self::compile) makes, beside the PTX and the GPU.
     fn compiler(&self) -> String {
         String::new()
     }
@@ -145,7 +145,7 @@ pub trait Driver: Send + Sync {
     fn wait_for_all(&self) -> Result<()>;
 }
 
-/// A 32-bit word that the host and the card can both reach at any time, whatever other threads are
+/// A 32-bit word that the host and the GPU can both reach at any time, whatever other threads are
 /// doing in the driver. It starts with any value.
 pub trait Signal: Send + Sync {
     fn address(&self) -> Address;

@@ -50,7 +50,7 @@ impl Gpu {
     /// Another library's memory, or else where its first or last byte lies.
     ///
     /// # Safety
-    /// If both lie on this card, they are in one allocation, which outlives the result.
+    /// If both lie on this GPU, they are in one allocation, which outlives the result.
     pub unsafe fn borrow(
         &'static self,
         address: Address,

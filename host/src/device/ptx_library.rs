@@ -69,7 +69,7 @@ pub fn item(name: &str) -> &'static str {
     library().items.get(name).unwrap_or_else(|| panic!("kernel.ptx is stale: it has no `{name}`"))
 }
 
-/// The lines of `text` that suit a card, without comments.
+/// The lines of `text` that suit a GPU, without comments.
 pub fn lines_for(architecture: u32, text: &str) -> impl Iterator<Item = &str> {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     std::iter::from_fn(move || {

@@ -6,7 +6,7 @@
 //! one value do not race. Accesses are checked in whatever order they come, and any order shows a
 //! race on an element, since a record is kept until the stage ends.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use gpuvm_asm::program::ArrayId;
 use rustc_hash::FxHashMap;
@@ -44,40 +44,35 @@ struct Shadow {
     is_used_plainly: bool,
 }
 
-pub struct RaceDetector(Mutex<Shadows>);
-
-pub(super) struct Shadows {
-    shadows: FxHashMap<ArrayId, Vec<Shadow>>,
-    first: Option<Race>,
+pub struct RaceDetector {
+    shadows: FxHashMap<ArrayId, Mutex<Vec<Shadow>>>,
+    first: OnceLock<Race>,
 }
 
 impl RaceDetector {
     /// For the arrays that a stage writes, each with its number of elements.
     pub fn new(arrays: impl Iterator<Item = (ArrayId, usize)>) -> Result<Self> {
-        let shadow = |(array, len)| Ok((array, bytemuck::allocation::try_zeroed_vec(len)?));
+        let shadow = |(array, len)| Ok((array, bytemuck::allocation::try_zeroed_vec(len)?.into()));
         let shadows =
             arrays.map(shadow).collect::<Result<_, ()>>().map_err(|()| out_of_memory())?;
-        Ok(Self(Mutex::new(Shadows { shadows, first: None })))
+        Ok(Self { shadows, first: OnceLock::new() })
     }
 
     /// The first race that was seen.
     pub fn race(&self) -> Option<Race> {
-        lock(&self.0).first
+        self.first.get().copied()
     }
 
-    /// Holding the guard makes an access and its record one step.
-    pub(super) fn lock(&self) -> std::sync::MutexGuard<'_, Shadows> {
-        lock(&self.0)
-    }
-}
-
-impl Shadows {
-    pub fn record(&mut self, array: ArrayId, position: u64, item: u64, access: AccessKind) {
-        let Some(shadows) = self.shadows.get_mut(&array) else { return };
-        if let Some(rival) = shadows[position as usize].record(item + 1, access) {
-            let items = [item.min(rival - 1), item.max(rival - 1)];
-            self.first.get_or_insert(Race { array, position, items });
-        }
+    /// If `array` is watched, a function that records a position, an item and its access. The array
+    /// is locked while that lives, so that an access and its record are one step.
+    pub(super) fn recorder(&self, array: ArrayId) -> Option<impl FnMut(u64, u64, AccessKind)> {
+        let mut shadows = lock(self.shadows.get(&array)?);
+        Some(move |position, item: u64, access| {
+            if let Some(rival) = shadows[position as usize].record(item + 1, access) {
+                let items = [item.min(rival - 1), item.max(rival - 1)];
+                self.first.get_or_init(|| Race { array, position, items });
+            }
+        })
     }
 }
 
@@ -113,7 +108,7 @@ mod tests {
     fn racing_items(accesses: &[(u64, AccessKind)]) -> Option<[u64; 2]> {
         let detector = RaceDetector::new([(ArrayId(0), 1)].into_iter()).unwrap();
         for &(item, access) in accesses {
-            detector.lock().record(ArrayId(0), 0, item, access);
+            detector.recorder(ArrayId(0)).unwrap()(0, item, access);
         }
         detector.race().map(|race| race.items)
     }

@@ -9,7 +9,7 @@ use gpuvm_kernel::reduction::Stack;
 
 use super::access::{self, Columns};
 use super::column::{CHUNK, Tile, TileColumn};
-use super::races::{AccessKind, RaceDetector};
+use super::races::AccessKind;
 use super::vector_op::{CpuCode, VectorOp};
 use super::{Execution, masks, out_of_memory};
 use crate::Result;
@@ -112,9 +112,9 @@ impl<'a> Worker<'a> {
                     is_read,
                 } => {
                     let byte_offset = u64::from(offset) * u64::from(element_bytes);
-                    if let Some(races) = races {
+                    if let Some(record) = races.and_then(|races| races.recorder(array)) {
                         let access = if is_read { AccessKind::Read } else { AccessKind::Change };
-                        self.record_accesses(races, *columns, array, offset, access);
+                        self.record_accesses(record, *columns, array, offset, access);
                         if !is_read {
                             continue;
                         }
@@ -124,8 +124,8 @@ impl<'a> Worker<'a> {
                     unsafe { transfer(self.tile.view(), columns, address) }
                 }
                 VectorOp::Update { combine, columns, result, array, element } => {
-                    if let Some(races) = races {
-                        self.record_accesses(races, columns, array, 0, AccessKind::Update);
+                    if let Some(record) = races.and_then(|races| races.recorder(array)) {
+                        self.record_accesses(record, columns, array, 0, AccessKind::Update);
                     }
                     self.for_active(columns, Some(result), |_, _, position, value| {
                         let change = |old| combine(old, value, 0);
@@ -190,14 +190,14 @@ impl<'a> Worker<'a> {
     #[cold]
     fn record_accesses(
         &mut self,
-        races: &RaceDetector,
+        mut record: impl FnMut(u64, u64, AccessKind),
         columns: Columns,
         array: ArrayId,
         offset: u32,
         access: AccessKind,
     ) {
         let (Execution { job, grid, .. }, unit, first) = (self.shared, self.unit, self.number);
-        let (element, mut state) = (job.plan.array(array).element, races.lock());
+        let element = job.plan.array(array).element;
         let element_bits = u64::MAX >> (64 - 8 * element.size());
         self.for_active(columns, None, |_, lane, position, value| {
             let position = position + u64::from(offset);
@@ -206,7 +206,7 @@ impl<'a> Worker<'a> {
                 || unsafe { access::update(job.address(array), element, position, |_| value) };
             let is_kept = access == AccessKind::Change && (store() ^ value) & element_bits == 0;
             let item = grid.item(unit, first + lane as u32);
-            state.record(array, position, item, if is_kept { AccessKind::Keep } else { access });
+            record(position, item, if is_kept { AccessKind::Keep } else { access });
             0
         });
     }
