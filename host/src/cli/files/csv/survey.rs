@@ -76,12 +76,11 @@ impl Survey {
         let (mut rows, mut has_comments) = (0, false);
         for batch in csv.map_blocks(|block| read_block(csv, block, &assumed))? {
             for cells in batch? {
-                let each_row = zip(cells.values.chunks(width), cells.classes.chunks(width));
-                for (&offset, (values, classes)) in zip(&cells.offsets, each_row) {
-                    detector.push(offset, values, classes);
-                    if !csv.layout.has_header {
-                        first_row.push(values);
-                    }
+                let cell =
+                    |row, at| (cells.values[row * width + at], cells.classes[row * width + at]);
+                detector.extend(cells.offsets.len(), |row| cells.offsets[row], cell);
+                if !csv.layout.has_header {
+                    cells.values.chunks(width).for_each(|values| first_row.push(values));
                 }
                 zip(&mut columns, &cells.columns).for_each(|(all, later)| all.append(later));
                 let least = shortest.last().map_or(width, |(len, _)| *len);

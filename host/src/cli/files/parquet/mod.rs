@@ -17,7 +17,7 @@ use super::table::{self, Chunks, Table};
 use super::{Format, Source};
 use crate::cli::names::list;
 use crate::cli::terminal::Progress;
-use crate::{DType, Error, Result};
+use crate::{Array, DType, Error, Result};
 pub use folder::parts;
 use part::{Part, Piece};
 pub use write::writer;
@@ -189,37 +189,25 @@ impl Parquet {
         if numbers.is_empty() {
             return Ok(Vec::new());
         }
-        let read =
-            |at: usize, piece: &Piece, reader: &mut ColumnReader| -> Result<Vec<(f64, Class)>> {
-                if at < label_count {
-                    return Ok(piece
-                        .labels(reader)?
-                        .into_iter()
-                        .map(|class| (f64::NAN, class))
-                        .collect());
-                }
-                let cell = |&value: &f64| {
-                    (value, if value.is_nan() { Class::Blank } else { Class::Number })
-                };
-                Ok(piece
-                    .read(reader, DType::F64)?
-                    .as_slice()
-                    .unwrap_or_default()
-                    .iter()
-                    .map(cell)
-                    .collect())
-            };
-        let (mut detector, mut place) = (Detector::new(columns.len()), 0);
-        let mut cells = (Vec::new(), Vec::new());
+        // Each column has either labels or numbers.
+        let read = |at: usize, piece: &Piece, reader: &mut ColumnReader| match at < label_count {
+            true => Ok((piece.labels(reader)?, None)),
+            false => Ok((Vec::new(), Some(piece.read(reader, DType::F64)?))),
+        };
+        let (mut detector, mut first) = (Detector::new(columns.len()), 0);
         for chunk in self.map_pieces(columns, &[], read) {
-            let chunk = chunk?;
-            for row in 0..chunk[0].len() {
-                cells.0.clear();
-                cells.1.clear();
-                cells.extend(chunk.iter().map(|column| column[row]));
-                detector.push(place, &cells.0, &cells.1);
-                place += 1;
-            }
+            let chunk: Vec<(Vec<Class>, Option<Array>)> = chunk?;
+            let numbers: Vec<&[f64]> =
+                chunk.iter().flat_map(|(_, it)| it.as_ref()?.as_slice()).collect();
+            let cell = |row: usize, at: usize| match at
+                .checked_sub(label_count)
+                .map(|at| numbers[at][row])
+            {
+                None => (f64::NAN, chunk[at].0[row]),
+                Some(value) => (value, if value.is_nan() { Class::Blank } else { Class::Number }),
+            };
+            detector.extend(numbers[0].len(), |row| first + row as u64, cell);
+            first += numbers[0].len() as u64;
         }
         let at_row = |place, why: &str| mistake!("{}: row {}: {why}", self.name, place + 1);
         detector.finish().settle(self.summary_rows, at_row)

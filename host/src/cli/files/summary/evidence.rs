@@ -35,13 +35,18 @@ impl Sum {
         }
     }
 
-    pub fn add_row(sums: &mut [Self], values: &[f64]) {
-        for (sum, more) in zip(sums, values.iter().copied().map(Self::of)) {
-            sum.sum += more.sum;
-            sum.magnitude += more.magnitude;
-            sum.count += more.count;
-            sum.nonzero += more.nonzero;
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            sum: self.sum + other.sum,
+            magnitude: self.magnitude + other.magnitude,
+            count: self.count + other.count,
+            nonzero: self.nonzero + other.nonzero,
         }
+    }
+
+    pub fn add_row(sums: &mut [Self], values: &[f64]) {
+        zip(sums, values).for_each(|(sum, &value)| *sum = sum.plus(Self::of(value)));
     }
 }
 
@@ -56,6 +61,12 @@ pub struct Claim {
 #[inline]
 pub fn is_near(value: f64, target: f64) -> bool {
     (value - target).abs() <= 0.02 * value.abs()
+}
+
+/// Whether a value other than 0 in one range may be [near](is_near) a target in another.
+pub fn may_be_near((least, most): (f64, f64), (low, high): (f64, f64)) -> bool {
+    let margin = 0.03 * least.abs().max(most.abs());
+    least <= most && margin > 0.0 && !(high < least - margin || low > most + margin)
 }
 
 impl Claim {

@@ -4,6 +4,7 @@
 //! [`label`] names a summary is judged by [`labelled`], which needs little [`evidence`] from the
 //! arithmetic; any other by [`unlabelled`], which needs more than chance would give.
 
+mod digest;
 mod evidence;
 mod label;
 mod labelled;
@@ -81,7 +82,7 @@ impl Detector {
     }
 
     /// Takes the next row: each cell's class, and its number or else NaN.
-    pub fn push(&mut self, place: u64, values: &[f64], classes: &[Class]) {
+    fn push(&mut self, place: u64, values: &[f64], classes: &[Class]) {
         self.row.set(place, values, classes);
         if self.row.label().names_a_summary() {
             self.labelled.push(self.row.clone(), &self.data);

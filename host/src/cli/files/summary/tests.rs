@@ -3,15 +3,12 @@ use super::*;
 /// The summary rows, counted from 1, of a table whose rows are parted by `/`.
 fn found(table: &str) -> Vec<u64> {
     let rows: Vec<Vec<&str>> = table.split('/').map(|row| row.split(',').collect()).collect();
+    let cell = |row: usize, column: usize| match rows[row][column].trim().parse() {
+        Ok(value) => (value, Class::Number),
+        Err(_) => (f64::NAN, Class::of_text(rows[row][column])),
+    };
     let mut detector = Detector::new(rows[0].len());
-    for (place, cells) in (1..).zip(&rows) {
-        let cell = |text: &&str| match text.trim().parse() {
-            Ok(value) => (value, Class::Number),
-            Err(_) => (f64::NAN, Class::of_text(text)),
-        };
-        let (values, classes): (Vec<_>, Vec<_>) = cells.iter().map(cell).unzip();
-        detector.push(place, &values, &classes);
-    }
+    detector.extend(rows.len(), |row| row as u64 + 1, cell);
     detector.finish().places
 }
 
@@ -53,6 +50,27 @@ fn summaries_are_found_wherever_they_stand() {
         ("12,1.5 / 7,2.25 / 31,4 / 50,7.75", &[4]),
     ] {
         assert_eq!(found(table), expected, "{table}");
+    }
+}
+
+#[test]
+fn summaries_are_found_among_rows_that_are_taken_in_bulk() {
+    let value = |k: u64| k * k % 97 + 1;
+    let rows = |all: std::ops::Range<u64>| table(all.map(|k| format!("some,{}", value(k))));
+    let sum = |label, all: std::ops::Range<u64>| format!("{label},{}", all.map(value).sum::<u64>());
+    for (parts, expected) in [
+        (vec![rows(0..3000)], &[][..]),
+        (vec![rows(0..3000), sum("wood", 0..3000)], &[3001]),
+        (vec![sum("wood", 0..3000), rows(0..3000)], &[1]),
+        (vec![rows(0..1700), sum("wood", 0..3000), rows(1700..3000)], &[1701]),
+        (vec![rows(0..1700), sum("Total", 0..1700), rows(1700..3000)], &[1701]),
+        (
+            vec![rows(0..1700), sum("", 0..1700), rows(1700..3300), sum("", 1700..3300)],
+            &[1701, 3302],
+        ),
+        (vec![sum("", 0..1700), rows(0..1700), sum("", 1700..3300), rows(1700..3300)], &[1, 1702]),
+    ] {
+        assert_eq!(found(&parts.join("/")), expected);
     }
 }
 

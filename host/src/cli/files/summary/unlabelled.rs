@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::iter::zip;
 
+use super::digest::{ColumnDigest, Digest};
 use super::evidence::{Claim, Sum, is_near};
 use super::label::Class;
 use super::{Data, Row};
@@ -66,6 +67,8 @@ struct Headings {
     bits: f64,
     /// The row that the rows since have not yet added up to.
     open: Option<Heading>,
+    /// The one that they have just added up to. Rounding allows that a few small rows too soon.
+    closed: Option<Heading>,
 }
 
 /// A row that may sum up the rows below it.
@@ -127,6 +130,31 @@ impl Unlabelled {
         }
     }
 
+    /// Whether no row of a digest can join a chain, or close a heading, if those rows come next.
+    pub(super) fn can_skip(&self, digest: &Digest, data: &Data) -> bool {
+        let Some(heading) = self.headings.open.as_ref().filter(|it| it.next.len() == 3) else {
+            return false;
+        };
+        let is_far = |(at, column): (usize, &ColumnDigest)| {
+            let (above, value) = (data.sums[at].sum, heading.row.values[at]);
+            let mut starts = self.chains.iter().map(|chain| chain.sums[at].sum).chain([0.0]);
+            starts.all(|start| !column.may_sum_to(above - start, column.values))
+                && !column.may_sum_to(above - heading.sums[at].sum, (value, value))
+        };
+        self.chains.iter().all(|chain| chain.rows < data.rows)
+            && digest.columns.iter().enumerate().all(is_far)
+    }
+
+    /// Takes the rows of a digest that it [can skip](Self::can_skip), given the largest of them.
+    pub(super) fn skip(&mut self, digest: &Digest, largest: &Row) {
+        for (usual, column) in zip(&mut self.usual, &digest.columns) {
+            usual.take_if(|usual| column.class != Some(*usual));
+        }
+        if digest.largest.1 > self.largest.1 {
+            self.largest = (largest.clone(), digest.largest.1);
+        }
+    }
+
     /// The places of the summary rows, and the last of them if more may follow unseen.
     pub fn finish(self, data: &Data) -> (Vec<u64>, Option<u64>) {
         let places = |link| {
@@ -138,7 +166,7 @@ impl Unlabelled {
         if let Some(chain) = self.chains.iter().find(whole) {
             return (places(chain.link), None);
         }
-        let Headings { places: headings, bits, open } = &self.headings;
+        let Headings { places: headings, bits, open, .. } = &self.headings;
         if open.is_none() && headings.len() > 1 && *bits >= ENOUGH_BITS {
             return (headings.clone(), None);
         }
@@ -195,13 +223,24 @@ impl Unlabelled {
     }
 
     fn extend_headings(&mut self, row: &Row, data: &Data) {
+        let comes_closer = |Heading { row: heading, sums: start, .. }: &Heading| {
+            let gain = |(column, &value): (usize, &f64)| {
+                let gap = heading.values[column] - data.sums[column].minus(start[column]).sum;
+                (gap + value).abs() - gap.abs()
+            };
+            row.values.iter().enumerate().map(gain).filter(|it| it.is_finite()).sum::<f64>() >= 0.0
+        };
+        self.headings.closed = self.headings.closed.take().filter(comes_closer);
+        if self.headings.closed.is_some() {
+            return;
+        }
         Heading::follow(&mut self.headings.open, row, data);
         let Some(Heading { row: heading, next, sums: start }) = &self.headings.open else { return };
         let below = |column: usize| data.sums[column].minus(start[column]);
         if let Some(evidence) = self.weigh(heading, below, next, false) {
             self.headings.places.push(heading.place);
             self.headings.bits += evidence.bits;
-            self.headings.open = None;
+            self.headings.closed = self.headings.open.take();
         }
     }
 
