@@ -15,6 +15,8 @@
 //! A wrapped result is at least 2^32 or 2^64 from the true one, so `f32` is precise enough to tell
 //! for every type and operation. Interval analysis finds that `n - 1` or `n // 2` of a size cannot
 //! overflow, and such bounds get no code. A value that passes through an array loses its flag.
+//!
+//! Arithmetic in a stored library sets no flag, since it may have been written to wrap.
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,6 +24,7 @@ use smallvec::SmallVec;
 
 use super::code::type_of;
 use crate::program::format::escape;
+use crate::program::source::FILE_LINES;
 use crate::program::{Function, Instr, Operand, Program, Reg, Role, TextId};
 
 /// A value that may have a flag, in the function at this position.
@@ -59,8 +62,12 @@ struct Flow {
 }
 
 /// `size_checks` are the messages of the assertions that compare an argument's size with its
-/// parameter's.
-pub fn check_for_wrapping(program: &mut Program, size_checks: &FxHashSet<TextId>) {
+/// parameter's. `stored_files` says which of the program's other sources are stored libraries.
+pub fn check_for_wrapping(
+    program: &mut Program,
+    size_checks: &FxHashSet<TextId>,
+    stored_files: &[bool],
+) {
     let is_plain = |function: &Function| {
         let sizes = function.code.iter().filter(|instr| instr.op == Op::Dim);
         let sizes: FxHashSet<Reg> = sizes.map(|instr| instr.results[0]).collect();
@@ -74,6 +81,10 @@ pub fn check_for_wrapping(program: &mut Program, size_checks: &FxHashSet<TextId>
     for (function, runs_in_items) in run_in_items(program).into_iter().enumerate() {
         flow.add_function(program, function, !runs_in_items, size_checks);
     }
+    flow.overflows.retain(|&(function, position), _| {
+        let file = program.functions[function].code[position].line / FILE_LINES;
+        file.checked_sub(1).and_then(|file| stored_files.get(file as usize)) != Some(&true)
+    });
     let flagged = flow.flagged();
     if !flagged.is_empty() {
         let params: Vec<_> = program.functions.iter().map(|it| it.params.clone()).collect();

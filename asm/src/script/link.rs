@@ -25,8 +25,10 @@ impl Compiler<'_> {
             }
         }
         if self.errors.list.is_empty() {
+            let linked = self.program.libraries();
             splice(&mut self.program);
-            bounds::check_for_wrapping(&mut self.program, &self.storage.size_checks);
+            let stored_files = self.libraries.stored_files(&self.program.sources, &linked);
+            bounds::check_for_wrapping(&mut self.program, &self.storage.size_checks, &stored_files);
             Ok(Compiled { program: self.program, warnings: self.warnings.finish(&self.libraries) })
         } else {
             Err(self.errors.finish(&self.libraries))

@@ -32,6 +32,7 @@ pub fn register(suite: &mut Suite) {
         layers_of_diamonds_stay_small,
         source_and_bytecode_of_one_library_do_not_clash,
         a_library_is_known_by_its_source_whatever_release_compiled_it,
+        arithmetic_in_a_stored_library_may_wrap,
         any_text_encoding_will_do,
         files_are_counted_and_measured,
     );
@@ -209,6 +210,29 @@ fn a_library_is_known_by_its_source_whatever_release_compiled_it(folder: &Folder
         folder.write("base.gs", BASE.replace("* 3", "* 4"))?;
         let error = folder.script("both.gs", "0").err().map(|error| error.to_string());
         ensure!(error.is_some_and(|it| it.contains("name clash")), "two versions do not clash");
+    }
+    Ok(())
+}
+
+fn arithmetic_in_a_stored_library_may_wrap(folder: &Folder) -> Outcome {
+    // `count` is stored as text, and `rounds` as bytecode.
+    const LIBRARY: &str = "fn count(a: u32[n], more: i32) {
+            let h = n * 1103515245 + 12345; for i in 0..h % 8 + 1 + more { a[0] += 1 }
+        }
+        fn rounds(k: i32) -> i32 { return k * 1103515245 >> 30 }";
+    folder.precompile("stored", LIBRARY)?;
+    folder.write("source.gs", LIBRARY)?;
+    let script = |library: &str, code: &str| {
+        folder.compile(&format!("use \"{library}\"; param k = 65536; out y: u32[2]; {code}"))
+    };
+    let [text, bytecode] = ["count(y, 0)", "for i in -2..rounds(k) { y[1] += 1 }"];
+    let counted = (2i32.wrapping_mul(1103515245) + 12345).rem_euclid(8) + 1;
+    expect(&script("stored.gvm", text)?, [counted as u32, 0])?;
+    let rounds = 65536i32.wrapping_mul(1103515245) >> 30;
+    expect(&script("stored.gvm", bytecode)?, [0, (rounds + 2) as u32])?;
+    for (library, code) in [("source.gs", bytecode), ("stored.gvm", "count(y, k * k)")] {
+        let error = script(library, code)?.run(&Inputs::new(), &Target::CPU.options()?).err();
+        ensure!(error.is_some_and(|it| it.to_string().contains("overflows")), "{code} ran");
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ mod reports;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Result;
 use super::compiler::Compiler;
@@ -76,6 +76,18 @@ pub struct Libraries<'s> {
 impl Libraries<'_> {
     pub fn present(&self) -> Option<usize> {
         self.present.as_ref().map(|(library_id, _)| *library_id)
+    }
+
+    /// For each of a program's `sources`, whether it is a library that was not compiled from its
+    /// source. Those after the appendix's own came with bytecode from the `linked` libraries.
+    pub fn stored_files(&self, sources: &[String], linked: &[Arc<Library>]) -> Vec<bool> {
+        let from_source: FxHashSet<&String> =
+            linked.iter().filter(|it| it.is_from_source).map(|it| &it.source_name).collect();
+        let is_stored = |(file, name)| match self.all.get::<usize>(file) {
+            Some(library) => !library.is_from_source,
+            None => !from_source.contains(name),
+        };
+        sources.iter().enumerate().map(is_stored).collect()
     }
 
     /// The libraries that have been declared.
