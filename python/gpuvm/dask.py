@@ -80,11 +80,42 @@ def _is_partitioned(value: Any) -> bool:
 def _evaluate(
     formula: str, names: list[str], whole: dict[str, Any], options: dict[str, Any], *blocks: Any
 ) -> Any:
+    own = {name: _with_fixed_type(name, it) for name, it in zip(names, blocks, strict=True)}
     try:
-        return _native.eval(formula, whole | dict(zip(names, blocks, strict=True)), **options)
+        return _native.eval(formula, whole | own, **options)
     except Trap as trap:
         trap.add_note("Items count from the start of their block.")
         raise
+
+
+def _with_fixed_type(name: str, block: Any) -> Any:
+    """`block`, in a type that follows from its dtype alone, so that all blocks agree.
+
+    `gpuvm.eval` reads objects as integers or floats by their values. Here they are always floats.
+    """
+    dtypes = list(block.dtypes) if hasattr(block, "columns") else [block.dtype]
+    if all(it.kind in "biu" for it in dtypes):
+        if any(map(_is_nullable, dtypes)) and np.asarray(block.isna()).any():
+            raise InputError(
+                f"`{name}` has integers and missing values: fill those with `fillna`, or give "
+                "each column as an operand of its own"
+            )
+        return block
+    if not any(it.kind == "O" for it in dtypes):
+        return block
+    numbers = _as_numpy(name, block)
+    floats = numbers.astype(np.float64)
+    if numbers.dtype.kind in "iu" and (floats.astype(object) != numbers.astype(object)).any():
+        raise InputError(
+            f"`{name}` holds objects, which are read as floats, and that would round one of its "
+            "integers: give it an integer type with `astype`"
+        )
+    return type(block)(floats, index=block.index) if hasattr(block, "iloc") else floats
+
+
+def _is_nullable(dtype: Any) -> bool:
+    """Whether it is one of pandas' integer or boolean types that can hold a missing value."""
+    return not isinstance(dtype, np.dtype) and dtype.kind in "biu"
 
 
 def _over_blocks(
@@ -164,11 +195,31 @@ def _partitioned(split: dict[str, Any]) -> list[Any]:
 
 def _labelled(evaluate: partial[Any], options: dict[str, Any], *parts: Any) -> Any:
     """The result for one partition, with the index that all its operands have."""
-    result, first = evaluate(options, *parts), parts[0]
+    first = parts[0]
+    if gaps := [it.isna().to_numpy() for it in parts if it.ndim == 1 and _is_nullable(it.dtype)]:
+        if not all(it.index.equals(first.index) for it in parts):
+            raise InputError("the operands' labels differ: take them from one frame, or align them")
+        # As a NaN, a missing integer would make floats of the others in its partition alone.
+        is_present = ~np.logical_or.reduce(gaps)
+        result = _with_gaps(evaluate(options, *(it[is_present] for it in parts)), is_present)
+    else:
+        result = evaluate(options, *parts)
     series = first if first.ndim == 1 else first.iloc[:, 0]
     if result.ndim == 1:
         return type(series)(result, index=first.index, name="result")
     return type(series.to_frame())(result, index=first.index)
+
+
+def _with_gaps(values: Any, is_present: Any) -> Any:
+    """`values` in the rows that are present. The others are NaN, or `NA` in a nullable type."""
+    is_float = values.dtype.kind == "f"
+    result = np.full((len(is_present), *values.shape[1:]), np.nan if is_float else 0, values.dtype)
+    result[is_present] = values
+    if is_float:
+        return result
+    arrays = sys.modules["pandas"].arrays
+    nullable = arrays.BooleanArray if values.dtype.kind == "b" else arrays.IntegerArray
+    return nullable(result, ~is_present)
 
 
 def shard(

@@ -192,3 +192,37 @@ def test_pandas_operands_are_checked_before_they_are_split(client):
     assert_same(gpuvm.dask.shard(script, "f", arguments)["y"], [2**53 + 2, 3])
     with pytest.raises(gpuvm.InputError, match="different labels"):
         gpuvm.dask.shard(script, "f", arguments | {"b": series[::-1]})
+
+
+@pytest.mark.parametrize("partitions", [1, 2, 4])
+@pytest.mark.parametrize("dtype", ["Int64", "int64[pyarrow]"])
+def test_nullable_integers_stay_integers(dtype, partitions):
+    a = pd.Series([2**53 + 1, 1, None, 2], dtype="Int64", name="result")
+    lazy = {"a": dd.from_pandas(a.astype(dtype), npartitions=partitions)}
+    for formula, expected in [
+        ("a + 0", a),
+        ("a % 10", a % 10),
+        ("8 // a", 8 // a),
+        ("a > 1", a > 1),
+        ("a % 10 / 2", (a % 10 / 2).astype("float64")),
+    ]:
+        result = gpuvm.dask.eval(formula, lazy)
+        assert result.dtype == expected.dtype
+        pd.testing.assert_series_equal(result.compute(scheduler="sync"), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_no_partition_has_a_type_of_its_own(partitions):
+    def compute(formula, x):
+        return gpuvm.dask.eval(formula, {"x": x}).compute(scheduler="sync")
+
+    frame = pd.DataFrame({"a": [2**53 + 1, 1, 3, 2], "b": [1, 1, None, 2]}, dtype="Int64")
+    with pytest.raises(gpuvm.InputError, match="fillna"):
+        compute("x[:, 0]", dd.from_pandas(frame, npartitions=partitions))
+    objects = da.from_array(np.array([1, 2, 0.5, 4], object), 4 // partitions)
+    assert_same(compute("x + 1", objects), np.array([2, 3, 1.5, 5]))
+    with pytest.raises(gpuvm.InputError, match="round|no float holds"):
+        compute("x", da.from_array(np.array([2**53 + 1, 2, 0.5, 4], object), 4 // partitions))
+    categories = pd.Series([1, 2, None, 4], dtype=pd.CategoricalDtype([1, 2, 4]))
+    found = compute("x + 1", dd.from_pandas(categories, npartitions=partitions))
+    assert_same(found.to_numpy(), np.array([2, 3, np.nan, 5]))
