@@ -21,7 +21,8 @@ parallel i in 0..n { let row = rows[x[i]]; row[1] = row[1] + 1 }    # error: sto
 parallel i in 0..n { set(x[i], get(x[i]) + 1) }
 parallel i in 0..n { double(rows[x[i]]) }
 parallel i in 0..n { h[bin(x[i])] = h[bin(x[i])] + 1 }              # error: stored back
-parallel i in 0..n { var b = balls[x[i]]; b.hits += 1; balls[x[i]] = b }    # error: stored back
+parallel i in 0..n { var b = balls[x[i]]; b.hits += 1; balls[x[i]] = b }    # error: write `balls[x[i]].hits += …`
+parallel i in 0..n { balls[x[i]].hits = balls[x[i]].hits + 1 }      # error: write `balls[x[i]].hits += …`
 parallel i in 0..n { balls[x[i]].at.xy = balls[x[i]].at.yx }        # error: stored back
 parallel i in 0..n { h[k] = h[k] + x[i] }                           # error: stored back
 parallel i in 0..n { h[i % k] = h[i % k] + 1 }                      # error: stored back

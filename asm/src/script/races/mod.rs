@@ -17,6 +17,7 @@ mod trace;
 mod values;
 mod witness;
 
+use std::cell::OnceCell;
 use std::hash::{BuildHasher, Hash};
 
 use gpuvm_kernel::Op;
@@ -28,12 +29,17 @@ use super::sharing::{self, Action};
 use super::syntax::SourceRange;
 use crate::Diagnostic;
 use crate::program::FunctionId;
+use polynomial::Polynomial;
 use trace::{Access, Position, StageTrace, Trace, Tracer};
 use values::{Kind, Loop, NodeId, NodeIds};
 use witness::{Search, Witness};
 
-/// The work that the search for witnesses may take: so much, and so much more for each access.
-const SEARCH_BUDGET: [usize; 2] = [1 << 21, 1 << 10];
+/// The work that the search for witnesses may take, in nodes evaluated: so much for a script, and
+/// so much more for each access. The other passes take a bounded time for each access.
+const BASE_BUDGET: usize = 1 << 20;
+const BUDGET_PER_ACCESS: usize = 1 << 8;
+/// The work that comparing two accesses counts as, before any search.
+const PAIR_COST: usize = 8;
 
 /// The code that many items run at once.
 #[derive(Clone, Copy)]
@@ -85,13 +91,12 @@ impl Compiler<'_> {
             ItemCode::Stage(..) => tracer.trace_script(&self.code),
             ItemCode::Body(instance) => tracer.trace_body(instance),
         };
-        let budget = SEARCH_BUDGET[0] + SEARCH_BUDGET[1] * tracer.sites.len();
-        let mut search = Search { program: &self.program, trace: &trace, budget };
+        let mut search = Search { program: &self.program, trace: &trace, budget: BASE_BUDGET };
         let mut reports = Vec::new();
         for stage in &trace.stages {
-            let suspect = &suspects[stage.number];
+            let (suspect, mut check) = (&suspects[stage.number], StageCheck::new(&trace, stage));
             for accesses in effective_accesses(&trace, stage).chunk_by(|a, b| a.array == b.array) {
-                let race = find_race(&mut search, stage, accesses);
+                let race = check.find_race(&mut search, accesses);
                 reports.extend(race.map(|(race, pair)| self.describe_race(suspect, race, pair)));
             }
         }
@@ -118,9 +123,9 @@ impl Compiler<'_> {
                 let message = format!(
                     "race: `{target}` is read and stored back, and another item may share it"
                 );
-                let advice = match with {
-                    Some(op) => format!(
-                        "write `{target} {}= …`, which loses no update",
+                let advice = match with.zip(field_target(target, name)) {
+                    Some((op, field)) => format!(
+                        "write `{field} {}= …`, which loses no update",
                         operator::symbol(op)
                     ),
                     None => {
@@ -163,6 +168,19 @@ impl Compiler<'_> {
     }
 }
 
+/// `target` with the fields that lead from it to `array`, if it is a whole struct. A struct is held
+/// as an array for each field, named as in `balls.at`.
+fn field_target(target: &str, array: &str) -> Option<String> {
+    fn fields(text: &str) -> &str {
+        text.find('.').map_or("", |dot| &text[dot..])
+    }
+    let (written, path) = (fields(target.rsplit(']').next()?), fields(array));
+    match path.strip_prefix(written) {
+        Some(rest) => Some(format!("{target}{rest}")),
+        None => written.starts_with(path).then(|| target.into()),
+    }
+}
+
 /// The witness in words, unless its numbers come from a trial's made-up sizes.
 fn example(name: &str, Witness { mut items, element }: Witness) -> Option<String> {
     const LARGEST: i128 = 6;
@@ -195,70 +213,125 @@ fn effective_accesses<'a>(trace: &Trace, stage: &'a StageTrace) -> Vec<&'a Acces
     accesses
 }
 
-/// The first race among one array's `accesses`, with its store and its other access.
-fn find_race<'a>(
-    search: &mut Search,
-    stage: &StageTrace,
-    accesses: &[&'a Access],
-) -> Option<(Race, [&'a Access; 2])> {
-    let values = &search.trace.values;
-    let stores: Vec<&Access> = accesses.iter().copied().filter(|it| it.is_store).collect();
-    let stored: FxHashSet<_> = stores.iter().map(|store| &store.indices).collect();
-    let first = stores.first()?.value;
+/// The check of one stage, with what its arrays share.
+struct StageCheck<'a> {
+    trace: &'a Trace,
+    stage: &'a StageTrace,
+    /// All that the stage's sums and its stores of varying values depend on.
+    counted: OnceCell<FxHashSet<NodeId>>,
+    normal_forms: FxHashMap<NodeId, Polynomial>,
+    /// The results of the ownership proof, by indices and guard.
+    owned: FxHashMap<(&'a NodeIds, NodeId), bool>,
+}
 
-    // In `if not seen[k] { seen[k] = true }` it does not matter which item comes first, unless the
-    // first one also does something that counts.
-    let is_flag = !values[first].varies && stores.iter().all(|store| store.value == first);
-    let counted = is_flag.then(|| {
-        let varying = stage.accesses.iter().filter(|it| it.is_store && values[it.value].varies);
-        let varying = varying.flat_map(|store| [store.value, store.guard]);
-        values.dependencies(stage.counted.iter().copied().chain(varying))
-    });
-    let is_harmless = |access: &Access| {
-        !access.is_store
-            && stored.contains(&access.indices)
-            && counted.as_ref().is_some_and(|counted| !counted.contains(&access.value))
-    };
-    let accesses: Vec<&Access> = accesses.iter().copied().filter(|it| !is_harmless(it)).collect();
+type Found<'a> = Option<(Race, [&'a Access; 2])>;
 
-    let mut loads = FxHashMap::default();
-    for &access in &accesses {
-        let element: NodeIds = access.indices.iter().map(|&it| values.plain_index(it)).collect();
-        if !access.is_store {
-            loads.entry(element).or_insert(access);
-        } else if let Some(&load) = loads.get(&element)
-            && !ownership::is_own(values, stage, access)
-        {
-            let with = match &values[access.value] {
-                values::Node { kind: Kind::Operation(op), args, .. }
-                    if args.contains(&load.value) =>
-                {
-                    Some(*op).filter(|op| {
-                        Op::COMBINERS.contains(op) || (*op == Op::Sub && args[0] == load.value)
-                    })
+impl<'a> StageCheck<'a> {
+    fn new(trace: &'a Trace, stage: &'a StageTrace) -> Self {
+        let (counted, normal_forms, owned) = Default::default();
+        Self { trace, stage, counted, normal_forms, owned }
+    }
+
+    /// The first race among one array's `accesses`, with its store and its other access.
+    fn find_race(&mut self, search: &mut Search, accesses: &[&'a Access]) -> Found<'a> {
+        let (values, stage) = (&self.trace.values, self.stage);
+        let stores = || accesses.iter().filter(|it| it.is_store);
+        let stored: FxHashSet<_> = stores().map(|store| &store.indices).collect();
+        let first = stores().next()?.value;
+
+        // In `if not seen[k] { seen[k] = true }` it does not matter which item comes first, unless
+        // the first one also does something that counts.
+        let is_flag = !values[first].varies && stores().all(|store| store.value == first);
+        let counted = || {
+            let varying = stage.accesses.iter().filter(|it| it.is_store && values[it.value].varies);
+            let varying = varying.flat_map(|store| [store.value, store.guard]);
+            values.dependencies(stage.counted.iter().copied().chain(varying))
+        };
+        let is_harmless = |access: &Access| {
+            is_flag
+                && !access.is_store
+                && stored.contains(&access.indices)
+                && !self.counted.get_or_init(counted).contains(&access.value)
+        };
+        let accesses: Vec<_> = accesses.iter().copied().filter(|it| !is_harmless(it)).collect();
+        self.lost_update(&accesses).or_else(|| self.collision(search, &accesses))
+    }
+
+    fn is_own(&mut self, access: &'a Access) -> bool {
+        let prove = || ownership::is_own(&self.trace.values, self.stage, access);
+        *self.owned.entry((&access.indices, access.guard)).or_insert_with(prove)
+    }
+
+    fn lost_update(&mut self, accesses: &[&'a Access]) -> Found<'a> {
+        let (values, mut loads) = (&self.trace.values, FxHashMap::default());
+        for &access in accesses {
+            let form = |&index: &NodeId| values.normal_form(index, &mut self.normal_forms);
+            let element: Vec<Polynomial> = access.indices.iter().map(form).collect();
+            if !access.is_store {
+                loads.entry(element).or_insert(access);
+            } else if let Some(&load) = loads.get(&element)
+                && !self.is_own(access)
+            {
+                let with = match &values[access.value] {
+                    values::Node { kind: Kind::Operation(op), args, .. }
+                        if args.contains(&load.value) =>
+                    {
+                        Some(*op).filter(|op| {
+                            Op::COMBINERS.contains(op) || (*op == Op::Sub && args[0] == load.value)
+                        })
+                    }
+                    _ => None,
+                };
+                return Some((Race::LostUpdate { with }, [access, load]));
+            }
+        }
+        None
+    }
+
+    fn collision(&mut self, search: &mut Search, accesses: &[&'a Access]) -> Found<'a> {
+        let (trace, stage) = (self.trace, self.stage);
+        search.budget += BUDGET_PER_ACCESS * accesses.len();
+        for class in residue_classes(trace, accesses) {
+            let (stores, loads): (Vec<&Access>, Vec<_>) = class.iter().partition(|it| it.is_store);
+            for (position, &store) in stores.iter().enumerate() {
+                for &other in stores[position..].iter().chain(&loads) {
+                    search.budget = search.budget.checked_sub(PAIR_COST)?;
+                    let is_same = (&other.indices, other.guard) == (&store.indices, store.guard);
+                    if are_plainly_apart(trace, stage, store, other)
+                        || (is_same && self.is_own(store))
+                    {
+                        continue;
+                    }
+                    let witness = search.find(stage, store, other);
+                    if witness.is_some() || reads_what_others_write(search, stage, store, other) {
+                        return Some((Race::Collision(witness), [store, other]));
+                    }
                 }
-                _ => None,
-            };
-            return Some((Race::LostUpdate { with }, [access, load]));
+            }
         }
+        None
     }
+}
 
-    for (position, &store) in stores.iter().enumerate() {
-        let is_own = ownership::is_own(values, stage, store);
-        let loads = accesses.iter().filter(|it| !it.is_store);
-        for &other in stores[position..].iter().chain(loads) {
-            search.budget = search.budget.checked_sub(1)?;
-            let is_same = (&other.indices, other.guard) == (&store.indices, store.guard);
-            if (is_own && is_same) || are_plainly_apart(search.trace, stage, store, other) {
-                continue;
-            }
-            let witness = search.find(stage, store, other);
-            if witness.is_some() || reads_what_others_write(search, stage, store, other) {
-                return Some((Race::Collision(witness), [store, other]));
-            }
-        }
+/// Groups one array's accesses so that those of different groups never meet: on an axis where all
+/// have one stride, their offsets differ modulo it. Unrolled code then has few pairs to compare.
+fn residue_classes<'a>(trace: &Trace, accesses: &[&'a Access]) -> Vec<Vec<&'a Access>> {
+    let on = |access: &Access, axis: usize| trace.values.stride_and_offset(access.indices[axis]);
+    let axes: Vec<usize> = (0..accesses[0].indices.len())
+        .filter(|&axis| accesses.iter().all(|it| on(it, axis).0 == on(accesses[0], axis).0))
+        .collect();
+    let (mut classes, mut positions) = (Vec::<Vec<_>>::new(), FxHashMap::default());
+    for &access in accesses {
+        let residue = |&axis: &usize| {
+            let (stride, offset) = on(access, axis);
+            offset.checked_rem_euclid(stride).unwrap_or(offset)
+        };
+        let residues: Vec<i128> = axes.iter().map(residue).collect();
+        let position = *positions.entry(residues).or_insert(classes.len());
+        classes.resize_with(classes.len().max(position + 1), Vec::new);
+        classes[position].push(access);
     }
-    None
+    classes
 }
 
 /// Whether the two have each counter on the same axis, or fail the GCD test on some axis, as `2 * i`

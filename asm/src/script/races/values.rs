@@ -8,6 +8,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::polynomial::Polynomial;
 use crate::program::ArrayId;
 
 /// A deeper expression becomes [`Kind::Opaque`], so that recursion over one takes little stack.
@@ -143,7 +144,12 @@ impl Values {
         if matches!(op, Op::Add | Op::Mul | Op::And | Op::Or | Op::Xor | Op::Eq | Op::Ne) {
             args.sort();
         }
+        let is = |id, value| self.scalar(id).and_then(Scalar::as_integer) == Some(value);
         match (op, &args[..]) {
+            (Op::Add | Op::Or | Op::Xor, &[a, b]) if is(a, 0) => b,
+            (Op::Add | Op::Or | Op::Xor | Op::Sub | Op::Shl | Op::Shr, &[a, b]) if is(b, 0) => a,
+            (Op::Mul, &[a, b]) if is(a, 1) => b,
+            (Op::Mul | Op::FloorDiv, &[a, b]) if is(b, 1) => a,
             (Op::Mov, &[a]) | (Op::And, &[NodeId::TRUE, a]) | (Op::Or, &[NodeId::FALSE, a]) => a,
             (Op::And, &[a @ NodeId::FALSE, _]) | (Op::Or, &[a @ NodeId::TRUE, _]) => a,
             (Op::Select, &[NodeId::TRUE, a, _] | &[NodeId::FALSE, _, a]) => a,
@@ -192,7 +198,7 @@ impl Values {
     }
 
     /// `index` without its casts, and as it was in the last test of a loop that searched for it.
-    pub fn plain_index(&self, mut index: NodeId) -> NodeId {
+    fn plain_index(&self, mut index: NodeId) -> NodeId {
         use Op::{ToI32, ToI64, ToU32, ToU64};
         while let &[inner] = &self[index].args[..]
             && match (self[index].kind, self[inner].kind) {
@@ -206,11 +212,40 @@ impl Values {
         index
     }
 
-    /// All that the values of `roots` depend on, in any iteration of any loop.
+    /// `index` in a form that is the same however its sums and products are written. `known` keeps
+    /// the answers so far.
+    pub fn normal_form(
+        &self,
+        index: NodeId,
+        known: &mut FxHashMap<NodeId, Polynomial>,
+    ) -> Polynomial {
+        let index = self.plain_index(index);
+        if let Some(form) = known.get(&index) {
+            return form.clone();
+        }
+        let mut form = |id| self.normal_form(id, known);
+        let form = match (self[index].kind, &self[index].args[..]) {
+            (Kind::Constant(value), _) => value.as_integer().map(Polynomial::constant),
+            (Kind::Operation(Op::Neg), &[a]) => form(a).scale(-1),
+            (Kind::Operation(Op::Add), &[a, b]) => form(a).add(&form(b)),
+            (Kind::Operation(Op::Sub), &[a, b]) => form(a).sub(&form(b)),
+            (Kind::Operation(Op::Mul), &[a, b]) => form(a).mul(&form(b)),
+            (Kind::Operation(Op::Shl), &[a, b]) => match form(b).as_constant() {
+                Some(count @ 0..64) => form(a).scale(1 << count),
+                _ => None,
+            },
+            _ => None,
+        };
+        let form = form.unwrap_or_else(|| Polynomial::symbol(index.0 as usize));
+        known.insert(index, form.clone());
+        form
+    }
+
+    /// All that the values of `roots` depend on within their stage, in any iteration of any loop.
     pub fn dependencies(&self, roots: impl IntoIterator<Item = NodeId>) -> FxHashSet<NodeId> {
         let (mut pending, mut all) = (Vec::from_iter(roots), FxHashSet::default());
         while let Some(id) = pending.pop() {
-            if all.insert(id) {
+            if self[id].varies && all.insert(id) {
                 pending.extend(&self[id].args);
                 pending.extend(self.assigned.get(&id).into_iter().flatten());
             }

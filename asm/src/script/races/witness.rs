@@ -3,10 +3,12 @@
 //! The sizes and params that an index depends on are not known, so each *trial* gives them values.
 //! A race counts as shown only if it appears in every trial in which both accesses are reached.
 //! Some trials make one unknown far larger than the rest, so `a[i + offset] = a[i]` draws nothing:
-//! its writer may know that `offset` is past the end of the range.
+//! its writer may know that `offset` is past the end of the range. Others give all the
+//! unknowns unrelated values, so `a[i * down + j * across]` draws nothing either.
 //!
 //! Loaded data is not known either. Two indices that depend on it collide only if they are computed
-//! alike from the same elements. A condition that depends on it is taken to hold, unless it looks as if it picks out one item: `if keys[i] == wanted`.
+//! alike from the same elements. A condition that depends on it is taken to hold, unless it looks
+//! as if it picks out one item: `if keys[i] == wanted`.
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,6 +24,8 @@ const SCALES: [i128; 2] = [1 << 11, 1 << 3];
 /// The value of the unknown that a trial makes larger than any product of two others.
 const DOMINANT: i128 = 1 << 26;
 const MAX_DOMINANT: usize = 8;
+/// How many trials give the unknowns unrelated values. In some, a range is empty or an `assert` fails.
+const SCATTERED_TRIALS: u64 = 8;
 /// The first iteration of a loop around the stage is often special, so this one is tried too.
 const LATER_ITERATION: i128 = 2;
 /// An index that depends on data is written as this plus its hash.
@@ -84,6 +88,8 @@ pub struct Search<'a> {
 struct Choice {
     scale: i128,
     dominant: Option<NodeId>,
+    /// If set, each unknown has a pseudo-random value of its own in place of the scale.
+    seed: Option<u64>,
     /// Which iteration each `for` around the stage is at.
     iteration: i128,
 }
@@ -123,8 +129,14 @@ impl Search<'_> {
         let has = |flag: fn(&Inputs) -> bool| inputs.iter().any(flag);
         let may_skip = has(|it| it.has_outer_counter) && !has(|it| it.has_outer_variable);
         let iterations = [Some(0), may_skip.then_some(LATER_ITERATION)].into_iter().flatten();
-        let mut trials = iterations
-            .map(|iteration| self.trials(stage, [store, other], &inputs, &unknowns, iteration));
+        let mut trials = iterations.map(|iteration| {
+            let witness = self.trials(stage, [store, other], &inputs, &unknowns, iteration)?;
+            let is_apart = |seed| {
+                let choice = Choice { scale: 0, dominant: None, seed: Some(seed), iteration };
+                matches!(self.trial(stage, [store, other], &inputs, choice), Outcome::Apart)
+            };
+            (unknowns.len() < 2 || !(0..SCATTERED_TRIALS).any(is_apart)).then_some(witness)
+        });
         trials.find_map(|witness| witness).filter(|_| self.budget > 0)
     }
 
@@ -142,7 +154,8 @@ impl Search<'_> {
         for scale in SCALES {
             let mut witness = None;
             for dominant in [None].into_iter().chain(unknowns.iter().copied().map(Some)) {
-                match self.trial(stage, accesses, inputs, Choice { scale, dominant, iteration }) {
+                let choice = Choice { scale, dominant, seed: None, iteration };
+                match self.trial(stage, accesses, inputs, choice) {
                     Outcome::NotReached => {}
                     Outcome::Apart => return None,
                     Outcome::Race { found, traps: true } => _ = trapping.get_or_insert(found),
@@ -379,6 +392,12 @@ impl Trial<'_> {
             (Kind::Operation(Op::Select), &[Value::Known(condition), a, b]) => {
                 return if condition.get() { a } else { b };
             }
+            // A trial's value for an unknown count would shift every bit out.
+            (Kind::Operation(Op::Shl), &[_, Value::Known(count)])
+                if node.varies && count.bits >= SCALES[0] as u64 =>
+            {
+                None
+            }
             (Kind::Operation(op), _) => scalars.and_then(|scalars| op.evaluate(&scalars)),
             (Kind::Load(array), _) if self.program[array].role == Role::Const => {
                 let table = &self.program[array];
@@ -403,6 +422,12 @@ impl Trial<'_> {
         Value::Known(match (ty, is_dominant) {
             (Type::Bool, _) => Scalar::new(is_dominant),
             (_, true) => Scalar::from_integer(ty, DOMINANT),
+            // Odd factors keep products distinct even where they wrap.
+            _ if let Some(seed) = self.choice.seed => {
+                let random = blake3::hash(&hash((seed, id)).to_le_bytes());
+                let [a, b, c, ..] = *random.as_bytes();
+                Scalar::from_integer(ty, u32::from_le_bytes([a | 1, b, c, 1]).into())
+            }
             (_, false) => Scalar::from_integer(ty, self.choice.scale),
         })
     }

@@ -117,6 +117,20 @@ fn limits_hold_for_each_body_alone() {
 }
 
 #[test]
+fn a_block_body_is_checked_for_races() {
+    let source = "extern fn f[m](h: i32[len], p: i32[count], k: i32)
+        inout h: i32[n]; in p: i32[n]; parallel i in 0..n { f[0](h, p, i) }";
+    let script = check(source).unwrap().0;
+    for racy in ["{ h[p[k]] = h[p[k]] + 1 }", "{ h[0] *= 2 }"] {
+        let Err(Refusal::Mistakes(found)) = compile(&script, &["{ h[k] *= 2 }", racy]) else {
+            panic!("{racy} is accepted");
+        };
+        let [(1, errors)] = &found[..] else { panic!("{found:?}") };
+        assert!(errors[0].message.starts_with("race:"), "{errors:?}");
+    }
+}
+
+#[test]
 fn a_long_formula_takes_no_stack() {
     let script = check("extern fn f(x: f32) -> f32; let _ = f(0)").unwrap().0;
     let plain = ["x"; 30_000].join(" - ");

@@ -209,3 +209,11 @@ fn the_text_and_its_errors_are_bounded() {
         assert_eq!(check(&mistake.repeat(1_000)).unwrap_err().len(), 20);
     }
 }
+
+#[test]
+fn a_race_is_found_at_the_end_of_a_long_unrolled_stage() {
+    let updates = lines(2000, |k| format!("a[i * 2000 + {k}] *= 2"));
+    let stage = |last| format!("inout a: f32[n]; parallel i in 0..n // 2000 {{ {updates}{last} }}");
+    assert_eq!(outcome(&stage("")), Ok(1));
+    assert!(outcome(&stage("a[i * 2000 + 3999] = i")).unwrap_err().starts_with("race:"));
+}
