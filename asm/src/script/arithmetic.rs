@@ -99,7 +99,11 @@ impl Compiler<'_> {
         }
         if let Some((Ty::Scalar(ty @ (Type::I32 | Type::U32)), _)) = typed {
             needs_64_bits = values.iter().any(|value| match value.form {
-                Form::Open(id) => self.open(id).constant().is_some_and(|it| it.get(ty).is_none()),
+                Form::Open(id) => match self.open(id).constant() {
+                    Some(constant) => constant.get(ty).is_none(),
+                    // A float formula leaves arithmetic on its 64-bit arguments open.
+                    None => self.is_float_formula() && self.open(id).default.is_wide(),
+                },
                 _ => false,
             });
         }
@@ -174,6 +178,7 @@ impl Compiler<'_> {
                 }
                 let result = self.expand(rule, ty, &operands);
                 self.lint_typed_range(rule, &operands, result, site);
+                self.lint_known_range(rule, &operands, result, site);
                 Ok(Value::scalar(result, site))
             }
             CommonType::Typed(ty) => self.apply_to_lanes(rule, args, ty, site),

@@ -87,7 +87,11 @@ impl<'s> Compiler<'s> {
             let result = self.merge(fork, promoted, Ty::Scalar(ty))?[0];
             return Ok(Value::scalar(self.with_dtype(result, dtype, 0), site));
         }
-        match self.common_type(&arms, site)? {
+        let mut common_type = self.common_type(&arms, site)?;
+        if common_type.natural() == Ty::Scalar(Type::I32) {
+            common_type = self.keep_open(Rule::Select(condition), &arms, common_type);
+        }
+        match common_type {
             CommonType::Open(default) => Ok(self.new_open(default, Node::Choice(fork, arms), site)),
             CommonType::Typed(ty) => {
                 let lanes = self.merge(fork, arms, ty)?;

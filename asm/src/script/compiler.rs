@@ -1,6 +1,6 @@
 //! The state of one compilation.
 
-use gpuvm_kernel::{Op, Type};
+use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Supply;
@@ -18,7 +18,7 @@ use super::storage::Storage;
 use super::syntax::{SourceRange, Stmt, Tree};
 use super::types::Struct;
 use super::{Failed, MAX_ERRORS, Result};
-use crate::program::{ArrayId, FunctionId, Operand, TextId};
+use crate::program::{ArrayId, FunctionId, Operand, Reg, TextId};
 use crate::{Diagnostic, Program};
 
 /// The types that numbers have when nothing says otherwise.
@@ -81,6 +81,8 @@ pub struct FunctionState {
     pub uses: Uses,
     /// The sizes and params that the prologue has read, by instruction, array and position.
     pub hoisted: FxHashMap<(Op, ArrayId, u32), Operand>,
+    /// The values of the registers that a `let` gave a constant, and of arithmetic on those.
+    pub known: FxHashMap<Reg, Scalar>,
     /// Whether the sizes of an array are being compiled, which may name no variable.
     pub is_sizing: bool,
     /// A `parallel` or `swap` that the function reaches.

@@ -92,8 +92,12 @@ impl<'s> Compiler<'s> {
             self.lints.counts.insert(declaration.name.site);
         }
         let (ty, lanes) = self.initial(declaration, Some(value))?;
-        let lanes: Operands = lanes.iter().map(|&lane| self.code.pin(lane)).collect();
-        Ok(Symbol::Local(self.in_registers(ty, &lanes), Mutability::Let))
+        let pinned: Operands = lanes.iter().map(|&lane| self.code.pin(lane)).collect();
+        for (&lane, pinned) in lanes.iter().zip(&pinned) {
+            let known = pinned.reg().zip(self.known_value(lane));
+            self.body.known.extend(known);
+        }
+        Ok(Symbol::Local(self.in_registers(ty, &pinned), Mutability::Let))
     }
 
     /// `let row = a[i]`, which is another name for those elements.

@@ -33,6 +33,8 @@ pub struct Lints<'s> {
     hiding: FxHashMap<SourceRange, Hiding<'s>>,
     /// The `let`s that hold a constant above 1, by where they are declared.
     pub counts: FxHashSet<SourceRange>,
+    /// The operations whose high bits a mask drops, once a lint has asked.
+    pub masked: Option<FxHashSet<SourceRange>>,
     /// The results that something assigns to.
     assigned: FxHashSet<ArrayId>,
 }

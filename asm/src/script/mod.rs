@@ -39,6 +39,7 @@ mod libraries;
 mod link;
 mod lints;
 mod lvalue;
+mod masks;
 mod open;
 mod operator;
 mod overflow;

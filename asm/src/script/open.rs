@@ -156,7 +156,7 @@ impl Compiler<'_> {
         }
         Ok(self.at(at, |this| {
             this.code.line = line;
-            let result = this.expand(rule, working, &operands);
+            let result = this.expand_open(rule, working, &operands);
             this.code.convert(result, ty)
         }))
     }

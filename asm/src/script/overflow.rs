@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::arithmetic::Rule;
 use super::compiler::Compiler;
 use super::constant::Constant;
+use super::masks::masked_operations;
 use super::open::Node;
 use super::syntax::SourceRange;
 use super::value::{Form, Value};
@@ -233,6 +234,52 @@ impl Compiler<'_> {
             };
             self.report_range(result, site, help);
         }
+    }
+
+    /// The same for signed arithmetic on `let`s that hold constants. Those are in registers, so
+    /// their values are followed here.
+    pub fn lint_known_range(
+        &mut self,
+        rule: Rule,
+        args: &[Operand],
+        result: Operand,
+        site: SourceRange,
+    ) {
+        use Op::*;
+        let (Rule::Op(op @ (Add | Sub | Mul | Pow | Neg | FloorDiv)), Operand::Reg(register)) =
+            (rule, result)
+        else {
+            return;
+        };
+        let ty = register.ty;
+        let known = |&arg: &Operand| self.known_value(arg)?.as_integer();
+        let Some(args) = args.iter().map(known).collect::<Option<SmallVec<[_; 3]>>>() else {
+            return;
+        };
+        let exact = exact(rule, &args);
+        if !(ty.is_integer() && ty.is_signed()) || exact == Exact::Unknown {
+            return;
+        }
+        let args: SmallVec<[_; 3]> = args.iter().map(|&it| Scalar::from_integer(ty, it)).collect();
+        let Some(value) = op.evaluate(&args) else { return };
+        if value.as_integer().map(Exact::Is) == Some(exact) {
+            self.body.known.insert(register, value);
+        } else if !self.is_masked(site) {
+            let help = match ty {
+                Type::I32 => "give its operands a wider type, such as `i64`; or to wrap it, `u32`",
+                _ => "work it out in `f64`; or to wrap it, in `u64`",
+            };
+            self.report_range(value, site, help.into());
+        }
+    }
+
+    /// The value of a constant, or of a register that is known to hold one.
+    pub fn known_value(&self, operand: Operand) -> Option<Scalar> {
+        operand.scalar().or_else(|| self.body.known.get(&operand.reg()?).copied())
+    }
+
+    fn is_masked(&mut self, site: SourceRange) -> bool {
+        self.lints.masked.get_or_insert_with(|| masked_operations(self.tree)).contains(&site)
     }
 
     /// The same for a cast of an `f64` constant to `f32`, and in a size or a bound, for a cast that

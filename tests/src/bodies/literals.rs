@@ -35,6 +35,7 @@ fn evaluate(target: Target, ty: &str, formulas: &[&str]) -> Outcome<Vec<f64>> {
 fn known_values(target: Target) -> Outcome {
     let (inf, nan, power) = (f64::INFINITY, f64::NAN, 1.2157665459056929e19);
     let huge = format!("1{0} / 1{0} * a", "0".repeat(50));
+    let product = ["k"; 40].join("*");
     // What Python and NumPy give when each literal is written with a point.
     let cases = [
         ("where(2^31 > 0, a, b)", 1.5),
@@ -74,6 +75,22 @@ fn known_values(target: Target) -> Outcome {
         ("where(k < 2^31, a, b)", 1.5),
         ("big % 2 + big * 3 % 2", 2.0),
         ("where(big == 16777216, a, b)", -4.0),
+        // With integer arguments alone.
+        ("k^k^k^k^k", inf),
+        ("(k + 1)^(k + 1)^(k + 1)", 7625597484987.0),
+        (&product, 1099511627776.0),
+        ("k^(k - k - k)", 0.25),
+        ("k // (k - k)", inf),
+        ("k % (k - k)", nan),
+        ("big * big", 281475010265089.0),
+        ("(big << 6) + (big << 6)", 2147483776.0),
+        ("if a > 0 { big * big } else { k }", 281475010265089.0),
+        ("where(big * big > big, a, b)", 1.5),
+        ("i64(big) * big * big", 4.722367327294625e21),
+        ("(i64(big) << 36 | 1) % i64(k)", 1.0),
+        ("i64(k) // i64(k - k)", inf),
+        ("(i64(big) * big | k) >> 48", 1.0),
+        ("x[k * k - k] + x[k // k] + half(k * k) + (big * big & 3)", 53.0),
         // Where an integer is needed, it is one.
         ("x[1] + x2 + x[2^2 - 4]", 60.0),
         ("x[k^2 - 3] + x[k * 2 // 3] + x[where(2^31 > 0, 0, 1)]", 50.0),

@@ -71,7 +71,18 @@ fn integers_never_wrap(folder: &Folder) -> Outcome {
         {
             folder.fails(&format!("eval {formula} -i {file}"), 1, "beyond the range of `i64`")?;
         }
+        let least = "(x - x - 9223372036854775807 - 1)";
+        let edges = [format!("0 + -{least}"), format!("abs{least}"), format!("{least} // -1")];
+        let shifts = ["x << 4", "x << 3", "x << 64", "1 << x % 2 + 62", "(x << 4) >> 4"];
+        for formula in shifts.into_iter().chain(edges.iter().map(String::as_str)) {
+            folder.fails(&format!("eval '{formula}' -i {file}"), 1, "beyond the range of `i64`")?;
+        }
         for (formula, expected) in [
+            ("'x << 2'", json!(ID << 2)),
+            ("'(0 - x) << 2'", json!(-ID << 2)),
+            ("'x << -1'", json!(0)),
+            ("'xor(x, x << 13) & 0xFFFF'", json!((ID ^ ID << 13) & 0xFFFF)),
+            ("'(x**3 << 1) & 255'", json!((ID.wrapping_pow(3) << 1) & 255)),
             (&*format!("x+{room}"), json!(i64::MAX)),
             ("x*-5", json!(-5 * ID)),
             ("'(x*10 + 1) & 255'", json!((ID.wrapping_mul(10) + 1) & 255)),
@@ -79,6 +90,10 @@ fn integers_never_wrap(folder: &Folder) -> Outcome {
         ] {
             same(&result(folder, &format!("{formula} -i {file}"))?[0], &expected)?;
         }
+    }
+    for formula in ["x << 4", "x << i32(x % 2 + 3)"] {
+        let line = format!("eval '{formula}' -i t.csv --integers u64");
+        folder.fails(&line, 1, "beyond the range of `u64`")?;
     }
     folder.fails("eval 1-x -i t.csv --integers u64", 1, "beyond the range of `u64`")
 }

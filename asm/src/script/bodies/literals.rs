@@ -5,15 +5,17 @@
 //!
 //! - Arithmetic on literals is done in `f64`, and its result is rounded once.
 //! - Other arithmetic on integer literals is done in the float type that its user needs.
-//! - Arithmetic between a literal and an integer argument is done in `f64`, unless the integer type
-//!   is sure to give the same.
+//! - Arithmetic on integer arguments is done in `f64`, unless the integer type is sure to give the
+//!   same. Sums of `i64`s keep all their digits, and unsigned arithmetic wraps, as hashes need.
 //!
 //! A number is still an integer wherever one is needed: as an index, as an integer argument, or
 //! beside a bitwise operator. So it stays [open](crate::script::open) until its use is known.
 
 use gpuvm_kernel::{Op, Scalar, Type};
 
+use crate::program::Operand;
 use crate::script::arithmetic::{CommonType, Rule};
+use crate::script::code::{type_of, whole};
 use crate::script::compiler::Compiler;
 use crate::script::open::Node;
 use crate::script::types::Ty;
@@ -55,8 +57,8 @@ impl Compiler<'_> {
         !matches!(value.form, Form::Open(id) if self.open(id).precision == Precision::Float)
     }
 
-    /// Leaves an operation between integer arguments and literals open, if their common type might
-    /// not give what floats would.
+    /// Leaves an operation on integer arguments open, if their common type might not give what
+    /// floats would.
     pub(in crate::script) fn keep_open(
         &self,
         rule: Rule,
@@ -64,14 +66,13 @@ impl Compiler<'_> {
         common_type: CommonType,
     ) -> CommonType {
         let CommonType::Typed(Ty::Scalar(ty)) = common_type else { return common_type };
-        let has_literal = args.iter().any(|arg| matches!(arg.form, Form::Open(_)));
-        if !(ty.is_integer() && has_literal && self.is_float_formula() && rule.takes(Type::F64)) {
+        if !(ty.is_integer() && self.is_float_formula() && rule.takes(Type::F64)) {
             return common_type;
         }
         // Unsigned arithmetic is left to wrap, since hashes do that on purpose.
         let may_differ = match rule {
-            Rule::Op(Op::Pow) => ty.is_signed(),
-            Rule::Op(Op::Mul) => ty == Type::I32,
+            Rule::Op(Op::Pow | Op::Mul | Op::Fma) => ty.is_signed(),
+            Rule::Op(Op::Add | Op::Sub | Op::Neg | Op::Abs) => ty == Type::I32,
             Rule::Op(Op::FloorDiv | Op::Mod) => {
                 self.known_integer(args[1]).is_none_or(|it| it == 0)
             }
@@ -80,6 +81,30 @@ impl Compiler<'_> {
         let is_inexact =
             |&arg: &Value| !self.is_exact(arg, ty) && (ty.is_signed() || !self.is_pending(arg));
         if may_differ || args.iter().any(is_inexact) { CommonType::Open(ty) } else { common_type }
+    }
+
+    /// `rule` in the type `working`. A division of 64-bit integers, which an `f64` would round, is
+    /// done in their own type unless the divisor is 0.
+    pub(in crate::script) fn expand_open(
+        &mut self,
+        rule: Rule,
+        working: Type,
+        operands: &[Operand],
+    ) -> Operand {
+        let result = self.expand(rule, working, operands);
+        let (Rule::Op(op @ (Op::FloorDiv | Op::Mod)), &[a, b]) = (rule, operands) else {
+            return result;
+        };
+        let ty = type_of(a);
+        if !(working.is_float() && ty.is_integer() && ty.is_wide() && type_of(b).is_integer()) {
+            return result;
+        }
+        let b = self.code.convert(b, ty);
+        let is_zero = self.code.op(Op::Eq, [b, whole(ty, 0)]);
+        let divisor = self.code.op(Op::Select, [is_zero, whole(ty, 1), b]);
+        let exact = self.code.op(op, [a, divisor]);
+        let exact = self.code.convert(exact, working);
+        self.code.op(Op::Select, [is_zero, result, exact])
     }
 
     /// The type in which `sides` are compared, where a script would use `ty`.

@@ -39,6 +39,7 @@ use super::Result;
 use super::bodies::{float_arithmetic, order::order};
 use super::code::{Class, type_of};
 use super::compiler::{Compiler, Dialect};
+use super::masks::masked_operations;
 use super::scope::Symbol;
 use super::syntax::{self, ExprId, Name, SourceRange, Tree};
 use super::types::{Stored, Ty};
@@ -119,7 +120,7 @@ impl<'s> Formula<'s> {
         inputs: &[Input],
     ) -> Result<Compiled, Vec<Diagnostic>> {
         let mut compiler = compiler(name, self.source, &self.tree);
-        compiler.promotion().may_wrap = Some(overflow::masked_operations(&self.tree));
+        compiler.promotion().may_wrap = Some(masked_operations(&self.tree));
         self.compile_with(compiler, inputs)
     }
 

@@ -237,8 +237,13 @@ impl Compiler<'_> {
             _ => {
                 self.widen_for_literals(args, &mut dtypes);
                 let Some(dtype) = common(&dtypes) else {
-                    // The rules of scripts refuse `u64` with a signed integer, and offer a cast.
-                    return self.apply_unpromoted(rule, args, site);
+                    // The rules of scripts refuse `u64` with a signed integer, and offer a cast. They
+                    // accept an `i32` as a count or an exponent.
+                    let value = self.apply_unpromoted(rule, args, site)?;
+                    if let Form::Scalar(result) = value.form {
+                        self.check_overflow(rule, args, result, site)?;
+                    }
+                    return Ok(value);
                 };
                 dtype.element
             }
