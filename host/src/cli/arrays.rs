@@ -52,6 +52,23 @@ pub fn convert(
     }
 }
 
+/// Whether converting `array` to the float type `dtype` changes one of its values.
+pub fn is_rounded(array: &Array, dtype: DType) -> bool {
+    let changes = |number: Number| {
+        let float = match dtype {
+            DType::F32 => f64::from(number.to_f64() as f32),
+            _ => number.to_f64(),
+        };
+        match number {
+            Number::Integer(value) => float as i128 != value,
+            _ => float != number.to_f64() && !float.is_nan(),
+        }
+    };
+    with_type!(array.dtype(), T => {
+        array.as_slice::<T>().into_iter().flatten().any(|value| changes(value.number()))
+    })
+}
+
 /// The same elements in another shape.
 pub fn reshape(array: &Array, shape: &[usize]) -> Result<Array> {
     let mut reshaped = Array::zeros(array.dtype(), shape)?;

@@ -126,18 +126,26 @@ impl Delivery {
     }
 
     /// Refuses an output that would replace a file that is `read`, unless it has just the `inout`
-    /// arrays that the file holds.
+    /// arrays that the file holds, and they were read without loss.
     pub fn check_overwrites(&self, read: &ReadFiles, in_place: &[InPlace]) -> Result<()> {
         for Target { destination, format, results } in &self.targets {
             let written: HashSet<&String> = results.iter().map(|&at| &self.names[at]).collect();
-            let updates = |InPlace { path, names }: &InPlace| {
+            let updates = |InPlace { path, names, .. }: &&InPlace| {
                 destination.place().is_some_and(|place| is_same_file(place, path))
                     && !destination.is_stream()
                     && *format == Format::of_path(path)
                     && written == names.iter().collect()
             };
-            if !in_place.iter().any(updates) {
+            let Some(file) = in_place.iter().find(updates) else {
                 read.check(destination)?;
+                continue;
+            };
+            if let Some((name, dtype)) = file.rounded()? {
+                return Err(destination.error(format_args!(
+                    "`{name}` is {dtype}, which rounds some of this input's numbers, so their digits \
+                     would be lost; declare a type that holds them, or give the output a file of \
+                     its own"
+                )));
             }
         }
         Ok(())

@@ -46,8 +46,8 @@ pub struct Opener<'a> {
     files: HashMap<&'a str, Rc<OpenFile>>,
 }
 
-struct OpenFile {
-    content: Content,
+pub struct OpenFile {
+    pub content: Content,
     members: OnceCell<NameIndex>,
 }
 
@@ -111,6 +111,11 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     pub fn content(&self) -> &Content {
         &self.file.content
+    }
+
+    /// The file, for a caller that reads it after this argument is gone.
+    pub fn file(&self) -> Rc<OpenFile> {
+        self.file.clone()
     }
 
     pub fn error(&self, why: impl std::fmt::Display) -> Error {

@@ -53,6 +53,9 @@ fn an_image_keeps_its_depth(folder: &Folder) -> Outcome {
             // The bit depth in the PNG header.
             same(std::fs::read(folder.path("r.png"))?[24], 16)?;
         }
+        folder.prints("eval 'i32(p*255)' -i p.png -o r.png", "")?;
+        same(std::fs::read(folder.path("r.png"))?[24], 8)?;
+        same(samples(folder, "r.png")?, json!(pixel.map(|sample| sample / 257)))?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::{Folder, cases, same};
 use crate::harness::{Outcome, Suite};
 
 pub fn register(suite: &mut Suite) {
-    cases!(suite: inputs_are_not_overwritten, inout_arrays_are_updated_in_place);
+    cases!(suite: inputs_are_not_overwritten, inout_arrays_are_updated_in_place, rounded_inputs_are_kept);
     #[cfg(unix)]
     cases!(suite: links_lead_to_the_same_file);
 }
@@ -63,6 +63,47 @@ fn inout_arrays_are_updated_in_place(folder: &Folder) -> Outcome {
     keeps(folder, "p.png", "run grey.gs -i p.png -o p.png")?;
     folder.write("colour.gs", "inout p: vec3[h, w]")?;
     folder.prints("run colour.gs -i p.png -o p.png", "")
+}
+
+fn rounded_inputs_are_kept(folder: &Folder) -> Outcome {
+    let update = |file: &str, ty: &str, is_exact: bool| {
+        folder.write("same.gs", format!("inout x: {ty}[n]"))?;
+        let (line, before) =
+            (format!("run same.gs -i x={file} -o {file}"), fs::read(folder.path(file))?);
+        if is_exact {
+            return folder.prints(&line, "");
+        }
+        folder.fails(&line, 2, &format!("`x` is {ty}, which rounds"))?;
+        same(fs::read(folder.path(file))?, before)
+    };
+    for (stored, value, declared, is_exact) in [
+        ("f64", "0.123456789012", "f32", false),
+        ("f64", "1e300", "f32", false),
+        ("i64", "16777217", "f32", false),
+        ("i64", "9007199254740993", "f64", false),
+        ("f64", "0.123456789012", "f64", true),
+        ("f64", "2.5", "f32", true),
+        ("f32", "0.1", "f32", true),
+        ("i64", "16777217", "i32", true),
+    ] {
+        folder.write("make.gs", format!("out x: {stored}[2]; x[1] = {value}"))?;
+        for file in ["d.npy", "d.npz", "d.parquet", "d.csv"] {
+            folder.prints(&format!("run make.gs -o {file}"), "")?;
+            update(file, declared, is_exact)?;
+        }
+    }
+    for (cell, ty, is_exact) in [
+        ("19.990000", "f32", true),
+        ("1.000000014901161194e-01", "f32", true),
+        ("1.000000000000000056e-01", "f64", true),
+        ("nan", "f32", true),
+        ("1e-60", "f32", false),
+        ("0.12345678901234567890123", "f64", false),
+    ] {
+        folder.write("d.csv", format!("x\n{cell}\n"))?;
+        update("d.csv", ty, is_exact)?;
+    }
+    Ok(())
 }
 
 #[cfg(unix)]

@@ -27,6 +27,11 @@ fn summary_rows_are_not_data(folder: &Folder) -> Outcome {
     same(&folder.json("run double.gs -i t.csv --summary-rows drop")?["total"], &json!(3.0))?;
     same(&folder.json("run double.gs -i t.csv --summary-rows keep")?["total"], &json!(6.0))?;
 
+    folder.write("t.csv", "item,x\ntea,19.99\ncake,19.99\npie,39.98\nTotal,79.96\n")?;
+    same(result(folder, "x -i t.csv --summary-rows drop")?, json!([19.99, 19.99, 39.98]))?;
+    folder.write("t.csv", "item,x\nash,10\nelm,20\noak,30\nwood,60\n")?;
+    folder.fails("eval x -i t.csv --summary-rows drop", 2, "row 5: it is not clear whether")?;
+
     // The evidence is in columns that are not used, and a note follows it.
     folder.write("t.csv", "x,cost,item\n1,10.25,nut\n2,7.5,bolt\n,17.75,both\nSource: us\n")?;
     folder.fails("eval x -i t.csv", 2, "row 4: it seems to sum up")?;

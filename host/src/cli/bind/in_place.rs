@@ -1,13 +1,48 @@
 //! Whether a file holds nothing but `inout` arrays, so that their new values may replace it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::rc::Rc;
 
-use super::InPlace;
 use super::plan::Binding;
+use crate::cli::arrays;
 use crate::cli::files::{self, Content};
-use crate::cli::input::Input;
+use crate::cli::input::{Input, OpenFile};
 use crate::cli::names::alike;
-use crate::{Result, Role};
+use crate::{DType, Result, Role};
+
+/// A file that holds nothing but `inout` arrays, and their names.
+pub struct InPlace {
+    pub path: PathBuf,
+    pub names: Vec<String>,
+    /// `None` for an image, whose samples survive any float type.
+    file: Option<Rc<OpenFile>>,
+    /// What is read as floats, which alone are rounded: the name, the member of the file, the type.
+    floats: Vec<(String, usize, DType)>,
+}
+
+impl InPlace {
+    /// An array whose type has rounded some of the file's numbers. This reads the file again.
+    pub fn rounded(&self) -> Result<Option<(&str, DType)>> {
+        let Some(file) = &self.file else { return Ok(None) };
+        let found = |at: usize| (&*self.floats[at].0, self.floats[at].2);
+        if let Content::Table(table) = &file.content {
+            let wanted: Vec<_> = self.floats.iter().map(|&(_, at, dtype)| (at, dtype)).collect();
+            return Ok(if wanted.is_empty() { None } else { table.rounds(&wanted)?.map(found) });
+        }
+        for (at, &(_, member, dtype)) in self.floats.iter().enumerate() {
+            let stored = match &file.content {
+                Content::Array(npy) => npy.read()?,
+                Content::Archive(archive) => archive.read(member)?,
+                Content::Table(_) | Content::Image(_) => continue,
+            };
+            if arrays::is_rounded(&stored, dtype) {
+                return Ok(Some(found(at)));
+            }
+        }
+        Ok(None)
+    }
+}
 
 /// Those of the `inputs` that hold nothing else.
 pub fn files(inputs: &[(Input, Vec<Binding>)]) -> Result<Vec<InPlace>> {
@@ -16,7 +51,20 @@ pub fn files(inputs: &[(Input, Vec<Binding>)]) -> Result<Vec<InPlace>> {
     let mut files = Vec::new();
     for (path, uses) in by_path {
         let names = whole_contents(&uses)?;
-        files.extend((!names.is_empty()).then(|| InPlace { path: path.into(), names }));
+        if names.is_empty() {
+            continue;
+        }
+        let mut floats = Vec::new();
+        for Binding { declaration, members } in uses.iter().flat_map(|(_, bindings)| bindings) {
+            let (name, dtype) = (&declaration.name, declaration.dtype);
+            if declaration.role == Role::InOut && matches!(dtype, DType::F32 | DType::F64) {
+                // A file of one array has no members.
+                let members = if members.is_empty() { &[0][..] } else { members };
+                floats.extend(members.iter().map(|&member| (name.clone(), member, dtype)));
+            }
+        }
+        let file = Some(uses[0].0.file()).filter(|it| !matches!(it.content, Content::Image(_)));
+        files.push(InPlace { path: path.into(), names, file, floats });
     }
     Ok(files)
 }

@@ -6,7 +6,7 @@ mod read;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::args::{Data, Functions};
@@ -14,6 +14,7 @@ use super::files::{Content, Depth};
 use super::functions;
 use super::input::Input;
 use crate::{Array, Bodies, Declaration, DeviceArray, Inputs, Result, Role, Script};
+pub use in_place::InPlace;
 use plan::{Binding, Plan};
 
 /// The inputs, params and bodies of a run, by name.
@@ -30,12 +31,6 @@ pub struct Arrays {
     /// How many of those were taken over from an earlier reading.
     kept: usize,
     in_place: Vec<InPlace>,
-}
-
-/// A file that holds nothing but `inout` arrays, and their names.
-pub struct InPlace {
-    pub path: PathBuf,
-    pub names: Vec<String>,
 }
 
 struct Value {
@@ -138,12 +133,12 @@ impl Arrays {
             if bindings.is_empty() {
                 continue;
             }
-            let depth = match input.content() {
-                Content::Image(image) => image.picture()?.depth(),
-                _ => Depth::default(),
-            };
             for (binding, array) in bindings.iter().zip(read::read(input, &bindings)?) {
                 let origin = Origin::of(input, binding);
+                let depth = match input.content() {
+                    Content::Image(image) => image.picture()?.depth(array.dtype()),
+                    _ => Depth::default(),
+                };
                 from_files.push(Rc::new(Value { origin, array, depth, on_gpu: OnceCell::new() }));
             }
         }

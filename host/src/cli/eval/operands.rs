@@ -106,7 +106,7 @@ impl<'a> Operands<'a> {
     /// That of the deepest image.
     pub fn image_depth(&self) -> Result<Depth> {
         self.files.iter().try_fold(Depth::default(), |depth, (input, _)| match input.content() {
-            Content::Image(image) => Ok(depth.max(image.picture()?.depth())),
+            Content::Image(image) => Ok(depth.max(image.picture()?.depth(DType::F32))),
             _ => Ok(depth),
         })
     }

@@ -22,6 +22,9 @@ const JPEG_QUALITY: u8 = 92;
 pub enum Depth {
     #[default]
     Eight,
+    /// 16 bits that were read as levels from 0 to 1. An integer result is then on a scale that the
+    /// user chose, so only a float result keeps the depth.
+    SixteenAsFloats,
     Sixteen,
 }
 
@@ -68,8 +71,13 @@ impl Picture {
         &self.name
     }
 
-    pub fn depth(&self) -> Depth {
-        if self.white > 255 { Depth::Sixteen } else { Depth::Eight }
+    /// Its depth when it is read as `dtype`.
+    pub fn depth(&self, dtype: DType) -> Depth {
+        match dtype {
+            _ if self.white <= 255 => Depth::Eight,
+            DType::F32 | DType::F64 | DType::Bool => Depth::SixteenAsFloats,
+            _ => Depth::Sixteen,
+        }
     }
 
     /// Its alpha channel from 0 to 1, if it has one.
@@ -232,7 +240,7 @@ impl Writer for ImageWriter {
 
 /// `array` as `u8`s, or as `u16`s if its values or `depth` need them and `format` has them.
 fn samples(array: &Array, format: Format, depth: Depth) -> Result<Array> {
-    let is_deep = depth == Depth::Sixteen && format == Format::Png;
+    let is_deep = depth > Depth::Eight && format == Format::Png;
     let exactly = |dtype, most| {
         convert(array.clone(), dtype, |position, value| {
             let place = indices(array.shape(), position);
@@ -245,7 +253,7 @@ fn samples(array: &Array, format: Format, depth: Depth) -> Result<Array> {
         (DType::Bool, _) => levels::<bool>(array, false),
         (_, Format::Jpeg) => exactly(DType::U8, 255),
         (DType::U8 | DType::U16, _) => Ok(array.clone()),
-        _ if is_deep => exactly(DType::U16, 65535),
+        _ if depth == Depth::Sixteen => exactly(DType::U16, 65535),
         _ => exactly(DType::U8, 255).or_else(|_| exactly(DType::U16, 65535)),
     }
 }

@@ -31,6 +31,9 @@ pub trait Table {
     /// Whether the file holds more than the rows of its data columns: an index, a title, a total.
     fn has_other_contents(&self) -> Result<bool>;
 
+    /// The position in `wanted` of a column whose type would round one of its numbers.
+    fn rounds(&self, wanted: &[(usize, DType)]) -> Result<Option<usize>>;
+
     fn rows(&self) -> Result<usize>;
 
     /// The type of a column where no script declares one.

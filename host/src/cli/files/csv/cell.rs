@@ -1,6 +1,7 @@
 //! One cell's text as a number.
 
 use std::borrow::Cow;
+use std::fmt::LowerExp;
 
 use super::super::options::Mark;
 use crate::api::loader::text::decode;
@@ -182,6 +183,42 @@ fn plain(text: &str, mark: Mark) -> Option<String> {
     let sign = &text[..text.len() - unsigned.len()];
     let plain = format!("{sign}{}{}", groups.concat(), fraction.replacen(mark.symbol(), ".", 1));
     plain.parse::<f64>().is_ok().then_some(plain)
+}
+
+/// Whether a cell of text stands where a number was meant: a number with a symbol or a short unit
+/// (`$5`, `<0.1`, `5 kg`), a spreadsheet's error value (`#DIV/0!`), or a placeholder (`-`).
+pub fn resembles_a_value(cell: &[u8]) -> bool {
+    let whole = decode(cell);
+    let text = tidy(&whole);
+    let is_symbol = |c: char| !c.is_alphanumeric() && !"#_".contains(c);
+    let with_unit = text.trim_matches(is_symbol);
+    let number = with_unit.trim_end_matches(char::is_alphabetic);
+    let is_decorated = with_unit[number.len()..].chars().count() <= 3
+        && Holds::of(number.trim_end_matches(is_symbol).as_bytes()) == Holds::Value;
+    let is_error = (text.starts_with('#') && text.ends_with(['!', '?']))
+        || text.starts_with("Err:")
+        || text.contains("1.#");
+    let is_placeholder =
+        (1..=3).contains(&text.chars().count()) && text.chars().all(|c| "-–—?.…".contains(c));
+    let is_overflow = text.len() > 2 && text.chars().all(|c| c == '#');
+    is_decorated || is_error || is_placeholder || is_overflow
+}
+
+/// Whether reading `cell` as a `T` drops some of its digits. `0.1` loses none, as the nearest float
+/// is written as `0.1` again.
+pub fn is_rounded<T: Numeric + LowerExp>(cell: &[u8], style: Style) -> bool {
+    let (Ok(value), Ok(text)) = (read::<T>(cell, style), interpret(tidy(&decode(cell)), style))
+    else {
+        return false;
+    };
+    let digits = |text: &str| {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
+        mantissa.replace(|c: char| !c.is_ascii_digit(), "").trim_matches('0').to_owned()
+    };
+    let written = digits(&text);
+    // No float has so many digits, and the formatter limits its precision.
+    let decimals = written.len().saturating_sub(1).min(1000);
+    written != digits(&format!("{value:e}")) && written != digits(&format!("{value:.decimals$e}"))
 }
 
 fn is_missing(text: &str) -> bool {

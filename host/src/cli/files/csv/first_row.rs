@@ -3,8 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::iter::zip;
+use std::ops::Range;
 
 use super::survey::Column;
+
+const YEARS: Range<f64> = 1900.0..2101.0;
 
 /// How the first row of a table compares with the others.
 #[derive(Default)]
@@ -59,15 +62,55 @@ impl FirstRow {
             return is_whole_over_fractions(0)
                 && (is_series || (self.others > 2 && lies_far_out(0)));
         }
-        let counts_up = |row: &[f64]| row.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+        // Names such as thresholds may also be far smaller than the data.
+        let is_of_another_size = |at: usize| {
+            let ((least, most), value) = (self.ranges[at], values[at].abs());
+            10.0 * value < least.max(-most) || value > 10.0 * least.abs().max(most.abs())
+        };
+        let is_fraction_over_wholes =
+            |at: usize| values[at].fract() != 0.0 && columns[at].floats == 1;
         let distinct = values[from..].iter().map(|value| value.to_bits()).collect::<BTreeSet<_>>();
         let is_sorted = values.iter().filter(|value| !value.is_nan()).is_sorted_by(|a, b| a < b);
-        let are_years = (1900.0..2100.0).contains(&values[from]) && counts_up(&values[from..]);
-        let are_positions = width > 2 && values[0] == 0.0 && counts_up(values);
-        (are_years && width - from > 1 && !counts_up(&self.second[from..]))
-            || (are_positions && !counts_up(&self.second))
-            || (distinct.len() == width - from
-                && (from..width)
-                    .all(|at| lies_far_out(at) || (is_sorted && is_whole_over_fractions(at))))
+        // A series that the second row does not imitate, with or without its first cell.
+        let is_series = (0..=from).any(|from| {
+            width - from > 2
+                && step(&values[from..]).is_some()
+                && step(&self.second[from..]).is_none()
+        });
+        let counts = |from: usize| {
+            let by = step(&values[from..]).filter(|by| by.abs() == 1.0);
+            by.is_some() && by != step(&self.second[from..])
+        };
+
+        let is_year = |at: usize| YEARS.contains(&values[at]) && values[at].fract() == 0.0;
+        let has_no_years = |at: usize| {
+            let (least, most) = self.ranges[at];
+            most < YEARS.start / 2.0 || least > YEARS.end * 2.0
+        };
+        let are_years = width - from > 1
+            && (from..width).all(is_year)
+            && (counts(from) || is_series || (from..width).all(has_no_years));
+        let are_positions = width > 2 && values[0] == 0.0 && counts(0);
+        let stands_out = |at: usize| {
+            lies_far_out(at)
+                || ((is_sorted || is_series) && is_whole_over_fractions(at))
+                || (is_series && (is_of_another_size(at) || is_fraction_over_wholes(at)))
+                || (is_sorted && self.others > 2 && is_of_another_size(at) && self.is_apart(at))
+        };
+        are_positions
+            || (distinct.len() == width - from && (are_years || (from..width).all(stands_out)))
     }
+
+    /// Whether a column's first number is further from the others than they are from each other.
+    fn is_apart(&self, column: usize) -> bool {
+        let ((least, most), value) = (self.ranges[column], self.values[column]);
+        (value - most).max(least - value) > most - least
+    }
+}
+
+/// The difference between neighbours in `row`, if it is the same throughout and not zero.
+fn step(row: &[f64]) -> Option<f64> {
+    let step = row.get(1)? - row[0];
+    let is_even = row.windows(2).all(|pair| (pair[1] - pair[0] - step).abs() < 1e-6 * step.abs());
+    is_even.then_some(step)
 }

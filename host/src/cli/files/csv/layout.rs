@@ -5,17 +5,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::iter::zip;
 
 use super::super::options::{Mark, TableOptions};
-use super::cell::{Holds, quote, tidy};
+use super::cell::{Holds, quote, resembles_a_value, tidy};
 use super::records::{Record, Records};
-use super::{Fault, HEADER_DOUBT, write};
+use super::{Fault, HEADER_DOUBT, titles, write};
 use crate::api::loader::text::decode;
 use crate::cli::names::NameIndex;
 
 /// In order of preference: where commas and another both fit, the commas are decimal marks.
 pub const DELIMITERS: [u8; 5] = [b'\t', b';', b'|', b',', b' '];
-const SAMPLE_ROWS: usize = 1000;
+/// Of a longer run of comments, only the first so many and the last are tried as the header.
+const MOST_COMMENTS: usize = 1000;
 
 pub struct Layout {
     pub delimiter: u8,
@@ -31,11 +33,11 @@ pub struct Layout {
 }
 
 /// A row that is not blank.
-struct Row {
-    record: Record,
-    holds: Vec<Holds>,
+pub struct Row {
+    pub record: Record,
+    pub holds: Vec<Holds>,
     /// How many runs of blank rows come before it.
-    paragraph: usize,
+    pub paragraph: usize,
 }
 
 impl Row {
@@ -52,15 +54,14 @@ impl Row {
         self.holds.iter().zip(&data.holds).any(|pair| pair == (&Holds::Text, &Holds::Value))
     }
 
-    /// Whether a row that is text has numbers when it is parted in another way, and no prose.
-    fn is_of_another_table(&self) -> bool {
-        let text = self.record.cell(0).trim_ascii();
-        let cells = || text.split(|byte| DELIMITERS.contains(byte)).filter(|it| !it.is_empty());
-        let numbers = cells().filter(|cell| Holds::of(cell) == Holds::Value).count();
-        numbers > 0 && (numbers == cells().count() || !text.contains(&b' '))
+    /// Whether all that it has above the numbers of `data` could be faulty numbers, such as `$5`.
+    fn has_no_name_over(&self, data: &Self) -> bool {
+        let over_numbers = zip(self.record.cells(), &data.holds)
+            .filter(|&(cell, &below)| below == Holds::Value && Holds::of(cell) == Holds::Text);
+        over_numbers.map(|(cell, _)| resembles_a_value(cell)).reduce(|a, b| a && b) == Some(true)
     }
 
-    fn names(&self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         let name = |cell| write::unescape_formula(tidy(&decode(cell))).to_owned();
         let mut names: Vec<String> = self.record.cells().map(name).collect();
         // `numpy.savetxt` makes its header a comment, and leaves its delimiters to the caller.
@@ -102,19 +103,15 @@ impl Layout {
         let rows = split(delimiter);
         let top = rows.first().ok_or_else(|| Fault::of_file("the file is blank"))?;
         let (header, first) = find_header(&rows, options.header, sought)?;
-        let mut titles = rows[..first.saturating_sub(usize::from(header.is_some()))].iter();
-        if let Some(row) = titles.find(|row| !row.record.is_comment() && row.is_of_another_table())
-        {
-            let why = "it could be data with another delimiter; if not, skip it with --skip-rows";
-            return Err(Fault::at(row.record.offset, why));
-        }
         let data = rows[first..].iter().find(|row| !row.record.is_comment());
         let numbered = |row: &Row| (1..=row.holds.len()).map(|at| format!("column{at}")).collect();
         let text = |cell| (Holds::of(cell) == Holds::Text).then(|| quote(&decode(cell)));
+        let names = header.map_or_else(|| numbered(data.unwrap_or(top)), Row::names);
+        titles::check(&rows[..first.saturating_sub(usize::from(header.is_some()))], &names)?;
         Ok(Self {
             delimiter,
             start: header.map_or(data.unwrap_or(top).record.offset, |row| row.record.end),
-            names: header.map_or_else(|| numbered(data.unwrap_or(top)), Row::names),
+            names,
             has_header: header.is_some(),
             has_preamble: first > usize::from(header.is_some()),
             first_texts: data.iter().flat_map(|row| row.record.cells()).map(text).collect(),
@@ -124,10 +121,12 @@ impl Layout {
 
 fn rows(text: &[u8], offset: u64, delimiter: u8) -> Vec<Row> {
     let (mut records, mut record) = (Records::new(text, offset, delimiter), Record::default());
-    let (mut rows, mut paragraph) = (Vec::new(), 0);
-    while rows.len() < SAMPLE_ROWS && records.read(&mut record) {
+    let (mut rows, mut paragraph, mut comments) = (Vec::new(), 0, 0);
+    while records.read(&mut record) {
         paragraph += usize::from(record.follows_an_empty_line || record.is_blank());
         if !record.is_blank() {
+            comments = if record.is_comment() { comments + 1 } else { 0 };
+            rows.truncate(rows.len() - usize::from(comments > MOST_COMMENTS));
             let holds = record.cells().map(Holds::of).collect();
             rows.push(Row { record: record.clone(), holds, paragraph });
         }
@@ -151,8 +150,9 @@ fn choose_delimiter(
         let header =
             rows.get(rows.iter().position(Row::could_be_data).unwrap_or(0).saturating_sub(1));
         let is_parted = header.is_some_and(|row| delimiter != b' ' && row.record.filled() > 1);
-        // Titles are in the first half.
-        (rows[rows.len() / 2..].iter().filter(counts).count(), is_parted)
+        // The first half is left out, as a title may have a number in it.
+        let lines = rows.iter().filter(|row| !row.record.is_comment());
+        (lines.clone().skip(lines.count() / 2).filter(counts).count(), is_parted)
     };
     let best = DELIMITERS.into_iter().min_by_key(|&it| Reverse(score(it))).unwrap_or(b'\t');
 
@@ -241,6 +241,9 @@ fn find_header<'a>(
             "it names the columns, but the rows above it could be data; if they are not, skip them \
              with --skip-rows",
         )),
+        Some(at) if stated.is_none() && rows[at].has_no_name_over(first) => {
+            Err(Fault::at(rows[at].record.offset, HEADER_DOUBT))
+        }
         Some(at) if !rows[at].record.is_comment() => header_at(at),
         _ if stated.is_some() || (width > 1 && counting.eq(first.names())) => header_at(top),
         _ if has_names => Err(Fault::at(first.record.offset, HEADER_DOUBT)),

@@ -3,10 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Read};
 
-use super::blocks::LONGEST_RECORD;
-use super::layout::DELIMITERS;
-use super::{Fault, records};
-
 /// The offset and length of each line that has an end, or is the last and is not empty.
 fn lines(text: impl Read) -> impl Iterator<Item = (u64, u64)> {
     let mut bytes = BufReader::new(text).bytes().map_while(io::Result::ok).peekable();
@@ -42,24 +38,4 @@ pub fn before_last(text: impl Read, count: usize) -> u64 {
         }
     }
     last.front().copied().unwrap_or(0)
-}
-
-/// Whole lines from the start of `text`, which is at `offset`: at least a few, however long.
-pub fn sample(mut text: impl Read, offset: u64) -> Result<Vec<u8>, Fault> {
-    let mut sample = Vec::new();
-    loop {
-        let wanted = sample.len().max(1 << 17);
-        let read = text.by_ref().take(wanted as u64).read_to_end(&mut sample);
-        let is_all = read.map_err(Fault::of_file)? < wanted;
-        DELIMITERS.iter().try_for_each(|&it| records::check_width(&sample, offset, it))?;
-        if is_all {
-            return Ok(sample);
-        }
-        let enough = if sample.len() < 1 << 20 { 64 } else { 6 };
-        let mut ends = memchr::memchr2_iter(b'\n', b'\r', &sample);
-        if ends.clone().count() >= enough || sample.len() >= LONGEST_RECORD {
-            sample.truncate(ends.next_back().map_or(sample.len(), |end| end + 1));
-            return Ok(sample);
-        }
-    }
 }

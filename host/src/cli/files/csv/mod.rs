@@ -11,7 +11,9 @@ mod first_row;
 mod layout;
 mod lines;
 mod records;
+mod sample;
 mod survey;
+mod titles;
 mod write;
 
 use std::fmt::Display;
@@ -96,7 +98,7 @@ impl Csv {
             0 => u64::MAX,
             count => lines::before_last(all()?, count),
         };
-        let layout = lines::sample(text(&source, start..end)?, start)
+        let layout = sample::read(text(&source, start..end)?, start)
             .and_then(|sample| Layout::detect(&sample, start, &options, sought))
             .map_err(|fault| fault.locate(&source, &[]))?;
         table::check_width(layout.names.len()).map_err(|why| source.error(why))?;
@@ -244,6 +246,29 @@ impl Table for Csv {
             || self.layout.has_preamble
             || survey.has_comments
             || !survey.dropped.is_empty())
+    }
+
+    fn rounds(&self, wanted: &[(usize, DType)]) -> Result<Option<usize>> {
+        let styles = &self.survey()?.styles;
+        let in_block = |block: &Block| {
+            let mut found = None;
+            self.each_row(block, |record| {
+                let is_rounded = |&(at, dtype): &(usize, DType)| match dtype {
+                    DType::F32 => cell::is_rounded::<f32>(record.cell(at), styles[at]),
+                    DType::F64 => cell::is_rounded::<f64>(record.cell(at), styles[at]),
+                    _ => false,
+                };
+                found = found.or_else(|| wanted.iter().position(is_rounded));
+                Ok(())
+            })?;
+            Ok(found)
+        };
+        for batch in self.map_blocks(in_block)? {
+            if let Some(found) = batch?.into_iter().flatten().next() {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
     }
 
     fn rows(&self) -> Result<usize> {

@@ -61,6 +61,9 @@ fn savings_of_one_table_read_alike() {
         "Report, final\n\nx;y\n1;1040,5\n\n;\n  \n2;-3\n;\n",
         "Report,,\n,,\nx,y,\n1,1040.5,\n2,-3,\n",
         "Sales report, 2024\nx,y\n1,1040.5\n2,-3\n",
+        "Report for May\n\nx,y\n1,1040.5\n2,-3\n",
+        "Source:,ONS\nNotes:,N/A\nTax:,5%\nx,y\n1,1040.5\n2,-3\n",
+        "Sales,\n($000),\nSource,ONS\nUnit,GBP\n\nx,y\n1,1040.5\n2,-3\n",
         "Name,Bob\nwho,y\nAl,1040.5\nJo,-3\n",
         "# run 7, seed 3\n# x,y\nx,y\n1,1040.5\n# a remark\n2,-3\n# the end\n",
         "#      x        y\n   1.000 1040.500\n   2.000   -3.000\n# made 2 rows\n",
@@ -141,6 +144,13 @@ fn a_row_that_could_be_data_is_never_skipped() {
         ("x,y\n1\n5,6\n7,8\n", 2),
         ("1,2\nx,y\n5,6\n", 2),
         ("Samples,2\nRate,5\nx,y\n1,2\n", 3),
+        ("item,y\na,$5\nb,$6\nitem,y,z\nc,6,7\nd,9,10\n", 2),
+        ("item,y\na,NA\nb,NA\nitem,y,z\nc,6,7\n", 2),
+        ("item,y\na,\nb,\n\nitem,y,z\nc,6,7\n", 2),
+        ("item,y\na,low\nitem,y,z\nc,6,7\n", 2),
+        ("who,cost\na,\nitem,y,z\nc,6,7\n", 2),
+        ("a,5%\nitem,y,z\nc,6,7\n", 1),
+        ("y\n$5\ny,z\n6,7\n", 2),
         ("New York,5\ncity,y\nBoston,3\n", 2),
     ] {
         let said = message(column(text, "y", DType::F64));
@@ -160,6 +170,18 @@ fn a_first_row_that_could_be_either_is_refused() {
         "0\n1.5\n\"\"\n3.0\n",
         "id,2019,2020\n1,2,3\n",
         "1,oops\n2,3\n",
+        "#DIV/0!\n0.6\n0.7\n",
+        "<0.1\n0.6\n0.7\n",
+        "$5\n6\n7\n",
+        "5%\n6\n7\n",
+        "5 kg\n6\n7\n",
+        "-\n6\n7\n",
+        "a,(5)\nb,6\n",
+        "2021,2020,2019\n10,25,31\n13,22,37\n",
+        "1990,2005,2010\n10,25,31\n",
+        "0.1,0.2,0.3\n1250,1500,1100\n1300,1400,1050\n1190,1610,1210\n",
+        "0.01,0.05,0.1\n1250,1500,1100\n1300,1400,1050\n1190,1610,1210\n",
+        "10,20,30\n1250,1500,1100\n",
     ] {
         assert_eq!(whole(text, |_| ()), format!("t.csv: row 1: {HEADER_DOUBT}"), "{text:?}");
     }
@@ -167,11 +189,36 @@ fn a_first_row_that_could_be_either_is_refused() {
         "0,0\n0.5,0.25\n",
         "0,1,2\n3,4,5\n",
         "1,2\n3,4\n",
+        "1,2,3\n10,20,30\n",
+        "2021,1950,2010\n1800,2200,1990\n",
         "0\n0.5\n1\n",
         "1\n2.5\n",
         "1.0,2.0\n3.5,4.5\n",
     ] {
         assert!(whole(text, |_| ()).starts_with("column1"), "{text:?}");
+    }
+}
+
+#[test]
+fn names_may_have_digits_and_symbols() {
+    for name in ["PM2.5", "x1", "2024 sales", "price ($)", "#", "%change", "_1"] {
+        let text = format!("{name},25%\n6,1\n7,3\n");
+        assert_eq!(whole(&text, |_| ()), format!("{name} 25%: 6 1, 7 3"));
+    }
+}
+
+#[test]
+fn a_preamble_of_any_length_is_skipped() {
+    let long = format!("# {}\n", "c".repeat(140));
+    for lines in [1, 999, 1000, 1001] {
+        for line in ["# c\n", "# run 7, 3\n", "A title\n", &long] {
+            let text = line.repeat(lines) + "x,y\n1,2\n3,5\n";
+            assert_eq!(whole(&text, |_| ()), "x y: 1 2, 3 5", "{lines} of {line:?}");
+        }
+        let comments = "# c\n".repeat(lines);
+        for text in [format!("x,y\n{comments}1,2\n3,5\n"), format!("{comments}# x,y\n1,2\n3,5\n")] {
+            assert_eq!(whole(&text, |_| ()), "x y: 1 2, 3 5", "{lines}");
+        }
     }
 }
 

@@ -247,6 +247,23 @@ impl Table for Parquet {
         Ok(self.columns.iter().any(|column| column.is_index) || !self.dropped()?.is_empty())
     }
 
+    fn rounds(&self, wanted: &[(usize, DType)]) -> Result<Option<usize>> {
+        /// From here on, an integer may have been rounded on its way to `f64`.
+        const LONG: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+        // Only a float type can read the nulls of a column of integers.
+        let as_doubles: Vec<_> = wanted.iter().map(|&(column, _)| (column, DType::F64)).collect();
+        for chunk in self.chunks(&as_doubles)? {
+            for (at, (array, &(column, dtype))) in chunk?.iter().zip(wanted).enumerate() {
+                let is_long = matches!(self.dtype(column, None)?, DType::I64 | DType::U64)
+                    && array.as_slice::<f64>().into_iter().flatten().any(|it| it.abs() >= LONG);
+                if is_long || crate::cli::arrays::is_rounded(array, dtype) {
+                    return Ok(Some(at));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     fn rows(&self) -> Result<usize> {
         Ok(self.stored_rows() - self.dropped()?.len())
     }

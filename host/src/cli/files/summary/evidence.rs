@@ -117,12 +117,12 @@ impl Claim {
         self.run.nonzero
     }
 
-    /// Whether the cell continues a sequence in which sums turn up by construction: k, 2k, 3k;
-    /// doubling; or Fibonacci's.
+    /// Whether the cell continues a sequence in which sums turn up by construction: k, k, 2k;
+    /// k, 2k, 3k; doubling; or Fibonacci's.
     pub fn continues_a_sequence(&self) -> bool {
         let (value, [a, b, c]) = (self.value, self.nearby);
         let doubles = is_near(value, 2.0 * a) && is_near(a, 2.0 * b);
-        let counts = is_near(value, 3.0 * a) || is_near(value, 3.0 * b);
+        let counts = a == b || is_near(value, 3.0 * a) || is_near(value, 3.0 * b);
         doubles || (self.run.nonzero == 2.0 && (counts || a == b + c))
     }
 

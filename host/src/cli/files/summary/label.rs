@@ -12,10 +12,14 @@ pub enum Class {
     Words,
     /// Text that names a summary of another kind than a sum or a mean: `Max`, `count`.
     OtherSummary,
-    /// Text that names a sum or a mean but has other meanings too: `North total`, `All Saints`.
+    /// Text that names a sum or a mean but has other meanings too: `All Saints`, `Mean Girls`.
     Mention,
+    /// Text that starts or ends with a name for a sum: `North total`, but also `Total Energies`.
+    NamedTotal,
     /// Nothing but a name for a sum.
     Total,
+    /// Nothing but a name for a mean.
+    Mean,
     /// Nothing but a name for a summary that may be a sum or an average.
     Statistic,
 }
@@ -33,11 +37,15 @@ impl Class {
         }
         let lower = text.to_lowercase();
         let words = || lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        let is_total = |word: Option<&str>| word.and_then(summary_word) == Some(Self::Total);
         match words().filter_map(summary_word).max() {
             Some(class)
                 if words().all(|word| is_qualifier(word) || summary_word(word).is_some()) =>
             {
                 class
+            }
+            Some(_) if [words().next(), words().next_back()].into_iter().any(is_total) => {
+                Self::NamedTotal
             }
             Some(class) => class.min(Self::Mention),
             None if text.bytes().any(|byte| byte.is_ascii_digit()) => Self::Code,
@@ -48,6 +56,11 @@ impl Class {
 
     pub fn is_text(self) -> bool {
         self > Self::Number
+    }
+
+    /// Whether the text is a name for a sum or a mean, and nothing else.
+    pub fn is_bare(self) -> bool {
+        self >= Self::Total
     }
 
     pub fn names_a_summary(self) -> bool {
@@ -71,10 +84,10 @@ fn summary_word(word: &str) -> Option<Class> {
         | "összesen" | "yhteensä" | "toplam" | "jumlah" | "σύνολο" | "итого" | "итог" | "всего"
         | "сумма" | "разом" | "合计" | "合計" | "总计" | "總計" | "総計" | "小计" | "小計"
         | "总和" | "汇总" | "합계" | "총계" | "소계" | "المجموع" => Class::Total,
-        "all" | "overall" | "average" | "averages" | "avg" | "mean" | "median" | "mittelwert"
-        | "durchschnitt" | "moyenne" | "ensemble" | "promedio" | "média" | "gemiddelde"
-        | "среднее" | "平均" | "平均值" | "평균" => Class::Statistic,
-        "ergebnis" | "tot" | "alle" => Class::Mention,
+        "average" | "averages" | "avg" | "mean" | "mittelwert" | "durchschnitt" | "moyenne"
+        | "promedio" | "média" | "gemiddelde" | "среднее" | "平均" | "平均值" | "평균" => Class::Mean,
+        "all" | "overall" | "median" | "ensemble" => Class::Statistic,
+        "ergebnis" | "tot" | "alle" | "both" | "combined" => Class::Mention,
         "min" | "max" | "minimum" | "maximum" | "count" | "std" | "stdev" => Class::OtherSummary,
         _ => return None,
     })

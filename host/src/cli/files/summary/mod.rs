@@ -19,7 +19,7 @@ use crate::{Error, Result};
 use evidence::Sum;
 pub use label::Class;
 use labelled::Labelled;
-use unlabelled::Unlabelled;
+use unlabelled::{Finding, Unlabelled};
 
 #[derive(Clone, Default)]
 struct Row {
@@ -50,6 +50,8 @@ impl Row {
 /// The rows so far that have numbers, and no label that names a summary.
 struct Data {
     rows: u64,
+    /// How many other rows there are with no such label.
+    rows_without_numbers: u64,
     sums: Vec<Sum>,
     /// The least and the greatest number of each column.
     ranges: Vec<(f64, f64)>,
@@ -74,7 +76,12 @@ impl Detector {
     pub fn new(width: usize) -> Self {
         let ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); width];
         Self {
-            data: Data { rows: 0, sums: vec![Sum::default(); width], ranges },
+            data: Data {
+                rows: 0,
+                rows_without_numbers: 0,
+                sums: vec![Sum::default(); width],
+                ranges,
+            },
             row: Row::default(),
             labelled: Labelled::default(),
             unlabelled: Unlabelled::default(),
@@ -93,15 +100,23 @@ impl Detector {
                 (*least, *most) = (least.min(value), most.max(value));
             }
             self.unlabelled.push(&self.row, &self.data);
+        } else {
+            self.data.rows_without_numbers += 1;
         }
     }
 
     pub fn finish(self) -> Summaries {
-        let (mut places, doubtful) = self.labelled.finish(&self.data);
-        let (more, also_doubtful) = self.unlabelled.finish(&self.data);
-        places.extend(more);
-        places.sort_unstable();
-        Summaries { places, doubtful: doubtful.or(also_doubtful) }
+        let (mut all, covers_the_table) = self.labelled.finish(&self.data);
+        // A labelled total that counts a row shows that row to be data, unless its label is odd.
+        if let Some(Finding { places, is_odd, is_sure }) = self.unlabelled.finish(&self.data)
+            && (is_odd || !covers_the_table)
+        {
+            let doubtful = places.iter().copied().max().filter(|_| !is_sure || covers_the_table);
+            all.doubtful = all.doubtful.or(doubtful);
+            all.places.extend(places);
+            all.places.sort_unstable();
+        }
+        all
     }
 }
 
@@ -117,14 +132,20 @@ impl Summaries {
         let Some(&first) = sure.or(self.places.first()) else { return Ok(Vec::new()) };
         match (choice, self.doubtful) {
             (Some(SummaryRows::Keep), _) => Ok(Vec::new()),
-            (None, _) => Err(at_row(
+            (None, Some(_)) => Err(at_row(
+                first,
+                "it seems to sum up other rows; take such rows out of the file, or add \
+                 `--summary-rows keep` if it is data",
+            )),
+            (None, None) => Err(at_row(
                 first,
                 "it seems to sum up other rows; add `--summary-rows drop` to leave such rows out, \
                  or `--summary-rows keep` if it is data",
             )),
             (Some(SummaryRows::Drop), Some(place)) => Err(at_row(
                 place,
-                "from here on it is not clear which rows sum up others; take them out of the file",
+                "it is not clear whether this row, or a later one, sums up others; take such rows \
+                 out of the file, or add `--summary-rows keep` if all are data",
             )),
             (Some(SummaryRows::Drop), None) => {
                 let all = counted(self.places.len(), "summary row");

@@ -14,7 +14,12 @@ use super::{Data, Row};
 
 /// The evidence that a chain needs if it accounts for the whole table.
 const ENOUGH_BITS: f64 = 7.5;
-/// What it needs besides if it does not, on top of a bit for each doubling of the rows tried.
+/// The evidence on which rows may be dropped although their labels are like any other.
+const SURE_BITS: f64 = 24.0;
+/// The most that a row with an ordinary label shows by being the sum of two others in one column.
+/// Price lists are full of such rows, so one alone is never enough.
+const MOST_PAIR_BITS: f64 = 5.0;
+/// What a chain needs besides if it does not, on top of a bit for each doubling of the rows tried.
 const PARTIAL_BITS: f64 = 6.0;
 /// What a row adds whose label is unlike all the others', such as a blank among names.
 const ODD_LABEL_BITS: f64 = 7.0;
@@ -30,6 +35,21 @@ const MOST_CHAINS: usize = 3;
 /// Up to three rows beside a row, on the side of those that it may sum up, nearest first.
 type Neighbours = VecDeque<Row>;
 
+/// Rows that seem to sum up others.
+pub struct Finding {
+    pub places: Vec<u64>,
+    /// Whether all their labels are missing or unlike the other rows'.
+    pub is_odd: bool,
+    /// Whether they may be dropped.
+    pub is_sure: bool,
+}
+
+impl Finding {
+    fn new(places: Vec<u64>, bits: f64, is_odd: bool) -> Self {
+        Self { places, is_odd, is_sure: is_odd || bits >= SURE_BITS }
+    }
+}
+
 #[derive(Default)]
 pub struct Unlabelled {
     /// The class that each column has had throughout, but for the first row and likely summaries.
@@ -39,8 +59,9 @@ pub struct Unlabelled {
     /// The place of each row of a chain, and the link before it.
     links: Vec<(u64, Option<usize>)>,
     chains: VecDeque<Chain>,
-    /// The last link of the latest chain that is beyond chance, wherever it ends.
-    certain: Option<usize>,
+    /// The last link of the latest chain that is beyond chance, wherever it ends, and whether its
+    /// labels are odd.
+    certain: Option<(usize, bool)>,
     headings: Headings,
     first: Option<Heading>,
     latest: Row,
@@ -52,6 +73,8 @@ pub struct Unlabelled {
 struct Chain {
     link: usize,
     len: usize,
+    /// Whether all its labels are missing or unlike the other rows'.
+    is_odd: bool,
     bits: f64,
     /// How many rows of the table it covers, and their sums.
     rows: u64,
@@ -65,6 +88,8 @@ struct Chain {
 struct Headings {
     places: Vec<u64>,
     bits: f64,
+    /// Whether one of them is labelled like any other row.
+    has_usual_label: bool,
     /// The row that the rows since have not yet added up to.
     open: Option<Heading>,
     /// The one that they have just added up to. Rounding allows that a few small rows too soon.
@@ -101,6 +126,8 @@ struct Evidence {
     bits: f64,
     /// Whether its label is unlike the others'.
     is_odd: bool,
+    /// Whether it is blank where the others have a number, before its own numbers.
+    lacks_an_id: bool,
     /// Whether it sums up no more than two rows.
     is_pair: bool,
 }
@@ -155,8 +182,7 @@ impl Unlabelled {
         }
     }
 
-    /// The places of the summary rows, and the last of them if more may follow unseen.
-    pub fn finish(self, data: &Data) -> (Vec<u64>, Option<u64>) {
+    pub fn finish(self, data: &Data) -> Option<Finding> {
         let places = |link| {
             std::iter::successors(Some(link), |&link: &usize| self.links[link].1)
                 .map(|link| self.links[link].0)
@@ -164,29 +190,30 @@ impl Unlabelled {
         };
         let whole = |chain: &&Chain| chain.rows == data.rows && chain.bits >= ENOUGH_BITS;
         if let Some(chain) = self.chains.iter().find(whole) {
-            return (places(chain.link), None);
+            return Some(Finding::new(places(chain.link), chain.bits, chain.is_odd));
         }
-        let Headings { places: headings, bits, open, .. } = &self.headings;
+        let Headings { places: headings, bits, has_usual_label, open, .. } = &self.headings;
         if open.is_none() && headings.len() > 1 && *bits >= ENOUGH_BITS {
-            return (headings.clone(), None);
+            return Some(Finding::new(headings.clone(), *bits, !has_usual_label));
         }
-        let Some(Heading { row: first, next, .. }) = &self.first else { return (Vec::new(), None) };
+        if let Some((link, is_odd)) = self.certain {
+            // The chain breaks off, so more summaries may follow unseen.
+            return Some(Finding { places: places(link), is_odd, is_sure: false });
+        }
+        let Heading { row: first, next, .. } = self.first.as_ref()?;
         let is_inside = ![first.place, self.latest.place].contains(&self.largest.0.place);
         let of_all_others = |row: &Row, neighbours, may_be_mean, needed| {
             let others = |column: usize| data.sums[column].minus(Sum::of(row.values[column]));
-            let evidence = self.weigh(row, others, neighbours, may_be_mean)?;
-            (evidence.bits >= needed).then_some(row.place)
+            let Evidence { bits, is_odd, lacks_an_id, .. } =
+                self.weigh(row, others, neighbours, may_be_mean)?;
+            (bits >= needed).then(|| Finding::new(vec![row.place], bits, is_odd || lacks_an_id))
         };
-        let single = of_all_others(first, next, true, ENOUGH_BITS)
+        of_all_others(first, next, true, ENOUGH_BITS)
             .or_else(|| of_all_others(&self.latest, &self.recent, true, ENOUGH_BITS))
             .or_else(|| {
                 let largest = Some(&self.largest.0).filter(|_| is_inside)?;
                 of_all_others(largest, &self.recent, false, ENOUGH_BITS + NAMED_ROW_BITS)
-            });
-        match (self.certain.map(places), single) {
-            (Some(places), _) => (places.clone(), Some(places[0])),
-            (None, single) => (Vec::from_iter(single), None),
-        }
+            })
     }
 
     /// Adds `row` to the chain that it fits best, or starts one, and says whether it did.
@@ -204,21 +231,24 @@ impl Unlabelled {
             Some((Some(chain), evidence))
         });
         let best = continued.chain(fresh).max_by(|a, b| a.1.bits.total_cmp(&b.1.bits));
-        let Some((before, Evidence { bits, is_odd, is_pair })) = best else { return false };
+        let Some((before, Evidence { bits, is_odd, lacks_an_id, is_pair })) = best else {
+            return false;
+        };
 
         let (link, len) = (self.links.len(), before.map_or(1, |chain| chain.len + 1));
         self.links.push((row.place, before.map(|chain| chain.link)));
         let none = || vec![Sum::default(); row.values.len()];
         let mut subtotals = before.map_or_else(none, |chain| chain.subtotals.clone());
         Sum::add_row(&mut subtotals, &row.values);
+        let are_odd = (is_odd || lacks_an_id) && before.is_none_or(|chain| chain.is_odd);
         // Few rows are odd, so there have been few tries.
         let tries = if is_odd { 2.0 } else { PARTIAL_BITS + (data.rows as f64).log2() };
         if bits >= ENOUGH_BITS + tries && (len > 1 || is_odd || !is_pair) {
-            self.certain = Some(link);
+            self.certain = Some((link, are_odd));
         }
         self.chains.truncate(MOST_CHAINS - 1);
         let (rows, sums) = (data.rows, data.sums.clone());
-        self.chains.push_front(Chain { link, len, bits, rows, sums, subtotals });
+        self.chains.push_front(Chain { link, len, is_odd: are_odd, bits, rows, sums, subtotals });
         true
     }
 
@@ -240,6 +270,7 @@ impl Unlabelled {
         if let Some(evidence) = self.weigh(heading, below, next, false) {
             self.headings.places.push(heading.place);
             self.headings.bits += evidence.bits;
+            self.headings.has_usual_label |= !evidence.is_odd && !evidence.lacks_an_id;
             self.headings.closed = self.headings.open.take();
         }
     }
@@ -264,11 +295,13 @@ impl Unlabelled {
             match (usual.filter(|&usual| usual != class), class) {
                 (Some(Class::Number), Class::Blank) => lacks_an_id |= at < last_number,
                 (Some(_), Class::Blank) => is_odd |= at < last_number,
+                // `7up` is an ordinary name beside `tea`.
+                (Some(Class::Words), _) => {}
                 (Some(_), _) => is_odd |= class.is_text(),
                 (None, _) => {}
             }
         }
-        let (mut bits, mut summands) = (0.0, 0.0f64);
+        let (mut bits, mut summands, mut matches) = (0.0, 0.0f64, 0);
         for (column, &value) in row.values.iter().enumerate() {
             let run = run(column);
             if !value.is_finite() || (value == 0.0 && run.sum == 0.0) {
@@ -282,6 +315,7 @@ impl Unlabelled {
             match claim.sum_bits().or_else(|| as_mean().filter(|_| is_mean)) {
                 Some(more) if is_telling => {
                     (bits, summands) = (bits + more, summands.max(claim.summands()));
+                    matches += 1;
                 }
                 Some(_) => {}
                 None => bits -= MISS_BITS,
@@ -289,7 +323,7 @@ impl Unlabelled {
         }
         if summands < 2.0 {
             // The subtotal of a single row carries a chain on, but a repeated value proves nothing.
-            let evidence = Evidence { bits: 0.0, is_odd, is_pair: true };
+            let evidence = Evidence { bits: 0.0, is_odd, lacks_an_id, is_pair: true };
             return Some(evidence).filter(|_| summands == 1.0 && bits >= 0.0);
         }
         let (is_named, is_pair) = (row.classes.iter().any(|it| it.is_text()), summands == 2.0);
@@ -299,6 +333,9 @@ impl Unlabelled {
             (_, _, false, true) => -PAIR_BITS,
             _ => 0.0,
         };
-        (bits > 0.0).then_some(Evidence { bits, is_odd, is_pair })
+        if is_pair && matches == 1 && !is_odd && !lacks_an_id {
+            bits = bits.min(MOST_PAIR_BITS);
+        }
+        (bits > 0.0).then_some(Evidence { bits, is_odd, lacks_an_id, is_pair })
     }
 }
