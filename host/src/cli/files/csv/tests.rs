@@ -61,6 +61,7 @@ fn savings_of_one_table_read_alike() {
         "Report, final\n\nx;y\n1;1040,5\n\n;\n  \n2;-3\n;\n",
         "Report,,\n,,\nx,y,\n1,1040.5,\n2,-3,\n",
         "Sales report, 2024\nx,y\n1,1040.5\n2,-3\n",
+        "Sales, 31 May\n\nx,y\n1,1040.5\n2,-3\n",
         "Report for May\n\nx,y\n1,1040.5\n2,-3\n",
         "Source:,ONS\nNotes:,N/A\nTax:,5%\nx,y\n1,1040.5\n2,-3\n",
         "Sales,\n($000),\nSource,ONS\nUnit,GBP\n\nx,y\n1,1040.5\n2,-3\n",

@@ -48,7 +48,11 @@ fn is_captioned(row: &Row) -> bool {
 fn has_a_value(row: &Row) -> bool {
     let is_value = |cell| match Holds::of(cell) {
         Holds::Nothing => true,
-        Holds::Text => resembles_a_value(cell),
+        // A number with a word is common in a title: `Sales, 31 May`.
+        Holds::Text => {
+            resembles_a_value(cell)
+                && !cell.trim_ascii().last().is_some_and(u8::is_ascii_alphabetic)
+        }
         // Such a row is above the header only if it is a title that ends in a year or the like.
         Holds::Value => false,
     };

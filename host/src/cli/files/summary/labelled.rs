@@ -138,13 +138,13 @@ fn rough_sum(row: &Row, runs: &[Sum], data: &Data) -> Option<(usize, f64)> {
         return None;
     }
     let cells = row.values.iter().copied().enumerate().filter(|(_, value)| value.is_finite());
-    let near = cells.clone().filter(|&(column, value)| {
+    let mut near = cells.clone().filter(|&(column, value)| {
         let has_gaps = data.sums[column].count < (data.rows + data.rows_without_numbers) as f64;
         let most = if label.is_bare() || has_gaps { f64::MAX } else { 2.0 };
-        runs[column].count > 1.0 && (0.8..most).contains(&(value / runs[column].sum))
+        (runs[column].count > 1.0 || has_gaps) && (0.8..most).contains(&(value / runs[column].sum))
     });
     let is_enough = label.is_bare() || 2 * near.clone().count() >= cells.count();
-    near.last().filter(|_| is_enough)
+    near.next_back().filter(|_| is_enough)
 }
 
 /// The evidence of the columns in which `row` has the sum or the mean of `runs`, if there are any.

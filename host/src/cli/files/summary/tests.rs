@@ -32,6 +32,7 @@ fn summaries_are_found_wherever_they_stand() {
         ("a,10 / b,25 / c, / Total (all items),38", &[4]),
         ("a,10 / b,25 / c, / Total (all items),98", &[4]),
         ("a,10 / b,25 / c,7 / Total sales,43", &[4]),
+        ("a, / b,25 / Total sales,38", &[3]),
         ("Sales total,41 / a,10 / b,25 / c,7", &[1]),
         ("a,10 / b,25 / Total,38 / c,10 / d,25 / Total,39", &[3, 6]),
         ("tea,19.99 / cake,19.99 / pie,39.98 / Total,79.96", &[4]),
