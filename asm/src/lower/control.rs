@@ -24,11 +24,11 @@ impl Flattener<'_, '_> {
         self.scopes.push(Scope { kind: Kind::Routine, end: None });
     }
 
-    /// Declares a variable for each result, for every `return` to assign, unless the only `return`
-    /// is the last instruction.
+    /// Declares a variable for each result, for every `return` to assign, unless the only way out
+    /// is the last instruction. [Charging for a call](Self::charge_for_call) adds another.
     pub fn declare_results(&mut self, function: &Function) {
         let early = function.code.split_last().map_or(&[][..], |(_, early)| early);
-        if early.iter().any(|instr| instr.op == Op::Return) {
+        if self.pays_for_calls() || early.iter().any(|instr| instr.op == Op::Return) {
             for &ty in &function.results {
                 let result = self.compute(Op::Mov, [Scalar::zero(ty).into()]);
                 self.routine.results.push(result);

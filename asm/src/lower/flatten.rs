@@ -191,7 +191,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     fn statement(&mut self, instr: &Instr, rest: &[Instr]) {
         use Operand::{Array, Combiner, Const, Extern, Text};
         if matches!(instr.op, Op::Call | Op::Invoke)
-            && self.shared.pays_for_calls.get(self.function.0 as usize) == Some(&true)
+            && self.pays_for_calls()
         {
             self.charge_for_call();
         }
@@ -352,6 +352,11 @@ impl<'a, 'p> Flattener<'a, 'p> {
         let Self { mut routine, fuel, .. } = self.body(&mut function.code.iter());
         routine.results.extend(fuel.map(Value::Var));
         routine
+    }
+
+    /// Whether each call that this function makes costs fuel.
+    pub fn pays_for_calls(&self) -> bool {
+        self.shared.pays_for_calls.get(self.function.0 as usize) == Some(&true)
     }
 
     fn param(&mut self, ty: Type, is_copied: bool) -> Var {

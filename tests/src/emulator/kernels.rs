@@ -189,7 +189,7 @@ fn faults() -> Outcome {
         let result = kernel.and_then(|kernel| run(&emulator, &*kernel, (1, 32), &[freed; 32]));
         expect_error(result, &[message, &format!("11 | {body}")])?;
     }
-    expect_error(emulator.compile(&module(90, "", "")), &["an sm_75 card cannot run sm_90"])?;
+    expect_error(emulator.compile(&module(90, "", "")), &["an sm_75 GPU cannot run sm_90"])?;
     expect_error(
         run(&emulator, &*load(&emulator, "", "")?, (1, 512), &[0]),
         &["cannot be launched"],
