@@ -11,7 +11,7 @@
 //! When all the code is there, [`sharing`] checks how the items of each stage combine into shared
 //! arrays, and [`races`] checks their plain loads and stores. Then [`link`] puts the program
 //! together, with the [`totals`] that go through calls and the overflow checks of its [`bounds`].
-//! [`lints`] refuse likely slips along the way.
+//! [`lints`] refuse likely mistakes along the way.
 //!
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later. A
 //! `use` declares the interface of one of the [`libraries`]. Both compile only a [`selection`] of

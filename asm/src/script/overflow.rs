@@ -236,8 +236,9 @@ impl Compiler<'_> {
         }
     }
 
-    /// The same for signed arithmetic on `let`s that hold constants. Those are in registers, so
-    /// their values are followed here.
+    /// The same for signed products and powers of `let`s that hold constants. Those are in
+    /// registers, so their values are followed here. A sum wraps only from a type's very edge, which
+    /// is how the manual shows that integers wrap.
     pub fn lint_known_range(
         &mut self,
         rule: Rule,
@@ -264,7 +265,7 @@ impl Compiler<'_> {
         let Some(value) = op.evaluate(&args) else { return };
         if value.as_integer().map(Exact::Is) == Some(exact) {
             self.body.known.insert(register, value);
-        } else if !self.is_masked(site) {
+        } else if matches!(op, Mul | Pow) && !self.is_masked(site) {
             let help = match ty {
                 Type::I32 => "give its operands a wider type, such as `i64`; or to wrap it, `u32`",
                 _ => "work it out in `f64`; or to wrap it, in `u64`",

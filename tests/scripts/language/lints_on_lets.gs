@@ -1,4 +1,4 @@
-# Signed arithmetic on `let`s that hold constants is checked as that on constants is.
+# Signed products and powers of `let`s that hold constants are checked as those of constants are.
 out t: i32
 out wide: i64
 let N = 100000
