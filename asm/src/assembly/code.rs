@@ -18,12 +18,12 @@ use crate::program::{Instr, Operand, Reg, TextId};
 type Target<'a> = (Name<'a>, Option<Type>);
 
 /// A register or a literal, which may still be waiting for its type.
-enum Value {
+enum ParsedOperand {
     Register(Reg, Span),
     Literal(Literal, Span),
 }
 
-impl Value {
+impl ParsedOperand {
     fn can_be(&self, ty: Type) -> bool {
         match self {
             Self::Register(reg, _) => reg.ty == ty,
@@ -52,16 +52,22 @@ impl Draft {
         self.spans.push(span);
     }
 
-    fn push_value(&mut self, value: Value, wanted: Option<Type>) -> Parsed {
+    fn push_value(&mut self, value: ParsedOperand, wanted: Option<Type>) -> Parsed {
         match value {
-            Value::Register(reg, span) => self.push(reg, span),
-            Value::Literal(literal, span) => self.push(literal.value(wanted, span.clone())?, span),
+            ParsedOperand::Register(reg, span) => self.push(reg, span),
+            ParsedOperand::Literal(literal, span) => {
+                self.push(literal.value(wanted, span.clone())?, span)
+            }
         }
         Ok(())
     }
 
     /// Values beyond the end of `types` get their default types.
-    fn push_values(&mut self, values: Vec<Value>, mut types: impl Iterator<Item = Type>) -> Parsed {
+    fn push_values(
+        &mut self,
+        values: Vec<ParsedOperand>,
+        mut types: impl Iterator<Item = Type>,
+    ) -> Parsed {
         values.into_iter().try_for_each(|value| self.push_value(value, types.next()))
     }
 }
@@ -142,7 +148,7 @@ impl<'a> Assembler<'a> {
             None => {
                 // Ill-typed. Literals follow the registers, so that the verifier blames the
                 // culprit.
-                let ty = values.iter().rev().find_map(Value::known_type);
+                let ty = values.iter().rev().find_map(ParsedOperand::known_type);
                 draft.push_values(values, ty.into_iter().cycle())?;
                 Ok(ty)
             }
@@ -231,16 +237,19 @@ impl<'a> Assembler<'a> {
         draft.push_values(cursor.series(|cursor| self.value(cursor))?, types.copied())
     }
 
-    fn values(&self, cursor: &mut Cursor) -> Parsed<Vec<Value>> {
+    fn values(&self, cursor: &mut Cursor) -> Parsed<Vec<ParsedOperand>> {
         if at_operands_end(cursor) { Ok(Vec::new()) } else { cursor.series(|it| self.value(it)) }
     }
 
-    fn value(&self, cursor: &mut Cursor) -> Parsed<Value> {
+    fn value(&self, cursor: &mut Cursor) -> Parsed<ParsedOperand> {
         let first = cursor.span();
         if Literal::is_next(cursor) {
-            return Ok(Value::Literal(Literal::parse(cursor)?, cursor.span_from(&first)));
+            return Ok(ParsedOperand::Literal(Literal::parse(cursor)?, cursor.span_from(&first)));
         }
-        Ok(Value::Register(self.registers.read(&cursor.name("a register or a constant")?)?, first))
+        Ok(ParsedOperand::Register(
+            self.registers.read(&cursor.name("a register or a constant")?)?,
+            first,
+        ))
     }
 
     fn result_types(&self, instr: &Instr, results: Results) -> Vec<Type> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Parsed;
 use super::lexer::{Cursor, Token};
 use super::literal::{Literal, unsigned};
-use super::scope::{Names, Registers};
+use super::scope::{NamedRegisters, Names};
 use super::spans::{FunctionSpans, Spans};
 use crate::Program;
 use crate::program::library::Library;
@@ -26,7 +26,7 @@ pub(super) struct Assembler<'a> {
     /// With the imports.
     pub functions: Names<'a, Operand>,
     pub texts: FxHashMap<String, TextId>,
-    pub registers: Registers<'a>,
+    pub registers: NamedRegisters<'a>,
     /// From the latest `@`. Before the first, instructions are numbered by their own lines.
     pub line: Option<u32>,
     /// Those that have ended.
@@ -158,7 +158,7 @@ impl<'a> Assembler<'a> {
         cursor.take();
         let name = cursor.name("the function's name")?;
         let mut function = Function { name: name.text.to_string(), ..Function::default() };
-        self.registers = Registers::default();
+        self.registers = NamedRegisters::default();
         cursor.expect("(")?;
         function.params = cursor.list(")", |cursor| {
             let name = super::code::register_name(cursor)?;

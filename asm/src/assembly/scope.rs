@@ -52,7 +52,7 @@ pub(super) fn unknown<'a>(
 /// A function's registers. Writing a name whose scope has ended makes a new register, which may be
 /// of another type; reading one gives the old register, for the verifier to refuse.
 #[derive(Default)]
-pub(super) struct Registers<'a> {
+pub(super) struct NamedRegisters<'a> {
     names: Names<'a, Reg>,
     /// The indices in scope, which rise, since registers are made in order.
     in_scope: Vec<u32>,
@@ -60,7 +60,7 @@ pub(super) struct Registers<'a> {
     scope_starts: Vec<usize>,
 }
 
-impl<'a> Registers<'a> {
+impl<'a> NamedRegisters<'a> {
     pub fn read(&self, name: &Name) -> Parsed<Reg> {
         self.names.find(name, "register")
     }

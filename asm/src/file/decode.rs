@@ -171,7 +171,7 @@ fn external(input: &mut Reader) -> Decoded<Extern> {
 }
 
 fn function(input: &mut Reader) -> Decoded<Function> {
-    let mut registers = Registers::default();
+    let mut registers = DecodedRegisters::default();
     let name = input.string()?;
     let params = input.list(|input| Ok(registers.declare(ty(input)?)))?;
     let results = input.list(ty)?;
@@ -181,9 +181,9 @@ fn function(input: &mut Reader) -> Decoded<Function> {
 
 /// The registers that a function has declared so far.
 #[derive(Default)]
-struct Registers(Vec<Reg>);
+struct DecodedRegisters(Vec<Reg>);
 
-impl Registers {
+impl DecodedRegisters {
     fn declare(&mut self, ty: Type) -> Reg {
         let reg = Reg { index: self.0.len() as u32, ty };
         self.0.push(reg);

@@ -104,16 +104,16 @@ fn function(out: &mut Writer, function: &Function) {
     out.sized(&function.name);
     out.list(&function.params, |out, param| out.unsigned(param.ty as u8));
     out.list(&function.results, |out, &ty| out.unsigned(ty as u8));
-    let mut registers = Registers { count: function.params.len() as u32 };
+    let mut registers = EncodedRegisters { count: function.params.len() as u32 };
     out.list(&function.code, |out, instr| registers.instr(out, instr));
 }
 
 /// The registers that a function has declared so far, which it does in order.
-struct Registers {
+struct EncodedRegisters {
     count: u32,
 }
 
-impl Registers {
+impl EncodedRegisters {
     fn instr(&mut self, out: &mut Writer, instr: &Instr) {
         out.bytes(&[instr.op as u8]);
         if instr.op.is_operation() {

@@ -7,12 +7,12 @@ use crate::plan::{Fault, Label, Range, Step, Value, Var};
 use crate::program::{Function, Instr};
 
 /// An open block. Its labels are made when a branch first needs them.
-pub(super) struct Scope {
-    kind: Kind,
+pub(super) struct ControlScope {
+    kind: ScopeKind,
     end: Option<Label>,
 }
 
-enum Kind {
+enum ScopeKind {
     Routine,
     Block,
     If,
@@ -21,7 +21,7 @@ enum Kind {
 
 impl Flattener<'_, '_> {
     pub fn open_routine(&mut self) {
-        self.scopes.push(Scope { kind: Kind::Routine, end: None });
+        self.scopes.push(ControlScope { kind: ScopeKind::Routine, end: None });
     }
 
     /// Declares a variable for each result, for every `return` to assign, unless the only way out
@@ -55,16 +55,16 @@ impl Flattener<'_, '_> {
                 } else {
                     let to = self.new_label();
                     self.push(Step::Branch { condition, when: false, to });
-                    self.scopes.push(Scope { kind: Kind::If, end: Some(to) });
+                    self.scopes.push(ControlScope { kind: ScopeKind::If, end: Some(to) });
                 }
             }
             Op::Else => {
                 let end = self.new_label();
                 self.push(Step::Jump(end));
                 self.close_scope();
-                self.scopes.push(Scope { kind: Kind::If, end: Some(end) });
+                self.scopes.push(ControlScope { kind: ScopeKind::If, end: Some(end) });
             }
-            Op::Block => self.scopes.push(Scope { kind: Kind::Block, end: None }),
+            Op::Block => self.scopes.push(ControlScope { kind: ScopeKind::Block, end: None }),
             Op::Loop => self.open_loop(None, None),
             Op::While => {
                 let condition = self.value(instr.operands[0]);
@@ -87,8 +87,8 @@ impl Flattener<'_, '_> {
     }
 
     pub fn close_scope(&mut self) {
-        let Scope { kind, end } = self.scopes.pop().expect("the verifier matches blocks");
-        if let Kind::Loop { head, next_iteration, counter } = kind {
+        let ControlScope { kind, end } = self.scopes.pop().expect("the verifier matches blocks");
+        if let ScopeKind::Loop { head, next_iteration, counter } = kind {
             next_iteration.into_iter().for_each(|label| self.push(Step::Label(label)));
             if let Some(((counter, range), to)) = counter.zip(end) {
                 let condition = self.count(counter, range);
@@ -122,7 +122,10 @@ impl Flattener<'_, '_> {
     fn open_loop(&mut self, counter: Option<(Var, Range)>, end: Option<Label>) {
         let head = self.new_label();
         self.push(Step::Head(head, counter.map(|(_, range)| Box::new([range.start, range.end]))));
-        self.scopes.push(Scope { kind: Kind::Loop { head, next_iteration: None, counter }, end });
+        self.scopes.push(ControlScope {
+            kind: ScopeKind::Loop { head, next_iteration: None, counter },
+            end,
+        });
     }
 
     /// Advances a counter, and gives whether there is another iteration. An inclusive range may end
@@ -172,10 +175,10 @@ impl Flattener<'_, '_> {
     /// Where a `break`, `continue`, `leave` or `return` goes from here.
     fn destination(&mut self, exit: Op) -> Label {
         let label = self.scopes.iter_mut().rev().find_map(|scope| match (exit, &mut scope.kind) {
-            (Op::Continue, Kind::Loop { next_iteration, .. }) => Some(next_iteration),
-            (Op::Break, Kind::Loop { .. }) | (Op::Leave, Kind::Block) | (_, Kind::Routine) => {
-                Some(&mut scope.end)
-            }
+            (Op::Continue, ScopeKind::Loop { next_iteration, .. }) => Some(next_iteration),
+            (Op::Break, ScopeKind::Loop { .. })
+            | (Op::Leave, ScopeKind::Block)
+            | (_, ScopeKind::Routine) => Some(&mut scope.end),
             _ => None,
         });
         *label.expect("a routine is always open").get_or_insert_with(|| {

@@ -3,9 +3,9 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::builder::CodeBuilder;
-use super::control::Scope;
+use super::control::ControlScope;
 use super::objects::Additions;
-use super::values::Values;
+use super::values::RegisterValues;
 use crate::plan::*;
 use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
 use crate::stack;
@@ -134,16 +134,16 @@ pub(super) struct Flattener<'a, 'p> {
     pub shared: &'a mut Shared<'p>,
     pub builder: &'a mut CodeBuilder,
     pub routine: Routine,
-    pub scopes: Vec<Scope>,
+    pub scopes: Vec<ControlScope>,
     /// The item's remaining fuel, which calls pass in and hand back.
     pub fuel: Option<Var>,
     pub line: u32,
     /// How many of the params are a stage's counters: all or none.
     pub counters: usize,
     function: FunctionId,
-    values: Values,
+    values: RegisterValues,
     /// While a stage's body is flattened, the values of the code around it.
-    outer: Option<&'a Values>,
+    outer: Option<&'a RegisterValues>,
     reductions: Vec<Reduction>,
     only_totals_remain: bool,
 }
@@ -153,7 +153,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
         shared: &'a mut Shared<'p>,
         builder: &'a mut CodeBuilder,
         function: FunctionId,
-        outer: Option<&'a Values>,
+        outer: Option<&'a RegisterValues>,
     ) -> Self {
         Self {
             shared,
@@ -164,7 +164,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
             line: 0,
             counters: 0,
             function,
-            values: Values::default(),
+            values: RegisterValues::default(),
             outer,
             reductions: Vec::new(),
             only_totals_remain: false,
@@ -190,9 +190,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     /// `rest` is the code after `instr`.
     fn statement(&mut self, instr: &Instr, rest: &[Instr]) {
         use Operand::{Array, Combiner, Const, Extern, Text};
-        if matches!(instr.op, Op::Call | Op::Invoke)
-            && self.pays_for_calls()
-        {
+        if matches!(instr.op, Op::Call | Op::Invoke) && self.pays_for_calls() {
             self.charge_for_call();
         }
         let step = match (instr.op, &instr.operands[..]) {
@@ -340,7 +338,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     /// as params, so with `keeps_params` it copies each one that it writes.
     fn function(mut self, keeps_params: bool) -> Routine {
         let function = &self.shared.program[self.function];
-        self.values = Values::of_all(function.register_count as usize);
+        self.values = RegisterValues::of_all(function.register_count as usize);
         self.routine.types.reserve(function.register_count as usize);
         self.routine.steps.reserve(function.code.len());
         for &reg in &function.params {

@@ -5,12 +5,12 @@ use crate::program::Reg;
 
 /// A stage uses a narrow band of its function's registers, so the table covers only that.
 #[derive(Default)]
-pub struct Values {
+pub struct RegisterValues {
     first: usize,
     table: Vec<Option<Value>>,
 }
 
-impl Values {
+impl RegisterValues {
     /// For a whole function.
     pub fn of_all(registers: usize) -> Self {
         Self { first: 0, table: vec![None; registers] }

@@ -6,10 +6,10 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use super::values::{Key, Values};
+use super::values::{ValueKey, ValueNumbering};
 use crate::program::Operand::{self, Const};
 
-impl Values {
+impl ValueNumbering {
     /// The result of the operation `op`, which is a `ty`, by the fewest new instructions.
     pub fn compute(&mut self, op: Op, ty: Type, operands: &[Operand]) -> Operand {
         if operands.iter().all(|operand| operand.scalar().is_some()) {
@@ -19,7 +19,7 @@ impl Values {
                 return result.into();
             }
         }
-        let mut key = Key::new(op, operands);
+        let mut key = ValueKey::new(op, operands);
         let rank = |operand: Operand| operand.reg().map_or(u32::MAX, |reg| reg.index);
         if op.commutes() && rank(operands[0]) > rank(operands[1]) {
             key.operands.swap(0, 1);

@@ -12,7 +12,7 @@ use crate::program::{Array, ArrayId, Function, Instr, Operand, Role};
 /// The operands of a `dim`: an array and an axis.
 type Axis = [Operand; 2];
 
-pub struct Arrays<'a> {
+pub struct ArrayFacts<'a> {
     declarations: &'a [Array],
     /// For an axis whose `shape` gives it the size of another, that other.
     same_size: FxHashMap<Axis, Axis>,
@@ -27,7 +27,7 @@ fn integer(operand: Operand) -> Option<i128> {
     operand.scalar()?.as_integer()
 }
 
-impl<'a> Arrays<'a> {
+impl<'a> ArrayFacts<'a> {
     pub fn new(declarations: &'a [Array], functions: &[Function]) -> Self {
         let same_size = match functions {
             [_, .., main] => equal_axes(&main.code),
@@ -117,7 +117,7 @@ impl<'a> Arrays<'a> {
     }
 }
 
-impl std::ops::Index<ArrayId> for Arrays<'_> {
+impl std::ops::Index<ArrayId> for ArrayFacts<'_> {
     type Output = Array;
     fn index(&self, id: ArrayId) -> &Array {
         &self.declarations[id.0 as usize]

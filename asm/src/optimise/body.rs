@@ -14,14 +14,14 @@ use crate::program::{Instr, Operand, Reg};
 pub struct Body {
     pub params: Vec<Reg>,
     pub code: Vec<Instr>,
-    pub registers: Registers,
+    pub registers: RegisterKinds,
 }
 
 /// Says of each register whether it is a variable.
 #[derive(Default)]
-pub struct Registers(Vec<bool>);
+pub struct RegisterKinds(Vec<bool>);
 
-impl Registers {
+impl RegisterKinds {
     pub fn count(&self) -> usize {
         self.0.len()
     }

@@ -9,7 +9,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use super::arrays::Arrays;
+use super::arrays::ArrayFacts;
 use super::body::{Body, mov};
 use super::facts::{Facts, is_integer};
 use super::interval::Interval;
@@ -23,7 +23,7 @@ enum Rewrite {
 }
 
 /// Runs the pass, and returns whether it has made constants for `simplify` to fold.
-pub fn eliminate(body: &mut Body, arrays: &Arrays) -> bool {
+pub fn eliminate(body: &mut Body, arrays: &ArrayFacts) -> bool {
     let mut analysis =
         Analysis { arrays, facts: Facts::new(body.registers.count()), open: Vec::new() };
     learn_short_circuits(body, &mut analysis.facts);
@@ -76,7 +76,7 @@ fn learn_short_circuits(Body { code, registers, .. }: &Body, facts: &mut Facts) 
     }
 }
 
-struct Block {
+struct GuardedBlock {
     mark: usize,
     /// The condition of an `if`, and its value in the current arm.
     branch: Option<(Operand, bool)>,
@@ -85,16 +85,16 @@ struct Block {
 }
 
 struct Analysis<'a> {
-    arrays: &'a Arrays<'a>,
+    arrays: &'a ArrayFacts<'a>,
     facts: Facts<'a>,
-    open: Vec<Block>,
+    open: Vec<GuardedBlock>,
 }
 
 impl<'a> Analysis<'a> {
     fn visit(&mut self, instr: &'a Instr, follows_jump: bool) -> Option<Rewrite> {
         if instr.opens_block() {
             let branch = (instr.op == Op::If).then(|| (instr.operands[0], true));
-            self.open.push(Block { mark: self.facts.mark(), branch, afterwards: None });
+            self.open.push(GuardedBlock { mark: self.facts.mark(), branch, afterwards: None });
         }
         let facts = &mut self.facts;
         match (instr.op, &instr.operands[..]) {
@@ -139,7 +139,7 @@ impl<'a> Analysis<'a> {
     }
 
     fn close_arm(&mut self, op: Op, ends_in_jump: bool) {
-        let Some(Block { mark, branch, afterwards }) = self.open.last_mut() else { return };
+        let Some(GuardedBlock { mark, branch, afterwards }) = self.open.last_mut() else { return };
         self.facts.forget_since(*mark);
         if let Some((condition, truth)) = branch {
             *truth = !*truth;

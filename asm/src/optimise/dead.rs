@@ -5,11 +5,11 @@
 
 use gpuvm_kernel::Op;
 
-use super::arrays::Arrays;
+use super::arrays::ArrayFacts;
 use super::body::{Body, PerRegister};
 use super::structure;
 
-pub fn remove(body: &mut Body, arrays: &Arrays) {
+pub fn remove(body: &mut Body, arrays: &ArrayFacts) {
     let unread = unread_sets(body);
     let Body { code, registers, .. } = body;
     let openers = structure::openers(code);

@@ -3,7 +3,7 @@
 
 use gpuvm_kernel::{Op, Type};
 
-use super::arrays::Arrays;
+use super::arrays::ArrayFacts;
 use super::body::{Body, bare};
 use super::cells::{self, Cell, PerCell};
 use super::structure;
@@ -13,7 +13,7 @@ use crate::program::{Instr, Operand};
 ///
 /// A read of an outer variable is always hoisted out of its stage, which the indices of a reduction
 /// rely on.
-pub fn hoist(body: &mut Body, arrays: &Arrays) -> bool {
+pub fn hoist(body: &mut Body, arrays: &ArrayFacts) -> bool {
     if !body.code.iter().any(|instr| structure::repeats(instr.op)) {
         return false;
     }
@@ -30,7 +30,7 @@ pub fn hoist(body: &mut Body, arrays: &Arrays) -> bool {
 
 /// Where an instruction is to be moved: to one side of the one that is now at `position`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Destination {
+struct HoistPoint {
     position: usize,
     side: Side,
 }
@@ -48,14 +48,14 @@ enum Side {
 }
 
 impl Side {
-    fn of(self, position: usize) -> Destination {
-        Destination { position, side: self }
+    fn of(self, position: usize) -> HoistPoint {
+        HoistPoint { position, side: self }
     }
 }
 
-fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Destination> {
+fn places(Body { code, registers, .. }: &Body, arrays: &ArrayFacts) -> Vec<HoistPoint> {
     // For each register or array, the earliest point from which it holds its present value.
-    let mut settled = PerCell::<Destination>::new(registers.count());
+    let mut settled = PerCell::<HoistPoint>::new(registers.count());
     // The opcode and position of each open block, outermost first.
     let mut open = Vec::<(Op, usize)>::new();
     // The latest instruction that may keep the next from running.
@@ -98,7 +98,7 @@ fn places(Body { code, registers, .. }: &Body, arrays: &Arrays) -> Vec<Destinati
     places
 }
 
-fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<Destination>) {
+fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<HoistPoint>) {
     let guarded = places.iter().filter(|place| place.side == Side::Guarded);
     let mut loops: Vec<usize> = guarded.map(|place| place.position).collect();
     loops.dedup();

@@ -47,7 +47,7 @@ use gpuvm_kernel::Op;
 
 use crate::Program;
 use crate::program::Function;
-use arrays::Arrays;
+use arrays::ArrayFacts;
 use inline::Inliner;
 use selects::Speculation;
 
@@ -68,7 +68,7 @@ pub(crate) fn optimise_formulas(program: &mut Program) {
 
 fn optimise_with(program: &mut Program, speculation: Speculation) {
     unused::remove_functions(program);
-    let arrays = Arrays::new(&program.arrays, &program.functions);
+    let arrays = ArrayFacts::new(&program.arrays, &program.functions);
     let mut inliner = Inliner::new(&program.functions, &program.exports);
     let spare_depth = blocks::spare_depth(&program.functions);
     let count = program.functions.len();
@@ -93,7 +93,7 @@ pub fn can_wait(script: &Program) -> bool {
     script.has_main() && main.code.iter().all(|it| !it.opens_block() || it.op == Op::Parallel)
 }
 
-fn optimise_body(function: &mut Function, arrays: &Arrays, speculation: Speculation) {
+fn optimise_body(function: &mut Function, arrays: &ArrayFacts, speculation: Speculation) {
     let code = std::mem::take(&mut function.code);
     let mut body = simplify::simplify(&function.params, code, function.register_count, arrays);
     if selects::convert(&mut body, arrays, speculation) {

@@ -57,7 +57,7 @@ pub fn recompute(body: &mut Body) -> bool {
 type Run = std::ops::Range<usize>;
 
 #[derive(Clone, Default)]
-struct Value {
+struct LiveValue {
     definition: usize,
     /// The positions of its users, in order.
     uses: SmallVec<[u32; 4]>,
@@ -67,7 +67,7 @@ struct Value {
 
 struct Planner<'a> {
     code: &'a [Instr],
-    values: PerRegister<Value>,
+    values: PerRegister<LiveValue>,
     /// The cheap values that are in registers.
     held: Vec<Reg>,
     /// The position at which the latest stage began. A value from before that is a uniform, and
@@ -77,7 +77,7 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(code: &'a [Instr], registers: usize) -> Self {
-        let mut values = PerRegister::new(registers, Value::default());
+        let mut values = PerRegister::new(registers, LiveValue::default());
         for (position, instr) in code.iter().enumerate() {
             instr.reads().for_each(|reg| values[reg].uses.push(position as u32));
             instr.results.iter().for_each(|&reg| values[reg].definition = position);
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
 
     fn cost(&self, instr: &Instr, run: &Run) -> Option<u32> {
         let operand_cost = |reg: Reg| {
-            let Value { definition, ref uses, cost } = self.values[reg];
+            let LiveValue { definition, ref uses, cost } = self.values[reg];
             cost.or((uses.len() >= ANCHOR_USERS || definition < self.stage_start).then_some(0))
         };
         let cost = 1 + instr.reads().map(operand_cost).sum::<Option<u32>>()?;

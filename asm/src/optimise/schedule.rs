@@ -8,8 +8,8 @@
 
 use gpuvm_kernel::Op;
 
-use super::arrays::Arrays;
-use super::body::{Body, PerRegister, Registers};
+use super::arrays::ArrayFacts;
+use super::body::{Body, PerRegister, RegisterKinds};
 use super::cells::{self, Cell, PerCell};
 use super::structure;
 use crate::program::{Instr, Reg};
@@ -17,7 +17,7 @@ use crate::program::{Instr, Reg};
 /// Up to this many reads in a run stay where they are, so that their waits for memory overlap.
 const EARLY_READS: usize = 8;
 
-pub fn schedule(body: &mut Body, arrays: &Arrays) {
+pub fn schedule(body: &mut Body, arrays: &ArrayFacts) {
     let Body { code, registers, .. } = body;
     let mut scheduler = Scheduler::new(code, registers, arrays);
     // A `shape` and a `total` must stay where they are, and nothing may be moved down past one.
@@ -31,14 +31,14 @@ pub fn schedule(body: &mut Body, arrays: &Arrays) {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Node {
+struct ScheduleNode {
     is_waiting: bool,
     /// The slots that it takes to compute, were its operands trees.
     need: u32,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Value {
+struct ScheduledValue {
     /// The position of its instruction, once that has been seen.
     definition: Option<usize>,
     /// The number of its users that are not yet placed, and the sum of their positions.
@@ -50,10 +50,10 @@ struct Value {
 
 struct Scheduler<'a> {
     code: &'a [Instr],
-    registers: &'a Registers,
-    arrays: &'a Arrays<'a>,
-    nodes: Vec<Node>,
-    values: PerRegister<Value>,
+    registers: &'a RegisterKinds,
+    arrays: &'a ArrayFacts<'a>,
+    nodes: Vec<ScheduleNode>,
+    values: PerRegister<ScheduledValue>,
     /// The instructions that must come before the next write of a cell, as lists through `readers`.
     last_reader: PerCell<Option<usize>>,
     readers: Vec<(usize, Option<usize>)>,
@@ -75,8 +75,8 @@ fn distinct_reads(instr: &Instr) -> impl Iterator<Item = Reg> {
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(code: &'a [Instr], registers: &'a Registers, arrays: &'a Arrays<'a>) -> Self {
-        let mut values = PerRegister::new(registers.count(), Value::default());
+    fn new(code: &'a [Instr], registers: &'a RegisterKinds, arrays: &'a ArrayFacts<'a>) -> Self {
+        let mut values = PerRegister::new(registers.count(), ScheduledValue::default());
         for (position, instr) in code.iter().enumerate() {
             for reg in distinct_reads(instr) {
                 values[reg].users += 1;
@@ -91,7 +91,7 @@ impl<'a> Scheduler<'a> {
             code,
             registers,
             arrays,
-            nodes: vec![Node::default(); code.len()],
+            nodes: vec![ScheduleNode::default(); code.len()],
             values,
             last_reader: PerCell::new(registers.count()),
             readers: Vec::new(),
@@ -130,7 +130,7 @@ impl<'a> Scheduler<'a> {
 
     /// Whether the users of `value` come after `end`, on average. If not, one will place it.
     fn is_root(&self, value: Reg, end: usize) -> bool {
-        let Value { users, user_sum, .. } = self.values[value];
+        let ScheduledValue { users, user_sum, .. } = self.values[value];
         users == 0 || user_sum > users as usize * end
     }
 
@@ -143,7 +143,7 @@ impl<'a> Scheduler<'a> {
         needs.sort_unstable();
         let need =
             (0..).zip(needs.iter().rev().filter(|&&need| need > 0)).map(|(held, need)| held + need);
-        self.nodes[position] = Node { is_waiting: true, need: need.max().unwrap_or(1) };
+        self.nodes[position] = ScheduleNode { is_waiting: true, need: need.max().unwrap_or(1) };
         self.values[instr.results[0]].definition = Some(position);
         self.last_users.push(position);
 
@@ -233,7 +233,7 @@ impl<'a> Scheduler<'a> {
 
     /// The one user that a value of this run has left.
     fn last_user(&self, reg: Reg) -> Option<usize> {
-        let Value { definition, users, user_sum, .. } = self.values[reg];
+        let ScheduledValue { definition, users, user_sum, .. } = self.values[reg];
         (users == 1 && definition >= Some(self.run_start)).then_some(user_sum)
     }
 

@@ -6,8 +6,8 @@
 use gpuvm_kernel::Op;
 use smallvec::SmallVec;
 
-use super::arrays::Arrays;
-use super::body::{Body, Registers, mov, rename};
+use super::arrays::ArrayFacts;
+use super::body::{Body, RegisterKinds, mov, rename};
 use crate::program::{Instr, Reg};
 
 /// The most instructions, `select`s included, that may run in place of a branch.
@@ -23,7 +23,7 @@ pub enum Speculation {
 }
 
 /// Converts each small `if`, and returns whether there was one.
-pub fn convert(body: &mut Body, arrays: &Arrays, speculation: Speculation) -> bool {
+pub fn convert(body: &mut Body, arrays: &ArrayFacts, speculation: Speculation) -> bool {
     if !body.code.iter().any(|instr| instr.op == Op::If) {
         return false;
     }
@@ -57,8 +57,8 @@ pub fn convert(body: &mut Body, arrays: &Arrays, speculation: Speculation) -> bo
 fn variables_to_select(
     branch: &[Instr],
     outer: u32,
-    registers: &Registers,
-    arrays: &Arrays,
+    registers: &RegisterKinds,
+    arrays: &ArrayFacts,
     speculation: Speculation,
 ) -> Option<SmallVec<[Reg; MAX_COST]>> {
     if branch[0].op != Op::If || branch.len() > MAX_LENGTH {
@@ -86,7 +86,7 @@ fn variables_to_select(
 fn straighten(
     branch: Vec<Instr>,
     variables: &[Reg],
-    registers: &mut Registers,
+    registers: &mut RegisterKinds,
     code: &mut Vec<Instr>,
 ) {
     let (condition, line) = (branch[0].operands[0], branch[0].line);

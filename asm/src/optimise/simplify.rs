@@ -6,18 +6,23 @@ use std::vec::IntoIter;
 
 use gpuvm_kernel::Op;
 
-use super::arrays::{self, Arrays};
+use super::arrays::{self, ArrayFacts};
 use super::body::{Body, PerRegister, mov};
 use super::cells::{self, Cell, Contents};
 use super::structure;
-use super::values::{Key, Values};
+use super::values::{ValueKey, ValueNumbering};
 use crate::program::{Instr, Operand, Reg};
 
-pub fn again(body: Body, arrays: &Arrays) -> Body {
+pub fn again(body: Body, arrays: &ArrayFacts) -> Body {
     simplify(&body.params, body.code, body.registers.count() as u32, arrays)
 }
 
-pub fn simplify(params: &[Reg], code: Vec<Instr>, register_count: u32, arrays: &Arrays) -> Body {
+pub fn simplify(
+    params: &[Reg],
+    code: Vec<Instr>,
+    register_count: u32,
+    arrays: &ArrayFacts,
+) -> Body {
     let count = register_count as usize;
     let mut writes = PerRegister::new(count, 0u8);
     for &reg in params.iter().chain(code.iter().flat_map(|instr| &instr.results)) {
@@ -25,10 +30,10 @@ pub fn simplify(params: &[Reg], code: Vec<Instr>, register_count: u32, arrays: &
     }
     let mut pass = Simplifier {
         arrays,
-        values: Values::with_capacity(code.len()),
+        values: ValueNumbering::with_capacity(code.len()),
         input: code.into_iter(),
         writes,
-        bindings: PerRegister::new(count, Binding::Undeclared),
+        bindings: PerRegister::new(count, Replacement::Undeclared),
         contents: Contents::new(count),
         declared: Vec::new(),
         blocks: Vec::new(),
@@ -48,29 +53,29 @@ pub fn simplify(params: &[Reg], code: Vec<Instr>, register_count: u32, arrays: &
 
 /// What a register of the input has become.
 #[derive(Clone, Copy)]
-enum Binding {
+enum Replacement {
     Undeclared,
     Value(Operand),
     Variable(Reg),
 }
 
-struct Block {
+struct SimplifiedBlock {
     /// An `if` with a constant condition, whose arm joins the code around it.
     is_dissolved: bool,
     declared_before: usize,
 }
 
 struct Simplifier<'a> {
-    arrays: &'a Arrays<'a>,
+    arrays: &'a ArrayFacts<'a>,
     input: IntoIter<Instr>,
-    values: Values,
+    values: ValueNumbering,
     writes: PerRegister<u8>,
-    bindings: PerRegister<Binding>,
+    bindings: PerRegister<Replacement>,
     /// The value of each of the input's variables, and the version of each array.
     contents: Contents,
     /// The input's variables that are in scope.
     declared: Vec<Reg>,
-    blocks: Vec<Block>,
+    blocks: Vec<SimplifiedBlock>,
     versions: u32,
 }
 
@@ -91,13 +96,15 @@ impl Simplifier<'_> {
             (Op::Store | Op::Write, _) => self.array_write(instr),
             (Op::Shape, &[array, ref sizes @ ..]) => {
                 for (axis, &size) in sizes.iter().enumerate() {
-                    self.values.remember(Key::new(Op::Dim, &arrays::axis(array, axis)), size);
+                    self.values.remember(ValueKey::new(Op::Dim, &arrays::axis(array, axis)), size);
                 }
                 self.statement(instr);
             }
             (Op::Assert, &[condition, ..]) if condition == Operand::constant(true) => {}
-            (Op::Assert, &[condition, ..]) => self.guard(Key::new(Op::Assert, &[condition]), instr),
-            (Op::Check, [_, _, bound @ ..]) => self.guard(Key::new(Op::Check, bound), instr),
+            (Op::Assert, &[condition, ..]) => {
+                self.guard(ValueKey::new(Op::Assert, &[condition]), instr)
+            }
+            (Op::Check, [_, _, bound @ ..]) => self.guard(ValueKey::new(Op::Check, bound), instr),
             (Op::If, &[Operand::Const(condition)]) => self.constant_if(condition.get()),
             (Op::Else | Op::End, _) => self.close_arm(instr),
             (op, operands) => {
@@ -112,8 +119,8 @@ impl Simplifier<'_> {
 
     fn read(&mut self, reg: Reg) -> Operand {
         match self.bindings[reg] {
-            Binding::Value(value) => value,
-            Binding::Variable(variable) => {
+            Replacement::Value(value) => value,
+            Replacement::Variable(variable) => {
                 self.contents.get(Cell::Register(reg)).unwrap_or_else(|| {
                     let value = self.values.body.registers.new_value(reg.ty);
                     self.values.push(mov(value, variable, self.values.line));
@@ -121,24 +128,26 @@ impl Simplifier<'_> {
                     value.into()
                 })
             }
-            Binding::Undeclared => unreachable!("valid code reads only declared registers"),
+            Replacement::Undeclared => unreachable!("valid code reads only declared registers"),
         }
     }
 
     fn write(&mut self, reg: Reg, value: Operand) {
         if self.writes[reg] == 1 {
-            self.bindings[reg] = Binding::Value(value);
+            self.bindings[reg] = Replacement::Value(value);
             return;
         }
         let variable = match self.bindings[reg] {
-            Binding::Variable(_) if self.contents.get(Cell::Register(reg)) == Some(value) => return,
-            Binding::Variable(variable) => variable,
+            Replacement::Variable(_) if self.contents.get(Cell::Register(reg)) == Some(value) => {
+                return;
+            }
+            Replacement::Variable(variable) => variable,
             _ => {
                 self.declared.push(reg);
                 self.values.body.registers.new_variable(reg.ty)
             }
         };
-        self.bindings[reg] = Binding::Variable(variable);
+        self.bindings[reg] = Replacement::Variable(variable);
         self.contents.set(Cell::Register(reg), Some(value));
         self.values.push(mov(variable, value, self.values.line));
     }
@@ -147,7 +156,10 @@ impl Simplifier<'_> {
     fn statement(&mut self, mut instr: Instr) {
         self.contents.follow(&instr, self.input.as_slice());
         if instr.opens_block() {
-            self.blocks.push(Block { is_dissolved: false, declared_before: self.declared.len() });
+            self.blocks.push(SimplifiedBlock {
+                is_dissolved: false,
+                declared_before: self.declared.len(),
+            });
         }
         let targets = std::mem::take(&mut instr.results);
         cells::written_by(&instr).for_each(|cell| self.contents.set(cell, None));
@@ -161,7 +173,7 @@ impl Simplifier<'_> {
     }
 
     /// Keeps an `assert` or a `check`, unless one like it has already passed.
-    fn guard(&mut self, key: Key, instr: Instr) {
+    fn guard(&mut self, key: ValueKey, instr: Instr) {
         if self.values.recall(&key).is_none() {
             self.values.remember(key, Operand::constant(true));
             self.values.push(instr);
@@ -193,8 +205,8 @@ impl Simplifier<'_> {
         }
     }
 
-    fn read_key(&mut self, op: Op, operands: &[Operand]) -> Key {
-        let mut key = Key::new(op, operands);
+    fn read_key(&mut self, op: Op, operands: &[Operand]) -> ValueKey {
+        let mut key = ValueKey::new(op, operands);
         if let (Op::Load | Op::Read, Operand::Array(id)) = (op, operands[0])
             && let Some(cells) = self.arrays.cells(id)
         {
@@ -214,7 +226,8 @@ impl Simplifier<'_> {
     }
 
     fn constant_if(&mut self, condition: bool) {
-        self.blocks.push(Block { is_dissolved: true, declared_before: self.declared.len() });
+        self.blocks
+            .push(SimplifiedBlock { is_dissolved: true, declared_before: self.declared.len() });
         if !condition {
             self.skip_until(&[Op::Else]);
             if self.next_op() == Some(Op::Else) {
@@ -224,9 +237,11 @@ impl Simplifier<'_> {
     }
 
     fn close_arm(&mut self, instr: Instr) {
-        let Some(&Block { is_dissolved, declared_before }) = self.blocks.last() else { return };
+        let Some(&SimplifiedBlock { is_dissolved, declared_before }) = self.blocks.last() else {
+            return;
+        };
         for reg in self.declared.drain(declared_before..) {
-            self.bindings[reg] = Binding::Undeclared;
+            self.bindings[reg] = Replacement::Undeclared;
         }
         self.blocks.pop_if(|_| instr.op == Op::End);
         if !is_dissolved {

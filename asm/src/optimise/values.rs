@@ -11,14 +11,14 @@ use crate::program::{Instr, Operand, Reg};
 
 /// All that decides the outcome of an instruction.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct ValueKey {
     pub op: Op,
     pub operands: SmallVec<[Operand; 3]>,
     /// For a read of a writable array, tells its states apart.
     pub version: [u32; 2],
 }
 
-impl Key {
+impl ValueKey {
     pub fn new(op: Op, operands: &[Operand]) -> Self {
         Self { op, operands: SmallVec::from_slice(operands), version: [0; 2] }
     }
@@ -27,19 +27,19 @@ impl Key {
 /// One arm of an `if`, or the whole of any other block.
 type Scope = u32;
 
-pub struct Values {
+pub struct ValueNumbering {
     pub body: Body,
     /// The source line of the instructions being added.
     pub line: u32,
     /// By register, the position of the instruction that `number` made for it.
     definitions: Vec<Option<u32>>,
     /// Entries outlive their scopes, and are then ignored.
-    known: FxHashMap<Key, (Operand, Scope)>,
+    known: FxHashMap<ValueKey, (Operand, Scope)>,
     open: Vec<Scope>,
     scope_count: u32,
 }
 
-impl Values {
+impl ValueNumbering {
     pub fn with_capacity(instructions: usize) -> Self {
         Self {
             body: Body { code: Vec::with_capacity(instructions), ..Body::default() },
@@ -64,7 +64,7 @@ impl Values {
     }
 
     /// The `ty` that the instruction `key` gives: an earlier result, or else that of a new one.
-    pub fn number(&mut self, key: Key, ty: Type) -> Operand {
+    pub fn number(&mut self, key: ValueKey, ty: Type) -> Operand {
         let scope = self.scope();
         let entry = self.known.entry(key);
         if let Entry::Occupied(entry) = &entry
@@ -75,19 +75,19 @@ impl Values {
         let result = self.body.registers.new_value(ty);
         self.definitions.resize(result.index as usize, None);
         self.definitions.push(Some(self.body.code.len() as u32));
-        let Key { op, operands, .. } = entry.key();
+        let ValueKey { op, operands, .. } = entry.key();
         self.body.code.push(Instr::new(*op, [result], operands.iter().copied(), self.line));
         entry.insert_entry((result.into(), scope));
         result.into()
     }
 
-    pub fn recall(&self, key: &Key) -> Option<Operand> {
+    pub fn recall(&self, key: &ValueKey) -> Option<Operand> {
         let (value, scope) = self.known.get(key)?;
         self.open.binary_search(scope).is_ok().then_some(*value)
     }
 
     /// Notes that `key` would give `value` from here to the end of the scope.
-    pub fn remember(&mut self, key: Key, value: Operand) {
+    pub fn remember(&mut self, key: ValueKey, value: Operand) {
         self.known.insert(key, (value, self.scope()));
     }
 

@@ -29,7 +29,7 @@ use crate::program::{Function, Instr, Operand, Program, Reg, Role, TextId};
 
 /// A value that may have a flag, in the function at this position.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Value {
+enum FlagHolder {
     Register(usize, Reg),
     Result(usize, usize),
 }
@@ -52,9 +52,9 @@ struct Facts {
 #[derive(Default)]
 struct Flow {
     /// For each value, those whose flags it takes on.
-    sources: FxHashMap<Value, SmallVec<[Value; 2]>>,
+    sources: FxHashMap<FlagHolder, SmallVec<[FlagHolder; 2]>>,
     /// The instructions that may overflow, by function and position, and their results.
-    overflows: FxHashMap<(usize, usize), Value>,
+    overflows: FxHashMap<(usize, usize), FlagHolder>,
     /// The instructions that take a size or a bound, and the registers that hold those.
     uses: FxHashMap<(usize, usize), SmallVec<[Reg; 2]>>,
     /// The instructions whose results take on no flag, since they are a hash's last step.
@@ -216,7 +216,7 @@ impl Flow {
                         new.interval = interval(op, result.ty, &ranges)
                             .filter(|it| least <= it[0] && it[1] <= most);
                         if new.interval.is_none() {
-                            self.overflows.insert((id, position), Value::Register(id, result));
+                            self.overflows.insert((id, position), FlagHolder::Register(id, result));
                         }
                     }
                     let is_mask =
@@ -227,7 +227,10 @@ impl Flow {
                         self.hashes.insert((id, position));
                     } else {
                         instr.reads().for_each(|it| {
-                            self.link(Value::Register(id, it), Value::Register(id, result))
+                            self.link(
+                                FlagHolder::Register(id, it),
+                                FlagHolder::Register(id, result),
+                            )
                         });
                     }
                 }
@@ -273,37 +276,40 @@ impl Flow {
         }
     }
 
-    fn link(&mut self, from: Value, to: Value) {
+    fn link(&mut self, from: FlagHolder, to: FlagHolder) {
         self.sources.entry(to).or_default().push(from);
     }
 
     fn link_call(&mut self, program: &Program, id: usize, instr: &Instr) {
-        let register = |operand: &Operand| operand.reg().map(|it| Value::Register(id, it));
+        let register = |operand: &Operand| operand.reg().map(|it| FlagHolder::Register(id, it));
         if instr.op == Op::Return {
             for (lane, result) in instr.operands.iter().enumerate() {
-                register(result).into_iter().for_each(|it| self.link(it, Value::Result(id, lane)));
+                register(result)
+                    .into_iter()
+                    .for_each(|it| self.link(it, FlagHolder::Result(id, lane)));
             }
         } else if let Some(callee) = instr.function() {
             let callee_id = callee.0 as usize;
             for (argument, &param) in instr.operands[1..].iter().zip(&program[callee].params) {
                 register(argument)
                     .into_iter()
-                    .for_each(|it| self.link(it, Value::Register(callee_id, param)));
+                    .for_each(|it| self.link(it, FlagHolder::Register(callee_id, param)));
             }
             for (lane, &result) in instr.results.iter().enumerate() {
-                self.link(Value::Result(callee_id, lane), Value::Register(id, result));
+                self.link(FlagHolder::Result(callee_id, lane), FlagHolder::Register(id, result));
             }
         }
     }
 
     /// The values that lie between an overflow and a use.
-    fn flagged(&self) -> FxHashSet<Value> {
+    fn flagged(&self) -> FxHashSet<FlagHolder> {
         let uses = self
             .uses
             .iter()
-            .flat_map(|(&(id, _), all)| all.iter().map(move |&it| Value::Register(id, it)));
-        let mut users: FxHashMap<Value, Vec<Value>> = uses.map(|it| (it, Vec::new())).collect();
-        let mut pending: Vec<Value> = users.keys().copied().collect();
+            .flat_map(|(&(id, _), all)| all.iter().map(move |&it| FlagHolder::Register(id, it)));
+        let mut users: FxHashMap<FlagHolder, Vec<FlagHolder>> =
+            uses.map(|it| (it, Vec::new())).collect();
+        let mut pending: Vec<FlagHolder> = users.keys().copied().collect();
         while let Some(value) = pending.pop() {
             for &source in self.sources.get(&value).into_iter().flatten() {
                 let found = || {
@@ -329,7 +335,7 @@ struct Rewriter<'a> {
     program: &'a mut Program,
     function: usize,
     flow: &'a Flow,
-    flagged: &'a FxHashSet<Value>,
+    flagged: &'a FxHashSet<FlagHolder>,
     /// The params of each function, before it was given any for flags.
     params: &'a [Vec<Reg>],
     flags: FxHashMap<Reg, Reg>,
@@ -377,12 +383,14 @@ impl Rewriter<'_> {
     }
 
     fn flagged_results(&self, function: usize, count: usize) -> Vec<usize> {
-        (0..count).filter(|&lane| self.flagged.contains(&Value::Result(function, lane))).collect()
+        (0..count)
+            .filter(|&lane| self.flagged.contains(&FlagHolder::Result(function, lane)))
+            .collect()
     }
 
     fn pass_flags(&mut self, call: &mut Instr, callee: usize, flags: &mut [Operand]) {
         for (position, &param) in self.params[callee].iter().enumerate() {
-            if self.flagged.contains(&Value::Register(callee, param)) {
+            if self.flagged.contains(&FlagHolder::Register(callee, param)) {
                 call.operands.push(self.flag(call.operands[1 + position]));
             }
         }
@@ -394,7 +402,7 @@ impl Rewriter<'_> {
     }
 
     fn flag_register(&mut self, register: Reg) -> Option<Reg> {
-        self.flagged.get(&Value::Register(self.function, register))?;
+        self.flagged.get(&FlagHolder::Register(self.function, register))?;
         let function = &mut self.program.functions[self.function];
         Some(*self.flags.entry(register).or_insert_with(|| function.new_register(Type::Bool)))
     }

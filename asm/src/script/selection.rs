@@ -115,7 +115,7 @@ impl Selection {
     pub fn for_file(source: &str, uses: &[Arc<Library>]) -> Option<Self> {
         let (libraries, no_scope) = (library::with_needs(uses), DeclarationIndex::default());
         let indices = indices_of(&libraries)?;
-        let mut search = Search::new(("", &no_scope), &libraries, &indices);
+        let mut search = DeclarationSearch::new(("", &no_scope), &libraries, &indices);
         search.add_words(source, None);
         // A stored library's interface is checked against its bytecode by being declared.
         let stored =
@@ -142,7 +142,7 @@ impl Selection {
     ) -> Option<Self> {
         let libraries = library::with_needs(uses);
         let indices = indices_of(&libraries)?;
-        let mut search = Search::new(scope, &libraries, &indices);
+        let mut search = DeclarationSearch::new(scope, &libraries, &indices);
         search.add_name(name, None);
         for word in bodies.flat_map(words) {
             search.add_name(word, None);
@@ -164,7 +164,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     tokens.filter(is_name).map(|name| name.trim_matches('`'))
 }
 
-struct Search<'a> {
+struct DeclarationSearch<'a> {
     libraries: &'a [Arc<Library>],
     /// The libraries in order, and then the scope.
     files: Vec<File<'a>>,
@@ -179,7 +179,7 @@ struct File<'a> {
     selected: FxHashSet<u32>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> DeclarationSearch<'a> {
     fn new(
         scope: (&'a str, &'a DeclarationIndex),
         libraries: &'a [Arc<Library>],

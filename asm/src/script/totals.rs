@@ -26,7 +26,7 @@ use crate::program::{Array, ArrayId, Function, Instr, Operand, Program, Reg};
 
 /// What a `reduce` combines into, and how, in the terms of its stage.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Target {
+struct ReductionTarget {
     with: Op,
     array: ArrayId,
     indices: SmallVec<[Origin; 2]>,
@@ -36,11 +36,11 @@ struct Target {
 struct Totals<'a> {
     arrays: &'a [Array],
     /// The totals that each earlier function takes.
-    callees: &'a [Vec<Target>],
+    callees: &'a [Vec<ReductionTarget>],
     origins: Origins,
     /// In order of first use, which is that of the reductions that meet on an element.
-    targets: Vec<Target>,
-    registers: FxHashMap<Target, Reg>,
+    targets: Vec<ReductionTarget>,
+    registers: FxHashMap<ReductionTarget, Reg>,
 }
 
 /// `origins` has those of each function's params.
@@ -64,17 +64,17 @@ pub fn thread(program: &mut Program, origins: impl Iterator<Item = Origins>) {
 }
 
 /// Whether any call in `code` takes totals.
-fn have_totals(callees: &[Vec<Target>], code: &[Instr]) -> bool {
+fn have_totals(callees: &[Vec<ReductionTarget>], code: &[Instr]) -> bool {
     code.iter().filter_map(Instr::function).any(|id| !callees[id.0 as usize].is_empty())
 }
 
 impl<'a> Totals<'a> {
-    fn new(arrays: &'a [Array], callees: &'a [Vec<Target>], origins: Origins) -> Self {
+    fn new(arrays: &'a [Array], callees: &'a [Vec<ReductionTarget>], origins: Origins) -> Self {
         Self { arrays, callees, origins, targets: Vec::new(), registers: FxHashMap::default() }
     }
 
     /// Gives the totals that the function now takes.
-    fn in_function(mut self, function: &mut Function) -> Vec<Target> {
+    fn in_function(mut self, function: &mut Function) -> Vec<ReductionTarget> {
         if function.code.iter().all(|instr| instr.op != Op::Reduce)
             && !have_totals(self.callees, &function.code)
         {
@@ -152,11 +152,11 @@ impl<'a> Totals<'a> {
         code.keep(instr);
     }
 
-    fn taken_by(&self, instr: &Instr) -> &'a [Target] {
+    fn taken_by(&self, instr: &Instr) -> &'a [ReductionTarget] {
         instr.function().map_or(&[], |id| &self.callees[id.0 as usize])
     }
 
-    fn target(&self, reduce: &Instr) -> Target {
+    fn target(&self, reduce: &Instr) -> ReductionTarget {
         let &[Operand::Combiner(with), Operand::Array(array), ref indices @ .., _] =
             &reduce.operands[..]
         else {
@@ -165,13 +165,13 @@ impl<'a> Totals<'a> {
         let origin = |&index: &Operand| {
             Origin::among(&self.origins, index).unwrap_or(Origin::Outside(index))
         };
-        Target { with, array, indices: indices.iter().map(origin).collect() }
+        ReductionTarget { with, array, indices: indices.iter().map(origin).collect() }
     }
 }
 
 /// Reduces `total` into its target. If that lies outside its array, the item has added nothing to
 /// it, and must not trap.
-fn hand_over(code: &mut Builder, target: &Target, counters: &[Reg], total: Reg) {
+fn hand_over(code: &mut Builder, target: &ReductionTarget, counters: &[Reg], total: Reg) {
     let mut operands = vec![Operand::Combiner(target.with), target.array.into()];
     let mut is_inside = Operand::constant(true);
     for (axis, &origin) in (0..).zip(&target.indices) {

@@ -18,7 +18,7 @@ pub(super) fn renumber(program: &mut Program) {
 fn renumber_registers(function: &mut Function) {
     let numbers = vec![None; function.register_count as usize];
     let mut registers =
-        Registers { in_scope: Vec::with_capacity(numbers.len()), numbers, count: 0 };
+        Renumbering { in_scope: Vec::with_capacity(numbers.len()), numbers, count: 0 };
     let mut scope_starts = Vec::new();
     function.params.iter_mut().for_each(|param| registers.rename(param));
     for instr in &mut function.code {
@@ -38,14 +38,14 @@ fn renumber_registers(function: &mut Function) {
     function.register_count = registers.count;
 }
 
-struct Registers {
+struct Renumbering {
     /// For each old index that is in scope, the new one.
     numbers: Vec<Option<u32>>,
     in_scope: Vec<usize>,
     count: u32,
 }
 
-impl Registers {
+impl Renumbering {
     fn rename(&mut self, reg: &mut Reg) {
         let old = reg.index as usize;
         reg.index = *self.numbers[old].get_or_insert_with(|| {

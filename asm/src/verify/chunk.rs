@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::Op;
 
-use super::{Checked, Fault, Location, declarations, sites, with_ids};
+use super::{Checked, Location, Violation, declarations, sites, with_ids};
 use crate::Program;
 use crate::program::{ArrayId, Extern, FunctionId, Role};
 
@@ -28,7 +28,7 @@ pub(super) fn check_declarations(
     }
     for &id in &chunk.exports {
         let Some(body) = chunk.functions.get(id.0 as usize) else {
-            return Err(Fault::new(whole, format!("there is no function {}", id.0)));
+            return Err(Violation::new(whole, format!("there is no function {}", id.0)));
         };
         ensure!(
             body.params.iter().map(|param| &param.ty).eq(&wanted.params)

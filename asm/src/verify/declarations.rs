@@ -4,7 +4,7 @@ use gpuvm_kernel::{Element, Scalar};
 use rustc_hash::FxHashSet;
 
 use super::indices::check_constant;
-use super::{Checked, Fault, Location, with_ids};
+use super::{Checked, Location, Violation, with_ids};
 use crate::Program;
 use crate::diagnostic::counted;
 use crate::program::limits::{MAX_AXES, MAX_PRIVATE_ARRAYS, MAX_PRIVATE_BYTES};
@@ -78,8 +78,8 @@ fn check_array(array: &Array, place: Location) -> Checked {
             );
             values.iter().try_for_each(|&value| check_value(array, value, place))
         }
-        (_, Some(_)) => Err(Fault::new(place, "only `param` and `const` arrays have values")),
-        (Role::Const, None) => Err(Fault::new(place, "a `const` array needs its values")),
+        (_, Some(_)) => Err(Violation::new(place, "only `param` and `const` arrays have values")),
+        (Role::Const, None) => Err(Violation::new(place, "a `const` array needs its values")),
         (_, None) => Ok(()),
     }
 }
@@ -110,7 +110,7 @@ fn check_externs(program: &Program) -> Checked {
 
 fn check_main(program: &Program) -> Checked {
     let Some((id, main)) = with_ids(&program.functions, FunctionId).last() else {
-        return Err(Fault::new(Location::Program, "there is no function `main`"));
+        return Err(Violation::new(Location::Program, "there is no function `main`"));
     };
     ensure!(main.name == "main", Location::Function(id), "the last function must be `main`");
     let is_bare = main.params.is_empty() && main.results.is_empty();

@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::{Scalar, Type};
 
-use super::{Checked, Fault, Location, sites, with_ids};
+use super::{Checked, Location, Violation, sites, with_ids};
 use crate::Program;
 use crate::program::limits::MAX_REGISTERS;
 use crate::program::{ArrayId, ExternId, FunctionId, ImportId, Operand, Reg, TextId};
@@ -76,7 +76,7 @@ struct RegisterTypes(Vec<Option<Type>>);
 impl RegisterTypes {
     fn check(&mut self, Reg { index, ty }: Reg, place: Location) -> Checked {
         let Some(known) = self.0.get_mut(index as usize) else {
-            return Err(Fault::new(place, format!("there is no register {index}")));
+            return Err(Violation::new(place, format!("there is no register {index}")));
         };
         let known = *known.get_or_insert(ty);
         ensure!(known == ty, place, "a register has one type, but this is `{known}` and `{ty}`");

@@ -31,7 +31,7 @@
 macro_rules! ensure {
     ($condition:expr, $place:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::verify::Fault::new($place, format!($($message)+)));
+            return Err($crate::verify::Violation::new($place, format!($($message)+)));
         }
     };
 }
@@ -168,7 +168,7 @@ fn verify_with(
     mut program: Program,
     check: impl FnOnce(&Program) -> Checked,
 ) -> Result<Verified, VerifyError> {
-    check(&program).map_err(|Fault { place, message }| VerifyError {
+    check(&program).map_err(|Violation { place, message }| VerifyError {
         place,
         message,
         description: place.describe(&program),
@@ -184,14 +184,14 @@ fn check_code(program: &Program) -> Checked<Vec<Summary>> {
     structure::check(program)
 }
 
-type Checked<T = ()> = Result<T, Fault>;
+type Checked<T = ()> = Result<T, Violation>;
 
-struct Fault {
+struct Violation {
     place: Location,
     message: String,
 }
 
-impl Fault {
+impl Violation {
     #[cold]
     fn new(place: Location, message: impl Into<String>) -> Self {
         Self { place, message: message.into() }

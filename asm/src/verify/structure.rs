@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::private::{Numbering, Set};
-use super::{Checked, Fault, InstrId, Location, sites, with_ids};
+use super::{Checked, InstrId, Location, Violation, sites, with_ids};
 use crate::Program;
 use crate::program::library::CallSummary;
 use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
@@ -36,7 +36,7 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
         if let Some(missing) = Set::default().add_missing(needs, &Set::default()) {
             let name = &program[private.array(missing)].name;
             let message = format!("this function uses the private array `{name}` with no `clear`");
-            return Err(Fault::new(Location::Function(id), message));
+            return Err(Violation::new(Location::Function(id), message));
         }
     }
     Ok(summaries)
@@ -71,8 +71,8 @@ struct Walk<'a> {
     private: &'a Numbering,
     callees: &'a [Summary],
     summary: Summary,
-    blocks: Vec<Block>,
-    stage: Option<Stage<'a>>,
+    blocks: Vec<OpenBlock>,
+    stage: Option<OpenStage<'a>>,
     registers: Vec<Register>,
     cleared: Set,
     /// What the open blocks have brought into scope, innermost last.
@@ -91,7 +91,7 @@ enum Scoped {
     Cleared(usize),
 }
 
-struct Block {
+struct OpenBlock {
     site: InstrId,
     /// The instruction that began its current part, such as `if` and later `else`.
     part: Op,
@@ -103,16 +103,16 @@ struct Block {
     scope_start: usize,
 }
 
-struct Stage<'a> {
+struct OpenStage<'a> {
     counters: &'a [Reg],
     /// What was cleared outside, which does not count inside.
     outer_cleared: Set,
-    combiners: FxHashMap<(ArrayId, SmallVec<[Index; 2]>), Operand>,
+    combiners: FxHashMap<(ArrayId, SmallVec<[TargetIndex; 2]>), Operand>,
 }
 
 /// An index of a reduction's target. Constants are compared by value, whatever their types.
 #[derive(PartialEq, Eq, Hash)]
-enum Index {
+enum TargetIndex {
     Register(Reg),
     Constant(Option<i128>),
 }
@@ -131,7 +131,7 @@ impl<'a> Walk<'a> {
             self.writes(site, instr)?;
         }
         if let Some(block) = self.blocks.last() {
-            return Err(Fault::new(Location::Instr(block.site), "this block has no `end`"));
+            return Err(Violation::new(Location::Instr(block.site), "this block has no `end`"));
         }
         let returns = function.code.last().is_some_and(|last| last.op == Op::Return);
         let is_complete = returns || function.results.is_empty();
@@ -160,10 +160,10 @@ impl<'a> Walk<'a> {
                 }
                 Register::OutOfScope => self.declare(reg, Register::Variable { in_stage }),
                 _ if instr.opens_block() => {
-                    return Err(Fault::new(place, "a counter must be a new register"));
+                    return Err(Violation::new(place, "a counter must be a new register"));
                 }
                 Register::Counter { .. } => {
-                    return Err(Fault::new(place, "only its own loop writes a counter"));
+                    return Err(Violation::new(place, "only its own loop writes a counter"));
                 }
                 Register::Variable { in_stage: is_inner } => ensure!(
                     is_inner == in_stage,
@@ -188,7 +188,7 @@ impl<'a> Walk<'a> {
             Op::Parallel => {
                 self.sequential(place, op)?;
                 self.open(site, op)?;
-                self.stage = Some(Stage {
+                self.stage = Some(OpenStage {
                     counters: &instr.results,
                     outer_cleared: std::mem::take(&mut self.cleared),
                     combiners: FxHashMap::default(),
@@ -226,16 +226,16 @@ impl<'a> Walk<'a> {
             _ => outer.is_some_and(|outer| outer.can_leave),
         };
         let scope_start = self.in_scope.len();
-        self.blocks.push(Block { site, part: op, barrier, can_leave, scope_start });
+        self.blocks.push(OpenBlock { site, part: op, barrier, can_leave, scope_start });
         self.nest(site, 0)
     }
 
     /// Moves the innermost block on from its part `first` to its part `second`.
-    fn next_part(&mut self, place: Location, first: Op, second: Op) -> Checked<&mut Block> {
+    fn next_part(&mut self, place: Location, first: Op, second: Op) -> Checked<&mut OpenBlock> {
         let Some(block) = self.blocks.last_mut().filter(|block| block.part == first) else {
             let (first, second) = (first.mnemonic(), second.mnemonic());
             let message = format!("`{second}` must stand directly in its `{first}`, once");
-            return Err(Fault::new(place, message));
+            return Err(Violation::new(place, message));
         };
         block.part = second;
         Ok(block)
@@ -243,7 +243,7 @@ impl<'a> Walk<'a> {
 
     fn close(&mut self, place: Location) -> Checked {
         let Some(block) = self.blocks.pop() else {
-            return Err(Fault::new(place, "there is no block for this `end` to close"));
+            return Err(Violation::new(place, "there is no block for this `end` to close"));
         };
         ensure!(block.part != Op::Loop, Location::Instr(block.site), "this `loop` has no `while`");
         self.end_scope(block.scope_start);
@@ -261,7 +261,7 @@ impl<'a> Walk<'a> {
             Some(Op::Parallel) if op == Op::Break => "cannot leave a stage",
             Some(_) => return Ok(()),
         };
-        Err(Fault::new(place, format!("`{}` {why}", op.mnemonic())))
+        Err(Violation::new(place, format!("`{}` {why}", op.mnemonic())))
     }
 
     fn sequential(&mut self, place: Location, op: Op) -> Checked {
@@ -310,7 +310,10 @@ impl<'a> Walk<'a> {
     fn reduce(&mut self, site: InstrId, instr: &Instr) -> Checked {
         let place = Location::Instr(site);
         let Some(stage) = &mut self.stage else {
-            return Err(Fault::new(place, "`reduce` must stand in a stage of its own function"));
+            return Err(Violation::new(
+                place,
+                "`reduce` must stand in a stage of its own function",
+            ));
         };
         let &[combiner, Operand::Array(array), ref indices @ .., _] = &instr.operands[..] else {
             unreachable!("the operands were checked");
@@ -335,8 +338,8 @@ impl<'a> Walk<'a> {
         ensure!(are_first, place, "a reduction must use the stage's first counters, skipping none");
 
         let indices = indices.iter().map(|index| match index {
-            Operand::Reg(reg) => Index::Register(*reg),
-            _ => Index::Constant(index.scalar().and_then(|value| value.as_integer())),
+            Operand::Reg(reg) => TargetIndex::Register(*reg),
+            _ => TargetIndex::Constant(index.scalar().and_then(|value| value.as_integer())),
         });
         let earlier = *stage.combiners.entry((array, indices.collect())).or_insert(combiner);
         ensure!(earlier == combiner, place, "the stage reduces this element with two combiners");

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpuvm_kernel::isa::{OpClass, OperandKind, Results};
 use gpuvm_kernel::{Element, Op, Type};
 
-use super::{Checked, Fault, InstrId, Location, sites, with_ids};
+use super::{Checked, InstrId, Location, Violation, sites, with_ids};
 use crate::Program;
 use crate::diagnostic::counted;
 use crate::program::fields::{RANGE_WIDTH, fields};
@@ -55,19 +55,22 @@ impl Checker<'_> {
     }
 
     #[cold]
-    fn no_signature(&self) -> Fault {
+    fn no_signature(&self) -> Violation {
         let op = self.instr.op;
         let types = Type::ALL.into_iter().filter(|&ty| op.signature(ty).is_some());
         let types = types.map(|ty| format!("`{ty}`")).collect::<Vec<_>>().join(", ");
         let found = self.instr.operands.last().and_then(|operand| operand.ty());
         let found = found.map_or("nothing".into(), |ty| format!("`{ty}`"));
-        Fault::new(self.whole(), format!("`{}` takes {types}, not {found}", op.mnemonic()))
+        Violation::new(self.whole(), format!("`{}` takes {types}, not {found}", op.mnemonic()))
     }
 
     fn statement(&self, kinds: &'static [(&str, OperandKind)], results: Results) -> Checked {
         let Some(fields) = fields(kinds, self.instr.operands.len()) else {
             let name = self.instr.op.mnemonic();
-            return Err(Fault::new(self.whole(), format!("wrong number of operands for `{name}`")));
+            return Err(Violation::new(
+                self.whole(),
+                format!("wrong number of operands for `{name}`"),
+            ));
         };
         for (kind, positions) in fields {
             self.field(kind, positions)?;
@@ -142,7 +145,7 @@ impl Checker<'_> {
             ensure!(fits, place, "a printed text may have at most {MAX_PRINT_BYTES} bytes");
             let Some(holes) = self.holes[text.0 as usize] else {
                 let message = "stray brace: write `{}` for a value, and `{{` or `}}` for a brace";
-                return Err(Fault::new(self.at(positions.start - 1), message));
+                return Err(Violation::new(self.at(positions.start - 1), message));
             };
             ensure!(holes == count, place, "the text has {holes} `{{}}` for {}", values(count));
             positions.try_for_each(|index| self.value(index).map(drop))
@@ -165,7 +168,10 @@ impl Checker<'_> {
             }
             (Op::Shape, _) => self.shape(array)?,
             _ if role == Role::Table => {
-                return Err(Fault::new(place, format!("`{name}` is a table, so has no elements")));
+                return Err(Violation::new(
+                    place,
+                    format!("`{name}` is a table, so has no elements"),
+                ));
             }
             (Op::Store, _) => self.writable(array)?,
             (Op::Clear, _) => ensure!(role == Role::Private, place, "`{name}` is not private"),
@@ -209,7 +215,7 @@ impl Checker<'_> {
         self.shared(second)?;
         let differ = |what: &str| {
             let message = format!("`{}` and `{}` differ in {what}", first.name, second.name);
-            Err(Fault::new(self.whole(), message))
+            Err(Violation::new(self.whole(), message))
         };
         let sizes = first.sizes.iter().zip(&second.sizes);
         if first.element != second.element {
@@ -275,7 +281,7 @@ impl Checker<'_> {
 
     fn value(&self, index: usize) -> Checked<Type> {
         let ty = self.instr.operands[index].ty();
-        ty.ok_or_else(|| Fault::new(self.at(index), "expected a register or a constant"))
+        ty.ok_or_else(|| Violation::new(self.at(index), "expected a register or a constant"))
     }
 
     fn value_of(&self, index: usize, ty: Type) -> Checked {

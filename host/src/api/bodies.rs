@@ -25,7 +25,7 @@ const EXCERPTS: usize = 10;
 type Reports = BTreeMap<usize, Vec<Diagnostic>>;
 
 /// Where a body's text stands in a file.
-pub(crate) struct Origin<'a> {
+pub(crate) struct BodyOrigin<'a> {
     pub file: &'a str,
     pub contents: &'a str,
     pub offset: usize,
@@ -59,7 +59,7 @@ impl Externs {
         program: &Arc<Verified>,
         name: &str,
         texts: &[&str],
-        origins: &[Origin],
+        origins: &[BodyOrigin],
         mode: Mode,
     ) -> Result<Bodies> {
         let &(table, ref calls) = self.tables.get(name).ok_or_else(|| no_table(program, name))?;
@@ -159,12 +159,12 @@ fn render(
     reports: &Reports,
     label: impl Fn(usize) -> String,
     texts: &[&str],
-    origins: &[Origin],
+    origins: &[BodyOrigin],
 ) -> Vec<String> {
     let mut shown = Vec::new();
     for (count, (index, diagnostics)) in reports.iter().enumerate() {
         let (label, text) = (label(*index), texts[*index]);
-        let alone = Origin { file: &label, contents: text, offset: 0, line: 1 };
+        let alone = BodyOrigin { file: &label, contents: text, offset: 0, line: 1 };
         let origin = origins.get(*index).unwrap_or(&alone);
         if count >= EXCERPTS {
             let Diagnostic { is_error, message, span, .. } = &diagnostics[0];

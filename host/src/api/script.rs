@@ -9,7 +9,7 @@ use gpuvm_asm::script::bodies::Mode;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_kernel::Op;
 
-use super::bodies::{Externs, Origin};
+use super::bodies::{BodyOrigin, Externs};
 use crate::backend::jit;
 use crate::device::driver::OLDEST_ARCHITECTURE;
 use crate::runtime::{self, Pending, PlanCache, PlanKey, Request};
@@ -143,7 +143,7 @@ impl Script {
         &self,
         name: &str,
         texts: &[impl AsRef<str>],
-        origins: &[Origin],
+        origins: &[BodyOrigin],
         mode: Mode,
     ) -> Result<Bodies> {
         let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();

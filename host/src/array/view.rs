@@ -37,7 +37,7 @@ pub struct View<'a> {
     shape: Shape,
     pub(crate) address: u64,
     pub(crate) side: Side,
-    access: Access,
+    access: ViewAccess,
     borrow: PhantomData<&'a ()>,
 }
 
@@ -52,7 +52,7 @@ pub(crate) enum Side {
 }
 
 #[derive(Clone)]
-enum Access {
+enum ViewAccess {
     Read,
     Write,
     /// From a `&mut`, so one run at a time. The flag is up while one has it.
@@ -106,17 +106,17 @@ impl<'a> View<'a> {
     /// The memory must be writable, and nothing else may use it during a run.
     #[must_use]
     pub unsafe fn writable(self) -> Self {
-        if self.is_writable() { self } else { Self { access: Access::Write, ..self } }
+        if self.is_writable() { self } else { Self { access: ViewAccess::Write, ..self } }
     }
 
     fn at(address: u64, side: Side, dtype: DType, shape: &[usize]) -> Self {
-        let (shape, access) = (shape.into(), Access::Read);
+        let (shape, access) = (shape.into(), ViewAccess::Read);
         Self { dtype, shape, address, side, access, borrow: PhantomData }
     }
 
     fn exclusive(pointer: *mut u8, dtype: DType, shape: &[usize]) -> Self {
         let view = Self::at(pointer.expose_provenance() as u64, Side::Host, dtype, shape);
-        Self { access: Access::Exclusive(Arc::default()), ..view }
+        Self { access: ViewAccess::Exclusive(Arc::default()), ..view }
     }
 
     /// The type of the elements.
@@ -130,7 +130,7 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn is_writable(&self) -> bool {
-        !matches!(self.access, Access::Read)
+        !matches!(self.access, ViewAccess::Read)
     }
 
     pub(crate) fn is_on_host(&self) -> bool {
@@ -154,10 +154,10 @@ impl<'a> View<'a> {
     /// Keeps out other runs, which could have it through a clone or the same `Inputs`.
     pub(crate) fn claim(&self, name: &str) -> Result<Option<Claim>> {
         match &self.access {
-            Access::Exclusive(is_taken) if is_taken.swap(true, Ordering::Acquire) => {
+            ViewAccess::Exclusive(is_taken) if is_taken.swap(true, Ordering::Acquire) => {
                 Err(Error::Input(format!("`{name}` is writable, and another run is using it")))
             }
-            Access::Exclusive(is_taken) => Ok(Some(Claim(is_taken.clone()))),
+            ViewAccess::Exclusive(is_taken) => Ok(Some(Claim(is_taken.clone()))),
             _ => Ok(None),
         }
     }
@@ -217,7 +217,7 @@ impl From<&DeviceArray> for View<'_> {
 
 impl From<&mut DeviceArray> for View<'_> {
     fn from(array: &mut DeviceArray) -> Self {
-        Self { access: Access::Write, ..(&*array).into() }
+        Self { access: ViewAccess::Write, ..(&*array).into() }
     }
 }
 

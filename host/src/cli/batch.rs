@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::args::{Data, Functions, Job};
-use super::bind::{self, Arguments, Arrays};
+use super::bind::{self, Arguments, BoundArrays};
 use super::deliver::{self, Delivery, OutputArgument};
 use super::input::Argument;
 use super::names::{self, NameIndex, counted};
@@ -160,14 +160,14 @@ fn prepare<'a>(
     }
 
     // Scripts that declare the same inputs and params share one reading of the files.
-    let mut readings: Vec<(Vec<Declaration>, Result<Rc<Arrays>>)> = Vec::new();
+    let mut readings: Vec<(Vec<Declaration>, Result<Rc<BoundArrays>>)> = Vec::new();
     let read = |opened: Result<(Option<Delivery>, Assignment<'a>)>| {
         let (delivery, assignment) = opened?;
         let bodies = functions::bodies(&assignment.script, &assignment.functions)?;
         let wanted: Vec<_> = bind::wanted(&assignment.declarations).cloned().collect();
         let known = readings.iter().position(|(other, _)| *other == wanted);
         let at = known.unwrap_or_else(|| {
-            let arrays = Arrays::read(&wanted, &assignment.data, true).map(Rc::new);
+            let arrays = BoundArrays::read(&wanted, &assignment.data, true).map(Rc::new);
             readings.push((wanted, arrays));
             readings.len() - 1
         });

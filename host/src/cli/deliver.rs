@@ -17,7 +17,7 @@ use crate::{Array, Declaration, Error, Result};
 /// when the shapes are known, [`append`](Self::append) the rows, and [`finish`](Self::finish).
 /// No existing file changes before that.
 pub struct Delivery {
-    targets: Vec<Target>,
+    targets: Vec<OutputFile>,
     json: bool,
     /// Whether another script's results have taken standard output.
     pub prints_to_stderr: bool,
@@ -51,7 +51,7 @@ pub fn arguments<'a>(
     job.outputs.iter().map(parse).collect()
 }
 
-struct Target {
+struct OutputFile {
     destination: Destination,
     /// `None` for the null device, which takes anything.
     format: Option<Format>,
@@ -86,9 +86,9 @@ impl Delivery {
         let (arrays, scalars): (Vec<_>, Vec<_>) = others.partition(|&index| results[index].1);
         let unnamed = if arrays.is_empty() { scalars } else { arrays };
 
-        let mut targets: Vec<Target> = Vec::new();
+        let mut targets: Vec<OutputFile> = Vec::new();
         for (named, path) in requests {
-            let target = Target::open(path, named.unwrap_or_else(|| unnamed.clone()))?;
+            let target = OutputFile::open(path, named.unwrap_or_else(|| unnamed.clone()))?;
             let destination = &target.destination;
             if targets.iter().any(|other| other.destination.is_same(destination)) {
                 return Err(
@@ -117,7 +117,7 @@ impl Delivery {
     pub fn check(&self, declarations: &[&Declaration]) -> Result<()> {
         let outline =
             |&index: &usize| (&*declarations[index].name, declarations[index].shape.clone());
-        self.targets.iter().try_for_each(|Target { destination, format, results }| {
+        self.targets.iter().try_for_each(|OutputFile { destination, format, results }| {
             let outlines: Vec<_> = results.iter().map(outline).collect();
             format
                 .map_or(Ok(()), |format| format.check(&outlines))
@@ -128,7 +128,7 @@ impl Delivery {
     /// Refuses an output that would replace a file that is `read`, unless it has just the `inout`
     /// arrays that the file holds, and they were read without loss.
     pub fn check_overwrites(&self, read: &ReadFiles, in_place: &[InPlace]) -> Result<()> {
-        for Target { destination, format, results } in &self.targets {
+        for OutputFile { destination, format, results } in &self.targets {
             let written: HashSet<&String> = results.iter().map(|&at| &self.names[at]).collect();
             let updates = |InPlace { path, names, .. }: &&InPlace| {
                 destination.place().is_some_and(|place| is_same_file(place, path))
@@ -177,7 +177,7 @@ impl Delivery {
     pub fn begin(&mut self, heads: &[Head]) -> Result<()> {
         let heads_of =
             |results: &[usize]| results.iter().map(|&index| heads[index].clone()).collect();
-        for Target { destination, format, results } in &self.targets {
+        for OutputFile { destination, format, results } in &self.targets {
             let Some(format) = format else { continue };
             let writer = format.writer(heads_of(results), self.image_depth, destination.outlet()?);
             let writer = writer.map_err(|why| destination.error(why))?;
@@ -215,7 +215,7 @@ impl Delivery {
     }
 }
 
-impl Target {
+impl OutputFile {
     fn open(path: &Path, results: Vec<usize>) -> Result<Self> {
         let destination = Destination::open(path)?;
         if results.is_empty() {

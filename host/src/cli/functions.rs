@@ -9,7 +9,7 @@ use super::args::Functions;
 use super::files::Source;
 use super::names::{self, list};
 use super::terminal;
-use crate::api::bodies::Origin;
+use crate::api::bodies::BodyOrigin;
 use crate::api::loader::text;
 use crate::{Bodies, Declaration, Result, Role, Script};
 
@@ -62,7 +62,8 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
     if contents.contains('\0') {
         return Err(source.error("this is not text"));
     }
-    let origin = |offset, line| Origin { file: source.name(), contents: &contents, offset, line };
+    let origin =
+        |offset, line| BodyOrigin { file: source.name(), contents: &contents, offset, line };
     let (mut texts, mut origins, mut offset) = (Vec::new(), Vec::new(), 0);
     for (line, text) in (1..).zip(contents.split('\n')) {
         if text.trim_start().starts_with(|first| first != '#') {

@@ -10,7 +10,7 @@ use super::context::RunContext;
 use super::coverage::Coverage;
 use super::policy::{Forecast, LAUNCH_IN_GRAPH, SUBMISSION};
 use super::prepared::PreparedPlan;
-use super::top_level::Scope;
+use super::top_level::OperandScope;
 use super::trap::{self, Interval};
 use super::{Tier, estimate};
 use crate::backend::cpu::Race;
@@ -44,7 +44,7 @@ impl ReadyStage {
     pub fn new(
         context: &RunContext,
         prepared: &PreparedPlan,
-        scope: &mut Scope,
+        scope: &mut OperandScope,
         index: usize,
         ranges: &[Range],
     ) -> Result<Option<Self>> {
@@ -166,7 +166,7 @@ impl ReadyStage {
 fn new_job(
     context: &RunContext,
     prepared: &PreparedPlan,
-    scope: &mut Scope,
+    scope: &mut OperandScope,
     index: usize,
     intervals: &[Interval],
 ) -> Result<Job> {

@@ -37,7 +37,7 @@ struct Activation {
 }
 
 /// Gives the operands of one routine their values.
-pub struct Scope<'a> {
+pub struct OperandScope<'a> {
     part: Part<'a>,
     variables: &'a mut [u64],
     pub arrays: &'a mut Arrays,
@@ -109,7 +109,7 @@ impl TopLevel {
             stack.last_mut().expect("it has not ended");
         let part = part(plan, *body);
         let routine = &part.code.routines[*routine];
-        let mut scope = Scope { part, variables, arrays, body_arrays };
+        let mut scope = OperandScope { part, variables, arrays, body_arrays };
         while let Some(step) = routine.steps.get(*next) {
             *next += 1;
             if matches!(step, Step::Repeat(_) | Step::Call(_)) {
@@ -146,9 +146,14 @@ impl TopLevel {
     }
 
     /// The scope of the command that was last given.
-    pub fn scope<'a>(&'a mut self, plan: &'a Plan, arrays: &'a mut Arrays) -> Scope<'a> {
+    pub fn scope<'a>(&'a mut self, plan: &'a Plan, arrays: &'a mut Arrays) -> OperandScope<'a> {
         let Activation { body, variables, .. } = self.stack.last_mut().expect("it is at a command");
-        Scope { part: part(plan, *body), variables, arrays, body_arrays: &mut self.body_arrays }
+        OperandScope {
+            part: part(plan, *body),
+            variables,
+            arrays,
+            body_arrays: &mut self.body_arrays,
+        }
     }
 
     /// Whether nothing is left to do after the command that was last given.
@@ -192,7 +197,7 @@ impl TopLevel {
     }
 }
 
-impl Scope<'_> {
+impl OperandScope<'_> {
     pub fn scalar(&mut self, value: Value) -> Result<Scalar> {
         Ok(Scalar { ty: value.ty(), bits: self.word(value)? })
     }

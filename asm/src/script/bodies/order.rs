@@ -51,13 +51,13 @@ pub fn order(function: &mut Function) {
 
 /// Operations, numbered from 0, and the earlier ones whose results each reads.
 pub struct Graph {
-    nodes: Vec<Node>,
+    nodes: Vec<OrderNode>,
     /// Each node's inputs, starting with the one that needs most registers.
     inputs: Vec<u32>,
     path: Vec<u32>,
 }
 
-struct Node {
+struct OrderNode {
     /// The registers that it takes to work out.
     need: u32,
     /// Where the inputs are that a walk has yet to visit.
@@ -87,7 +87,7 @@ impl Graph {
             _ => inputs.sort_by_key(|input| Reverse(need(input))),
         }
         let need = (0..).zip(&*inputs).map(|(held, input)| held + need(input)).fold(1, u32::max);
-        self.nodes.push(Node { need, inputs: start..self.inputs.len(), is_reached: false });
+        self.nodes.push(OrderNode { need, inputs: start..self.inputs.len(), is_reached: false });
         self.nodes.len() as u32 - 1
     }
 

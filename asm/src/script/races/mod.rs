@@ -31,8 +31,8 @@ use crate::Diagnostic;
 use crate::program::FunctionId;
 use polynomial::Polynomial;
 use trace::{Access, Position, StageTrace, Trace, Tracer};
-use values::{Kind, Loop, NodeId, NodeIds};
-use witness::{Search, Witness};
+use values::{Loop, NodeId, NodeIds, NodeKind};
+use witness::{Witness, WitnessSearch};
 
 /// The work that the search for witnesses may take, in nodes evaluated: so much for a script, and
 /// so much more for each access. The other passes take a bounded time for each access.
@@ -91,7 +91,8 @@ impl Compiler<'_> {
             ItemCode::Stage(..) => tracer.trace_script(&self.code),
             ItemCode::Body(instance) => tracer.trace_body(instance),
         };
-        let mut search = Search { program: &self.program, trace: &trace, budget: BASE_BUDGET };
+        let mut search =
+            WitnessSearch { program: &self.program, trace: &trace, budget: BASE_BUDGET };
         let mut reports = Vec::new();
         for stage in &trace.stages {
             let (suspect, mut check) = (&suspects[stage.number], StageCheck::new(&trace, stage));
@@ -201,7 +202,7 @@ fn effective_accesses<'a>(trace: &Trace, stage: &'a StageTrace) -> Vec<&'a Acces
     let is_effective = |access: &&Access| {
         let value = &trace.values[access.value];
         match access.is_store {
-            true => value.kind != Kind::Load(access.array) || value.args != access.indices,
+            true => value.kind != NodeKind::Load(access.array) || value.args != access.indices,
             false => used.contains(&access.value),
         }
     };
@@ -233,7 +234,7 @@ impl<'a> StageCheck<'a> {
     }
 
     /// The first race among one array's `accesses`, with its store and its other access.
-    fn find_race(&mut self, search: &mut Search, accesses: &[&'a Access]) -> Found<'a> {
+    fn find_race(&mut self, search: &mut WitnessSearch, accesses: &[&'a Access]) -> Found<'a> {
         let (values, stage) = (&self.trace.values, self.stage);
         let stores = || accesses.iter().filter(|it| it.is_store);
         let stored: FxHashSet<_> = stores().map(|store| &store.indices).collect();
@@ -273,7 +274,7 @@ impl<'a> StageCheck<'a> {
                 && !self.is_own(access)
             {
                 let with = match &values[access.value] {
-                    values::Node { kind: Kind::Operation(op), args, .. }
+                    values::Node { kind: NodeKind::Operation(op), args, .. }
                         if args.contains(&load.value) =>
                     {
                         Some(*op).filter(|op| {
@@ -288,7 +289,7 @@ impl<'a> StageCheck<'a> {
         None
     }
 
-    fn collision(&mut self, search: &mut Search, accesses: &[&'a Access]) -> Found<'a> {
+    fn collision(&mut self, search: &mut WitnessSearch, accesses: &[&'a Access]) -> Found<'a> {
         let (trace, stage) = (self.trace, self.stage);
         search.budget += BUDGET_PER_ACCESS * accesses.len();
         for class in residue_classes(trace, accesses) {
@@ -349,7 +350,7 @@ fn are_plainly_apart(trace: &Trace, stage: &StageTrace, a: &Access, b: &Access) 
 /// Whether every item stores, so that together they cover the array, while `load` picks its element
 /// by data or by a value from outside: `a[i] = a[p[i]]`, or `a[i] /= a[k]`.
 fn reads_what_others_write(
-    search: &Search,
+    search: &WitnessSearch,
     stage: &StageTrace,
     store: &Access,
     load: &Access,
@@ -357,7 +358,8 @@ fn reads_what_others_write(
     let Trace { values, shapes, .. } = search.trace;
     let integer = |id| values.scalar(id)?.as_integer();
     let covers = |axis: usize, index: NodeId| {
-        let Kind::Counter { of: Loop::Stage(_), is_inclusive: false } = values[index].kind else {
+        let NodeKind::Counter { of: Loop::Stage(_), is_inclusive: false } = values[index].kind
+        else {
             return false;
         };
         let [start, end] = [values[index].args[0], values[index].args[1]];
@@ -368,7 +370,7 @@ fn reads_what_others_write(
         is_whole && integer(start) == Some(0)
     };
     let is_picked =
-        |index: NodeId| !values[index].varies || matches!(values[index].kind, Kind::Load(_));
+        |index: NodeId| !values[index].varies || matches!(values[index].kind, NodeKind::Load(_));
     let axes = || store.indices.iter().zip(&load.indices).enumerate().filter(|(_, (a, b))| a != b);
     !load.is_store
         && [store.guard, load.guard] == [NodeId::TRUE; 2]

@@ -25,7 +25,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::polynomial::{Polynomial, Symbol};
 use super::trace::{Access, StageTrace};
-use super::values::{Kind, NodeId, Values};
+use super::values::{NodeId, NodeKind, ValueGraph};
 
 /// How many eliminations one proof may try, and how often it may apply all its rules.
 const MAX_STEPS: usize = 2000;
@@ -45,7 +45,7 @@ enum Definition {
 }
 
 struct Proof<'a> {
-    values: &'a Values,
+    values: &'a ValueGraph,
     polynomials: FxHashMap<NodeId, Polynomial>,
     definitions: Vec<Definition>,
     symbols: FxHashMap<Definition, Symbol>,
@@ -64,7 +64,7 @@ struct Proof<'a> {
 }
 
 /// Whether each element that `access` reaches belongs to one item.
-pub fn is_own(values: &Values, stage: &StageTrace, access: &Access) -> bool {
+pub fn is_own(values: &ValueGraph, stage: &StageTrace, access: &Access) -> bool {
     if stage.counters.iter().all(|counter| access.indices.contains(counter)) {
         return true;
     }
@@ -105,12 +105,12 @@ pub fn is_own(values: &Values, stage: &StageTrace, access: &Access) -> bool {
 
 /// Whether the body of an `extern fn` works out the element from an integer argument, with no load
 /// on the way. Only its caller knows whether that is the item's own.
-fn is_chosen_by_caller(values: &Values, stage: &StageTrace, access: &Access) -> bool {
+fn is_chosen_by_caller(values: &ValueGraph, stage: &StageTrace, access: &Access) -> bool {
     let (mut pending, mut seen) = (access.indices.to_vec(), FxHashSet::default());
     while let Some(id) = pending.pop() {
         if values[id].ty.is_integer()
             && seen.insert(id)
-            && !matches!(values[id].kind, Kind::Load(_))
+            && !matches!(values[id].kind, NodeKind::Load(_))
         {
             pending.extend(&values[id].args);
         }
@@ -157,22 +157,22 @@ impl Proof<'_> {
         let (values, zero) = (self.values, Polynomial::default());
         let node = &values[id];
         let are_integers = node.args.iter().all(|&arg| values[arg].ty.is_integer());
-        if !are_integers || !node.ty.is_integer() || matches!(node.kind, Kind::Opaque(_)) {
+        if !are_integers || !node.ty.is_integer() || matches!(node.kind, NodeKind::Opaque(_)) {
             return None;
         }
         let args: Vec<_> = node.args.iter().map(|&arg| self.polynomial(arg)).collect();
         match (node.kind, &args[..]) {
-            (Kind::Constant(value), _) => value.as_integer().map(Polynomial::constant),
-            (Kind::Size(..), _) => {
+            (NodeKind::Constant(value), _) => value.as_integer().map(Polynomial::constant),
+            (NodeKind::Size(..), _) => {
                 let size = self.symbol(Definition::Node(id));
                 self.order(&zero, 0, &size);
                 Some(size)
             }
             // A private array varies though its indices do not.
-            (Kind::Load(_), _) if node.args.iter().any(|&arg| values[arg].varies) => {
+            (NodeKind::Load(_), _) if node.args.iter().any(|&arg| values[arg].varies) => {
                 Some(self.symbol(Definition::Load(id, args)))
             }
-            (Kind::Counter { is_inclusive, .. }, [start, end]) => {
+            (NodeKind::Counter { is_inclusive, .. }, [start, end]) => {
                 let iteration = self.symbol(Definition::Iteration(id));
                 let (counter, gap) = (start.add(&iteration)?, i128::from(!is_inclusive));
                 self.order(&zero, 0, &iteration);
@@ -183,20 +183,20 @@ impl Proof<'_> {
                 }
                 Some(counter)
             }
-            (Kind::Carried(_), [first]) if node.varies => {
+            (NodeKind::Carried(_), [first]) if node.varies => {
                 let &(step, counter) = values.inductions.get(&id)?;
                 counter.map(|counter| self.polynomial(counter));
                 let iteration = self.symbol(Definition::Iteration(counter.unwrap_or(id)));
                 self.order(&zero, 0, &iteration);
                 first.add(&self.polynomial(step).mul(&iteration)?)
             }
-            (Kind::Operation(Op::ToI32 | Op::ToU32 | Op::ToI64 | Op::ToU64), [a]) => {
+            (NodeKind::Operation(Op::ToI32 | Op::ToU32 | Op::ToI64 | Op::ToU64), [a]) => {
                 Some(a.clone())
             }
-            (Kind::Operation(Op::Neg), [a]) => a.scale(-1),
-            (Kind::Operation(Op::Not), [a]) => a.scale(-1)?.offset(-1),
-            (Kind::Operation(Op::Fma), [a, b, c]) => a.mul(b)?.add(c),
-            (Kind::Operation(op), [a, b]) => self.binary(op, a, b),
+            (NodeKind::Operation(Op::Neg), [a]) => a.scale(-1),
+            (NodeKind::Operation(Op::Not), [a]) => a.scale(-1)?.offset(-1),
+            (NodeKind::Operation(Op::Fma), [a, b, c]) => a.mul(b)?.add(c),
+            (NodeKind::Operation(op), [a, b]) => self.binary(op, a, b),
             _ => None,
         }
     }
@@ -315,7 +315,8 @@ impl Proof<'_> {
     fn note_disjoint_bits(&mut self, left: NodeId, right: NodeId) {
         let (node, is_zero) =
             (&self.values[left], self.values.scalar(right).is_some_and(|it| it.bits == 0));
-        if let (Kind::Operation(Op::And), &[a, b], true) = (node.kind, &node.args[..], is_zero) {
+        if let (NodeKind::Operation(Op::And), &[a, b], true) = (node.kind, &node.args[..], is_zero)
+        {
             let pair = [self.polynomial(a), self.polynomial(b)];
             self.disjoint_bits.push(pair);
         }
@@ -327,13 +328,13 @@ impl Proof<'_> {
         let Some(steps) = self.steps.checked_sub(1) else { return };
         self.steps = steps;
         match (node.kind, &node.args[..], truth) {
-            (Kind::Operation(Op::Not), &[a], _) => self.assume(a, !truth),
-            (Kind::Operation(Op::And), &[a, b], true)
-            | (Kind::Operation(Op::Or), &[a, b], false) => {
+            (NodeKind::Operation(Op::Not), &[a], _) => self.assume(a, !truth),
+            (NodeKind::Operation(Op::And), &[a, b], true)
+            | (NodeKind::Operation(Op::Or), &[a, b], false) => {
                 self.assume(a, truth);
                 self.assume(b, truth);
             }
-            (Kind::Operation(op), &[a, b], _) if self.values[a].ty.is_integer() => {
+            (NodeKind::Operation(op), &[a, b], _) if self.values[a].ty.is_integer() => {
                 if matches!((op, truth), (Op::Eq, true) | (Op::Ne, false)) {
                     self.note_disjoint_bits(a, b);
                     self.note_disjoint_bits(b, a);

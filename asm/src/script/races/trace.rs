@@ -6,7 +6,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::values::{Kind, Loop, NodeId, NodeIds, Values};
+use super::values::{Loop, NodeId, NodeIds, NodeKind, ValueGraph};
 use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
 use crate::script::code::{CodeBuffer, Mark};
 use crate::script::function::Instance;
@@ -61,7 +61,7 @@ pub struct Tracer<'a> {
 
 /// The result of tracing a script.
 pub struct Trace {
-    pub values: Values,
+    pub values: ValueGraph,
     pub stages: Vec<StageTrace>,
     /// What `shape` gave each array whose sizes are not fixed.
     pub shapes: FxHashMap<ArrayId, NodeIds>,
@@ -69,7 +69,7 @@ pub struct Trace {
 
 struct Walk<'a> {
     tracer: &'a Tracer<'a>,
-    values: Values,
+    values: ValueGraph,
     done: Vec<StageTrace>,
     shapes: FxHashMap<ArrayId, NodeIds>,
     stage: Option<StageTrace>,
@@ -85,18 +85,18 @@ struct Walk<'a> {
 
 /// The state of one function's walk.
 #[derive(Default)]
-struct Frame {
+struct WalkState {
     registers: FxHashMap<Reg, NodeId>,
     /// Each assignment so far with the value that it replaced, to undo those of a branch.
     log: Vec<(Reg, NodeId)>,
-    /// For each variable that an open loop changes, its [`Kind::Carried`] in the outermost.
+    /// For each variable that an open loop changes, its [`NodeKind::Carried`] in the outermost.
     carried: FxHashMap<Reg, NodeId>,
-    blocks: Vec<Block>,
+    blocks: Vec<TracedBlock>,
     /// The guard and the results of each `return`.
     returns: Vec<(NodeId, NodeIds)>,
 }
 
-struct Block {
+struct TracedBlock {
     kind: BlockKind,
     /// The condition under which the function reaches the block's start.
     entry: NodeId,
@@ -133,7 +133,7 @@ type Listing<'a> = [(Option<Position>, &'a Instr)];
 impl Tracer<'_> {
     pub fn trace_script(&self, main: &CodeBuffer) -> Trace {
         let mut walk = self.start(main.len());
-        walk.function(&listing(None, main), Frame::default(), NodeId::TRUE);
+        walk.function(&listing(None, main), WalkState::default(), NodeId::TRUE);
         Trace { values: walk.values, stages: walk.done, shapes: walk.shapes }
     }
 
@@ -150,7 +150,7 @@ impl Tracer<'_> {
         walk.stage = Some(StageTrace { counters, arguments, ..StageTrace::default() });
         let frame = walk.function(
             &listing(Some(id), code),
-            Frame { registers, ..Frame::default() },
+            WalkState { registers, ..WalkState::default() },
             NodeId::TRUE,
         );
         frame.returns.iter().for_each(|(_, results)| walk.use_values(results));
@@ -162,7 +162,7 @@ impl Tracer<'_> {
         let (done, shapes, stage, assumptions, calls, call_depth, open_fors) = Default::default();
         Walk {
             tracer: self,
-            values: Values::new(),
+            values: ValueGraph::new(),
             done,
             shapes,
             stage,
@@ -189,8 +189,8 @@ fn block_len(code: &Listing) -> usize {
     code.iter().position(closes).unwrap_or(code.len() - 1)
 }
 
-impl Frame {
-    fn innermost(&mut self) -> &mut Block {
+impl WalkState {
+    fn innermost(&mut self) -> &mut TracedBlock {
         self.blocks.last_mut().expect("the function's own block is open")
     }
 
@@ -207,7 +207,7 @@ impl Frame {
 
 impl Walk<'_> {
     /// Walks a function that is called under the condition `outer`. Gives its `return`s.
-    fn function(&mut self, code: &Listing, mut frame: Frame, outer: NodeId) -> Frame {
+    fn function(&mut self, code: &Listing, mut frame: WalkState, outer: NodeId) -> WalkState {
         self.open(&mut frame, BlockKind::Function, NodeId::TRUE);
         let mut next = 0;
         while let Some(&(position, instr)) = code.get(next) {
@@ -224,7 +224,7 @@ impl Walk<'_> {
         frame
     }
 
-    fn arguments(&mut self, frame: &Frame, instr: &Instr) -> NodeIds {
+    fn arguments(&mut self, frame: &WalkState, instr: &Instr) -> NodeIds {
         let value = |operand: &Operand| match *operand {
             Operand::Const(value) => Some(self.values.constant(value)),
             Operand::Reg(register) => Some(match frame.registers.get(&register) {
@@ -236,7 +236,7 @@ impl Walk<'_> {
         instr.operands.iter().filter_map(value).collect()
     }
 
-    fn assign(&mut self, frame: &mut Frame, register: Reg, value: NodeId) {
+    fn assign(&mut self, frame: &mut WalkState, register: Reg, value: NodeId) {
         frame.log.extend(frame.registers.insert(register, value).map(|old| (register, old)));
         if let Some(&carried) = frame.carried.get(&register) {
             self.values.assigned.entry(carried).or_default().push(value);
@@ -244,13 +244,13 @@ impl Walk<'_> {
     }
 
     /// The condition under which the function gets here, from its start or that of its stage.
-    fn guard(&mut self, frame: &mut Frame) -> NodeId {
-        let Block { entry, stays, .. } = *frame.innermost();
+    fn guard(&mut self, frame: &mut WalkState) -> NodeId {
+        let TracedBlock { entry, stays, .. } = *frame.innermost();
         self.values.and(entry, stays)
     }
 
     /// The same from the start of the stage, for a function that is called under `outer`.
-    fn full_guard(&mut self, frame: &mut Frame, outer: NodeId) -> NodeId {
+    fn full_guard(&mut self, frame: &mut WalkState, outer: NodeId) -> NodeId {
         let guard = self.guard(frame);
         let has_stage = frame.blocks.iter().any(|block| matches!(block.kind, BlockKind::Stage));
         if has_stage { guard } else { self.values.and(outer, guard) }
@@ -262,7 +262,7 @@ impl Walk<'_> {
 
     fn instruction(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut WalkState,
         at: Option<Position>,
         instr: &Instr,
         outer: NodeId,
@@ -278,7 +278,7 @@ impl Walk<'_> {
                 let axis = self.values.scalar(args[0]).map_or(0, |axis| axis.bits as u32);
                 NodeIds::from_slice(&[match self.shapes.get(&array) {
                     Some(sizes) => sizes[axis as usize],
-                    None => self.values.add(Kind::Size(array, axis), Type::I32, &[], false),
+                    None => self.values.add(NodeKind::Size(array, axis), Type::I32, &[], false),
                 }])
             }
             (Op::Load, Some(array)) => {
@@ -286,7 +286,7 @@ impl Walk<'_> {
                 let is_private = self.tracer.program[array].role == Role::Private;
                 let is_written = at.is_some_and(|at| self.tracer.sites.contains_key(&at));
                 let varies = self.stage.is_some() && (is_private || is_written);
-                let kind = if is_private { Kind::named(array) } else { Kind::Load(array) };
+                let kind = if is_private { NodeKind::named(array) } else { NodeKind::Load(array) };
                 let value = self.values.add(kind, instr.results[0].ty, &args, varies);
                 self.access(frame, at, instr, &args, value, outer);
                 NodeIds::from_slice(&[value])
@@ -301,7 +301,12 @@ impl Walk<'_> {
                     // The same instruction on the same arguments is taken to give the same value.
                     let name = instr.operands.first().filter(|name| name.ty().is_none());
                     let lane = instr.results.iter().position(|it| it == result);
-                    self.values.add(Kind::named((instr.op, name, lane)), result.ty, &args, false)
+                    self.values.add(
+                        NodeKind::named((instr.op, name, lane)),
+                        result.ty,
+                        &args,
+                        false,
+                    )
                 };
                 instr.results.iter().map(unknown).collect()
             }
@@ -313,7 +318,7 @@ impl Walk<'_> {
 
     fn statement(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut WalkState,
         at: Option<Position>,
         instr: &Instr,
         args: &[NodeId],
@@ -351,7 +356,7 @@ impl Walk<'_> {
 
     fn access(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut WalkState,
         at: Option<Position>,
         instr: &Instr,
         indices: &[NodeId],
@@ -376,7 +381,7 @@ impl Walk<'_> {
     /// Walks the callee, unless that would take too long.
     fn call(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut WalkState,
         at: Option<Position>,
         instr: &Instr,
         args: &NodeIds,
@@ -407,7 +412,7 @@ impl Walk<'_> {
         let registers = params.iter().copied().zip(args.iter().copied()).collect();
         self.call_depth += 1;
         let mut returns =
-            self.function(&code, Frame { registers, ..Frame::default() }, guard).returns;
+            self.function(&code, WalkState { registers, ..WalkState::default() }, guard).returns;
         self.call_depth -= 1;
         let (_, mut results) = returns.pop().unwrap_or((NodeId::TRUE, NodeIds::new()));
         for (guard, values) in returns.into_iter().rev() {
@@ -419,12 +424,12 @@ impl Walk<'_> {
         Some(results)
     }
 
-    fn open(&mut self, frame: &mut Frame, kind: BlockKind, condition: NodeId) {
+    fn open(&mut self, frame: &mut WalkState, kind: BlockKind, condition: NodeId) {
         let entry = match kind {
             BlockKind::Function | BlockKind::Stage => NodeId::TRUE,
             _ => self.guard(frame),
         };
-        frame.blocks.push(Block {
+        frame.blocks.push(TracedBlock {
             kind,
             entry: self.values.and(entry, condition),
             stays: NodeId::TRUE,
@@ -434,12 +439,12 @@ impl Walk<'_> {
     }
 
     fn counter(&mut self, of: Loop, range: &[NodeId]) -> NodeId {
-        let kind = Kind::Counter { of, is_inclusive: range[2] == NodeId::TRUE };
+        let kind = NodeKind::Counter { of, is_inclusive: range[2] == NodeId::TRUE };
         let varies = self.stage.is_some() || matches!(of, Loop::Stage(_));
         self.values.add(kind, self.values[range[0]].ty, &range[..2], varies)
     }
 
-    fn open_stage(&mut self, frame: &mut Frame, instr: &Instr, number: usize, outer: NodeId) {
+    fn open_stage(&mut self, frame: &mut WalkState, instr: &Instr, number: usize, outer: NodeId) {
         let (ranges, mut counters) = (self.arguments(frame, instr), NodeIds::new());
         for ((axis, range), &register) in (0..).zip(ranges.chunks(3)).zip(&instr.results) {
             counters.push(self.counter(Loop::Stage(axis), range));
@@ -453,7 +458,7 @@ impl Walk<'_> {
 
     /// `code` starts with the loop. A `block` is taken as a loop too, since `leave` may skip any of
     /// its assignments.
-    fn open_loop(&mut self, frame: &mut Frame, code: &Listing) {
+    fn open_loop(&mut self, frame: &mut WalkState, code: &Listing) {
         let (instr, mut condition, mut counter) = (code[0].1, NodeId::TRUE, None);
         let range = self.arguments(frame, instr);
         self.use_values(&range);
@@ -463,7 +468,7 @@ impl Walk<'_> {
             else {
                 continue;
             };
-            let kind = Kind::Carried(self.values.unique());
+            let kind = NodeKind::Carried(self.values.unique());
             let carried = self.values.add(kind, register.ty, &[before], self.stage.is_some());
             let outermost = *frame.carried.entry(register).or_insert(carried);
             self.values.assigned.entry(carried).or_default().push(outermost);
@@ -485,7 +490,7 @@ impl Walk<'_> {
         );
     }
 
-    fn jump(&mut self, frame: &mut Frame, op: Op, results: &[NodeId]) {
+    fn jump(&mut self, frame: &mut WalkState, op: Op, results: &[NodeId]) {
         let mut is_in_loop = false;
         for block in frame.blocks.iter_mut().rev() {
             if let BlockKind::Loop { jumps, .. } = &mut block.kind {
@@ -512,7 +517,7 @@ impl Walk<'_> {
         frame.innermost().stays = NodeId::FALSE;
     }
 
-    fn second_arm(&mut self, frame: &mut Frame) {
+    fn second_arm(&mut self, frame: &mut WalkState) {
         let block = frame.blocks.pop().expect("an `else` has an `if`");
         let BlockKind::If { condition, .. } = block.kind else { unreachable!("so has an `else`") };
         self.assumptions.truncate(block.assumption_count);
@@ -521,7 +526,7 @@ impl Walk<'_> {
         self.open(frame, BlockKind::If { condition, first_arm }, otherwise);
     }
 
-    fn close(&mut self, frame: &mut Frame) {
+    fn close(&mut self, frame: &mut WalkState) {
         if matches!(frame.innermost().kind, BlockKind::If { first_arm: None, .. }) {
             self.second_arm(frame);
         }
@@ -563,13 +568,13 @@ impl Walk<'_> {
     fn step_of(&self, carried: NodeId, next: NodeId) -> Option<NodeId> {
         let next = &self.values[next];
         let step = *next.args.iter().find(|&&arg| !self.values[arg].varies)?;
-        (next.kind == Kind::Operation(Op::Add) && next.args.contains(&carried)).then_some(step)
+        (next.kind == NodeKind::Operation(Op::Add) && next.args.contains(&carried)).then_some(step)
     }
 
     /// Gives the condition under which control comes out of the `if`.
     fn merge_arms(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut WalkState,
         condition: NodeId,
         [(first_stays, first), (second_stays, second)]: [(NodeId, FxHashMap<Reg, NodeId>); 2],
     ) -> NodeId {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::polynomial::Polynomial;
 use crate::program::ArrayId;
 
-/// A deeper expression becomes [`Kind::Opaque`], so that recursion over one takes little stack.
+/// A deeper expression becomes [`NodeKind::Opaque`], so that recursion over one takes little stack.
 const MAX_DEPTH: u32 = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ pub struct NodeId(u32);
 pub type NodeIds = SmallVec<[NodeId; 3]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum NodeKind {
     Constant(Scalar),
     Operation(Op),
     /// The size of an input along an axis.
@@ -50,33 +50,33 @@ pub enum Loop {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Node {
-    pub kind: Kind,
+    pub kind: NodeKind,
     pub ty: Type,
     pub args: NodeIds,
     /// Whether it may differ between the items of a stage, or within one.
     pub varies: bool,
 }
 
-pub struct Values {
+pub struct ValueGraph {
     nodes: Vec<(Node, u32)>,
     ids: FxHashMap<Node, NodeId>,
     unique: u32,
-    /// For a [`Kind::Carried`], all that its loop assigns to the variable.
+    /// For a [`NodeKind::Carried`], all that its loop assigns to the variable.
     pub assigned: FxHashMap<NodeId, Vec<NodeId>>,
     /// For one that goes up by a fixed step in each iteration: the step, and a `for`'s counter.
     pub inductions: FxHashMap<NodeId, (NodeId, Option<NodeId>)>,
 }
 
-impl std::ops::Index<NodeId> for Values {
+impl std::ops::Index<NodeId> for ValueGraph {
     type Output = Node;
     fn index(&self, id: NodeId) -> &Node {
         &self.nodes[id.0 as usize].0
     }
 }
 
-impl Kind {
+impl NodeKind {
     /// An opaque value that equals any other of this `name` with the same arguments. The top bit
-    /// keeps it apart from those that [`Values::opaque`] numbers.
+    /// keeps it apart from those that [`ValueGraph::opaque`] numbers.
     pub fn named(name: impl Hash) -> Self {
         Self::Opaque(super::hash(name) as u32 | 1 << 31)
     }
@@ -87,7 +87,7 @@ impl NodeId {
     pub const TRUE: Self = Self(1);
 }
 
-impl Values {
+impl ValueGraph {
     pub fn new() -> Self {
         let (nodes, ids, unique, assigned, inductions) = Default::default();
         let mut values = Self { nodes, ids, unique, assigned, inductions };
@@ -97,7 +97,7 @@ impl Values {
     }
 
     /// The node varies if `varies` says so, or if an argument does.
-    pub fn add(&mut self, kind: Kind, ty: Type, args: &[NodeId], varies: bool) -> NodeId {
+    pub fn add(&mut self, kind: NodeKind, ty: Type, args: &[NodeId], varies: bool) -> NodeId {
         let varies = varies || args.iter().any(|&arg| self[arg].varies);
         let node = Node { kind, ty, args: args.into(), varies };
         if let Some(&id) = self.ids.get(&node) {
@@ -107,9 +107,9 @@ impl Values {
         let id = NodeId(self.nodes.len() as u32);
         self.ids.insert(node.clone(), id);
         self.nodes.push(match kind {
-            Kind::Opaque(_) => (node, 0),
-            Kind::Operation(_) | Kind::Load(_) if depth > MAX_DEPTH => {
-                (Node { kind: Kind::Opaque(0), ..node }, 0)
+            NodeKind::Opaque(_) => (node, 0),
+            NodeKind::Operation(_) | NodeKind::Load(_) if depth > MAX_DEPTH => {
+                (Node { kind: NodeKind::Opaque(0), ..node }, 0)
             }
             _ => (node, depth),
         });
@@ -123,16 +123,16 @@ impl Values {
     }
 
     pub fn opaque(&mut self, ty: Type, args: &[NodeId], varies: bool) -> NodeId {
-        let kind = Kind::Opaque(self.unique());
+        let kind = NodeKind::Opaque(self.unique());
         self.add(kind, ty, args, varies)
     }
 
     pub fn constant(&mut self, value: Scalar) -> NodeId {
-        self.add(Kind::Constant(value), value.ty, &[], false)
+        self.add(NodeKind::Constant(value), value.ty, &[], false)
     }
 
     pub fn scalar(&self, id: NodeId) -> Option<Scalar> {
-        if let Kind::Constant(value) = self[id].kind { Some(value) } else { None }
+        if let NodeKind::Constant(value) = self[id].kind { Some(value) } else { None }
     }
 
     pub fn operation(&mut self, op: Op, ty: Type, args: &[NodeId]) -> NodeId {
@@ -157,11 +157,11 @@ impl Values {
             // `a and b` and `a or b` become branches when `b` may trap.
             (Op::Select, &[a, b, c]) if a == c => self.and(a, b),
             (Op::Select, &[a, b, c])
-                if self[a].kind == Kind::Operation(Op::Not) && self[a].args[0] == c =>
+                if self[a].kind == NodeKind::Operation(Op::Not) && self[a].args[0] == c =>
             {
                 self.or(b, c)
             }
-            _ => self.add(Kind::Operation(op), ty, &args, false),
+            _ => self.add(NodeKind::Operation(op), ty, &args, false),
         }
     }
 
@@ -185,7 +185,7 @@ impl Values {
     pub fn stride_and_offset(&self, index: NodeId) -> (i128, i128) {
         let integer = |id| self.scalar(id)?.as_integer();
         let with_constant = |id: NodeId, op| match self[id].args[..] {
-            [a, b] if self[id].kind == Kind::Operation(op) => {
+            [a, b] if self[id].kind == NodeKind::Operation(op) => {
                 integer(a).map(|it| (b, it)).or(integer(b).map(|it| (a, it)))
             }
             _ => None,
@@ -202,8 +202,10 @@ impl Values {
         use Op::{ToI32, ToI64, ToU32, ToU64};
         while let &[inner] = &self[index].args[..]
             && match (self[index].kind, self[inner].kind) {
-                (Kind::Operation(ToI32 | ToU32 | ToI64 | ToU64), _) => self[inner].ty.is_integer(),
-                (Kind::Opaque(_), Kind::Carried(_)) => true,
+                (NodeKind::Operation(ToI32 | ToU32 | ToI64 | ToU64), _) => {
+                    self[inner].ty.is_integer()
+                }
+                (NodeKind::Opaque(_), NodeKind::Carried(_)) => true,
                 _ => false,
             }
         {
@@ -225,12 +227,12 @@ impl Values {
         }
         let mut form = |id| self.normal_form(id, known);
         let form = match (self[index].kind, &self[index].args[..]) {
-            (Kind::Constant(value), _) => value.as_integer().map(Polynomial::constant),
-            (Kind::Operation(Op::Neg), &[a]) => form(a).scale(-1),
-            (Kind::Operation(Op::Add), &[a, b]) => form(a).add(&form(b)),
-            (Kind::Operation(Op::Sub), &[a, b]) => form(a).sub(&form(b)),
-            (Kind::Operation(Op::Mul), &[a, b]) => form(a).mul(&form(b)),
-            (Kind::Operation(Op::Shl), &[a, b]) => match form(b).as_constant() {
+            (NodeKind::Constant(value), _) => value.as_integer().map(Polynomial::constant),
+            (NodeKind::Operation(Op::Neg), &[a]) => form(a).scale(-1),
+            (NodeKind::Operation(Op::Add), &[a, b]) => form(a).add(&form(b)),
+            (NodeKind::Operation(Op::Sub), &[a, b]) => form(a).sub(&form(b)),
+            (NodeKind::Operation(Op::Mul), &[a, b]) => form(a).mul(&form(b)),
+            (NodeKind::Operation(Op::Shl), &[a, b]) => match form(b).as_constant() {
                 Some(count @ 0..64) => form(a).scale(1 << count),
                 _ => None,
             },

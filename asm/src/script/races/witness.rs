@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use super::hash;
 use super::trace::{Access, StageTrace, Trace};
-use super::values::{Kind, Loop, NodeId, Values};
+use super::values::{Loop, NodeId, NodeKind, ValueGraph};
 use crate::program::{Program, Role};
 
 /// The value of the unknowns. The small one serves if the large one puts indices out of range.
@@ -42,7 +42,7 @@ pub struct Witness {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Value {
+enum Evaluated {
     Known(Scalar),
     /// A hash of how it is computed, so that equal values can still be recognised.
     Unknown(u64),
@@ -57,7 +57,7 @@ const RARE: Odds = 2;
 struct Sample {
     item: Integers,
     element: Integers,
-    value: Value,
+    value: Evaluated,
     is_rare: bool,
 }
 
@@ -76,7 +76,7 @@ struct Inputs {
     has_outer_counter: bool,
 }
 
-pub struct Search<'a> {
+pub struct WitnessSearch<'a> {
     pub program: &'a Program,
     pub trace: &'a Trace,
     /// How many more nodes may be evaluated. When that runs out, nothing more is shown.
@@ -96,13 +96,13 @@ struct Choice {
 
 struct Trial<'a> {
     program: &'a Program,
-    values: &'a Values,
+    values: &'a ValueGraph,
     budget: &'a mut usize,
     choice: Choice,
-    counters: FxHashMap<NodeId, Value>,
+    counters: FxHashMap<NodeId, Evaluated>,
     /// The values that are the same for all items, and those of the present sample.
-    outer: FxHashMap<NodeId, Value>,
-    inner: FxHashMap<NodeId, Value>,
+    outer: FxHashMap<NodeId, Evaluated>,
+    inner: FxHashMap<NodeId, Evaluated>,
 }
 
 enum Outcome {
@@ -116,7 +116,7 @@ enum Outcome {
     },
 }
 
-impl Search<'_> {
+impl WitnessSearch<'_> {
     /// Two items of which one does `store`, and the other `other`, to one element. Two stores of
     /// the same value do not count.
     pub fn find(&mut self, stage: &StageTrace, store: &Access, other: &Access) -> Option<Witness> {
@@ -181,21 +181,23 @@ impl Search<'_> {
                 continue;
             }
             match node.kind {
-                Kind::Counter { of: Loop::For(_), .. } if node.varies => inputs.counters.push(id),
-                Kind::Counter { of: Loop::For(_), .. } => inputs.has_outer_counter = true,
-                Kind::Carried(_) if node.varies => inputs.is_first_iteration = true,
-                Kind::Carried(_) => inputs.has_outer_variable = true,
-                Kind::Size(..) | Kind::Load(_) | Kind::Opaque(_) if !node.varies => {
+                NodeKind::Counter { of: Loop::For(_), .. } if node.varies => {
+                    inputs.counters.push(id)
+                }
+                NodeKind::Counter { of: Loop::For(_), .. } => inputs.has_outer_counter = true,
+                NodeKind::Carried(_) if node.varies => inputs.is_first_iteration = true,
+                NodeKind::Carried(_) => inputs.has_outer_variable = true,
+                NodeKind::Size(..) | NodeKind::Load(_) | NodeKind::Opaque(_) if !node.varies => {
                     inputs.unknowns.push(id);
                 }
-                Kind::Operation(_) if node.varies => {
+                NodeKind::Operation(_) if node.varies => {
                     let is_distance =
                         |&&arg: &&NodeId| !values[arg].varies && values[arg].ty.is_integer();
                     inputs.distances.extend(node.args.iter().filter(is_distance));
                 }
                 _ => {}
             }
-            if !matches!(node.kind, Kind::Opaque(_)) {
+            if !matches!(node.kind, NodeKind::Opaque(_)) {
                 pending.extend(&node.args);
             }
         }
@@ -291,19 +293,25 @@ impl Trial<'_> {
     }
 
     /// At most `most` values of a counter: those near its ends, and at the `distances`.
-    fn counter_values(&mut self, counter: NodeId, distances: &[i128], most: usize) -> Vec<Value> {
+    fn counter_values(
+        &mut self,
+        counter: NodeId,
+        distances: &[i128],
+        most: usize,
+    ) -> Vec<Evaluated> {
         let node = &self.values[counter];
         let (Some(first), Some(end)) = (self.integer(node.args[0]), self.integer(node.args[1]))
         else {
             return vec![self.evaluate(node.args[0])];
         };
-        let last = end - i128::from(matches!(node.kind, Kind::Counter { is_inclusive: false, .. }));
+        let last =
+            end - i128::from(matches!(node.kind, NodeKind::Counter { is_inclusive: false, .. }));
         let far =
             distances.iter().flat_map(|&it| [first + it.abs(), it, first + it + 1, first + 2 * it]);
         let near = [first, first + 1, first + 2, last, first + 3, last - 1, 2 * first, last / 2];
         let mut chosen = Vec::new();
         for value in near.into_iter().chain(far).chain(first + 4..first + 8) {
-            let known = Value::Known(Scalar::from_integer(node.ty, value));
+            let known = Evaluated::Known(Scalar::from_integer(node.ty, value));
             if (first..=last).contains(&value) && chosen.len() < most && !chosen.contains(&known) {
                 chosen.push(known);
             }
@@ -326,33 +334,33 @@ impl Trial<'_> {
     /// The odds that `condition` is `truth`, or `None` if it cannot be.
     fn odds(&mut self, condition: NodeId, truth: bool) -> Option<Odds> {
         *self.budget = self.budget.checked_sub(1)?;
-        if let Value::Known(value) = self.evaluate(condition) {
+        if let Evaluated::Known(value) = self.evaluate(condition) {
             return (value.get::<bool>() == truth).then_some(0);
         }
         let node = &self.values[condition];
         match (node.kind, &node.args[..], truth) {
-            (Kind::Operation(Op::Not), &[a], _) => self.odds(a, !truth),
-            (Kind::Operation(Op::And), &[a, b], true)
-            | (Kind::Operation(Op::Or), &[a, b], false) => {
+            (NodeKind::Operation(Op::Not), &[a], _) => self.odds(a, !truth),
+            (NodeKind::Operation(Op::And), &[a, b], true)
+            | (NodeKind::Operation(Op::Or), &[a, b], false) => {
                 Some(self.odds(a, truth)?.saturating_add(self.odds(b, truth)?))
             }
-            (Kind::Operation(Op::And | Op::Or), &[a, b], _) => {
+            (NodeKind::Operation(Op::And | Op::Or), &[a, b], _) => {
                 [self.odds(a, truth), self.odds(b, truth)].into_iter().flatten().min()
             }
-            (Kind::Operation(Op::Lt | Op::Le), ..)
-            | (Kind::Operation(Op::Ne), _, true)
-            | (Kind::Operation(Op::Eq), _, false) => Some(1),
+            (NodeKind::Operation(Op::Lt | Op::Le), ..)
+            | (NodeKind::Operation(Op::Ne), _, true)
+            | (NodeKind::Operation(Op::Eq), _, false) => Some(1),
             // A condition that was too deep to keep may be false for every item.
-            (Kind::Opaque(0), ..) => None,
+            (NodeKind::Opaque(0), ..) => None,
             _ => Some(RARE),
         }
     }
 
     fn integer(&mut self, id: NodeId) -> Option<i128> {
-        if let Value::Known(value) = self.evaluate(id) { value.as_integer() } else { None }
+        if let Evaluated::Known(value) = self.evaluate(id) { value.as_integer() } else { None }
     }
 
-    fn evaluate(&mut self, id: NodeId) -> Value {
+    fn evaluate(&mut self, id: NodeId) -> Evaluated {
         let varies = self.values[id].varies;
         if let Some(&value) = if varies { &self.inner } else { &self.outer }.get(&id) {
             return value;
@@ -363,43 +371,45 @@ impl Trial<'_> {
         value
     }
 
-    fn work_out(&mut self, id: NodeId) -> Value {
+    fn work_out(&mut self, id: NodeId) -> Evaluated {
         let node = &self.values[id];
         match node.kind {
-            Kind::Constant(value) => return Value::Known(value),
-            Kind::Counter { .. } if !node.varies => {
+            NodeKind::Constant(value) => return Evaluated::Known(value),
+            NodeKind::Counter { .. } if !node.varies => {
                 let choices = self.counter_values(id, &[], 1 + self.choice.iteration as usize);
-                return choices.last().copied().unwrap_or(Value::Unknown(0));
+                return choices.last().copied().unwrap_or(Evaluated::Unknown(0));
             }
-            Kind::Counter { .. } | Kind::Carried(_) => {
+            NodeKind::Counter { .. } | NodeKind::Carried(_) => {
                 return self
                     .counters
                     .get(&id)
                     .copied()
                     .unwrap_or_else(|| self.evaluate(node.args[0]));
             }
-            Kind::Opaque(_) if node.varies => {
+            NodeKind::Opaque(_) if node.varies => {
                 let counters = self.counters.iter().map(|(id, value)| hash((id, value.bits())));
-                return Value::Unknown(counters.fold(hash(id), u64::wrapping_add));
+                return Evaluated::Unknown(counters.fold(hash(id), u64::wrapping_add));
             }
-            Kind::Opaque(_) | Kind::Size(..) => return self.unknown(id),
-            Kind::Operation(_) | Kind::Load(_) => {}
+            NodeKind::Opaque(_) | NodeKind::Size(..) => return self.unknown(id),
+            NodeKind::Operation(_) | NodeKind::Load(_) => {}
         }
-        let args: SmallVec<[Value; 3]> = node.args.iter().map(|&arg| self.evaluate(arg)).collect();
-        let known = |arg: &Value| if let Value::Known(value) = *arg { Some(value) } else { None };
+        let args: SmallVec<[Evaluated; 3]> =
+            node.args.iter().map(|&arg| self.evaluate(arg)).collect();
+        let known =
+            |arg: &Evaluated| if let Evaluated::Known(value) = *arg { Some(value) } else { None };
         let scalars: Option<SmallVec<[Scalar; 3]>> = args.iter().map(known).collect();
         let result = match (node.kind, &args[..]) {
-            (Kind::Operation(Op::Select), &[Value::Known(condition), a, b]) => {
+            (NodeKind::Operation(Op::Select), &[Evaluated::Known(condition), a, b]) => {
                 return if condition.get() { a } else { b };
             }
             // A trial's value for an unknown count would shift every bit out.
-            (Kind::Operation(Op::Shl), &[_, Value::Known(count)])
+            (NodeKind::Operation(Op::Shl), &[_, Evaluated::Known(count)])
                 if node.varies && count.bits >= SCALES[0] as u64 =>
             {
                 None
             }
-            (Kind::Operation(op), _) => scalars.and_then(|scalars| op.evaluate(&scalars)),
-            (Kind::Load(array), _) if self.program[array].role == Role::Const => {
+            (NodeKind::Operation(op), _) => scalars.and_then(|scalars| op.evaluate(&scalars)),
+            (NodeKind::Load(array), _) if self.program[array].role == Role::Const => {
                 let table = &self.program[array];
                 let position = scalars.and_then(|indices| {
                     indices.iter().zip(&table.sizes).try_fold(0usize, |position, (index, size)| {
@@ -413,13 +423,13 @@ impl Trial<'_> {
             _ => None,
         };
         let bits: SmallVec<[u64; 3]> = args.iter().map(|arg| arg.bits()).collect();
-        result.map_or(Value::Unknown(hash((node.kind, bits))), Value::Known)
+        result.map_or(Evaluated::Unknown(hash((node.kind, bits))), Evaluated::Known)
     }
 
     /// This trial's value for a size, a param or some other value from outside the stage.
-    fn unknown(&self, id: NodeId) -> Value {
+    fn unknown(&self, id: NodeId) -> Evaluated {
         let (ty, is_dominant) = (self.values[id].ty, self.choice.dominant == Some(id));
-        Value::Known(match (ty, is_dominant) {
+        Evaluated::Known(match (ty, is_dominant) {
             (Type::Bool, _) => Scalar::new(is_dominant),
             (_, true) => Scalar::from_integer(ty, DOMINANT),
             // Odd factors keep products distinct even where they wrap.
@@ -433,7 +443,7 @@ impl Trial<'_> {
     }
 }
 
-impl Value {
+impl Evaluated {
     fn bits(self) -> u64 {
         match self {
             Self::Known(value) => value.bits,

@@ -46,11 +46,11 @@ pub struct Evaluator<T = ()> {
     checks_overflow: bool,
 }
 
-type Cache<T> = LruCache<Key, Entry<T>, FxBuildHasher>;
+type Cache<T> = LruCache<FormulaKey, FormulaEntry<T>, FxBuildHasher>;
 type Types = SmallVec<[InputType; 8]>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
+enum FormulaKey {
     Formula(Arc<str>),
     /// A formula's text, its operands' names with a line each, and their types.
     Whole(Arc<str>, String, Types),
@@ -58,7 +58,7 @@ enum Key {
     Wrapper(Types, Type),
 }
 
-enum Entry<T> {
+enum FormulaEntry<T> {
     Formula(Arc<History>),
     Variant(Arc<Variant<T>>),
     /// A wrapper that one formula could have used. It is made for the second, since for a single
@@ -117,8 +117,8 @@ impl<T> Evaluator<T> {
     /// in its syntax may not show until [`Formula::prepare`] or [`Formula::check_syntax`].
     pub fn formula<'a>(&'a self, text: &'a str) -> Result<Formula<'a, T>> {
         let (shared_text, mut parsed) = (Arc::<str>::from(text), None);
-        let cached = match self.cache().get(&Key::Formula(shared_text.clone())) {
-            Some(Entry::Formula(history)) => Some(history.clone()),
+        let cached = match self.cache().get(&FormulaKey::Formula(shared_text.clone())) {
+            Some(FormulaEntry::Formula(history)) => Some(history.clone()),
             _ => None,
         };
         let history = match cached {
@@ -129,7 +129,10 @@ impl<T> Evaluator<T> {
                     None => parsed.insert(parse(text)?).free_names(),
                 };
                 let history = Arc::new(History { names, nanoseconds_as_a_body: 0.into() });
-                self.insert(Key::Formula(shared_text.clone()), Entry::Formula(history.clone()));
+                self.insert(
+                    FormulaKey::Formula(shared_text.clone()),
+                    FormulaEntry::Formula(history.clone()),
+                );
                 history
             }
         };
@@ -140,25 +143,25 @@ impl<T> Evaluator<T> {
         lock(self.cache.get_or_init(|| LruCache::with_hasher(CACHE_ENTRIES, FxBuildHasher).into()))
     }
 
-    fn insert(&self, key: Key, entry: Entry<T>) {
+    fn insert(&self, key: FormulaKey, entry: FormulaEntry<T>) {
         // Dropping a script can take a while, so the evicted entry outlives the lock.
         let _evicted = self.cache().push(key, entry);
     }
 
     /// The wrapper script for these types, unless this is the first formula to ask for it.
     fn wrapper(&self, types: Types, result: Type) -> Option<Arc<Variant<T>>> {
-        let key = Key::Wrapper(types.clone(), result);
+        let key = FormulaKey::Wrapper(types.clone(), result);
         let is_wanted = match self.cache().get(&key) {
-            Some(Entry::Variant(wrapper)) => return Some(wrapper.clone()),
+            Some(FormulaEntry::Variant(wrapper)) => return Some(wrapper.clone()),
             entry => entry.is_some(),
         };
         if !is_wanted {
-            self.insert(key, Entry::Wanted);
+            self.insert(key, FormulaEntry::Wanted);
             return None;
         }
         let compiled = formula::wrapper(NAME, &types, result).ok()?;
         let wrapper = Arc::new(Variant::new(compiled, Vec::new()).ok()?);
-        self.insert(key, Entry::Variant(wrapper.clone()));
+        self.insert(key, FormulaEntry::Variant(wrapper.clone()));
         Some(wrapper)
     }
 }
@@ -197,7 +200,9 @@ impl<'a, T> Formula<'a, T> {
     /// As [`prepare`](Self::prepare), but only from the cache, and so at once.
     pub fn cached(&self, operands: &[Operand]) -> Option<Prepared<T>> {
         match self.evaluator.cache().get(&self.key(operands))? {
-            Entry::Variant(variant) => Some(Prepared { variant: variant.clone(), body: None }),
+            FormulaEntry::Variant(variant) => {
+                Some(Prepared { variant: variant.clone(), body: None })
+            }
             _ => None,
         }
     }
@@ -238,14 +243,14 @@ impl<'a, T> Formula<'a, T> {
         let compiled = compiled.map_err(refuse(self.text))?;
         let warnings = render(NAME, self.text, &compiled.warnings);
         let variant = Arc::new(Variant::new(compiled, warnings)?);
-        self.evaluator.insert(self.key(operands), Entry::Variant(variant.clone()));
+        self.evaluator.insert(self.key(operands), FormulaEntry::Variant(variant.clone()));
         Ok(Prepared { variant, body: None })
     }
 
-    fn key(&self, operands: &[Operand]) -> Key {
+    fn key(&self, operands: &[Operand]) -> FormulaKey {
         let names = operands.iter().flat_map(|operand| [operand.name, "\n"]).collect();
         let types = operands.iter().map(Operand::input_type).collect();
-        Key::Whole(self.shared_text.clone(), names, types)
+        FormulaKey::Whole(self.shared_text.clone(), names, types)
     }
 
     /// Gives one result, named `result`. An operand that is not needed is ignored. One of 64 bits

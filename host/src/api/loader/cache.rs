@@ -17,7 +17,7 @@ use crate::sys::lock;
 const MOST_FILE_BYTES: usize = 8 << 20;
 const MOST_ENTRIES: NonZero<usize> = NonZero::new(256).unwrap();
 
-pub struct Entry {
+pub struct CachedLibrary {
     pub name: String,
     pub bytes: Vec<u8>,
     /// What each `use` in its source said, and the library that it stood for.
@@ -25,19 +25,19 @@ pub struct Entry {
     pub library: Arc<Library>,
 }
 
-type ByName = LruCache<String, Arc<Entry>, FxBuildHasher>;
+type ByName = LruCache<String, Arc<CachedLibrary>, FxBuildHasher>;
 
 fn entries() -> MutexGuard<'static, ByName> {
     static ENTRIES: PerProcess<Mutex<ByName>> = PerProcess::new();
     lock(ENTRIES.get_or_init(|| Mutex::new(LruCache::with_hasher(MOST_ENTRIES, FxBuildHasher))))
 }
 
-pub fn find(name: &str, bytes: &[u8]) -> Option<Arc<Entry>> {
+pub fn find(name: &str, bytes: &[u8]) -> Option<Arc<CachedLibrary>> {
     entries().get(name).filter(|entry| entry.bytes == bytes).cloned()
 }
 
 /// Keeps `entry` in place of any earlier state of its file, however large it is.
-pub fn keep(entry: Entry) {
+pub fn keep(entry: CachedLibrary) {
     let mut entries = entries();
     entries.put(entry.name.clone(), Arc::new(entry));
     let mut bytes: usize = entries.iter().map(|(_, entry)| entry.bytes.len()).sum();

@@ -10,7 +10,7 @@ use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
 use gpuvm_asm::script::compile_with;
-use search::Search;
+use search::LibrarySearch;
 
 use crate::{Error, Result, Script};
 
@@ -49,13 +49,13 @@ impl Loader {
 
     /// As [`load`](Self::load), for `bytes` that have been read from `path`.
     pub(crate) fn open(&mut self, name: &str, bytes: &[u8], path: &Path) -> Result<Script> {
-        let form = Form::of(path).unwrap_or(Form::Source);
-        if form == Form::Bytecode {
+        let form = FileKind::of(path).unwrap_or(FileKind::Source);
+        if form == FileKind::Bytecode {
             return Script::from_bytes(name, bytes);
         }
         let text = source_text(bytes).map_err(|why| Error::Input(format!("{name}: {why}")))?;
         match form {
-            Form::Assembly => Script::assemble(name, &text),
+            FileKind::Assembly => Script::assemble(name, &text),
             _ => self.compile(name, &text, folder_of(path)),
         }
     }
@@ -68,7 +68,7 @@ impl Loader {
         source: &str,
         folder: impl AsRef<Path>,
     ) -> Result<Script> {
-        let mut search = Search::new(self);
+        let mut search = LibrarySearch::new(self);
         let mut resolver = |written: &str| search.library(folder.as_ref(), written);
         Script::from_compiler(name, source, compile_with(name, source, &mut resolver))
     }
@@ -88,13 +88,13 @@ impl Loader {
 
 /// What a file holds, by the end of its name.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum FileKind {
     Source,
     Assembly,
     Bytecode,
 }
 
-impl Form {
+impl FileKind {
     fn of(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_str()?.to_ascii_lowercase() {
             "gs" => Some(Self::Source),

@@ -10,11 +10,11 @@ use gpuvm_asm::program::library::Library;
 use gpuvm_asm::program::limits::MAX_LIBRARIES;
 use gpuvm_asm::{Diagnostic, assembly, file, script, stack, verify_library};
 
-use super::{Form, Loader, cache, folder_of, read, source_text};
+use super::{FileKind, Loader, cache, folder_of, read, source_text};
 
 type Found = Result<Arc<Library>, Vec<Diagnostic>>;
 
-pub struct Search<'a> {
+pub struct LibrarySearch<'a> {
     loader: &'a mut Loader,
     /// What became of each file, by its [`identity`].
     done: HashMap<PathBuf, Found>,
@@ -36,7 +36,7 @@ fn identity(path: &Path) -> io::Result<PathBuf> {
     Ok(folder.join(path.file_name().unwrap_or_default()))
 }
 
-impl<'a> Search<'a> {
+impl<'a> LibrarySearch<'a> {
     pub fn new(loader: &'a mut Loader) -> Self {
         Self { loader, done: HashMap::new(), open: Vec::new() }
     }
@@ -45,7 +45,7 @@ impl<'a> Search<'a> {
     pub fn library(&mut self, folder: &Path, written: &str) -> Found {
         let path = folder.join(written);
         let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-        let Some(form) = Form::of(&path) else {
+        let Some(form) = FileKind::of(&path) else {
             let error = Diagnostic::error(0..0, "a library's name ends in .gs, .gvm or .gasm");
             return Err(vec![error.with_help(format!("write `use \"{written}.gs\"`"))]);
         };
@@ -73,7 +73,13 @@ impl<'a> Search<'a> {
         found
     }
 
-    fn recall_or_make(&mut self, form: Form, name: String, bytes: Vec<u8>, folder: &Path) -> Found {
+    fn recall_or_make(
+        &mut self,
+        form: FileKind,
+        name: String,
+        bytes: Vec<u8>,
+        folder: &Path,
+    ) -> Found {
         if let Some(entry) = cache::find(&name, &bytes) {
             let is_unchanged = |(written, then): &(String, _)| {
                 self.library(folder, written).is_ok_and(|now| Arc::ptr_eq(&now, then))
@@ -86,13 +92,13 @@ impl<'a> Search<'a> {
         let refuse = |why: &dyn Display| refusal(format!("{name}: {why}"));
         let verified = |program| verify_library(program).map_err(|why| refuse(&why));
         let mut library = match form {
-            Form::Bytecode => verified(file::decode(&bytes).map_err(|why| refuse(&why))?),
-            Form::Assembly => {
+            FileKind::Bytecode => verified(file::decode(&bytes).map_err(|why| refuse(&why))?),
+            FileKind::Assembly => {
                 let text = source_text(&bytes).map_err(|why| refuse(&why))?;
                 let program = assembly::assemble(&name, &text);
                 verified((*program.map_err(|error| vec![error.in_file(&name, &text)])?).clone())
             }
-            Form::Source => {
+            FileKind::Source => {
                 let text = source_text(&bytes).map_err(|why| refuse(&why))?;
                 let mut resolver = |written: &str| {
                     let library = self.library(folder, written)?;
@@ -104,8 +110,8 @@ impl<'a> Search<'a> {
                 verified(program.map_err(|errors| Vec::from_iter(errors.into_iter().map(in_file)))?)
             }
         }?;
-        Arc::get_mut(&mut library).expect("it is new").is_from_source = form == Form::Source;
-        cache::keep(cache::Entry { name, bytes, uses, library: library.clone() });
+        Arc::get_mut(&mut library).expect("it is new").is_from_source = form == FileKind::Source;
+        cache::keep(cache::CachedLibrary { name, bytes, uses, library: library.clone() });
         Ok(library)
     }
 }

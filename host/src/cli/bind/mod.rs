@@ -19,22 +19,22 @@ use plan::{Binding, Plan};
 
 /// The inputs, params and bodies of a run, by name.
 pub struct Arguments {
-    arrays: Rc<Arrays>,
+    arrays: Rc<BoundArrays>,
     bodies: Vec<(String, Bodies)>,
 }
 
 /// The values of inputs and params.
 #[derive(Default)]
-pub struct Arrays {
+pub struct BoundArrays {
     params: Vec<(String, Array)>,
-    from_files: Vec<Rc<Value>>,
+    from_files: Vec<Rc<BoundArray>>,
     /// How many of those were taken over from an earlier reading.
     kept: usize,
     in_place: Vec<InPlace>,
 }
 
-struct Value {
-    origin: Origin,
+struct BoundArray {
+    origin: Provenance,
     array: Array,
     /// That of the image that it came from, if it did.
     depth: Depth,
@@ -43,14 +43,14 @@ struct Value {
 
 /// All that a value depends on, other than its file's contents.
 #[derive(PartialEq)]
-struct Origin {
+struct Provenance {
     declaration: Declaration,
     path: String,
     /// With their names, since which row is a table's header depends on the names sought.
     members: Vec<(usize, String)>,
 }
 
-impl Origin {
+impl Provenance {
     fn of(input: &Input, Binding { declaration, members }: &Binding) -> Self {
         let names = input.members();
         Self {
@@ -65,10 +65,10 @@ impl Arguments {
     pub fn read(script: &Script, data: &Data, functions: &Functions) -> Result<Self> {
         // A bad formula should show before a large file is read.
         let bodies = functions::bodies(script, functions)?;
-        Ok(Self::new(Arrays::read(&script.declarations(), data, false)?.into(), bodies))
+        Ok(Self::new(BoundArrays::read(&script.declarations(), data, false)?.into(), bodies))
     }
 
-    pub fn new(arrays: Rc<Arrays>, bodies: Vec<(String, Bodies)>) -> Self {
+    pub fn new(arrays: Rc<BoundArrays>, bodies: Vec<(String, Bodies)>) -> Self {
         Self { arrays, bodies }
     }
 
@@ -100,7 +100,7 @@ pub fn wanted(declarations: &[Declaration]) -> impl Iterator<Item = &Declaration
     declarations.iter().filter(|d| !matches!(d.role, Role::Out | Role::Extern))
 }
 
-impl Arrays {
+impl BoundArrays {
     pub fn uses(&self, path: &str) -> bool {
         self.from_files.iter().any(|value| value.origin.path == path)
     }
@@ -125,7 +125,8 @@ impl Arrays {
             let mut bindings = bindings.clone();
             bindings.retain(|binding| {
                 let earlier = by_name.get(&binding.declaration.name).copied();
-                let earlier = earlier.filter(|value| value.origin == Origin::of(input, binding));
+                let earlier =
+                    earlier.filter(|value| value.origin == Provenance::of(input, binding));
                 from_files.extend(earlier.cloned());
                 kept += usize::from(earlier.is_some());
                 earlier.is_none()
@@ -134,12 +135,17 @@ impl Arrays {
                 continue;
             }
             for (binding, array) in bindings.iter().zip(read::read(input, &bindings)?) {
-                let origin = Origin::of(input, binding);
+                let origin = Provenance::of(input, binding);
                 let depth = match input.content() {
                     Content::Image(image) => image.picture()?.depth(array.dtype()),
                     _ => Depth::default(),
                 };
-                from_files.push(Rc::new(Value { origin, array, depth, on_gpu: OnceCell::new() }));
+                from_files.push(Rc::new(BoundArray {
+                    origin,
+                    array,
+                    depth,
+                    on_gpu: OnceCell::new(),
+                }));
             }
         }
         // Only `watch` keeps values, and it never writes to an input.
@@ -156,7 +162,7 @@ impl Arrays {
     /// Copies each input that no run changes to a GPU, for all later runs. One that finds no room
     /// stays where it is, and the run deals with that.
     pub fn keep_on_gpu(&self, device: usize) {
-        for Value { origin, array, on_gpu, .. } in self.from_files.iter().map(Rc::as_ref) {
+        for BoundArray { origin, array, on_gpu, .. } in self.from_files.iter().map(Rc::as_ref) {
             if origin.declaration.role == Role::In
                 && on_gpu.get().is_none()
                 && let Ok(copy) = DeviceArray::upload(device, array)

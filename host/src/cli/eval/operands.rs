@@ -22,7 +22,7 @@ pub struct Operands<'a> {
 
 /// Where a name's value may be found.
 #[derive(Clone, Copy, PartialEq)]
-enum Origin {
+enum OperandSource {
     Param,
     /// The whole of a file.
     File(usize),
@@ -49,19 +49,21 @@ impl<'a> Operands<'a> {
             let mut origins = by_name.get(name).into_iter().flatten().copied();
             let origin = origins.next();
             let (file, members) = match (origin, origins.find(|&other| Some(other) != origin)) {
-                (Some(Origin::Member(first)), Some(Origin::Member(second))) => {
+                (Some(OperandSource::Member(first)), Some(OperandSource::Member(second))) => {
                     let [first, second] = [first, second].map(|file| inputs[file].argument.path);
                     return Err(mistake!(
                         "`{name}` is in both {first} and {second}; add -i {name}=FILE:{name}"
                     ));
                 }
-                (Some(Origin::Member(file)), _) => (file, Vec::from_iter(inputs[file].find(name)?)),
-                (Some(Origin::File(file)), _) => match inputs[file].content() {
+                (Some(OperandSource::Member(file)), _) => {
+                    (file, Vec::from_iter(inputs[file].find(name)?))
+                }
+                (Some(OperandSource::File(file)), _) => match inputs[file].content() {
                     Content::Archive(_) => (file, vec![inputs[file].chosen_one(name)?]),
                     Content::Table(_) => (file, inputs[file].chosen()?),
                     Content::Array(_) | Content::Image(_) => (file, Vec::new()),
                 },
-                (Some(Origin::Param) | None, _) => continue,
+                (Some(OperandSource::Param) | None, _) => continue,
             };
             uses[file].push(Use { name, members, is_elementwise });
         }
@@ -125,13 +127,14 @@ fn offers<'a: 'i, 'i>(
     formula: &Formula<'a>,
     params: &[Operand<'a>],
     inputs: &'i [Input<'a>],
-) -> Result<Vec<(&'i str, Origin)>> {
-    let (mut offers, mut given) = (Vec::<(&str, Origin)>::new(), HashSet::new());
+) -> Result<Vec<(&'i str, OperandSource)>> {
+    let (mut offers, mut given) = (Vec::<(&str, OperandSource)>::new(), HashSet::new());
     let named = inputs
         .iter()
         .enumerate()
-        .filter_map(|(file, input)| Some((input.argument.name?, Origin::File(file))));
-    for (name, origin) in params.iter().map(|(name, _)| (*name, Origin::Param)).chain(named) {
+        .filter_map(|(file, input)| Some((input.argument.name?, OperandSource::File(file))));
+    for (name, origin) in params.iter().map(|(name, _)| (*name, OperandSource::Param)).chain(named)
+    {
         if !given.insert(name) {
             return Err(mistake!("`{name}` is given twice"));
         }
@@ -147,7 +150,7 @@ fn offers<'a: 'i, 'i>(
             !exact.contains(name) && !matches!(input.find(name), Ok(None)) && !is_built_in(name)
         });
         offers.extend(
-            members.iter().copied().chain(respelt).map(|name| (name, Origin::Member(file))),
+            members.iter().copied().chain(respelt).map(|name| (name, OperandSource::Member(file))),
         );
     }
 
@@ -160,13 +163,13 @@ fn offers<'a: 'i, 'i>(
         } else {
             missing_name(formula, &offers).unwrap_or(stem)
         };
-        offers.push((name, Origin::File(file)));
+        offers.push((name, OperandSource::File(file)));
     }
     Ok(offers)
 }
 
 /// The name that, with those on offer, gives the formula all that it needs.
-fn missing_name<'a>(formula: &Formula<'a>, offers: &[(&str, Origin)]) -> Option<&'a str> {
+fn missing_name<'a>(formula: &Formula<'a>, offers: &[(&str, OperandSource)]) -> Option<&'a str> {
     let known: Vec<&str> = offers.iter().map(|&(name, _)| name).collect();
     let is_known: HashSet<&str> = known.iter().copied().collect();
     let mut missing =

@@ -13,10 +13,10 @@ use crate::{Error, Result};
 pub struct Destination {
     name: String,
     file: File,
-    place: Place,
+    place: Sink,
 }
 
-enum Place {
+enum Sink {
     Stdout,
     Null,
     /// A pipe or a device, which is written directly.
@@ -33,7 +33,7 @@ impl Destination {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let (file, place) = open(path).map_err(|why| mistake!("cannot write {name}: {why}"))?;
-        let name = if matches!(place, Place::Stdout) { "standard output".into() } else { name };
+        let name = if matches!(place, Sink::Stdout) { "standard output".into() } else { name };
         Ok(Self { name, file, place })
     }
 
@@ -50,23 +50,23 @@ impl Destination {
     }
 
     pub fn is_stream(&self) -> bool {
-        !matches!(self.place, Place::File { .. })
+        !matches!(self.place, Sink::File { .. })
     }
 
     pub fn is_stdout(&self) -> bool {
-        matches!(self.place, Place::Stdout)
+        matches!(self.place, Sink::Stdout)
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self.place, Place::Null)
+        matches!(self.place, Sink::Null)
     }
 
     /// What tells it from other destinations, unless any number may be the same.
     pub fn place(&self) -> Option<&Path> {
         match &self.place {
-            Place::Null => None,
-            Place::Stdout => Some(Path::new("-")),
-            Place::Stream(path) | Place::File { path, .. } => Some(path),
+            Sink::Null => None,
+            Sink::Stdout => Some(Path::new("-")),
+            Sink::Stream(path) | Sink::File { path, .. } => Some(path),
         }
     }
 
@@ -82,7 +82,7 @@ impl Destination {
         }
         for Self { name, file, place } in all {
             drop(file);
-            if let Place::File { path, temporary: Some(temporary) } = place {
+            if let Sink::File { path, temporary: Some(temporary) } = place {
                 temporary
                     .persist(path)
                     .map_err(|why| mistake!("cannot write {name}: {}", why.error))?;
@@ -92,7 +92,7 @@ impl Destination {
     }
 
     fn prepare(&mut self) -> io::Result<()> {
-        let Place::File { path, temporary } = &mut self.place else { return Ok(()) };
+        let Sink::File { path, temporary } = &mut self.place else { return Ok(()) };
         if let Ok(old) = fs::metadata(&path) {
             #[cfg(unix)]
             {
@@ -114,9 +114,9 @@ impl Destination {
     }
 }
 
-fn open(path: &Path) -> io::Result<(File, Place)> {
+fn open(path: &Path) -> io::Result<(File, Sink)> {
     if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|stdout| path == *stdout) {
-        return Ok((Outlet::stdout()?.0, Place::Stdout));
+        return Ok((Outlet::stdout()?.0, Sink::Stdout));
     }
     let existing = match fs::metadata(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -133,7 +133,7 @@ fn open(path: &Path) -> io::Result<(File, Place)> {
         if is_descriptor || !existing.is_file() {
             return Ok((
                 file,
-                if path == "/dev/null" { Place::Null } else { Place::Stream(path.into()) },
+                if path == "/dev/null" { Sink::Null } else { Sink::Stream(path.into()) },
             ));
         }
         if existing.permissions().readonly() {
@@ -143,11 +143,11 @@ fn open(path: &Path) -> io::Result<(File, Place)> {
 
     let path = resolve(path)?;
     if let Some(file) = nameless::create(folder(&path)) {
-        return Ok((file, Place::File { path, temporary: None }));
+        return Ok((file, Sink::File { path, temporary: None }));
     }
     let (file, temporary) =
         temporary_names().make_in(folder(&path), |path| File::create_new(path))?.into_parts();
-    Ok((file, Place::File { path, temporary: Some(temporary) }))
+    Ok((file, Sink::File { path, temporary: Some(temporary) }))
 }
 
 /// The real path of a file that may not exist yet, nor the file that it links to.

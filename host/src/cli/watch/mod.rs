@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::args::{Data, Functions, Job};
-use super::bind::{Arguments, Arrays};
+use super::bind::{Arguments, BoundArrays};
 use super::files::{self, Source};
 use super::input::Argument;
 use super::names::counted;
@@ -34,7 +34,7 @@ struct Files<'a> {
 struct Kept {
     script: Option<Result<Script>>,
     bodies: Option<Vec<(String, Bodies)>>,
-    arrays: Rc<Arrays>,
+    arrays: Rc<BoundArrays>,
 }
 
 /// Ends only with an error that no edit could mend, or with Ctrl-C.

@@ -7,7 +7,7 @@ use gpuvm_asm::program::{self, ArrayId, Role, Size};
 use smallvec::SmallVec;
 
 use super::buffer::{CallerMemory, HostCopy};
-use super::{Arrays, Budget, Buffer, Destination};
+use super::{Arrays, Budget, Buffer, ResultDestination};
 use crate::array::view::Side;
 use crate::array::{Array, DType, Shape, View, byte_count, element_count};
 use crate::device::driver::Location;
@@ -92,7 +92,7 @@ impl Arrays {
             let id = names.find(plan, name).filter(|&id| plan.array(id).role.is_result());
             let id =
                 id.ok_or_else(|| Error::Input(format!("the script has no result `{name}`")))?;
-            if arrays.destinations.insert(id, Destination::NewOnDevice).is_some() {
+            if arrays.destinations.insert(id, ResultDestination::NewOnDevice).is_some() {
                 return Err(Error::Input(format!("`{name}` is given twice")));
             }
             context.device.open_within(watchdog)?;
@@ -117,7 +117,8 @@ impl Arrays {
         let is_output = is_output(array, view);
         let mut buffer = if view.is_on_host() {
             self.claims.extend(view.claim(&array.name)?);
-            self.destinations.extend(is_output.then_some((id, Destination::Host(view.address))));
+            self.destinations
+                .extend(is_output.then_some((id, ResultDestination::Host(view.address))));
             // SAFETY: the view lasts, and no other argument is written through its memory. The
             // claim, or else the view's maker, keeps other runs away.
             let memory = unsafe { CallerMemory::new(view.address, bytes) };
@@ -128,7 +129,8 @@ impl Arrays {
             })
         } else {
             let memory = device_memory(&array.name, view, bytes, self.device)?;
-            self.destinations.extend(is_output.then(|| (id, Destination::Device(memory.clone()))));
+            self.destinations
+                .extend(is_output.then(|| (id, ResultDestination::Device(memory.clone()))));
             let (gpu, mut buffer) = (memory.gpu(), buffer.with_device(memory));
             if array.role.is_result() && !is_output {
                 buffer.move_to_new_device_memory()?;
@@ -168,7 +170,7 @@ impl Arrays {
     /// Says whether the plan's positions can reach all its elements. If not, nothing is set.
     pub fn set_shape(&mut self, id: ArrayId, sizes: &[i32]) -> Result<bool> {
         let (array, destination) = (self.plan.array(id), self.destinations.get(&id));
-        let is_resident = matches!(destination, Some(Destination::NewOnDevice));
+        let is_resident = matches!(destination, Some(ResultDestination::NewOnDevice));
         let is_given = array.role.is_argument() || destination.is_some() && !is_resident;
         let (name, present) = (&array.name, self[id].shape());
         for ((size, &value), &actual) in array.sizes.iter().zip(sizes).zip(present) {

@@ -16,8 +16,8 @@ use gpuvm_asm::program::ArrayId;
 pub use bind::{ArrayNames, size_text};
 use budget::Budget;
 pub use buffer::{Buffer, SharedInputs};
-use results::Destination;
 pub use results::Outputs;
+use results::ResultDestination;
 
 use super::trap;
 use crate::Result;
@@ -31,7 +31,7 @@ pub struct Arrays {
     /// By array id.
     buffers: Vec<Buffer>,
     /// For each result that does not go to a new array on the host.
-    destinations: BTreeMap<ArrayId, Destination>,
+    destinations: BTreeMap<ArrayId, ResultDestination>,
     /// They keep other runs away from the caller's writable views.
     claims: Vec<Claim>,
     pub budget: Budget,

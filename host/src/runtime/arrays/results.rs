@@ -47,7 +47,7 @@ impl Outputs {
     }
 }
 
-pub enum Destination {
+pub enum ResultDestination {
     /// The caller's host memory at this address, which one of the buffers holds.
     Host(u64),
     /// The caller's device memory.
@@ -77,7 +77,8 @@ impl Arrays {
 
     /// The results that the caller wants as new arrays on the GPU, once they have memory there.
     pub fn new_device_arrays(&self) -> Vec<(String, DeviceArray)> {
-        let new = self.destinations.iter().filter(|(_, to)| matches!(to, Destination::NewOnDevice));
+        let new =
+            self.destinations.iter().filter(|(_, to)| matches!(to, ResultDestination::NewOnDevice));
         let array = |(&id, _)| {
             let (buffer, name): (&Buffer, _) = (&self[id], self.plan.array(id).name.clone());
             let memory = buffer.device().expect("it has memory on the GPU").clone();
@@ -92,13 +93,13 @@ impl Arrays {
         let is_callers = |buffer: &Buffer| {
             self.destinations
                 .values()
-                .any(|to| matches!(to, Destination::Device(it) if buffer.has(it)))
+                .any(|to| matches!(to, ResultDestination::Device(it) if buffer.has(it)))
         };
-        let is_in_place = |(&id, to): (&ArrayId, &Destination)| match to {
+        let is_in_place = |(&id, to): (&ArrayId, &ResultDestination)| match to {
             _ if !self[id].is_on_gpu() => false,
-            Destination::Host(_) => false,
-            Destination::Device(memory) => self[id].has(memory),
-            Destination::NewOnDevice => !is_callers(&self[id]),
+            ResultDestination::Host(_) => false,
+            ResultDestination::Device(memory) => self[id].has(memory),
+            ResultDestination::NewOnDevice => !is_callers(&self[id]),
         };
         let are_in_place = self.destinations.iter().all(is_in_place);
         let mut all = self.plan.arrays.iter().zip(&mut self.buffers);
@@ -119,7 +120,7 @@ impl Arrays {
     fn deliver_on_device(&mut self) -> Result<()> {
         let mut has_enqueued = false;
         for (&id, to) in &self.destinations {
-            if let Destination::Device(memory) = to
+            if let ResultDestination::Device(memory) = to
                 && !self[id].has(memory)
                 && let Some(holder) = self.buffers.iter().position(|buffer| buffer.has(memory))
                 && self.plan.arrays[holder].role.is_result()
@@ -131,10 +132,12 @@ impl Arrays {
         for (id, to) in &self.destinations {
             let buffer = &mut self.buffers[id.0 as usize];
             match to {
-                Destination::Device(memory) if !(buffer.has(memory) && buffer.is_on_gpu()) => {
+                ResultDestination::Device(memory)
+                    if !(buffer.has(memory) && buffer.is_on_gpu()) =>
+                {
                     buffer.copy_to_device(memory)?;
                 }
-                Destination::NewOnDevice if !buffer.is_on_gpu() => {
+                ResultDestination::NewOnDevice if !buffer.is_on_gpu() => {
                     buffer.device_address(self.device.open()?, false, None)?;
                 }
                 _ => continue,
@@ -148,7 +151,7 @@ impl Arrays {
     fn deliver_on_host(&mut self) -> Result<()> {
         let mut moves = Vec::new();
         for (&id, to) in &self.destinations {
-            let &Destination::Host(address) = to else { continue };
+            let &ResultDestination::Host(address) = to else { continue };
             let holds =
                 |buffer: &Buffer| buffer.len() > 0 && buffer.output_address() == Some(address);
             if holds(&self[id]) {

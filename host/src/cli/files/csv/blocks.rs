@@ -2,14 +2,14 @@
 
 use std::io::Read;
 
-use super::Fault;
+use super::CsvError;
 use super::records::check_width;
 
 /// The most bytes in a row. The limit keeps a quote that is never closed from taking in the whole file.
 pub const LONGEST_RECORD: usize = 64 << 20;
 
 /// Whole records.
-pub struct Block {
+pub struct TextBlock {
     /// Where they start in the text.
     pub offset: u64,
     pub text: Vec<u8>,
@@ -39,9 +39,9 @@ impl<R: Read> Blocks<R> {
         }
     }
 
-    fn read(&mut self, mut reader: R) -> Result<Block, Fault> {
+    fn read(&mut self, mut reader: R) -> Result<TextBlock, CsvError> {
         let (mut text, offset) = (std::mem::take(&mut self.rest), self.offset);
-        let fault = |at: usize, why: String| Fault::at(offset + at as u64, why);
+        let fault = |at: usize, why: String| CsvError::at(offset + at as u64, why);
         loop {
             // Doubling keeps the cost of a long record linear.
             let wanted = self.size.max(text.len()).min(self.longest + 1 - text.len());
@@ -50,12 +50,12 @@ impl<R: Read> Blocks<R> {
             let is_last = read.map_err(|error| fault(text.len(), error.to_string()))? < wanted;
             check_width(&text, offset, self.delimiter)?;
             match scan(&text, self.delimiter) {
-                (_, None) if is_last => return Ok(Block { offset, text }),
+                (_, None) if is_last => return Ok(TextBlock { offset, text }),
                 (Some(end), _) if !is_last => {
                     self.rest = text.split_off(end);
                     self.offset += end as u64;
                     self.reader = Some(reader);
-                    return Ok(Block { offset, text });
+                    return Ok(TextBlock { offset, text });
                 }
                 (_, Some(quote)) if is_last || text.len() > self.longest => {
                     return Err(fault(quote, "a quote opens here and is never closed".into()));
@@ -71,7 +71,7 @@ impl<R: Read> Blocks<R> {
 }
 
 impl<R: Read> Iterator for Blocks<R> {
-    type Item = Result<Block, Fault>;
+    type Item = Result<TextBlock, CsvError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.reader.take().map(|reader| self.read(reader))

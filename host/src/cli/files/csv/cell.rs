@@ -36,15 +36,15 @@ pub enum Holds {
 impl Holds {
     pub fn of(cell: &[u8]) -> Self {
         match examine(cell, Mark::Point) {
-            Form::Missing => Self::Nothing,
-            Form::Number { .. } => Self::Value,
-            Form::Text(_) => Self::Text,
+            CellForm::Missing => Self::Nothing,
+            CellForm::Number { .. } => Self::Value,
+            CellForm::Text(_) => Self::Text,
         }
     }
 }
 
 /// How a cell is written.
-pub enum Form<'a> {
+pub enum CellForm<'a> {
     Missing,
     Number {
         value: f64,
@@ -60,7 +60,7 @@ pub enum Form<'a> {
 
 /// What `cell` holds. An ambiguous number is read with the `assumed` mark.
 #[inline]
-pub fn examine(cell: &[u8], assumed: Mark) -> Form<'_> {
+pub fn examine(cell: &[u8], assumed: Mark) -> CellForm<'_> {
     let cell = cell.trim_ascii();
     let unsigned = cell.strip_prefix(b"-").unwrap_or(cell);
     let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -78,22 +78,22 @@ pub fn examine(cell: &[u8], assumed: Mark) -> Form<'_> {
     match is_plain.then(|| parse_plain(cell, mark.unwrap_or(Mark::Point))).flatten() {
         Some(value) => {
             let (is_integer, shows) = (digits == unsigned.len(), mark.filter(|_| !is_ambiguous));
-            Form::Number { value, is_integer, shows, is_ambiguous }
+            CellForm::Number { value, is_integer, shows, is_ambiguous }
         }
         None => examine_unusual(decode(cell), assumed),
     }
 }
 
-fn examine_unusual(whole: Cow<'_, str>, assumed: Mark) -> Form<'_> {
+fn examine_unusual(whole: Cow<'_, str>, assumed: Mark) -> CellForm<'_> {
     let text = tidy(&whole);
     let plain_number =
-        |value| Form::Number { value, is_integer: false, shows: None, is_ambiguous: false };
+        |value| CellForm::Number { value, is_integer: false, shows: None, is_ambiguous: false };
     if is_missing(text) {
-        return Form::Missing;
+        return CellForm::Missing;
     }
     if text.starts_with(char::is_alphabetic) {
         let value = truth(text).map(f64::from).or_else(|| text.parse().ok());
-        return value.map_or(Form::Text(whole), plain_number);
+        return value.map_or(CellForm::Text(whole), plain_number);
     }
     let (number, shows, is_ambiguous) = match (plain(text, assumed), plain(text, assumed.other())) {
         (Some(number), Some(other)) => {
@@ -102,10 +102,10 @@ fn examine_unusual(whole: Cow<'_, str>, assumed: Mark) -> Form<'_> {
         }
         (Some(number), None) => (number, Some(assumed), false),
         (None, Some(number)) => (number, Some(assumed.other()), false),
-        (None, None) => return Form::Text(whole),
+        (None, None) => return CellForm::Text(whole),
     };
     let is_integer = number.bytes().all(|byte| byte.is_ascii_digit() || b"+-".contains(&byte));
-    Form::Number { value: number.parse().unwrap_or(f64::NAN), is_integer, shows, is_ambiguous }
+    CellForm::Number { value: number.parse().unwrap_or(f64::NAN), is_integer, shows, is_ambiguous }
 }
 
 /// The value of a number that has nothing but `mark` to set it apart from Rust's spelling.

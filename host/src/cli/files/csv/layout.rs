@@ -10,7 +10,7 @@ use std::iter::zip;
 use super::super::options::{Mark, TableOptions};
 use super::cell::{Holds, quote, resembles_a_value, tidy};
 use super::records::{Record, Records};
-use super::{Fault, HEADER_DOUBT, titles, write};
+use super::{CsvError, HEADER_DOUBT, titles, write};
 use crate::api::loader::text::decode;
 use crate::cli::names::NameIndex;
 
@@ -89,7 +89,7 @@ impl Layout {
         offset: u64,
         options: &TableOptions,
         sought: &NameIndex,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, CsvError> {
         let (skipped, stated) = match *sample {
             // Excel's way of stating the delimiter.
             [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => (5, Some(delimiter)),
@@ -101,7 +101,7 @@ impl Layout {
             None => choose_delimiter(&split, options.decimal, sought)?,
         };
         let rows = split(delimiter);
-        let top = rows.first().ok_or_else(|| Fault::of_file("the file is blank"))?;
+        let top = rows.first().ok_or_else(|| CsvError::of_file("the file is blank"))?;
         let (header, first) = find_header(&rows, options.header, sought)?;
         let data = rows[first..].iter().find(|row| !row.record.is_comment());
         let numbered = |row: &Row| (1..=row.holds.len()).map(|at| format!("column{at}")).collect();
@@ -140,7 +140,7 @@ fn choose_delimiter(
     split: &dyn Fn(u8) -> Vec<Row>,
     decimal: Option<Mark>,
     sought: &NameIndex,
-) -> Result<u8, Fault> {
+) -> Result<u8, CsvError> {
     let score = |delimiter: u8| {
         let rows = split(delimiter);
         let is_bare = |row: &Row| !row.record.cells().flatten().any(|it| DELIMITERS.contains(it));
@@ -181,7 +181,7 @@ fn choose_delimiter(
             let (text, cells) = (quote(&decode(number.record.cell(0))), first.holds.len());
             let word = if best == b' ' { "space" } else { "comma" };
             let fix = format!("add `--delimiter {word}` for {cells}, or `--delimiter tab` for one");
-            Err(Fault::at(
+            Err(CsvError::at(
                 first.record.offset,
                 format!("{text} could be one number or {cells}; {fix}"),
             ))
@@ -194,7 +194,7 @@ fn find_header<'a>(
     rows: &'a [Row],
     stated: Option<bool>,
     sought: &NameIndex,
-) -> Result<(Option<&'a Row>, usize), Fault> {
+) -> Result<(Option<&'a Row>, usize), CsvError> {
     let below =
         |from: usize| from + rows[from..].iter().take_while(|it| !it.could_be_data()).count();
     // A title may end in a number, as `Sales report, 2024` does, if a header follows it.
@@ -236,17 +236,17 @@ fn find_header<'a>(
     match above {
         Some(at) if is_sought(&rows[at]) => header_at(at),
         _ if is_sought(first) && (has_names || above.is_none()) => header_at(top),
-        _ if let Some(row) = late_header => Err(Fault::at(
+        _ if let Some(row) = late_header => Err(CsvError::at(
             row.record.offset,
             "it names the columns, but the rows above it could be data; if they are not, skip them \
              with --skip-rows",
         )),
         Some(at) if stated.is_none() && rows[at].has_no_name_over(first) => {
-            Err(Fault::at(rows[at].record.offset, HEADER_DOUBT))
+            Err(CsvError::at(rows[at].record.offset, HEADER_DOUBT))
         }
         Some(at) if !rows[at].record.is_comment() => header_at(at),
         _ if stated.is_some() || (width > 1 && counting.eq(first.names())) => header_at(top),
-        _ if has_names => Err(Fault::at(first.record.offset, HEADER_DOUBT)),
+        _ if has_names => Err(CsvError::at(first.record.offset, HEADER_DOUBT)),
         _ => above.map_or(Ok((None, top)), header_at),
     }
 }

@@ -32,7 +32,7 @@ use crate::cli::names::{NameIndex, counted};
 use crate::cli::number::with_type;
 use crate::cli::terminal::Progress;
 use crate::{Array, DType, Error, Result};
-use blocks::{Block, Blocks};
+use blocks::{Blocks, TextBlock};
 use cell::Holds;
 use layout::Layout;
 use records::{Record, Records};
@@ -57,13 +57,13 @@ pub struct Csv {
 }
 
 /// What is wrong, and where in the text.
-pub struct Fault {
+pub struct CsvError {
     offset: Option<u64>,
     column: Option<usize>,
     why: String,
 }
 
-impl Fault {
+impl CsvError {
     fn at(offset: u64, why: impl Display) -> Self {
         Self { offset: Some(offset), ..Self::of_file(why) }
     }
@@ -109,14 +109,14 @@ impl Csv {
         self.survey.get_or_init(|| Survey::of(self)).as_ref().map_err(Error::clone)
     }
 
-    fn locate(&self, fault: Fault) -> Error {
+    fn locate(&self, fault: CsvError) -> Error {
         fault.locate(&self.source, &self.layout.names)
     }
 
     /// What `parse` makes of each block of rows, in batches that are each parsed on all cores.
     fn map_blocks<T: Send>(
         &self,
-        parse: impl Fn(&Block) -> Result<T, Fault> + Sync,
+        parse: impl Fn(&TextBlock) -> Result<T, CsvError> + Sync,
     ) -> Result<impl Iterator<Item = Result<Vec<T>>>> {
         let Layout { start, delimiter, .. } = self.layout;
         let text = text(&self.source, start..self.end)?;
@@ -133,7 +133,7 @@ impl Csv {
             }
             progress.reach(self.source.position());
             let parsed: Vec<_> = batch.into_par_iter().map(|block| parse(&block?)).collect();
-            let located = |parsed: Result<T, Fault>| parsed.map_err(|fault| self.locate(fault));
+            let located = |parsed: Result<T, CsvError>| parsed.map_err(|fault| self.locate(fault));
             (!parsed.is_empty()).then(|| parsed.into_iter().map(located).collect())
         }))
     }
@@ -141,9 +141,9 @@ impl Csv {
     /// Visits each row of `block` that is not blank or a comment, and says whether any is a comment.
     fn each_row(
         &self,
-        block: &Block,
-        mut visit: impl FnMut(&Record) -> Result<(), Fault>,
-    ) -> Result<bool, Fault> {
+        block: &TextBlock,
+        mut visit: impl FnMut(&Record) -> Result<(), CsvError>,
+    ) -> Result<bool, CsvError> {
         let Layout { delimiter, names, .. } = &self.layout;
         let mut records = Records::new(&block.text, block.offset, *delimiter);
         let (mut record, mut has_comments) = (Record::default(), false);
@@ -162,22 +162,22 @@ impl Csv {
     }
 
     /// The error for a row with too few cells or too many.
-    fn misfit(&self, record: &Record) -> Fault {
+    fn misfit(&self, record: &Record) -> CsvError {
         let (cells, first) = (counted(record.len(), "cell"), cell::quote(&decode(record.cell(0))));
         let width = self.layout.names.len();
         let why = format!(
             "it has {cells}, starting with {first}, but the table has {width}; --skip-rows and \
              --skip-footer leave out lines above and below a table"
         );
-        Fault::at(record.offset, why)
+        CsvError::at(record.offset, why)
     }
 
     fn parse_block(
         &self,
-        block: &Block,
+        block: &TextBlock,
         survey: &Survey,
         wanted: &[(usize, DType)],
-    ) -> Result<Vec<Array>, Fault> {
+    ) -> Result<Vec<Array>, CsvError> {
         let (mut columns, mut rows) = (vec![Vec::<u8>::new(); wanted.len()], 0);
         self.each_row(block, |record| {
             if survey.dropped.binary_search(&record.offset).is_ok() {
@@ -189,13 +189,16 @@ impl Csv {
                 }
                 with_type!(dtype, T => cell::read(record.cell(column), survey.styles[column])
                     .map(|value: T| bytes.extend_from_slice(bytemuck::bytes_of(&value))))
-                .map_err(|why| Fault { column: Some(column), ..Fault::at(record.offset, why) })?;
+                .map_err(|why| CsvError {
+                    column: Some(column),
+                    ..CsvError::at(record.offset, why)
+                })?;
             }
             rows += 1;
             Ok(())
         })?;
         let finish = |(&(_, dtype), bytes): (_, Vec<u8>)| {
-            let mut array = Array::zeros(dtype, &[rows]).map_err(Fault::of_file)?;
+            let mut array = Array::zeros(dtype, &[rows]).map_err(CsvError::of_file)?;
             array.bytes_mut().copy_from_slice(&bytes);
             Ok(array)
         };
@@ -250,7 +253,7 @@ impl Table for Csv {
 
     fn rounds(&self, wanted: &[(usize, DType)]) -> Result<Option<usize>> {
         let styles = &self.survey()?.styles;
-        let in_block = |block: &Block| {
+        let in_block = |block: &TextBlock| {
             let mut found = None;
             self.each_row(block, |record| {
                 let is_rounded = |&(at, dtype): &(usize, DType)| match dtype {
@@ -282,7 +285,7 @@ impl Table for Csv {
                 let why = "f64 cannot hold every whole number as large as this; add `--integers \
                            i64` or `--integers u64` to keep all its digits, or `--integers f64` to \
                            round it";
-                Err(self.locate(Fault { column: Some(column), ..Fault::at(offset, why) }))
+                Err(self.locate(CsvError { column: Some(column), ..CsvError::at(offset, why) }))
             }
             (Some(Integers::F64) | None, _) => Ok(DType::F64),
             (Some(_), None) if found.integers < self.rows()? => Ok(DType::F64),

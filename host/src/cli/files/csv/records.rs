@@ -3,7 +3,7 @@
 use csv::ByteRecord;
 
 use super::super::table::MOST_COLUMNS;
-use super::Fault;
+use super::CsvError;
 
 #[derive(Clone, Default)]
 pub struct Record {
@@ -96,7 +96,7 @@ impl<'a> Records<'a> {
 }
 
 /// Refuses a row of too many cells without storing them. `text` may end within a row.
-pub fn check_width(text: &[u8], offset: u64, delimiter: u8) -> Result<(), Fault> {
+pub fn check_width(text: &[u8], offset: u64, delimiter: u8) -> Result<(), CsvError> {
     if text.len() < MOST_COLUMNS {
         return Ok(());
     }
@@ -109,7 +109,7 @@ pub fn check_width(text: &[u8], offset: u64, delimiter: u8) -> Result<(), Fault>
         cells += usize::from(!is_quoted && byte == delimiter && (byte != b' ' || previous != b' '));
         if cells > MOST_COLUMNS {
             let why = format!("a table may have at most {MOST_COLUMNS} columns");
-            return Err(Fault::at(offset + start as u64, why));
+            return Err(CsvError::at(offset + start as u64, why));
         }
         previous = byte;
     }

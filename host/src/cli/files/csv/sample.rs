@@ -6,7 +6,7 @@ use std::io::Read;
 use super::blocks::LONGEST_RECORD;
 use super::cell::Holds;
 use super::layout::DELIMITERS;
-use super::{Fault, records};
+use super::{CsvError, records};
 
 /// The most lines with numbers in a sample.
 const SAMPLE_LINES: usize = 1000;
@@ -14,12 +14,12 @@ const SAMPLE_LINES: usize = 1000;
 const MOST_TITLES: usize = 100_000;
 
 /// Whole lines from the start of `text`, which is at `offset`: at least a few, however long.
-pub fn read(mut text: impl Read, offset: u64) -> Result<Vec<u8>, Fault> {
+pub fn read(mut text: impl Read, offset: u64) -> Result<Vec<u8>, CsvError> {
     let mut sample = Vec::new();
     loop {
         let wanted = sample.len().max(1 << 17);
         let read = text.by_ref().take(wanted as u64).read_to_end(&mut sample);
-        let is_all = read.map_err(Fault::of_file)? < wanted;
+        let is_all = read.map_err(CsvError::of_file)? < wanted;
         DELIMITERS.iter().try_for_each(|&it| records::check_width(&sample, offset, it))?;
         let last_end = memchr::memrchr2(b'\n', b'\r', &sample).filter(|_| !is_all);
         let whole_lines = &sample[..last_end.map_or(sample.len(), |end| end + 1)];
@@ -30,7 +30,7 @@ pub fn read(mut text: impl Read, offset: u64) -> Result<Vec<u8>, Fault> {
         if is_full && numeric == 0 && comments > texts {
             let most = LONGEST_RECORD >> 20;
             let why = format!("it starts with over {most} MiB of comments; add --skip-rows");
-            return Err(Fault::of_file(why));
+            return Err(CsvError::of_file(why));
         }
         let gives_up = is_full || texts == MOST_TITLES;
         if gives_up || is_all || numeric >= enough {

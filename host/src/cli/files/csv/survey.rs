@@ -5,11 +5,11 @@ use std::iter::zip;
 
 use super::super::options::Mark;
 use super::super::summary::{Class, Detector};
-use super::blocks::Block;
-use super::cell::{self, Form, Style};
+use super::blocks::TextBlock;
+use super::cell::{self, CellForm, Style};
 use super::first_row::FirstRow;
 use super::records::{Record, is_blank};
-use super::{Csv, Fault, HEADER_DOUBT};
+use super::{Csv, CsvError, HEADER_DOUBT};
 use crate::Result;
 
 pub struct Survey {
@@ -59,7 +59,7 @@ struct Cells {
     classes: Vec<Class>,
     columns: Vec<Column>,
     /// Each row that has fewer cells than all before it.
-    shortest: Vec<(usize, Fault)>,
+    shortest: Vec<(usize, CsvError)>,
     has_comments: bool,
 }
 
@@ -97,9 +97,9 @@ impl Survey {
         }
 
         if csv.options.header.is_none() && first_row.looks_like_names(&columns) {
-            return Err(csv.locate(Fault::at(csv.layout.start, HEADER_DOUBT)));
+            return Err(csv.locate(CsvError::at(csv.layout.start, HEADER_DOUBT)));
         }
-        let at_row = |offset, why: &str| csv.locate(Fault::at(offset, why));
+        let at_row = |offset, why: &str| csv.locate(CsvError::at(offset, why));
         let dropped = detector.finish().settle(csv.options.summary_rows, at_row)?;
         // A row may leave out cells at its end, but none that should hold a number.
         let needed = columns.iter().rposition(|it| it.numbers() > it.texts).map_or(0, |at| at + 1);
@@ -112,7 +112,7 @@ impl Survey {
     }
 }
 
-fn read_block(csv: &Csv, block: &Block, styles: &[Style]) -> Result<Cells, Fault> {
+fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Cells, CsvError> {
     /// From here on, `f64` has no room for every whole number.
     const LONG: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     let width = styles.len();
@@ -129,7 +129,7 @@ fn read_block(csv: &Csv, block: &Block, styles: &[Style]) -> Result<Cells, Fault
         let mut has_text = false;
         for (at, (column, style)) in zip(&mut cells.columns, styles).enumerate() {
             let (value, class) = match cell::examine(record.cell(at), style.mark) {
-                Form::Number { value, is_integer, shows, is_ambiguous } => {
+                CellForm::Number { value, is_integer, shows, is_ambiguous } => {
                     *if is_integer { &mut column.integers } else { &mut column.floats } += 1;
                     if is_integer && value.abs() >= LONG {
                         column.long_integer.get_or_insert(record.offset);
@@ -138,8 +138,8 @@ fn read_block(csv: &Csv, block: &Block, styles: &[Style]) -> Result<Cells, Fault
                     column.is_ambiguous |= is_ambiguous;
                     (value, Class::Number)
                 }
-                Form::Missing => (f64::NAN, Class::Blank),
-                Form::Text(text) => {
+                CellForm::Missing => (f64::NAN, Class::Blank),
+                CellForm::Text(text) => {
                     (column.texts, has_text) = (column.texts + 1, true);
                     (f64::NAN, Class::of_text(&text))
                 }
@@ -149,7 +149,7 @@ fn read_block(csv: &Csv, block: &Block, styles: &[Style]) -> Result<Cells, Fault
         }
         if has_text && repeats_the_header(record, &csv.layout.names) {
             let why = "it repeats the header; a file must hold one table";
-            return Err(Fault::at(record.offset, why));
+            return Err(CsvError::at(record.offset, why));
         }
         cells.offsets.push(record.offset);
         Ok(())

@@ -1,19 +1,19 @@
 //! Tells the titles above a header from rows of data that have no plain numbers.
 
-use super::Fault;
+use super::CsvError;
 use super::cell::{Holds, resembles_a_value};
 use super::layout::{DELIMITERS, Row};
 use super::records::is_blank;
 use crate::cli::names::NameIndex;
 
 /// Refuses to skip the rows `above` a table if one of them could be data. `names` are the table's.
-pub fn check(above: &[Row], names: &[String]) -> Result<(), Fault> {
+pub fn check(above: &[Row], names: &[String]) -> Result<(), CsvError> {
     let names = NameIndex::new(names);
     let mut previous = None;
     for row in above.iter().filter(|row| !row.record.is_comment()) {
         if has_another_delimiter(row) {
             let why = "it could be data with another delimiter; if not, skip it with --skip-rows";
-            return Err(Fault::at(row.record.offset, why));
+            return Err(CsvError::at(row.record.offset, why));
         }
         if is_captioned(row) {
             previous = None;
@@ -24,7 +24,7 @@ pub fn check(above: &[Row], names: &[String]) -> Result<(), Fault> {
         {
             let why = "it could be data, but the header is below it; a file must hold one table, \
                        so skip what is above the header with --skip-rows";
-            return Err(Fault::at(row.record.offset, why));
+            return Err(CsvError::at(row.record.offset, why));
         }
         previous = Some(row);
     }
