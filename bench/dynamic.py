@@ -101,7 +101,7 @@ def start(bench: list[Path], folder: Path) -> None:
     for (name, parts), (_, cold) in zip(cases.items(), colds, strict=True):
         opening, warm = run(parts)
         times = f"{warm * 1e3:.1f} ms, or {cold:.2f} s with an empty cache"
-        print(f"| A first sum on {name}, after {opening:.2f} s to open the card | {times} |")
+        print(f"| A first sum on {name}, after {opening:.2f} s to open the GPU | {times} |")
     sys.stdout.flush()
 
 

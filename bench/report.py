@@ -71,7 +71,7 @@ class Report:
             if it.bytes_moved and it.seconds
         ]
         copy = (
-            f"Card: {self.card}. A copy moves {self.bandwidth / 1e12:.2f} TB/s, read plus written."
+            f"GPU: {self.card}. A copy moves {self.bandwidth / 1e12:.2f} TB/s, read plus written."
         )
         return f"{copy}\nThe JIT's share of that: {', '.join(shares)}." if shares else ""
 

@@ -7,7 +7,7 @@ use gpuvm::{Array, DType, DeviceArray, Inputs, Script};
 use crate::{Bench, Result, median_seconds};
 
 impl Bench {
-    /// Prints the seconds that it takes to open the card, and then those to a first sum of `ty`s.
+    /// Prints the seconds that it takes to open the GPU, and then those to a first sum of `ty`s.
     pub fn start(&self, ty: &str) -> Result {
         let start = Instant::now();
         DeviceArray::zeros(0, DType::F32, &[1])?;
