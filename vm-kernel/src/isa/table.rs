@@ -333,7 +333,7 @@ instructions! {
         0x87 End "end" () -> None;
         /// Leaves the innermost loop.
         0x88 Break "break" () -> None;
-        /// Goes on to the next turn of the innermost loop, or else ends the stage's item.
+        /// Goes on to the next iteration of the innermost loop, or else ends the stage's item.
         0x89 Continue "continue" () -> None;
         /// Leaves the innermost `block`, and any loops inside it.
         0x8A Leave "leave" () -> None;
