@@ -27,7 +27,7 @@ ROWS = 1 << 20
 HOT_SCRIPT = """out total: f32
 parallel i in 0..20_000_000 {
     var x = f32(i) * 1e-7
-    for turn in 0..400 { x = x * 0.999 + sin(x) * 0.001 }
+    for iteration in 0..400 { x = x * 0.999 + sin(x) * 0.001 }
     total += x
 }"""
 

@@ -36,16 +36,18 @@ def black_scholes(
     return spot * normal_cdf(xp, d) - strike * xp.exp(-rate * years) * normal_cdf(xp, d - spread)
 
 
-def mandelbrot_turn(re: Array, im: Array, a: Array, b: Array, turns: Array) -> tuple[Array, ...]:
+def mandelbrot_iteration(
+    re: Array, im: Array, a: Array, b: Array, iterations: Array
+) -> tuple[Array, ...]:
     """A point that has escaped only grows, or becomes NaN, so it counts no further."""
-    return a * a - b * b + re, 2 * a * b + im[:, None], turns + (a * a + b * b <= 4)
+    return a * a - b * b + re, 2 * a * b + im[:, None], iterations + (a * a + b * b <= 4)
 
 
 def mandelbrot(xp: Library, re: Array, im: Array, limit: int) -> Array:
     zeros = xp.zeros_like(re + im[:, None])
     state: tuple[Array, ...] = (zeros, zeros, xp.zeros_like(zeros, dtype=xp.int32))
     for _ in range(limit):
-        state = mandelbrot_turn(re, im, *state)
+        state = mandelbrot_iteration(re, im, *state)
     return state[2]
 
 

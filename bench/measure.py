@@ -126,7 +126,7 @@ def measure(names: list[str], workloads: list[str], seed: int) -> Iterator[tuple
                 yield name, workload, Result(fault="failed")
 
 
-def card() -> tuple[str, float]:
+def gpu() -> tuple[str, float]:
     """Its name, and the bytes a second that a copy of 2 GiB reads and writes."""
     try:
         cupy = importlib.import_module("cupy")

@@ -15,7 +15,7 @@ Cell = Callable[[str], str]
 
 @dataclass
 class Report:
-    card: str
+    gpu: str
     # Bytes a second, read and written.
     bandwidth: float
     # By runner, then workload.
@@ -70,9 +70,7 @@ class Report:
             for workload, it in self.results.get("jit", {}).items()
             if it.bytes_moved and it.seconds
         ]
-        copy = (
-            f"GPU: {self.card}. A copy moves {self.bandwidth / 1e12:.2f} TB/s, read plus written."
-        )
+        copy = f"GPU: {self.gpu}. A copy moves {self.bandwidth / 1e12:.2f} TB/s, read plus written."
         return f"{copy}\nThe JIT's share of that: {', '.join(shares)}." if shares else ""
 
     def sections(self) -> dict[str, str]:
@@ -104,7 +102,7 @@ class Report:
         for row in range(0, len(rows), 2):
             axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", zorder=0)
         axes.axvline(1, color="black", linewidth=0.8, zorder=0.5)
-        axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5), title=self.card)
+        axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5), title=self.gpu)
         axes.set_xlabel("Time ÷ that of exact CUDA C. Less is better.")
         axes.set_yticks(range(len(rows)), [title for title, _ in CASES.values()])
         axes.xaxis.set_major_formatter("{x:g}")

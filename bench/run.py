@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from cases import CASES
-from measure import RUNNERS, card, measure
+from measure import RUNNERS, gpu, measure
 from report import Report, paste
 
 HERE = Path(__file__).resolve().parent
@@ -63,7 +63,7 @@ def main() -> None:
     workloads = [name for name in [*CASES, "dynamic"] if name in only]
     workloads = workloads or [*CASES, *([] if names else ["dynamic"])]
 
-    report, kernels = Report(*card()), [name for name in workloads if name in CASES]
+    report, kernels = Report(*gpu()), [name for name in workloads if name in CASES]
     for name, workload, result in measure(names or list(RUNNERS), kernels, random.getrandbits(32)):
         report.results.setdefault(name, {})[workload] = result
         progress = f"{workload}, {name}: {report.time(name)(workload)}"

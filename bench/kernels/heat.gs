@@ -6,7 +6,7 @@ out change: f32
 var next: f32[h, w]
 
 parallel row in 0..h, x in 0..w { y[row, x] = plate[row, x]; next[row, x] = plate[row, x] }
-for turn in 0..steps {
+for iteration in 0..steps {
     change = 0.0
     parallel row in 1..h - 1, x in 1..w - 1 {
         let v = (y[row - 1, x] + y[row + 1, x] + y[row, x - 1] + y[row, x + 1]) / 4

@@ -4,12 +4,12 @@ run(const float* __restrict__ re, const float* __restrict__ im, int* __restrict_
     int column = blockIdx.x * 32 + threadIdx.x, row = blockIdx.y * 8 + threadIdx.y;
     if (column >= w || row >= h) return;
     float c_re = re[column], c_im = im[row], a = 0, b = 0;
-    int turns = 0;
-    while (turns < limit && a * a + b * b <= 4) {
+    int iterations = 0;
+    while (iterations < limit && a * a + b * b <= 4) {
         float next = a * a - b * b + c_re;
         b = 2 * a * b + c_im;
         a = next;
-        turns++;
+        iterations++;
     }
-    y[row * w + column] = turns;
+    y[row * w + column] = iterations;
 }

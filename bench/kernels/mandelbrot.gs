@@ -1,4 +1,4 @@
-# The turns that each point takes to escape. Neighbours leave the loop at different times.
+# The iterations that each point takes to escape. Neighbours leave the loop at different times.
 in re: f32[w]
 in im: f32[h]
 param limit: i32
@@ -9,12 +9,12 @@ parallel row in 0..h, column in 0..w {
     let c_im = im[row]
     var a = 0.0
     var b = 0.0
-    var turns = 0
-    while turns < limit and a * a + b * b <= 4 {
+    var iterations = 0
+    while iterations < limit and a * a + b * b <= 4 {
         let next = a * a - b * b + c_re
         b = 2 * a * b + c_im
         a = next
-        turns += 1
+        iterations += 1
     }
-    y[row, column] = turns
+    y[row, column] = iterations
 }

@@ -1,4 +1,4 @@
-// A thread takes four items a turn. `n` counts those fours. The order of the sum varies.
+// A thread takes four items per iteration. `n` counts those fours. The order of the sum varies.
 extern "C" __global__ void __launch_bounds__(256)
 run(const float4* __restrict__ a, float* y, int n) {
     float sum = 0;

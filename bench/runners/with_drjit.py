@@ -28,8 +28,8 @@ def mandelbrot(xp: Library, side: int, re: Array, im: Array, limit: int) -> Arra
     re, im = dr.gather(Float, re, column), dr.gather(Float, im, row)
     return dr.while_loop(
         (dr.zeros(Float, side * side), Float(0), Int(0)),
-        lambda a, b, turns: (turns < limit) & (a * a + b * b <= 4),
-        lambda a, b, turns: (a * a - b * b + re, 2 * a * b + im, turns + 1),
+        lambda a, b, iterations: (iterations < limit) & (a * a + b * b <= 4),
+        lambda a, b, iterations: (a * a - b * b + re, 2 * a * b + im, iterations + 1),
     )[2]
 
 
@@ -56,14 +56,14 @@ def heat(xp: Library, side: int, plate: Array, steps: int) -> Array:
 def nbody(xp: Library, side: int, stars: Array, softening: float) -> Array:
     own = dr.gather(Array4f, stars, dr.arange(UInt, side))
 
-    def turn(j: Array, pull: Array) -> tuple[Array, Array]:
+    def iteration(j: Array, pull: Array) -> tuple[Array, Array]:
         star = dr.gather(Array4f, stars, j)
         d = Array3f(star.x - own.x, star.y - own.y, star.z - own.z)
         inverse = dr.rsqrt(softening + dr.squared_norm(d))
         return j + 1, pull + d * (star.w * inverse * inverse * inverse)
 
     state = dr.zeros(UInt, side), dr.zeros(Array3f, side)
-    return dr.ravel(dr.while_loop(state, lambda j, _: j < side, turn)[1])
+    return dr.ravel(dr.while_loop(state, lambda j, _: j < side, iteration)[1])
 
 
 def monte_carlo(

@@ -14,11 +14,13 @@ jax.config.update("jax_enable_x64", True)
 
 
 def mandelbrot(xp: Library, re: Array, im: Array, limit: int) -> Array:
-    def turn(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        return formulas.mandelbrot_turn(re, im, *state)
+    def iteration(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        return formulas.mandelbrot_iteration(re, im, *state)
 
     zeros = xp.zeros_like(re + im[:, None])
-    return jax.lax.fori_loop(0, limit, turn, (zeros, zeros, zeros.astype(xp.int32)), unroll=10)[2]
+    return jax.lax.fori_loop(
+        0, limit, iteration, (zeros, zeros, zeros.astype(xp.int32)), unroll=10
+    )[2]
 
 
 def heat(xp: Library, plate: Array, steps: int) -> Array:

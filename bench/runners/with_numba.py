@@ -65,10 +65,10 @@ def black_scholes(
 @cuda.jit
 def mandelbrot(re: Array, im: Array, y: Array, limit: int) -> None:
     column, row = cuda.grid(2)
-    c_re, c_im, a, b, turns = re[column], im[row], float32(0), float32(0), 0
-    while turns < limit and a * a + b * b <= float32(4):
-        a, b, turns = a * a - b * b + c_re, float32(2) * a * b + c_im, turns + 1
-    y[row, column] = turns
+    c_re, c_im, a, b, iterations = re[column], im[row], float32(0), float32(0), 0
+    while iterations < limit and a * a + b * b <= float32(4):
+        a, b, iterations = a * a - b * b + c_re, float32(2) * a * b + c_im, iterations + 1
+    y[row, column] = iterations
 
 
 @cuda.jit

@@ -63,13 +63,13 @@ def mandelbrot(
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     c_re, c_im = tl.load(re + i % n), tl.load(im + i // n)
     a, b = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
-    turns, turn = tl.zeros([BLOCK], tl.int32), 0
-    while (turn < limit) & (tl.max(turns) == turn):
+    iterations, iteration = tl.zeros([BLOCK], tl.int32), 0
+    while (iteration < limit) & (tl.max(iterations) == iteration):
         for _ in tl.static_range(8):
-            turns += (a * a + b * b <= 4).to(tl.int32)
+            iterations += (a * a + b * b <= 4).to(tl.int32)
             a, b = a * a - b * b + c_re, 2 * a * b + c_im
-        turn += 8
-    tl.store(y + i, tl.minimum(turns, limit))
+        iteration += 8
+    tl.store(y + i, tl.minimum(iterations, limit))
 
 
 @triton.jit

@@ -170,7 +170,7 @@ impl Bench {
                 let device =
                     String::from_utf8(Command::new("nvidia-smi").args(query).output()?.stdout)?;
                 println!(
-                    "| Memory after {count} scripts | host {host:.0} MB, card {} |",
+                    "| Memory after {count} scripts | host {host:.0} MB, GPU {} |",
                     device.trim()
                 );
             }

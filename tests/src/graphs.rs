@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
     }
     on_gpus!(
         one_stage_builds_no_graph,
-        launches_do_not_follow_turns,
+        launches_do_not_follow_iterations,
         a_replay_equals_a_fresh_run,
         a_long_script_with_many_branches,
         threads_share_a_script,
@@ -33,64 +33,64 @@ pub fn register(suite: &mut Suite) {
 
 /// Loops in loops, a branch, computed bounds, a swap, and a function that is called from two places.
 const STEERED: &str = "in x: i32[n]
-    param turns = 3
+    param iterations = 3
     param seed = 1
     out y: i32[n]
     out total: i32
     var next: i32[n]
     fn add_up(count: i32) { parallel i in 0..count { total += y[i] } }
     parallel i in 0..n { y[i] = x[i] + seed }
-    for turn in 0..turns {
+    for iteration in 0..iterations {
         var left = 2
         while left > 0 {
             parallel i in 0..n { next[i] = y[(i + 1) % n] * 3 + total + left }
             swap(y, next)
             left -= 1
         }
-        if turn % 2 == 0 { add_up(min(turn + 1, n)) }
+        if iteration % 2 == 0 { add_up(min(iteration + 1, n)) }
     }
     add_up(n)";
 
 /// What [`STEERED`] gives.
-fn steered(x: &[i32], turns: i32, seed: i32) -> (Vec<i32>, i32) {
+fn steered(x: &[i32], iterations: i32, seed: i32) -> (Vec<i32>, i32) {
     let sum = |total, y: &[i32]| y.iter().fold(total, |sum: i32, &y| sum.wrapping_add(y));
     let (mut y, mut total): (Vec<i32>, _) = (x.iter().map(|x| x + seed).collect(), 0i32);
-    for turn in 0..turns as usize {
+    for iteration in 0..iterations as usize {
         for left in [2, 1] {
             y.rotate_left(1);
             y.iter_mut()
                 .for_each(|y| *y = y.wrapping_mul(3).wrapping_add(total).wrapping_add(left));
         }
-        if turn % 2 == 0 {
-            total = sum(total, &y[..y.len().min(turn + 1)]);
+        if iteration % 2 == 0 {
+            total = sum(total, &y[..y.len().min(iteration + 1)]);
         }
     }
     let total = sum(total, &y);
     (y, total)
 }
 
-/// Runs [`STEERED`], with its input on the host or on the card, and checks the results.
+/// Runs [`STEERED`], with its input on the host or on the GPU, and checks the results.
 fn run_steered(
     script: &Script,
     options: &Options,
-    (n, turns, seed): (usize, i32, i32),
+    (n, iterations, seed): (usize, i32, i32),
     is_on_device: bool,
 ) -> Outcome<Outputs> {
     let x: Vec<i32> = (0..n as i32).map(|i| (i % 11).pow(2) % 11 - seed).collect();
-    let (array, [turns_array, seed_array]) =
-        (Array::new(&[n], &x)?, [turns, seed].map(Array::scalar));
+    let (array, [iterations_array, seed_array]) =
+        (Array::new(&[n], &x)?, [iterations, seed].map(Array::scalar));
     let on_device =
         is_on_device.then(|| DeviceArray::upload(options.device, &array)).transpose()?;
-    let inputs = Inputs::new().with("turns", &turns_array).with("seed", &seed_array);
+    let inputs = Inputs::new().with("iterations", &iterations_array).with("seed", &seed_array);
     let inputs = match &on_device {
         Some(x) => inputs.with("x", x),
         None => inputs.with("x", &array),
     };
-    let (outputs, (y, total)) = (script.run(&inputs, options)?, steered(&x, turns, seed));
+    let (outputs, (y, total)) = (script.run(&inputs, options)?, steered(&x, iterations, seed));
     let got = |name| outputs.get(name).and_then(Array::as_slice::<i32>).unwrap_or_default();
     ensure!(
         got("y") == y && got("total") == [total],
-        "wrong for n {n}, {turns} turns, seed {seed}"
+        "wrong for n {n}, {iterations} iterations, seed {seed}"
     );
     Ok(outputs)
 }
@@ -110,7 +110,7 @@ fn one_stage_builds_no_graph(target: Target) -> Outcome {
     Ok(())
 }
 
-fn launches_do_not_follow_turns(target: Target) -> Outcome {
+fn launches_do_not_follow_iterations(target: Target) -> Outcome {
     let (script, mut options) = (Script::compile("steered.gs", STEERED)?, unhurried(target)?);
     let stats = run_steered(&script, &options, (40, 20, 1), false)?.stats().clone();
     let runs: u64 = stats.stages.iter().map(|stage| stage.tiers[0].runs).sum();
@@ -152,7 +152,7 @@ fn a_replay_equals_a_fresh_run(target: Target) -> Outcome {
 /// It has more branches than a graph has conditions, and its control program is too long for shared memory.
 fn a_long_script_with_many_branches(target: Target) -> Outcome {
     let branch = "if sum % 3 != 1 { parallel i in 0..5 { sum += i } }; sum = sum * 7 % 1001\n";
-    let source = format!("out sum: i32\nfor turn in 0..2 {{\n{}}}", branch.repeat(70));
+    let source = format!("out sum: i32\nfor iteration in 0..2 {{\n{}}}", branch.repeat(70));
     let outputs = Script::compile("long.gs", &source)?.run(&Inputs::new(), &unhurried(target)?)?;
     let expected = (0..140).fold(0, |sum, _| (sum + if sum % 3 != 1 { 10 } else { 0 }) * 7 % 1001);
     let (sum, stats) = (outputs.get("sum").and_then(Array::as_slice::<i32>), outputs.stats());
@@ -174,12 +174,12 @@ fn threads_share_a_script(target: Target) -> Outcome {
 }
 
 fn an_endless_loop_of_stages_is_stopped(target: Target) -> Outcome {
-    // Both end after some minutes on a card. The first goes round its graph, and the second stays
+    // Both end after some minutes on a GPU. The first goes round its graph, and the second stays
     // in a stage.
     let sources = [
-        "out y: u32[4]; for turn in 0..30_000_000 { parallel i in 0..4 { y[i] += 1 } }",
+        "out y: u32[4]; for iteration in 0..30_000_000 { parallel i in 0..4 { y[i] += 1 } }",
         "out y: u32[4]
-         for turn in 0..6 { parallel i in 0..4 { for j in 0..2_000_000_000 { y[i] = y[i] * 3 + 1 } } }",
+         for iteration in 0..6 { parallel i in 0..4 { for j in 0..2_000_000_000 { y[i] = y[i] * 3 + 1 } } }",
     ];
     for source in sources {
         let (script, token) = (Script::compile("endless.gs", source)?, CancelToken::new());
@@ -213,9 +213,9 @@ fn an_old_driver() -> Outcome {
 
 fn a_long_run_is_promoted() -> Outcome {
     let source = r#"out y: f32[8]
-        for turn in 0..40 {
+        for iteration in 0..40 {
             parallel i in 0..8 { y[i] = sin(y[i] + i) }
-            if turn % 8 == 3 { print("{}", turn) }
+            if iteration % 8 == 3 { print("{}", iteration) }
         }"#;
     let (script, mut options) = (Script::compile("long.gs", source)?, Options::default());
     let mut on_cpu = Target::CPU.options()?;

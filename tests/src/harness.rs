@@ -15,8 +15,8 @@ use crate::target::Target;
 
 /// With this variable set, the test binary is the `gpuvm` command.
 pub const AS_COMMAND: &str = "GPUVM_TEST_AS_COMMAND";
-/// With this set too, the command has an emulated card.
-pub const EMULATED_CARD: &str = "GPUVM_TEST_EMULATED_CARD";
+/// With this set too, the command has an emulated GPU.
+pub const EMULATED_GPU: &str = "GPUVM_TEST_EMULATED_GPU";
 
 /// One fault can fail thousands of tests, so only so many get more than their first line.
 const FULL_REPORTS: usize = 40;

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     if std::env::var_os(harness::AS_COMMAND).is_some() {
-        if harness::flag(harness::EMULATED_CARD) {
+        if harness::flag(harness::EMULATED_GPU) {
             emulator::install_for_command();
         }
         return gpuvm::cli::main();

@@ -8,7 +8,7 @@ use gpuvm::{Options, Script};
 use crate::harness::{Outcome, Stop, Suite, root, setting};
 use crate::{ensure, generated, scripts};
 
-/// The oldest cards that are supported.
+/// The oldest GPUs that are supported.
 const OLDEST: u32 = 75;
 const GENERATED: u64 = 12;
 

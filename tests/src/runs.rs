@@ -8,7 +8,7 @@ use gpuvm::{Array, Error, Inputs, Options, Script, Tier};
 use gpuvm_kernel::{Element, Op, Scalar};
 
 use crate::harness::{Outcome, Suite, data};
-use crate::target::{Target, capture_printing, require_card};
+use crate::target::{Target, capture_printing, require_gpu};
 use crate::values::{self, Values};
 use crate::{ensure, reference};
 
@@ -144,9 +144,9 @@ fn doubling_calls(target: Target) -> Outcome {
 /// More values are live at once than registers or shared memory can hold.
 fn many_live_values(target: Target) -> Outcome {
     const LIVE: usize = 600;
-    let mut source = String::from("param turns = 2\nout y: u32[70]\nparallel i in 0..70 {\n");
+    let mut source = String::from("param iterations = 2\nout y: u32[70]\nparallel i in 0..70 {\n");
     (0..LIVE).try_for_each(|k| writeln!(source, "var v{k} = u32(i + {k})"))?;
-    source.push_str("for turn in 0..turns {\n");
+    source.push_str("for iteration in 0..iterations {\n");
     (0..LIVE).try_for_each(|k| writeln!(source, "v{k} = 3 * v{k} + v{}", (k + LIVE - 1) % LIVE))?;
     writeln!(source, "}}\ny[i] = v{}\n}}", LIVE - 1)?;
 
@@ -205,7 +205,7 @@ fn bad_script_twice() -> Outcome {
 
 /// A hot script starts on an interpreter and ends up compiled, with the same bits all the way.
 fn promotion() -> Outcome {
-    require_card()?;
+    require_gpu()?;
     let script = Script::compile(
         "hot.gs",
         "out rows: f32[512]

@@ -11,7 +11,7 @@ use crate::harness::{Outcome, Stop, flag};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     pub tier: Tier,
-    /// Whether a PTX evaluator stands in for the card.
+    /// Whether a PTX evaluator stands in for the GPU.
     pub emulated: bool,
 }
 
@@ -37,14 +37,14 @@ impl Target {
         options.tier = self.tier;
         if self.emulated {
             options.device = emulator::device(self.tier);
-        } else if self.is_card() {
-            require_card()?;
+        } else if self.is_gpu() {
+            require_gpu()?;
         }
         Ok(options)
     }
 
     /// Whether this target is a real GPU.
-    pub fn is_card(self) -> bool {
+    pub fn is_gpu(self) -> bool {
         self.tier != Tier::Cpu && !self.emulated
     }
 }
@@ -56,10 +56,10 @@ impl fmt::Display for Target {
 }
 
 /// Skips the test if there is no GPU, or fails it under `GPUVM_REQUIRE_GPU=1`.
-pub fn require_card() -> Outcome {
-    static CARD: LazyLock<gpuvm::Result<()>> =
+pub fn require_gpu() -> Outcome {
+    static GPU: LazyLock<gpuvm::Result<()>> =
         LazyLock::new(|| gpuvm::internal::device_info(0).map(drop));
-    CARD.clone().map_err(|error| match flag("GPUVM_REQUIRE_GPU") {
+    GPU.clone().map_err(|error| match flag("GPUVM_REQUIRE_GPU") {
         true => Stop::Failed(format!("GPUVM_REQUIRE_GPU is set, but {error}")),
         false => Stop::Skipped("no GPU".into()),
     })

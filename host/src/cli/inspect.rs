@@ -52,16 +52,16 @@ pub fn info() -> Result<()> {
     let (instructions, threads) = internal::cpu();
     print(format_args!("gpuvm {}", env!("CARGO_PKG_VERSION")))?;
     print(format_args!("cpu:    {instructions}, {}", counted(threads, "thread")))?;
-    let cards: Vec<_> = (0..).map_while(|device| internal::device_info(device).ok()).collect();
-    for (device, card) in cards.iter().enumerate() {
+    let gpus: Vec<_> = (0..).map_while(|device| internal::device_info(device).ok()).collect();
+    for (device, gpu) in gpus.iter().enumerate() {
         print(format_args!(
             "gpu {device}:  {}, sm_{}, {} multiprocessors, {:.1} GiB, driver for CUDA {}.{}",
-            card.name,
-            card.architecture,
-            card.multiprocessors,
-            card.memory_bytes as f64 / f64::from(1 << 30),
-            card.driver_version / 1000,
-            card.driver_version % 1000 / 10,
+            gpu.name,
+            gpu.architecture,
+            gpu.multiprocessors,
+            gpu.memory_bytes as f64 / f64::from(1 << 30),
+            gpu.driver_version / 1000,
+            gpu.driver_version % 1000 / 10,
         ))?;
     }
     match internal::device_info(0) {

@@ -4,7 +4,7 @@ out depth: i32[40]      # expect: sum(depth) = 1560
 
 parallel i in 0..40 {
     var d = 0
-    for turn in 0..2 {
+    for iteration in 0..2 {
         if i > 0 { d += 1; if i > 1 { d += 1; if i > 2 { d += 1; if i > 3 { d += 1; if i > 4 { d += 1
         if i > 5 { d += 1; if i > 6 { d += 1; if i > 7 { d += 1; if i > 8 { d += 1; if i > 9 { d += 1
         if i > 10 { d += 1; if i > 11 { d += 1; if i > 12 { d += 1; if i > 13 { d += 1

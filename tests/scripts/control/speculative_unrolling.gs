@@ -19,12 +19,12 @@ parallel i in 0..n {
     while down > i64(100 - bound) { down -= 1; is_odd = not is_odd }
     falling[i] = 100 - i32(down) + 20 * i32(is_odd)
 
-    var turns = 0
+    var iterations = 0
     var x = 0.0
-    while turns < 25 and x < f32(bound) { x += 1.0; turns += 1 }
-    escaped[i] = turns
+    while iterations < 25 and x < f32(bound) { x += 1.0; iterations += 1 }
+    escaped[i] = iterations
 
-    # This is in bounds again eight turns after it has wrapped.
+    # This is in bounds again eight iterations after it has wrapped.
     var near = top - bound
     var count = 0
     while near >= -top + 2 { near += 1; count += 1 }

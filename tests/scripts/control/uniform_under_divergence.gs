@@ -6,10 +6,10 @@ parallel i in 0..6 {
     var a = k
     if i % 2 == 1 { a = k + 1 }
     var b = 0
-    for turn in 0..i { b += k }
+    for iteration in 0..i { b += k }
     var c = -1
-    for turn in 0..k {
-        if turn == i { c = turn; break }
+    for iteration in 0..k {
+        if iteration == i { c = iteration; break }
     }
     y[i, 0] = a; y[i, 1] = b; y[i, 2] = c
 }

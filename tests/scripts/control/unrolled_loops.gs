@@ -13,9 +13,9 @@ parallel i in 0..n {
     for j in 1..n - 1 { change = 3 * change + a[j - 1] - 2 * a[j] + a[j + 1] }
     shifted[i] = change - 1
     # The counter must not wrap.
-    var turns = u32(0)
-    for j in top - i..=top { turns += u32(j > 0) }
-    last[i] = turns
+    var iterations = u32(0)
+    for j in top - i..=top { iterations += u32(j > 0) }
+    last[i] = iterations
 }
 parallel i in 0..m {
     var sum = 0.0

@@ -1,6 +1,6 @@
 # An item's loops and those of the bodies that it calls draw on one supply: 2 + 2 * 3 units here.
-# body: f = { var sum = 0; for j in 0..turns { sum += 1 }; return sum }
-extern fn f(turns: i32) -> i32
+# body: f = { var sum = 0; for j in 0..iterations { sum += 1 }; return sum }
+extern fn f(iterations: i32) -> i32
 
 # fuel[enough]: 8
 # fuel[short]: 7

@@ -3,7 +3,7 @@
 # fuel[short]: 11
 # fuel[less]: 5
 # fuel[none]: 0
-out turns: i32[4]       # expect[enough]: turns = [0, 3, 6, 9]
+out iterations: i32[4]  # expect[enough]: iterations = [0, 3, 6, 9]
 
 parallel i in 0..4 {
     # trap[none]: out of fuel (item 1)
@@ -11,6 +11,6 @@ parallel i in 0..4 {
         var b = 0
         # trap[short]: out of fuel (item 3)
         # trap[less]: out of fuel (item 2)
-        while b < 3 { b += 1; turns[i] += 1 }
+        while b < 3 { b += 1; iterations[i] += 1 }
     }
 }

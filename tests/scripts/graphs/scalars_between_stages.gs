@@ -9,13 +9,13 @@ fn larger(a: i32, b: i32) -> i32 {
     return b
 }
 angle = 1
-for turn in 1..=3 {
+for iteration in 1..=3 {
     parallel i in 0..2 { bytes[i] -= 1; halves[i] += 1 }
     bytes[0] = bytes[0] * 20
     halves[0] = halves[0] * 300
-    flags[turn % 2] = bytes[1] == -2
+    flags[iteration % 2] = bytes[1] == -2
     var seen: i32[4]
-    seen[turn] += turn
-    picked += larger(seen[turn - 1], seen[turn])
+    seen[iteration] += iteration
+    picked += larger(seen[iteration - 1], seen[iteration])
     angle = cos(angle)
 }

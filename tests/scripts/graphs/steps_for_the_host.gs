@@ -4,10 +4,10 @@ param limit = 100       # given[fine]: limit = 100
                         # given[trap]: limit = 7
 out sum: i32            # expect[fine]: sum = 14
 out mixed: u32          # expect[fine]: mixed = 30000
-for turn in 0..3 {
+for iteration in 0..3 {
     parallel i in 0..2 { sum += i }
     print("top {}", sum)
-    parallel i in 0..2 { if i == turn { print("item {}", i) } }
+    parallel i in 0..2 { if i == iteration { print("item {}", i) } }
     sum = f(sum)
     for step in 0..10000 { if (mixed ^ u32(step)) != 0xFFFFFFFF { mixed += 1 } }
     assert(sum < limit, "too much")     # trap[trap]: too much

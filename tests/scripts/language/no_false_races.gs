@@ -76,9 +76,9 @@ out r: i32[n]           # expect: r = [0, 1, 2, 3]
 out g: i32[n, n]        # expect: g[1] = [4, 3, 5, 1]
 parallel i in 0..n { r[i] = i }
 parallel i in 0..n // 2 { let t = r[i]; r[i] = r[n - 1 - i]; r[n - 1 - i] = t }
-for turn in 0..n {
-    parallel i in 0..(n - turn % 2) // 2 {
-        let j = 2 * i + turn % 2
+for iteration in 0..n {
+    parallel i in 0..(n - iteration % 2) // 2 {
+        let j = 2 * i + iteration % 2
         if r[j] > r[j + 1] { let t = r[j]; r[j] = r[j + 1]; r[j + 1] = t }
     }
 }

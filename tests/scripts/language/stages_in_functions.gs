@@ -19,8 +19,8 @@ fn positives() -> i32 {
     return tally[1]
 }
 
-for turn in 0..2 {
-    norms[turn] = norm(x)
-    scale(x, norms[turn])
-    counts[turn] = positives()
+for iteration in 0..2 {
+    norms[iteration] = norm(x)
+    scale(x, norms[iteration])
+    counts[iteration] = positives()
 }

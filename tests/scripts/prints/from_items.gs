@@ -2,8 +2,8 @@
 # mode: unordered
 parallel i in 0..200 {
     if i % 67 != 0 { continue }
-    # prints: item 67, turn 0
-    # prints: item 134, turn 0
-    # prints: item 134, turn 1
-    for k in 0..i // 67 { print("item {}, turn {}", i, k) }
+    # prints: item 67, iteration 0
+    # prints: item 134, iteration 0
+    # prints: item 134, iteration 1
+    for k in 0..i // 67 { print("item {}, iteration {}", i, k) }
 }

@@ -5,7 +5,7 @@ out sum: f32            # expect: sum = 16777218
 out own: f32            # expect: own = 16777218
 out rows: f32[2, 2]     # expect: rows = [[16777218, 0], [0, 16777218]]
 out same: f32[2]        # expect: same = [0, 16777216]
-out turns: f32[2]       # expect: turns = [16777218, 16777218]
+out iterations: f32[2]  # expect: iterations = [16777218, 16777218]
 out seen: bool          # expect: seen = true
 
 fn add(v: f32) { sum += v; seen |= v == 1 }
@@ -32,6 +32,6 @@ parallel k in 0..2, i in 0..n { diagonal(k, x[i]) }
 fn both(a: i32, b: i32) { same[a] += 1.0; same[b] += 1.0; same[b] += 1.0 }
 parallel i in 0..1 { same[1] += 16777216.0; both(1, 1) }
 
-for turn in 0..2 {
-    parallel i in 0..n { put(turns, turn, x[i]) }
+for iteration in 0..2 {
+    parallel i in 0..n { put(iterations, iteration, x[i]) }
 }

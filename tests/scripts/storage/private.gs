@@ -4,10 +4,10 @@ out wrong: i32          # expect: wrong = 0
 out sum: f64            # expect: sum = 22350
 
 parallel i in 0..n {
-    for turn in 0..2 {
+    for iteration in 0..2 {
         var own: f64[5]
         var order: i32[5]
-        own[(i + turn) % 5] += i
+        own[(i + iteration) % 5] += i
         for k in 0..5 { order[(k + i) % 5] = k }
         for k in 0..5 {
             sum += own[k]

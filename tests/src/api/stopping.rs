@@ -147,8 +147,8 @@ fn during_a_compile() -> Outcome {
     static IS_BLOCKED: AtomicBool = AtomicBool::new(true);
     let mut emulator = Emulator::new(75);
     emulator.tamper = |ptx| {
-        let turns = (0..BACKSTOP.as_millis()).take_while(|_| IS_BLOCKED.load(SeqCst));
-        turns.for_each(|_| thread::sleep(Duration::from_millis(1)));
+        let iterations = (0..BACKSTOP.as_millis()).take_while(|_| IS_BLOCKED.load(SeqCst));
+        iterations.for_each(|_| thread::sleep(Duration::from_millis(1)));
         IS_BLOCKED.store(false, SeqCst);
         ptx.into()
     };

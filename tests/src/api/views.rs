@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     cases!(Target::ALL => results_follow_their_names, slices_of_one_array, host_mistakes);
     cases!(&Target::ALL[1..] => foreign_memory, device_mistakes, auto_goes_to_the_arrays);
     suite.add("views/shapes without a run", shapes_without_a_run);
-    suite.add("views/exported memory waits for the card", exported_memory_waits_for_the_card);
+    suite.add("views/exported memory waits for the GPU", exported_memory_waits_for_the_gpu);
 }
 
 const COPY: &str = "in x: i32[n]; out y: i32[n]; parallel i in 0..n { y[i] = x[i] }";
@@ -242,7 +242,7 @@ fn shapes_without_a_run() -> Outcome {
     Ok(())
 }
 
-fn exported_memory_waits_for_the_card() -> Outcome {
+fn exported_memory_waits_for_the_gpu() -> Outcome {
     let mut emulator = Emulator::new(75);
     emulator.info.memory_bytes = 1 << 20;
     let (counts, device) = (emulator.counts(), install_driver(Box::new(emulator)));
@@ -252,7 +252,7 @@ fn exported_memory_waits_for_the_card() -> Outcome {
     for _ in 0..200 {
         let (address, waits) = (export(64)?, count("wait for all"));
         let earlier = dropped.insert(address, waits);
-        ensure!(earlier != Some(waits), "memory was used again with no wait for the card");
+        ensure!(earlier != Some(waits), "memory was used again with no wait for the GPU");
     }
     let (waits, live) = (count("wait for all"), counts.live.load(SeqCst));
     ensure!(waits < 10 && live <= 64 && count("free") == 0, "{waits} waits, {live} allocations");

@@ -1,4 +1,4 @@
-//! What batches and single runs ask of the driver, counted on an emulated card of their own.
+//! What batches and single runs ask of the driver, counted on an emulated GPU of their own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::harness::{Outcome, Suite, flag};
 pub fn register(suite: &mut Suite) {
     macro_rules! cases {
         ($($case:ident),* $(,)?) => {$(
-            suite.add(concat!("batches/", stringify!($case)), || $case(Card::new()));
+            suite.add(concat!("batches/", stringify!($case)), || $case(Gpu::new()));
         )*};
     }
     cases!(
@@ -34,12 +34,12 @@ pub fn register(suite: &mut Suite) {
 
 type Calls = BTreeMap<&'static str, u64>;
 
-struct Card {
+struct Gpu {
     options: Options,
     counts: Arc<Counts>,
 }
 
-impl Card {
+impl Gpu {
     fn new() -> Self {
         let (emulator, mut options) = (Emulator::new(75), Options::default());
         let counts = emulator.counts();
@@ -80,61 +80,61 @@ fn check_adding(y: Option<&Array>, k: u32) -> Outcome {
     Ok(())
 }
 
-fn calls_follow_stages_and_not_scripts(card: Card) -> Outcome {
+fn calls_follow_stages_and_not_scripts(gpu: Gpu) -> Outcome {
     let wide = || Case::new("out t: f64\nparallel i in 0..9 { t += f64(i) }");
     for (count, is_first) in [(60, true), (2, false), (60, false)] {
         let cases = (0..count).map(sound).chain([wide(), wide()]);
-        let results = run_cases(&cases.collect::<Outcome<Vec<_>>>()?, &card.options);
+        let results = run_cases(&cases.collect::<Outcome<Vec<_>>>()?, &gpu.options);
         (0..count).zip(&results).try_for_each(|(k, result)| check_sound(result, k))?;
         // Three stages and a fold, and for the wide scripts a stage and a fold.
         let launches = results[0].as_ref()?.stats().launches;
         ensure!(launches == 6, "the stats count {launches} launches");
         match is_first {
-            true => drop(card.calls()),
-            false => card.expect(&[("upload", 3), ("launch", 6), ("download", 3), ("wait", 3)])?,
+            true => drop(gpu.calls()),
+            false => gpu.expect(&[("upload", 3), ("launch", 6), ("download", 3), ("wait", 3)])?,
         }
     }
     Ok(())
 }
 
-fn a_small_run_makes_one_trip(mut card: Card) -> Outcome {
+fn a_small_run_makes_one_trip(mut gpu: Gpu) -> Outcome {
     let x = counting(4096)?;
-    adding(0)?.run(&Inputs::new().with("x", &x), &card.options)?;
-    card.calls();
+    adding(0)?.run(&Inputs::new().with("x", &x), &gpu.options)?;
+    gpu.calls();
     for (k, tier) in [(1, Tier::Interp), (2, Tier::Jit)] {
-        card.options.tier = tier;
-        check_adding(adding(k)?.run(&Inputs::new().with("x", &x), &card.options)?.get("y"), k)?;
-        card.expect(&[("upload", 1), ("launch", 1), ("download", 1), ("wait", 1)])?;
+        gpu.options.tier = tier;
+        check_adding(adding(k)?.run(&Inputs::new().with("x", &x), &gpu.options)?.get("y"), k)?;
+        gpu.expect(&[("upload", 1), ("launch", 1), ("download", 1), ("wait", 1)])?;
     }
     Ok(())
 }
 
-fn device_arrays_are_not_copied(card: Card) -> Outcome {
+fn device_arrays_are_not_copied(gpu: Gpu) -> Outcome {
     let source = "inout x: i32[n]\nparallel i in 0..n { x[i] += 1 }";
     let script = Script::compile("more.gs", source)?;
-    let mut x = DeviceArray::zeros(card.options.device, DType::I32, &[300])?;
+    let mut x = DeviceArray::zeros(gpu.options.device, DType::I32, &[300])?;
     let inputs = Inputs::new().with("x", &mut x);
-    script.run(&inputs, &card.options)?;
-    card.calls();
-    script.run(&inputs, &card.options)?;
-    card.expect(&[("launch", 1), ("wait", 1)])?;
+    script.run(&inputs, &gpu.options)?;
+    gpu.calls();
+    script.run(&inputs, &gpu.options)?;
+    gpu.expect(&[("launch", 1), ("wait", 1)])?;
     ensure!(x.download()? == Array::new(&[300], &[2; 300])?, "two runs did not add 2");
     Ok(())
 }
 
-fn only_a_run_that_repeats_the_last_has_no_copy_up(mut card: Card) -> Outcome {
+fn only_a_run_that_repeats_the_last_has_no_copy_up(mut gpu: Gpu) -> Outcome {
     let source = "param k: i32\ninout x: i32[n]\nparallel i in 0..n { x[i] += 6 // k }";
     let script = Script::compile("more.gs", source)?;
     // With more units than warps, the interpreter's counter has to start afresh.
     for (tier, units) in [(Tier::Interp, None), (Tier::Jit, None), (Tier::Interp, Some(4))] {
-        (card.options.tier, card.options.tuning.units) = (tier, units);
-        let mut x = DeviceArray::zeros(card.options.device, DType::I32, &[1000])?;
+        (gpu.options.tier, gpu.options.tuning.units) = (tier, units);
+        let mut x = DeviceArray::zeros(gpu.options.device, DType::I32, &[1000])?;
         for (k, is_repeat) in [(1, false), (1, true), (2, false), (2, true), (2, true), (1, false)]
         {
-            card.calls();
+            gpu.calls();
             let k = Array::scalar(k);
-            script.run(&Inputs::new().with("k", &k).with("x", &mut x), &card.options)?;
-            let has_copied = card.calls().contains_key("upload");
+            script.run(&Inputs::new().with("k", &k).with("x", &mut x), &gpu.options)?;
+            let has_copied = gpu.calls().contains_key("upload");
             ensure!(has_copied != (is_repeat && units.is_none()), "{tier} with {k:?}, {units:?}");
         }
         ensure!(x.download()? == Array::new(&[1000], &[27; 1000])?, "{tier} has lost a run");
@@ -143,7 +143,7 @@ fn only_a_run_that_repeats_the_last_has_no_copy_up(mut card: Card) -> Outcome {
 }
 
 /// The result's memory starts full of sevens, which must never show.
-fn only_an_array_that_is_overwritten_goes_unzeroed(mut card: Card) -> Outcome {
+fn only_an_array_that_is_overwritten_goes_unzeroed(mut gpu: Gpu) -> Outcome {
     let overwriting: &[(&str, &[usize], &str)] = &[
         ("i32[n]", &[6], "i in 0..n { y[i] = i }"),
         ("i32[n]", &[6], "i in 0..n { var k = i; while k > 2 { k -= 2 }; y[i] = k }"),
@@ -170,14 +170,14 @@ fn only_an_array_that_is_overwritten_goes_unzeroed(mut card: Card) -> Outcome {
         for (ty, shape, stage) in cases {
             let source = format!("in x: i32[n, m]\nout y: {ty}\nparallel {stage}");
             let script = Script::compile("filling.gs", &source)?;
-            card.options.tier = Tier::Cpu;
-            let right = script.run(&given, &card.options)?;
+            gpu.options.tier = Tier::Cpu;
+            let right = script.run(&given, &gpu.options)?;
 
             let sevens = Array::new(shape, &vec![7; shape.iter().product()])?;
-            let mut y = DeviceArray::upload(card.options.device, &sevens)?;
-            card.options.tier = Tier::Interp;
-            script.run(&given.clone().with("y", &mut y), &card.options)?;
-            let (y, calls) = (y.download()?, card.calls());
+            let mut y = DeviceArray::upload(gpu.options.device, &sevens)?;
+            gpu.options.tier = Tier::Interp;
+            script.run(&given.clone().with("y", &mut y), &gpu.options)?;
+            let (y, calls) = (y.download()?, gpu.calls());
             ensure!(right.get("y") == Some(&y), "`{stage}` gave {:?}", y.as_slice::<i32>());
             ensure!(calls.contains_key("zero") == is_zeroed, "`{stage}` made the calls {calls:?}");
         }
@@ -186,21 +186,21 @@ fn only_an_array_that_is_overwritten_goes_unzeroed(mut card: Card) -> Outcome {
 }
 
 /// 30 MiB of inputs, each of which a script in the first half and one in the second are given.
-fn a_large_packet_goes_up_in_instalments(card: Card) -> Outcome {
+fn a_large_packet_goes_up_in_instalments(gpu: Gpu) -> Outcome {
     let source = "in x: i32[n]\nout y: i32[2]\nparallel i in 0..2 { y[i] = x[i * (n - 1)] }";
     let script = Script::compile("ends.gs", source)?;
     let arrays = (0..120).map(|k| Array::new(&[1 << 16], &vec![k; 1 << 16]));
     let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
     let inputs: Vec<_> = arrays.iter().map(|x| Inputs::new().with("x", x)).collect();
     let batch: Vec<_> = inputs.iter().chain(&inputs).map(|inputs| (&script, inputs)).collect();
-    for (k, outputs) in (0..120).cycle().zip(all(run_batch(&batch, &card.options))?) {
+    for (k, outputs) in (0..120).cycle().zip(all(run_batch(&batch, &gpu.options))?) {
         let y = outputs.get("y").and_then(Array::as_slice::<i32>);
         ensure!(y == Some(&[k, k]), "input {k} gave {y:?}");
     }
-    card.expect(&[("allocate", 2), ("upload", 2), ("launch", 1), ("download", 1), ("wait", 1)])
+    gpu.expect(&[("allocate", 2), ("upload", 2), ("launch", 1), ("download", 1), ("wait", 1)])
 }
 
-fn a_large_input_goes_up_once(card: Card) -> Outcome {
+fn a_large_input_goes_up_once(gpu: Gpu) -> Outcome {
     let script = |k| {
         let stage = format!("parallel i in 0..1 {{ y[i] = x[n - 1] + {k} }}");
         Script::compile("last.gs", &format!("in x: i32[n]\nout y: i32[1]\n{stage}"))
@@ -208,17 +208,17 @@ fn a_large_input_goes_up_once(card: Card) -> Outcome {
     let (x, scripts) = (counting(100_000)?, (0..9).map(script).collect::<Result<Vec<_>, _>>()?);
     let inputs = Inputs::new().with("x", &x);
     let batch: Vec<_> = scripts.iter().map(|script| (script, &inputs)).collect();
-    for (k, outputs) in (0..).zip(all(run_batch(&batch, &card.options))?) {
+    for (k, outputs) in (0..).zip(all(run_batch(&batch, &gpu.options))?) {
         let y = outputs.get("y").and_then(Array::as_slice::<i32>);
         ensure!(y == Some(&[99_999 + k]), "script {k} gave {y:?}");
     }
-    let uploads = card.calls()["upload"];
+    let uploads = gpu.calls()["upload"];
     ensure!(uploads == 2, "{uploads} uploads, for one array and one packet");
     Ok(())
 }
 
-fn a_compiled_stage_leaves_the_shared_launch(mut card: Card) -> Outcome {
-    // The loops never turn, but make the stage look long enough for a GPU.
+fn a_compiled_stage_leaves_the_shared_launch(mut gpu: Gpu) -> Outcome {
+    // The loops never iterate, but make the stage look long enough for a GPU.
     let case = |k: i32| {
         Case::new(&format!(
             "out a: i32[64]
@@ -231,14 +231,14 @@ fn a_compiled_stage_leaves_the_shared_launch(mut card: Card) -> Outcome {
         ))
     };
     let cases = [case(0)?, case(1)?, case(2)?];
-    cases[0].script.run(&Inputs::new(), &card.options)?;
-    card.options.tier = Tier::Jit;
-    cases[1].script.run(&Inputs::new(), &card.options)?;
-    card.calls();
+    cases[0].script.run(&Inputs::new(), &gpu.options)?;
+    gpu.options.tier = Tier::Jit;
+    cases[1].script.run(&Inputs::new(), &gpu.options)?;
+    gpu.calls();
 
-    card.options.tier = Tier::Auto;
-    let results = all(run_cases(&cases, &card.options))?;
-    card.expect(&[("upload", 1), ("launch", 2), ("download", 1), ("wait", 1)])?;
+    gpu.options.tier = Tier::Auto;
+    let results = all(run_cases(&cases, &gpu.options))?;
+    gpu.expect(&[("upload", 1), ("launch", 2), ("download", 1), ("wait", 1)])?;
     for ((k, outputs), tier) in (0..).zip(&results).zip([Tier::Interp, Tier::Jit, Tier::Interp]) {
         check_adding(outputs.get("a"), k)?;
         let stats = outputs.stats().stages[0].tiers[0];
@@ -247,32 +247,32 @@ fn a_compiled_stage_leaves_the_shared_launch(mut card: Card) -> Outcome {
     Ok(())
 }
 
-fn a_vast_round_takes_several_flights(card: Card) -> Outcome {
+fn a_vast_round_takes_several_flights(gpu: Gpu) -> Outcome {
     let (x, scripts) = (counting(1 << 16)?, [adding(1)?, adding(2)?, adding(3)?]);
     let inputs = Inputs::new().with("x", &x);
     let batch: Vec<_> = scripts.iter().cycle().take(540).map(|script| (script, &inputs)).collect();
-    for (k, outputs) in (1..=3).cycle().zip(all(run_batch(&batch, &card.options))?) {
+    for (k, outputs) in (1..=3).cycle().zip(all(run_batch(&batch, &gpu.options))?) {
         let y = outputs.get("y").and_then(Array::as_slice::<i32>).unwrap_or_default();
         ensure!(y.get(63..65) == Some(&[63 + k, 0]), "adding {k} gave {:?}", y.get(63..65));
     }
-    let launches = card.calls()["launch"];
+    let launches = gpu.calls()["launch"];
     ensure!(launches == 2, "{launches} launches, for 135 MiB of results");
     Ok(())
 }
 
 /// Scripts are compiled, run and dropped: alone and in batches, on small arrays and on large.
-fn memory_stays_flat(card: Card) -> Outcome {
+fn memory_stays_flat(gpu: Gpu) -> Outcome {
     let scripts = if flag("GPUVM_TEST_HUGE") { 100_000 } else { 200 };
     let (small, large) = (counting(64)?, counting(70_000)?);
     let [small, large] = [&small, &large].map(|x| Inputs::new().with("x", x));
     for first in (0..scripts).step_by(50) {
         let scripts = (first..first + 50).map(adding).collect::<Result<Vec<_>, _>>()?;
         let batch: Vec<_> = scripts[1..].iter().map(|script| (script, &small)).collect();
-        let mut results = vec![scripts[0].run(&large, &card.options)?];
-        results.extend(all(run_batch(&batch, &card.options))?);
+        let mut results = vec![scripts[0].run(&large, &gpu.options)?];
+        results.extend(all(run_batch(&batch, &gpu.options))?);
         (first..).zip(results).try_for_each(|(k, outputs)| check_adding(outputs.get("y"), k))?;
         drop(scripts);
-        let live = card.counts.live.load(SeqCst);
+        let live = gpu.counts.live.load(SeqCst);
         ensure!(live == 2, "{live} allocations after {first} scripts; one packet has two");
     }
     Ok(())

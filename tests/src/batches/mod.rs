@@ -129,7 +129,7 @@ fn failures_in_place(target: Target) -> Outcome {
         ("in x: f32[n]", "`x`, f32[n], is not given"),
         ("out s: i32\nparallel i in 0..9 { s += i }\nassert(s == 0, \"between\")", "between"),
     ];
-    // A compiled kernel starts every unit all the same, which only a real card has the speed for.
+    // A compiled kernel starts every unit all the same, which only a real GPU has the speed for.
     let failing = &failing[usize::from(target.tier == gpuvm::Tier::Jit && target.emulated)..];
     let mut cases = vec![sound(0)?];
     for (k, (source, _)) in (1..).zip(failing) {
@@ -183,16 +183,16 @@ fn several_bodies(target: Target) -> Outcome {
 
 /// Arrays that have memory of their own, from the start or after some launches, among small ones.
 fn large_arrays(target: Target) -> Outcome {
-    let case = |n: i32, turns: i32| {
+    let case = |n: i32, iterations: i32| {
         Outcome::<_>::Ok(Case {
             arrays: vec![("x".into(), Array::new(&[n as usize], &(0..n).collect::<Vec<_>>())?)],
             ..Case::new(&format!(
                 "in x: i32[n]
                  out y: i32[n]
                  out seen: i32
-                 for turn in 0..{turns} {{
-                     parallel i in n - 40..n {{ y[i] += x[i] + y[turn] }}
-                     y[turn + 1] = turn + 5
+                 for iteration in 0..{iterations} {{
+                     parallel i in n - 40..n {{ y[i] += x[i] + y[iteration] }}
+                     y[iteration + 1] = iteration + 5
                      seen += y[n - 1]
                  }}"
             ))?

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Folder, Printed, cases, same};
 use crate::ensure;
-use crate::harness::{EMULATED_CARD, Outcome, Suite};
+use crate::harness::{EMULATED_GPU, Outcome, Suite};
 
 pub fn register(suite: &mut Suite) {
     cases!(suite:
@@ -126,7 +126,7 @@ fn scripts_share_a_pipe(folder: &Folder) -> Outcome {
 fn a_batch_counts_its_launches(folder: &Folder) -> Outcome {
     let (scripts, device) = ("double.gs ".repeat(5), usize::MAX);
     let line = format!("run {scripts} -i x.csv --tier interp --device {device} --repeat 3 --stats");
-    let printed = Printed::of(folder.command(&line).env(EMULATED_CARD, "1").output()?, &line, 0)?;
+    let printed = Printed::of(folder.command(&line).env(EMULATED_GPU, "1").output()?, &line, 0)?;
     same(printed.stdout.matches("total = 3.5").count(), 5)?;
     // A stage and its fold, three times.
     ensure!(printed.stderr.contains("launches: 6\n"), "{}", printed.stderr);

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{DOUBLE, Folder, Printed, cases, same};
 use crate::ensure;
 use crate::harness::{Outcome, Suite};
-use crate::target::{Target, require_card};
+use crate::target::{Target, require_gpu};
 
 pub fn register(suite: &mut Suite) {
     cases!(suite:
@@ -138,7 +138,7 @@ fn compare_names_every_tier(folder: &Folder) -> Outcome {
 }
 
 fn compare_finds_the_gpu_tiers_alike(folder: &Folder) -> Outcome {
-    require_card()?;
+    require_gpu()?;
     let expected =
         "cpu:     2 results, 3 elements\ninterp:  the same as cpu\njit:     the same as cpu\n";
     folder.prints("compare double.gs -i x.csv -p k=nan", expected)

@@ -1,4 +1,4 @@
-//! A full disk, a kill in mid-write, and a driver or card that is too old.
+//! A full disk, a kill in mid-write, and a driver or GPU that is too old.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -63,7 +63,7 @@ fn faults_that_kill_a_write_lose_nothing(folder: &Folder) -> Outcome {
     })
 }
 
-/// A driver that has only the calls that tell its age and its card's, as an old one lacks others.
+/// A driver that has only the calls that tell its age and its GPU's, as an old one lacks others.
 const OLD_DRIVER: &str = r#"
     #include <string.h>
     int cuDriverGetVersion(int *version) { *version = VERSION; return 0; }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{DOUBLE, Folder, cases, same};
 use crate::ensure;
-use crate::harness::{EMULATED_CARD, Outcome, Suite};
+use crate::harness::{EMULATED_GPU, Outcome, Suite};
 use crate::target::Target;
 
 /// A line that has not come by then never will.
@@ -173,7 +173,7 @@ fn inputs_stay_on_the_gpu(target: Target) -> Outcome {
     add_model(&folder)?;
     let mut command = folder.command(&format!("{MODEL_ARGUMENTS} --tier {}", target.tier));
     if target.emulated {
-        command.env(EMULATED_CARD, "1").args(["--device", &usize::MAX.to_string()]);
+        command.env(EMULATED_GPU, "1").args(["--device", &usize::MAX.to_string()]);
         command.env("GPUVM_CACHE_DIR", folder.path("cache"));
     }
     let watch = Watch::start(command)?;

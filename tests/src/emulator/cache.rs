@@ -1,4 +1,4 @@
-//! The kernel cache, seen by counting what a card is asked to do. A new card on a folder that an
+//! The kernel cache, seen by counting what a GPU is asked to do. A new GPU on a folder that an
 //! earlier one has used is what a second process would be.
 
 use std::fs::{self, File, Permissions};
@@ -15,7 +15,7 @@ use gpuvm::{Array, Inputs, Options, Script, Tier};
 
 use super::driver::{Counts, Emulator};
 use crate::ensure;
-use crate::harness::{self, EMULATED_CARD, Outcome, Stop, Suite};
+use crate::harness::{self, EMULATED_GPU, Outcome, Stop, Suite};
 
 /// What a small kernel counts for against a limit.
 const SMALL: u64 = 64 << 10;
@@ -31,7 +31,7 @@ pub fn register(suite: &mut Suite) {
     cases!(
         threads_and_scripts_share_one_compile,
         idle_kernels_are_bounded_and_unloaded_elsewhere,
-        a_second_card_compiles_nothing,
+        a_second_gpu_compiles_nothing,
         whatever_changes_the_code_changes_the_key,
         a_damaged_entry_is_a_miss_and_is_mended,
         a_refused_image_is_compiled_again,
@@ -46,12 +46,12 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-struct Card {
+struct Gpu {
     options: Options,
     counts: Arc<Counts>,
 }
 
-impl Card {
+impl Gpu {
     fn new(emulator: Emulator, settings: &CacheSettings) -> Self {
         let (counts, mut options) = (emulator.counts(), Options::default());
         options.device = install_cached_driver(Box::new(emulator), settings);
@@ -102,9 +102,9 @@ fn files(folder: &Path) -> Outcome<Vec<PathBuf>> {
 }
 
 /// Caches a kernel, and gives its file.
-fn fill(card: &Card, folder: &Path, addend: i32) -> Outcome<PathBuf> {
+fn fill(gpu: &Gpu, folder: &Path, addend: i32) -> Outcome<PathBuf> {
     let before = files(folder).unwrap_or_default();
-    ensure!(card.compiles(addend)?, "a new kernel was not compiled");
+    ensure!(gpu.compiles(addend)?, "a new kernel was not compiled");
     Ok(files(folder)?.into_iter().find(|file| !before.contains(file)).ok_or("no new entry")?)
 }
 
@@ -114,52 +114,52 @@ fn threads_and_scripts_share_one_compile(_: &Path) -> Outcome {
         thread::sleep(Duration::from_millis(100));
         ptx.into()
     };
-    let (card, start) = (Card::new(slow, &CacheSettings::default()), Barrier::new(4));
+    let (gpu, start) = (Gpu::new(slow, &CacheSettings::default()), Barrier::new(4));
     thread::scope(|scope| {
         let ask = || {
             start.wait();
-            card.compiles(5)
+            gpu.compiles(5)
         };
         let threads = [(); 4].map(|()| scope.spawn(ask));
         threads.into_iter().try_for_each(|thread| thread.join().expect("no panic").map(drop))
     })?;
-    ensure!(!card.compiles(5)?, "the kernel went with the scripts");
-    let counts = [&card.counts.compiles, &card.counts.loads].map(|count| count.load(SeqCst));
+    ensure!(!gpu.compiles(5)?, "the kernel went with the scripts");
+    let counts = [&gpu.counts.compiles, &gpu.counts.loads].map(|count| count.load(SeqCst));
     ensure!(counts == [1, 1], "compiles and loads: {counts:?}");
     Ok(())
 }
 
 fn idle_kernels_are_bounded_and_unloaded_elsewhere(_: &Path) -> Outcome {
     let settings = CacheSettings { idle_bytes: 4 * SMALL, ..CacheSettings::default() };
-    let (card, held) = (Card::new(Emulator::new(75), &settings), script(1)?);
-    card.run(&held, 1)?;
+    let (gpu, held) = (Gpu::new(Emulator::new(75), &settings), script(1)?);
+    gpu.run(&held, 1)?;
     for addend in 2..22 {
-        ensure!(card.compiles(addend)?, "{addend} is new");
-        ensure!(card.compiles(99)? == (addend == 2), "a kernel in steady use was evicted");
+        ensure!(gpu.compiles(addend)?, "{addend} is new");
+        ensure!(gpu.compiles(99)? == (addend == 2), "a kernel in steady use was evicted");
     }
     // Of 22 kernels, one is held and at most four are idle. The watchdog ends an endless wait.
-    let unloaders = || card.counts.unloaders.lock().expect("no panic").clone();
+    let unloaders = || gpu.counts.unloaders.lock().expect("no panic").clone();
     while unloaders().len() < 17 {
         thread::sleep(Duration::from_millis(1));
     }
     ensure!(!unloaders().contains(&thread::current().id()), "a run waited for an unload");
-    card.run(&held, 1)?;
-    ensure!(!card.compiles(1)?, "a kernel in use was evicted");
-    ensure!(card.compiles(2)?, "the oldest kernel stayed");
+    gpu.run(&held, 1)?;
+    ensure!(!gpu.compiles(1)?, "a kernel in use was evicted");
+    ensure!(gpu.compiles(2)?, "the oldest kernel stayed");
     Ok(())
 }
 
-fn a_second_card_compiles_nothing(folder: &Path) -> Outcome {
+fn a_second_gpu_compiles_nothing(folder: &Path) -> Outcome {
     let source = adding(7) + "\nout sum: i32\nparallel i in 0..2 { sum += y[i] }";
     // Two stages, the interpreter, the fold and the control kernel.
     let kernels = |compiled, read| KernelStats { compiled, read, functions: 0 };
     for expected in [kernels(5, 0), kernels(0, 5)] {
-        let (mut card, script) = (Card::on(folder), Script::compile("sum.gs", &source)?);
-        card.run(&script, 7)?;
-        card.options.tier = Tier::Interp;
-        let found = card.run(&script, 7)?;
+        let (mut gpu, script) = (Gpu::on(folder), Script::compile("sum.gs", &source)?);
+        gpu.run(&script, 7)?;
+        gpu.options.tier = Tier::Interp;
+        let found = gpu.run(&script, 7)?;
         ensure!(found == expected, "expected {expected:?}, found {found:?}");
-        ensure!(card.counts.compiles.load(SeqCst) == expected.compiled, "the count is wrong");
+        ensure!(gpu.counts.compiles.load(SeqCst) == expected.compiled, "the count is wrong");
     }
     ensure!(fs::metadata(folder)?.mode() & 0o777 == 0o700, "the folder is not private");
     for file in files(folder)? {
@@ -169,25 +169,25 @@ fn a_second_card_compiles_nothing(folder: &Path) -> Outcome {
 }
 
 fn whatever_changes_the_code_changes_the_key(folder: &Path) -> Outcome {
-    ensure!(Card::on(folder).compiles(1)?, "an empty cache gave a kernel");
-    ensure!(Card::on(folder).compiles(2)?, "an edit went unseen");
+    ensure!(Gpu::on(folder).compiles(1)?, "an empty cache gave a kernel");
+    ensure!(Gpu::on(folder).compiles(2)?, "an edit went unseen");
     let mut upgraded = Emulator::new(75);
     upgraded.info.driver_version += 10;
     // These two architectures are given the same PTX.
     for other in [upgraded, Emulator::new(80), Emulator::new(90)] {
-        let card = other.info.clone();
-        ensure!(Card::new(other, &settings(folder)).compiles(1)?, "{card:?} took another's image");
+        let gpu = other.info.clone();
+        ensure!(Gpu::new(other, &settings(folder)).compiles(1)?, "{gpu:?} took another's image");
     }
-    ensure!(!Card::on(folder).compiles(1)?, "the first entry was lost");
+    ensure!(!Gpu::on(folder).compiles(1)?, "the first entry was lost");
     Ok(())
 }
 
 fn a_damaged_entry_is_a_miss_and_is_mended(folder: &Path) -> Outcome {
-    let other = fill(&Card::on(folder), folder, 2)?;
-    let entry = fill(&Card::on(folder), folder, 1)?;
+    let other = fill(&Gpu::on(folder), folder, 2)?;
+    let entry = fill(&Gpu::on(folder), folder, 1)?;
     let is_mended = |damage: &str| -> Outcome {
-        ensure!(Card::on(folder).compiles(1)?, "an entry was loaded that is {damage}");
-        ensure!(!Card::on(folder).compiles(1)?, "an entry that is {damage} stayed so");
+        ensure!(Gpu::on(folder).compiles(1)?, "an entry was loaded that is {damage}");
+        ensure!(!Gpu::on(folder).compiles(1)?, "an entry that is {damage} stayed so");
         Ok(())
     };
     let whole = fs::read(&entry)?;
@@ -214,15 +214,15 @@ fn a_damaged_entry_is_a_miss_and_is_mended(folder: &Path) -> Outcome {
     is_mended("a pipe")?;
     fs::remove_file(&entry)?;
     fs::create_dir(&entry)?;
-    ensure!(Card::on(folder).compiles(1)? && files(folder)?.len() == 2, "a folder was mishandled");
+    ensure!(Gpu::on(folder).compiles(1)? && files(folder)?.len() == 2, "a folder was mishandled");
     Ok(())
 }
 
 fn a_refused_image_is_compiled_again(folder: &Path) -> Outcome {
-    let entry = fill(&Card::on(folder), folder, 1)?;
-    let (card, refused) = (Card::on(folder), fs::metadata(&entry)?.ino());
-    card.counts.refusals.store(1, SeqCst);
-    ensure!(card.compiles(1)?, "a refused image was not compiled");
+    let entry = fill(&Gpu::on(folder), folder, 1)?;
+    let (gpu, refused) = (Gpu::on(folder), fs::metadata(&entry)?.ino());
+    gpu.counts.refusals.store(1, SeqCst);
+    ensure!(gpu.compiles(1)?, "a refused image was not compiled");
     ensure!(fs::metadata(&entry)?.ino() != refused, "a refused image stayed");
     Ok(())
 }
@@ -230,42 +230,42 @@ fn a_refused_image_is_compiled_again(folder: &Path) -> Outcome {
 fn a_failed_build_leaves_nothing_behind(folder: &Path) -> Outcome {
     let mut broken = Emulator::new(75);
     broken.tamper = |ptx| ptx.replace("ret;", "nonsense;");
-    let card = Card::new(broken, &settings(folder));
+    let gpu = Gpu::new(broken, &settings(folder));
     let (held, inputs) = (script(1)?, Inputs::new());
-    let errors = [&held, &held, &script(1)?].map(|it| it.run(&inputs, &card.options).err());
+    let errors = [&held, &held, &script(1)?].map(|it| it.run(&inputs, &gpu.options).err());
     ensure!(errors.iter().all(|it| it.is_some() && *it == errors[0]), "errors: {errors:?}");
 
-    let card = Card::on(folder);
-    card.counts.refusals.store(1, SeqCst);
-    ensure!(card.compiles(1).is_err() && !folder.exists(), "a kernel that failed was stored");
-    ensure!(card.compiles(1)?, "a failure was kept");
+    let gpu = Gpu::on(folder);
+    gpu.counts.refusals.store(1, SeqCst);
+    ensure!(gpu.compiles(1).is_err() && !folder.exists(), "a kernel that failed was stored");
+    ensure!(gpu.compiles(1)?, "a failure was kept");
     Ok(())
 }
 
 fn a_folder_that_cannot_be_made_is_a_miss(folder: &Path) -> Outcome {
-    let card = Card::on(folder);
-    card.compiles(1)?;
+    let gpu = Gpu::on(folder);
+    gpu.compiles(1)?;
     fs::remove_dir_all(folder)?;
-    fill(&card, folder, 2)?;
+    fill(&gpu, folder, 2)?;
 
     fs::remove_dir_all(folder)?;
     fs::write(folder, "a file")?;
     for path in [folder, &folder.join("below")] {
-        ensure!(Card::on(path).compiles(1)?, "{path:?} gave a kernel");
+        ensure!(Gpu::on(path).compiles(1)?, "{path:?} gave a kernel");
     }
     ensure!(fs::read(folder)? == b"a file", "the file changed");
     Ok(())
 }
 
 fn what_others_can_write_is_not_loaded(folder: &Path) -> Outcome {
-    let entry = fill(&Card::on(folder), folder, 1)?;
+    let entry = fill(&Gpu::on(folder), folder, 1)?;
     for mode in [0o620, 0o602] {
         fs::set_permissions(&entry, Permissions::from_mode(mode))?;
-        ensure!(Card::on(folder).compiles(1)?, "a file of mode {mode:o} was loaded");
+        ensure!(Gpu::on(folder).compiles(1)?, "a file of mode {mode:o} was loaded");
     }
     for (mode, is_refused) in [(0o770, true), (0o1777, true), (0o500, false), (0o755, false)] {
         fs::set_permissions(folder, Permissions::from_mode(mode))?;
-        ensure!(Card::on(folder).compiles(1)? == is_refused, "a folder of mode {mode:o}");
+        ensure!(Gpu::on(folder).compiles(1)? == is_refused, "a folder of mode {mode:o}");
         let warns = says(command(folder).arg("cache"))?.contains("other users can write");
         ensure!(warns == is_refused, "`gpuvm cache` is wrong about mode {mode:o}");
     }
@@ -273,35 +273,35 @@ fn what_others_can_write_is_not_loaded(folder: &Path) -> Outcome {
 }
 
 fn what_others_own_is_not_loaded(folder: &Path) -> Outcome {
-    let entry = fill(&Card::on(folder), folder, 1)?;
+    let entry = fill(&Gpu::on(folder), folder, 1)?;
     let other = fs::metadata(&entry)?.uid() + 1;
     for path in [&entry, folder] {
         chown(path, Some(other), None)
             .map_err(|_| Stop::Skipped("only root can give files away".into()))?;
-        ensure!(Card::on(folder).compiles(1)?, "another user's {path:?} was loaded from");
+        ensure!(Gpu::on(folder).compiles(1)?, "another user's {path:?} was loaded from");
     }
     Ok(())
 }
 
 fn the_least_recently_used_entry_goes_first(folder: &Path) -> Outcome {
     let settings = CacheSettings { disk_bytes: 3 * SMALL, ..settings(folder) };
-    let card = || Card::new(Emulator::new(75), &settings);
+    let gpu = || Gpu::new(Emulator::new(75), &settings);
     let mut all = Vec::new();
     for addend in 1..=3 {
-        all.push(fill(&card(), folder, addend)?);
+        all.push(fill(&gpu(), folder, addend)?);
         let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(addend as u64);
         File::open(&all[all.len() - 1])?.set_modified(long_ago)?;
     }
     all.push(folder.join("notes.kernel"));
     File::create(&all[3])?.set_modified(SystemTime::UNIX_EPOCH)?;
 
-    ensure!(!card().compiles(1)?, "an entry went while there was room");
-    fill(&card(), folder, 4)?;
+    ensure!(!gpu().compiles(1)?, "an entry went while there was room");
+    fill(&gpu(), folder, 4)?;
     let kept: Vec<bool> = all.iter().map(|file| file.exists()).collect();
     ensure!(kept == [true, false, true, true], "kept: {kept:?}");
 
-    let card = card();
-    (5..12).try_for_each(|addend| card.compiles(addend).map(drop))?;
+    let gpu = gpu();
+    (5..12).try_for_each(|addend| gpu.compiles(addend).map(drop))?;
     ensure!(files(folder)?.len() == 3 + 1, "the folder holds {:?}", files(folder)?);
     Ok(())
 }
@@ -312,14 +312,14 @@ fn command(folder: &Path) -> Command {
     command
 }
 
-/// A process that runs a script on an emulated card.
+/// A process that runs a script on an emulated GPU.
 fn process(folder: &Path) -> Outcome<Command> {
     let path = folder.ancestors().nth(2).ok_or("no scratch folder")?.join("add.gs");
     if !path.exists() {
         fs::write(&path, adding(41))?;
     }
     let mut command = command(folder);
-    command.env(EMULATED_CARD, "1").arg("run").arg(path);
+    command.env(EMULATED_GPU, "1").arg("run").arg(path);
     command.args(["--tier", "jit", "--json", "--stats", "--device", &usize::MAX.to_string()]);
     Ok(command)
 }
@@ -364,7 +364,7 @@ fn the_command_shows_and_clears_only_entries(folder: &Path) -> Outcome {
     shows(0)?;
     ensure!(!folder.exists(), "looking made the folder");
     for clear in ["--clear", "clear"] {
-        let entry = fill(&Card::on(folder), folder, 1)?;
+        let entry = fill(&Gpu::on(folder), folder, 1)?;
         fs::write(entry.with_extension("x8Kq2z.kernel"), "left by a process that was killed")?;
         fs::write(folder.join("notes.txt"), "not ours")?;
         shows(2)?;

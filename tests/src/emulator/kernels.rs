@@ -112,7 +112,7 @@ fn blocks(driver: &dyn Driver) -> Outcome {
     Ok(())
 }
 
-/// Waits for the flag, but only for 20 seconds, so that a failure does not hang the card.
+/// Waits for the flag, but only for 20 seconds, so that a failure does not hang the GPU.
 const SPIN: &str = "
     mov.u64 %d0, %globaltimer; add.u64 %d0, %d0, 20000000000;
     again: mov.u64 %d1, %globaltimer; setp.lt.u64 %p0, %d1, %d0;

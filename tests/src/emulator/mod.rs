@@ -1,4 +1,4 @@
-//! The PTX evaluator of `tests/emulator` as a card, and the tests that say why to trust it.
+//! The PTX evaluator of `tests/emulator` as a GPU, and the tests that say why to trust it.
 
 #[cfg(unix)]
 mod cache;
@@ -18,7 +18,7 @@ use gpuvm::internal::{
 use gpuvm::{Stream, Tier};
 
 use crate::harness::{Outcome, Suite, setting};
-use crate::target::require_card;
+use crate::target::require_gpu;
 pub use driver::{Counts, Emulator};
 
 /// The `Options::device` of an emulated target. Each tier has its own, as one runs on one core.
@@ -28,7 +28,7 @@ pub fn device(tier: Tier) -> usize {
     DEVICES[usize::from(tier == Tier::Jit)]
 }
 
-/// Gives the command an emulated card, numbered `usize::MAX`, whose cache is in `GPUVM_CACHE_DIR`.
+/// Gives the command an emulated GPU, numbered `usize::MAX`, whose cache is in `GPUVM_CACHE_DIR`.
 pub fn install_for_command() {
     let cache = CacheSettings { folder: setting("GPUVM_CACHE_DIR"), ..CacheSettings::default() };
     install_cached_driver(Box::new(Emulator::new(75)), &cache);
@@ -44,12 +44,10 @@ pub fn register(suite: &mut Suite) {
     promotion::register(suite);
 }
 
-/// Adds a test that the evaluator and a real card must both pass, which keeps them alike.
+/// Adds a test that the evaluator and a real GPU must both pass, which keeps them alike.
 fn add_on_both(suite: &mut Suite, name: &str, test: fn(&dyn Driver) -> Outcome) {
     suite.add(format!("[emulator] {name}"), move || test(&Emulator::new(90)));
-    suite.add(format!("[card] {name}"), move || {
-        require_card().and_then(|()| test(&open_device(0)?))
-    });
+    suite.add(format!("[gpu] {name}"), move || require_gpu().and_then(|()| test(&open_device(0)?)));
 }
 
 /// A module whose kernel `main` runs `body`, after `prelude`. The body starts with the launch's

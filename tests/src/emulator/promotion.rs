@@ -129,7 +129,7 @@ fn population(generation: usize) -> [String; 2] {
 fn a_long_stage_does_not_wait_for_a_cold_interpreter() -> Outcome {
     // Its bounds make it look long.
     let source = "out sum: i32
-        parallel i in 0..4000 { for turn in 0..2_000_000_000 { sum += i; if turn == 1 { break } } }";
+        parallel i in 0..4000 { for iteration in 0..2_000_000_000 { sum += i; if iteration == 1 { break } } }";
     let gpu = Gpu::cold(Emulator::new(75), Duration::ZERO, &CacheSettings::default());
     let run = |gpu: &Gpu| -> Outcome<Vec<Tier>> {
         let script = Script::compile("long.gs", source)?;
@@ -182,14 +182,14 @@ fn a_stage_without_externs_keeps_its_kernel() -> Outcome {
 fn a_hot_script_leaves_the_shared_launch() -> Outcome {
     let gpu = Gpu::warm(Emulator::new(75), SLOW)?;
     // The forecast counts a loop that is never entered.
-    let source = |turns: u32| {
+    let source = |iterations: u32| {
         format!(
             "out y: f32[8]
-            parallel i in 0..8 {{ if y[i] < 0 {{ for j in 0..{turns} {{ y[i] += sin(y[i]) }} }}; y[i] += i }}"
+            parallel i in 0..8 {{ if y[i] < 0 {{ for j in 0..{iterations} {{ y[i] += sin(y[i]) }} }}; y[i] += i }}"
         )
     };
     let [heavy, light, promoted] =
-        [10_000_000, 2, 3].map(|turns| Script::compile("loop.gs", &source(turns)));
+        [10_000_000, 2, 3].map(|iterations| Script::compile("loop.gs", &source(iterations)));
     let (scripts, inputs) = ([heavy?, light?, promoted?], Inputs::new());
     // A light script shares the launch, even if it has a kernel from running alone.
     ensure!(gpu.climb(&scripts[2], &inputs, 3)?[2] == Tier::Jit, "alone, it was not promoted");
@@ -277,9 +277,9 @@ fn a_stage_without_room_runs_on_the_cpu() -> Outcome {
     let sources = [
         "out a: u8[600000]; var b: u8[600000]
          a[0] = 7
-         for turn in 0..3 { parallel i in 0..9 { a[i] += b[i] + 1; b[i] = i } }",
+         for iteration in 0..3 { parallel i in 0..9 { a[i] += b[i] + 1; b[i] = i } }",
         "out sums: i32[2]
-         for turn in 0..3 { parallel k in 0..200000, i in 0..1 { if k < 2 { sums[k] += 1 } } }",
+         for iteration in 0..3 { parallel k in 0..200000, i in 0..1 { if k < 2 { sums[k] += 1 } } }",
     ];
     let mut emulator = Emulator::new(75);
     emulator.info.memory_bytes = 1 << 20;

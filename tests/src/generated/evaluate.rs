@@ -162,12 +162,12 @@ impl Machine<'_> {
                 self.block(if holds { then } else { otherwise })?;
             }
             Action::While(condition, body) => {
-                while self.holds(condition)? && self.turn(line, body)? {}
+                while self.holds(condition)? && self.iterate(line, body)? {}
             }
             Action::For(counter, body) => {
                 for value in self.range(counter)? {
                     self.count(counter, value);
-                    if !self.turn(line, body)? {
+                    if !self.iterate(line, body)? {
                         break;
                     }
                 }
@@ -183,7 +183,7 @@ impl Machine<'_> {
     }
 
     /// Runs the body of the loop on `line` once, and says whether the loop goes on.
-    fn turn(&mut self, line: u32, body: &Block) -> Flow<bool> {
+    fn iterate(&mut self, line: u32, body: &Block) -> Flow<bool> {
         self.step()?;
         if self.fuel == Some(self.burnt) {
             return Err(self.trap("out of fuel".into()));

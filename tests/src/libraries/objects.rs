@@ -1,4 +1,4 @@
-//! Large functions are compiled once, as counted on the emulated card. A new card on a folder that
+//! Large functions are compiled once, as counted on the emulated GPU. A new GPU on a folder that
 //! an earlier one has used is what a second process would be.
 
 use std::fs;
@@ -24,12 +24,12 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-struct Card {
+struct Gpu {
     options: Options,
     counts: Arc<Counts>,
 }
 
-impl Card {
+impl Gpu {
     fn on(folder: &Folder) -> Self {
         let (emulator, mut options) = (Emulator::new(75), Options::default());
         let settings = CacheSettings { folder: Some(folder.path("cache")), ..<_>::default() };
@@ -62,8 +62,8 @@ fn near(key: u32) -> [u32; 2] {
 
 fn editing_a_script_compiles_no_function_again(folder: &Folder) -> Outcome {
     folder.precompile("a", &library(3))?;
-    let card = Card::on(folder);
-    card.run(&folder.script("a.gvm", "near(u32(i + 1))")?, near(3), 2)?;
+    let gpu = Gpu::on(folder);
+    gpu.run(&folder.script("a.gvm", "near(u32(i + 1))")?, near(3), 2)?;
 
     // Other lines, arrays, private arrays, sites and arguments, and far more live values.
     let crowd = (0..120).map(|k| format!("let v{k} = apart(u32(i + {k}))\n")).collect::<String>();
@@ -75,25 +75,25 @@ fn editing_a_script_compiles_no_function_again(folder: &Folder) -> Outcome {
             y[i] = near(own[i]) {nothing}
         }}"
     ))?;
-    card.run(&edited, near(3), 1)?;
-    card.run(&Script::from_bytes("copy.gvm", &edited.to_bytes())?, near(3), 0)?;
+    gpu.run(&edited, near(3), 1)?;
+    gpu.run(&Script::from_bytes("copy.gvm", &edited.to_bytes())?, near(3), 0)?;
     let script = folder.script("a.gvm", "near(u32(i + 1)) + 1")?;
-    Card::on(folder).run(&script, near(3).map(|y| y.wrapping_add(1)), 0)
+    Gpu::on(folder).run(&script, near(3).map(|y| y.wrapping_add(1)), 0)
 }
 
 fn editing_a_function_compiles_it_and_its_callers(folder: &Folder) -> Outcome {
-    let card = Card::on(folder);
+    let gpu = Gpu::on(folder);
     for (preamble, key, objects) in [("", 3, 3), ("\n# Moves every line.\n", 3, 0), ("", 5, 2)] {
         folder.write("a.gs", preamble.to_owned() + &library(key))?;
         let script = folder.script("a.gs", "near(u32(i + 1)) + apart(u32(i >> 1))")?;
-        card.run(&script, near(key), objects)?;
+        gpu.run(&script, near(key), objects)?;
     }
     Ok(())
 }
 
 fn interpreted_functions_take_each_script_s_numbers(folder: &Folder) -> Outcome {
     folder.precompile("a", &library(3))?;
-    let mut options = Card::on(folder).options;
+    let mut options = Gpu::on(folder).options;
     options.tier = Tier::Interp;
     let plain = "y[i] = near(u32(i + first))";
     let shifted = "var own: u32[3]; own[i + first] = U[i] * u32(first)
@@ -117,11 +117,11 @@ fn interpreted_functions_take_each_script_s_numbers(folder: &Folder) -> Outcome 
 fn a_damaged_object_is_a_miss(folder: &Folder) -> Outcome {
     folder.precompile("a", &library(3))?;
     let script = || folder.script("a.gvm", "near(u32(i + 1))");
-    Card::on(folder).run(&script()?, near(3), 2)?;
+    Gpu::on(folder).run(&script()?, near(3), 2)?;
     for entry in fs::read_dir(folder.path("cache"))? {
         fs::File::options().write(true).open(entry?.path())?.set_len(100)?;
     }
-    Card::on(folder).run(&script()?, near(3), 2)
+    Gpu::on(folder).run(&script()?, near(3), 2)
 }
 
 fn stages_and_bodies_share_one_object(folder: &Folder) -> Outcome {
@@ -132,17 +132,17 @@ fn stages_and_bodies_share_one_object(folder: &Folder) -> Outcome {
         parallel k in 0..m { y[k] = f[k](deep(y[k])) }",
     )?;
     let texts: Vec<_> = (0..70).map(|k| format!("deep(x + {k})")).collect();
-    let (bodies, card) = (script.bodies("f", &texts)?, Card::on(folder));
-    let outputs = script.run(&Inputs::new().with_bodies("f", &bodies), &card.options)?;
+    let (bodies, gpu) = (script.bodies("f", &texts)?, Gpu::on(folder));
+    let outputs = script.run(&Inputs::new().with_bodies("f", &bodies), &gpu.options)?;
     let deep = |x| scramble(x, 3);
     let expected: Vec<u32> = (0..70).map(|k| deep(deep(deep(k)).wrapping_add(k))).collect();
     ensure!(outputs.get("y").and_then(Array::as_slice) == Some(&expected[..]), "a wrong result");
-    let objects = card.counts.objects.load(SeqCst);
+    let objects = gpu.counts.objects.load(SeqCst);
     ensure!(objects == 1, "{objects} objects were compiled");
     Ok(())
 }
 
 fn small_functions_make_no_object(folder: &Folder) -> Outcome {
     folder.precompile("a", "const T: u32[2] = [4, 5]\nfn f(i: i32) -> u32 { return 2 * T[i] }")?;
-    Card::on(folder).run(&folder.script("a.gvm", "f(i)")?, [8, 10], 0)
+    Gpu::on(folder).run(&folder.script("a.gvm", "f(i)")?, [8, 10], 0)
 }

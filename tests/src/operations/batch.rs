@@ -21,7 +21,7 @@ const STRIDE: usize = 1_000_003;
 pub struct Batch {
     pub kind: Kind,
     pub cases: Vec<Case>,
-    /// Whether the items are those of a stage, or the turns of a top-level loop.
+    /// Whether the items are those of a stage, or the iterations of a top-level loop.
     pub in_stage: bool,
 }
 

@@ -10,7 +10,7 @@ use crate::harness::{Outcome, Stop, data};
 use crate::target::Target;
 
 pub fn negative_pixels(target: Target) -> Outcome {
-    if cfg!(debug_assertions) && !target.is_card() {
+    if cfg!(debug_assertions) && !target.is_gpu() {
         return Err(Stop::Skipped("too slow without --release".into()));
     }
     let script =

@@ -1,4 +1,4 @@
-//! A card that fails gives an error or the right answer, and the next run works.
+//! A GPU that fails gives an error or the right answer, and the next run works.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;

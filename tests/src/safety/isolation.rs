@@ -34,10 +34,10 @@ const PROBES: [&str; 8] = [
     "out y: u32[8]; param p = 9; parallel k in 0..8, i in 0..33 { if k == p { y[k] |= 1 } }",
     "out y: u32[40]
      parallel i in 0..40 {
-         for turn in 0..i % 3 + 1 {
+         for iteration in 0..i % 3 + 1 {
              var own: u32[16]
-             y[i] |= own[(i + turn) % 16]
-             own[(i + turn + 1) % 16] = 1
+             y[i] |= own[(i + iteration) % 16]
+             own[(i + iteration + 1) % 16] = 1
          }
      }",
 ];
@@ -53,7 +53,7 @@ fn nothing_is_left(target: Target) -> Outcome {
         let batch: Vec<_> = probes.iter().map(|probe| (probe, &inputs)).collect();
         let mut results = Vec::new();
         for probe in &probes {
-            // The emulated card poisons all new memory by itself.
+            // The emulated GPU poisons all new memory by itself.
             if size == 64 || !target.emulated {
                 secretive.run(&inputs, &options)?;
             }

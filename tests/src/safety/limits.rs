@@ -199,7 +199,7 @@ fn small_stack(target: Target) -> Outcome {
         let script = Script::assemble("deep.gasm", &script.disassemble())?;
         let script = Script::from_bytes("deep.gvm", &script.to_bytes())?;
         let bodies = script.bodies("g", &bodies)?;
-        // The driver's compiler needs what it needs, so on a card it has a thread of its own.
+        // The driver's compiler needs what it needs, so on a GPU it has a thread of its own.
         let mut options = options.clone();
         options.cancel = Some(CancelToken::new());
         script.run(&Inputs::new().with_bodies("g", &bodies), &options)
@@ -224,9 +224,9 @@ fn require_speed() -> Outcome {
 fn live_values(target: Target) -> Outcome {
     const LIVE: u32 = 70_000;
     require_speed()?;
-    let mut source = String::from("param turns = 2\nout y: u32[3]\nparallel i in 0..3 {\n");
+    let mut source = String::from("param iterations = 2\nout y: u32[3]\nparallel i in 0..3 {\n");
     source.extend((0..LIVE).map(|k| format!("var v{k} = u32(i)\n")));
-    source += "for turn in 0..turns {\nv0 += 1\n";
+    source += "for iteration in 0..iterations {\nv0 += 1\n";
     source.extend((1..LIVE).map(|k| format!("v{k} += v{}\n", k - 1)));
     write!(source, "}}\ny[i] = v{}\n}}", LIVE - 1)?;
     let item = |i: u32| {

@@ -1,4 +1,4 @@
-//! Mutated bytecode is refused, or runs alike on every tier. The emulated card checks each access
+//! Mutated bytecode is refused, or runs alike on every tier. The emulated GPU checks each access
 //! and poisons what is not initialised, so there this also tests the verifier as a boundary.
 
 use std::collections::BTreeSet;

@@ -1,5 +1,5 @@
 //! Threads that mix good, trapping and stopped scripts get only right answers, and memory stays
-//! flat. `GPUVM_TEST_STRESS` gives it a length; without that it takes a few turns.
+//! flat. `GPUVM_TEST_STRESS` gives it a length; without that it takes a few iterations.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::harness::{Outcome, Suite, setting};
 use crate::target::Target;
 
 const THREADS: u64 = 16;
-const LEAST_TURNS: usize = 2;
+const LEAST_ITERATIONS: usize = 2;
 const PHASES: u32 = 4;
 /// What pools and caches may still gain after the first phases.
 const SLACK_MIB: u64 = 256;
@@ -30,7 +30,7 @@ const SCRIPT: &str = "in x: u32[n]
         while y[i] != 3 { y[i] += step }
         y[i] += x[i] + OWN
     }
-    for turn in 0..3 { parallel i in 0..n { sum += y[i] } }";
+    for iteration in 0..3 { parallel i in 0..n { sum += y[i] } }";
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(Target::ALL, "safety/stress", stress);
@@ -44,26 +44,28 @@ fn stress(target: Target) -> Outcome {
         let end = Instant::now() + length.unwrap_or_default() / PHASES;
         let work = |thread| {
             let mut random = Rng::with_seed(u64::from(phase) * THREADS + thread);
-            let mut turns = 0;
-            while turns < LEAST_TURNS || Instant::now() < end {
-                turn(&mut random, &shared, target, options.clone())?;
-                turns += 1;
+            let mut iterations = 0;
+            while iterations < LEAST_ITERATIONS || Instant::now() < end {
+                iteration(&mut random, &shared, target, options.clone())?;
+                iterations += 1;
             }
-            Outcome::Ok(turns)
+            Outcome::Ok(iterations)
         };
-        let turns = thread::scope(|scope| {
+        let iterations = thread::scope(|scope| {
             let threads = Vec::from_iter((0..THREADS).map(|it| scope.spawn(move || work(it))));
             threads.into_iter().map(|it| it.join().map_err(|_| "a panic")?).sum::<Outcome<usize>>()
         })?;
         if length.is_some() {
-            let (host, card) = (host_mib(), card_mib().filter(|_| target.is_card()));
-            println!("[{target}] {turns} turns; MiB on the host {host:?}, on the card {card:?}");
-            used.push([host, card].map(Option::unwrap_or_default));
+            let (host, gpu) = (host_mib(), gpu_mib().filter(|_| target.is_gpu()));
+            println!(
+                "[{target}] {iterations} iterations; MiB on the host {host:?}, on the GPU {gpu:?}"
+            );
+            used.push([host, gpu].map(Option::unwrap_or_default));
         }
     }
     if let [_, warm, .., last] = used[..] {
         let is_flat = warm.iter().zip(last).all(|(warm, last)| last <= warm + SLACK_MIB);
-        ensure!(is_flat, "memory grew, in MiB on the host and the card: {used:?}");
+        ensure!(is_flat, "memory grew, in MiB on the host and the GPU: {used:?}");
     }
     Ok(())
 }
@@ -72,17 +74,17 @@ fn compile(own: u32) -> gpuvm::Result<Script> {
     Script::compile("stress.gs", &SCRIPT.replace("OWN", &own.to_string()))
 }
 
-fn turn(random: &mut Rng, shared: &Script, target: Target, mut options: Options) -> Outcome {
+fn iteration(random: &mut Rng, shared: &Script, target: Target, mut options: Options) -> Outcome {
     let own =
         if random.u8(..4) == 0 { random.u32(1..if target.emulated { 3 } else { 200 }) } else { 0 };
     let script = if own == 0 { shared.clone() } else { compile(own)? };
-    let is_large = target.is_card() && random.bool();
+    let is_large = target.is_gpu() && random.bool();
     let len = random.usize(8..if is_large { 300_000 } else { 100 });
     let x: Vec<u32> = (0..len).map(|_| random.u32(..)).collect();
     let y: Vec<u32> = x.iter().map(|x| x.wrapping_add(3 + own)).collect();
     let sum = y.iter().fold(0u32, |sum, y| sum.wrapping_add(y.wrapping_mul(3)));
     let right = vec![("y".into(), Array::new(&[len], &y)?), ("sum".into(), Array::scalar(sum))];
-    if target.is_card() && random.u8(..4) == 0 {
+    if target.is_gpu() && random.u8(..4) == 0 {
         options.tier = Tier::Auto;
     }
 
@@ -120,7 +122,7 @@ fn host_mib() -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? >> 10)
 }
 
-fn card_mib() -> Option<u64> {
+fn gpu_mib() -> Option<u64> {
     let query = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"];
     str::from_utf8(&Command::new("nvidia-smi").args(query).output().ok()?.stdout)
         .ok()?

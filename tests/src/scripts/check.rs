@@ -94,7 +94,7 @@ pub fn diagnostics(source: &Source, spec: &Spec) -> Outcome {
 
 /// Runs each case of a script, in each variant.
 pub fn runs(source: &Source, spec: &Spec, target: Target) -> Outcome {
-    if spec.scale == Scale::Huge && !target.is_card() && !flag("GPUVM_TEST_HUGE") {
+    if spec.scale == Scale::Huge && !target.is_gpu() && !flag("GPUVM_TEST_HUGE") {
         return Err(Stop::Skipped("GPUVM_TEST_HUGE is not set".into()));
     }
     diagnostics(source, spec)?;

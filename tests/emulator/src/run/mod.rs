@@ -83,8 +83,9 @@ impl Launch {
 
         block.backwards = !block.backwards;
         let count = block.threads.len();
-        for turn in 0..count {
-            let thread = &mut block.threads[if block.backwards { count - 1 - turn } else { turn }];
+        for iteration in 0..count {
+            let thread =
+                &mut block.threads[if block.backwards { count - 1 - iteration } else { iteration }];
             if thread.state == State::Ready {
                 thread.run(world, QUANTUM).map_err(|error| thread.blame(module, number, &error))?;
             }

@@ -94,7 +94,7 @@ impl internal::Graph for Graph {
 
     unsafe fn launch(&self, stream: Stream) -> Result<()> {
         self.device.count("launch graph");
-        // On a card, a condition is undefined until it has been set in this run.
+        // On a GPU, a condition is undefined until it has been set in this run.
         for &condition in &self.conditions {
             self.device.submit(stream.into(), Work::Write(condition, vec![POISON_BYTE; 4]))?;
         }

@@ -28,7 +28,7 @@ pub struct Emulator {
     pub tamper: fn(&str) -> String,
 }
 
-/// What a card has been asked to do.
+/// What a GPU has been asked to do.
 #[derive(Default)]
 pub struct Counts {
     pub compiles: AtomicU64,
@@ -43,7 +43,7 @@ pub struct Counts {
     pub calls_until_fault: AtomicU64,
     /// Each call about memory, launches and waits, by name, since a test last took them.
     pub calls: Mutex<BTreeMap<&'static str, u64>>,
-    /// Allocations on the card and of page-locked memory, that have not been freed.
+    /// Allocations on the GPU and of page-locked memory, that have not been freed.
     pub live: AtomicU64,
 }
 
@@ -181,7 +181,7 @@ impl Device {
     }
 
     /// Does a little of a stream's work, and says whether that was the last. A fault cancels
-    /// the rest, but unlike a card's it does no harm to later work.
+    /// the rest, but unlike a GPU's it does no harm to later work.
     fn advance(&self, stream: Queue, most_steps: u64) -> Result<bool> {
         let State { memory, queues, .. } = &mut *self.lock();
         let Some(mut queue) = queues.remove(&stream) else { return Ok(true) };

@@ -295,8 +295,8 @@ impl Writer {
     /// A loop that counts down before anything else, so that it ends.
     fn while_loop(&mut self, block: &mut Block) {
         let number = |value| Code::number(Type::I32, value);
-        let turns = self.run_time(Type::I32).binary(Op::Mod, number(6));
-        let left = self.declare(Ty::I32, Access::Write, turns, block);
+        let iterations = self.run_time(Type::I32).binary(Op::Mod, number(6));
+        let left = self.declare(Ty::I32, Access::Write, iterations, block);
         self.scope.names.last_mut().expect("it was just declared").access = Access::Read;
         let mut condition = number(0).binary(Op::Lt, left.variable());
         if self.chance(40) {
