@@ -6,7 +6,16 @@ array([ 5., 13.])
 """
 
 from . import _fork
-from ._errors import CompileError, CompileWarning, DeviceError, Error, InputError, Timeout, Trap
+from ._errors import (
+    CompileError,
+    CompileWarning,
+    DeviceError,
+    Diagnostic,
+    Error,
+    InputError,
+    Timeout,
+    Trap,
+)
 from ._native import Bodies, DeviceArray, Script, __version__, compile, eval, load, run_batch
 
 __all__ = [
@@ -15,6 +24,7 @@ __all__ = [
     "CompileWarning",
     "DeviceArray",
     "DeviceError",
+    "Diagnostic",
     "Error",
     "InputError",
     "Script",

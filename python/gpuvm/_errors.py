@@ -1,5 +1,26 @@
 """Everything that can go wrong. The public classes show, and are pickled, as `gpuvm`'s own."""
 
+from typing import Literal, NamedTuple
+
+
+class Diagnostic(NamedTuple):
+    """One thing that the compiler has to say."""
+
+    message: str
+    file: str
+    """The name of the script or library at fault, or that of a body, such as `model[3]`."""
+    line: int
+    """From 1. It is 0 if the fault has no place, as in a damaged `.gvm` file."""
+    column: int
+    """The character in that line, from 1, or else 0."""
+    severity: Literal["error", "warning"]
+    hints: tuple[str, ...]
+    body: int | None
+    """If it is about a body of an `extern fn`, that body's index among the texts."""
+
+
+Diagnostic.__module__ = "gpuvm"
+
 
 class Error(Exception):
     """The base of gpuvm's exceptions. The process stays usable after any of them."""
@@ -17,6 +38,9 @@ class CompileError(Error):
     """A bad script, formula or bytecode file. Its text is the diagnostic, excerpts included."""
 
     __module__ = "gpuvm"
+
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """The same faults as data, in the order of the text."""
 
 
 class InputError(Error):

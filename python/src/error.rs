@@ -3,9 +3,9 @@
 use std::ffi::CString;
 
 use pyo3::exceptions::{PyException, PyMemoryError};
-use pyo3::import_exception;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use pyo3::{PyTypeInfo, import_exception};
 
 import_exception!(gpuvm._errors, CompileError);
 import_exception!(gpuvm._errors, CompileWarning);
@@ -38,7 +38,7 @@ pub trait OrRaise<T> {
 impl<T> OrRaise<T> for gpuvm::Result<T> {
     fn or_raise(self) -> PyResult<T> {
         self.map_err(|error| match error {
-            gpuvm::Error::Compile(_) => CompileError::new_err(error.to_string()),
+            gpuvm::Error::Compile(_) => diagnosed::<CompileError>(&error),
             gpuvm::Error::Input(_) => InputError::new_err(error.to_string()),
             gpuvm::Error::Device(_) => DeviceError::new_err(error.to_string()),
             gpuvm::Error::Timeout(_) => Timeout::new_err(error.to_string()),
@@ -48,6 +48,22 @@ impl<T> OrRaise<T> for gpuvm::Result<T> {
             _ => Error::new_err(error.to_string()),
         })
     }
+}
+
+/// An exception of the class `E`, with the diagnostics of `error`.
+pub fn diagnosed<E: PyTypeInfo>(error: &gpuvm::Error) -> PyErr {
+    let raised = PyErr::new::<E, _>(error.to_string());
+    let gpuvm::Error::Compile(error) = error else { return raised };
+    let attached = Python::attach(|py| {
+        let class = imported!(py, "gpuvm._errors", "Diagnostic");
+        let each = error.diagnostics().iter().map(|it| {
+            let (severity, hints) = (it.severity.to_string(), PyTuple::new(py, &it.hints)?);
+            class.call1((&it.message, &it.file, it.line, it.column, severity, hints, it.body))
+        });
+        let all = PyTuple::new(py, each.collect::<PyResult<Vec<_>>>()?)?;
+        raised.value(py).setattr("diagnostics", all)
+    });
+    attached.err().unwrap_or(raised)
 }
 
 fn located(py: Python, trap: gpuvm::Trap) -> PyResult<PyErr> {

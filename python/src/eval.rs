@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
 use crate::call::Call;
-use crate::error::{self, OrRaise, UnknownName, blame};
+use crate::error::{self, OrRaise, UnknownName, blame, diagnosed};
 use crate::layout::Element;
 use crate::library::Value;
 use crate::settings::Settings;
@@ -68,7 +68,7 @@ pub fn needs(formula: &str, offered: Vec<String>) -> PyResult<Vec<(String, Optio
     let formula = EVALUATOR.formula(formula).or_raise()?;
     formula.check_syntax().or_raise()?;
     let offered: Vec<&str> = offered.iter().map(String::as_str).collect();
-    let needs = formula.needs(&offered).map_err(|it| UnknownName::new_err(it.to_string()))?;
+    let needs = formula.needs(&offered).map_err(|it| diagnosed::<UnknownName>(&it))?;
     Ok(needs.into_iter().map(|need| (need.name.into(), need.indexed_axes)).collect())
 }
 
@@ -100,7 +100,7 @@ fn read_operands<'a, 'py>(
         let all: Vec<String> =
             imported!(py, "gpuvm._tables", "names").call1((table,))?.extract()?;
         let better = formula.needs(&all.iter().map(String::as_str).collect::<Vec<_>>()).err();
-        Err(UnknownName::new_err(better.unwrap_or(error).to_string()))
+        Err(diagnosed::<UnknownName>(&better.unwrap_or(error)))
     })?;
     let mut values = Vec::with_capacity(needs.len());
     for Need { name, .. } in &needs {

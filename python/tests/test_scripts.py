@@ -236,3 +236,29 @@ def test_pickled_bodies_run_though_new_ones_like_them_are_refused():
         assert text in f._texts
         with pytest.raises(gpuvm.CompileError):
             script.bodies("f", [text])
+
+
+def test_a_compile_error_has_its_diagnostics_as_data(tmp_path):
+    def diagnostics(make, *arguments, **options):
+        with pytest.raises(gpuvm.CompileError) as caught:
+            make(*arguments, **options)
+        assert pickle.loads(pickle.dumps(caught.value)).diagnostics == caught.value.diagnostics
+        return caught.value.diagnostics
+
+    assert diagnostics(gpuvm.compile, "out é: f32\né = sqtr(2)\né = q", name="a.gs") == (
+        ("unknown name `sqtr`", "a.gs", 2, 5, "error", ("did you mean `sqrt`?",), None),
+        ("unknown name `q`", "a.gs", 3, 5, "error", (), None),
+    )
+    (tmp_path / "inner.gs").write_text("\n\nconst K = q")
+    (tmp_path / "outer.gs").write_text('use "inner.gs"')
+    (inner,) = diagnostics(gpuvm.compile, 'use "outer.gs"; out y: f32', folder=tmp_path)
+    assert (inner.file.endswith("inner.gs"), inner.line, inner.column) == (True, 3, 11)
+    (tmp_path / "bad.gvm").write_bytes(b"junk")
+    assert diagnostics(gpuvm.load, tmp_path / "bad.gvm")[0][2:4] == (0, 0)
+    assert diagnostics(gpuvm.eval, "1 + wide", {"width": 1})[0][1:4] == ("formula", 1, 5)
+
+    script = gpuvm.compile("extern fn f[m](x: f32) -> f32; out y: f32; y = f[0](1)")
+    found = diagnostics(script.bodies, "f", ["x", "x +\n y"] * 100)
+    assert [it[1:4] + (it.body,) for it in found] == [
+        (f"f[{k}]", 2, 2, k) for k in range(1, 200, 2)
+    ]

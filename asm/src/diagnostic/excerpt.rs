@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use codespan_reporting::files::{Error, Files, SimpleFile};
 
 use super::printable::{is_unprintable, printable};
-use super::{Diagnostic, Span};
+use super::{Diagnostic, Span, line_and_column};
 
 /// The bytes in a line that is shown whole, and those shown on each side of a mark in a longer one.
 const LONGEST_LINE: usize = 160;
@@ -36,8 +36,7 @@ impl<'a> Excerpt<'a> {
             }
             text = (edited + &source[copied_to..]).into();
         }
-        let before = &source[..source.floor_char_boundary(diagnostic.span.start)];
-        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        let (_, column) = line_and_column(source, diagnostic.span.start);
         Self { file: SimpleFile::new(name, text), edits, column }
     }
 

@@ -24,7 +24,17 @@ pub struct Diagnostic {
     /// How to put it right.
     pub help: Option<String>,
     /// If the fault is in another file, its report there. The span is then what led to that file.
-    pub origin: Option<Box<str>>,
+    pub origin: Option<Box<Origin>>,
+}
+
+/// Where in another file a fault is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// The diagnostic, rendered with an excerpt of that file.
+    report: String,
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
 }
 
 impl Diagnostic {
@@ -50,8 +60,13 @@ impl Diagnostic {
     /// This, about the file `name` whose text is `source`, as a user of that file reports it. The
     /// user gives it a span.
     pub fn in_file(self, name: &str, source: &str) -> Self {
-        let origin = Some(self.render(name, source).into());
-        Self { origin, span: 0..0, related: Vec::new(), ..self }
+        let report = self.render(name, source);
+        let (line, column) = line_and_column(source, self.span.start);
+        let origin = match self.origin {
+            Some(inner) => Origin { report, ..*inner },
+            None => Origin { report, file: name.into(), line, column },
+        };
+        Self { origin: Some(origin.into()), span: 0..0, related: Vec::new(), ..self }
     }
 
     /// The message above an excerpt of `source`, the text of the file `name`. It is [`printable`].
@@ -74,8 +89,15 @@ impl Diagnostic {
         let text = term::emit_into_string(&term::Config::default(), &excerpt, &report)
             .unwrap_or_else(|_| format!("{name}: {}", self.message));
         let text = printable(text.trim_end());
-        self.origin.iter().flat_map(|origin| [origin, "\n"]).chain([&*text]).collect()
+        self.origin.iter().flat_map(|origin| [&*origin.report, "\n"]).chain([&*text]).collect()
     }
+}
+
+/// Where the byte `offset` is in `source`. Both count from 1, and a column is a character.
+pub fn line_and_column(source: &str, offset: usize) -> (usize, usize) {
+    let before = &source[..source.floor_char_boundary(offset)];
+    let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+    (1 + before.matches('\n').count(), 1 + before[line_start..].chars().count())
 }
 
 /// `count` with its noun, as in "1 axis" and "2 axes".

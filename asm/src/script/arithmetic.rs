@@ -87,7 +87,7 @@ impl Compiler<'_> {
             match (value.form, self.natural_type(value), typed) {
                 (Form::Open(_), Ty::Scalar(ty), _) => {
                     let is_stronger = |(other, _): (Type, _)| {
-                        ty.is_float() || (other == self.dialect.integer && ty != other)
+                        ty.is_float() || (other == self.defaults.integer && ty != other)
                     };
                     open = if open.is_none_or(is_stronger) { Some((ty, value)) } else { open };
                 }
@@ -118,7 +118,7 @@ impl Compiler<'_> {
             }
             (Some(_), _) if needs_64_bits => CommonType::Typed(Ty::Scalar(Type::I64)),
             (Some((ty, _)), _) => CommonType::Typed(ty),
-            (None, open) => CommonType::Open(open.map_or(self.dialect.integer, |(ty, _)| ty)),
+            (None, open) => CommonType::Open(open.map_or(self.defaults.integer, |(ty, _)| ty)),
         })
     }
 
@@ -229,7 +229,7 @@ impl Compiler<'_> {
         let common_type = self.common_type(args, site)?;
         let is_integer = matches!(common_type.natural(), Ty::Scalar(ty) if ty.is_integer());
         Ok(if is_integer && gives_float {
-            CommonType::Open(self.dialect.float)
+            CommonType::Open(self.defaults.float)
         } else {
             common_type
         })

@@ -284,7 +284,7 @@ impl<'s> Compiler<'s> {
         let value = self.only_value(name, args, site)?;
         let ty = match self.natural_type(value) {
             Ty::Scalar(ty) if ty.is_float() => ty,
-            _ => self.dialect.float,
+            _ => self.defaults.float,
         };
         let x = self.coerce_scalar(value, ty)?;
         let infinity = self.code.convert(Scalar::new(f32::INFINITY).into(), ty);

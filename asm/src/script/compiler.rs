@@ -23,12 +23,12 @@ use crate::{Diagnostic, Program};
 
 /// The types that numbers have when nothing says otherwise.
 #[derive(Clone, Copy)]
-pub struct Dialect {
+pub struct DefaultTypes {
     pub integer: Type,
     pub float: Type,
 }
 
-impl Dialect {
+impl DefaultTypes {
     pub const SCRIPT: Self = Self { integer: Type::I32, float: Type::F32 };
 }
 
@@ -37,7 +37,7 @@ pub struct Compiler<'s> {
     pub tree: &'s Tree<'s>,
     /// A script's outermost statements.
     pub top_level: &'s [Stmt<'s>],
-    pub dialect: Dialect,
+    pub defaults: DefaultTypes,
     /// Its arrays and texts; the functions are added when it is linked.
     pub program: Program,
     text_ids: FxHashMap<String, TextId>,
@@ -128,12 +128,12 @@ impl DiagnosticList {
 }
 
 impl<'s> Compiler<'s> {
-    pub fn new(name: &str, source: &'s str, tree: &'s Tree<'s>, dialect: Dialect) -> Self {
+    pub fn new(name: &str, source: &'s str, tree: &'s Tree<'s>, defaults: DefaultTypes) -> Self {
         Self {
             source,
             tree,
             top_level: &[],
-            dialect,
+            defaults,
             program: Program { source_name: name.into(), ..Program::default() },
             text_ids: FxHashMap::default(),
             storage: Storage::default(),

@@ -62,7 +62,7 @@ mod value;
 
 use std::sync::Arc;
 
-use compiler::{Compiler, Dialect};
+use compiler::{Compiler, DefaultTypes};
 pub use libraries::Resolver;
 use libraries::{Appendix, interface};
 use selection::Selection;
@@ -171,7 +171,7 @@ impl File<'_> {
         parts: &Parts,
         appendix: &Appendix,
     ) -> Result<Compiled, Vec<Diagnostic>> {
-        let mut compiler = Compiler::new(self.name, text, &parts.tree, Dialect::SCRIPT);
+        let mut compiler = Compiler::new(self.name, text, &parts.tree, DefaultTypes::SCRIPT);
         compiler.offer(self.uses, appendix, &parts.interfaces);
         compiler.top_level = &parts.script;
         compiler.statements(&parts.script);

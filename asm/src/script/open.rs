@@ -92,12 +92,12 @@ impl Compiler<'_> {
     }
 
     pub fn integer_literal(&mut self, value: i128, site: SourceRange) -> Value {
-        self.new_open(self.dialect.integer, Node::Constant(Constant::integer(value)), site)
+        self.new_open(self.defaults.integer, Node::Constant(Constant::integer(value)), site)
     }
 
     pub fn float_literal(&mut self, single: f32, double: f64, site: SourceRange) -> Value {
         let single = if self.is_float_formula() { double as f32 } else { single };
-        self.new_open(self.dialect.float, Node::Constant(Constant::float(single, double)), site)
+        self.new_open(self.defaults.float, Node::Constant(Constant::float(single, double)), site)
     }
 
     /// Whether `value` has code that is yet to be emitted.

@@ -137,7 +137,7 @@ impl Compiler<'_> {
             Ty::Scalar(ty) if ty.is_integer() => self.coerce_scalar(value, ty),
             _ => {
                 let message = format!("{purpose} must be an integer, not {}", self.describe(value));
-                let help = self.conversion_advice(value, Ty::Scalar(self.dialect.integer));
+                let help = self.conversion_advice(value, Ty::Scalar(self.defaults.integer));
                 Err(self
                     .report(Diagnostic { help, ..Diagnostic::error(value.site.span(), message) }))
             }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::runtime::{Bodies, no_table, tables};
 use crate::sys::parallel;
-use crate::{Error, Result};
+use crate::{CompileError, Error, Result};
 
 /// Bodies in a chunk: enough to share the set-up, and few enough to keep many cores busy. It does
 /// not depend on the machine, so neither does the code.
@@ -65,10 +65,8 @@ impl Externs {
         let &(table, ref calls) = self.tables.get(name).ok_or_else(|| no_table(program, name))?;
         let is_single = check_count(&program[table].sizes, name, texts.len())?;
         let damaged = |why| {
-            let file = &program.source_name;
-            Error::Compile(format!(
-                "error: {file}: the declarations kept for `{name}` do not fit the bytecode: {why}"
-            ))
+            let why = format!("the declarations kept for `{name}` do not fit the bytecode: {why}");
+            Error::refusal(&program.source_name, why)
         };
         let compiler = get_or_compute(&self.compiler, || BodyCompiler::new(program));
         let compiler = || compiler.as_ref().map_err(Refusal::clone);
@@ -92,7 +90,12 @@ impl Externs {
             let errors = render(&found.errors, label, texts, origins);
             let gap = |error: &String| if error.contains('\n') { "\n\n" } else { "\n" };
             let report: String = errors.iter().flat_map(|error| [error, gap(error)]).collect();
-            return Err(Error::Compile(report.trim_end().into()));
+            let locate = |(&index, errors): (&usize, &Vec<Diagnostic>)| {
+                let file = label(index);
+                Vec::from_iter(errors.iter().map(|it| locate(it, index, &file, texts, origins)))
+            };
+            let diagnostics = found.errors.iter().flat_map(locate).collect();
+            return Err(Error::Compile(CompileError::new(report.trim_end().into(), diagnostics)));
         }
         Ok(Bodies::new(
             program,
@@ -154,6 +157,22 @@ fn in_chunks<T: Send>(
     }
 }
 
+/// What has been `found` in the body `index`, as data.
+fn locate(
+    found: &Diagnostic,
+    index: usize,
+    label: &str,
+    texts: &[&str],
+    origins: &[BodyOrigin],
+) -> crate::Diagnostic {
+    let (file, first_line) = origins.get(index).map_or((label, 1), |it| (it.file, it.line));
+    let mut located = crate::Diagnostic::new(found, file, texts[index]);
+    if found.origin.is_none() {
+        located.line += first_line - 1;
+    }
+    crate::Diagnostic { body: Some(index), ..located }
+}
+
 /// The `reports` as they are shown, each with the `label` of its body.
 fn render(
     reports: &Reports,
@@ -167,11 +186,8 @@ fn render(
         let alone = BodyOrigin { file: &label, contents: text, offset: 0, line: 1 };
         let origin = origins.get(*index).unwrap_or(&alone);
         if count >= EXCERPTS {
-            let Diagnostic { is_error, message, span, .. } = &diagnostics[0];
-            let before = &text[..span.start];
-            let line = origin.line + before.matches('\n').count();
-            let column = 1 + before.chars().rev().take_while(|&c| c != '\n').count();
-            let (severity, file) = (if *is_error { "error" } else { "warning" }, origin.file);
+            let crate::Diagnostic { severity, message, file, line, column, .. } =
+                locate(&diagnostics[0], *index, &label, texts, origins);
             let heading = format!("{severity}: in {label}: {message} ({file}:{line}:{column})");
             shown.push(printable(&heading).into_owned());
             continue;

@@ -13,7 +13,7 @@ use super::bodies::{BodyOrigin, Externs};
 use crate::backend::jit;
 use crate::device::driver::OLDEST_ARCHITECTURE;
 use crate::runtime::{self, Pending, PlanCache, PlanKey, Request};
-use crate::{Bodies, DType, Error, Inputs, Options, Outputs, Result};
+use crate::{Bodies, CompileError, DType, Error, Inputs, Options, Outputs, Result};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
 #[derive(Clone)]
@@ -60,14 +60,14 @@ impl Script {
 
     /// Assembles `.gasm` text. `name` stands for it in messages.
     pub fn assemble(name: &str, source: &str) -> Result<Self> {
-        let program = assembly::assemble(name, source)
-            .map_err(|error| Error::Compile(error.render(name, source)))?;
+        let program =
+            assembly::assemble(name, source).map_err(|error| rejection(name, source, &[error]))?;
         Ok(Self::new(program, false, Vec::new()))
     }
 
     /// Opens the contents of a `.gvm` file. `name` stands for it in messages.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
-        let program = file::decode(bytes).map_err(|error| refusal(name, error))?;
+        let program = file::decode(bytes).map_err(|error| Error::refusal(name, error))?;
         Ok(Self::new(verify(name, program)?, false, Vec::new()))
     }
 
@@ -247,15 +247,12 @@ pub(crate) fn render(name: &str, source: &str, diagnostics: &[Diagnostic]) -> Ve
 }
 
 pub(crate) fn rejection(name: &str, source: &str, errors: &[Diagnostic]) -> Error {
-    Error::Compile(render(name, source, errors).join("\n\n"))
+    let diagnostics = errors.iter().map(|it| crate::Diagnostic::new(it, name, source)).collect();
+    Error::Compile(CompileError::new(render(name, source, errors).join("\n\n"), diagnostics))
 }
 
 fn verify(name: &str, program: Program) -> Result<Verified> {
-    gpuvm_asm::verify(program).map_err(|error| refusal(name, error))
-}
-
-fn refusal(name: &str, why: impl std::fmt::Display) -> Error {
-    Error::Compile(format!("error: {name}: {why}"))
+    gpuvm_asm::verify(program).map_err(|error| Error::refusal(name, error))
 }
 
 /// An input, param, `extern fn` or result of a script. A struct has one for each field, named

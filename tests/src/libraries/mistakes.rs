@@ -19,9 +19,13 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// The error must hold each of `parts`, in order, once the folder is taken out of its paths.
 fn check<T>(folder: &Folder, outcome: gpuvm::Result<T>, parts: &[&str]) -> Outcome {
     let Err(Error::Compile(text)) = outcome else { return Err(format!("no {parts:?}").into()) };
+    check_report(folder, &text, parts)
+}
+
+/// `text` must hold each of `parts`, in order, once the folder is taken out of its paths.
+fn check_report(folder: &Folder, text: &str, parts: &[&str]) -> Outcome {
     let text = text.replace(&folder.path("").display().to_string(), "");
     let rest = parts.iter().try_fold(&*text, |rest, part| Some(rest.split_once(part)?.1));
     ensure!(rest.is_some(), "expected {parts:?} in:\n{text}");
@@ -99,8 +103,8 @@ fn what_is_wrong_for_one_call_names_the_call(folder: &Folder) -> Outcome {
     check(folder, script("out x: f32[4]\nouter(x)"), &["has size 4, not `3`", "main.gs:3:1"])?;
 
     let racing = script("out x: f32[3]\nparallel i in 0..2 { outer(x) }")?;
-    let warnings = Err::<(), _>(Error::Compile(racing.warnings().concat()));
-    check(folder, warnings, &["warning: race", "a.gs:1:21", "main.gs:3:22"])?;
+    let warnings = racing.warnings().concat();
+    check_report(folder, &warnings, &["warning: race", "a.gs:1:21", "main.gs:3:22"])?;
 
     let host = script("in x: f32[3]\nextern fn f(x: f32[_])\nf(x)")?;
     check(folder, host.bodies("f", &["say()"]), &["cannot use `print`, as `say` does", "f:1:1"])?;

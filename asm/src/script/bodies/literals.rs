@@ -119,7 +119,7 @@ impl Compiler<'_> {
                 scalar
             }
             _ if sides.iter().any(|&side| self.needs_double(side)) => Type::F64,
-            _ => self.dialect.float,
+            _ => self.defaults.float,
         })
     }
 

@@ -30,7 +30,7 @@ pub(super) use supply::Supply;
 use vocabulary::Vocabulary;
 
 use super::MAX_SOURCE_BYTES;
-use super::compiler::{Compiler, Dialect};
+use super::compiler::{Compiler, DefaultTypes};
 use super::libraries::Appendix;
 use super::selection::{DeclarationIndex, Selection, append_parts};
 use super::syntax::{self, Parsed, SourceRange, Stmt, Supplied};
@@ -249,7 +249,7 @@ fn in_scope<T>(
             syntax::parse_parts(&text, &scope, &sites, &appendix.pieces)
                 .map_err(|errors| damaged(&errors))?;
         let parsed: Vec<_> = sites.into_iter().zip(bodies).collect();
-        let mut compiler = Compiler::new(&script.source_name, &text, &tree, Dialect::SCRIPT);
+        let mut compiler = Compiler::new(&script.source_name, &text, &tree, DefaultTypes::SCRIPT);
         compiler.lints.stored = 0..scope_len;
         compiler.offer(&script.uses, &appendix, &interfaces);
         compiler.statements(&statements);

@@ -123,15 +123,15 @@ impl<'s> Compiler<'s> {
     fn formula_body(&mut self, declared: &Declared<'s>, root: ExprId) -> Vec<Type> {
         let site = self.tree[root].site;
         (self.code.line, self.body.depth) = (site.line, 1);
-        let dialect = self.dialect;
+        let defaults = self.defaults;
         if declared.result == Some(Ty::Scalar(Type::F64)) {
-            self.dialect.float = Type::F64;
+            self.defaults.float = Type::F64;
         }
         let _: Result<()> = match declared.result {
             Some(_) => self.leave(Some(root), site),
             None => self.effect(root).and_then(|()| self.leave(None, site)),
         };
-        self.dialect = dialect;
+        self.defaults = defaults;
         self.result_types()
     }
 

@@ -12,7 +12,7 @@ use crate::program::{Operand, Reg};
 use crate::script::arithmetic::Rule;
 use crate::script::builtin::{self, Builtin};
 use crate::script::code::type_of;
-use crate::script::compiler::{Compiler, Dialect};
+use crate::script::compiler::{Compiler, DefaultTypes};
 use crate::script::lvalue::{Lvalue, LvalueKind};
 use crate::script::scope::Symbol;
 use crate::script::syntax::{Tree, keyword};
@@ -57,7 +57,8 @@ impl Vocabulary {
     /// The built-ins, and a param of type `ty` for each of `names`.
     pub fn of_floats<'a>(names: impl Iterator<Item = &'a str>, ty: Type) -> Self {
         static BUILTINS: OnceLock<Arc<Globals>> = OnceLock::new();
-        let builtins = || Compiler::new("", "", &Tree::default(), Dialect::SCRIPT).globals().into();
+        let builtins =
+            || Compiler::new("", "", &Tree::default(), DefaultTypes::SCRIPT).globals().into();
         let (mut params, mut arguments) = (Vec::new(), FxHashMap::default());
         arguments.reserve(names.size_hint().0);
         for (index, name) in (0..).zip(names) {

@@ -38,7 +38,7 @@ pub use promotion::Typing;
 use super::Result;
 use super::bodies::{float_arithmetic, order::order};
 use super::code::{Class, type_of};
-use super::compiler::{Compiler, Dialect};
+use super::compiler::{Compiler, DefaultTypes};
 use super::masks::masked_operations;
 use super::scope::Symbol;
 use super::syntax::{self, ExprId, Name, SourceRange, Tree};
@@ -225,8 +225,8 @@ pub fn wrapper(name: &str, types: &[InputType], result: Type) -> Result<Compiled
 }
 
 fn compiler<'s>(name: &str, source: &'s str, tree: &'s Tree<'s>) -> Compiler<'s> {
-    let dialect = Dialect { integer: Type::I64, float: Type::F64 };
-    let mut compiler = Compiler::new(name, source, tree, dialect);
+    let defaults = DefaultTypes { integer: Type::I64, float: Type::F64 };
+    let mut compiler = Compiler::new(name, source, tree, defaults);
     compiler.promotion = Some(Promotion::default());
     compiler
 }
