@@ -4,10 +4,9 @@ use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::{Mutex, RwLock};
 use std::time::Instant;
 
-use cudarc::driver::sys::{self, CUresult};
-
 use super::signal::{SignalPool, poll};
 use super::streams::{self, Streams};
+use super::sys::{self, CUresult};
 use super::{check, graph};
 use crate::Result;
 use crate::device::Stream;

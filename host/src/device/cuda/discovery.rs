@@ -3,15 +3,14 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
-
-use super::{check, text_before_nul};
+use super::sys::{self, CUdevice_attribute::*, CUresult};
+use super::{PrimaryContext, check, text_before_nul};
 use crate::device::driver::{Address, DeviceInfo, OLDEST_ARCHITECTURE};
 use crate::sys::Lazy;
 use crate::sys::fork;
 use crate::{Error, Result};
 
-/// Every call but those for graphs exists in this version. `cudarc` panics on one that is missing.
+/// Every call but those for graphs exists in this version.
 const OLDEST_DRIVER: u32 = 12000;
 
 /// The handle and the description of GPU number `device`, unless it cannot be used.
@@ -33,12 +32,28 @@ pub fn find(device: usize) -> Result<(sys::CUdevice, DeviceInfo)> {
 
 /// The number of the GPU whose memory holds `address`.
 pub fn device_of(address: Address) -> Result<usize> {
+    count()?;
+    owner(address)?.ok_or_else(|| Error::Input(format!("{address:#x} is in no GPU's memory")))
+}
+
+/// Does `work` with GPU number `device` as the thread's current one, as other libraries see it.
+pub fn while_current<T>(device: usize, work: impl FnOnce() -> T) -> Result<T> {
+    if count()? == 1 {
+        return Ok(work());
+    }
+    let mut handle = 0;
+    // SAFETY: `handle` is valid to write.
+    unsafe { call!(cuDeviceGet(&mut handle, device as c_int))? };
+    PrimaryContext::retain(device, handle)?.enter(|| Ok(work()))
+}
+
+/// Starts the driver if need be, and gives the number of GPUs.
+fn count() -> Result<usize> {
     static DRIVER: LazyLock<Lazy<(u32, usize)>> = LazyLock::new(Lazy::default);
     if fork::has_lost_cuda() {
         return Err(fork::lost_cuda());
     }
-    DRIVER.get(start_driver)?;
-    owner(address)?.ok_or_else(|| Error::Input(format!("{address:#x} is in no GPU's memory")))
+    Ok(DRIVER.get(start_driver)?.1)
 }
 
 /// As [`device_of`], once the driver has started.
@@ -55,10 +70,9 @@ pub fn owner(address: Address) -> Result<Option<usize>> {
 /// Loads the driver, and gives its version and the number of GPUs that it sees.
 fn start_driver() -> Result<(u32, usize)> {
     let (mut version, mut count) = (0, 0);
-    // SAFETY: the libraries tried are CUDA's, which may be loaded at any time, and the pointers
-    // are valid to write. These calls are as old as CUDA.
+    // SAFETY: the pointers are valid to write.
     unsafe {
-        if !sys::is_culib_present() {
+        if !sys::is_present() {
             return Err(Error::Device("no CUDA driver was found".into()));
         }
         fork::note_cuda();

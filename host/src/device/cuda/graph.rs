@@ -5,8 +5,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode};
-
+use super::sys::{self, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode};
 use super::{CudaKernel, PrimaryContext};
 use crate::Result;
 use crate::device::Stream;
@@ -83,19 +82,21 @@ impl CudaGraph {
                 }
             };
             let (mut handle, mut added, ctx) = (0, null_mut(), self.context.handle);
-            // SAFETY: as above. Zero is valid for every field of the parameters, and the driver
-            // points `phGraph_out` at the one body that was asked for.
+            // SAFETY: as above. The driver points `phGraph_out` at the one body that was asked for.
             unsafe {
                 call!(cuGraphConditionalHandleCreate(&mut handle, graph, ctx, 0, 0))?;
                 self.conditions.push(handle);
-                let mut parameters: sys::CUgraphNodeParams = std::mem::zeroed();
-                parameters.type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
-                parameters.__bindgen_anon_1.conditional = sys::CUDA_CONDITIONAL_NODE_PARAMS {
-                    handle,
-                    type_: kind,
-                    size: 1,
-                    phGraph_out: null_mut(),
-                    ctx,
+                let mut parameters = sys::CUgraphNodeParams {
+                    type_: sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL,
+                    conditional: sys::CUDA_CONDITIONAL_NODE_PARAMS {
+                        handle,
+                        type_: kind,
+                        size: 1,
+                        phGraph_out: null_mut(),
+                        ctx,
+                    },
+                    reserved0: [0; _],
+                    reserved1: [0; _],
                 };
                 call!(cuGraphAddNode(
                     &mut added,
@@ -104,7 +105,7 @@ impl CudaGraph {
                     last.len(),
                     &mut parameters
                 ))?;
-                self.add(*parameters.__bindgen_anon_1.conditional.phGraph_out, body, launches)?;
+                self.add(*parameters.conditional.phGraph_out, body, launches)?;
             }
             last = vec![added];
         }

@@ -4,8 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUfunction_attribute::*};
-
+use super::sys::{self, CUfunction_attribute::*};
 use super::{Cuda, PrimaryContext, c_string};
 use crate::Result;
 use crate::device::Stream;

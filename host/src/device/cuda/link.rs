@@ -3,8 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 
-use cudarc::driver::sys::{self, CUjit_option::*, CUjitInputType::*};
-
+use super::sys::{self, CUjit_option::*, CUjitInputType::*};
 use crate::Result;
 use crate::device::driver::Object;
 

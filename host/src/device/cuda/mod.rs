@@ -27,19 +27,19 @@ mod link;
 mod object;
 mod signal;
 mod streams;
+mod sys;
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::{Arc, Once, RwLockReadGuard};
 use std::time::Instant;
 
-use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemPool_attribute::*, CUresult};
-
 use context::PrimaryContext;
 use discovery::attribute;
-pub use discovery::device_of;
+pub use discovery::{device_of, while_current};
 use kernel::CudaKernel;
 use link::{LINK_OPTIONS, link};
+use sys::{CUdevice_attribute::*, CUmemPool_attribute::*, CUresult};
 
 use super::Stream;
 use super::driver::{
@@ -61,7 +61,7 @@ fn check(function: &str, status: CUresult) -> Result<()> {
         sys::cuGetErrorName(status, &mut name);
         (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy())
     };
-    let name = name.unwrap_or_else(|| format!("CUDA error {}", status as u32).into());
+    let name = name.unwrap_or_else(|| format!("CUDA error {}", status.0).into());
     Err(Error::Device(format!("{function} failed with {name}")))
 }
 

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys;
-
 use super::PrimaryContext;
+use super::sys;
 use crate::device::Stream;
 use crate::device::driver::{self, Address};
 use crate::sys::{background, fork, lock};

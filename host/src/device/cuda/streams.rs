@@ -8,8 +8,7 @@ use std::cell::RefCell;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags};
-
+use super::sys::{self, CUresult, CUstream, CUstream_flags};
 use crate::Result;
 use crate::sys::{fork, lock};
 
