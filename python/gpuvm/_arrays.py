@@ -86,6 +86,23 @@ def may_overlap(*layouts: Layout) -> bool:
         return True
 
 
+class TorchExport:
+    """A tensor as a DLPack producer that exports from any GPU, with or without a gradient.
+
+    PyTorch keeps its own note of the current GPU, which only it can change.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor.detach()
+
+    def __dlpack_device__(self) -> Any:
+        return self.tensor.__dlpack_device__()
+
+    def __dlpack__(self, **request: Any) -> Any:
+        with sys.modules["torch"].cuda.device_of(self.tensor):
+            return self.tensor.__dlpack__(**request)
+
+
 def cupy_empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     """For an array that is not on CuPy's current device."""
     with like.device:

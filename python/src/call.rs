@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::convert;
 use crate::error::{OrRaise, blame};
-use crate::layout::{Axes, Gpu, Layout};
+use crate::layout::{ANY_DEVICE, Axes, DEFAULT_STREAM, Gpu, Layout};
 use crate::library::{self, Library, Tensor, Value};
 use crate::script::Bodies;
 use crate::settings::{Settings, lock};
@@ -169,7 +169,7 @@ impl<'a, 'py> Call<'a, 'py> {
 
     /// Does all that comes before the run.
     pub fn prepare(&mut self, settings: Settings) -> PyResult<()> {
-        self.check_devices(settings.device)?;
+        self.settle_device(settings.device)?;
         self.check_labels()?;
         let rank = |Tensor { library, layout, .. }: &Tensor| {
             (layout.gpu.is_none(), matches!(library, Library::NumPy | Library::DlPack))
@@ -199,14 +199,29 @@ impl<'a, 'py> Call<'a, 'py> {
         imported!(self.py, "gpuvm._labels", "check_script").call1((labelled,)).map(drop)
     }
 
-    fn check_devices(&self, chosen: Option<usize>) -> PyResult<()> {
-        let mut placed =
+    /// Puts each array that could be on any GPU on that of the call.
+    fn settle_device(&mut self, chosen: Option<usize>) -> PyResult<()> {
+        let device = self.common_device(chosen)?;
+        for given in self.given.iter_mut().flatten() {
+            if let Given::Lent(lent) = given
+                && let Some(gpu @ Gpu { device: ANY_DEVICE, .. }) = &mut lent.tensor.layout.gpu
+            {
+                // Its own stream may be another GPU's, and can have nothing for it.
+                *gpu = Gpu { device, stream: DEFAULT_STREAM };
+            }
+        }
+        Ok(())
+    }
+
+    fn common_device(&self, chosen: Option<usize>) -> PyResult<usize> {
+        let devices =
             self.lent().filter_map(|(_, it)| Some((it.name, it.tensor.layout.gpu?.device)));
-        let Some((first, device)) = placed.next() else { return Ok(()) };
+        let mut placed = devices.filter(|it| it.1 != ANY_DEVICE);
+        let Some((first, device)) = placed.next() else { return Ok(chosen.unwrap_or(0)) };
         if let Some(chosen) = chosen.filter(|&chosen| chosen != device) {
             return Err(mistake!("`{first}` is on GPU {device}, but `device` is {chosen}"));
         }
-        placed.find(|it| it.1 != device).map_or(Ok(()), |(name, other)| {
+        placed.find(|it| it.1 != device).map_or(Ok(device), |(name, other)| {
             Err(mistake!("`{name}` is on GPU {other}, but `{first}` is on GPU {device}"))
         })
     }

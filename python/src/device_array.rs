@@ -9,7 +9,11 @@ use crate::convert;
 use crate::error::{OrRaise, blame};
 use crate::layout::{self, DEFAULT_STREAM, Element, Gpu, Layout};
 use crate::library::{self, Library, Tensor};
-use crate::protocol::{cuda, dlpack};
+use crate::protocol::cuda;
+use crate::protocol::dlpack::{self, Exported};
+
+const HOST: u32 = dlpack_ffi::DLDeviceType::kDLCPU.0;
+const CUDA: u32 = dlpack_ffi::DLDeviceType::kDLCUDA.0;
 
 /// A copy of an array on a GPU, which stays there from call to call.
 ///
@@ -54,6 +58,16 @@ impl DeviceArray {
     }
 
     #[getter]
+    fn ndim(&self) -> usize {
+        self.0.shape().len()
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.shape().iter().product()
+    }
+
+    #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         library::numpy_dtype(py, self.0.dtype()).cloned()
     }
@@ -90,7 +104,7 @@ impl DeviceArray {
     }
 
     fn __dlpack_device__(&self) -> (u32, usize) {
-        (dlpack_ffi::DLDeviceType::kDLCUDA.0, self.0.device())
+        (CUDA, self.0.device())
     }
 
     /// Every run has ended by the time that it returns, so `stream` has nothing to wait for.
@@ -104,10 +118,22 @@ impl DeviceArray {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let _ = stream;
-        if copy == Some(true) || dl_device.is_some_and(|place| place != self.__dlpack_device__()) {
-            return Err(PyBufferError::new_err("a DeviceArray can only be lent where it lies"));
-        }
-        dlpack::lend(py, &self.0, max_version.is_some_and(|(major, _)| major >= 1))
+        let (array, own) = (&self.0, self.__dlpack_device__());
+        let exported = match (dl_device.unwrap_or(own), copy) {
+            (place, Some(true)) if place == own => py.detach(|| array.copy()).map(Exported::Copy),
+            (place, _) if place == own => Ok(Exported::Shared(array.clone())),
+            (_, Some(false)) => {
+                return Err(PyBufferError::new_err("only a copy can bring it to another device"));
+            }
+            ((HOST, _), _) => {
+                py.detach(|| array.download()).map(|it| Exported::HostCopy(it.into()))
+            }
+            ((CUDA, device), _) => py
+                .detach(|| gpuvm::DeviceArray::upload(device, &array.download()?))
+                .map(Exported::Copy),
+            _ => return Err(PyBufferError::new_err("it can go only to the host or a CUDA device")),
+        };
+        dlpack::lend(py, exported.or_raise()?, max_version.is_some_and(|(major, _)| major >= 1))
     }
 
     fn __repr__(&self) -> String {

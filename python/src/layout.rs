@@ -89,6 +89,9 @@ pub const DEFAULT_STREAM: usize = 1;
 /// Stands for CuPy's current stream, which takes a call of Python to find, and so is found once.
 pub const CUPY_STREAM: usize = usize::MAX;
 
+/// Stands for the GPU of an empty array whose protocol names none, until its call has settled on one.
+pub const ANY_DEVICE: usize = usize::MAX;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Gpu {
     pub device: usize,

@@ -138,7 +138,9 @@ impl Library {
         let (mut layout, _loan) = match self {
             Self::NumPy => buffer::borrow(&object),
             Self::Torch(Some(exchange)) => exchange.borrow(&object),
-            Self::Torch(None) => dlpack::borrow(&object.call_method0(intern!(py, "detach"))?),
+            Self::Torch(None) => {
+                dlpack::borrow(&imported!(py, "gpuvm._arrays", "TorchExport").call1((&object,))?)
+            }
             Self::Jax | Self::DlPack => dlpack::borrow(&object),
             Self::CuPy => dlpack::borrow_unordered(&object),
             Self::Cuda => cuda::borrow(&object),

@@ -63,6 +63,13 @@ impl DeviceArray {
         Self { device, dtype, shape: shape.into(), memory }
     }
 
+    /// A copy on the same GPU, with memory of its own.
+    pub fn copy(&self) -> Result<Self> {
+        Self::new(self.device, self.dtype, &self.shape, |to| {
+            to.copy_from(Stream::OWN, &self.memory)
+        })
+    }
+
     /// A copy in host memory.
     pub fn download(&self) -> Result<Array> {
         let mut array = Array::zeros(self.dtype, &self.shape)?;

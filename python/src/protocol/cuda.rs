@@ -1,11 +1,10 @@
 //! `__cuda_array_interface__`, to version 3.
 
-use gpuvm::internal::device_of;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::{Loan, unknown_elements};
+use super::{Loan, device_holding, unknown_elements};
 use crate::layout::{self, DEFAULT_STREAM, Element, Gpu, Layout};
 
 pub fn borrow(array: &Bound<PyAny>) -> PyResult<(Layout, Loan)> {
@@ -39,11 +38,7 @@ pub fn borrow(array: &Bound<PyAny>) -> PyResult<(Layout, Loan)> {
         return Err(PyValueError::new_err("its stream is 0, which the interface forbids"));
     }
     // The interface does not say which GPU it is on.
-    let device = match shape.contains(&0) {
-        true => Ok(0),
-        false => array.py().detach(|| device_of(address as u64)),
-    };
-    let device = device.map_err(|error| PyValueError::new_err(error.to_string()))?;
+    let device = device_holding(array.py(), address, &shape)?;
     let layout = Layout {
         address,
         element,
