@@ -1,11 +1,10 @@
-"""Formulas over Dask collections, and function tables shared out among Dask's workers."""
+"""Formulas over Dask collections, and scripts shared out among Dask's workers."""
 
-import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import count, cycle, pairwise
+from itertools import count
 from typing import Any
 
 import dask.array as da
@@ -13,8 +12,9 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from . import _labels, _native, _numbers, _tables
-from ._errors import CompileError, InputError, Trap
-from ._native import Bodies, Script
+from ._errors import InputError, Trap
+from ._native import DeviceArray
+from ._shard import shard
 
 __all__ = ["eval", "shard"]
 
@@ -56,7 +56,9 @@ def _has_axes(value: Any) -> bool:
 
 
 def _in_memory(name: str, value: Any) -> Any:
-    """A list as an array, by `gpuvm.eval`'s rules rather than by Dask's. All else is unchanged."""
+    """A list as an array, by `gpuvm.eval`'s rules, and a `DeviceArray` as one that can be sent."""
+    if isinstance(value, DeviceArray):
+        return np.asarray(value)
     return _as_numpy(name, value) if isinstance(value, Sequence) else value
 
 
@@ -220,130 +222,3 @@ def _with_gaps(values: Any, is_present: Any) -> Any:
     arrays = sys.modules["pandas"].arrays
     nullable = arrays.BooleanArray if values.dtype.kind == "b" else arrays.IntegerArray
     return nullable(result, ~is_present)
-
-
-def shard(
-    script: Script,
-    table: str,
-    arguments: Mapping[str, Any],
-    /,
-    *,
-    client: Any = None,
-    shards: int | None = None,
-) -> dict[str, Any]:
-    """`script(**arguments)`, with the bodies of the `extern fn` `table` shared among the workers.
-
-    Inputs that have the table's axis are cut along it, and results are joined along it. Any other
-    argument goes to every worker, and may be a future or a Dask collection. `client` defaults to
-    the current one, and `shards` to the number of workers.
-    """
-    from distributed import get_client
-
-    axes, results = _table_axes(script, table)
-    if shards is not None and shards < 1:
-        raise InputError(f"`shards` must be at least 1, but is {shards}")
-    for name in results.keys() & arguments.keys():
-        raise InputError(f"`{name}` is written, so it cannot be sent to a worker")
-    if table not in arguments:
-        raise InputError(f"the extern fn `{table}` is not given")
-    given = arguments[table]
-    texts = given._texts if isinstance(given, Bodies) else given
-    texts = [texts] if isinstance(texts, str) else list(texts)
-    cut = _read_whole(script, {name: it for name, it in arguments.items() if name != table}, axes)
-    for name, array in cut.items():
-        if array.shape[axes[name] :][:1] != (len(texts),):
-            raise InputError(f"`{name}` has the shape {array.shape}, for {len(texts)} bodies")
-
-    client = client or get_client()
-    rest = {
-        name: client.compute(value) if is_dask_collection(value) else value
-        for name, value in arguments.items()
-        if name != table and name not in axes
-    }
-    # Unlike scattered data, a task can be run again if its worker is lost.
-    shared = client.submit(dict, rest, pure=False)
-
-    def submit(start: int, stop: int, worker: str | None) -> Any:
-        own = {name: it.take(range(start, stop), axes[name]) for name, it in cut.items()}
-        run = partial(_run, script, table, texts[start:stop], isinstance(given, Bodies), own)
-        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        return client.submit(run, shared, pure=False, **place)
-
-    workers = list(client.nthreads()) or [None]
-    total = max(1, min(shards or len(workers), len(texts)))
-    bounds = pairwise(len(texts) * index // total for index in range(total + 1))
-    futures = [submit(*bound, worker) for bound, worker in zip(bounds, cycle(workers))]
-    try:
-        parts = client.gather(futures)
-    except (CompileError, Trap) as error:
-        # A shard numbers its bodies from 0, so the whole table is asked for the error.
-        client.cancel(futures)
-        if isinstance(error, CompileError):
-            script.bodies(table, texts)
-        elif error.line and total > 1:
-            submit(0, len(texts), None).result()
-        raise
-    return {
-        name: np.concatenate([it[name] for it in parts], axis) for name, axis in results.items()
-    }
-
-
-def _read_whole(script: Script, arguments: dict[str, Any], axes: dict[str, int]) -> dict[str, Any]:
-    """The arguments that have the table's axis, as arrays that can be cut along it.
-
-    Cutting loses their labels, so those are checked here, with all the others that are to hand.
-    """
-    cut, labelled = {}, []
-    for name, _, kind, sizes in script._declarations():
-        whole, _, path = name.partition(".")
-        if name in arguments:
-            value = arguments[name]
-        elif name in axes and whole in arguments:
-            value = _tables.field(whole, arguments[whole], path)
-        else:
-            continue
-        if name in axes:
-            value = value.compute() if is_dask_collection(value) else value
-            cut[name] = _as_numpy(name, value, kind)
-        if labels := _labels.axes_of(value):
-            labelled.append((name, labels, sizes))
-    _labels.check_script(labelled)
-    return cut
-
-
-def _run(
-    script: Script,
-    table: str,
-    texts: list[str],
-    are_accepted: bool,
-    own: dict[str, Any],
-    shared: dict[str, Any],
-) -> dict[str, Any]:
-    """The texts of `Bodies` `are_accepted` already, perhaps by the release that pickled them."""
-    bodies = script._stored_bodies(table, texts) if are_accepted else texts
-    return script(**shared, **own, **{table: bodies})
-
-
-def _table_axes(script: Script, table: str) -> tuple[dict[str, int], dict[str, int]]:
-    """Which axis is the table's, in each argument that has it and in each result."""
-    declarations = script._declarations()
-    sizes = next(
-        (it for name, role, _, it in declarations if (name, role) == (table, "extern")), []
-    )
-    if not sizes or not sizes[0].isidentifier():
-        raise InputError(f"`{table}` must be declared as `extern fn {table}[m]`, of any length")
-    arguments, results = {}, {}
-    for name, role, _, axes in declarations:
-        uses = [axis for axis, size in enumerate(axes) if sizes[0] in re.findall(r"\w+", size)]
-        is_cut = len(uses) == 1 and axes[uses[0]] == sizes[0]
-        whole = name.partition(".")[0]
-        if role == "out" and is_cut:
-            results[whole] = uses[0]
-        elif (role == "in" or name == table) and is_cut:
-            arguments[name] = arguments[whole] = uses[0]
-        elif uses or role in ("out", "inout"):
-            raise InputError(
-                f"`{name}` cannot be shared out: it must be an `in` or `out` array "
-                f"with one axis of size `{sizes[0]}`"
-            )
-    return arguments, results

@@ -100,6 +100,12 @@ impl Script {
             .collect()
     }
 
+    /// Refuses to be cut along `size`, with these `bodies`, if that may change the results.
+    fn _check_shardable(&self, size: &str, bodies: Vec<Bound<Bodies>>) -> PyResult<()> {
+        let bodies: Vec<_> = bodies.iter().map(|it| it.get().compiled.clone()).collect();
+        self.signature.script.check_shardable(size, &bodies).or_raise()
+    }
+
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let bytecode = PyBytes::new(py, &self.signature.script.to_bytes());
         imported!(py, "gpuvm._stored", "reduce").call1((bytecode, self.given.keywords(py)?))

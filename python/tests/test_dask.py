@@ -109,6 +109,125 @@ def test_what_cannot_be_shared_out_is_refused(declaration):
         gpuvm.dask.shard(script, "f", {"f": ["1"]})
 
 
+ROWS = """in code: i16[m, len]; in w: f32[2, m]; in x: f32[n]; in ids: i32[m]; out y: f32[m]
+fn total(row: i16[_]) -> i32 { var sum = 0; for j in 0..len { sum += row[j] }; return sum }
+"""
+COLUMNS = {
+    "code": RNG.integers(1, 9, (11, 20)),
+    "w": RNG.normal(size=(2, 11)),
+    "x": DATA["a"],
+    "ids": np.arange(11),
+}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "parallel k in 0..m, i in 0..n { y[k] += x[i] * w[1, k] + total(code[k]) }",
+        "parallel k in 0..m { var random = rng(1, ids[k]); y[k] = random.uniform() }",
+        "parallel k in 0..m { var h: i32[9]; for j in 0..len { h[code[k, j]] += 1 }; y[k] = h[3] }",
+        "assert(m > 0); for k in 0..m { var s = 0.0; for j in 0..2 { s += w[j, k] }; y[k] = s }",
+        """var mean = 0.0; parallel i in 0..n { mean += x[i] / n }; var next: f32[m]
+        for step in 0..3 { parallel k in 0..m { next[k] = y[k] * w[0, k] + mean }; swap(y, next) }""",
+    ],
+)
+def test_cutting_along_a_size_changes_no_bit(client, code):
+    script = gpuvm.compile(ROWS + code)
+    assert_same(gpuvm.dask.shard(script, "m", COLUMNS, shards=3)["y"], script(**COLUMNS)["y"])
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [
+        ("parallel k in 0..m { y[k] = k }", "position along `m` as a number"),
+        ("parallel k in 0..m { var r = rng(1, k); y[k] = r.uniform() }", "`ids: i32"),
+        ("parallel k in 0..m { y[k] = x[k] }", "position along `m` as a number"),
+        ("parallel k in 0..m { if k % 2 == 0 { y[k] = 1 } }", "position along `m` as a number"),
+        ("parallel k in 0..m { y[k] = w[0, k] / m }", "`m` as a number"),
+        ("parallel k in 1..m { y[k] = 1 }", "`m` as a number"),
+        ("assert(m < 5)", "`m` as a number"),
+        ("parallel k in 0..m { y[k] = w[0, ids[k]] }", "another shard's part of `w`"),
+        ("parallel k in 0..m { y[k] = total(code[0]) }", "another shard's part of `code`"),
+        ("y[0] = 1", "another shard's part of `y`"),
+        ("parallel k in 0..m, j in 0..m { y[k] += w[0, j] }", "inside another such loop"),
+        ("var s = 0.0; for k in 0..m { s += w[0, k]; y[k] = s }", "carries a value"),
+        ("for k in 0..m { if w[0, k] > 0 { break }; y[k] = 1 }", "before its end"),
+        ("var s = 0.0; parallel k in 0..m { s += w[0, k] }; print(s)", "which has no axis `m`"),
+        (
+            """parallel i in 0..1 { var h: f32[9]
+            for k in 0..m { h[code[k, 0]] += 1; y[k] = h[code[k, 1]] } }""",
+            "writes `h",
+        ),
+        ("var t: f32[m + 1]; t[0] = 1; print(t[0])", "`m` as a number"),
+        ("var t: f32[m, m]; t[0, 0] = 1; print(t[0, 0])", "sizes `t`"),
+    ],
+)
+def test_a_script_whose_rows_are_not_independent_is_refused(code, why):
+    script = gpuvm.compile(ROWS + code.replace("print(", 'print("{}", '), name="rows")
+    with pytest.raises(gpuvm.InputError, match=f"cut along `m`: rows:[234] .*{why}"):
+        gpuvm.dask.shard(script, "m", COLUMNS)
+
+
+def test_bodies_keep_to_their_own_rows(client):
+    def run(call, body):
+        script = gpuvm.compile(
+            f"""in w: f32[m, c]; out y: f32[m]; fn first() -> f32 {{ return w[0, 0] }}
+            extern fn f[m](row: f32[_], k: i32) -> f32; parallel k in 0..m {{ y[k] = {call} }}"""
+        )
+        arguments = {"f": [body] * 5, "w": COLUMNS["code"][:5]}
+        assert_same(gpuvm.dask.shard(script, "m", arguments)["y"], script(**arguments)["y"])
+
+    run("f[k](w[k], k)", "row[3]")
+    run("f[k](w[k], k)", "2")
+    for call, body in [
+        ("f[k](w[k], k)", "k"),
+        ("f[k](w[k], k)", "row[3] + k"),
+        ("f[k](w[k], 0)", "first()"),
+        ("f[k](w[0], 0)", "row[3]"),
+    ]:
+        with pytest.raises(gpuvm.InputError, match="a body of `f`"):
+            run(call, body)
+
+
+def test_a_trap_names_the_row_as_the_whole_does(client):
+    script = gpuvm.compile(ROWS + 'parallel k in 0..m { assert(ids[k] != 9, "row {}", k) }')
+    with pytest.raises(gpuvm.Trap, match="row 9") as caught:
+        gpuvm.dask.shard(script, "m", COLUMNS, shards=3)
+    assert caught.value.item == (9,) and not hasattr(caught.value, "__notes__")
+
+    source = "in a: i32[m]; out y: i32[m, 1000]; parallel k in 0..m { y[k, 0] = 1 // a[k] }"
+    with pytest.raises(gpuvm.Trap) as caught:
+        gpuvm.dask.shard(gpuvm.compile(source, memory=10_000), "m", {"a": [1, 1, 1, 0]}, shards=2)
+    assert caught.value.item == (1,) and "count from 2" in caught.value.__notes__[0]
+
+
+def test_an_inout_array_is_updated_in_place(client):
+    script = gpuvm.compile(
+        """struct P { x: f32, v: f32 }; inout p: P[m]; inout age: i32[2, m]
+        parallel k in 0..m { p[k].x += p[k].v; age[1, k] += 1 }"""
+    )
+    p, age = np.array([(k, 2) for k in range(5)], [("x", "f4"), ("v", "f4")]), np.ones((2, 5), "i4")
+    results = gpuvm.dask.shard(script, "m", {"p": p, "age": age})
+    assert results["p"] is p and results["age"] is age
+    assert_same(p["x"], [2, 3, 4, 5, 6], np.float32)
+    assert_same(age, [[1] * 5, [2] * 5], np.int32)
+    with pytest.raises(gpuvm.InputError, match="writable NumPy array of int32"):
+        gpuvm.dask.shard(script, "m", {"p": p, "age": age.tolist()})
+
+
+def test_a_wrong_axis_or_length_is_named():
+    script = gpuvm.compile(ROWS)
+    for axis, arguments, why in [
+        ("k", COLUMNS, "sizes are `m`, `len`, `n`"),
+        ("n", COLUMNS, "`y` cannot be shared out"),
+        ("m", COLUMNS | {"ids": [1]}, "differ: `code` 11, `w` 11, `ids` 1"),
+        ("m", COLUMNS | {"w": [1, 2]}, "no axis for `m`"),
+        ("m", {}, "`code` is not given"),
+    ]:
+        with pytest.raises(gpuvm.InputError, match=why):
+            gpuvm.dask.shard(script, axis, arguments)
+
+
 def test_a_worker_killed_in_mid_run_loses_nothing(client, tmp_path):
     def die_on_print(marker):
         """The first worker whose script prints is killed there, between two stages."""

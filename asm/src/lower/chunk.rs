@@ -7,7 +7,7 @@ use gpuvm_kernel::Op;
 use super::flatten::flatten_chunk;
 use super::{Settings, checked, expand_and_optimise};
 use crate::optimise::{optimise_formulas, unused};
-use crate::plan::{BodyForm, Chunk, Fault, Formulas, Module, Uniform};
+use crate::plan::{BodyForm, Chunk, Code, Fault, Formulas, Module, Uniform};
 use crate::program::{ArrayId, Instr};
 use crate::{Program, VerifiedChunk};
 
@@ -56,6 +56,19 @@ impl PackedChunk {
             Box::new(Others { program, positions, script_arrays })
         });
         Self { forms, formulas: Arc::new(formulas), others }
+    }
+
+    /// Its packed bodies, lowered one by one.
+    pub(crate) fn formulas(&self) -> impl Iterator<Item = Code> {
+        self.forms.iter().filter_map(|form| match *form {
+            BodyForm::Packed(body) => Some(self.formulas.lower(body, Settings::default())),
+            BodyForm::Lowered(_) => None,
+        })
+    }
+
+    /// Its other bodies, if it has any.
+    pub(crate) fn bytecode(&self) -> Option<&Program> {
+        self.others.as_ref().map(|others| &others.program)
     }
 }
 

@@ -176,6 +176,16 @@ impl Script {
             .any(|it| it.op == Op::Load && it.array().is_some_and(|id| program[id].name == name))
     }
 
+    /// Refuses a script whose results may change if its arrays are cut along `size`, and the pieces
+    /// are run apart. An `extern fn` is checked only if its `bodies` are given.
+    #[doc(hidden)]
+    pub fn check_shardable(&self, size: &str, bodies: &[Bodies]) -> Result<()> {
+        let program = &self.0.program;
+        let chunks = |id| bodies.iter().find_map(|it| it.chunks_for(program, id)).unwrap_or(&[]);
+        let refusal = |why| Error::Input(format!("the script cannot be cut along `{size}`: {why}"));
+        gpuvm_asm::shard::check(program, size, chunks).map_err(refusal)
+    }
+
     /// The PTX module that the JIT makes of each stage, and then of each library function that is
     /// compiled apart. It needs no GPU, and its layout may change.
     #[doc(hidden)]

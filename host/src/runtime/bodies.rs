@@ -60,6 +60,16 @@ impl Bodies {
         &self.0.warnings
     }
 
+    /// As [`chunks`](Self::chunks), for any extern of any script.
+    pub(crate) fn chunks_for(
+        &self,
+        script: &Arc<Verified>,
+        id: ExternId,
+    ) -> Option<&[PackedChunk]> {
+        (Arc::ptr_eq(script, &self.0.program) && script[id].table == self.0.table)
+            .then(|| self.chunks(id))
+    }
+
     pub(super) fn chunks(&self, id: ExternId) -> &[PackedChunk] {
         &self.0.chunks.iter().find(|it| it.0 == id).expect("the extern is over this table").1
     }
