@@ -191,8 +191,9 @@ impl Delivery {
             true => Box::new(io::stderr()),
             false => Box::new(Outlet::stdout().map_err(|error| failure(&name, error))?),
         };
-        let writer = show::writer(heads_of(&results), self.json, BufWriter::new(Printable(out)));
-        let writer = writer.map_err(|error| failure(&name, error))?;
+        let out = Box::new(BufWriter::new(Printable(out)));
+        let writer =
+            show::writer(heads_of(&results), self.json, out).map_err(|it| failure(&name, it))?;
         self.writers.push(Started { writer, name, results });
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! Results on standard output: abridged for people, or in full as JSON.
 
 use std::io::{self, Write};
+use std::iter::zip;
 
-use super::arrays::{self, element, rows_and_width};
+use super::arrays::{element, rows_and_width};
 use super::files::{Head, Writer};
 use crate::Array;
 use crate::array::element_count;
@@ -14,16 +15,13 @@ const EDGE: usize = 3;
 const LINE_WIDTH: usize = 100;
 const MOST_EMPTY_LISTS: usize = 1 << 24;
 
-pub fn writer(
-    heads: Vec<Head>,
-    json: bool,
-    out: impl Write + 'static,
-) -> io::Result<Box<dyn Writer>> {
+pub fn writer(heads: Vec<Head>, json: bool, out: Box<dyn Write>) -> io::Result<Box<dyn Writer>> {
     if !json {
-        return Ok(Box::new(Text { heads, out, kept: Vec::new() }));
+        let shown = heads.iter().map(|_| Vec::new()).collect();
+        return Ok(Box::new(Text { heads, out, shown, done: 0 }));
     }
     heads.iter().try_for_each(check_empty_lists)?;
-    Ok(Box::new(Json { heads, out, started: false, rows_done: 0 }))
+    Ok(Box::new(Json { heads, out, done: 0 }))
 }
 
 /// An array with no elements takes no memory, so nothing else bounds its text.
@@ -38,59 +36,55 @@ fn check_empty_lists(Head { name, dtype, shape }: &Head) -> io::Result<()> {
     )))
 }
 
-struct Text<W> {
-    heads: Vec<Head>,
-    out: W,
-    /// Each result's rows so far, without those that will not be shown.
-    kept: Vec<Array>,
+/// The rows in each of `arrays`, if they are chunks of a result.
+fn rows_in(arrays: &[&Array]) -> usize {
+    arrays.first().map_or(0, |array| rows_and_width(array.shape()).0)
 }
 
-impl<W: Write> Writer for Text<W> {
+struct Text {
+    heads: Vec<Head>,
+    out: Box<dyn Write>,
+    /// Those of each result's rows so far that will be shown.
+    shown: Vec<Vec<Tree>>,
+    done: usize,
+}
+
+impl Writer for Text {
     fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
-        let mut earlier = std::mem::take(&mut self.kept).into_iter();
-        for (head, &array) in self.heads.iter().zip(arrays) {
-            let kept = edges(head, array).and_then(|latest| {
-                let parts = earlier.next().into_iter().chain([latest]).collect();
-                edges(head, &arrays::concatenate(head.dtype, parts)?)
-            });
-            self.kept.push(kept.map_err(io::Error::other)?);
+        for ((head, shown), array) in zip(zip(&self.heads, &mut self.shown), arrays) {
+            let rows = if head.shape.contains(&0) { 0 } else { rows_and_width(array.shape()).0 };
+            let own = indices(head, 0).filter_map(|row| row.checked_sub(self.done));
+            shown
+                .extend(own.take_while(|&row| row < rows).map(|row| Tree::of(head, array, 1, row)));
         }
+        self.done += rows_in(arrays);
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        for (head, kept) in self.heads.iter().zip(&self.kept) {
-            writeln!(self.out, "{}", describe(head, kept))?;
+        for (head, rows) in zip(&self.heads, self.shown) {
+            writeln!(self.out, "{}", describe(head, rows))?;
         }
         self.out.flush()
     }
 }
 
-/// Whether the middle of `axis` is left out.
-fn is_abridged(head: &Head, axis: usize) -> bool {
-    element_count(&head.shape).is_none_or(|count| count > MOST_SHOWN) && head.shape[axis] > 2 * EDGE
+/// The indices that are shown along `axis`. A scalar has one row.
+fn indices(Head { shape, .. }: &Head, axis: usize) -> impl Iterator<Item = usize> {
+    let size = shape.get(axis).copied().unwrap_or(1);
+    let is_abridged =
+        element_count(shape).is_none_or(|count| count > MOST_SHOWN) && size > 2 * EDGE;
+    let gap = if is_abridged { EDGE..size - EDGE } else { 0..0 };
+    (0..gap.start).chain(gap.end..size)
 }
 
-/// `array`, which holds rows of `head`, without those that can never be shown.
-fn edges(head: &Head, array: &Array) -> crate::Result<Array> {
-    let rows = rows_and_width(array.shape()).0;
-    if rows <= 2 * EDGE || !is_abridged(head, 0) {
-        return Ok(array.clone());
-    }
-    let ends = vec![arrays::slice(array, 0..EDGE)?, arrays::slice(array, rows - EDGE..rows)?];
-    arrays::concatenate(head.dtype, ends)
-}
-
-fn describe(head: &Head, kept: &Array) -> String {
-    let Head { name, dtype, shape } = head;
-    if shape.is_empty() {
-        return format!("{name} = {}", element(kept, 0));
-    }
+fn describe(Head { name, dtype, shape }: &Head, rows: Vec<Tree>) -> String {
     let title = format!("{name}: {dtype}{shape:?} =");
-    if shape.contains(&0) {
-        return format!("{title} []");
-    }
-    let tree = Tree::of(head, kept, 0, 0);
+    let tree = match (shape.first(), rows.first()) {
+        (_, None) => return format!("{title} []"),
+        (None, Some(scalar)) => return format!("{name} = {}", scalar.lay_out(0, 0)),
+        (Some(&size), _) => Tree::list(rows, size),
+    };
     let one_line = format!("{title} {}", tree.lay_out(0, 0));
     if shape.len() == 1 && one_line.len() <= LINE_WIDTH && !one_line.contains('\n') {
         return one_line;
@@ -106,16 +100,19 @@ enum Tree {
 }
 
 impl Tree {
-    fn of(head: &Head, kept: &Array, axis: usize, position: usize) -> Self {
-        let Some(&size) = kept.shape().get(axis) else {
-            return Self::Value(element(kept, position).to_string());
+    fn of(head: &Head, array: &Array, axis: usize, position: usize) -> Self {
+        let Some(&size) = head.shape.get(axis) else {
+            return Self::Value(element(array, position).to_string());
         };
-        let entry = |index| Self::of(head, kept, axis + 1, position * size + index);
-        Self::List(if is_abridged(head, axis) {
-            (0..EDGE).map(entry).chain([Self::Gap]).chain((size - EDGE..size).map(entry)).collect()
-        } else {
-            (0..size).map(entry).collect()
-        })
+        let entry = |index| Self::of(head, array, axis + 1, position * size + index);
+        Self::list(indices(head, axis).map(entry).collect(), size)
+    }
+
+    fn list(mut shown: Vec<Self>, size: usize) -> Self {
+        if shown.len() < size {
+            shown.insert(EDGE, Self::Gap);
+        }
+        Self::List(shown)
     }
 
     fn widest(&self) -> usize {
@@ -145,47 +142,43 @@ impl Tree {
 }
 
 /// Written as the rows arrive, since a result may be larger than memory.
-struct Json<W> {
+struct Json {
     heads: Vec<Head>,
-    out: W,
-    started: bool,
-    rows_done: usize,
+    out: Box<dyn Write>,
+    done: usize,
 }
 
-impl<W: Write> Writer for Json<W> {
+impl Writer for Json {
     fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
-        let out = &mut self.out;
-        for (index, (head, array)) in self.heads.iter().zip(arrays).enumerate() {
-            if index > 0 || !self.started {
-                let before = if index == 0 { "{" } else { closer(&self.heads[index - 1]) };
-                let comma = if index == 0 { "" } else { "," };
-                let opener = if head.shape.is_empty() { "" } else { "[" };
-                write!(out, "{before}{comma}{}:{opener}", serde_json::Value::from(&*head.name))?;
-                (self.started, self.rows_done) = (true, 0);
+        let Self { heads, out, done } = self;
+        for (index, (Head { name, shape, .. }, array)) in zip(&*heads, arrays).enumerate() {
+            let rows = rows_and_width(array.shape()).0;
+            if *done == 0 {
+                let before = if index == 0 { "{" } else { "," };
+                let opener = if shape.is_empty() { "" } else { "[" };
+                write!(out, "{before}{}:{opener}", serde_json::Value::from(&**name))?;
             }
-            let inner = array.shape().get(1..).unwrap_or_default();
-            for row in 0..rows_and_width(array.shape()).0 {
-                out.write_all(if self.rows_done == 0 { b"" } else { b"," })?;
-                write_json(out, array, inner, row)?;
-                self.rows_done += 1;
+            for row in 0..rows {
+                out.write_all(if *done + row == 0 { b"" } else { b"," })?;
+                write_json(out, array, shape.get(1..).unwrap_or_default(), row)?;
+            }
+            if shape.first() == Some(&(*done + rows)) {
+                out.write_all(b"]")?;
             }
         }
+        *done += rows_in(arrays);
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        writeln!(self.out, "{}}}", self.heads.last().map_or("{", closer))?;
+        self.out.write_all(if self.heads.is_empty() { b"{}\n" } else { b"}\n" })?;
         self.out.flush()
     }
 }
 
-fn closer(head: &Head) -> &'static str {
-    if head.shape.is_empty() { "" } else { "]" }
-}
-
 /// Writes the `position`th of the parts of `array` that have `shape`.
 fn write_json(
-    out: &mut impl Write,
+    out: &mut dyn Write,
     array: &Array,
     shape: &[usize],
     position: usize,
@@ -212,7 +205,7 @@ mod tests {
 
     fn shown(json: bool, heads: Vec<Head>, chunks: &[&[&Array]]) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut writer = writer(heads, json, file.reopen().unwrap()).unwrap();
+        let mut writer = writer(heads, json, Box::new(file.reopen().unwrap())).unwrap();
         chunks.iter().for_each(|chunk| writer.append(chunk).unwrap());
         writer.finish().unwrap();
         std::fs::read_to_string(file).unwrap()
@@ -272,7 +265,7 @@ e: i32[2, 0] = []
     fn empty_lists_are_bounded() {
         let is_written = |shape: &[usize]| {
             let head = Head { name: "y".into(), dtype: crate::DType::F32, shape: shape.into() };
-            writer(vec![head], true, io::sink()).is_ok()
+            writer(vec![head], true, Box::new(io::sink())).is_ok()
         };
         assert!(is_written(&[4096, 4096, 0, 1 << 30]) && is_written(&[0, 1 << 30, 1 << 30]));
         assert!(!is_written(&[4096, 4097, 0]) && !is_written(&[1 << 30, 1 << 30, 1 << 30, 0]));
@@ -282,8 +275,10 @@ e: i32[2, 0] = []
     fn chunks_show_as_the_whole_does() {
         for (json, rows) in [(false, 9), (false, 300), (true, 9)] {
             let all = count(&[rows, 2]);
-            let parts = [0..0, 0..2, 2..rows - 1, rows - 1..rows]
-                .map(|rows| arrays::slice(&all, rows).unwrap());
+            let values = all.as_slice::<i32>().unwrap();
+            let parts = [0..2, 2..rows - 1, rows - 1..rows].map(|rows| {
+                Array::new(&[rows.len(), 2], &values[2 * rows.start..2 * rows.end]).unwrap()
+            });
             let chunks = parts.each_ref().map(|part| [part]);
             let chunked =
                 shown(json, vec![Head::of("r", &all)], &chunks.each_ref().map(|chunk| &chunk[..]));

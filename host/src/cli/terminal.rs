@@ -7,15 +7,16 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use clap::builder::styling::AnsiColor;
 use gpuvm_asm::diagnostic::printable;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use crate::sys::lock;
 use crate::{Error, Result};
 
 /// Whether there is work that must be finished even when nobody reads the output any more.
@@ -90,7 +91,7 @@ fn unless_closed<T>(result: io::Result<T>, dropped: T) -> io::Result<T> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
         Err(_) if MUST_FINISH.load(Ordering::Relaxed) => Ok(dropped),
         Err(_) => {
-            bar().iter().for_each(ProgressBar::finish_and_clear);
+            lock(&BAR).iter().for_each(ProgressBar::finish_and_clear);
             std::process::exit(0)
         }
         written => written,
@@ -142,12 +143,8 @@ pub fn diagnose(text: &str) {
     }
 }
 
-fn bar() -> MutexGuard<'static, Option<ProgressBar>> {
-    BAR.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn without_bar<T>(write: impl FnOnce() -> T) -> T {
-    let bar = bar().clone();
+    let bar = lock(&BAR).clone();
     match bar {
         Some(bar) => bar.suspend(write),
         None => write(),
@@ -157,7 +154,7 @@ fn without_bar<T>(write: impl FnOnce() -> T) -> T {
 /// Has the bar, if there is one, say what a run is waiting for.
 pub fn tell(progress: &crate::Progress) {
     let remark = if progress.is_preparing { ": preparing the GPU" } else { "" };
-    bar().iter().filter(|bar| bar.prefix() != remark).for_each(|bar| bar.set_prefix(remark));
+    lock(&BAR).iter().filter(|bar| bar.prefix() != remark).for_each(|bar| bar.set_prefix(remark));
 }
 
 /// Shows work in progress while it lives, if the work lasts and standard error is a terminal.
@@ -170,7 +167,7 @@ impl Progress {
         const PATIENCE: Duration = Duration::from_millis(500);
         const TICK: Duration = Duration::from_millis(100);
 
-        let mut current = bar();
+        let mut current = lock(&BAR);
         if current.is_some() || !io::stderr().is_terminal() {
             return Self(None);
         }
@@ -209,7 +206,7 @@ impl Drop for Progress {
     fn drop(&mut self) {
         if let Some((shown, _)) = &self.0 {
             shown.finish_and_clear();
-            *bar() = None;
+            *lock(&BAR) = None;
         }
     }
 }
