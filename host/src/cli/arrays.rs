@@ -1,7 +1,5 @@
 //! Reshaping and converting whole arrays.
 
-use std::ops::Range;
-
 use super::number::{Number, Numeric, with_type};
 use crate::array::element_count;
 use crate::{Array, DType, Result};
@@ -52,6 +50,11 @@ pub fn convert(
     }
 }
 
+/// Whether a number is so large that `f64` has no room for every whole number near it.
+pub fn is_long(value: f64) -> bool {
+    value.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64
+}
+
 /// Whether converting `array` to the float type `dtype` changes one of its values.
 pub fn is_rounded(array: &Array, dtype: DType) -> bool {
     let changes = |number: Number| {
@@ -74,15 +77,6 @@ pub fn reshape(array: &Array, shape: &[usize]) -> Result<Array> {
     let mut reshaped = Array::zeros(array.dtype(), shape)?;
     reshaped.bytes_mut().copy_from_slice(array.as_bytes());
     Ok(reshaped)
-}
-
-/// A copy of some rows of an array that has axes.
-pub fn slice(array: &Array, rows: Range<usize>) -> Result<Array> {
-    let mut part = Array::zeros(array.dtype(), &[&[rows.len()], &array.shape()[1..]].concat())?;
-    let row_bytes = rows_and_width(array.shape()).1 * array.dtype().size();
-    part.bytes_mut()
-        .copy_from_slice(&array.as_bytes()[rows.start * row_bytes..rows.end * row_bytes]);
-    Ok(part)
 }
 
 /// Joins arrays of `dtype` along their first axis, freeing each as it goes.

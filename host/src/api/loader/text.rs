@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{UTF_8, WINDOWS_1252};
+use encoding_rs::WINDOWS_1252;
 
 /// A whole file's text, with plain line ends.
 pub fn read(bytes: &[u8]) -> Cow<'_, str> {
@@ -15,8 +15,11 @@ pub fn read(bytes: &[u8]) -> Cow<'_, str> {
 
 /// The text of a whole file, or of a piece of what [`without_bom`] gives.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    // `decode` goes by a byte-order mark, if there is one, whatever encoding it is called on.
-    if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 }.decode(bytes).0
+    match str::from_utf8(bytes) {
+        Ok(text) => text.strip_prefix('\u{feff}').unwrap_or(text).into(),
+        // This goes by a byte-order mark, if there is one, whatever encoding it is called on.
+        Err(_) => WINDOWS_1252.decode(bytes).0,
+    }
 }
 
 /// A file that may be too large to hold, with ASCII as itself whatever the encoding: UTF-16 becomes

@@ -31,12 +31,7 @@ impl InPlace {
             return Ok(if wanted.is_empty() { None } else { table.rounds(&wanted)?.map(found) });
         }
         for (at, &(_, member, dtype)) in self.floats.iter().enumerate() {
-            let stored = match &file.content {
-                Content::Array(npy) => npy.read()?,
-                Content::Archive(archive) => archive.read(member)?,
-                Content::Table(_) | Content::Image(_) => continue,
-            };
-            if arrays::is_rounded(&stored, dtype) {
+            if arrays::is_rounded(&file.content.stored(&[member])?, dtype) {
                 return Ok(Some(found(at)));
             }
         }

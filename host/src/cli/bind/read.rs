@@ -12,10 +12,8 @@ pub fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
     let read_one = |Binding { declaration, members }: &Binding| {
         let Declaration { name, dtype, shape, .. } = declaration;
         let array = match input.content() {
-            Content::Array(npy) => npy.read()?,
-            Content::Archive(archive) => archive.read(members[0])?,
             Content::Image(image) => image.picture()?.to_array(*dtype, shape)?,
-            Content::Table(_) => unreachable!("tables are read in one pass"),
+            content => content.stored(members)?,
         };
         let shape = array.shape().to_vec();
         arrays::convert(array, *dtype, |position, value| {

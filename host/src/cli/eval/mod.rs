@@ -70,22 +70,26 @@ impl Evaluator<'_> {
     fn stream(&mut self, table: Rows, whole: &[Operand], delivery: &mut Delivery) -> Result<()> {
         let (rows, mut done) = (table.len(), 0);
         let progress = Progress::start("evaluating".into(), rows as u64);
-        for (index, chunk) in table.chunks()?.enumerate() {
-            let chunk = chunk?;
+        let mut is_whole = false;
+        table.each_chunk(|chunk| {
+            if is_whole {
+                return Ok(());
+            }
             let result = self.evaluate(chunk.iter().chain(whole), done)?;
-            if index == 0 {
+            if done == 0 {
                 // A formula can name a column and yet never read it.
                 if !result.shape().starts_with(chunk[0].1.shape()) {
+                    (is_whole, done) = (true, rows);
                     return deliver_whole(&result, delivery);
                 }
                 let mut head = Head::of(RESULT, &result);
                 head.shape[0] = rows;
                 delivery.begin(&[head])?;
             }
-            delivery.append(&[&result])?;
             done += result.shape()[0];
             progress.reach(done as u64);
-        }
+            delivery.append(&[&result])
+        })?;
         if done == rows { Ok(()) } else { Err(mistake!("the table changed while it was read")) }
     }
 

@@ -87,8 +87,6 @@ impl<'a> Operands<'a> {
         for (input, uses) in &self.files {
             for Use { name, members, .. } in uses {
                 let array = match input.content() {
-                    Content::Array(npy) => npy.read()?,
-                    Content::Archive(archive) => archive.read(members[0])?,
                     Content::Image(image) if let Some(alpha) = &mut alpha => {
                         alpha.split(image.picture()?)?
                     }
@@ -98,6 +96,7 @@ impl<'a> Operands<'a> {
                         picture.to_array(DType::F32, &[None; 3][..axes])?
                     }
                     Content::Table(_) => continue,
+                    content => content.stored(members)?,
                 };
                 arrays.push((name, array));
             }

@@ -50,15 +50,16 @@ impl<'a> Rows<'a> {
         self.assemble(join_chunks(self.table, &self.wanted)?)
     }
 
-    /// At least one chunk, so that even an empty table's result has a type.
-    pub fn chunks(self) -> Result<Box<dyn Iterator<Item = Result<Vec<Operand<'a>>>> + 'a>> {
+    /// Visits at least one chunk, so that even an empty table's result has a type.
+    pub fn each_chunk(self, mut visit: impl FnMut(Vec<Operand>) -> Result<()>) -> Result<()> {
         if self.len == 0 {
-            return Ok(Box::new([self.whole()].into_iter()));
+            return visit(self.whole()?);
         }
-        // Leaving out summary rows may empty a chunk.
-        let chunks = self.table.chunks(&self.wanted)?;
-        let chunks = chunks.filter(|chunk| !chunk.as_ref().is_ok_and(|it| it[0].shape() == [0]));
-        Ok(Box::new(chunks.map(move |columns| self.assemble(columns?))))
+        self.table.read(&self.wanted, &mut |columns| match columns[0].shape() {
+            // Leaving out summary rows may empty a chunk.
+            [0] => Ok(()),
+            _ => visit(self.assemble(columns)?),
+        })
     }
 
     fn assemble(&self, columns: Vec<Array>) -> Result<Vec<Operand<'a>>> {
@@ -85,14 +86,12 @@ impl<'a> Rows<'a> {
                  every number as large as {value}; use the columns by name"
             )
         };
-        if dtype == DType::F64 && matches!(column.dtype(), DType::I64 | DType::U64) {
-            let is_long =
-                |value: &Number| value.to_f64().abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64;
-            if let Some(long) =
-                (0..column.len()).map(|at| arrays::element(&column, at)).find(is_long)
-            {
-                return Err(refuse(long));
-            }
+        let mut values = (0..column.len()).map(|at| arrays::element(&column, at));
+        if dtype == DType::F64
+            && matches!(column.dtype(), DType::I64 | DType::U64)
+            && let Some(long) = values.find(|value| arrays::is_long(value.to_f64()))
+        {
+            return Err(refuse(long));
         }
         arrays::convert(column, dtype, |_, value| refuse(value))
     }

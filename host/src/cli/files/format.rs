@@ -47,7 +47,7 @@ impl Format {
     /// Goes by the contents, and refuses those that belie the file's name.
     pub(super) fn of_source(source: &Source) -> Result<Self> {
         let mut start = Vec::new();
-        source.reader()?.take(512).read_to_end(&mut start).map_err(|error| source.error(error))?;
+        source.reader().take(512).read_to_end(&mut start).map_err(|error| source.error(error))?;
         let is_binary = |byte: &u8| matches!(byte, 0..=8 | 14..=25);
         let found = match start[..] {
             [] => return Err(source.error("the file is empty")),
@@ -112,8 +112,8 @@ impl Format {
         let writer = match self {
             Self::Npy => npy::writer(&heads[0], out),
             Self::Npz => Ok(npy::archive_writer(heads, out)),
-            Self::Csv => csv::writer(&heads, b',', out),
-            Self::Tsv => csv::writer(&heads, b'\t', out),
+            Self::Csv => csv::writer(&heads, ',', out),
+            Self::Tsv => csv::writer(&heads, '\t', out),
             Self::Parquet => parquet::writer(&heads, out),
             Self::Png | Self::Jpeg => Ok(image::writer(self, depth, out)),
         };

@@ -203,21 +203,12 @@ pub fn check(format: Format, shape: &[Option<usize>]) -> Result<(), String> {
     }
 }
 
+/// It takes its array whole.
 pub fn writer(format: Format, depth: Depth, out: Outlet) -> Box<dyn Writer> {
-    Box::new(ImageWriter { format, depth, out: BufWriter::new(out) })
-}
-
-/// Takes its array whole.
-struct ImageWriter {
-    format: Format,
-    depth: Depth,
-    out: BufWriter<Outlet>,
-}
-
-impl Writer for ImageWriter {
-    fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    Box::new(move |arrays: &[&Array]| {
         use ExtendedColorType::*;
-        let samples = samples(arrays[0], self.format, self.depth).map_err(io::Error::other)?;
+        let samples = samples(arrays[0], format, depth).map_err(io::Error::other)?;
         let (shape, bytes) = (samples.shape(), samples.as_bytes());
         let colours = match samples.dtype() {
             DType::U8 => [L8, La8, Rgb8, Rgba8],
@@ -225,17 +216,14 @@ impl Writer for ImageWriter {
         };
         let colour = colours[shape.get(2).map_or(0, |channels| channels - 1)];
         let (height, width) = (shape[0] as u32, shape[1] as u32);
-        let written = match self.format {
-            Format::Jpeg => JpegEncoder::new_with_quality(&mut self.out, JPEG_QUALITY)
+        let written = match format {
+            Format::Jpeg => JpegEncoder::new_with_quality(&mut out, JPEG_QUALITY)
                 .write_image(bytes, width, height, colour),
-            _ => PngEncoder::new(&mut self.out).write_image(bytes, width, height, colour),
+            _ => PngEncoder::new(&mut out).write_image(bytes, width, height, colour),
         };
-        written.map_err(io::Error::other)
-    }
-
-    fn finish(mut self: Box<Self>) -> io::Result<()> {
-        self.out.flush()
-    }
+        written.map_err(io::Error::other)?;
+        out.flush()
+    })
 }
 
 /// `array` as `u8`s, or as `u16`s if its values or `depth` need them and `format` has them.

@@ -30,7 +30,7 @@ pub use table::{Table, component_name, join_chunks};
 
 /// What an input file holds.
 pub enum Content {
-    Array(npy::Npy),
+    Array(Source),
     Archive(npy::Npz),
     Table(Box<dyn Table>),
     Image(image::Image),
@@ -45,6 +45,15 @@ impl Content {
             Self::Array(_) | Self::Image(_) => &[],
         }
     }
+
+    /// The array of an `.npy` file, or the first of these `members` of an archive, as it is stored.
+    pub fn stored(&self, members: &[usize]) -> Result<Array> {
+        match self {
+            Self::Array(source) => npy::read(source),
+            Self::Archive(archive) => archive.read(members[0]),
+            Self::Table(_) | Self::Image(_) => unreachable!("it stores no arrays"),
+        }
+    }
 }
 
 /// Opens a data file, or a folder of Parquet files. The names `sought` in it help to tell a table's
@@ -56,7 +65,7 @@ pub fn read(path: &Path, options: TableOptions, sought: &NameIndex) -> Result<Co
     }
     let source = Source::open(path)?;
     Ok(match Format::of_source(&source)? {
-        Format::Npy => Content::Array(npy::Npy(source)),
+        Format::Npy => Content::Array(source),
         Format::Npz => Content::Archive(npy::Npz::open(source)?),
         Format::Csv | Format::Tsv => {
             Content::Table(Box::new(csv::Csv::open(source, options, sought)?))
@@ -87,9 +96,20 @@ impl Head {
 
 /// Writes the results whose [`Head`]s it was made with.
 pub trait Writer {
-    /// Takes all the results whole, or the next rows of the only one. It is called at least once.
+    /// Takes all the results whole, or one or more of the next rows of the only one. It is called
+    /// at least once.
     fn append(&mut self, arrays: &[&Array]) -> io::Result<()>;
-    fn finish(self: Box<Self>) -> io::Result<()>;
+
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// For formats that have nothing after their rows.
+impl<F: FnMut(&[&Array]) -> io::Result<()>> Writer for F {
+    fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
+        self(arrays)
+    }
 }
 
 thread_local! {

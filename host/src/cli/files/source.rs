@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::budget;
 use crate::api::loader;
@@ -13,12 +13,13 @@ use crate::sys::lock;
 use crate::{Error, Result};
 
 /// What each pipe held, since the scripts of a batch may all read it.
-static SPOOLED: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
+static SPOOLED: Mutex<BTreeMap<PathBuf, Source>> = Mutex::new(BTreeMap::new());
 
-/// An input that can be read more than once.
+/// An input that can be read more than once, and by several threads at a time.
+#[derive(Clone)]
 pub struct Source {
     name: String,
-    file: File,
+    file: Arc<File>,
     len: u64,
 }
 
@@ -38,8 +39,8 @@ impl Source {
     fn open_within(path: &Path, most_piped: u64) -> Result<Self> {
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let open = || {
-            if let Some(file) = lock(&SPOOLED).get(path) {
-                return Self::new(name, file.try_clone()?);
+            if let Some(source) = lock(&SPOOLED).get(path) {
+                return Ok(source.clone());
             }
             if path != "-" && path.is_dir() {
                 return Err(io::Error::other("it is a folder"));
@@ -49,7 +50,7 @@ impl Source {
                 Some(pipe) => Self::spooled(name, pipe.take(most_piped))?,
                 None => Self::spooled(name, io::stdin().take(most_piped))?,
             };
-            lock(&SPOOLED).insert(path.into(), source.file.try_clone()?);
+            lock(&SPOOLED).insert(path.into(), source.clone());
             Ok(source)
         };
         open().map_err(|error| mistake!("cannot read {}: {error}", path.display()))
@@ -63,7 +64,7 @@ impl Source {
     }
 
     fn new(name: String, file: File) -> io::Result<Self> {
-        Ok(Self { name, len: file.metadata()?.len(), file })
+        Ok(Self { name, len: file.metadata()?.len(), file: file.into() })
     }
 
     pub fn name(&self) -> &str {
@@ -74,25 +75,47 @@ impl Source {
         self.len
     }
 
-    /// The file, from its start. All readers share one position.
-    pub fn reader(&self) -> Result<&File> {
-        (&self.file).rewind().map_err(|error| self.error(error))?;
-        Ok(&self.file)
+    pub fn reader(&self) -> Reader {
+        Reader { file: self.file.clone(), position: 0 }
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {
         budget::check(self.len).map_err(|why| self.error(why))?;
-        let mut bytes = Vec::new();
-        self.reader()?.read_to_end(&mut bytes).map_err(|error| self.error(error))?;
+        let mut bytes = Vec::with_capacity(self.len as usize);
+        self.reader().read_to_end(&mut bytes).map_err(|error| self.error(error))?;
         Ok(bytes)
-    }
-
-    /// How far the latest reader has come.
-    pub fn position(&self) -> u64 {
-        (&self.file).stream_position().unwrap_or(0)
     }
 
     pub fn error(&self, why: impl Display) -> Error {
         mistake!("{}: {why}", self.name)
+    }
+}
+
+/// Has a position of its own, which the clones of a [`File`] do not.
+pub struct Reader {
+    file: Arc<File>,
+    position: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        #[cfg(unix)]
+        let read = std::os::unix::fs::FileExt::read_at(&*self.file, bytes, self.position)?;
+        #[cfg(windows)]
+        let read = std::os::windows::fs::FileExt::seek_read(&*self.file, bytes, self.position)?;
+        self.position += read as u64;
+        Ok(read)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(by) => self.position.checked_add_signed(by),
+            SeekFrom::End(by) => self.file.metadata()?.len().checked_add_signed(by),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
     }
 }

@@ -8,8 +8,8 @@ use crate::{Array, DType, Result};
 /// The most columns in a table that is read or written.
 pub const MOST_COLUMNS: usize = 1 << 20;
 
-/// Runs of rows, each as an array for every column that was asked for.
-pub type Chunks<'a> = Box<dyn Iterator<Item = Result<Vec<Array>>> + 'a>;
+/// Takes the next rows, as an array for every column that was asked for.
+pub type Visit<'a> = &'a mut dyn FnMut(Vec<Array>) -> Result<()>;
 
 pub trait Table {
     /// What messages call the table.
@@ -39,8 +39,8 @@ pub trait Table {
     /// The type of a column where no script declares one.
     fn dtype(&self, column: usize, integers: Option<Integers>) -> Result<DType>;
 
-    /// Reads the `wanted` columns, each as the given type.
-    fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>>;
+    /// Reads the `wanted` columns, each as the given type, a chunk of rows at a time.
+    fn read(&self, wanted: &[(usize, DType)], visit: Visit) -> Result<()>;
 }
 
 /// Says why a table cannot have so many columns, if it cannot.
@@ -60,9 +60,10 @@ pub fn join_chunks(table: &dyn Table, wanted: &[(usize, DType)]) -> Result<Vec<A
     budget::check(row_bytes.saturating_mul(table.rows()? as u64))
         .map_err(|why| mistake!("{}: {why}", table.name()))?;
     let mut columns = vec![Vec::new(); wanted.len()];
-    for chunk in table.chunks(wanted)? {
-        columns.iter_mut().zip(chunk?).for_each(|(column, part)| column.push(part));
-    }
+    table.read(wanted, &mut |chunk| {
+        columns.iter_mut().zip(chunk).for_each(|(column, part)| column.push(part));
+        Ok(())
+    })?;
     let join = |(&(_, dtype), parts)| arrays::concatenate(dtype, parts);
     wanted.iter().zip(columns).map(join).collect()
 }

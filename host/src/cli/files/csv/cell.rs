@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::LowerExp;
 
 use super::super::options::Mark;
+use crate::DType;
 use crate::api::loader::text::decode;
 use crate::cli::number::{Number, Numeric, truth};
 
@@ -95,6 +96,10 @@ fn examine_unusual(whole: Cow<'_, str>, assumed: Mark) -> CellForm<'_> {
         let value = truth(text).map(f64::from).or_else(|| text.parse().ok());
         return value.map_or(CellForm::Text(whole), plain_number);
     }
+    // Dates and times are common, and `plain` is slow.
+    if text.as_bytes().windows(2).any(|pair| matches!(pair, [b'0'..=b'9', b'-' | b'/' | b':'])) {
+        return CellForm::Text(whole);
+    }
     let (number, shows, is_ambiguous) = match (plain(text, assumed), plain(text, assumed.other())) {
         (Some(number), Some(other)) => {
             let differs = number != other;
@@ -111,6 +116,11 @@ fn examine_unusual(whole: Cow<'_, str>, assumed: Mark) -> CellForm<'_> {
 /// The value of a number that has nothing but `mark` to set it apart from Rust's spelling.
 #[inline]
 fn parse_plain<T: Numeric>(cell: &[u8], mark: Mark) -> Option<T> {
+    if T::DTYPE == DType::F64
+        && let Some(value) = parse_short(cell, mark)
+    {
+        return T::from_number(Number::F64(value));
+    }
     let parse = |bytes: &[u8]| T::parse(str::from_utf8(bytes).ok()?);
     match mark {
         Mark::Point => parse(cell),
@@ -122,6 +132,27 @@ fn parse_plain<T: Numeric>(cell: &[u8], mark: Mark) -> Option<T> {
             parse(pointed)
         }),
     }
+}
+
+/// The value of a number of up to 15 digits and no exponent, as most are. Those digits and their
+/// power of ten are both exact in `f64`, so one division rounds correctly (Clinger's fast path).
+#[inline]
+fn parse_short(cell: &[u8], mark: Mark) -> Option<f64> {
+    const POWERS: [f64; 15] =
+        [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let (sign, unsigned) = cell.strip_prefix(b"-").map_or((1.0, cell), |rest| (-1.0, rest));
+    if unsigned.len() > POWERS.len() || !unsigned.first()?.is_ascii_digit() {
+        return None;
+    }
+    let (mut digits, mut decimals) = (0, None);
+    for (at, &byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = 10 * digits + i64::from(byte - b'0'),
+            _ if char::from(byte) != mark.symbol() || decimals.is_some() => return None,
+            _ => decimals = Some(unsigned.len() - at - 1),
+        }
+    }
+    Some(sign * digits as f64 / POWERS[decimals.unwrap_or(0)])
 }
 
 /// The value of a cell, or why it has none of type `T`.

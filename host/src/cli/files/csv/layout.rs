@@ -33,14 +33,14 @@ pub struct Layout {
 }
 
 /// A row that is not blank.
-pub struct Row {
-    pub record: Record,
+pub struct Row<'a> {
+    pub record: Record<'a>,
     pub holds: Vec<Holds>,
     /// How many runs of blank rows come before it.
     pub paragraph: usize,
 }
 
-impl Row {
+impl Row<'_> {
     fn has(&self, wanted: Holds) -> bool {
         self.holds.contains(&wanted)
     }
@@ -119,7 +119,7 @@ impl Layout {
     }
 }
 
-fn rows(text: &[u8], offset: u64, delimiter: u8) -> Vec<Row> {
+fn rows(text: &[u8], offset: u64, delimiter: u8) -> Vec<Row<'_>> {
     let (mut records, mut record) = (Records::new(text, offset, delimiter), Record::default());
     let (mut rows, mut paragraph, mut comments) = (Vec::new(), 0, 0);
     while records.read(&mut record) {
@@ -136,8 +136,8 @@ fn rows(text: &[u8], offset: u64, delimiter: u8) -> Vec<Row> {
 
 /// The delimiter that parts the most rows into cells with a number among them, and of those the
 /// one that parts the header. A tab is also the delimiter of a table with one column.
-fn choose_delimiter(
-    split: &dyn Fn(u8) -> Vec<Row>,
+fn choose_delimiter<'a>(
+    split: &dyn Fn(u8) -> Vec<Row<'a>>,
     decimal: Option<Mark>,
     sought: &NameIndex,
 ) -> Result<u8, CsvError> {
@@ -194,7 +194,7 @@ fn find_header<'a>(
     rows: &'a [Row],
     stated: Option<bool>,
     sought: &NameIndex,
-) -> Result<(Option<&'a Row>, usize), CsvError> {
+) -> Result<(Option<&'a Row<'a>>, usize), CsvError> {
     let below =
         |from: usize| from + rows[from..].iter().take_while(|it| !it.could_be_data()).count();
     // A title may end in a number, as `Sales report, 2024` does, if a header follows it.

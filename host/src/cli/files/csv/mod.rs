@@ -25,7 +25,7 @@ use rayon::prelude::*;
 
 use super::Source;
 use super::options::{Integers, TableOptions};
-use super::table::{self, Chunks, Table, join_chunks};
+use super::table::{self, Table, Visit, join_chunks};
 use crate::api::loader::text::{self, decode};
 use crate::cli::arrays::concatenate;
 use crate::cli::names::{NameIndex, counted};
@@ -113,29 +113,29 @@ impl Csv {
         fault.locate(&self.source, &self.layout.names)
     }
 
-    /// What `parse` makes of each block of rows, in batches that are each parsed on all cores.
-    fn map_blocks<T: Send>(
+    /// Visits what `parse` makes of each block of rows, in batches that are each parsed on all cores.
+    fn each_batch<T: Send>(
         &self,
         parse: impl Fn(&TextBlock) -> Result<T, CsvError> + Sync,
-    ) -> Result<impl Iterator<Item = Result<Vec<T>>>> {
+        mut visit: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<()> {
         let Layout { start, delimiter, .. } = self.layout;
         let text = text(&self.source, start..self.end)?;
-        let mut blocks = Blocks::new(text, start, delimiter, self.block_bytes);
-        let progress =
-            Progress::start(format!("reading {}", self.source.name()), self.source.len());
-        Ok(std::iter::from_fn(move || {
+        let mut blocks = Blocks::new(text, start, delimiter, self.block_bytes).peekable();
+        let progress = Progress::start(format!("reading {}", self.name()), self.source.len());
+        while let Some(first) = blocks.peek() {
+            first.iter().for_each(|block| progress.reach(block.offset));
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            while bytes < BLOCKS_PER_CHUNK * self.block_bytes
-                && let Some(block) = blocks.next()
+            while let Some(block) = blocks.next_if(|_| bytes < BLOCKS_PER_CHUNK * self.block_bytes)
             {
                 bytes += block.as_ref().map_or(0, |block| block.text.len());
                 batch.push(block);
             }
-            progress.reach(self.source.position());
             let parsed: Vec<_> = batch.into_par_iter().map(|block| parse(&block?)).collect();
-            let located = |parsed: Result<T, CsvError>| parsed.map_err(|fault| self.locate(fault));
-            (!parsed.is_empty()).then(|| parsed.into_iter().map(located).collect())
-        }))
+            let parsed: Result<_, CsvError> = parsed.into_iter().collect();
+            visit(parsed.map_err(|fault| self.locate(fault))?)?;
+        }
+        Ok(())
     }
 
     /// Visits each row of `block` that is not blank or a comment, and says whether any is a comment.
@@ -266,12 +266,12 @@ impl Table for Csv {
             })?;
             Ok(found)
         };
-        for batch in self.map_blocks(in_block)? {
-            if let Some(found) = batch?.into_iter().flatten().next() {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
+        let mut found = None;
+        self.each_batch(in_block, |batch| {
+            found = found.or(batch.into_iter().flatten().next());
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     fn rows(&self) -> Result<usize> {
@@ -294,17 +294,16 @@ impl Table for Csv {
         }
     }
 
-    fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>> {
-        let (survey, wanted) = (self.survey()?, wanted.to_vec());
-        let dtypes: Vec<DType> = wanted.iter().map(|&(_, dtype)| dtype).collect();
-        let join = move |blocks: Vec<Vec<Array>>| {
+    fn read(&self, wanted: &[(usize, DType)], visit: Visit) -> Result<()> {
+        let survey = self.survey()?;
+        let join = |blocks: Vec<Vec<Array>>| {
             let mut blocks: Vec<_> = blocks.into_iter().map(Vec::into_iter).collect();
-            let column =
-                |&dtype| concatenate(dtype, blocks.iter_mut().flat_map(Iterator::next).collect());
-            dtypes.iter().map(column).collect()
+            let column = |&(_, dtype): &_| {
+                concatenate(dtype, blocks.iter_mut().flat_map(Iterator::next).collect())
+            };
+            visit(wanted.iter().map(column).collect::<Result<_>>()?)
         };
-        let batches = self.map_blocks(move |block| self.parse_block(block, survey, &wanted))?;
-        Ok(Box::new(batches.map(move |batch| join(batch?))))
+        self.each_batch(|block| self.parse_block(block, survey, wanted), join)
     }
 }
 
@@ -320,8 +319,8 @@ pub fn read_text_table(text: &[u8], block_bytes: usize) -> Result<Vec<Array>> {
 }
 
 /// A part of the file's text.
-fn text(source: &Source, part: Range<u64>) -> Result<impl Read + use<'_>> {
-    let mut text = text::without_bom(source.reader()?).take(part.end);
+fn text(source: &Source, part: Range<u64>) -> Result<impl Read + use<>> {
+    let mut text = text::without_bom(source.reader()).take(part.end);
     io::copy(&mut text.by_ref().take(part.start), &mut io::sink())
         .map_err(|why| source.error(why))?;
     Ok(text)

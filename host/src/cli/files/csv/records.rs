@@ -1,13 +1,13 @@
 //! Splits text into rows of cells.
 
-use csv::ByteRecord;
+use std::borrow::Cow;
 
 use super::super::table::MOST_COLUMNS;
 use super::CsvError;
 
 #[derive(Clone, Default)]
-pub struct Record {
-    cells: ByteRecord,
+pub struct Record<'a> {
+    cells: Vec<Cow<'a, [u8]>>,
     pub delimiter: u8,
     /// Where it starts and ends in the file's text.
     pub offset: u64,
@@ -15,18 +15,18 @@ pub struct Record {
     pub follows_an_empty_line: bool,
 }
 
-impl Record {
+impl Record<'_> {
     pub fn len(&self) -> usize {
         self.cells.len()
     }
 
     /// Empty past the row's end.
     pub fn cell(&self, column: usize) -> &[u8] {
-        self.cells.get(column).unwrap_or_default()
+        self.cells.get(column).map_or(&[], |cell| cell)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &[u8]> {
-        self.cells.iter()
+        self.cells.iter().map(|cell| &**cell)
     }
 
     /// How many cells are not blank.
@@ -55,63 +55,89 @@ pub fn is_blank(cell: &[u8]) -> bool {
     cell.trim_ascii().is_empty()
 }
 
+/// Reads RFC 4180, and any other text as leniently as spreadsheets do. Cells are borrowed from the
+/// text, which is several times as fast as the `csv` crate's copying them byte by byte.
 pub struct Records<'a> {
     text: &'a [u8],
+    /// Where `text` starts in the file's text.
     offset: u64,
     delimiter: u8,
-    reader: csv::Reader<&'a [u8]>,
-    /// A row of a table that spaces part, with an empty cell for each space of padding.
-    padded: ByteRecord,
+    /// The end of `text`, that has yet to be read.
+    rest: &'a [u8],
 }
 
 impl<'a> Records<'a> {
-    /// `text` starts at `offset` in the file's text.
     pub fn new(text: &'a [u8], offset: u64, delimiter: u8) -> Self {
-        let mut builder = csv::ReaderBuilder::new();
-        let reader =
-            builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
-        Self { text, offset, delimiter, reader, padded: ByteRecord::new() }
+        Self { text, offset, delimiter, rest: text }
     }
 
-    /// Fills `record` with the next row, or gives `false` at the end.
-    pub fn read(&mut self, record: &mut Record) -> bool {
-        let from = self.reader.position().byte() as usize;
-        let cells = if self.delimiter == b' ' { &mut self.padded } else { &mut record.cells };
-        // Bytes in memory cannot fail to be read, and rows may have any length.
-        if !self.reader.read_byte_record(cells).unwrap_or(false) {
+    /// Fills `record` with the next row, or gives `false` at the end. Empty lines are no rows.
+    pub fn read(&mut self, record: &mut Record<'a>) -> bool {
+        // A row ends at the first half of a CRLF.
+        let follows_a_cr = self.text[..self.position()].ends_with(b"\r");
+        let gap = self.rest.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        self.take(gap);
+        if self.rest.is_empty() {
             return false;
         }
-        if self.delimiter == b' ' {
-            record.cells.clear();
-            record.cells.extend(self.padded.iter().filter(|cell| !is_blank(cell)));
+        record.follows_an_empty_line = gap > usize::from(follows_a_cr);
+        (record.delimiter, record.offset) = (self.delimiter, self.offset + self.position() as u64);
+        record.cells.clear();
+        loop {
+            let cell =
+                if self.rest.starts_with(b"\"") { self.quoted() } else { self.bare().into() };
+            // A run of spaces is one delimiter.
+            if self.delimiter != b' ' || !is_blank(&cell) {
+                record.cells.push(cell);
+            }
+            if self.rest.split_off_first() != Some(&self.delimiter) || record.len() > MOST_COLUMNS {
+                record.end = self.offset + self.position() as u64;
+                return true;
+            }
         }
-        // The reader skips empty lines, and ends a row at the first half of a CRLF.
-        let gap = self.text[from..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-        record.follows_an_empty_line = gap > usize::from(self.text[..from].ends_with(b"\r"));
-        record.delimiter = self.delimiter;
-        record.offset = self.offset + (from + gap) as u64;
-        record.end = self.offset + self.reader.position().byte();
-        true
+    }
+
+    /// Takes all up to the end of the cell.
+    fn bare(&mut self) -> &'a [u8] {
+        self.take(memchr::memchr3(self.delimiter, b'\r', b'\n', self.rest).unwrap_or(usize::MAX))
+    }
+
+    /// Takes a cell that starts with a quote. What follows the closing one is part of it too.
+    fn quoted(&mut self) -> Cow<'a, [u8]> {
+        let mut cell = Cow::from(self.between_quotes());
+        while self.rest.starts_with(b"\"") {
+            cell.to_mut().extend([b'"'].iter().chain(self.between_quotes()));
+        }
+        if let after @ [_, ..] = self.bare() {
+            cell.to_mut().extend(after);
+        }
+        cell
+    }
+
+    fn between_quotes(&mut self) -> &'a [u8] {
+        self.take(1);
+        let inside = self.take(memchr::memchr(b'"', self.rest).unwrap_or(usize::MAX));
+        self.take(1);
+        inside
+    }
+
+    fn take(&mut self, most: usize) -> &'a [u8] {
+        self.rest.split_off(..most).unwrap_or_else(|| std::mem::take(&mut self.rest))
+    }
+
+    fn position(&self) -> usize {
+        self.text.len() - self.rest.len()
     }
 }
 
-/// Refuses a row of too many cells without storing them. `text` may end within a row.
+/// Refuses a row of too many cells, which [`Records`] would cut short. `text` may end within a row.
 pub fn check_width(text: &[u8], offset: u64, delimiter: u8) -> Result<(), CsvError> {
-    if text.len() < MOST_COLUMNS {
-        return Ok(());
-    }
-    let (mut start, mut cells, mut is_quoted, mut previous) = (0, 1, false, b' ');
-    for (at, &byte) in text.iter().enumerate() {
-        is_quoted ^= byte == b'"';
-        if !is_quoted && matches!(byte, b'\r' | b'\n') {
-            (start, cells) = (at + 1, 1);
-        }
-        cells += usize::from(!is_quoted && byte == delimiter && (byte != b' ' || previous != b' '));
-        if cells > MOST_COLUMNS {
+    let (mut records, mut record) = (Records::new(text, offset, delimiter), Record::default());
+    while records.rest.len() >= MOST_COLUMNS && records.read(&mut record) {
+        if record.len() > MOST_COLUMNS {
             let why = format!("a table may have at most {MOST_COLUMNS} columns");
-            return Err(CsvError::at(offset + start as u64, why));
+            return Err(CsvError::at(record.offset, why));
         }
-        previous = byte;
     }
     Ok(())
 }

@@ -2,15 +2,17 @@
 //! looks at every cell, so that no reading depends on where in the file the evidence lies.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use super::super::options::Mark;
-use super::super::summary::{Class, Detector};
+use super::super::summary::{Cells, Class, Detector, Digested};
 use super::blocks::TextBlock;
 use super::cell::{self, CellForm, Style};
 use super::first_row::FirstRow;
 use super::records::{Record, is_blank};
 use super::{Csv, CsvError, HEADER_DOUBT};
 use crate::Result;
+use crate::cli::arrays::is_long;
 
 pub struct Survey {
     pub rows: usize,
@@ -53,7 +55,7 @@ impl Column {
 
 /// The cells of a block, row after row.
 #[derive(Default)]
-struct Cells {
+struct Block {
     offsets: Vec<u64>,
     values: Vec<f64>,
     classes: Vec<Class>,
@@ -61,6 +63,24 @@ struct Cells {
     /// Each row that has fewer cells than all before it.
     shortest: Vec<(usize, CsvError)>,
     has_comments: bool,
+}
+
+impl Cells for Block {
+    fn rows(&self) -> usize {
+        self.offsets.len()
+    }
+
+    fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    fn place(&self, row: usize) -> u64 {
+        self.offsets[row]
+    }
+
+    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)> {
+        rows.map(move |row| row * self.width() + at).map(|at| (self.values[at], self.classes[at]))
+    }
 }
 
 impl Survey {
@@ -74,11 +94,11 @@ impl Survey {
         let (mut columns, mut shortest) = (vec![Column::default(); width], Vec::new());
         let (mut detector, mut first_row) = (Detector::new(width), FirstRow::default());
         let (mut rows, mut has_comments) = (0, false);
-        for batch in csv.map_blocks(|block| read_block(csv, block, &assumed))? {
-            for cells in batch? {
-                let cell =
-                    |row, at| (cells.values[row * width + at], cells.classes[row * width + at]);
-                detector.extend(cells.offsets.len(), |row| cells.offsets[row], cell);
+        let read = |block: &TextBlock| read_block(csv, block, &assumed).map(Digested::new);
+        csv.each_batch(read, |batch| {
+            for block in batch {
+                detector.extend(&block);
+                let cells = block.cells;
                 if !csv.layout.has_header {
                     cells.values.chunks(width).for_each(|values| first_row.push(values));
                 }
@@ -88,7 +108,8 @@ impl Survey {
                 rows += cells.offsets.len();
                 has_comments |= cells.has_comments;
             }
-        }
+            Ok(())
+        })?;
         let styles = styles(csv, &columns);
         let is_misread =
             |at: usize| columns[at].is_ambiguous && styles[at].mark != assumed[at].mark;
@@ -112,11 +133,9 @@ impl Survey {
     }
 }
 
-fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Cells, CsvError> {
-    /// From here on, `f64` has no room for every whole number.
-    const LONG: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, CsvError> {
     let width = styles.len();
-    let mut cells = Cells { columns: vec![Column::default(); width], ..Cells::default() };
+    let mut cells = Block { columns: vec![Column::default(); width], ..Block::default() };
     cells.has_comments = csv.each_row(block, |record| {
         // Short rows are padded with blanks, which under a vast header could take any memory.
         let is_far_too_short = record.len() < width && cells.values.len() > 16 * block.text.len();
@@ -131,7 +150,7 @@ fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Cells, C
             let (value, class) = match cell::examine(record.cell(at), style.mark) {
                 CellForm::Number { value, is_integer, shows, is_ambiguous } => {
                     *if is_integer { &mut column.integers } else { &mut column.floats } += 1;
-                    if is_integer && value.abs() >= LONG {
+                    if is_integer && is_long(value) {
                         column.long_integer.get_or_insert(record.offset);
                     }
                     column.mark = column.mark.or(shows);

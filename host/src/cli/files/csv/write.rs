@@ -16,16 +16,44 @@ use crate::cli::terminal::Outlet;
 const BLOCK_CELLS: usize = 1 << 14;
 const BLOCKS_AT_ONCE: usize = 64;
 
-pub fn writer(heads: &[Head], delimiter: u8, out: Outlet) -> io::Result<Box<dyn Writer>> {
-    let names: Vec<String> = heads.iter().flat_map(column_names).map(escape_formula).collect();
+pub fn writer(heads: &[Head], delimiter: char, mut out: Outlet) -> io::Result<Box<dyn Writer>> {
+    let mut names: Vec<String> = heads.iter().flat_map(column_names).map(escape_formula).collect();
     // A spreadsheet may split at another delimiter than ours, and find a formula after it.
-    let is_splittable = names.iter().any(|name| name.contains([',', ';', '\t', '|']));
-    let quoting = if is_splittable { csv::QuoteStyle::Always } else { csv::QuoteStyle::Necessary };
-    let mut header =
-        csv::WriterBuilder::new().delimiter(delimiter).quote_style(quoting).from_writer(out);
-    header.write_record(&names)?;
-    let out = header.into_inner().map_err(|error| error.into_error())?;
-    Ok(Box::new(CsvWriter { out, delimiter: delimiter.into(), width: names.len() }))
+    let is_awkward =
+        |name: &String| name.is_empty() || name.contains(|c| ",;\t|\"\r\n".contains(c));
+    let quote = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+    if names.iter().any(is_awkward) {
+        names = names.iter().map(quote).collect();
+    }
+    writeln!(out, "{}", names.join(&delimiter.to_string()))?;
+
+    let step = BLOCK_CELLS.div_ceil(names.len());
+    Ok(Box::new(move |arrays: &[&Array]| {
+        let rows = rows_and_width(arrays[0].shape()).0;
+        for starts in Vec::from_iter((0..rows).step_by(step)).chunks(BLOCKS_AT_ONCE) {
+            let block = |&start: &usize| format(arrays, start..rows.min(start + step), delimiter);
+            let blocks: Vec<String> = starts.par_iter().map(block).collect();
+            blocks.iter().try_for_each(|block| out.write_all(block.as_bytes()))?;
+        }
+        Ok(())
+    }))
+}
+
+fn format(arrays: &[&Array], rows: Range<usize>, delimiter: char) -> String {
+    let widths: Vec<usize> = arrays.iter().map(|array| rows_and_width(array.shape()).1).collect();
+    let mut text = String::new();
+    for row in rows {
+        for (array, width) in arrays.iter().zip(&widths) {
+            for position in row * width..(row + 1) * width {
+                // Writing to a string cannot fail.
+                let _ = write!(text, "{}", element(array, position));
+                text.push(delimiter);
+            }
+        }
+        text.pop();
+        text.push('\n');
+    }
+    text
 }
 
 fn is_formula(text: &str) -> bool {
@@ -40,47 +68,4 @@ fn escape_formula(text: String) -> String {
 /// Undoes [`escape_formula`].
 pub fn unescape_formula(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text)
-}
-
-struct CsvWriter {
-    out: Outlet,
-    delimiter: char,
-    width: usize,
-}
-
-impl CsvWriter {
-    fn format(&self, arrays: &[&Array], rows: Range<usize>) -> String {
-        let widths: Vec<usize> =
-            arrays.iter().map(|array| rows_and_width(array.shape()).1).collect();
-        let mut text = String::new();
-        for row in rows {
-            for (array, width) in arrays.iter().zip(&widths) {
-                for position in row * width..(row + 1) * width {
-                    // Writing to a string cannot fail.
-                    let _ = write!(text, "{}", element(array, position));
-                    text.push(self.delimiter);
-                }
-            }
-            text.pop();
-            text.push('\n');
-        }
-        text
-    }
-}
-
-impl Writer for CsvWriter {
-    fn append(&mut self, arrays: &[&Array]) -> io::Result<()> {
-        let (rows, step) = (rows_and_width(arrays[0].shape()).0, BLOCK_CELLS.div_ceil(self.width));
-        let starts: Vec<usize> = (0..rows).step_by(step).collect();
-        for starts in starts.chunks(BLOCKS_AT_ONCE) {
-            let format = |&start: &usize| self.format(arrays, start..rows.min(start + step));
-            let blocks: Vec<String> = starts.par_iter().map(format).collect();
-            blocks.iter().try_for_each(|block| self.out.write_all(block.as_bytes()))?;
-        }
-        Ok(())
-    }
-
-    fn finish(mut self: Box<Self>) -> io::Result<()> {
-        self.out.flush()
-    }
 }

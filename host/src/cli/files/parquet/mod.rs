@@ -7,14 +7,17 @@ mod write;
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::iter::zip;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use parquet::column::reader::ColumnReader;
+use rayon::prelude::*;
 
 use super::options::{Integers, SummaryRows, TableOptions};
-use super::summary::{Class, Detector};
-use super::table::{self, Chunks, Table};
+use super::summary::{Cells, Class, Detector, Digested};
+use super::table::{self, Table, Visit};
 use super::{Format, Source};
+use crate::cli::arrays::{is_long, is_rounded};
 use crate::cli::names::list;
 use crate::cli::terminal::Progress;
 use crate::{Array, DType, Error, Result};
@@ -114,54 +117,40 @@ impl Parquet {
         self.parts.iter().map(|&(_, rows)| rows).fold(0, usize::saturating_add)
     }
 
-    /// For each run of rows, what `read` makes of each of the `columns`, given its place among them.
-    fn map_pieces<'a, T: 'a>(
-        &'a self,
-        columns: Vec<usize>,
-        dropped: &'a [u64],
-        read: impl Fn(usize, &Piece, &mut ColumnReader) -> Result<T> + 'a,
-    ) -> impl Iterator<Item = Result<Vec<T>>> + 'a {
+    /// Visits what `read` makes of each of the `columns`, given its place among them, a chunk of
+    /// rows at a time. The columns are decoded in parallel.
+    fn each_chunk<T: Send>(
+        &self,
+        columns: &[usize],
+        mut dropped: &[u64],
+        read: impl Fn(usize, &Piece, &mut ColumnReader) -> Result<T> + Sync,
+        mut visit: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<()> {
         let most = (CHUNK_VALUES / columns.len().max(1)).max(1);
         let progress = Progress::start(format!("reading {}", self.name), self.stored_rows() as u64);
-        let (mut paths, mut groups) = (self.parts.iter(), Vec::new().into_iter().enumerate());
-        let (mut open, mut readers) = (None::<(Part, Vec<usize>)>, Vec::new());
-        // The rows that have been read of the table and of the part, and those left in the group.
-        let (mut done, mut first_row, mut left) = (0, 0, 0);
-        let mut next = move || -> Result<Option<Vec<T>>> {
-            loop {
-                if let Some((part, own)) = &open {
-                    if left > 0 {
-                        let rows = most.min(left);
-                        let later = dropped[dropped.partition_point(|&row| row < done)..].iter();
-                        let within =
-                            later.map(|row| (row - done) as usize).take_while(|&row| row < rows);
-                        let dropped = &within.collect::<Vec<_>>();
-                        let each = readers.iter_mut().enumerate().map(|(at, reader)| {
-                            read(
-                                at,
-                                &Piece { part, column: own[at], first_row, rows, dropped },
-                                reader,
-                            )
-                        });
-                        let chunk = each.collect::<Result<_>>()?;
-                        (done, first_row, left) =
-                            (done + rows as u64, first_row + rows, left - rows);
-                        progress.reach(done);
-                        return Ok(Some(chunk));
-                    }
-                    if let Some((group, rows)) = groups.next() {
-                        (readers, left) = (part.readers(group, own)?, rows);
-                        continue;
-                    }
+        let mut done = 0;
+        for (path, _) in &self.parts {
+            let (part, start) = (&open_part(path)?, done);
+            let positions = self.positions_in(part)?;
+            let own: Vec<usize> = columns.iter().map(|&column| positions[column]).collect();
+            for (group, all) in part.group_rows().into_iter().enumerate() {
+                let mut readers = part.readers(group, &own)?;
+                for rows in (0..all).step_by(most).map(|first| most.min(all - first)) {
+                    let (within, end, first_row);
+                    (end, first_row) = (done + rows as u64, (done - start) as usize);
+                    (within, dropped) = dropped.split_at(dropped.partition_point(|&row| row < end));
+                    let dropped = &Vec::from_iter(within.iter().map(|row| (row - done) as usize));
+                    let piece =
+                        |at: usize| Piece { part, column: own[at], first_row, rows, dropped };
+                    let each = readers.par_iter_mut().enumerate();
+                    let chunk: Vec<_> = each.map(|(at, it)| read(at, &piece(at), it)).collect();
+                    visit(chunk.into_iter().collect::<Result<_>>()?)?;
+                    done = end;
+                    progress.reach(done);
                 }
-                let Some((path, _)) = paths.next() else { return Ok(None) };
-                let part = open_part(path)?;
-                let positions = self.positions_in(&part)?;
-                (groups, first_row) = (part.group_rows().into_iter().enumerate(), 0);
-                open = Some((part, columns.iter().map(|&column| positions[column]).collect()));
             }
-        };
-        std::iter::from_fn(move || next().transpose())
+        }
+        Ok(())
     }
 
     fn dropped(&self) -> Result<&[u64]> {
@@ -185,32 +174,61 @@ impl Parquet {
         };
         let labels = outermost(|column| column.holds_strings);
         let numbers = outermost(|column| column.holds_numbers && !column.is_index);
-        let (columns, label_count) = ([labels.as_slice(), &numbers].concat(), labels.len());
         if numbers.is_empty() {
             return Ok(Vec::new());
         }
-        // Each column has either labels or numbers.
-        let read = |at: usize, piece: &Piece, reader: &mut ColumnReader| match at < label_count {
-            true => Ok((piece.labels(reader)?, None)),
-            false => Ok((Vec::new(), Some(piece.read(reader, DType::F64)?))),
+        let columns = [labels.as_slice(), &numbers].concat();
+        let read = |at: usize, piece: &Piece, reader: &mut ColumnReader| match at < labels.len() {
+            true => piece.labels(reader).map(Values::Labels),
+            false => piece.read(reader, DType::F64).map(Values::Numbers),
         };
         let (mut detector, mut first) = (Detector::new(columns.len()), 0);
-        for chunk in self.map_pieces(columns, &[], read) {
-            let chunk: Vec<(Vec<Class>, Option<Array>)> = chunk?;
-            let numbers: Vec<&[f64]> =
-                chunk.iter().flat_map(|(_, it)| it.as_ref()?.as_slice()).collect();
-            let cell = |row: usize, at: usize| match at
-                .checked_sub(label_count)
-                .map(|at| numbers[at][row])
-            {
-                None => (f64::NAN, chunk[at].0[row]),
-                Some(value) => (value, if value.is_nan() { Class::Blank } else { Class::Number }),
-            };
-            detector.extend(numbers[0].len(), |row| first + row as u64, cell);
-            first += numbers[0].len() as u64;
-        }
+        self.each_chunk(&columns, &[], read, |columns| {
+            let chunk = Digested::new(Chunk { first, columns });
+            detector.extend(&chunk);
+            first += chunk.cells.rows() as u64;
+            Ok(())
+        })?;
         let at_row = |place, why: &str| mistake!("{}: row {}: {why}", self.name, place + 1);
         detector.finish().settle(self.summary_rows, at_row)
+    }
+}
+
+/// Rows in which summaries are sought.
+struct Chunk {
+    /// The number of rows before them.
+    first: u64,
+    columns: Vec<Values>,
+}
+
+enum Values {
+    Labels(Vec<Class>),
+    Numbers(Array),
+}
+
+impl Cells for Chunk {
+    fn rows(&self) -> usize {
+        match &self.columns[0] {
+            Values::Labels(classes) => classes.len(),
+            Values::Numbers(array) => array.len(),
+        }
+    }
+
+    fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    fn place(&self, row: usize) -> u64 {
+        self.first + row as u64
+    }
+
+    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)> {
+        let (classes, numbers): (&[Class], &[f64]) = match &self.columns[at] {
+            Values::Labels(classes) => (&classes[rows], &[]),
+            Values::Numbers(array) => (&[], &array.as_slice().unwrap_or_default()[rows]),
+        };
+        let number = |&it: &f64| (it, if it.is_nan() { Class::Blank } else { Class::Number });
+        classes.iter().map(|&class| (f64::NAN, class)).chain(numbers.iter().map(number))
     }
 }
 
@@ -248,20 +266,20 @@ impl Table for Parquet {
     }
 
     fn rounds(&self, wanted: &[(usize, DType)]) -> Result<Option<usize>> {
-        /// From here on, an integer may have been rounded on its way to `f64`.
-        const LONG: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+        wanted.iter().try_for_each(|&(column, _)| self.dtype(column, None).map(drop))?;
         // Only a float type can read the nulls of a column of integers.
         let as_doubles: Vec<_> = wanted.iter().map(|&(column, _)| (column, DType::F64)).collect();
-        for chunk in self.chunks(&as_doubles)? {
-            for (at, (array, &(column, dtype))) in chunk?.iter().zip(wanted).enumerate() {
-                let is_long = matches!(self.dtype(column, None)?, DType::I64 | DType::U64)
-                    && array.as_slice::<f64>().into_iter().flatten().any(|it| it.abs() >= LONG);
-                if is_long || crate::cli::arrays::is_rounded(array, dtype) {
-                    return Ok(Some(at));
-                }
-            }
-        }
-        Ok(None)
+        let rounds = |(array, &(column, dtype)): (&Array, &(usize, DType))| {
+            let is_wide = matches!(self.columns[column].dtype, Ok(DType::I64 | DType::U64));
+            let mut values = array.as_slice().into_iter().flatten().copied();
+            (is_wide && values.any(is_long)) || is_rounded(array, dtype)
+        };
+        let mut found = None;
+        self.read(&as_doubles, &mut |chunk| {
+            found = found.or_else(|| zip(&chunk, wanted).position(rounds));
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     fn rows(&self) -> Result<usize> {
@@ -272,13 +290,13 @@ impl Table for Parquet {
         self.columns[column].dtype.clone()
     }
 
-    fn chunks(&self, wanted: &[(usize, DType)]) -> Result<Chunks<'_>> {
+    fn read(&self, wanted: &[(usize, DType)], visit: Visit) -> Result<()> {
         let (columns, dtypes): (Vec<_>, Vec<_>) = wanted.iter().copied().unzip();
         if let Some(&text) = columns.iter().find(|&&column| !self.columns[column].holds_numbers) {
             self.dtype(text, None)?;
         }
-        let read = move |at: usize, piece: &Piece, reader: &mut _| piece.read(reader, dtypes[at]);
-        Ok(Box::new(self.map_pieces(columns, self.dropped()?, read)))
+        let read = |at: usize, piece: &Piece, reader: &mut _| piece.read(reader, dtypes[at]);
+        self.each_chunk(&columns, self.dropped()?, read, visit)
     }
 }
 

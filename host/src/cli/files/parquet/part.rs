@@ -1,14 +1,17 @@
 //! Decodes one Parquet file, which may be one part of a table.
 
-use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::iter::zip;
 
-use npyz::half::f16;
+use half::f16;
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{ByteArray, DataType};
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
+use super::super::source::Reader;
 use super::super::summary::Class;
 use super::super::{Source, decoding};
 use crate::cli::arrays::convert;
@@ -17,15 +20,14 @@ use crate::{Array, DType, Error, Result, Value};
 
 pub struct Part {
     pub source: Source,
-    file: SerializedFileReader<File>,
+    file: SerializedFileReader<Source>,
     pub names: Vec<String>,
 }
 
 impl Part {
     pub fn open(source: Source) -> Result<Self> {
-        let file = source.reader()?.try_clone().map_err(|error| source.error(error))?;
-        let file =
-            decoding(|| SerializedFileReader::new(file)).map_err(|why| damaged(&source, why))?;
+        let open = || SerializedFileReader::new(source.clone());
+        let file = decoding(open).map_err(|why| damaged(&source, why))?;
         let name = |column: &ColumnDescPtr| match column.max_rep_level() {
             0 => column.path().string(),
             _ => column.path().parts()[0].clone(),
@@ -87,6 +89,30 @@ impl Part {
     }
 }
 
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.len()
+    }
+}
+
+impl ChunkReader for Source {
+    type T = BufReader<Reader>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        let mut reader = self.reader();
+        reader.seek(SeekFrom::Start(start))?;
+        // Only headers are read this way.
+        Ok(BufReader::with_capacity(1 << 10, reader))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<bytes::Bytes, ParquetError> {
+        // A damaged length must not cost more memory than the file has bytes.
+        let mut bytes = vec![0; length.min(self.len() as usize + 1)];
+        self.get_read(start)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
 fn damaged(source: &Source, why: String) -> Error {
     source.error(format_args!("the file is damaged or cut short ({why})"))
 }
@@ -125,7 +151,7 @@ pub struct Piece<'a> {
 }
 
 /// A piece's values, with a zero for each null, and the positions of the nulls.
-type Filled<T> = (T, Vec<usize>);
+type Filled = (Array, Vec<usize>);
 
 impl Piece<'_> {
     pub fn read(&self, reader: &mut ColumnReader, dtype: DType) -> Result<Array> {
@@ -150,55 +176,58 @@ impl Piece<'_> {
         let ColumnReader::ByteArrayColumnReader(reader) = reader else {
             return Err(self.strange());
         };
-        let class = |text: &ByteArray| Some(Class::of_text(&String::from_utf8_lossy(text.data())));
-        let (classes, _) = self.values(reader, class)?;
-        Ok(classes.into_iter().map(|class| class.unwrap_or(Class::Blank)).collect())
+        let mut classes = vec![Class::Blank; self.len()];
+        let class = |text: &ByteArray| Class::of_text(&String::from_utf8_lossy(text.data()));
+        self.fill(reader, &mut classes, class)?;
+        Ok(classes)
     }
 
-    fn numbers(&self, reader: &mut ColumnReader) -> Result<Filled<Array>> {
-        fn array<T: Value>((values, nulls): Filled<Vec<T>>) -> Result<Filled<Array>> {
-            Ok((Array::new(&[values.len()], &values)?, nulls))
-        }
+    fn len(&self) -> usize {
+        self.rows - self.dropped.len()
+    }
+
+    fn numbers(&self, reader: &mut ColumnReader) -> Result<Filled> {
+        let half = |bytes: &[u8]| f16::from_le_bytes([bytes[0], bytes[1]]).to_f32();
         use ColumnReader::*;
         match (reader, self.part.dtype(self.column)?) {
-            (BoolColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (Int32ColumnReader(reader), DType::U32) => {
-                array(self.values(reader, |&bits| bits as u32)?)
-            }
-            (Int32ColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (Int64ColumnReader(reader), DType::U64) => {
-                array(self.values(reader, |&bits| bits as u64)?)
-            }
-            (Int64ColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (FloatColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (DoubleColumnReader(reader), _) => array(self.values(reader, |&value| value)?),
-            (FixedLenByteArrayColumnReader(reader), _) => array(self.values(reader, |half| {
-                f16::from_le_bytes([half.data()[0], half.data()[1]]).to_f32()
-            })?),
+            (BoolColumnReader(reader), _) => self.array(reader, |&value| value),
+            (Int32ColumnReader(reader), DType::U32) => self.array(reader, |&bits| bits as u32),
+            (Int32ColumnReader(reader), _) => self.array(reader, |&value| value),
+            (Int64ColumnReader(reader), DType::U64) => self.array(reader, |&bits| bits as u64),
+            (Int64ColumnReader(reader), _) => self.array(reader, |&value| value),
+            (FloatColumnReader(reader), _) => self.array(reader, |&value| value),
+            (DoubleColumnReader(reader), _) => self.array(reader, |&value| value),
+            (FixedLenByteArrayColumnReader(reader), _) => self.array(reader, |it| half(it.data())),
             _ => Err(self.strange()),
         }
     }
 
-    /// Goes by way of text, which is rounded correctly to any type.
-    fn decimals(
+    fn array<P: DataType, T: Value>(
         &self,
-        reader: &mut ColumnReader,
-        scale: i32,
-        dtype: DType,
-    ) -> Result<Filled<Array>> {
+        reader: &mut ColumnReaderImpl<P>,
+        value: impl Fn(&P::T) -> T,
+    ) -> Result<Filled> {
+        let mut array = Array::zeros(T::DTYPE, &[self.len()])?;
+        let nulls = self.fill(reader, array.as_mut_slice().unwrap_or_default(), value)?;
+        Ok((array, nulls))
+    }
+
+    /// Goes by way of text, which is rounded correctly to any type.
+    fn decimals(&self, reader: &mut ColumnReader, scale: i32, dtype: DType) -> Result<Filled> {
         let big_endian = |bytes: &[u8]| {
             let sign = bytes.first().map_or(0, |&first| i128::from(first as i8 >> 7));
             bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte))
         };
         use ColumnReader::*;
-        let (digits, nulls) = match reader {
-            Int32ColumnReader(reader) => self.values(reader, |&digits| digits.into())?,
-            Int64ColumnReader(reader) => self.values(reader, |&digits| digits.into())?,
+        let digits = &mut vec![0; self.len()];
+        let nulls = match reader {
+            Int32ColumnReader(reader) => self.fill(reader, digits, |&it| it.into())?,
+            Int64ColumnReader(reader) => self.fill(reader, digits, |&it| it.into())?,
             ByteArrayColumnReader(reader) => {
-                self.values(reader, |bytes| big_endian(bytes.data()))?
+                self.fill(reader, digits, |it| big_endian(it.data()))?
             }
             FixedLenByteArrayColumnReader(reader) => {
-                self.values(reader, |bytes| big_endian(bytes.data()))?
+                self.fill(reader, digits, |it| big_endian(it.data()))?
             }
             _ => return Err(self.strange()),
         };
@@ -212,35 +241,44 @@ impl Piece<'_> {
         Ok((array, nulls))
     }
 
-    fn values<P: DataType, T: Default>(
+    /// Stores the `value` of each row that is neither dropped nor null, and gives the nulls' places.
+    fn fill<P: DataType, T>(
         &self,
         reader: &mut ColumnReaderImpl<P>,
+        values: &mut [T],
         value: impl Fn(&P::T) -> T,
-    ) -> Result<Filled<Vec<T>>> {
+    ) -> Result<Vec<usize>> {
+        /// So many values stay in the cache between being decoded and being stored.
+        const BATCH: usize = 4096;
         let defined = self.part.descriptor(self.column).max_def_level();
-        let read = || {
-            let (mut stored, mut levels, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
-            let (rows, ..) =
-                reader.read_records(self.rows, Some(&mut levels), None, &mut stored)?;
-            if rows < self.rows {
-                return Err(parquet::errors::ParquetError::EOF("rows are missing".into()));
+        let (mut stored, mut levels, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
+        let mut filled = 0;
+        let read = |first: usize| {
+            let rows = BATCH.min(self.rows - first);
+            stored.clear();
+            levels.clear();
+            if reader.read_records(rows, Some(&mut levels), None, &mut stored)?.0 < rows {
+                return Err(ParquetError::EOF("rows are missing".into()));
             }
-            let mut present = stored.iter().map(value);
+            let mut present = stored.iter().map(&value);
             if stored.len() == rows && self.dropped.is_empty() {
-                return Ok((present.collect(), nulls));
+                zip(&mut values[filled..], present).for_each(|(to, value)| *to = value);
+                filled += rows;
+                return Ok(());
             }
-            let mut values = Vec::with_capacity(rows);
             for row in 0..rows {
                 let is_null = levels.get(row).is_some_and(|&level| level != defined);
                 let value = if is_null { None } else { present.next() };
-                if self.dropped.binary_search(&row).is_err() {
-                    nulls.extend(is_null.then_some(values.len()));
-                    values.push(value.unwrap_or_default());
+                if self.dropped.binary_search(&(first + row)).is_err() {
+                    value.map_or_else(|| nulls.push(filled), |value| values[filled] = value);
+                    filled += 1;
                 }
             }
-            Ok((values, nulls))
+            Ok(())
         };
-        decoding(read).map_err(|why| damaged(&self.part.source, why))
+        decoding(|| (0..self.rows).step_by(BATCH).try_for_each(read))
+            .map_err(|why| damaged(&self.part.source, why))?;
+        Ok(nulls)
     }
 
     fn misfit(&self, row: usize, value: impl std::fmt::Display, dtype: DType) -> Error {

@@ -1,4 +1,4 @@
-//! Lets the [`Detector`] take hundreds of rows in one step, where none of them can be a summary.
+//! Lets the detector take hundreds of rows in one step, where none of them can be a summary.
 //!
 //! The detector is sequential, and would be the slowest part of reading a large table. But a total
 //! is near a running sum, and in a large table those sums are mostly far from every value. So all
@@ -9,22 +9,36 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::evidence::{Sum, may_be_near};
-use super::{Class, Detector};
+use super::evidence::{NO_VALUES, Sum, cover, may_be_near};
+use super::{Cells, Class};
 
-/// The rows of a run.
+/// The most rows in a run.
 const RUN: usize = 512;
-/// The last rows of each run are pushed one by one, as later rows are compared with their neighbours.
-const NEIGHBOURS: usize = 4;
+/// Fewer rows than this are not worth the memory of a digest.
+const LEAST_RUN: usize = 16;
+
+/// Rows that are ready for the [`Detector`](super::Detector), in runs.
+pub struct Digested<C> {
+    pub cells: C,
+    pub(super) runs: Vec<(Range<usize>, Option<Digest>)>,
+}
+
+impl<C: Cells> Digested<C> {
+    pub fn new(cells: C) -> Self {
+        let starts = (0..cells.rows()).into_par_iter().step_by(RUN).with_min_len(RUN / 8);
+        let runs = starts.map(|start| start..cells.rows().min(start + RUN));
+        Self { runs: runs.map(|rows| (rows.clone(), Digest::of(&cells, rows))).collect(), cells }
+    }
+}
 
 pub(super) struct Digest {
     pub columns: Vec<ColumnDigest>,
-    /// The row whose numbers are greatest, and the sum of their magnitudes.
-    pub largest: (usize, f64),
+    /// The row whose numbers are greatest.
+    pub largest: usize,
 }
 
 pub(super) struct ColumnDigest {
-    sum: Sum,
+    pub sum: Sum,
     /// The least and the greatest of its numbers.
     pub values: (f64, f64),
     /// The same of the sums of its first cells, from none of them to all.
@@ -33,77 +47,39 @@ pub(super) struct ColumnDigest {
     pub class: Option<Class>,
 }
 
-impl ColumnDigest {
-    /// Whether a value in the range `values` may be near a running sum that is `start` at the top.
-    pub fn may_sum_to(&self, start: f64, values: (f64, f64)) -> bool {
-        may_be_near(values, (start + self.prefix_sums.0, start + self.prefix_sums.1))
-    }
-}
-
 impl Digest {
     /// `None` if a row has a summary's label, or may have no number.
-    fn of(
-        rows: Range<usize>,
-        width: usize,
-        cell: impl Fn(usize, usize) -> (f64, Class),
-    ) -> Option<Self> {
-        let mut magnitudes = vec![0.0; rows.len()];
-        let columns = (0..width).map(|column| {
-            let (mut sum, mut prefix_sums) = (Sum::default(), (0.0f64, 0.0f64));
-            let mut values = (f64::INFINITY, f64::NEG_INFINITY);
-            let (mut lowest, mut highest) = (cell(rows.start, column).1, Class::Blank);
-            for (row, magnitude) in zip(rows.clone(), &mut magnitudes) {
-                let (value, class) = cell(row, column);
-                sum = sum.plus(Sum::of(value));
-                *magnitude += Sum::of(value).magnitude;
-                values = (values.0.min(value), values.1.max(value));
-                prefix_sums = (prefix_sums.0.min(sum.sum), prefix_sums.1.max(sum.sum));
-                (lowest, highest) = (lowest.min(class), highest.max(class));
-            }
-            let class = (lowest == highest).then_some(lowest);
-            (!highest.names_a_summary()).then_some(ColumnDigest { sum, values, prefix_sums, class })
-        });
-        let columns: Vec<_> = columns.collect::<Option<_>>()?;
+    fn of(cells: &impl Cells, rows: Range<usize>) -> Option<Self> {
+        if rows.len() < LEAST_RUN {
+            return None;
+        }
+        let mut sizes = [0.0; RUN];
+        let column = |at| ColumnDigest::of(cells.column(at, rows.clone()), &mut sizes);
+        let columns: Vec<_> = (0..cells.width()).map(column).collect::<Option<_>>()?;
         let all_have_numbers = columns.iter().any(|it| it.sum.count == rows.len() as f64);
-        let largest = zip(rows, magnitudes).reduce(|a, b| if b.1 > a.1 { b } else { a })?;
+        let (largest, _) = zip(rows, sizes).reduce(|a, b| if b.1 > a.1 { b } else { a })?;
         all_have_numbers.then_some(Self { columns, largest })
     }
 }
 
-impl Detector {
-    /// Takes the next `rows` rows, given each one's place, and the number and class of the cell in a
-    /// row and a column. A cell with no number has NaN.
-    pub fn extend(
-        &mut self,
-        rows: usize,
-        place: impl Fn(usize) -> u64,
-        cell: impl Fn(usize, usize) -> (f64, Class) + Sync,
-    ) {
-        let (width, skippable) =
-            (self.data.sums.len(), |run| run * RUN..(run + 1) * RUN - NEIGHBOURS);
-        let digests: Vec<_> = (0..rows / RUN)
-            .into_par_iter()
-            .map(|run| Digest::of(skippable(run), width, &cell))
-            .collect();
-        let cells = |row| -> (Vec<f64>, Vec<Class>) { (0..width).map(|it| cell(row, it)).unzip() };
-        let mut row = 0;
-        while row < rows {
-            let digest = digests.get(row / RUN).filter(|_| row % RUN == 0).and_then(Option::as_ref);
-            if let Some(digest) = digest.filter(|it| self.unlabelled.can_skip(it, &self.data)) {
-                let (values, classes) = cells(digest.largest.0);
-                self.row.set(place(digest.largest.0), &values, &classes);
-                self.unlabelled.skip(digest, &self.row);
-                let totals = zip(&mut self.data.sums, &mut self.data.ranges);
-                for ((sum, (least, most)), column) in zip(totals, &digest.columns) {
-                    *sum = sum.plus(column.sum);
-                    (*least, *most) = (least.min(column.values.0), most.max(column.values.1));
-                }
-                self.data.rows += (RUN - NEIGHBOURS) as u64;
-                row += RUN - NEIGHBOURS;
-            }
-            let (values, classes) = cells(row);
-            self.push(place(row), &values, &classes);
-            row += 1;
-        }
+impl ColumnDigest {
+    /// Also adds each number's magnitude to the size of its row.
+    fn of(cells: impl Iterator<Item = (f64, Class)>, sizes: &mut [f64]) -> Option<Self> {
+        let (mut sum, mut values, mut prefix_sums) = (Sum::default(), NO_VALUES, (0.0, 0.0));
+        let (mut lowest, mut highest) = (Class::Statistic, Class::Blank);
+        cells.enumerate().for_each(|(row, (value, class))| {
+            sum = sum.plus(Sum::of(value));
+            sizes[row] += Sum::of(value).magnitude;
+            values = cover(values, (value, value));
+            prefix_sums = cover(prefix_sums, (sum.sum, sum.sum));
+            (lowest, highest) = (lowest.min(class), highest.max(class));
+        });
+        let class = (lowest == highest).then_some(lowest);
+        (!highest.names_a_summary()).then_some(Self { sum, values, prefix_sums, class })
+    }
+
+    /// Whether a value in the range `values` may be near a running sum that is `start` at the top.
+    pub fn may_sum_to(&self, start: f64, values: (f64, f64)) -> bool {
+        may_be_near(values, (start + self.prefix_sums.0, start + self.prefix_sums.1))
     }
 }

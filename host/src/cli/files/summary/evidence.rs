@@ -50,6 +50,15 @@ impl Sum {
     }
 }
 
+/// The least and the greatest of no numbers.
+pub const NO_VALUES: (f64, f64) = (f64::INFINITY, f64::NEG_INFINITY);
+
+/// The first range, widened to take in the second unless that is NaN. `f64::min` is much slower.
+#[inline]
+pub fn cover((least, most): (f64, f64), (low, high): (f64, f64)) -> (f64, f64) {
+    (if low < least { low } else { least }, if high > most { high } else { most })
+}
+
 /// A cell that may sum up `run`, of which `nearby` are the values closest to it, nearest first.
 pub struct Claim {
     pub value: f64,

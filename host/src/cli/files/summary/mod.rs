@@ -11,19 +11,30 @@ mod labelled;
 mod unlabelled;
 
 use std::iter::zip;
+use std::ops::Range;
 
 use super::options::SummaryRows;
 use crate::cli::names::counted;
 use crate::cli::terminal;
 use crate::{Error, Result};
-use evidence::Sum;
+pub use digest::Digested;
+use evidence::{NO_VALUES, Sum, cover};
 pub use label::Class;
 use labelled::Labelled;
 use unlabelled::{Finding, Unlabelled};
 
+/// Some consecutive rows of a table.
+pub trait Cells: Sync {
+    fn rows(&self) -> usize;
+    fn width(&self) -> usize;
+    /// Where a row is in its file, in any measure that grows from row to row.
+    fn place(&self, row: usize) -> u64;
+    /// The number of each of these cells, or else NaN, and its class.
+    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)>;
+}
+
 #[derive(Clone, Default)]
 struct Row {
-    /// Where the row is in its file, in any measure that grows from row to row.
     place: u64,
     /// NaN for a cell with no number.
     values: Vec<f64>,
@@ -31,14 +42,15 @@ struct Row {
 }
 
 impl Row {
-    fn set(&mut self, place: u64, values: &[f64], classes: &[Class]) {
-        self.place = place;
-        values.clone_into(&mut self.values);
-        classes.clone_into(&mut self.classes);
-    }
-
-    fn copy_from(&mut self, other: &Self) {
-        self.set(other.place, &other.values, &other.classes);
+    /// Becomes a row of `cells`, without allocating.
+    fn load(&mut self, cells: &impl Cells, row: usize) {
+        self.place = cells.place(row);
+        self.values.clear();
+        self.classes.clear();
+        for (value, class) in (0..cells.width()).flat_map(|at| cells.column(at, row..row + 1)) {
+            self.values.push(value);
+            self.classes.push(class);
+        }
     }
 
     /// The class of the cell that says most about it.
@@ -57,9 +69,18 @@ struct Data {
     ranges: Vec<(f64, f64)>,
 }
 
+impl Data {
+    /// Takes so many more rows, given the sum and the range of each of their columns.
+    fn add(&mut self, rows: usize, columns: impl Iterator<Item = (Sum, (f64, f64))>) {
+        self.rows += rows as u64;
+        for ((sum, range), (more, values)) in zip(zip(&mut self.sums, &mut self.ranges), columns) {
+            (*sum, *range) = (sum.plus(more), cover(*range, values));
+        }
+    }
+}
+
 pub struct Detector {
     data: Data,
-    row: Row,
     labelled: Labelled,
     unlabelled: Unlabelled,
 }
@@ -74,32 +95,34 @@ pub struct Summaries {
 
 impl Detector {
     pub fn new(width: usize) -> Self {
-        let ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); width];
-        Self {
-            data: Data {
-                rows: 0,
-                rows_without_numbers: 0,
-                sums: vec![Sum::default(); width],
-                ranges,
-            },
-            row: Row::default(),
-            labelled: Labelled::default(),
-            unlabelled: Unlabelled::default(),
+        let (sums, ranges) = (vec![Sum::default(); width], vec![NO_VALUES; width]);
+        let data = Data { rows: 0, rows_without_numbers: 0, sums, ranges };
+        Self { data, labelled: Labelled::default(), unlabelled: Unlabelled::default() }
+    }
+
+    /// Takes the next rows of the table.
+    pub fn extend(&mut self, Digested { cells, runs }: &Digested<impl Cells>) {
+        let mut row = Row::default();
+        for (rows, digest) in runs {
+            if let Some(digest) = digest
+                && self.unlabelled.skip(digest, cells, rows.end, &self.data)
+            {
+                self.data.add(rows.len(), digest.columns.iter().map(|it| (it.sum, it.values)));
+                continue;
+            }
+            for at in rows.clone() {
+                row.load(cells, at);
+                self.push(&row);
+            }
         }
     }
 
-    /// Takes the next row: each cell's class, and its number or else NaN.
-    fn push(&mut self, place: u64, values: &[f64], classes: &[Class]) {
-        self.row.set(place, values, classes);
-        if self.row.label().names_a_summary() {
-            self.labelled.push(self.row.clone(), &self.data);
-        } else if values.iter().any(|value| value.is_finite()) {
-            self.data.rows += 1;
-            Sum::add_row(&mut self.data.sums, values);
-            for ((least, most), &value) in zip(&mut self.data.ranges, values) {
-                (*least, *most) = (least.min(value), most.max(value));
-            }
-            self.unlabelled.push(&self.row, &self.data);
+    fn push(&mut self, row: &Row) {
+        if row.label().names_a_summary() {
+            self.labelled.push(row.clone(), &self.data);
+        } else if row.values.iter().any(|value| value.is_finite()) {
+            self.data.add(1, row.values.iter().map(|&value| (Sum::of(value), (value, value))));
+            self.unlabelled.push(row, &self.data);
         } else {
             self.data.rows_without_numbers += 1;
         }

@@ -1,14 +1,31 @@
 use super::*;
 
+impl Cells for Vec<Vec<&str>> {
+    fn rows(&self) -> usize {
+        self.len()
+    }
+
+    fn width(&self) -> usize {
+        self[0].len()
+    }
+
+    fn place(&self, row: usize) -> u64 {
+        row as u64 + 1
+    }
+
+    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)> {
+        self[rows].iter().map(move |row| match row[at].trim().parse() {
+            Ok(value) => (value, Class::Number),
+            Err(_) => (f64::NAN, Class::of_text(row[at])),
+        })
+    }
+}
+
 /// The summary rows, counted from 1, of a table whose rows are parted by `/`.
 fn found(table: &str) -> Vec<u64> {
     let rows: Vec<Vec<&str>> = table.split('/').map(|row| row.split(',').collect()).collect();
-    let cell = |row: usize, column: usize| match rows[row][column].trim().parse() {
-        Ok(value) => (value, Class::Number),
-        Err(_) => (f64::NAN, Class::of_text(rows[row][column])),
-    };
-    let mut detector = Detector::new(rows[0].len());
-    detector.extend(rows.len(), |row| row as u64 + 1, cell);
+    let mut detector = Detector::new(rows.width());
+    detector.extend(&Digested::new(rows));
     detector.finish().places
 }
 

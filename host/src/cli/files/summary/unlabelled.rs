@@ -10,7 +10,7 @@ use std::iter::zip;
 use super::digest::{ColumnDigest, Digest};
 use super::evidence::{Claim, Sum, is_near};
 use super::label::Class;
-use super::{Data, Row};
+use super::{Cells, Data, Row};
 
 /// The evidence that a chain needs if it accounts for the whole table.
 const ENOUGH_BITS: f64 = 7.5;
@@ -139,7 +139,9 @@ impl Unlabelled {
             let spare = if self.recent.len() == 3 { self.recent.pop_back() } else { None };
             self.recent.push_front(std::mem::replace(&mut self.latest, spare.unwrap_or_default()));
         }
-        self.latest.copy_from(row);
+        self.latest.place = row.place;
+        self.latest.values.clone_from(&row.values);
+        self.latest.classes.clone_from(&row.classes);
         let is_likely = self.extend_a_chain(row, data);
         self.extend_headings(row, data);
 
@@ -150,15 +152,41 @@ impl Unlabelled {
             zip(&mut self.usual, &row.classes)
                 .for_each(|(usual, &class)| *usual = usual.filter(|&usual| usual == class));
         }
+        self.compare_size(row);
+    }
+
+    fn compare_size(&mut self, row: &Row) {
         let size = row.values.iter().map(|&value| Sum::of(value).magnitude).sum();
         if size > self.largest.1 {
-            self.largest.0.copy_from(row);
-            self.largest.1 = size;
+            self.largest = (row.clone(), size);
         }
     }
 
+    /// Takes all at once the rows of a `digest`, which come before row `end` of `cells`, unless one
+    /// of them could matter. Says whether it did.
+    pub(super) fn skip(
+        &mut self,
+        digest: &Digest,
+        cells: &impl Cells,
+        end: usize,
+        data: &Data,
+    ) -> bool {
+        if !self.can_skip(digest, data) {
+            return false;
+        }
+        for (usual, column) in zip(&mut self.usual, &digest.columns) {
+            usual.take_if(|usual| column.class != Some(*usual));
+        }
+        let mut largest = Row::default();
+        largest.load(cells, digest.largest);
+        self.compare_size(&largest);
+        let newest_first = [&mut self.latest].into_iter().chain(&mut self.recent);
+        zip(newest_first, (0..end).rev()).for_each(|(row, at)| row.load(cells, at));
+        true
+    }
+
     /// Whether no row of a digest can join a chain, or close a heading, if those rows come next.
-    pub(super) fn can_skip(&self, digest: &Digest, data: &Data) -> bool {
+    fn can_skip(&self, digest: &Digest, data: &Data) -> bool {
         let Some(heading) = self.headings.open.as_ref().filter(|it| it.next.len() == 3) else {
             return false;
         };
@@ -170,16 +198,6 @@ impl Unlabelled {
         };
         self.chains.iter().all(|chain| chain.rows < data.rows)
             && digest.columns.iter().enumerate().all(is_far)
-    }
-
-    /// Takes the rows of a digest that it [can skip](Self::can_skip), given the largest of them.
-    pub(super) fn skip(&mut self, digest: &Digest, largest: &Row) {
-        for (usual, column) in zip(&mut self.usual, &digest.columns) {
-            usual.take_if(|usual| column.class != Some(*usual));
-        }
-        if digest.largest.1 > self.largest.1 {
-            self.largest = (largest.clone(), digest.largest.1);
-        }
     }
 
     pub fn finish(self, data: &Data) -> Option<Finding> {
