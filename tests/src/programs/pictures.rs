@@ -68,9 +68,12 @@ pub fn mandelbrot(target: Target) -> Outcome {
 }
 
 pub fn blur(target: Target) -> Outcome {
-    let photo = image::open(data("kodim23.png")?)?.into_rgb32f();
-    let (shape, samples) = ([photo.height() as usize, photo.width() as usize, 3], photo.as_raw());
-    let photo = Picture::new(&shape, |at| samples[at]);
+    let file = std::io::Cursor::new(std::fs::read(data("kodim23.png")?)?);
+    let mut reader = png::Decoder::new(file).read_info()?;
+    let shape = [reader.info().height as usize, reader.info().width as usize, 3];
+    let mut samples = vec![0; shape.iter().product()];
+    reader.next_frame(&mut samples)?;
+    let photo = Picture::new(&shape, |at| f32::from(samples[at]) / 255.0);
     let results = run("blur.gs", target, &[("photo", photo.to_array()?)])?;
     results.expect("blurred", &photo.smoothed(2, |_| 1.0), 1e-6)
 }

@@ -1,12 +1,11 @@
 //! PNG and JPEG files.
 
-use std::cell::OnceCell;
-use std::io::{self, BufWriter, Cursor, Write};
+mod codec;
 
-use image::codecs::jpeg::JpegEncoder;
-use image::codecs::png::PngEncoder;
-use image::metadata::Orientation;
-use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageReader};
+use std::cell::OnceCell;
+use std::io::{self, BufWriter, Write};
+use std::iter::zip;
+
 use rayon::prelude::*;
 
 use super::{Format, Source, Writer, budget, decoding};
@@ -14,8 +13,7 @@ use crate::cli::arrays::{convert, indices};
 use crate::cli::number::Numeric;
 use crate::cli::terminal::{Outlet, Progress};
 use crate::{Array, DType, Declaration, Error, Result};
-
-const JPEG_QUALITY: u8 = 92;
+use codec::Raster;
 
 /// The bits in each sample of an image. Results are written with as many as the inputs had.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,27 +42,20 @@ impl Image {
     }
 }
 
-/// A decoded image, upright.
+/// A decoded image.
 pub struct Picture {
     name: String,
-    pixels: DynamicImage,
-    /// The value of a white sample in the file: 1 for a one-bit image.
-    white: u16,
+    raster: Raster,
 }
 
 impl Picture {
     fn read(source: &Source) -> Result<Self> {
         let _progress = Progress::start(format!("reading {}", source.name()), 1);
         let bytes = source.bytes()?;
-        let pixels = decoding(|| decode(&bytes)).map_err(|why| {
+        let raster = decoding(|| Raster::decode(&bytes)).map_err(|why| {
             source.error(format_args!("the image cannot be read: {}", why.trim_end()))
         })?;
-        let white = match (bytes.starts_with(b"\x89PNG"), bytes.get(24..26)) {
-            // The header's bit depth, and its colour type for grey.
-            (true, Some(&[depth @ 1..8, 0])) => (1 << depth) - 1,
-            _ => decoded_white(&pixels),
-        };
-        Ok(Self { name: source.name().to_owned(), pixels, white })
+        Ok(Self { name: source.name().to_owned(), raster })
     }
 
     pub fn name(&self) -> &str {
@@ -74,7 +65,7 @@ impl Picture {
     /// Its depth when it is read as `dtype`.
     pub fn depth(&self, dtype: DType) -> Depth {
         match dtype {
-            _ if self.white <= 255 => Depth::Eight,
+            _ if self.raster.bits <= 8 => Depth::Eight,
             DType::F32 | DType::F64 | DType::Bool => Depth::SixteenAsFloats,
             _ => Depth::Sixteen,
         }
@@ -82,7 +73,7 @@ impl Picture {
 
     /// Its alpha channel from 0 to 1, if it has one.
     pub fn alpha(&self) -> Result<Option<Array>> {
-        if !self.pixels.color().has_alpha() {
+        if !self.has_alpha() {
             return Ok(None);
         }
         let pairs = self.to_array(DType::F32, &[None, None, Some(2)])?;
@@ -93,20 +84,24 @@ impl Picture {
     /// Whether an array that is declared so keeps all its channels and levels.
     pub fn fits_in(&self, declaration: &Declaration) -> bool {
         let channels = declaration.shape.get(2).map_or(1, |it| it.unwrap_or(self.channels()));
-        let keeps_alpha = channels.is_multiple_of(2) || !self.pixels.color().has_alpha();
+        let keeps_alpha = channels.is_multiple_of(2) || !self.has_alpha();
         channels >= self.channels()
             && keeps_alpha
-            && (declaration.dtype != DType::Bool || self.white == 1)
+            && (declaration.dtype != DType::Bool || self.raster.bits == 1)
     }
 
     pub fn channels(&self) -> usize {
-        self.pixels.color().channel_count().into()
+        self.raster.channels
     }
 
-    /// The image with the axes of `shape`: in 0..1 for a float `dtype`, and else its samples, in a
+    fn has_alpha(&self) -> bool {
+        self.channels().is_multiple_of(2)
+    }
+
+    /// The upright image with the axes of `shape`: in 0..1 for a float `dtype`, and else its samples, in a
     /// type that the caller converts.
     pub fn to_array(&self, dtype: DType, shape: &[Option<usize>]) -> Result<Array> {
-        let mut size = vec![self.pixels.height() as usize, self.pixels.width() as usize];
+        let mut size = self.raster.upright_size().to_vec();
         match *shape {
             [_, _] => {}
             [_, _, None] => size.push(self.channels()),
@@ -115,7 +110,7 @@ impl Picture {
         }
         let bytes = size.iter().product::<usize>() * dtype.size();
         budget::check(bytes as u64).map_err(|why| mistake!("{}: {why}", self.name))?;
-        let white = f64::from(self.white);
+        let white = f64::from((1 << self.raster.bits) - 1);
         match dtype {
             DType::F32 => self.map(&size, |level| level as f32),
             DType::F64 => self.map(&size, |level| level),
@@ -132,66 +127,31 @@ impl Picture {
     ) -> Result<Array> {
         let mut array = Array::zeros(T::DTYPE, shape)?;
         let (wanted, channels) = (shape.get(2).copied().unwrap_or(1), self.channels());
-        let (bytes, white) = (self.pixels.as_bytes(), f64::from(decoded_white(&self.pixels)));
+        let (bytes, white) =
+            (&self.raster.bytes, if self.raster.bits > 8 { 65535.0 } else { 255.0 });
         let sample = |index: usize| match white {
             255.0 => f64::from(bytes[index]),
-            _ => f64::from(u16::from_ne_bytes([bytes[2 * index], bytes[2 * index + 1]])),
+            _ => f64::from(u16::from_be_bytes([bytes[2 * index], bytes[2 * index + 1]])),
         };
-        let pixels = array.as_mut_slice().unwrap_or_default().par_chunks_mut(wanted);
-        pixels.enumerate().for_each(|(index, pixel)| {
-            let channel = |channel| sample(index * channels + channel);
+        let fill = |pixel: &mut [T], position: usize| {
+            let channel = |channel| sample(position * channels + channel);
             let [r, g, b] = if channels < 3 { [channel(0); 3] } else { [0, 1, 2].map(channel) };
-            let alpha = if channels.is_multiple_of(2) { channel(channels - 1) } else { white };
+            let alpha = if self.has_alpha() { channel(channels - 1) } else { white };
             // Rec. 601, in whole numbers so that grey stays exactly itself.
             let luma = || (299.0 * r + 587.0 * g + 114.0 * b) / 1000.0;
             let samples = if wanted < 3 { [luma(), alpha, 0.0, 0.0] } else { [r, g, b, alpha] };
-            pixel
-                .iter_mut()
-                .zip(samples)
-                .for_each(|(value, sample)| *value = store(sample / white));
+            zip(pixel, samples).for_each(|(value, sample)| *value = store(sample / white));
+        };
+        let values = array.as_mut_slice().unwrap_or_default();
+        values.par_chunks_mut((shape[1] * wanted).max(1)).enumerate().for_each(|(y, row)| {
+            let pixels = row.chunks_mut(wanted).enumerate();
+            pixels.for_each(|(x, pixel)| fill(pixel, self.raster.position(y, x)));
         });
         Ok(array)
     }
 }
 
 const IMAGE_SHAPES: &str = "T[h, w], vecN[h, w], or T[h, w, c] with c from 1 to 4";
-
-/// The decoder widens samples of fewer than 8 bits.
-fn decoded_white(pixels: &DynamicImage) -> u16 {
-    if pixels.color().bytes_per_pixel() > pixels.color().channel_count() { u16::MAX } else { 255 }
-}
-
-fn decode(bytes: &[u8]) -> Result<DynamicImage, Box<dyn std::error::Error>> {
-    /// Eight one-bit pixels a byte, at deflate's best ratio. JPEG comes nowhere near.
-    const MOST_PIXELS_PER_BYTE: u64 = 8 * 1032;
-    if bytes.starts_with(&[0xff, 0xd8]) && !jpeg_is_complete(bytes) {
-        return Err("it is cut short".into());
-    }
-    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
-    reader.no_limits();
-    let mut decoder = reader.into_decoder()?;
-    let (width, height) = decoder.dimensions();
-    if u64::from(width) * u64::from(height) > bytes.len() as u64 * MOST_PIXELS_PER_BYTE {
-        return Err(
-            format!("{} bytes are too few for {width} by {height} pixels", bytes.len()).into()
-        );
-    }
-    budget::check(decoder.total_bytes())?;
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let mut pixels = DynamicImage::from_decoder(decoder)?;
-    pixels.apply_orientation(orientation);
-    Ok(pixels)
-}
-
-/// Whether an end marker follows the first scan. The decoder would fill what is missing with grey.
-fn jpeg_is_complete(bytes: &[u8]) -> bool {
-    let mut rest = &bytes[2..];
-    // A segment before the scan may hold a thumbnail, which has an end marker of its own.
-    while let [0xff, 0xc0..=0xd9 | 0xdb..=0xfe, high, low, ..] = *rest {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    memchr::memmem::find(rest, &[0xff, 0xd9]).is_some()
-}
 
 /// Says why `format` cannot hold an array of `shape`, if it cannot.
 pub fn check(format: Format, shape: &[Option<usize>]) -> Result<(), String> {
@@ -207,19 +167,16 @@ pub fn check(format: Format, shape: &[Option<usize>]) -> Result<(), String> {
 pub fn writer(format: Format, depth: Depth, out: Outlet) -> Box<dyn Writer> {
     let mut out = BufWriter::new(out);
     Box::new(move |arrays: &[&Array]| {
-        use ExtendedColorType::*;
         let samples = samples(arrays[0], format, depth).map_err(io::Error::other)?;
-        let (shape, bytes) = (samples.shape(), samples.as_bytes());
-        let colours = match samples.dtype() {
-            DType::U8 => [L8, La8, Rgb8, Rgba8],
-            _ => [L16, La16, Rgb16, Rgba16],
+        let (bits, bytes) = match samples.as_slice::<u16>() {
+            Some(samples) => (16, samples.iter().flat_map(|it| it.to_be_bytes()).collect()),
+            None => (8, samples.as_bytes().into()),
         };
-        let colour = colours[shape.get(2).map_or(0, |channels| channels - 1)];
-        let (height, width) = (shape[0] as u32, shape[1] as u32);
+        let [height, width, channels] = [0, 1, 2].map(|at| *samples.shape().get(at).unwrap_or(&1));
+        let raster = Raster { height, width, channels, bits, bytes, orientation: 1 };
         let written = match format {
-            Format::Jpeg => JpegEncoder::new_with_quality(&mut out, JPEG_QUALITY)
-                .write_image(bytes, width, height, colour),
-            _ => PngEncoder::new(&mut out).write_image(bytes, width, height, colour),
+            Format::Jpeg => raster.write_jpeg(&mut out),
+            _ => raster.write_png(&mut out),
         };
         written.map_err(io::Error::other)?;
         out.flush()
@@ -368,15 +325,25 @@ mod tests {
 
     #[test]
     fn jpeg_orientation_is_applied() {
-        let left_is_white: Vec<bool> = (0..8 * 16).map(|index| index % 16 < 8).collect();
-        let plain = written(Format::Jpeg, &[("a", &Array::new(&[8, 16], &left_is_white).unwrap())])
-            .unwrap();
-        // One tag: orientation 6, to be turned clockwise.
-        let exif = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\
-            \0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-        let turned = open(&[&plain[..2], exif, &plain[2..]].concat()).unwrap();
-        let top_is_white: Vec<bool> = (0..16 * 8).map(|index| index < 64).collect();
-        assert_eq!(turned.to_array(DType::Bool, &GREY), Array::new(&[16, 8], &top_is_white));
+        // Six flat blocks of 8 by 8 pixels, which JPEG keeps well.
+        let blocks: Vec<u8> =
+            (0..16 * 24u32).map(|at| (at / 192 * 3 + at % 24 / 8) as u8 * 50).collect();
+        let plain =
+            written(Format::Jpeg, &[("a", &Array::new(&[16, 24], &blocks).unwrap())]).unwrap();
+        let upright = [
+            "012/345", "210/543", "543/210", "345/012", "03/14/25", "30/41/52", "52/41/30",
+            "25/14/03",
+        ];
+        for (orientation, expected) in zip(1.., upright) {
+            let exif = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0";
+            let file = [&plain[..2], exif, &[orientation], &[0; 6], &plain[2..]].concat();
+            let turned = open(&file).unwrap().to_array(DType::U8, &GREY).unwrap();
+            let block = |level: &u16| ((level + 25) / 50).to_string();
+            let rows = turned.as_slice().unwrap().chunks(turned.shape()[1]).step_by(8);
+            let rows: Vec<String> =
+                rows.map(|row| row.iter().step_by(8).map(block).collect()).collect();
+            assert_eq!(rows.join("/"), expected);
+        }
     }
 
     #[test]
