@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
 """Derives the maths library's constants and writes vm-kernel/src/math/coefficients.rs.
+Writes the polynomials of the formulas' special functions too, to asm/src/script/prelude.
 
 Needs mpmath and rustfmt. Prints what each polynomial adds to its function's relative error,
 in units of 2^-precision, which are between a half and a whole ulp.
@@ -20,6 +21,7 @@ Real = Any  # mpmath's numbers have no static type.
 Curve = Callable[[Real], Real]
 
 OUTPUT = Path(__file__).parent.parent / "vm-kernel/src/math/coefficients.rs"
+PRELUDE = Path(__file__).parent.parent / "asm/src/script/prelude/polynomials.gs"
 PRECISION = {"f32": 24, "f64": 53}
 # A GPU instruction has room for the upper half of an f64. Any other constant takes two more
 # instructions to load.
@@ -147,6 +149,39 @@ def polynomials(kind: str) -> list[Polynomial]:
     ]
 
 
+def prelude_polynomials(kind: str) -> list[Polynomial]:
+    def scaled_erfc(q: Real) -> Real:
+        x = 3 * (1 + q) / (1 - q)
+        return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1
+
+    def stirling(u: Real) -> Real:
+        z = 1 / u - 0.5
+        return mp.gamma(z) * mp.exp(z) / z ** (z - 0.5)
+
+    is_single = kind == "f32"
+    low, high = (mp.mpf(x - 3) / (x + 3) for x in (0.25, 11 if is_single else 28))
+    return [
+        Polynomial(
+            "erfc",
+            "`(1 + 2x) exp(x^2) erfc(x) = 1 + P((x - 3) / (x + 3))`, from 1/4 until it underflows.",
+            10 if is_single else 22,
+            low,
+            high,
+            scaled_erfc,
+            lambda q: 1 / (1 + scaled_erfc(q)),
+        ),
+        Polynomial(
+            "stirling",
+            "`gamma(z) = z^(z - 1/2) exp(-z) P(1 / (z + 1/2))`, from 1 up.",
+            7 if is_single else 18,
+            mp.mpf(0),
+            mp.mpf(2) / 3,
+            stirling,
+            lambda u: 1 / stirling(u),
+        ),
+    ]
+
+
 class Fit:
     """Least squares, under weights that make it nearly minimax (Lawson's method)."""
 
@@ -254,7 +289,23 @@ def inverse_pi_words(count: int) -> list[int]:
     return [(bits >> 64 * place) % 2**64 for place in reversed(range(count))]
 
 
+def write_prelude() -> None:
+    lines = ["# Written by `scripts/fit-maths.py`: change that, not this.", ""]
+    for kind in PRECISION:
+        for polynomial in prelude_polynomials(kind):
+            highest, *rest = (literal(it, kind) for it in coefficients(polynomial, kind)[::-1])
+            lines += [
+                f"# {polynomial.doc}",
+                f"fn _{polynomial.name}_{kind}(t: {kind}) -> {kind} {{",
+            ]
+            lines += [f"    var p: {kind} = {highest}"]
+            lines += [f"    p = fma(p, t, {coefficient})" for coefficient in rest]
+            lines += ["    return p", "}", ""]
+    PRELUDE.write_text("\n".join(lines))
+
+
 def main() -> None:
+    write_prelude()
     tables = {kind: constants(kind) for kind in PRECISION}
     words = inverse_pi_words(20)
     lines = [

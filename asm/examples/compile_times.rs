@@ -10,7 +10,7 @@ use std::time::Instant;
 use gpuvm_asm::lower::{Settings, lower};
 use gpuvm_asm::optimise::{can_wait, optimise};
 use gpuvm_asm::program::ExternId;
-use gpuvm_asm::script::formula::{Formula, Input, InputType, Typing};
+use gpuvm_asm::script::formula::{Formula, Input, InputType, NO_CONTEXT, Typing};
 use gpuvm_asm::script::{bodies, compile};
 use gpuvm_asm::{Program, Verified, verify};
 use gpuvm_kernel::Element;
@@ -100,7 +100,8 @@ fn main() {
     let ty = InputType::new(Element::F32, Typing::Strong, &[1 << 20]);
     time("an eval formula of 50 nodes", &large, 1, |texts| {
         let formula = Formula::parse(texts[0]).unwrap();
-        let needs = formula.free_names().needs(texts[0], &VARIABLES).unwrap();
+        let names = formula.free_names();
+        let needs = names.needs(texts[0], &NO_CONTEXT, &VARIABLES).unwrap();
         let inputs: Vec<_> = needs.iter().map(|need| Input { name: need.name, ty }).collect();
         finished(formula.compile("formula", &inputs).unwrap().program)
     });

@@ -9,7 +9,7 @@ use gpuvm_asm::lower::{PackedChunk, Settings, lower, lower_chunk};
 use gpuvm_asm::optimise::optimise;
 use gpuvm_asm::program::ExternId;
 use gpuvm_asm::script::bodies::{BodyCompiler, Mode, Refusal};
-use gpuvm_asm::script::formula::{Formula, Input, InputType, Typing};
+use gpuvm_asm::script::formula::{Formula, Input, InputType, NO_CONTEXT, Typing};
 use gpuvm_asm::{Diagnostic, Program, Verified, verify};
 use gpuvm_kernel::Element;
 
@@ -58,7 +58,8 @@ pub fn formula(source: &str) {
 fn formula_over_arrays(source: &str) -> Result<(), Vec<Diagnostic>> {
     let formula = Formula::parse(source)?;
     let names = formula.free_names();
-    let offered: Vec<&str> = names.candidates(source).filter(|name| name.len() == 1).collect();
+    let offered: Vec<&str> =
+        names.candidates(source, &NO_CONTEXT).filter(|name| name.len() == 1).collect();
     // A name's letter decides its type and axes, so that the fuzzer can vary them.
     let input = |name| {
         let letter = usize::from(str::as_bytes(name)[0]);
@@ -68,7 +69,7 @@ fn formula_over_arrays(source: &str) -> Result<(), Vec<Diagnostic>> {
         Input { name, ty: InputType::new(element, typing, &shape) }
     };
     let inputs: Vec<Input> =
-        names.needs(source, &offered)?.iter().map(|need| input(need.name)).collect();
+        names.needs(source, &NO_CONTEXT, &offered)?.iter().map(|need| input(need.name)).collect();
     let compiled = formula.compile("formula", &inputs)?;
     check_places(source, &compiled.warnings);
     check_compiled(compiled.program);

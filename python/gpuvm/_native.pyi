@@ -25,6 +25,7 @@ __all__ = [
 __version__: str
 
 _Tier: TypeAlias = Literal["auto", "cpu", "interp", "jit"]
+_Dialect: TypeAlias = Literal["standard", "gplearn", "operon"]
 
 class _Table(Protocol):
     """A mapping, a data frame or a structured array."""
@@ -34,16 +35,35 @@ class _Table(Protocol):
 @final
 class Script:
     def __call__(self, table: _Table | None = None, /, **arguments: Any) -> dict[str, Any]: ...
-    def bodies(self, name: str, texts: str | Iterable[str]) -> Bodies: ...
+    def bodies(
+        self,
+        name: str,
+        texts: str | Iterable[str],
+        *,
+        on_error: Literal["raise", "trap"] = "raise",
+        dialect: _Dialect | None = None,
+        inputs: Iterable[str] | None = None,
+    ) -> Bodies: ...
     @property
     def last_tier(self) -> Literal["cpu", "interp", "jit"] | None: ...
-    def _stored_bodies(self, name: str, texts: Iterable[str]) -> Bodies: ...
+    def _stored_bodies(
+        self,
+        name: str,
+        texts: Iterable[str],
+        dialect: str | None = None,
+        inputs: list[str] | None = None,
+        errors: dict[int, str] | None = None,
+    ) -> Bodies: ...
     def _check_shardable(self, size: str, bodies: list[Bodies]) -> None: ...
     def _declarations(self) -> list[tuple[str, str, str, list[str]]]: ...
 
 @final
 class Bodies:
     def __len__(self) -> int: ...
+    @property
+    def errors(self) -> dict[int, str]: ...
+    @property
+    def _notation(self) -> tuple[str, list[str]]: ...
     @property
     def _texts(self) -> tuple[str, ...]: ...
 
@@ -99,8 +119,11 @@ def load(
 ) -> Script: ...
 def eval(
     formula: str,
-    operands: _Table | None = None,
+    operands: _Table | ArrayLike | None = None,
     *,
+    dialect: _Dialect | None = None,
+    inputs: Iterable[str] | None = None,
+    definitions: str | None = None,
     tier: _Tier | None = None,
     fast_math: bool = False,
     fuel: int | None = None,
@@ -114,6 +137,8 @@ def run_batch(
 
 # For the package's own modules.
 def command(arguments: list[str]) -> int: ...
-def needs(formula: str, offered: list[str]) -> list[tuple[str, int | None]]: ...
+def needs(
+    formula: str, operands: Any, **options: Any
+) -> tuple[Any, str | None, list[tuple[str, int | None]]]: ...
 def printable(text: str) -> str: ...
 def restore(bytecode: bytes, **options: Any) -> Script: ...

@@ -20,24 +20,28 @@ class _Texts:
     """The bodies of an `extern fn`, in a form that can be cut."""
 
     texts: list[str]
-    # Those of `Bodies` have been accepted, perhaps by the release that pickled them.
-    are_accepted: bool
+    # The dialect and inputs of `Bodies`, whose texts some release has accepted already.
+    notation: tuple[str, list[str]] | None
+    errors: dict[int, str]
 
     @classmethod
     def of(cls, given: Any) -> Self:
         if isinstance(given, Bodies):
-            return cls(list(given._texts), True)
-        return cls([given] if isinstance(given, str) else list(given), False)
+            return cls(list(given._texts), given._notation, given.errors)
+        return cls([given] if isinstance(given, str) else list(given), None, {})
 
     @property
     def shape(self) -> tuple[int]:
         return (len(self.texts),)
 
     def take(self, rows: range, _axis: int) -> Self:
-        return type(self)(self.texts[rows.start : rows.stop], self.are_accepted)
+        errors = {k - rows.start: message for k, message in self.errors.items() if k in rows}
+        return type(self)(self.texts[rows.start : rows.stop], self.notation, errors)
 
     def compile(self, script: Script, name: str) -> Bodies:
-        return (script._stored_bodies if self.are_accepted else script.bodies)(name, self.texts)
+        if self.notation is None:
+            return script.bodies(name, self.texts)
+        return script._stored_bodies(name, self.texts, *self.notation, self.errors)
 
 
 def shard(

@@ -30,6 +30,11 @@ def script(version: int, *fields: Any) -> _native.Script:
     return _native.restore(bytecode, **dict(zip(OPTIONS, options, strict=True)))
 
 
-def bodies(owner: _native.Script, name: str, texts: tuple[str, ...]) -> _native.Bodies:
-    """Some release has accepted these texts, so what has since become an error is let pass."""
-    return owner._stored_bodies(name, texts)
+def bodies(
+    owner: _native.Script, name: str, texts: tuple[str, ...], *fields: Any
+) -> _native.Bodies:
+    """Some release has accepted these texts, so what has since become an error is let pass.
+
+    The `fields`, which the first release did not store, are the dialect, the inputs and the errors.
+    """
+    return owner._stored_bodies(name, texts, *fields)

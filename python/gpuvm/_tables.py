@@ -23,6 +23,33 @@ def names(table: Any) -> list[str]:
     return [name for name in found if isinstance(name, str)]
 
 
+def with_matrix(operands: Any, is_wanted: bool) -> tuple[Any, str | None]:
+    """`operands` as a table, and the one of two axes whose columns a formula may name or number.
+
+    An array by itself is that matrix, and is called `X`. A mapping has one only if it `is_wanted`.
+    """
+    is_table = any(hasattr(operands, it) for it in ("keys", "columns", "column_names"))
+    if not is_table and _rank(operands) == 2 and not _has_fields(operands):
+        return {"X": operands}, "X"
+    if not (is_wanted and isinstance(operands, Mapping)):
+        return operands, None
+    for name in ("X", "x"):
+        if name in operands and _rank(operands[name]) == 2:
+            return operands, name
+    found = [name for name in names(operands) if _rank(operands[name]) == 2]
+    return operands, found[0] if len(found) == 1 else None
+
+
+def _rank(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_rank(value[0]) if value else 0)
+    return len(getattr(value, "shape", ()))
+
+
+def _has_fields(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.names is not None
+
+
 def columns(table: Any, wanted: list[str]) -> dict[str, Any]:
     """Those of the `wanted` names that `table` has. No other column is touched."""
     known = Counter(names(table))

@@ -25,7 +25,8 @@ def eval(formula: str, operands: Any, **options: Any) -> Any:
     `operands` is a Dask frame, or a mapping to Dask arrays or series, ordinary arrays and numbers.
     The result is a Dask series if an operand is a series or frame, and else a Dask array.
     """
-    needs = dict(_native.needs(formula, _tables.names(operands)))
+    operands, matrix, needed = _native.needs(formula, operands, **options)
+    needs, options = dict(needed), options | {"_matrix": matrix}
     split, whole = {}, {}
     for name, value in _tables.columns(operands, list(needs)).items():
         indexed = needs[name]

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use gpuvm::internal::{Evaluator, Formula, Need, Operand, Typing, Variant};
+use gpuvm::internal::{Context, Evaluator, Formula, Need, Notation, Operand, Typing, Variant};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use smallvec::SmallVec;
@@ -11,6 +11,7 @@ use crate::call::Call;
 use crate::error::{self, OrRaise, UnknownName, blame, diagnosed};
 use crate::layout::Element;
 use crate::library::Value;
+use crate::notation;
 use crate::settings::Settings;
 use crate::signature::Signature;
 
@@ -20,7 +21,9 @@ type Few<T> = SmallVec<[T; 8]>;
 
 /// Evaluates a formula whose free names are in `operands`, a mapping or a data frame.
 ///
-/// Arrays broadcast as in NumPy. The options are those of `compile`.
+/// Arrays broadcast as in NumPy. `dialect` says which tool printed the formula, `inputs` names the
+/// columns of an operand of two axes, and `definitions` is the source of functions that it may call.
+/// The other options are those of `compile`.
 #[pyfunction(name = "eval")]
 #[pyo3(signature = (formula, operands = None, **options))]
 pub fn evaluate<'py>(
@@ -29,11 +32,13 @@ pub fn evaluate<'py>(
     operands: Option<&Bound<'py, PyAny>>,
     options: Option<&Bound<PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let operands = operands.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
+    let (table, context) = take_context(operands, options)?;
     let settings = Settings::read(options)?.resolved()?;
-    let table = operands.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
-    let formula = EVALUATOR.formula(formula).or_raise()?;
+    let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
     let (needs, values) = read_operands(&formula, &table)?;
     let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
+    formula.check_columns(&operands).or_raise()?;
     let prepared = match formula.cached(&operands) {
         Some(prepared) => prepared,
         None => {
@@ -61,20 +66,64 @@ pub fn evaluate<'py>(
     call.last_result()
 }
 
-/// Those of the names on offer that a formula reads, each with a bit for every axis that it
-/// indexes, or `None` if it indexes them in several ways.
+/// For [`evaluate`]'s own arguments: the operands as a table, the name of their matrix, and what the
+/// formula needs of them. Each need has a bit for every axis that it indexes, or `None` if it
+/// indexes them in several ways.
 #[pyfunction]
-pub fn needs(formula: &str, offered: Vec<String>) -> PyResult<Vec<(String, Option<u64>)>> {
-    let formula = EVALUATOR.formula(formula).or_raise()?;
+#[pyo3(signature = (formula, operands, **options))]
+#[allow(clippy::type_complexity)]
+pub fn needs<'py>(
+    formula: &str,
+    operands: Bound<'py, PyAny>,
+    options: Option<&Bound<PyDict>>,
+) -> PyResult<(Bound<'py, PyAny>, Option<String>, Vec<(String, Option<u64>)>)> {
+    let (table, context) = take_context(operands, options)?;
+    let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
     formula.check_syntax().or_raise()?;
+    let offered = names(&table)?;
     let offered: Vec<&str> = offered.iter().map(String::as_str).collect();
     let needs = formula.needs(&offered).map_err(|it| diagnosed::<UnknownName>(&it))?;
-    Ok(needs.into_iter().map(|need| (need.name.into(), need.indexed_axes)).collect())
+    let needs = needs.into_iter().map(|need| (need.name.into(), need.indexed_axes)).collect();
+    Ok((table, context.matrix.clone(), needs))
+}
+
+/// The `operands` as a table, and the formula's context, whose keywords it removes from `options`.
+fn take_context<'py>(
+    operands: Bound<'py, PyAny>,
+    options: Option<&Bound<PyDict>>,
+) -> PyResult<(Bound<'py, PyAny>, Context)> {
+    let py = operands.py();
+    let take = |keyword| -> PyResult<_> {
+        let Some(options) = options else { return Ok(None) };
+        let Some(value) = options.get_item(keyword)? else { return Ok(None) };
+        options.del_item(keyword).map(|()| Some(value))
+    };
+    let given = |keyword| take(keyword).map(|value| value.filter(|it| !it.is_none()));
+    let dialect = notation::dialect(given(intern!(py, "dialect"))?.as_ref())?;
+    let inputs = notation::inputs(given(intern!(py, "inputs"))?.as_ref())?;
+    let notation = Notation::new(dialect, &inputs).map_err(|why| mistake!("{why}"))?;
+    let definitions = given(intern!(py, "definitions"))?;
+    let definitions = definitions.map(|it| notation::text("definitions", &it)).transpose()?;
+    // Dask finds the matrix once, among all the operands, and passes its name with each block.
+    let (table, matrix) = match take(intern!(py, "_matrix"))? {
+        Some(matrix) => (operands, matrix.extract()?),
+        None if notation.is_standard() && operands.is_exact_instance_of::<PyDict>() => {
+            (operands, None)
+        }
+        None => imported!(py, "gpuvm._tables", "with_matrix")
+            .call1((operands, !notation.is_standard()))?
+            .extract()?,
+    };
+    Ok((table, Context { notation, matrix, definitions: definitions.unwrap_or_default() }))
+}
+
+fn names(table: &Bound<PyAny>) -> PyResult<Vec<String>> {
+    imported!(table.py(), "gpuvm._tables", "names").call1((table,))?.extract()
 }
 
 /// What `formula` reads of `table`, and the value of each.
 fn read_operands<'a, 'py>(
-    formula: &Formula<'a, Signature>,
+    formula: &'a Formula<Signature>,
     table: &Bound<'py, PyAny>,
 ) -> PyResult<(Vec<Need<'a>>, Vec<Value<'py>>)> {
     let py = table.py();
@@ -97,8 +146,7 @@ fn read_operands<'a, 'py>(
     let needs = formula.needs(&offered).or_else(|error| {
         formula.check_syntax().or_raise()?;
         // With every name, the error can suggest one.
-        let all: Vec<String> =
-            imported!(py, "gpuvm._tables", "names").call1((table,))?.extract()?;
+        let all = names(table)?;
         let better = formula.needs(&all.iter().map(String::as_str).collect::<Vec<_>>()).err();
         Err(diagnosed::<UnknownName>(&better.unwrap_or(error)))
     })?;

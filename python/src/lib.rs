@@ -7,6 +7,7 @@
 //! | [`library`] | Tells whose array a value is, and makes another like it. |
 //! | [`protocol`] | Reads an array's [`layout`] by buffer, DLPack or `__cuda_array_interface__`. |
 //! | [`convert`] | Stands in for an array of another type or layout. |
+//! | [`notation`] | Reads `dialect=` and `inputs=`. |
 //! | [`settings`] | Runs without the GIL, and stops for a signal. |
 //!
 //! What is rare and slow is in Python, in `gpuvm/`: `_arrays.py` for the array libraries,
@@ -43,6 +44,7 @@ mod error;
 mod eval;
 mod layout;
 mod library;
+mod notation;
 mod once;
 mod protocol;
 mod script;

@@ -1,15 +1,17 @@
 //! `Script`, `Bodies`, and the functions that make and run them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use gpuvm::{Loader, Outputs, Role, Tier};
+use gpuvm::{BodyOptions, Loader, Outputs, Role, Tier};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyMapping, PyString, PyTuple};
 
 use crate::call::Call;
 use crate::error::{self, OrRaise, blame};
 use crate::layout::type_code;
+use crate::notation;
 use crate::settings::{Settings, lock};
 use crate::signature::Signature;
 
@@ -69,13 +71,35 @@ impl Script {
     }
 
     /// Compiles bodies for the `extern fn` called `name`, to be passed to any number of calls.
-    fn bodies(this: &Bound<Self>, name: String, texts: &Bound<PyAny>) -> PyResult<Bodies> {
-        Bodies::new(this, name, texts, Source::New)
+    ///
+    /// With `on_error="trap"`, a text that does not compile is kept as a body that traps. `dialect`
+    /// says which tool printed the texts, and `inputs` names the elements of the function's row.
+    #[pyo3(signature = (name, texts, *, on_error = "raise", dialect = None, inputs = None))]
+    fn bodies(
+        this: &Bound<Self>,
+        name: String,
+        texts: &Bound<PyAny>,
+        on_error: &str,
+        dialect: Option<&Bound<PyAny>>,
+        inputs: Option<&Bound<PyAny>>,
+    ) -> PyResult<Bodies> {
+        let mut options = body_options(dialect, inputs)?;
+        options.on_error = on_error.parse().map_err(|why| mistake!("`on_error`: {why}"))?;
+        Bodies::new(this, name, texts, options, Source::New)
     }
 
     /// As `bodies`, for texts that some release has accepted already, as those in a pickle.
-    fn _stored_bodies(this: &Bound<Self>, name: String, texts: &Bound<PyAny>) -> PyResult<Bodies> {
-        Bodies::new(this, name, texts, Source::Stored)
+    #[pyo3(signature = (name, texts, dialect = None, inputs = None, errors = None))]
+    fn _stored_bodies(
+        this: &Bound<Self>,
+        name: String,
+        texts: &Bound<PyAny>,
+        dialect: Option<&Bound<PyAny>>,
+        inputs: Option<&Bound<PyAny>>,
+        errors: Option<BTreeMap<usize, String>>,
+    ) -> PyResult<Bodies> {
+        let source = Source::Stored(&errors.unwrap_or_default());
+        Bodies::new(this, name, texts, body_options(dialect, inputs)?, source)
     }
 
     /// The highest tier that the last successful run used, or `None` before the first.
@@ -126,13 +150,24 @@ pub struct Bodies {
     /// What they were compiled from.
     #[pyo3(get, name = "_texts")]
     texts: Py<PyTuple>,
+    options: BodyOptions,
 }
 
 /// Where the texts of bodies come from. Stored ones draw no lint, so that old pickles still load.
 #[derive(Clone, Copy)]
-enum Source {
+enum Source<'a> {
     New,
-    Stored,
+    /// With the errors that they had.
+    Stored(&'a BTreeMap<usize, String>),
+}
+
+fn body_options(
+    dialect: Option<&Bound<PyAny>>,
+    inputs: Option<&Bound<PyAny>>,
+) -> PyResult<BodyOptions> {
+    let mut options = BodyOptions::default();
+    (options.dialect, options.inputs) = (notation::dialect(dialect)?, notation::inputs(inputs)?);
+    Ok(options)
 }
 
 impl Bodies {
@@ -140,18 +175,26 @@ impl Bodies {
         script: &Bound<Script>,
         name: String,
         texts: &Bound<PyAny>,
+        options: BodyOptions,
         source: Source,
     ) -> PyResult<Self> {
         let texts = Self::texts(&name, texts)?;
-        let compiled = Self::compile(&script.get().signature.script, &name, &texts, source)?;
-        Ok(Self { compiled, script: script.clone().unbind(), name, texts: texts.unbind() })
+        let compiled =
+            Self::compile(&script.get().signature.script, &name, &texts, &options, source)?;
+        Ok(Self { compiled, script: script.clone().unbind(), name, texts: texts.unbind(), options })
     }
 
     /// What an argument for the `extern fn` called `name` stands for.
     pub fn of(script: &gpuvm::Script, name: &str, value: &Bound<PyAny>) -> PyResult<gpuvm::Bodies> {
         match value.cast::<Self>() {
             Ok(bodies) => Ok(bodies.get().compiled.clone()),
-            Err(_) => Self::compile(script, name, &Self::texts(name, value)?, Source::New),
+            Err(_) => Self::compile(
+                script,
+                name,
+                &Self::texts(name, value)?,
+                &<_>::default(),
+                Source::New,
+            ),
         }
     }
 
@@ -168,6 +211,7 @@ impl Bodies {
         script: &gpuvm::Script,
         name: &str,
         texts: &Bound<PyTuple>,
+        options: &BodyOptions,
         source: Source,
     ) -> PyResult<gpuvm::Bodies> {
         let items: Vec<_> = texts.iter().collect();
@@ -176,8 +220,8 @@ impl Bodies {
         });
         let each: Vec<&str> = each.collect::<PyResult<_>>()?;
         let compile = || match source {
-            Source::New => script.bodies(name, &each),
-            Source::Stored => script.stored_bodies(name, &each),
+            Source::New => script.bodies_with(name, &each, options),
+            Source::Stored(errors) => script.stored_bodies(name, &each, options, errors),
         };
         let bodies = texts.py().detach(compile).or_raise()?;
         error::warn(texts.py(), bodies.warnings())?;
@@ -191,9 +235,23 @@ impl Bodies {
         self.compiled.len()
     }
 
+    /// By index, why each text that was kept with `on_error="trap"` did not compile.
+    #[getter]
+    fn errors(&self) -> &BTreeMap<usize, String> {
+        self.compiled.errors()
+    }
+
+    /// Their dialect and the names of their inputs.
+    #[getter]
+    fn _notation(&self) -> (String, &[String]) {
+        (self.options.dialect.to_string(), &self.options.inputs)
+    }
+
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let restore = imported!(py, "gpuvm._stored", "bodies");
-        (restore, (&self.script, &self.name, &self.texts)).into_pyobject(py)
+        let (dialect, inputs) = self._notation();
+        (restore, (&self.script, &self.name, &self.texts, dialect, inputs, self.errors()))
+            .into_pyobject(py)
     }
 
     fn __repr__(&self) -> String {

@@ -345,3 +345,25 @@ def test_no_partition_has_a_type_of_its_own(partitions):
     categories = pd.Series([1, 2, None, 4], dtype=pd.CategoricalDtype([1, 2, 4]))
     found = compute("x + 1", dd.from_pandas(categories, npartitions=partitions))
     assert_same(found.to_numpy(), np.array([2, 3, np.nan, 5]))
+
+
+def test_shards_keep_their_bodies_notation_and_errors(client):
+    script = gpuvm.compile("""in wanted: bool[m]; extern fn f[m](a: f32, b: f32) -> f32
+        out y: f32[m]; parallel k in 0..m { if wanted[k] { y[k] = f[k](6, 0) } }""")
+    texts = ["div(p, q)", "p", "neg(p)", "{ return f32(i32(p) ^ 2) }"]
+    bodies = script.bodies("f", texts, on_error="trap", dialect="gplearn", inputs=["p", "q"])
+    y = gpuvm.dask.shard(script, "f", {"f": bodies, "wanted": [True, True, True, False]})["y"]
+    assert list(y) == [1, 6, -6, 0]
+    with pytest.raises(gpuvm.Trap, match=r"f\[3\]:1: .*did not compile"):
+        gpuvm.dask.shard(script, "f", {"f": bodies, "wanted": [True] * 4})
+
+
+def test_a_formula_may_have_a_notation_and_definitions(client):
+    x = RNG.normal(size=(50, 2))
+    lazy = da.from_array(x, (7, 1))
+    for formula, options in [
+        ("x0 - x1", {}),
+        ("X1 - X2", {"dialect": "operon"}),
+        ("a + f(b)", {"inputs": ["a", "b"], "definitions": "fn f(v: f64) -> f64 { return -v }"}),
+    ]:
+        assert_same(gpuvm.dask.eval(formula, lazy, **options).compute(), x[:, 0] - x[:, 1])

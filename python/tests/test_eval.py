@@ -161,7 +161,8 @@ def test_a_colon_keeps_an_axis(tier, formula):
         ("(a > 1) ^ (b > 1)", "`xor(a > 1, b > 1)`"),
         ("f * 1e-50", "1e-50"),
         ("f < 1e50", "1e50"),
-        ("fmod(a, b)", "`sign(a) * (abs(a) % abs(b))`"),
+        ("sinc(f)", "SymPy's `sin(x) / x`"),
+        ("(a > 1) + (b > 1)", "`i32(flag)`"),
     ],
 )
 def test_what_is_ambiguous_is_refused_from_the_first_call(formula, advice):
@@ -193,7 +194,7 @@ def test_what_is_plain_is_not_refused(formula, python):
     assert_same(gpuvm.eval(formula, operands), eval(python or formula, {"np": np}, operands))
 
 
-@pytest.mark.parametrize("name", ["sort", "erfc", "cot", "sinc", "exp10", "refract"])
+@pytest.mark.parametrize("name", ["sort", "erfi", "cis", "sinc", "exp10", "refract"])
 def test_another_function_is_not_suggested(name):
     with pytest.raises(gpuvm.CompileError) as caught:
         gpuvm.eval(f"{name}(x)", {"x": X})

@@ -3,8 +3,9 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use super::code::{type_of, whole};
+use super::code::{fold, type_of, whole};
 use super::compiler::Compiler;
+use super::prelude::Template;
 use super::syntax::{Relation, SourceRange};
 use super::types::{Ty, widens};
 use super::value::{Form, Operands, Value};
@@ -24,6 +25,8 @@ pub enum Rule {
     Mix,
     Step,
     Smoothstep,
+    /// A function of the [`prelude`](super::prelude).
+    Template(Template),
 }
 
 impl Rule {
@@ -38,6 +41,7 @@ impl Rule {
             Self::Op(op) => op.signature(ty).is_some(),
             Self::Select(_) => true,
             Self::Fract | Self::Mix | Self::Step | Self::Smoothstep => ty.is_float(),
+            Self::Template(template) => template.takes(ty),
         }
     }
 
@@ -50,12 +54,14 @@ impl Rule {
             Self::Sign | Self::Fract => 1,
             Self::Select(_) | Self::Step => 2,
             Self::Clamp | Self::Mix | Self::Smoothstep => 3,
+            Self::Template(template) => template.arity(),
         }
     }
 
     fn name(self) -> String {
         match self {
             Self::Op(op) => operator::symbol(op).into(),
+            Self::Template(template) => template.name().into(),
             _ => format!("{self:?}").to_lowercase(),
         }
     }
@@ -143,6 +149,9 @@ impl Compiler<'_> {
     pub fn apply(&mut self, rule: Rule, args: &[Value], site: SourceRange) -> Result<Value> {
         match self.promotion {
             Some(_) => self.apply_promoted(rule, args, site),
+            None if self.is_formula() && args.iter().any(|&arg| self.is_bool(arg)) => {
+                self.apply_to_conditions(rule, args, site)
+            }
             None => self.apply_unpromoted(rule, args, site),
         }
     }
@@ -304,6 +313,10 @@ impl Compiler<'_> {
                 code.op(Op::Select, [is_below, zero, one])
             }
             (Rule::Smoothstep, &[low, high, x]) => self.smoothstep(low, high, x, ty),
+            (Rule::Template(template), args) => template.expand(ty, args, &mut |op, operands| {
+                let emit = || code.define(op, result_type(op, operands), operands.iter().copied());
+                fold(op, operands).map_or_else(emit, Into::into)
+            }),
             _ => unreachable!("the number of arguments was checked"),
         }
     }
@@ -339,6 +352,9 @@ impl Compiler<'_> {
         if let Some([a, b]) = self.promote_comparison([left, right])? {
             return Ok(self.code.op(op, if is_reversed { [b, a] } else { [a, b] }));
         }
+        let are_bools = self.is_bool(left) && self.is_bool(right) && matches!(op, Op::Eq | Op::Ne);
+        let [left, right] = [left, right]
+            .map(|side| if self.is_formula() && !are_bools { self.as_number(side) } else { side });
         let ty = self.common_type(&[left, right], site)?.natural();
         match self.comparison_type([left, right], ty) {
             Ty::Scalar(ty) if op.signature(ty).is_some() => {
@@ -352,6 +368,12 @@ impl Compiler<'_> {
             }
         }
     }
+}
+
+/// The type that `op` gives for `operands`, which it takes.
+pub fn result_type(op: Op, operands: &[Operand]) -> Type {
+    let last = operands.last().and_then(|last| op.signature(last.ty()?));
+    last.expect("types were checked").result
 }
 
 /// `base ** exponent`, which have one type, in the operations that `emit` makes.

@@ -69,7 +69,9 @@ impl<'s> Compiler<'s> {
         let Some(root) = self.tree.root(target) else {
             return self.fail(site, "only a variable or an element can be assigned to");
         };
-        self.check_mutable(root)?;
+        if !self.check_alias_mutable(root)? {
+            self.check_mutable(root)?;
+        }
         let place = self.place(target)?;
         let lanes = match place.kind {
             LvalueKind::Memory(view @ View { rank: 1.., .. }) => {

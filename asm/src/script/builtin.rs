@@ -4,11 +4,12 @@ use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::Result;
 use super::arithmetic::Rule;
-use super::code::type_of;
+use super::code::{type_of, whole};
 use super::compiler::Compiler;
 use super::geometry::Geometry;
-use super::lvalue::{Lvalue, LvalueKind};
-use super::syntax::{ExprId, Name, SourceRange};
+use super::lvalue::{Lvalue, LvalueKind, Target};
+use super::prelude::COMMON;
+use super::syntax::{ExprId, Name, Relation, SourceRange};
 use super::types::Ty;
 use super::value::{Form, Value};
 use crate::Diagnostic;
@@ -17,6 +18,9 @@ use crate::program::{ArrayId, Operand};
 #[derive(Clone, Copy)]
 pub enum Builtin {
     Number(f64),
+    Truth(bool),
+    Compare(Relation),
+    Piecewise,
     Cast(Element),
     Vector(u8),
     RngType,
@@ -38,6 +42,7 @@ pub enum Inspection {
     IsNan,
     IsInf,
     IsFinite,
+    IsSignNegative,
     Bits,
 }
 
@@ -55,7 +60,7 @@ macro_rules! builtins {
     };
 }
 
-const fn op(op: Op) -> Builtin {
+pub const fn op(op: Op) -> Builtin {
     Builtin::Componentwise(Rule::Op(op))
 }
 
@@ -165,6 +170,8 @@ impl<'s> Compiler<'s> {
             Builtin::FromBits(op, ty) => self.reinterpret(op, ty, name, args, site),
             Builtin::Geometry(function) => self.geometry(function, name, args, site),
             Builtin::Where => self.pick_either(name, args, site),
+            Builtin::Piecewise => self.piecewise(args, site),
+            Builtin::Compare(relation) => self.relation(relation, name, args, site),
             Builtin::Sample => self.sample(name, args, site),
             Builtin::Rng => self.new_generator(name, args, site),
             Builtin::Swap => return self.swap(name, args, site).map(|()| None),
@@ -173,7 +180,7 @@ impl<'s> Compiler<'s> {
             Builtin::RngType => {
                 self.fail_with(name.site, "`Rng` is a type", "write `rng(seed, i)`")
             }
-            Builtin::Number(_) => self.is_not_callable(name.site),
+            Builtin::Number(_) | Builtin::Truth(_) => self.is_not_callable(name.site),
         };
         value.map(Some)
     }
@@ -202,6 +209,12 @@ impl<'s> Compiler<'s> {
         let arity = rule.arity();
         let takes_more = matches!(rule, Rule::Op(Op::Min | Op::Max));
         if args.len() < arity || (args.len() > arity && !takes_more) {
+            if self.has_prelude()
+                && let Some(Builtin::Componentwise(other)) =
+                    COMMON.find(&format!("{}/{}", name.text, args.len()))
+            {
+                return self.componentwise(other, name, args, site);
+            }
             let help = match (rule, args.len()) {
                 (Rule::Op(Op::Atan), 2) => Some("write `atan2(y, x)`"),
                 (Rule::Op(Op::Log), 2) => Some("write `log(x) / log(base)`"),
@@ -296,9 +309,45 @@ impl<'s> Compiler<'s> {
             Inspection::IsInf => compare_size(Op::Eq),
             Inspection::IsFinite => compare_size(Op::Lt),
             Inspection::IsNan => self.code.op(Op::Ne, [x, x]),
+            Inspection::IsSignNegative => {
+                let sign = self.code.op(Op::Copysign, [whole(ty, 1), x]);
+                self.code.op(Op::Lt, [sign, whole(ty, 0)])
+            }
             Inspection::Bits => self.code.op(Op::ToBits, [x]),
         };
         Ok(Value::scalar(result, site))
+    }
+
+    /// SymPy's `Eq(a, b)` and `Ne(a, b)`.
+    fn relation(
+        &mut self,
+        relation: Relation,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: SourceRange,
+    ) -> Result<Value> {
+        let [left, right] = self.exactly(name, args, site)?;
+        let (left, right) = (self.expression(left)?, self.expression(right)?);
+        Ok(Value::scalar(self.compare(relation, left, right)?, site))
+    }
+
+    /// numexpr's `x.real` and `x.imag`, unless `base` is a struct that has such a field.
+    pub fn complex_part(
+        &mut self,
+        base: ExprId,
+        part: Name<'s>,
+        site: SourceRange,
+    ) -> Result<Target> {
+        let value = self.expression(base)?;
+        match (value.form, COMMON.find(part.text)) {
+            (Form::Group(ty, lanes), _) => self
+                .field(Lvalue { ty, kind: LvalueKind::Registers(lanes) }, part)
+                .map(Target::Lvalue),
+            (_, Some(Builtin::Componentwise(rule))) => {
+                self.apply(rule, &[value], site).map(Target::Value)
+            }
+            _ => unreachable!("the prelude has both functions"),
+        }
     }
 
     /// `where(condition, a, b)`.

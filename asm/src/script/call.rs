@@ -3,6 +3,7 @@
 use gpuvm_kernel::Op;
 use smallvec::{SmallVec, smallvec};
 
+use super::Result;
 use super::code::{Class, type_of};
 use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
@@ -12,7 +13,6 @@ use super::stage::Origin;
 use super::syntax::{ExprId, ExprKind, Name, SourceRange};
 use super::types::{Stored, StructId, Ty};
 use super::value::{Operands, Value};
-use super::{Result, builtin};
 use crate::Diagnostic;
 use crate::diagnostic::counted;
 use crate::program::{Operand, Reg};
@@ -49,7 +49,7 @@ impl<'s> Compiler<'s> {
     pub fn is_not_callable<T>(&mut self, site: SourceRange) -> Result<T> {
         let text = self.quote(site);
         let help = match self.scope.find(text).map(|binding| binding.symbol) {
-            Some(_) if builtin::find(text).is_some() => {
+            Some(_) if self.predefined(text).is_some() => {
                 "it hides the built-in of that name; rename it".into()
             }
             Some(Symbol::Stored(place)) if place.array().is_some() => {

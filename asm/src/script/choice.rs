@@ -87,7 +87,13 @@ impl<'s> Compiler<'s> {
             let result = self.merge(fork, promoted, Ty::Scalar(ty))?[0];
             return Ok(Value::scalar(self.with_dtype(result, dtype, 0), site));
         }
-        let mut common_type = self.common_type(&arms, site)?;
+        // In a formula, a `bool` takes the type of the number in the other arm.
+        let typed = match arms.map(|arm| self.is_formula() && self.is_bool(arm)) {
+            [true, false] => &arms[1..],
+            [false, true] => &arms[..1],
+            _ => &arms,
+        };
+        let mut common_type = self.common_type(typed, site)?;
         if common_type.natural() == Ty::Scalar(Type::I32) {
             common_type = self.keep_open(Rule::Select(condition), &arms, common_type);
         }

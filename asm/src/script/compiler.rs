@@ -10,6 +10,7 @@ use super::formula::{Broadcast, Promotion};
 use super::function::{Functions, Returns};
 use super::libraries::Libraries;
 use super::lints::Lints;
+use super::notation::{Notation, STANDARD};
 use super::open::Open;
 use super::scope::Scope;
 use super::sharing::{SharedStage, Uses};
@@ -59,6 +60,10 @@ pub struct Compiler<'s> {
     pub lints: Lints<'s>,
     /// Set while a formula of `eval` is compiled, whose types follow NumPy's rules.
     pub promotion: Option<Promotion>,
+    /// Set if that formula comes with definitions.
+    pub has_definitions: bool,
+    /// That of the formula or the bodies.
+    pub notation: &'s Notation,
     pub errors: DiagnosticList,
     pub warnings: DiagnosticList,
 }
@@ -149,6 +154,8 @@ impl<'s> Compiler<'s> {
             broadcast: None,
             lints: Lints::default(),
             promotion: None,
+            has_definitions: false,
+            notation: &STANDARD,
             errors: DiagnosticList::default(),
             warnings: DiagnosticList::default(),
         }

@@ -40,6 +40,11 @@ impl<'s> Compiler<'s> {
                 None => self.fail(site, "this call gives no value"),
             },
             ExprKind::WholeAxis => self.fail(site, "`:` stands only in an index of an array"),
+            ExprKind::Pair(..) => self.fail_with(
+                site,
+                "only `Piecewise` takes a pair in brackets",
+                "a vector is written `vec2(x, y)`",
+            ),
             ExprKind::Text(_) => self.fail(site, "only `print` and `assert` take text"),
             ExprKind::Named(..) => self.fail(site, "only a struct is built from named values"),
             ExprKind::List(_) => self.fail_with(

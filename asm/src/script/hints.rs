@@ -4,6 +4,8 @@
 //! meaning that the name has in NumPy, C and GLSL.
 
 use super::builtin;
+use super::notation::{Notation, ROW, numbered};
+use super::prelude::GPLEARN;
 
 /// What to write for a name from another language.
 pub fn translation(name: &str) -> Option<&'static str> {
@@ -36,11 +38,21 @@ pub fn translation(name: &str) -> Option<&'static str> {
         "lerp" => "write `mix`",
         "mod" => "write `a % b`, which has the sign of `b`",
         "fmod" => "write `sign(a) * (abs(a) % abs(b))`; `a % b` has the sign of `b`, not of `a`",
+        "sinc" => "NumPy's is `sin(pi * x) / (pi * x)` and SymPy's `sin(x) / x`; both are 1 at 0",
         "bitwise_xor" | "logical_xor" => "write `xor(a, b)`, for integers or for `bool`s",
         "np" | "numpy" | "math" => "functions need no prefix: write `sin(x)`",
         "len" => "a size has the name that the array's declaration gives it: the `n` of `f32[n]`",
         _ => return None,
     })
+}
+
+/// What to do about a name that a formula would have in another dialect.
+pub fn in_formula(name: &str, notation: &Notation) -> Option<String> {
+    if GPLEARN.find(name).is_some() {
+        return Some("if gplearn printed this, give the dialect `gplearn`".into());
+    }
+    let is_input = notation.is_standard() && numbered(name).is_some_and(|it| it.0 == ROW);
+    is_input.then(|| "give the dialect: `gplearn` counts from `X0`, and `operon` from `X1`".into())
 }
 
 /// The built-in that `name` is a mistyping of.

@@ -103,6 +103,11 @@ impl<'s> Compiler<'s> {
         let (tree, site) = (self.tree, self.tree[id].site);
         match tree[id].kind {
             ExprKind::Name(text) => self.named(Name { text, site }),
+            ExprKind::Field(base, name @ Name { text: "real" | "imag", .. })
+                if self.promotion.is_some() =>
+            {
+                self.complex_part(base, name, site)
+            }
             ExprKind::Field(base, name) => {
                 let base = self.place(base)?;
                 self.field(base, name).map(Target::Lvalue)
@@ -139,7 +144,7 @@ impl<'s> Compiler<'s> {
 
     fn named(&mut self, name: Name<'s>) -> Result<Target> {
         let Name { text, site } = name;
-        if let Some(element) = self.numbered_element(name) {
+        if let Some(element) = self.aliased(name) {
             return element.map(Target::Lvalue);
         }
         Ok(Target::Value(match self.resolve(name)? {
@@ -149,6 +154,7 @@ impl<'s> Compiler<'s> {
             Symbol::Builtin(Builtin::Number(value)) => {
                 self.float_literal(value as f32, value, site)
             }
+            Symbol::Builtin(Builtin::Truth(value)) => Value::scalar(Operand::constant(value), site),
             _ => {
                 let help = format!("call it: `{text}(…)`");
                 return self.fail_with(site, format!("`{text}` is not a value"), help);
@@ -212,7 +218,7 @@ impl<'s> Compiler<'s> {
         })
     }
 
-    fn field(&mut self, base: Lvalue, name: Name<'s>) -> Result<Lvalue> {
+    pub fn field(&mut self, base: Lvalue, name: Name<'s>) -> Result<Lvalue> {
         let Name { text, site } = name;
         match base.ty {
             _ if base.array().is_some() => self.fail_with(

@@ -16,6 +16,9 @@
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later. A
 //! `use` declares the interface of one of the [`libraries`]. Both compile only a [`selection`] of
 //! the declarations around them.
+//!
+//! Bodies and the [`formula`]s of `eval` may also use the names in the [`prelude`], and a caller's
+//! [`notation`].
 
 mod arithmetic;
 mod assign;
@@ -40,10 +43,12 @@ mod link;
 mod lints;
 mod lvalue;
 mod masks;
+pub mod notation;
 mod open;
 mod operator;
 mod overflow;
 mod parameters;
+mod prelude;
 mod print;
 mod races;
 mod random;

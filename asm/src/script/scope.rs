@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::builtin::{self, Builtin};
+use super::builtin::Builtin;
 use super::compiler::Compiler;
 use super::lvalue::Lvalue;
 use super::syntax::{Name, SLASHES, Stmt};
@@ -119,7 +119,8 @@ impl<'s> Compiler<'s> {
 
     pub fn resolve(&mut self, name: Name<'s>) -> Result<Symbol> {
         let Some(binding) = self.scope.find(name.text) else {
-            return builtin::find(name.text)
+            return self
+                .predefined(name.text)
                 .map(Symbol::Builtin)
                 .ok_or_else(|| self.report(self.unknown(name)));
         };
@@ -170,7 +171,11 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn unknown(&self, name: Name<'s>) -> Diagnostic {
-        let mut error = unknown_name(name, self.scope.names());
+        let inputs = self.notation.inputs.keys().map(|it| &**it);
+        let mut error = unknown_name(name, inputs.chain(self.scope.names().map(|it| it as &str)));
+        if self.has_prelude() {
+            error.help = hints::in_formula(name.text, self.notation).or(error.help);
+        }
         let mut declared = self.top_level.iter().filter_map(Stmt::declared_name);
         if let Some(later) =
             declared.find(|it| it.text == name.text && it.site.start > name.site.start)

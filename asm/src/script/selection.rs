@@ -14,8 +14,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::formula::numbered;
 use super::libraries::interface;
+use super::notation::numbered;
 use super::syntax::{self, ExprKind, Keyword, List, SourceRange, Stmt, StmtKind, Tree};
 use crate::cache::SideTable;
 use crate::program::SCRIPT_LINE;

@@ -115,11 +115,11 @@ impl Compiler<'_> {
             Form::Scalar(operand) if widens(type_of(operand), ty) => {
                 Ok(self.code.convert(operand, ty))
             }
-            // A formula's `i / n` is an `f64`, and may still go into a vector.
-            Form::Scalar(operand)
-                if self.promotion.is_some() && (type_of(operand), ty) == (Type::F64, Type::F32) =>
-            {
+            Form::Scalar(operand) if self.is_bool(value) && self.is_formula() => {
                 Ok(self.code.convert(operand, ty))
+            }
+            Form::Scalar(operand) if let Some(converted) = self.formula_argument(operand, ty) => {
+                Ok(converted)
             }
             Form::Open(id) if self.open(id).can_be(ty) => self.settle(id, ty, value.site),
             _ => self.mismatch(value, Ty::Scalar(ty)),

@@ -1,13 +1,15 @@
 //! Compiles the bodies that a caller supplies for an `extern fn`, and reports their errors.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use gpuvm_asm::cache::get_or_compute;
 use gpuvm_asm::diagnostic::printable;
 use gpuvm_asm::lower::PackedChunk;
 use gpuvm_asm::program::{ArrayId, ExternId, Size};
-use gpuvm_asm::script::bodies::{BodyCompiler, Diagnostics, Mode, Refusal};
+use gpuvm_asm::script::bodies::{BodyCompiler, Diagnostics, Given, Mode, Reading, Refusal};
+use gpuvm_asm::script::notation::{Dialect, Notation};
 use gpuvm_asm::{Diagnostic, Verified};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +25,51 @@ const EXCERPTS: usize = 10;
 
 /// The errors or the warnings of each body that has any, by its index.
 type Reports = BTreeMap<usize, Vec<Diagnostic>>;
+
+/// How [`Script::bodies_with`](crate::Script::bodies_with) reads its texts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BodyOptions {
+    /// What becomes of a text that does not compile.
+    pub on_error: OnError,
+    /// The tool that printed the texts.
+    pub dialect: Dialect,
+    /// If not empty, a name for each element of the `extern fn`'s first row, or, if it takes no
+    /// row, for each of its scalars.
+    pub inputs: Vec<String>,
+}
+
+/// What becomes of a text that does not compile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnError {
+    /// No bodies are made, and the error lists every bad text.
+    #[default]
+    Raise,
+    /// It is kept as a body that traps when it is called, and is listed in [`Bodies::errors`].
+    Trap,
+}
+
+impl FromStr for OnError {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "raise" => Ok(Self::Raise),
+            "trap" => Ok(Self::Trap),
+            _ => Err(format!("expected `raise` or `trap`, but was given `{name}`")),
+        }
+    }
+}
+
+/// Where texts come from.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    /// They are new. They either stand alone, or each have one of these origins.
+    New(&'a [BodyOrigin<'a>]),
+    /// Some release has made bodies of them, with these [`errors`](Bodies::errors).
+    Stored(&'a BTreeMap<usize, String>),
+}
 
 /// Where a body's text stands in a file.
 pub(crate) struct BodyOrigin<'a> {
@@ -53,14 +100,13 @@ impl Externs {
         Self { tables, compiler: OnceLock::new() }
     }
 
-    /// Compiles `texts`, which either stand alone or each have one of `origins`.
     pub(crate) fn compile(
         &self,
         program: &Arc<Verified>,
         name: &str,
         texts: &[&str],
-        origins: &[BodyOrigin],
-        mode: Mode,
+        source: Source,
+        options: &BodyOptions,
     ) -> Result<Bodies> {
         let &(table, ref calls) = self.tables.get(name).ok_or_else(|| no_table(program, name))?;
         let is_single = check_count(&program[table].sizes, name, texts.len())?;
@@ -69,20 +115,44 @@ impl Externs {
             Error::refusal(&program.source_name, why)
         };
         let compiler = get_or_compute(&self.compiler, || BodyCompiler::new(program));
+        let notation = &Notation::new(options.dialect, &options.inputs).map_err(Error::Input)?;
+        for count in calls.iter().filter_map(|&id| compiler.as_ref().ok()?.input_count(id)) {
+            notation.check_count(count, format_args!("`{name}` has")).map_err(Error::Input)?;
+        }
         let compiler = || compiler.as_ref().map_err(Refusal::clone);
+        let (mode, origins, mut failed) = match source {
+            Source::New(origins) => (Mode::Source, origins, BTreeMap::new()),
+            Source::Stored(errors) => (Mode::Stored, &[][..], errors.clone()),
+        };
+        let reading = Reading { mode, notation };
 
         // A body may suit the arrays of one call, and not those of another.
-        let (mut chunks, mut found) = (Vec::new(), Findings::default());
-        for &id in calls {
-            let compile = |texts: &[&str]| {
-                let (chunk, warnings) = compiler()?.compile(program, id, texts, mode)?;
-                Ok((PackedChunk::new(chunk), warnings))
-            };
-            chunks.push((id, in_chunks(texts, &mut found, compile).map_err(damaged)?));
-        }
-        if calls.is_empty() {
-            let check = |texts: &[&str]| Ok(((), compiler()?.check(program, table, texts, mode)?));
-            in_chunks(texts, &mut found, check).map_err(damaged)?;
+        let mut tables: Vec<_> = calls.iter().map(|&id| (id, Chunks::new(texts.len()))).collect();
+        let (mut uncalled, mut found) = (Chunks::new(texts.len()), Findings::default());
+        loop {
+            for (id, chunks) in &mut tables {
+                let compile = |bodies: &[Given]| {
+                    let (chunk, warnings) = compiler()?.compile(program, *id, bodies, reading)?;
+                    Ok((PackedChunk::new(chunk), warnings))
+                };
+                chunks.fill(texts, &failed, &mut found, compile).map_err(damaged)?;
+            }
+            if calls.is_empty() {
+                let check = |bodies: &[Given]| {
+                    Ok(((), compiler()?.check(program, table, bodies, reading)?))
+                };
+                uncalled.fill(texts, &failed, &mut found, check).map_err(damaged)?;
+            }
+            // If the trap that stands in for a text is refused too, the fault is not the text's.
+            let is_stuck = found.errors.keys().any(|index| failed.contains_key(index));
+            if found.errors.is_empty() || options.on_error == OnError::Raise || is_stuck {
+                break;
+            }
+            for (index, mut errors) in std::mem::take(&mut found.errors) {
+                failed.insert(index, errors.swap_remove(0).message);
+                found.warnings.remove(&index);
+                tables.iter_mut().for_each(|(_, chunks)| chunks.discard(index));
+            }
         }
 
         let label = |index| if is_single { name.into() } else { format!("{name}[{index}]") };
@@ -97,13 +167,9 @@ impl Externs {
             let diagnostics = found.errors.iter().flat_map(locate).collect();
             return Err(Error::Compile(CompileError::new(report.trim_end().into(), diagnostics)));
         }
-        Ok(Bodies::new(
-            program,
-            table,
-            texts.len(),
-            chunks,
-            render(&found.warnings, label, texts, origins),
-        ))
+        let chunks = tables.into_iter().map(|(id, chunks)| (id, chunks.finish())).collect();
+        let warnings = render(&found.warnings, label, texts, origins);
+        Ok(Bodies::new(program, table, texts.len(), chunks, warnings, failed))
     }
 }
 
@@ -124,22 +190,42 @@ struct Findings {
     warnings: Reports,
 }
 
-/// Calls `compile` on the `texts`, a chunk at a time, and gives the results for the chunks that have
-/// no errors. It fails only if the script's own declarations are damaged.
-fn in_chunks<T: Send>(
-    texts: &[&str],
-    found: &mut Findings,
-    compile: impl Fn(&[&str]) -> Result<(T, Diagnostics), Refusal> + Sync,
-) -> Result<Vec<T>, String> {
-    let mut len = CHUNK;
-    'attempt: loop {
-        let outcomes = parallel::compile(texts.chunks(len), &compile);
-        let mut chunks = Vec::with_capacity(outcomes.len());
-        for (first, outcome) in (0..).step_by(len).zip(outcomes) {
-            let in_table = |(position, diagnostics)| (first + position, diagnostics);
+/// What is made of each chunk of some texts, so far.
+struct Chunks<T> {
+    /// The bodies in each but the last.
+    len: usize,
+    made: Vec<Option<T>>,
+}
+
+impl<T: Send> Chunks<T> {
+    fn new(count: usize) -> Self {
+        Self::of(CHUNK, count)
+    }
+
+    fn of(len: usize, count: usize) -> Self {
+        Self { len, made: (0..count.div_ceil(len)).map(|_| None).collect() }
+    }
+
+    /// Calls `compile` for each that is missing, with a trap in place of each text that has `failed`.
+    /// One with errors stays missing. It fails only if the script's own declarations are damaged.
+    fn fill(
+        &mut self,
+        texts: &[&str],
+        failed: &BTreeMap<usize, String>,
+        found: &mut Findings,
+        compile: impl Fn(&[Given]) -> Result<(T, Diagnostics), Refusal> + Sync,
+    ) -> Result<(), String> {
+        let len = self.len;
+        let missing: Vec<_> = (0..self.made.len()).filter(|&it| self.made[it].is_none()).collect();
+        let outcomes = parallel::compile(&missing, |&chunk| {
+            let given = |at| failed.get(&at).map_or(Given::Text(texts[at]), |it| Given::Trap(it));
+            compile(&Vec::from_iter((chunk * len..texts.len()).take(len).map(given)))
+        });
+        for (chunk, outcome) in missing.into_iter().zip(outcomes) {
+            let in_table = |(position, diagnostics)| (chunk * len + position, diagnostics);
             match outcome {
-                Ok((chunk, warnings)) => {
-                    chunks.push(chunk);
+                Ok((made, warnings)) => {
+                    self.made[chunk] = Some(made);
                     found.warnings.extend(warnings.into_iter().map(in_table));
                 }
                 Err(Refusal::Mistakes(errors)) => {
@@ -147,13 +233,22 @@ fn in_chunks<T: Send>(
                 }
                 Err(Refusal::Crowded) if len == 1 => return Err("they are too long".into()),
                 Err(Refusal::Crowded) => {
-                    len = len.div_ceil(8);
-                    continue 'attempt;
+                    *self = Self::of(len.div_ceil(8), texts.len());
+                    return self.fill(texts, failed, found, compile);
                 }
                 Err(Refusal::Scope(why)) => return Err(why),
             }
         }
-        return Ok(chunks);
+        Ok(())
+    }
+
+    /// Forgets the one that holds the body `index`.
+    fn discard(&mut self, index: usize) {
+        self.made[index / self.len] = None;
+    }
+
+    fn finish(self) -> Vec<T> {
+        self.made.into_iter().map(|it| it.expect("no error is left")).collect()
     }
 }
 

@@ -6,5 +6,7 @@ pub mod formula;
 pub mod loader;
 mod script;
 
+pub use bodies::{BodyOptions, OnError};
+pub use gpuvm_asm::script::notation::Dialect;
 pub use loader::Loader;
 pub use script::{Declaration, Role, Script, run_batch};

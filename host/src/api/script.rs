@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpuvm_asm::program::{self, Size};
-use gpuvm_asm::script::bodies::Mode;
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_kernel::Op;
 
-use super::bodies::{BodyOrigin, Externs};
+use super::bodies::{BodyOptions, Externs, Source};
 use crate::backend::jit;
 use crate::device::driver::OLDEST_ARCHITECTURE;
 use crate::runtime::{self, Pending, PlanCache, PlanKey, Request};
@@ -128,26 +127,54 @@ impl Script {
     /// # Ok::<(), gpuvm::Error>(())
     /// ```
     pub fn bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
-        self.compile_bodies(name, texts, &[], Mode::Source)
+        self.bodies_with(name, texts, &BodyOptions::default())
     }
 
-    /// As [`bodies`](Self::bodies), for texts that an earlier release has accepted and that were
-    /// stored, as in a pickle. Lints that have been added since do not apply to them.
+    /// As [`bodies`](Self::bodies), for texts that another tool has printed, or of which some may be
+    /// bad.
+    ///
+    /// ```
+    /// use gpuvm::{BodyOptions, Dialect, OnError, Script};
+    ///
+    /// let script = Script::compile("fit.gs", "extern fn f[m](x: f32[2]) -> f32")?;
+    /// let mut options = BodyOptions::default();
+    /// (options.dialect, options.on_error) = (Dialect::Gplearn, OnError::Trap);
+    /// let bodies = script.bodies_with("f", &["div(X0, X1)", "sqtr(X0)"], &options)?;
+    /// assert_eq!(bodies.errors()[&1], "unknown name `sqtr`");
+    /// # Ok::<(), gpuvm::Error>(())
+    /// ```
+    pub fn bodies_with(
+        &self,
+        name: &str,
+        texts: &[impl AsRef<str>],
+        options: &BodyOptions,
+    ) -> Result<Bodies> {
+        self.compile_bodies(name, texts, Source::New(&[]), options)
+    }
+
+    /// As [`bodies_with`](Self::bodies_with), for texts that an earlier release has accepted and that
+    /// were stored, as in a pickle. Lints that have been added since do not apply to them, and those
+    /// that had `errors` keep them.
     #[doc(hidden)]
-    pub fn stored_bodies(&self, name: &str, texts: &[impl AsRef<str>]) -> Result<Bodies> {
-        self.compile_bodies(name, texts, &[], Mode::Stored)
+    pub fn stored_bodies(
+        &self,
+        name: &str,
+        texts: &[impl AsRef<str>],
+        options: &BodyOptions,
+        errors: &BTreeMap<usize, String>,
+    ) -> Result<Bodies> {
+        self.compile_bodies(name, texts, Source::Stored(errors), options)
     }
 
-    /// `texts` either stand alone or each have one of `origins`.
     pub(crate) fn compile_bodies(
         &self,
         name: &str,
         texts: &[impl AsRef<str>],
-        origins: &[BodyOrigin],
-        mode: Mode,
+        source: Source,
+        options: &BodyOptions,
     ) -> Result<Bodies> {
         let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
-        self.0.externs.compile(&self.0.program, name, &texts, origins, mode)
+        self.0.externs.compile(&self.0.program, name, &texts, source, options)
     }
 
     pub(crate) fn program(&self) -> &Arc<Verified> {

@@ -11,7 +11,7 @@ use clap::{Args, Parser, ValueHint};
 use super::files::{Integers, TableOptions};
 use super::number::Numeric;
 use super::{interrupt, terminal};
-use crate::{Options, Tier};
+use crate::{Dialect, OnError, Options, Tier};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,6 +75,9 @@ pub enum Command {
         /// One expression, whose free names are columns, arrays or params
         #[arg(allow_hyphen_values = true)]
         formula: String,
+        /// The tool that printed it: gplearn or operon. Its X0 or X1 is the first column of -i X=FILE
+        #[arg(long, value_name = "TOOL", default_value_t, hide_default_value = true)]
+        dialect: Dialect,
         /// The type of CSV columns of whole numbers [default: f64, up to 2^53]
         #[arg(long, value_name = "TYPE", help_heading = "Tables")]
         integers: Option<Integers>,
@@ -175,6 +178,12 @@ pub struct Functions {
     /// The body of an extern fn. For a table, repeat it, or give a file with a formula a line
     #[arg(short, long = "function", value_name = "NAME=FORMULA|@FILE")]
     pub functions: Vec<String>,
+    /// The tool that printed the formulas: gplearn or operon
+    #[arg(long, value_name = "TOOL", default_value_t, hide_default_value = true)]
+    pub dialect: Dialect,
+    /// With `trap`, a formula that does not compile draws a warning, and traps if it is called
+    #[arg(long, value_name = "raise|trap", default_value = "raise")]
+    pub on_error: OnError,
 }
 
 // Where a run happens, and what becomes of its results.

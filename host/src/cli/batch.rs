@@ -113,8 +113,10 @@ impl<'a> Assignment<'a> {
             tables: data.tables,
         };
         let name_in: NameIn = |text| Ok(Some(functions::split(text)?.0));
-        let functions =
-            Functions { functions: take('f', &functions.functions, &[Role::Extern], name_in)? };
+        let functions = Functions {
+            functions: take('f', &functions.functions, &[Role::Extern], name_in)?,
+            ..*functions
+        };
 
         let results = named(&[Role::Out, Role::InOut]);
         let all = deliver::arguments(job, &results, Some(path));

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use gpuvm_asm::script::bodies::Mode;
 use rustc_hash::FxHashMap;
 
 use super::args::Functions;
 use super::files::Source;
 use super::names::{self, list};
 use super::terminal;
-use crate::api::bodies::BodyOrigin;
+use crate::api::bodies::{self, BodyOrigin};
 use crate::api::loader::text;
-use crate::{Bodies, Declaration, Result, Role, Script};
+use crate::{Bodies, BodyOptions, Declaration, Result, Role, Script};
 
 /// The bodies of a run, by name.
 pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)>> {
@@ -27,9 +26,15 @@ pub fn bodies(script: &Script, given: &Functions) -> Result<Vec<(String, Bodies)
         };
         arguments[position].push(text);
     }
+    let options =
+        BodyOptions { dialect: given.dialect, on_error: given.on_error, ..BodyOptions::default() };
     let compile = |(declaration, texts): (Declaration, Vec<&str>)| {
-        let bodies = compile(script, &declaration, &texts)?;
+        let bodies = compile(script, &declaration, &texts, &options)?;
         bodies.warnings().iter().for_each(|warning| terminal::diagnose(warning));
+        for (index, message) in bodies.errors() {
+            let index = if declaration.shape.is_empty() { "".into() } else { format!("[{index}]") };
+            terminal::warn(format_args!("{}{index} did not compile: {message}", declaration.name));
+        }
         Ok((declaration.name, bodies))
     };
     wanted.into_iter().zip(arguments).map(compile).collect()
@@ -41,7 +46,12 @@ pub fn split(argument: &str) -> Result<(&str, &str)> {
         .ok_or_else(|| mistake!("-f takes NAME=FORMULA or NAME=@FILE, not `{argument}`"))
 }
 
-fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result<Bodies> {
+fn compile(
+    script: &Script,
+    declaration: &Declaration,
+    texts: &[&str],
+    options: &BodyOptions,
+) -> Result<Bodies> {
     let name = &declaration.name;
     let path = match (texts, texts.iter().find_map(|text| text.strip_prefix('@'))) {
         ([], _) => {
@@ -52,7 +62,7 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
         ([text], None) if text.ends_with(".txt") && Path::new(text).is_file() => {
             return Err(mistake!("to read formulas from a file, write -f {name}=@{text}"));
         }
-        (_, None) => return script.bodies(name, texts),
+        (_, None) => return script.bodies_with(name, texts, options),
         ([_], Some(path)) => Path::new(path),
         _ => return Err(mistake!("`{name}` is given a file and more: give one file, or formulas")),
     };
@@ -78,5 +88,5 @@ fn compile(script: &Script, declaration: &Declaration, texts: &[&str]) -> Result
     {
         (texts, origins) = (vec![&*contents], vec![origin(0, 1)]);
     }
-    script.compile_bodies(name, &texts, &origins, Mode::Source)
+    script.compile_bodies(name, &texts, bodies::Source::New(&origins), options)
 }

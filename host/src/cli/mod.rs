@@ -76,8 +76,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Watch { script, data, functions, job } => {
             watch::watch(&script, &data, &functions, &job)?;
         }
-        Command::Eval { formula, integers, data, job } => {
-            eval::eval(&formula, integers, &data, &job)?
+        Command::Eval { formula, dialect, integers, data, job } => {
+            eval::eval(&formula, dialect, integers, &data, &job)?
         }
         Command::Compare { script, data, functions, limits } => {
             if !compare::compare(&script, &data, &functions, &limits)? {

@@ -1,5 +1,6 @@
 //! The compiled bodies of an `extern fn`, as a run is given them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -26,6 +27,7 @@ pub(super) struct CompiledBodies {
     /// last have one length.
     chunks: Vec<(ExternId, Vec<PackedChunk>)>,
     warnings: Vec<String>,
+    errors: BTreeMap<usize, String>,
     /// Never used again, unlike an address.
     pub id: u64,
     pub plans: PlanCache,
@@ -38,11 +40,12 @@ impl Bodies {
         len: usize,
         chunks: Vec<(ExternId, Vec<PackedChunk>)>,
         warnings: Vec<String>,
+        errors: BTreeMap<usize, String>,
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (program, id, plans) =
             (program.clone(), NEXT_ID.fetch_add(1, Relaxed), PlanCache::default());
-        Self(Arc::new(CompiledBodies { program, table, len, chunks, warnings, id, plans }))
+        Self(Arc::new(CompiledBodies { program, table, len, chunks, warnings, errors, id, plans }))
     }
 
     /// How many there are.
@@ -58,6 +61,12 @@ impl Bodies {
     /// The compiler's warnings about them, each ready to show.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
+    }
+
+    /// By index, why each text that was kept under [`OnError::Trap`](crate::OnError::Trap) did not
+    /// compile.
+    pub fn errors(&self) -> &BTreeMap<usize, String> {
+        &self.0.errors
     }
 
     /// As [`chunks`](Self::chunks), for any extern of any script.

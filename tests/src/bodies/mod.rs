@@ -108,7 +108,8 @@ fn diagnostics() -> Outcome {
         let error = script.bodies("f", &["k", text]).err();
         let is_right = matches!(&error, Some(Error::Compile(why)) if why.contains(cause));
         ensure!(is_right, "{text}: {error:?} does not say: {cause}");
-        ensure!(script.stored_bodies("f", &["k", text]).is_ok(), "{text} is refused when stored");
+        let stored = script.stored_bodies("f", &["k", text], &<_>::default(), &<_>::default());
+        ensure!(stored.is_ok(), "{text} is refused when stored");
     }
 
     let texts = ["k^2", "{ sums[k % 4] += 0.5; return k }"];

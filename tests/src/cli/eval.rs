@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         formulas_read_columns_and_params, formulas_broadcast, formulas_take_images,
         formula_mistakes_are_explained, chunks_add_up_to_the_whole, a_late_trap_names_its_row,
         concrete_reads_alike_however_saved, ambiguous_formulas_are_refused,
+        other_tools_formulas_are_read,
     );
 }
 
@@ -32,6 +33,18 @@ fn formulas_read_columns_and_params(folder: &Folder) -> Outcome {
     gives(folder, "'if true { let unread = y; 2 } else { 3 }' -i t.csv", json!(2))?;
     gives(folder, "'floor(y * pi)' -i t.csv", json!([12.0, 37.0]))?;
     gives(folder, "'n // 2' -p n=9007199254740995", json!(4_503_599_627_370_497i64))
+}
+
+fn other_tools_formulas_are_read(folder: &Folder) -> Outcome {
+    folder.write("m.csv", "a,e\n1,2\n3,0\n")?;
+    folder.prints("eval m -i m=m.csv -o m.npy", "")?;
+    for input in ["-i X=m.csv", "-i m.npy"] {
+        gives(folder, &format!("'div(X0, X1)' --dialect gplearn {input}"), json!([0.5, 1.0]))?;
+        gives(folder, &format!("X1 --dialect operon {input}"), json!([1.0, 3.0]))?;
+    }
+    // A column comes before SymPy's constant, even in another letter case.
+    gives(folder, "'Max(a, E)' -i m.csv", json!([2.0, 3.0]))?;
+    gives(folder, "'log(E) * a' -i m.csv:a", json!([1.0, 3.0]))
 }
 
 fn formulas_broadcast(folder: &Folder) -> Outcome {

@@ -8,7 +8,8 @@ use crate::harness::{Outcome, Suite};
 
 pub fn register(suite: &mut Suite) {
     cases!(suite: formulas_come_from_arguments_and_files, a_single_block_may_fill_its_file,
-        every_bad_formula_is_listed, mistaken_functions_are_refused, a_body_s_warnings_are_shown);
+        every_bad_formula_is_listed, mistaken_functions_are_refused, a_body_s_warnings_are_shown,
+        formulas_may_have_a_dialect, a_bad_formula_may_be_left_to_trap);
 }
 
 const TABLE: &str = "\
@@ -30,6 +31,22 @@ fn formulas_come_from_arguments_and_files(folder: &Folder) -> Outcome {
     let report = folder.run("compare t.gs -f f=@f.txt", 0)?.stdout;
     ensure!(report.starts_with("cpu:     1 result, 2 elements"), "{report}");
     Ok(())
+}
+
+fn formulas_may_have_a_dialect(folder: &Folder) -> Outcome {
+    folder.write("t.gs", TABLE)?;
+    same(folder.json("run t.gs -f 'f=div(X0, 0)' --dialect gplearn")?, json!({"y": [1.0]}))?;
+    same(folder.json("run t.gs -f 'f=2 * X1' --dialect operon")?, json!({"y": [6.0]}))?;
+    folder.fails("run t.gs -f f=x --dialect deap", 2, "there is no dialect `deap`")
+}
+
+fn a_bad_formula_may_be_left_to_trap(folder: &Folder) -> Outcome {
+    folder.write("t.gs", TABLE)?;
+    folder.write("first.gs", TABLE.replace("0..m", "0..1"))?;
+    let given = "-f f=x -f f=z --on-error trap";
+    let report = folder.run(&format!("run first.gs {given}"), 0)?.stderr;
+    ensure!(report.contains("f[1] did not compile: unknown name `z`"), "{report}");
+    folder.fails(&format!("run t.gs {given}"), 1, "this body did not compile: unknown name `z`")
 }
 
 fn a_single_block_may_fill_its_file(folder: &Folder) -> Outcome {

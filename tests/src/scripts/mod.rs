@@ -16,7 +16,7 @@ use crate::harness::{Outcome, Suite, root};
 use crate::target::Target;
 use directive::{Scale, Spec};
 
-const DOCUMENTS: [&str; 2] = ["README.md", "docs/language.md"];
+const DOCUMENTS: [&str; 3] = ["README.md", "docs/language.md", "docs/formulas.md"];
 
 /// A script, and where it was found.
 #[derive(Clone)]

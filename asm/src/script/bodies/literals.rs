@@ -71,7 +71,7 @@ impl Compiler<'_> {
         }
         // Unsigned arithmetic is left to wrap, since hashes do that on purpose.
         let may_differ = match rule {
-            Rule::Op(Op::Pow | Op::Mul | Op::Fma) => ty.is_signed(),
+            Rule::Op(Op::Pow | Op::Mul | Op::Fma) | Rule::Template(_) => ty.is_signed(),
             Rule::Op(Op::Add | Op::Sub | Op::Neg | Op::Abs) => ty == Type::I32,
             Rule::Op(Op::FloorDiv | Op::Mod) => {
                 self.known_integer(args[1]).is_none_or(|it| it == 0)

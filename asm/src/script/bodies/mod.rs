@@ -8,12 +8,14 @@
 //! |---|---|
 //! | [`adopt`] | Ties the scope's declarations, and an extern's arguments, to the script's arrays. |
 //! | [`supply`] | Compiles one body, with the rules that bodies have beyond those of functions. |
+//! | [`inputs`] | Resolves `x3`, a dialect's `X3`, and the names that a caller gives to a row. |
 //! | [`literals`] | Makes the integer literals of a float formula act as floats. |
 //! | [`arrays`] | Makes the chunk's own arrays private, and lets its bodies share them. |
 //! | [`order`] | Orders a formula's operations for few live values, in place of the optimiser. |
 
 mod adopt;
 mod arrays;
+mod inputs;
 mod literals;
 pub(super) mod order;
 mod plain;
@@ -23,7 +25,7 @@ mod vocabulary;
 use std::ops::Range;
 
 use adopt::{Frame, ScriptArrays};
-use gpuvm_kernel::Type;
+use gpuvm_kernel::{Op, Scalar, Type};
 pub(super) use literals::Precision;
 use plain::Plain;
 pub(super) use supply::Supply;
@@ -32,10 +34,14 @@ use vocabulary::Vocabulary;
 use super::MAX_SOURCE_BYTES;
 use super::compiler::{Compiler, DefaultTypes};
 use super::libraries::Appendix;
+use super::notation::{Notation, STANDARD};
 use super::selection::{DeclarationIndex, Selection, append_parts};
 use super::syntax::{self, Parsed, SourceRange, Stmt, Supplied};
 use crate::link::splice;
-use crate::program::{ArrayId, Extern, ExternId, Function, FunctionId, SCRIPT_LINE};
+use crate::program::format::escape;
+use crate::program::{
+    ArrayId, Extern, ExternId, Function, FunctionId, Instr, Operand, Reg, SCRIPT_LINE, TextId,
+};
 use crate::{Diagnostic, Program, Verified, VerifiedChunk, stack, verify_bodies};
 
 /// Some bodies' positions, each with diagnostics that point into that body's own text.
@@ -74,13 +80,53 @@ pub enum Mode {
     Arithmetic,
 }
 
+/// How some bodies are to be read.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub mode: Mode,
+    pub notation: &'a Notation,
+}
+
+impl From<Mode> for Reading<'_> {
+    fn from(mode: Mode) -> Self {
+        Self { mode, notation: &STANDARD }
+    }
+}
+
+/// What is given for one body.
+#[derive(Clone, Copy)]
+pub enum Given<'a> {
+    Text(&'a str),
+    /// A body that only traps, with this message.
+    Trap(&'a str),
+}
+
+impl<'a> From<&'a str> for Given<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> Given<'a> {
+    fn text(self) -> Option<&'a str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
 /// What compiling the bodies of one script's externs needs, and can be worked out before they are
 /// known. Its methods must be given that script.
 pub struct BodyCompiler {
     declarations: DeclarationIndex,
     arrays: ScriptArrays,
-    /// For each extern that gives one float.
-    vocabularies: Vec<Option<Vocabulary>>,
+    /// For each extern.
+    offers: Vec<Offer>,
+}
+
+#[derive(Default)]
+struct Offer {
+    /// If the extern gives one float.
+    vocabulary: Option<Vocabulary>,
+    input_count: Option<usize>,
 }
 
 /// The bodies for one table, each with its position among those that were given.
@@ -90,7 +136,7 @@ struct Request<'a> {
     /// `None` if the script never calls the table.
     external: Option<&'a Extern>,
     bodies: &'a [(usize, &'a str)],
-    mode: Mode,
+    reading: Reading<'a>,
 }
 
 /// What the whole compiler makes of some bodies.
@@ -105,46 +151,61 @@ struct Translation {
 impl BodyCompiler {
     pub fn new(script: &Verified) -> Result<Self, Refusal> {
         let everything = Selection::everything(&script.scope, &script.uses);
-        in_scope(script, everything, &[], |mut compiler, statements, _| {
+        in_scope(script, everything, &[], &STANDARD, |mut compiler, statements, _| {
             let end = script.scope.len() as u32;
             let declarations = DeclarationIndex::new(compiler.tree, statements, end);
             let arrays = ScriptArrays::new(script);
             let calls: Vec<_> = script.externs.iter().map(|it| (it.table, Some(it))).collect();
             let adopted = compiler.adopt(script, &arrays, &calls);
             let (frames, _) = adopted.map_err(|_| damaged(&compiler.errors.list))?;
-            Ok(Self { declarations, arrays, vocabularies: compiler.vocabularies(&frames) })
+            Ok(Self { declarations, arrays, offers: compiler.offers(&frames) })
         })
     }
 
+    /// How many inputs the extern `id` has for a [`Notation`] to name, if that is fixed.
+    pub fn input_count(&self, id: ExternId) -> Option<usize> {
+        self.offers[id.0 as usize].input_count
+    }
+
     /// Compiles a chunk of at least one body for the extern `id`, and gives its warnings.
-    pub fn compile(
+    pub fn compile<'a>(
         &self,
         script: &Verified,
         id: ExternId,
-        bodies: &[&str],
-        mode: Mode,
+        bodies: &[impl Into<Given<'a>> + Copy],
+        reading: impl Into<Reading<'a>>,
     ) -> Result<(VerifiedChunk, Diagnostics), Refusal> {
-        let mut plain = self.vocabularies[id.0 as usize].as_ref().map(|it| Plain::new(it, mode));
+        let (reading, external) = (reading.into(), &script[id]);
+        let given = || bodies.iter().map(|&body| body.into());
+        let standard = self.offers[id.0 as usize].vocabulary.as_ref();
+        let special = standard.filter(|_| !reading.notation.is_standard());
+        let special = special.map(|it| it.in_notation(reading.notation));
+        let mut plain = special.as_ref().or(standard).map(|it| Plain::new(it, reading.mode));
         let functions: Vec<_> =
-            stack::with_room(|| bodies.iter().map(|body| plain.as_mut()?.compile(body)).collect());
-        let others = bodies.iter().copied().enumerate().filter(|&(at, _)| functions[at].is_none());
+            stack::with_room(|| given().map(|it| plain.as_mut()?.compile(it.text()?)).collect());
+        let others = texts(bodies).filter(|&(at, _)| functions[at].is_none());
         let Translation { mut chunk, script_arrays, warnings } = match &Vec::from_iter(others)[..] {
             [] => Translation::default(),
             bodies => {
-                let (table, external) = (script[id].table, Some(&script[id]));
-                self.translate(script, Request { table, external, bodies, mode })?
+                let (table, external) = (external.table, Some(external));
+                self.translate(script, Request { table, external, bodies, reading })?
             }
         };
         let mut translated = std::mem::take(&mut chunk.exports).into_iter();
         chunk.functions.reserve(bodies.len() - translated.len());
-        let export = |function| match function {
-            Some(function) => {
-                chunk.functions.push(function);
-                FunctionId(chunk.functions.len() as u32 - 1)
-            }
-            None => translated.next().expect("each other body was translated"),
+        let export = |(function, given)| {
+            let function = match (function, given) {
+                (Some(function), _) => function,
+                (None, Given::Text(_)) => return translated.next().expect("it was translated"),
+                (None, Given::Trap(message)) => {
+                    chunk.texts.push(format!("this body did not compile: {}", escape(message)));
+                    trapping(external, TextId(chunk.texts.len() as u32 - 1))
+                }
+            };
+            chunk.functions.push(function);
+            FunctionId(chunk.functions.len() as u32 - 1)
         };
-        chunk.exports = functions.into_iter().map(export).collect();
+        chunk.exports = functions.into_iter().zip(given()).map(export).collect();
         match (verify_bodies(script, id, chunk, script_arrays), bodies) {
             (Ok(chunk), _) => Ok((chunk, warnings)),
             (Err(error), [_]) => Err(refuse_whole(0, error.message)),
@@ -153,15 +214,15 @@ impl BodyCompiler {
     }
 
     /// Checks bodies for a table that the script never calls, and gives their warnings.
-    pub fn check(
+    pub fn check<'a>(
         &self,
         script: &Verified,
         table: ArrayId,
-        bodies: &[&str],
-        mode: Mode,
+        bodies: &[impl Into<Given<'a>> + Copy],
+        reading: impl Into<Reading<'a>>,
     ) -> Result<Diagnostics, Refusal> {
-        let bodies = &Vec::from_iter(bodies.iter().copied().enumerate());
-        Ok(self.translate(script, Request { table, external: None, bodies, mode })?.warnings)
+        let (bodies, reading) = (&Vec::from_iter(texts(bodies)), reading.into());
+        Ok(self.translate(script, Request { table, external: None, bodies, reading })?.warnings)
     }
 
     /// Runs the whole compiler with only the declarations that the bodies need. If that fails, it
@@ -180,12 +241,12 @@ impl BodyCompiler {
         &self,
         script: &Program,
         selection: Selection,
-        Request { table, external, bodies, mode }: Request,
+        Request { table, external, bodies, reading }: Request,
     ) -> Result<Translation, Refusal> {
-        in_scope(script, selection, bodies, |mut compiler, _, parsed| {
+        in_scope(script, selection, bodies, reading.notation, |mut compiler, _, parsed| {
             let adopted = compiler.adopt(script, &self.arrays, &[(table, external)]);
             let (frames, script_arrays) = adopted.map_err(|_| damaged(&compiler.errors.list))?;
-            if mode == Mode::Stored {
+            if reading.mode == Mode::Stored {
                 compiler.lints.stored = 0..compiler.source.len();
             }
             let (compiled, warnings) = compiler.supply_all(&frames[0], bodies, parsed)?;
@@ -204,6 +265,24 @@ impl BodyCompiler {
             Ok(Translation { chunk, script_arrays, warnings })
         })
     }
+}
+
+/// Those of the `bodies` that are texts, each with its position.
+fn texts<'a>(bodies: &[impl Into<Given<'a>> + Copy]) -> impl Iterator<Item = (usize, &'a str)> {
+    bodies.iter().enumerate().filter_map(|(at, &body)| Some((at, body.into().text()?)))
+}
+
+/// A body for `external` that fails an `assert` with the text `message`.
+fn trapping(external: &Extern, message: TextId) -> Function {
+    let params: Vec<Reg> =
+        (0..).zip(&external.params).map(|(index, &ty)| Reg { index, ty }).collect();
+    let zeros = external.results.iter().map(|&ty| Scalar::zero(ty).into());
+    let code = vec![
+        Instr::new(Op::Assert, [], [Operand::constant(false), message.into()], 1),
+        Instr::new(Op::Return, [], zeros, 1),
+    ];
+    let (register_count, results) = (params.len() as u32, external.results.clone());
+    Function { name: String::new(), params, results, register_count, code }
 }
 
 /// An error about the body at `position` as a whole.
@@ -225,6 +304,7 @@ fn in_scope<T>(
     script: &Program,
     selection: Selection,
     bodies: &[(usize, &str)],
+    notation: &Notation,
     work: impl for<'s> FnOnce(Compiler<'s>, &'s [Stmt<'s>], &'s [ParsedBody<'s>]) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     let bodies_len: usize = bodies.iter().map(|(_, body)| body.len() + 1).sum();
@@ -250,7 +330,7 @@ fn in_scope<T>(
                 .map_err(|errors| damaged(&errors))?;
         let parsed: Vec<_> = sites.into_iter().zip(bodies).collect();
         let mut compiler = Compiler::new(&script.source_name, &text, &tree, DefaultTypes::SCRIPT);
-        compiler.lints.stored = 0..scope_len;
+        (compiler.lints.stored, compiler.notation) = (0..scope_len, notation);
         compiler.offer(&script.uses, &appendix, &interfaces);
         compiler.statements(&statements);
         work(compiler, &statements, &parsed)

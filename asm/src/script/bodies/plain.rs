@@ -11,8 +11,9 @@ use super::Mode;
 use super::order::Graph;
 use super::vocabulary::{Meaning, Term, Vocabulary};
 use crate::program::{Function, Instr, Operand, Reg};
-use crate::script::arithmetic::{Rule, raise};
+use crate::script::arithmetic::{Rule, raise, result_type};
 use crate::script::code::{fold, type_of};
+use crate::script::prelude::Template;
 use crate::script::syntax::MAX_NESTING;
 
 /// The full parser may count twice as many levels as this one.
@@ -35,7 +36,7 @@ pub struct Plain<'a> {
     rest: &'a [u8],
     depth: u32,
     /// What each node of the graph computes. Their registers come after the params, in order.
-    operations: Vec<(Op, SmallVec<[Operand; 3]>)>,
+    operations: Vec<(Op, Type, SmallVec<[Operand; 3]>)>,
     graph: Graph,
 }
 
@@ -56,9 +57,9 @@ impl<'a> Plain<'a> {
 
         let Vocabulary { params, ty, .. } = self.vocabulary;
         let mut code = Vec::with_capacity(self.operations.len() + 1);
-        if let Some(root) = self.node(result) {
+        if let Some(root) = node_of(self.vocabulary, result) {
             self.graph.walk(root, |node| {
-                let (op, operands) = &mut self.operations[node as usize];
+                let (op, ty, operands) = &mut self.operations[node as usize];
                 let result = Reg { index: params.len() as u32 + node, ty: *ty };
                 let results = SmallVec::from_buf_and_len([result; 2], 1);
                 code.push(Instr { op: *op, results, operands: std::mem::take(operands), line: 1 });
@@ -161,7 +162,8 @@ impl<'a> Plain<'a> {
     }
 
     fn named(&mut self) -> Option<Term> {
-        let name = self.take(|byte, _| byte.is_ascii_alphanumeric() || byte == b'_');
+        let name =
+            self.take(|byte, _| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii());
         match *self.vocabulary.find(name)? {
             Meaning::Term(Term::Typed(operand)) if type_of(operand) != self.vocabulary.ty => None,
             Meaning::Term(term) => Some(term),
@@ -183,6 +185,25 @@ impl<'a> Plain<'a> {
                 let args = [self.argument(b',')?, self.argument(b')')?];
                 self.apply(op, args)
             }
+            Meaning::Template(template) => self.call(template),
+        }
+    }
+
+    fn call(&mut self, template: Template) -> Option<Term> {
+        self.expect(b'(')?;
+        let closers = (1..template.arity()).map(|_| b',').chain([b')']);
+        let args: SmallVec<[Term; 3]> =
+            closers.map(|it| self.argument(it)).collect::<Option<_>>()?;
+        let are_literals = args.iter().all(|arg| matches!(arg, Term::Literal { .. }));
+        let ty = if are_literals { Type::F64 } else { self.vocabulary.ty };
+        let operands: SmallVec<[_; 3]> = args.iter().map(|&it| self.operand(it, ty)).collect();
+        let result = template.expand(ty, &operands, &mut |op, operands| {
+            self.operation_of(result_type(op, operands), op, operands)
+        });
+        if are_literals {
+            self.folded(Rule::Template(template), &args, result)
+        } else {
+            Some(Term::Typed(result))
         }
     }
 
@@ -192,12 +213,18 @@ impl<'a> Plain<'a> {
             return Some(Term::Typed(self.expand(op, operands)));
         }
         let operands = args.map(|term| self.operand(term, Type::F64));
-        let double: f64 = self.expand(op, operands).scalar()?.get();
+        let result = self.expand(op, operands);
+        self.folded(Rule::Op(op), &args, result)
+    }
+
+    /// The literal for `result`, which is `rule` in `f64` on `args` that are all literals.
+    fn folded(&self, rule: Rule, args: &[Term], result: Operand) -> Option<Term> {
+        let double: f64 = result.scalar()?.get();
         let is_integer =
             args.iter().all(|arg| matches!(arg, Term::Literal { is_integer: true, .. }))
-                && Rule::Op(op).takes(Type::I32);
+                && rule.takes(Type::I32);
         // In `eval`, integers among themselves are `i64`s, and a zero may have underflowed.
-        let is_exact = !is_integer || (op != Op::Pow && double.abs() < 1e15);
+        let is_exact = !is_integer || (rule != Rule::Op(Op::Pow) && double.abs() < 1e15);
         self.literal(double, is_integer)
             .filter(|_| self.mode != Mode::Arithmetic || (is_exact && double != 0.0))
     }
@@ -220,18 +247,23 @@ impl<'a> Plain<'a> {
     }
 
     fn operation<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
-        if let Some(constant) = fold(op, &operands) {
-            return constant.into();
-        }
-        let node = self.graph.add(operands.map(|operand| self.node(operand)).into_iter().flatten());
-        self.operations.push((op, SmallVec::from_slice(&operands)));
-        Reg { index: self.vocabulary.params.len() as u32 + node, ty: self.vocabulary.ty }.into()
+        self.operation_of(self.vocabulary.ty, op, &operands)
     }
 
-    /// The node whose result `operand` is.
-    fn node(&self, operand: Operand) -> Option<u32> {
-        operand.reg()?.index.checked_sub(self.vocabulary.params.len() as u32)
+    #[inline(always)]
+    fn operation_of(&mut self, ty: Type, op: Op, operands: &[Operand]) -> Operand {
+        if let Some(constant) = fold(op, operands) {
+            return constant.into();
+        }
+        let node = self.graph.add(operands.iter().filter_map(|&it| node_of(self.vocabulary, it)));
+        self.operations.push((op, ty, SmallVec::from_slice(operands)));
+        Reg { index: self.vocabulary.params.len() as u32 + node, ty }.into()
     }
+}
+
+/// The node whose result `operand` is.
+fn node_of(vocabulary: &Vocabulary, operand: Operand) -> Option<u32> {
+    operand.reg()?.index.checked_sub(vocabulary.params.len() as u32)
 }
 
 #[cfg(test)]

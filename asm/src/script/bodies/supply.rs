@@ -11,24 +11,23 @@ use smallvec::SmallVec;
 
 use super::adopt::Frame;
 use crate::Diagnostic;
-use crate::diagnostic::counted;
 use crate::program::{Array, ArrayId, FunctionId, Operand, Reg, Size};
+use crate::script::Result;
 use crate::script::code::Mark;
 use crate::script::compiler::{Compiler, FunctionState};
 use crate::script::external::elements;
-use crate::script::formula::numbered;
 use crate::script::function::{Declared, Instance, Param};
-use crate::script::lvalue::{ElementRef, Lvalue};
+use crate::script::lvalue::ElementRef;
 use crate::script::races::ItemCode;
-use crate::script::scope::Symbol;
 use crate::script::sharing::SharedStage;
-use crate::script::syntax::{ExprId, Name, Supplied};
+use crate::script::syntax::{ExprId, Supplied};
 use crate::script::types::{Stored, Ty};
-use crate::script::value::{Operands, Value};
-use crate::script::{Result, builtin};
+use crate::script::value::Operands;
 
 /// What is known of the body being compiled.
 pub struct Supply {
+    /// The position of its `extern fn` among the declared functions.
+    pub function: usize,
     pub is_formula: bool,
     copies: Vec<Copied>,
     /// Whether it gives an array to a function.
@@ -116,7 +115,8 @@ impl<'s> Compiler<'s> {
             Copied { array, values: Operands::new(), may_change }
         };
         let copies = frame.copies.iter().map(copy).collect();
-        let supply = Some(Supply { is_formula, copies, lends_arrays: false });
+        let function = frame.key.function;
+        let supply = Some(Supply { function, is_formula, copies, lends_arrays: false });
         FunctionState { instance, supply, ..FunctionState::default() }
     }
 
@@ -176,34 +176,5 @@ impl<'s> Compiler<'s> {
                 });
             }
         }
-    }
-
-    /// The `x` and `3` of `x3`, unless that has a meaning of its own.
-    pub(super) fn as_numbered<'a>(&self, name: &'a str) -> Option<(&'a str, i32)> {
-        numbered(name).filter(|_| self.scope.find(name).is_none() && builtin::find(name).is_none())
-    }
-
-    /// In a formula, `x[3]` for `x3`, if only `x` is defined.
-    pub(in crate::script) fn numbered_element(&mut self, name: Name<'s>) -> Option<Result<Lvalue>> {
-        self.body.supply.as_ref().filter(|supply| supply.is_formula)?;
-        let (text, number) = self.as_numbered(name.text)?;
-        let binding = self.scope.find(text).filter(|&binding| self.is_open_to_bodies(binding))?;
-        let (Symbol::Local(base, _) | Symbol::Stored(base)) = binding.symbol else {
-            return None;
-        };
-        let len = match (base.array(), base.ty) {
-            (Some(view), _) => self.program[view.first].sizes[view.indices.len()].fixed(),
-            (None, Ty::Vector(len)) => Some(len.into()),
-            (None, _) => return None,
-        };
-        if let Some(len) = len.filter(|&len| number as u32 >= len) {
-            let help = format!(
-                "`{text}` has {}, counted from 0",
-                counted(len as usize, "element", "elements")
-            );
-            return Some(self.fail_with(name.site, format!("there is no `{}`", name.text), help));
-        }
-        let index = Value::scalar(Operand::constant(number), name.site);
-        Some(self.index(base, index, name.site))
     }
 }

@@ -6,15 +6,20 @@ use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::Offer;
 use super::adopt::Frame;
+use super::inputs::Inputs;
 use crate::cache::get_or_compute;
 use crate::program::{Operand, Reg};
 use crate::script::arithmetic::Rule;
 use crate::script::builtin::{self, Builtin};
 use crate::script::code::type_of;
 use crate::script::compiler::{Compiler, DefaultTypes};
+use crate::script::function::Declared;
 use crate::script::lvalue::{Lvalue, LvalueKind};
-use crate::script::scope::Symbol;
+use crate::script::notation::{Dialect, Notation, ROW, numbered, with_subscripts};
+use crate::script::prelude::{self, COMMON, Prelude, Template};
+use crate::script::scope::{Binding, Symbol};
 use crate::script::syntax::{Tree, keyword};
 use crate::script::types::Ty;
 use crate::script::value::{Form, Value};
@@ -25,21 +30,29 @@ pub struct Vocabulary {
     pub ty: Type,
     /// Numbered from 0.
     pub params: Vec<Reg>,
-    arguments: FxHashMap<Box<[u8]>, Option<Meaning>>,
+    arguments: Names,
+    /// The elements of its [`Inputs`], and the name of their row if they have one.
+    inputs: (Vec<Option<Operand>>, Option<Box<str>>),
+    /// The arguments, and all that a [`Notation`] adds to them.
+    own: Names,
     globals: Arc<Globals>,
     /// How many of the script's top-level bindings stand above the `extern fn`.
     visible: usize,
 }
 
+type Names = FxHashMap<Box<[u8]>, Option<Meaning>>;
+
 /// The meanings of each built-in and top-level name, which all of a script's externs share. Each
 /// comes with the number of top-level bindings that must be visible for it to apply.
 type Globals = FxHashMap<Box<[u8]>, SmallVec<[(usize, Option<Meaning>); 1]>>;
 
+#[derive(Clone)]
 pub enum Meaning {
     Term(Term),
     Row(Vec<Operand>),
     Unary(Op),
     Binary(Op),
+    Template(Template),
 }
 
 #[derive(Clone, Copy)]
@@ -59,33 +72,110 @@ impl Vocabulary {
         static BUILTINS: OnceLock<Arc<Globals>> = OnceLock::new();
         let builtins =
             || Compiler::new("", "", &Tree::default(), DefaultTypes::SCRIPT).globals().into();
-        let (mut params, mut arguments) = (Vec::new(), FxHashMap::default());
-        arguments.reserve(names.size_hint().0);
+        let (mut params, mut own) = (Vec::new(), Names::default());
+        own.reserve(names.size_hint().0);
         for (index, name) in (0..).zip(names) {
             params.push(Reg { index, ty });
             let meaning = Meaning::Term(Term::Typed(Reg { index, ty }.into()));
-            arguments.insert(name.as_bytes().into(), is_bare(name).then_some(meaning));
+            own.insert(name.as_bytes().into(), is_bare(name).then_some(meaning));
         }
         let globals = get_or_compute(&BUILTINS, builtins).clone();
-        Self { ty, params, arguments, globals, visible: 0 }
+        let (arguments, inputs) = Default::default();
+        Self { ty, params, arguments, inputs, own, globals, visible: 0 }
     }
 
     pub fn find(&self, name: &[u8]) -> Option<&Meaning> {
-        let global = || self.globals.get(name)?.iter().rfind(|(needs, _)| *needs <= self.visible);
-        self.arguments.get(name).or_else(|| Some(&global()?.1))?.as_ref()
+        let global = || Some(&self.global(name)?.1);
+        self.own.get(name).or_else(global).or_else(|| prelude_names().get(name))?.as_ref()
+    }
+
+    fn global(&self, name: &[u8]) -> Option<&(usize, Option<Meaning>)> {
+        self.globals.get(name)?.iter().rfind(|(needs, _)| *needs <= self.visible)
+    }
+
+    /// The same extern's vocabulary in a `notation`, by the rules of [`inputs`](super::inputs).
+    pub fn in_notation(&self, notation: &Notation) -> Self {
+        let (mut own, (inputs, input_row)) = (self.arguments.clone(), &self.inputs);
+        let term = |element: Option<Operand>| Some(Meaning::Term(Term::Typed(element?)));
+        let (first, are_named) = (notation.dialect.first(), !notation.inputs.is_empty());
+        let add = |own: &mut Names, word: &str, meaning| {
+            if self.global(word.as_bytes()).is_none() && is_bare(word) {
+                own.entry(word.as_bytes().into()).or_insert(meaning);
+            }
+        };
+        let mut add_row = |base: &str, elements: &mut dyn Iterator<Item = Option<Operand>>| {
+            for (number, element) in (first..).zip(elements) {
+                let word = format!("{base}{number}");
+                if numbered(&word) == Some((base, number)) {
+                    add(&mut own, &word, term(element));
+                }
+            }
+        };
+        for (name, meaning) in &self.arguments {
+            if let (Ok(name), Some(Meaning::Row(elements))) = (str::from_utf8(name), meaning)
+                && !(are_named && input_row.as_deref() == Some(name))
+            {
+                add_row(name, &mut elements.iter().copied().map(Some));
+            }
+        }
+        let has_own_row = self.arguments.contains_key(ROW.as_bytes());
+        if notation.dialect != Dialect::Standard && !are_named && !has_own_row {
+            add_row(ROW, &mut inputs.iter().copied());
+        }
+        for (name, builtin) in notation.dialect.functions().into_iter().flat_map(Prelude::all) {
+            if self.global(name.as_bytes()).is_none_or(|&(needs, _)| needs == 0) {
+                own.entry(name.as_bytes().into()).or_insert(builtin_meaning(builtin));
+            }
+        }
+        for (name, &position) in &notation.inputs {
+            let element = inputs.get(position as usize).copied().flatten();
+            own.insert(name.as_bytes().into(), term(element).filter(|_| is_bare(name)));
+        }
+        let respell = |(name, meaning): (&[u8], &Option<Meaning>)| {
+            let name = str::from_utf8(name).ok().filter(|it| numbered(it).is_some())?;
+            Some((with_subscripts(name)?, meaning.clone()))
+        };
+        let respelt: Vec<_> =
+            own.iter().map(|(name, it)| (&**name, it)).filter_map(respell).collect();
+        respelt.into_iter().for_each(|(word, meaning)| add(&mut own, &word, meaning));
+
+        let (params, globals) = (self.params.clone(), self.globals.clone());
+        let (arguments, inputs) = (self.arguments.clone(), self.inputs.clone());
+        Self { params, arguments, inputs, own, globals, ..*self }
+    }
+}
+
+fn prelude_names() -> &'static Names {
+    static NAMES: OnceLock<Names> = OnceLock::new();
+    let entry = |(name, builtin): (&str, _)| (name.as_bytes().into(), builtin_meaning(builtin));
+    get_or_compute(&NAMES, || COMMON.all().chain(prelude::constants()).map(entry).collect())
+}
+
+fn builtin_meaning(builtin: Builtin) -> Option<Meaning> {
+    match builtin {
+        Builtin::Componentwise(rule @ Rule::Op(op)) if rule.takes(Type::F32) => {
+            [Meaning::Unary(op), Meaning::Binary(op)].into_iter().nth(rule.arity() - 1)
+        }
+        Builtin::Componentwise(Rule::Template(template)) => Some(Meaning::Template(template)),
+        Builtin::Number(double) => {
+            Some(Meaning::Term(Term::Literal { single: double as f32, double, is_integer: false }))
+        }
+        _ => None,
     }
 }
 
 /// Whether a formula can write `name` without backticks.
 fn is_bare(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && keyword(name).is_none()
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        && keyword(name).is_none()
 }
 
 impl Compiler<'_> {
-    /// The vocabulary for each frame in which one float is all that a body gives.
-    pub(super) fn vocabularies(&mut self, frames: &[Frame]) -> Vec<Option<Vocabulary>> {
+    /// What each frame offers to its bodies.
+    pub(super) fn offers(&mut self, frames: &[Frame]) -> Vec<Offer> {
         let globals = Arc::new(self.globals());
-        frames.iter().map(|frame| self.vocabulary(frame, &globals)).collect()
+        frames.iter().map(|frame| self.offer_of(frame, &globals)).collect()
     }
 
     fn globals(&self) -> Globals {
@@ -105,12 +195,7 @@ impl Compiler<'_> {
     fn global_meaning(&self, symbol: Symbol) -> Option<Meaning> {
         let literal = |single, double, is_integer| Term::Literal { single, double, is_integer };
         Some(Meaning::Term(match symbol {
-            Symbol::Builtin(Builtin::Componentwise(rule @ Rule::Op(op)))
-                if rule.takes(Type::F32) =>
-            {
-                return [Meaning::Unary(op), Meaning::Binary(op)].into_iter().nth(rule.arity() - 1);
-            }
-            Symbol::Builtin(Builtin::Number(value)) => literal(value as f32, value, false),
+            Symbol::Builtin(builtin) => return builtin_meaning(builtin),
             Symbol::Constant(Value { form: Form::Scalar(operand), .. }) => Term::Typed(operand),
             Symbol::Constant(Value { form: Form::Open(id), .. }) => {
                 let (constant, default) = (self.open(id).constant()?, self.open(id).default);
@@ -121,43 +206,54 @@ impl Compiler<'_> {
         }))
     }
 
-    fn vocabulary(&mut self, frame: &Frame, globals: &Arc<Globals>) -> Option<Vocabulary> {
-        let mut vocabulary = None;
+    fn offer_of(&mut self, frame: &Frame, globals: &Arc<Globals>) -> Offer {
+        let mut offer = Offer::default();
         let body = self.supplied_body(frame, None, true);
         self.in_function(&frame.key, body, &Default::default(), |this, declared, params| {
+            offer.input_count = this.input_count();
             if let Some(Ty::Scalar(ty)) = declared.result
                 && ty.is_float()
                 && this.result_types() == [ty]
             {
-                let (params, arguments) = (params.clone(), this.arguments(ty));
+                let (params, own) = (params.clone(), Names::default());
+                let (arguments, inputs) = (this.arguments(ty), this.inputs(declared, ty));
                 let (globals, visible) = (globals.clone(), declared.visible);
-                vocabulary = Some(Vocabulary { ty, params, arguments, globals, visible });
+                let bare = Vocabulary { ty, params, arguments, inputs, own, globals, visible };
+                offer.vocabulary = Some(bare.in_notation(&Notation::STANDARD));
             }
             Vec::new()
         });
-        vocabulary
+        offer
     }
 
-    /// The names that the open function has bound, and `x0`, `x1`... for each row among them.
-    fn arguments(&self, ty: Type) -> FxHashMap<Box<[u8]>, Option<Meaning>> {
-        let mut arguments = FxHashMap::default();
-        for binding in &self.scope.bindings()[self.scope.hidden.end..] {
-            let name = binding.name.text;
-            let meaning = self.argument_meaning(binding.symbol, ty).filter(|_| is_bare(name));
-            if let Some(Meaning::Row(elements)) = &meaning {
-                for (index, &element) in (0..).zip(elements) {
-                    let word = format!("{name}{index}");
-                    if self.as_numbered(&word) == Some((name, index)) {
-                        arguments.insert(
-                            word.as_bytes().into(),
-                            Some(Meaning::Term(Term::Typed(element))),
-                        );
-                    }
-                }
+    /// The names that the open function has bound.
+    fn arguments(&self, ty: Type) -> Names {
+        let argument = |&Binding { name, symbol, .. }: &Binding| {
+            let meaning = self.argument_meaning(symbol, ty).filter(|_| is_bare(name.text));
+            (name.text.as_bytes().into(), meaning)
+        };
+        self.scope.bindings()[self.scope.hidden.end..].iter().map(argument).collect()
+    }
+
+    fn inputs(&self, declared: &Declared, ty: Type) -> (Vec<Option<Operand>>, Option<Box<str>>) {
+        let arguments = &self.scope.bindings()[self.scope.hidden.end..];
+        let meaning = |position: usize| self.argument_meaning(arguments[position].symbol, ty);
+        match Inputs::of(declared) {
+            Inputs::Row(position) => {
+                let Some(Meaning::Row(elements)) = meaning(position) else { return <_>::default() };
+                (
+                    elements.into_iter().map(Some).collect(),
+                    Some(arguments[position].name.text.into()),
+                )
             }
-            arguments.insert(name.as_bytes().into(), meaning);
+            Inputs::Scalars(positions) => {
+                let scalar = |position| match meaning(position)? {
+                    Meaning::Term(Term::Typed(operand)) => Some(operand),
+                    _ => None,
+                };
+                (positions.into_iter().map(scalar).collect(), None)
+            }
         }
-        arguments
     }
 
     fn argument_meaning(&self, symbol: Symbol, ty: Type) -> Option<Meaning> {

@@ -8,13 +8,15 @@ use std::collections::BTreeSet;
 use gpuvm_kernel::{Op, Type};
 use smallvec::SmallVec;
 
+use super::names::Referent;
 use super::promotion::held_as;
-use super::{Compiled, Input, RESULT, Typing, numbered};
+use super::{Compiled, Input, RESULT, Typing};
 use crate::program::{ArrayId, Operand, Reg, Role, Size};
 use crate::script::Result;
 use crate::script::code::{Class, Mark, whole};
-use crate::script::compiler::Compiler;
-use crate::script::lvalue::{Lvalue, LvalueKind, View};
+use crate::script::compiler::{Compiler, DefaultTypes};
+use crate::script::lvalue::{Lvalue, LvalueKind};
+use crate::script::notation::numbered;
 use crate::script::scope::Symbol;
 use crate::script::storage::Extent;
 use crate::script::syntax::{ExprId, ExprKind, Name, SourceRange};
@@ -63,6 +65,8 @@ impl<'s> Compiler<'s> {
             self.store_result(value, broadcast.axes.into_iter().rev().collect(), start)?;
             Ok(broadcast.alignments.into_iter().collect())
         });
+        // Linking compiles the definitions that were called, which follow a script's rules.
+        (self.promotion, self.defaults) = (None, DefaultTypes::SCRIPT);
         let crate::script::Compiled { program, warnings } = self.link()?;
         Ok(Compiled { program, alignments: alignments.unwrap_or_default(), warnings })
     }
@@ -88,26 +92,54 @@ impl<'s> Compiler<'s> {
         Ok(place)
     }
 
-    /// Makes `x3` mean `x[3]`, unless there is an input of that very name.
-    pub(super) fn bind_numbered(&mut self, name: Name<'s>) -> Result<()> {
-        let unbound = numbered(name.text).filter(|_| self.scope.find(name.text).is_none());
-        let Some((base, number)) = unbound else { return Ok(()) };
-        let Some(Symbol::Stored(array)) = self.scope.find(base).map(|it| it.symbol) else {
-            return Ok(());
+    /// Makes `name` stand for a part of the input at `position`, or for all of it.
+    pub(super) fn bind_referent(
+        &mut self,
+        name: Name<'s>,
+        position: usize,
+        referent: Referent,
+    ) -> Result<()> {
+        let array = self.stage_axes().inputs[position].0;
+        let rank = array.array().map_or(0, |view| usize::from(view.rank));
+        let base = numbered(name.text).map_or(name.text, |it| it.0);
+        let index = |index| Value::scalar(Operand::constant(index), name.site);
+        let place = match referent {
+            Referent::Whole(_) => array,
+            Referent::Column(_, ..0) | Referent::Element(_, ..0) => {
+                let first = self.notation.dialect.first();
+                let help = format!("in this dialect, inputs are counted from {first}");
+                return self.fail_with(name.site, format!("there is no `{}`", name.text), help);
+            }
+            Referent::Column(matrix, _) if rank != 2 => {
+                let axes = crate::diagnostic::counted(rank, "axis", "axes");
+                let message =
+                    format!("`{}` is a column of `{matrix}`, which has {axes}", name.text);
+                return self.fail_with(name.site, message, "give an array of rows and columns");
+            }
+            Referent::Column(_, column) => {
+                let row = self.broadcast_axis(array, 0, name.site)?;
+                self.index(row, index(column), name.site)?
+            }
+            // Regression tools mean a column by `x3`, where `x[3]` is a row.
+            Referent::Element(_, number) if rank >= 2 => {
+                let message =
+                    format!("`{}` is ambiguous, since `{base}` has {rank} axes", name.text);
+                let leading = ":, ".repeat(rank - 1);
+                let mut help = format!(
+                    "write `{base}[{leading}{number}]` for a column, or `{base}[{number}]` for a row"
+                );
+                if rank == 2 {
+                    help += "; or give the columns' names as the inputs, or a dialect";
+                }
+                return self.fail_with(name.site, message, help);
+            }
+            Referent::Element(_, number) => {
+                let base_site =
+                    SourceRange { end: name.site.start + base.len() as u32, ..name.site };
+                self.index(array, index(number), base_site)?
+            }
         };
-        // Regression tools mean a column by it, where `x[3]` is a row.
-        if let Some(View { rank: rank @ 2.., .. }) = array.array() {
-            let message = format!("`{}` is ambiguous, since `{base}` has {rank} axes", name.text);
-            let leading = ":, ".repeat(usize::from(rank) - 1);
-            let help = format!(
-                "write `{base}[{leading}{number}]` for a column, or `{base}[{number}]` for a row"
-            );
-            return self.fail_with(name.site, message, help);
-        }
-        let base_site = SourceRange { end: name.site.start + base.len() as u32, ..name.site };
-        let index = Value::scalar(Operand::constant(number), name.site);
-        let element = self.index(array, index, base_site)?;
-        self.scope.bind(name, Symbol::Stored(element));
+        self.scope.bind(name, Symbol::Stored(place));
         Ok(())
     }
 

@@ -13,25 +13,31 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`names`] | Finds the free names, and matches them with those that a caller has. |
+//! | [`context`] | Brings in a caller's notation and definitions. |
 //! | [`broadcast`] | Lines the arrays' axes up with the stage's, as NumPy does. |
 //! | [`promotion`] | Gives each operation the type that NumPy 2 would. |
 //! | [`bitwise`] | Gives `~` and `<<` the width of an array that was widened to `i64`. |
 //! | [`overflow`] | Traps where 64-bit integers would wrap, if that is asked for. |
+//! | [`logic`] | Makes numbers of conditions, and compiles `Piecewise`. Bodies use it too. |
 //! | [`ambiguity`] | Refuses what NumPy, pandas and numexpr do not all read in one way. |
 
 mod ambiguity;
 mod bitwise;
 mod broadcast;
+mod context;
+mod logic;
 mod names;
 mod overflow;
 mod promotion;
 
 use gpuvm_kernel::{Element, Op, Type};
+use rustc_hash::FxHashMap;
 
 pub use broadcast::Alignment;
 pub(super) use broadcast::Broadcast;
-pub(super) use names::numbered;
-pub use names::{FreeNames, Need};
+pub use context::{Context, DEFINITIONS, NO_CONTEXT};
+use names::Referent;
+pub use names::{FreeNames, Need, is_built_in};
 pub(super) use promotion::Promotion;
 pub use promotion::Typing;
 
@@ -40,10 +46,12 @@ use super::bodies::{float_arithmetic, order::order};
 use super::code::{Class, type_of};
 use super::compiler::{Compiler, DefaultTypes};
 use super::masks::masked_operations;
+use super::notation::SUBSCRIPTS;
 use super::scope::Symbol;
-use super::syntax::{self, ExprId, Name, SourceRange, Tree};
+use super::syntax::{self, Block, ExprId, Name, SourceRange, Tree};
 use super::types::{Stored, Ty};
 use super::value::Value;
+use crate::program::source::FILE_LINES;
 use crate::program::{ArrayId, Extern, ExternId, Function, FunctionId, Operand, Role};
 use crate::{Diagnostic, Program, Verified, VerifiedChunk, stack, verify_bodies};
 
@@ -56,7 +64,10 @@ pub const WRAPPED: ExternId = ExternId(0);
 pub struct Formula<'s> {
     source: &'s str,
     tree: Tree<'s>,
+    /// The formula's own expressions come first in the tree, and end with this.
     root: ExprId,
+    definitions: Block<'s>,
+    context: &'s Context,
 }
 
 /// An array that a formula reads, or, if it has no axes, a param.
@@ -99,18 +110,32 @@ pub struct Body {
 
 impl<'s> Formula<'s> {
     pub fn parse(source: &'s str) -> Result<Self, Vec<Diagnostic>> {
-        let (tree, root) = stack::with_room(|| syntax::parse_formula(source))?;
+        Self::parse_in(source, &NO_CONTEXT)
+    }
+
+    /// Parses what [`Context::source`] has made. Diagnostics point into that.
+    pub fn parse_in(source: &'s str, context: &'s Context) -> Result<Self, Vec<Diagnostic>> {
+        let len = context.formula_len(source);
+        let (mut tree, root) = stack::with_room(|| syntax::parse_formula(&source[..len]))?;
         ambiguity::check_comparisons(source, &tree).map_err(|error| vec![error])?;
-        Ok(Self { source, tree, root })
+        let mut definitions = Block::new();
+        if len < source.len() {
+            let (start, line) = (len as u32 + 1, FILE_LINES + 1);
+            let part = SourceRange { start, line, ..SourceRange::whole(source) };
+            (tree, definitions) =
+                stack::with_room(|| syntax::parse_definitions(source, part, tree))?;
+            context::check_definitions(&definitions).map_err(|error| vec![error])?;
+        }
+        Ok(Self { source, tree, root, definitions, context })
     }
 
     pub fn free_names(&self) -> FreeNames {
-        FreeNames::new(&self.tree)
+        FreeNames::new(&self.tree, self.root, &self.definitions)
     }
 
     /// Compiles it for the inputs that it [needs](FreeNames::needs). `name` stands for it in traps.
     pub fn compile(&self, name: &str, inputs: &[Input]) -> Result<Compiled, Vec<Diagnostic>> {
-        self.compile_with(compiler(name, self.source, &self.tree), inputs)
+        self.compile_with(self.compiler(name), inputs)
     }
 
     /// The same, but the program traps where its 64-bit integer arithmetic would wrap.
@@ -119,9 +144,30 @@ impl<'s> Formula<'s> {
         name: &str,
         inputs: &[Input],
     ) -> Result<Compiled, Vec<Diagnostic>> {
-        let mut compiler = compiler(name, self.source, &self.tree);
+        let mut compiler = self.compiler(name);
         compiler.promotion().may_wrap = Some(masked_operations(&self.tree));
         self.compile_with(compiler, inputs)
+    }
+
+    fn compiler(&self, name: &str) -> Compiler<'_> {
+        let mut compiler = compiler(name, self.source, &self.tree);
+        compiler.notation = &self.context.notation;
+        compiler
+    }
+
+    /// Each free name that is not simply an input's, with the position of the input that it reads.
+    fn aliases<'a>(
+        &'a self,
+        names: &'a FreeNames,
+        inputs: &[Input],
+    ) -> Vec<(Name<'s>, usize, Referent<'a>)> {
+        let positions: FxHashMap<&str, usize> = inputs.iter().map(|it| it.name).zip(0..).collect();
+        let found = names.referents(self.source, self.context, |it| positions.contains_key(it));
+        let alias = |(name, referent): (Name<'s>, Referent<'a>)| {
+            let position = *positions.get(referent.operand())?;
+            (referent != Referent::Whole(name.text)).then_some((name, position, referent))
+        };
+        found.filter_map(alias).collect()
     }
 
     fn compile_with<'c>(
@@ -131,7 +177,10 @@ impl<'s> Formula<'s> {
     ) -> Result<Compiled, Vec<Diagnostic>> {
         let (names, site) = (self.free_names(), self.tree[self.root].site);
         compiler.program_of(inputs, site, |this| {
-            names.required(self.source).try_for_each(|name| this.bind_numbered(name))?;
+            this.declare_definitions(&self.definitions)?;
+            for (name, position, referent) in self.aliases(&names, inputs) {
+                this.bind_referent(name, position, referent)?;
+            }
             this.expression(self.root)
         })
     }
@@ -139,7 +188,11 @@ impl<'s> Formula<'s> {
     /// Compiles it for inputs that it reads only [elementwise](Need::is_elementwise). Gives `None`
     /// if its value is not a scalar, or if [`compile`](Self::compile) has anything to report.
     pub fn compile_body(&self, inputs: &[Input]) -> Option<Body> {
-        let mut compiler = compiler("", self.source, &self.tree);
+        // Definitions need functions of their own, and a subscript another name for an input.
+        if !self.definitions.is_empty() || self.source.contains(SUBSCRIPTS) {
+            return None;
+        }
+        let mut compiler = self.compiler("");
         let site = self.tree[self.root].site;
         let mut params = Vec::with_capacity(inputs.len());
         for input in inputs {

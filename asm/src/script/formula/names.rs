@@ -3,11 +3,13 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::Context;
 use crate::Diagnostic;
 use crate::script::builtin::{self, Builtin};
+use crate::script::notation::{ROW, numbered, without_subscripts};
 use crate::script::scope::unknown_name;
-use crate::script::syntax::{ExprKind, Name, SourceRange, Stmt, Tree, keyword};
-use crate::script::{MAX_ERRORS, MAX_SOURCE_BYTES};
+use crate::script::syntax::{ExprId, ExprKind, Name, SourceRange, Stmt, StmtKind, Tree, keyword};
+use crate::script::{MAX_ERRORS, MAX_SOURCE_BYTES, hints, prelude};
 
 /// The names that a formula does not call, in order of first use. They are kept as places in its
 /// source, which each method is given again, so that they can be cached without the syntax tree.
@@ -21,6 +23,23 @@ struct FreeName {
     indexed_axes: Option<u64>,
     /// Whether it means something if the caller does not give it, as `pi` does.
     is_optional: bool,
+    /// `x3`, if it is `x₃`.
+    without_subscripts: Option<Box<str>>,
+}
+
+/// The operand that a free name stands for, and which part of it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Referent<'a> {
+    Whole(&'a str),
+    Column(&'a str, i32),
+    Element(&'a str, i32),
+}
+
+impl<'a> Referent<'a> {
+    pub(super) fn operand(self) -> &'a str {
+        let (Self::Whole(name) | Self::Column(name, _) | Self::Element(name, _)) = self;
+        name
+    }
 }
 
 /// An array or param that a formula reads.
@@ -35,13 +54,49 @@ pub struct Need<'s> {
     pub indexed_axes: Option<u64>,
 }
 
-/// The `x` and `3` of `x3`.
-pub fn numbered(name: &str) -> Option<(&str, i32)> {
-    let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    Some((base, name[base.len()..].parse().ok()?)).filter(|_| !base.is_empty())
+/// Whether `name` is one of the language's own constants, such as `pi`, and not just another tool's.
+pub fn is_built_in(name: &str) -> bool {
+    matches!(builtin::find(name), Some(Builtin::Number(_)))
 }
 
 impl FreeName {
+    fn new(Name { text, site }: Name, indexed_axes: Option<u64>) -> Self {
+        let constant = builtin::find(text).or_else(|| prelude::constant(text));
+        let is_optional = matches!(constant, Some(Builtin::Number(_) | Builtin::Truth(_)));
+        let without_subscripts = without_subscripts(text).map(Into::into);
+        Self { site, indexed_axes, is_optional, without_subscripts }
+    }
+
+    fn spellings<'a>(&'a self, source: &'a str) -> impl Iterator<Item = &'a str> {
+        [self.name(source).text].into_iter().chain(self.without_subscripts.as_deref())
+    }
+
+    fn referent<'a>(
+        &'a self,
+        source: &'a str,
+        Context { notation, matrix, .. }: &'a Context,
+        is_offered: impl Fn(&str) -> bool,
+    ) -> Option<Referent<'a>> {
+        let matrix = matrix.as_deref().filter(|&it| is_offered(it));
+        for name in self.spellings(source) {
+            if let Some(column) = notation.input(name) {
+                return Some(Referent::Column(matrix?, column));
+            } else if is_offered(name) {
+                return Some(Referent::Whole(name));
+            }
+        }
+        let (base, number) = numbered(self.name(source).text).filter(|_| !self.is_optional)?;
+        let index = number - notation.dialect.first();
+        let is_any_row = base.eq_ignore_ascii_case(ROW) && !is_offered(base);
+        // Tools that print `X1` differ on which column it is.
+        let is_unclear = base == ROW && notation.is_standard();
+        match matrix.filter(|&it| (it == base || is_any_row) && !is_unclear) {
+            // Once the columns have names, a number would be a second way to count them.
+            Some(matrix) => notation.inputs.is_empty().then_some(Referent::Column(matrix, index)),
+            None => is_offered(base).then_some(Referent::Element(base, index)),
+        }
+    }
+
     fn name<'s>(&self, source: &'s str) -> Name<'s> {
         let (start, end) = (self.site.start as usize, self.site.end as usize);
         let backtick = usize::from(source.as_bytes()[start] == b'`');
@@ -50,16 +105,26 @@ impl FreeName {
 }
 
 impl FreeNames {
-    pub(super) fn new(tree: &Tree) -> Self {
+    /// Those of the formula that ends with `root`, but for what its `definitions` declare.
+    pub(super) fn new(tree: &Tree, root: ExprId, definitions: &[Stmt]) -> Self {
         #[derive(Clone, Copy)]
         enum Usage {
             Called,
             Read(Option<u64>),
         }
-        let mut usages = vec![Usage::Read(Some(0)); tree.exprs.len()];
+        let exprs = &tree.exprs[..=root.position()];
+        let defined: FxHashMap<&str, &Stmt> =
+            definitions.iter().filter_map(|it| Some((it.declared_name()?.text, it))).collect();
+        let takes_array = |callee: &str, position: usize| match defined.get(callee) {
+            Some(Stmt { kind: StmtKind::Function(function), .. }) => {
+                function.params.get(position).is_some_and(|(_, ty)| !tree[ty.sizes].is_empty())
+            }
+            _ => (callee, position) == ("sample", 0),
+        };
+        let mut usages = vec![Usage::Read(Some(0)); exprs.len()];
         let mut declared = FxHashSet::default();
         // An expression comes after its parts, so going backwards finds its own usage first.
-        for (position, expr) in tree.exprs.iter().enumerate().rev() {
+        for (position, expr) in exprs.iter().enumerate().rev() {
             match &expr.kind {
                 ExprKind::Index(base, indices) => {
                     let indices = tree[*indices].iter().rev().map(|&index| &tree[index].kind);
@@ -70,10 +135,11 @@ impl FreeNames {
                 }
                 ExprKind::Call(callee, args) => {
                     usages[callee.position()] = Usage::Called;
-                    if let (ExprKind::Name("sample"), [image, ..]) =
-                        (&tree[*callee].kind, &tree[*args])
-                    {
-                        usages[image.position()] = Usage::Read(None);
+                    let ExprKind::Name(callee) = tree[*callee].kind else { continue };
+                    for (at, arg) in tree[*args].iter().enumerate() {
+                        if takes_array(callee, at) {
+                            usages[arg.position()] = Usage::Read(None);
+                        }
                     }
                 }
                 ExprKind::If(_, arms) => {
@@ -86,14 +152,19 @@ impl FreeNames {
 
         let mut names = Vec::<FreeName>::with_capacity(8);
         let mut positions = FxHashMap::with_capacity_and_hasher(8, <_>::default());
-        for (expr, usage) in tree.exprs.iter().zip(usages) {
+        for (expr, usage) in exprs.iter().zip(usages) {
             let (&ExprKind::Name(text), Usage::Read(indexed_axes)) = (&expr.kind, usage) else {
                 continue;
             };
+            if defined.contains_key(text) {
+                continue;
+            }
             let position = *positions.entry(text).or_insert_with(|| {
-                let is_number = matches!(builtin::find(text), Some(Builtin::Number(_)));
-                let is_optional = is_number || declared.contains(text);
-                names.push(FreeName { site: expr.site, indexed_axes, is_optional });
+                let free = FreeName::new(Name { text, site: expr.site }, indexed_axes);
+                names.push(FreeName {
+                    is_optional: free.is_optional || declared.contains(text),
+                    ..free
+                });
                 names.len() - 1
             });
             names[position].indexed_axes.take_if(|axes| Some(*axes) != indexed_axes);
@@ -133,47 +204,57 @@ impl FreeNames {
             }
             if !is_called(end) {
                 let site = SourceRange { start: start as u32, end: end as u32, line: 1 };
-                let is_optional = matches!(builtin::find(text), Some(Builtin::Number(_)));
-                names.push(FreeName { site, indexed_axes: Some(0), is_optional });
+                names.push(FreeName::new(Name { text, site }, Some(0)));
             }
         }
         (end == bytes.len()).then_some(Self(names))
     }
 
-    /// Those that the caller must give, as they stand or without their numbers.
-    pub(super) fn required<'s>(&self, source: &'s str) -> impl Iterator<Item = Name<'s>> {
-        self.0.iter().filter(|free| !free.is_optional).map(|free| free.name(source))
+    /// What each stands for among the operands that are offered, if anything.
+    pub(super) fn referents<'a, 's: 'a>(
+        &'a self,
+        source: &'s str,
+        context: &'a Context,
+        is_offered: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (Name<'s>, Referent<'a>)> {
+        let referent = move |free: &'a FreeName| free.referent(source, context, &is_offered);
+        self.0.iter().filter_map(move |free| Some((free.name(source), referent(free)?)))
     }
 
     /// Every name that the formula might read, should the caller have it.
-    pub fn candidates<'s>(&self, source: &'s str) -> impl Iterator<Item = &'s str> {
-        let names = self.0.iter().map(|free| free.name(source).text);
-        names.flat_map(|name| [name].into_iter().chain(numbered(name).map(|(base, _)| base)))
+    pub fn candidates<'a>(
+        &'a self,
+        source: &'a str,
+        context: &'a Context,
+    ) -> impl Iterator<Item = &'a str> {
+        let base = |free: &FreeName| numbered(free.name(source).text).map(|(base, _)| base);
+        let names = self.0.iter().flat_map(move |free| free.spellings(source).chain(base(free)));
+        context.matrix.as_deref().into_iter().chain(names)
     }
 
     /// Those of the names on offer that the formula reads, sorted.
-    pub fn needs<'s>(
-        &self,
-        source: &'s str,
+    pub fn needs<'a>(
+        &'a self,
+        source: &'a str,
+        context: &'a Context,
         offered: &[&str],
-    ) -> Result<Vec<Need<'s>>, Vec<Diagnostic>> {
+    ) -> Result<Vec<Need<'a>>, Vec<Diagnostic>> {
         let mut sorted = SmallVec::<[&str; 8]>::from_slice(offered);
         sorted.sort_unstable();
-        let is_offered = |name| sorted.binary_search(&name).is_ok();
+        let is_offered = |name: &str| sorted.binary_search(&name).is_ok();
         let (mut needs, mut errors) = (Vec::with_capacity(self.0.len()), Vec::new());
         for free in &self.0 {
-            let name = free.name(source);
-            let (name, indexed_axes) = if is_offered(name.text) {
-                (name.text, free.indexed_axes)
-            } else if free.is_optional {
-                continue;
-            } else if let Some((base, _)) = numbered(name.text).filter(|it| is_offered(it.0)) {
-                (base, free.indexed_axes.map(|axes| axes << 1 | 1))
-            } else if errors.len() < MAX_ERRORS {
-                errors.push(unknown_input(name, offered));
-                continue;
-            } else {
-                break;
+            let own = free.name(source);
+            let (name, indexed_axes) = match free.referent(source, context, is_offered) {
+                Some(Referent::Whole(name)) => (name, free.indexed_axes),
+                Some(Referent::Column(name, _)) => (name, Some(0b10)),
+                Some(Referent::Element(name, _)) => (name, free.indexed_axes.map(|it| it << 1 | 1)),
+                None if free.is_optional && context.notation.input(own.text).is_none() => continue,
+                None if errors.len() == MAX_ERRORS => break,
+                None => {
+                    errors.push(unknown_input(own, context, offered));
+                    continue;
+                }
             };
             needs.push(Need { name, is_elementwise: indexed_axes == Some(0), indexed_axes });
         }
@@ -189,9 +270,24 @@ impl FreeNames {
     }
 }
 
-fn unknown_input(name: Name, offered: &[&str]) -> Diagnostic {
+fn unknown_input(
+    name: Name,
+    Context { notation, matrix, .. }: &Context,
+    offered: &[&str],
+) -> Diagnostic {
     const SHOWN: usize = 12;
-    let mut error = unknown_name(name, offered.iter().copied());
+    let inputs = notation.inputs.keys().map(|it| &**it);
+    let offered: Vec<&str> = inputs.chain(offered.iter().copied()).collect();
+    let (mut error, offered) = (unknown_name(name, offered.iter().copied()), &offered[..]);
+    let is_column = notation.input(name.text).is_some()
+        || (!notation.is_standard() && numbered(name.text).is_some_and(|it| it.0 == ROW));
+    if is_column && matrix.is_none() {
+        let help = format!("it stands for a column, so give an array of two axes, called `{ROW}`");
+        return error.with_help(help);
+    }
+    if matrix.is_none() && !offered.iter().any(|it| numbered(it).is_some()) {
+        error.help = hints::in_formula(name.text, notation).or(error.help);
+    }
     error.help.get_or_insert_with(|| match offered {
         [] => "no column, array or param was given".into(),
         _ if offered.len() > SHOWN => {

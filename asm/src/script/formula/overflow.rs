@@ -25,7 +25,7 @@ impl Compiler<'_> {
         use Op::*;
         let ty = type_of(result);
         let (
-            Rule::Op(op @ (Add | Sub | Mul | Fma | Pow | Neg | Abs | FloorDiv | Shl)),
+            Rule::Op(Add | Sub | Mul | Fma | Pow | Neg | Abs | FloorDiv | Shl) | Rule::Template(_),
             Type::I64 | Type::U64,
         ) = (rule, ty)
         else {
@@ -34,9 +34,10 @@ impl Compiler<'_> {
         if self.promotion().may_wrap.as_ref().is_none_or(|sites| sites.contains(&site)) {
             return Ok(());
         }
-        let fits = match op {
-            Shl => self.shift_fits(args, result, site)?,
-            _ => self.is_near_estimate(op, args, result)?,
+        let fits = match rule {
+            Rule::Op(Shl) => self.shift_fits(args, result, site)?,
+            Rule::Op(FloorDiv) => self.is_near_estimate(Rule::Op(Div), args, result)?,
+            _ => self.is_near_estimate(rule, args, result)?,
         };
         let message = format!(
             "the result is beyond the range of `{ty}`: for a float, convert an operand with \
@@ -63,7 +64,7 @@ impl Compiler<'_> {
         Ok(self.code.op(Op::Or, [is_kept, is_negative]))
     }
 
-    fn is_near_estimate(&mut self, op: Op, args: &[Value], result: Operand) -> Result<Operand> {
+    fn is_near_estimate(&mut self, rule: Rule, args: &[Value], result: Operand) -> Result<Operand> {
         use Op::*;
         let ty = type_of(result);
         // A result that has wrapped is off by a multiple of 2^64. The same operation in `f64` is
@@ -73,8 +74,7 @@ impl Compiler<'_> {
             let integer = self.promote(arg, ty)?;
             floats.push(self.code.convert(integer, Type::F64));
         }
-        let estimate =
-            self.expand(Rule::Op(if op == FloorDiv { Div } else { op }), Type::F64, &floats);
+        let estimate = self.expand(rule, Type::F64, &floats);
         let found = self.code.convert(result, Type::F64);
         let error = self.code.op(Sub, [estimate, found]);
         let error = self.code.op(Abs, [error]);

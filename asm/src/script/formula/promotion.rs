@@ -245,7 +245,10 @@ impl Compiler<'_> {
                     }
                     return Ok(value);
                 };
-                dtype.element
+                // NumPy's sum of `bool`s is their `or`, and a regression tool's is a count, so that
+                // is left to be refused.
+                let counts = !rule.takes(Type::Bool) && rule != Rule::Op(Op::Add);
+                if dtype.element == Element::Bool && counts { Element::I8 } else { dtype.element }
             }
         };
 
@@ -337,6 +340,28 @@ impl Compiler<'_> {
             }
             _ => self.coerce_scalar(value, ty),
         }
+    }
+
+    /// `operand` for a parameter of the type `ty`, if a formula converts it where a script would not.
+    /// Its types are wider than those of its arrays: `i / n` is an `f64`, and `i` an `i64`.
+    pub(in crate::script) fn formula_argument(
+        &mut self,
+        operand: Operand,
+        ty: Type,
+    ) -> Option<Operand> {
+        self.promotion.as_ref()?;
+        match (type_of(operand), ty) {
+            (Type::F32 | Type::F64, Type::F32 | Type::F64) => {}
+            (Type::I64, Type::I32 | Type::U32 | Type::U64) => {
+                let (least, most) = integer_range(Element::of(ty))?;
+                let range = [least, most.min(i64::MAX.into())].map(|it| whole(Type::I64, it));
+                let nearest = self.expand(Rule::Clamp, Type::I64, &[operand, range[0], range[1]]);
+                let fits = self.code.op(Op::Eq, [nearest, operand]);
+                self.require(fits, &format!("{{}} does not fit `{ty}`"), Some(operand));
+            }
+            _ => return None,
+        }
+        Some(self.code.convert(operand, ty))
     }
 
     /// The two sides of a formula's comparison, in one type. `None` leaves them to the rules of

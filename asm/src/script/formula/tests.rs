@@ -4,16 +4,18 @@ use fastrand::Rng;
 use gpuvm_kernel::Element;
 
 use super::{Body, Formula, FreeNames, Input, InputType, Typing, wrapper};
-use crate::script::builtin;
+use crate::script::{builtin, prelude};
 use crate::verify;
 
 const LEAVES: &str = "a b a b exp x1 pi 2 3 0 1 7 40 0.1 .5 1.e2 1e-3 1e-50 1e99 1e-30 16777217 \
-    4000000000 inf nan true 007 1.5f a.x (a)(b) é";
+    4000000000 inf nan true 007 1.5f a.x (a)(b) é E oo True x₁";
 
 fn formula(random: &mut Rng, depth: u32) -> String {
     let leaves: Vec<&str> = LEAVES.split(' ').collect();
     let leaf = leaves[random.usize(..leaves.len()).min(random.usize(..leaves.len()))];
-    let function = random.choice(builtin::NAMES).unwrap();
+    let others: Vec<_> = prelude::COMMON.all().map(|it| it.0).collect();
+    let names = if random.u8(..4) == 0 { &others[..] } else { builtin::NAMES };
+    let function = *random.choice(names).unwrap();
     let operator = random.choice(["+", "-", "*", "/", " + ", " * ", "^", " ** ", "//"]).unwrap();
     let choice = if depth == 0 { 0 } else { random.u8(..12) };
     let mut inner = || formula(random, depth - 1);

@@ -16,7 +16,7 @@ use crate::{Diagnostic, Program};
 
 const ORIGIN_MARK: &str = "# origin ";
 
-fn suits_library(statement: &Stmt) -> bool {
+pub fn suits_library(statement: &Stmt) -> bool {
     match &statement.kind {
         StmtKind::Use(..) | StmtKind::Struct(..) => true,
         StmtKind::Function(function) => function.external.is_none(),

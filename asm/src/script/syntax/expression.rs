@@ -78,7 +78,10 @@ impl<'s> Parser<'s> {
         self.descend()?;
         let mut left = self.prefixed(loosest)?;
         loop {
-            let next = self.peek_on_line();
+            let next = match self.peek_on_line() {
+                Kind::Power if self.is_exclusive_or(left) => Kind::Caret,
+                next => next,
+            };
             if let Some((operator, _, right)) = infix(next).filter(|row| row.1 >= loosest) {
                 let line = self.advance().line;
                 let right = self.operators(right)?;
@@ -91,6 +94,22 @@ impl<'s> Parser<'s> {
                 return Ok(left);
             }
         }
+    }
+
+    /// Whether the next token is the `^` that SymPy prints between the conditions of a piece.
+    fn is_exclusive_or(&self, left: ExprId) -> bool {
+        self.is_in_condition
+            && self.text(self.here()) == "^"
+            && match self.tree[left].kind {
+                ExprKind::Compare(..) | ExprKind::Unary(Unary::Invert, _) => true,
+                ExprKind::Binary(Binary::Arithmetic(op), ..) => {
+                    matches!(op, Op::And | Op::Or | Op::Xor)
+                }
+                ExprKind::Call(callee, _) => {
+                    matches!(self.tree[callee].kind, ExprKind::Name("Eq" | "Ne" | "ITE"))
+                }
+                _ => false,
+            }
     }
 
     fn comparisons(&mut self, first: ExprId, start: SourceRange) -> Result<ExprId> {
@@ -176,9 +195,15 @@ impl<'s> Parser<'s> {
         let opener = self.advance();
         self.brackets += 1;
         let inner = self.expression()?;
+        let mut condition = None;
+        if (self.is_in_eval || self.is_in_formula_body) && self.eat(Kind::Comma) {
+            let outer = std::mem::replace(&mut self.is_in_condition, true);
+            condition = Some(self.expression()?);
+            self.is_in_condition = outer;
+        }
         self.close(Kind::CloseParen, "`)`", opener)?;
         self.brackets -= 1;
-        Ok(inner)
+        Ok(condition.map_or(inner, |it| self.node(ExprKind::Pair(inner, it), opener)))
     }
 
     /// `[a, b]`, with at least one item.

@@ -34,7 +34,7 @@ pub enum Kind {
     #[token(".")] Dot,          #[token("=")] Assign,
     #[token("..")] Until,       #[token("..=")] Through,
 
-    #[token("+")] Plus,         #[token("-")] Minus,
+    #[token("+")] Plus,         #[token("-")] #[token("−")] Minus,
     #[token("*")] Star,         #[token("**")] Power,
     #[token("/")] Slash,        #[token("//")] FloorSlash,
     #[token("%")] Percent,      #[token("~")] Tilde,
@@ -168,8 +168,9 @@ fn number(lexer: &mut Lexer<Kind>) {
     }
     let (text, rest) = (lexer.slice(), lexer.remainder());
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
-    if !is_hex && text.ends_with(['e', 'E']) && rest.starts_with(['+', '-']) {
-        lexer.bump(1);
+    let sign = rest.chars().next().filter(|c| matches!(c, '+' | '-' | '−'));
+    if let Some(sign) = sign.filter(|_| !is_hex && text.ends_with(['e', 'E'])) {
+        lexer.bump(sign.len_utf8());
         take_while(lexer, is_word);
     }
 }

@@ -13,8 +13,8 @@ pub fn number(
     site: SourceRange,
     takes_huge_integers: bool,
 ) -> Result<ExprKind<'static>, Diagnostic> {
-    let digits = if text.as_bytes().contains(&b'_') {
-        text.replace('_', "").into()
+    let digits = if text.as_bytes().contains(&b'_') || !text.is_ascii() {
+        text.replace('_', "").replace('−', "-").into()
     } else {
         Cow::from(text)
     };

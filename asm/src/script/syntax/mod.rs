@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 
 use crate::diagnostic::Span;
 pub use lexer::{keyword, tokens};
-pub use parser::{Parsed, Parts, parse_formula, parse_parts, parse_script};
+pub use parser::{Parsed, Parts, parse_definitions, parse_formula, parse_parts, parse_script};
 
 /// How many blocks, brackets and operators may be waiting for their end at one place. A call, an
 /// index and an `if` expression count twice, as they take about twice the stack.
@@ -134,6 +134,8 @@ pub enum ExprKind<'s> {
     Field(ExprId, Name<'s>),
     /// `[a, b, c]`.
     List(List),
+    /// `(value, condition)`, a piece of a `Piecewise`, which only a formula can hold.
+    Pair(ExprId, ExprId),
     If(ExprId, Box<[Arm<'s>; 2]>),
 }
 

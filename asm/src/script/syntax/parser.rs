@@ -25,6 +25,8 @@ pub struct Parser<'s> {
     pub is_in_formula_body: bool,
     /// In a formula of `eval`, an index may be `:`.
     pub is_in_eval: bool,
+    /// In the condition of a `Piecewise`, `^` may be exclusive or.
+    pub is_in_condition: bool,
     errors: Vec<Diagnostic>,
 }
 
@@ -42,6 +44,17 @@ pub fn parse_formula(source: &str) -> Parsed<(Tree<'_>, ExprId)> {
     parser.is_in_eval = true;
     let formula = parser.part(SourceRange::whole(source), Parser::formula)?;
     Ok((parser.tree, formula))
+}
+
+/// Parses the `part` of `source` that holds a formula's definitions, and adds to its `tree`.
+pub fn parse_definitions<'s>(
+    source: &'s str,
+    part: SourceRange,
+    tree: Tree<'s>,
+) -> Parsed<(Tree<'s>, Block<'s>)> {
+    let mut parser = Parser { tree, ..Parser::new(source)? };
+    let block = parser.part(part, Parser::script)?;
+    Ok((parser.tree, block))
 }
 
 /// Several texts in one tree.
@@ -86,6 +99,7 @@ impl<'s> Parser<'s> {
             is_in_interface: false,
             is_in_formula_body: false,
             is_in_eval: false,
+            is_in_condition: false,
             errors: Vec::new(),
         })
     }
@@ -125,7 +139,7 @@ impl<'s> Parser<'s> {
         for token in self.tokens.iter_mut().filter(|token| token.kind == Kind::Caret) {
             token.kind = Kind::Power;
         }
-        self.brackets = 1;
+        (self.brackets, self.is_in_condition) = (1, false);
         let formula = self.expression()?;
         self.expect(Kind::End, "an operator or the end of the formula")?;
         Ok(formula)
@@ -262,9 +276,23 @@ impl<'s> Parser<'s> {
             _ => format!("expected {what}, found `{found}`"),
         };
         Diagnostic {
-            help: self.advice().map(Into::into),
+            help: self.advice().map(Into::into).or_else(|| self.backtick_advice()),
             ..Diagnostic::error(site.span(), message)
         }
+    }
+
+    /// Advice for a column's name that has spaces, such as `Unit price` or `Sales 2020`.
+    fn backtick_advice(&self) -> Option<String> {
+        const LONGEST: usize = 60;
+        let is_word = |token: &&Token| {
+            matches!(token.kind, Kind::Name | Kind::Number)
+                || lexer::keyword(self.text(token.site)).is_some()
+        };
+        let first = self.tokens[..self.position].last().filter(|it| it.kind == Kind::Name)?;
+        let last = self.tokens[self.position..].iter().take_while(is_word).last()?;
+        let words = self.text(first.site.to(last.site));
+        ((self.is_in_eval || self.is_in_formula_body) && words.len() <= LONGEST)
+            .then(|| format!("if this is one name, put it in backticks: `{words}`"))
     }
 
     /// What someone who knows another language may have meant by the next token.
@@ -295,7 +323,7 @@ impl<'s> Parser<'s> {
             ("\\", _) => CARRY_ON,
             ("×" | "·", _) => "write `*`",
             ("÷", _) => "write `/`",
-            ("−" | "–", _) => "write `-`",
+            ("–", _) => "write `-`",
             ("²", _) => "write `** 2`",
             (":" | "..", _) if self.is_in_eval && self.brackets > 1 => {
                 "an index is a number, or `:` for a whole axis, as in `x[:, 0]`"

@@ -12,22 +12,24 @@ mod variant;
 use std::cell::LazyCell;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpuvm_asm::Diagnostic;
 use gpuvm_asm::lower::PackedChunk;
-use gpuvm_asm::script::formula::{self, Body, FreeNames, Input, InputType};
-pub use gpuvm_asm::script::formula::{Alignment, Need, Typing};
+use gpuvm_asm::script::formula::{
+    self, Body, DEFINITIONS, FreeNames, Input, InputType, NO_CONTEXT,
+};
+pub use gpuvm_asm::script::formula::{Alignment, Context, Need, Typing};
+pub use gpuvm_asm::script::notation::Notation;
 use gpuvm_kernel::Type;
 use lru::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::api::script::{rejection, render};
 use crate::sys::fork::PerProcess;
 use crate::sys::lock;
-use crate::{Array, Bodies, DType, Error, Inputs, Options, Outputs, Result, Tier};
+use crate::{Array, Bodies, CompileError, DType, Error, Inputs, Options, Outputs, Result, Tier};
 pub use variant::Variant;
 
 /// What messages call a formula's text.
@@ -49,11 +51,15 @@ pub struct Evaluator<T = ()> {
 type Cache<T> = LruCache<FormulaKey, FormulaEntry<T>, FxBuildHasher>;
 type Types = SmallVec<[InputType; 8]>;
 
+/// A formula's [source](Context::source), and its context if it has one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Source(Arc<str>, Option<Arc<Context>>);
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum FormulaKey {
-    Formula(Arc<str>),
-    /// A formula's text, its operands' names with a line each, and their types.
-    Whole(Arc<str>, String, Types),
+    Formula(Source),
+    /// A formula, its operands' names with a line each, and their types.
+    Whole(Source, String, Types),
     /// The types of the operands and of the result.
     Wrapper(Types, Type),
 }
@@ -76,11 +82,12 @@ struct History {
 pub struct Formula<'a, T = ()> {
     evaluator: &'a Evaluator<T>,
     text: &'a str,
-    shared_text: Arc<str>,
+    context: &'a Context,
+    source: Source,
     history: Arc<History>,
     /// The syntax tree, if finding the names took one.
     parsed: Option<formula::Formula<'a>>,
-    warnings: Vec<String>,
+    warnings: OnceLock<Vec<String>>,
 }
 
 /// An array that a formula reads, or, if it has no axes, a param.
@@ -116,8 +123,14 @@ impl<T> Evaluator<T> {
     /// Finds the names in `text`, unless it is cached. Its errors point into `text`, and a mistake
     /// in its syntax may not show until [`Formula::prepare`] or [`Formula::check_syntax`].
     pub fn formula<'a>(&'a self, text: &'a str) -> Result<Formula<'a, T>> {
-        let (shared_text, mut parsed) = (Arc::<str>::from(text), None);
-        let cached = match self.cache().get(&FormulaKey::Formula(shared_text.clone())) {
+        self.formula_in(text, &NO_CONTEXT)
+    }
+
+    /// The same, with a dialect, names for columns, or definitions.
+    pub fn formula_in<'a>(&'a self, text: &'a str, context: &'a Context) -> Result<Formula<'a, T>> {
+        let special = (*context != NO_CONTEXT).then(|| Arc::new(context.clone()));
+        let (source, mut parsed) = (Source(context.source(text).into(), special), None);
+        let cached = match self.cache().get(&FormulaKey::Formula(source.clone())) {
             Some(FormulaEntry::Formula(history)) => Some(history.clone()),
             _ => None,
         };
@@ -125,18 +138,27 @@ impl<T> Evaluator<T> {
             Some(history) => history,
             None => {
                 let names = match FreeNames::scan(text) {
+                    _ if !context.definitions.is_empty() => parse(&source.0, context)?.free_names(),
                     Some(names) => names,
-                    None => parsed.insert(parse(text)?).free_names(),
+                    None => parsed.insert(parse(text, context)?).free_names(),
                 };
                 let history = Arc::new(History { names, nanoseconds_as_a_body: 0.into() });
                 self.insert(
-                    FormulaKey::Formula(shared_text.clone()),
+                    FormulaKey::Formula(source.clone()),
                     FormulaEntry::Formula(history.clone()),
                 );
                 history
             }
         };
-        Ok(Formula { evaluator: self, text, shared_text, history, parsed, warnings: Vec::new() })
+        Ok(Formula {
+            evaluator: self,
+            text,
+            context,
+            source,
+            history,
+            parsed,
+            warnings: OnceLock::new(),
+        })
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache<T>> {
@@ -175,8 +197,13 @@ impl<T> Default for Evaluator<T> {
 impl<'a> Formula<'a> {
     /// Parses `text`, for the command's evaluator, under which integers never wrap.
     pub fn parse(text: &'a str) -> Result<Self> {
+        Self::parse_in(text, &NO_CONTEXT)
+    }
+
+    /// The same, in a `context`.
+    pub fn parse_in(text: &'a str, context: &'a Context) -> Result<Self> {
         static SHARED: Evaluator = Evaluator { cache: PerProcess::new(), checks_overflow: true };
-        let formula = SHARED.formula(text)?;
+        let formula = SHARED.formula_in(text, context)?;
         formula.check_syntax().map(|()| formula)
     }
 }
@@ -184,17 +211,29 @@ impl<'a> Formula<'a> {
 impl<'a, T> Formula<'a, T> {
     /// Refuses a formula that does not parse.
     pub fn check_syntax(&self) -> Result<()> {
-        if self.parsed.is_some() { Ok(()) } else { parse(self.text).map(drop) }
+        if self.parsed.is_some() { Ok(()) } else { parse(&self.source.0, self.context).map(drop) }
     }
 
     /// Every name that it might read, should the caller have it.
-    pub fn candidates(&self) -> impl Iterator<Item = &'a str> {
-        self.history.names.candidates(self.text)
+    pub fn candidates(&self) -> impl Iterator<Item = &str> {
+        self.history.names.candidates(self.text, self.context)
     }
 
     /// Those of the names on offer that it reads, sorted, or an error that points at a missing one.
-    pub fn needs(&self, offered: &[&str]) -> Result<Vec<Need<'a>>> {
-        self.history.names.needs(self.text, offered).map_err(refuse(self.text))
+    pub fn needs(&self, offered: &[&str]) -> Result<Vec<Need<'_>>> {
+        let needs = self.history.names.needs(self.text, self.context, offered);
+        needs.map_err(|errors| refusal(&self.source.0, self.context, errors))
+    }
+
+    /// Refuses `operands` of which the matrix does not have a column for each name of an input.
+    pub fn check_columns(&self, operands: &[Operand]) -> Result<()> {
+        let Context { notation, matrix: Some(matrix), .. } = self.context else { return Ok(()) };
+        match operands.iter().find(|it| it.name == matrix) {
+            Some(&Operand { shape: &[_, columns], .. }) => notation
+                .check_count(columns, format_args!("the rows of `{matrix}` have"))
+                .map_err(Error::Input),
+            _ => Ok(()),
+        }
     }
 
     /// As [`prepare`](Self::prepare), but only from the cache, and so at once.
@@ -210,7 +249,7 @@ impl<'a, T> Formula<'a, T> {
     /// Compiles it for a run on `tier`. `operands` are those that it [needs](Self::needs), in order.
     pub fn prepare(&self, operands: &[Operand], needs: &[Need], tier: Tier) -> Result<Prepared<T>> {
         let start = Instant::now();
-        let reparsed = LazyCell::new(|| parse(self.text));
+        let reparsed = LazyCell::new(|| parse(&self.source.0, self.context));
         let parsed = || self.parsed.as_ref().map_or_else(|| reparsed.as_ref(), Ok);
         let inputs: SmallVec<[Input; 8]> =
             operands.iter().map(|it| Input { name: it.name, ty: it.input_type() }).collect();
@@ -221,7 +260,12 @@ impl<'a, T> Formula<'a, T> {
             && !self.evaluator.checks_overflow
             && needs.iter().all(|need| need.is_elementwise)
             && operands.iter().any(|operand| !operand.shape.is_empty())
-            && let Some(body) = Body::of_arithmetic(self.text, &inputs)
+            && let Some(body) = self
+                .source
+                .1
+                .is_none()
+                .then(|| Body::of_arithmetic(self.text, &inputs))
+                .flatten()
                 .or_else(|| parsed().ok()?.compile_body(&inputs))
             && let types = inputs.iter().map(|input| input.ty).collect()
             && let Some(variant) = self.evaluator.wrapper(types, body.result_type())
@@ -230,7 +274,7 @@ impl<'a, T> Formula<'a, T> {
             let (program, chunks) = (variant.script.program(), vec![PackedChunk::new(chunk)]);
             let (table, chunks) =
                 (program[formula::WRAPPED].table, vec![(formula::WRAPPED, chunks)]);
-            let bodies = Bodies::new(program, table, 1, chunks, Vec::new());
+            let bodies = Bodies::new(program, table, 1, chunks, Vec::new(), <_>::default());
             let body = Some(RunAsBody { bodies, history: self.history.clone(), start });
             return Ok(Prepared { variant, body });
         }
@@ -240,8 +284,10 @@ impl<'a, T> Formula<'a, T> {
             true => parsed.compile_checked(NAME, &inputs),
             false => parsed.compile(NAME, &inputs),
         };
-        let compiled = compiled.map_err(refuse(self.text))?;
-        let warnings = render(NAME, self.text, &compiled.warnings);
+        let (source, context) = (&*self.source.0, self.context);
+        let mut compiled = compiled.map_err(|errors| refusal(source, context, errors))?;
+        let warnings = placed(source, context, std::mem::take(&mut compiled.warnings));
+        let warnings = warnings.map(|(it, name, text)| it.render(name, text)).collect();
         let variant = Arc::new(Variant::new(compiled, warnings)?);
         self.evaluator.insert(self.key(operands), FormulaEntry::Variant(variant.clone()));
         Ok(Prepared { variant, body: None })
@@ -250,28 +296,29 @@ impl<'a, T> Formula<'a, T> {
     fn key(&self, operands: &[Operand]) -> FormulaKey {
         let names = operands.iter().flat_map(|operand| [operand.name, "\n"]).collect();
         let types = operands.iter().map(Operand::input_type).collect();
-        FormulaKey::Whole(self.shared_text.clone(), names, types)
+        FormulaKey::Whole(self.source.clone(), names, types)
     }
 
     /// Gives one result, named `result`. An operand that is not needed is ignored. One of 64 bits
     /// with no axes is a plain number, which takes the type of the array beside it.
-    pub fn run(&mut self, operands: &[(&str, &Array)], options: &Options) -> Result<Outputs> {
+    pub fn run(&self, operands: &[(&str, &Array)], options: &Options) -> Result<Outputs> {
         let offered: Vec<&str> = operands.iter().map(|&(name, _)| name).collect();
         let arrays: FxHashMap<&str, &Array> = operands.iter().copied().collect();
         let needs = self.needs(&offered)?;
-        let operand = |&Need { name, .. }: &Need<'a>| {
+        let operands = needs.iter().map(|&Need { name, .. }| {
             let (dtype, shape) = (arrays[name].dtype(), arrays[name].shape());
             let is_number = shape.is_empty() && dtype.size() == 8;
             let typing = if is_number { Typing::Weak } else { Typing::Strong };
             Operand { name, dtype, typing, shape }
-        };
-        let operands: Vec<Operand> = needs.iter().map(operand).collect();
+        });
+        let operands: Vec<Operand> = operands.collect();
+        self.check_columns(&operands)?;
         let prepare = || self.prepare(&operands, &needs, options.tier);
         let prepared = self.cached(&operands).map_or_else(prepare, Ok)?;
         prepared.variant.check_shapes(&operands)?;
 
         let script = &prepared.variant.script;
-        self.warnings = script.warnings().to_vec();
+        self.warnings.get_or_init(|| script.warnings().to_vec());
         let names = script.program().arrays.iter().map(|array| array.name.as_str());
         let mut inputs: Inputs = names.zip(needs.iter().map(|need| arrays[need.name])).collect();
         if let Some(bodies) = prepared.bodies() {
@@ -280,18 +327,34 @@ impl<'a, T> Formula<'a, T> {
         script.run(&inputs, options)
     }
 
-    /// The compiler's warnings from the last [`run`](Self::run), each ready to show.
+    /// The compiler's warnings from the first [`run`](Self::run), each ready to show.
     pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        self.warnings.get().map_or(&[], Vec::as_slice)
     }
 }
 
-fn parse(text: &str) -> Result<formula::Formula<'_>> {
-    formula::Formula::parse(text).map_err(refuse(text))
+fn parse<'a>(source: &'a str, context: &'a Context) -> Result<formula::Formula<'a>> {
+    formula::Formula::parse_in(source, context).map_err(|errors| refusal(source, context, errors))
 }
 
-fn refuse(text: &str) -> impl Fn(Vec<Diagnostic>) -> Error {
-    move |errors| rejection(NAME, text, &errors)
+/// Each of the `reports` about `source`, with the name and the text of the part that it points into.
+fn placed<'a>(
+    source: &'a str,
+    context: &'a Context,
+    reports: Vec<Diagnostic>,
+) -> impl Iterator<Item = (Diagnostic, &'static str, &'a str)> {
+    let text = &source[..context.formula_len(source)];
+    reports.into_iter().map(move |report| match Context::localise(text, report) {
+        (report, false) => (report, NAME, text),
+        (report, true) => (report, DEFINITIONS, &*context.definitions),
+    })
+}
+
+fn refusal(source: &str, context: &Context, errors: Vec<Diagnostic>) -> Error {
+    let (shown, data): (Vec<_>, _) = placed(source, context, errors)
+        .map(|(it, name, text)| (it.render(name, text), crate::Diagnostic::new(&it, name, text)))
+        .unzip();
+    Error::Compile(CompileError::new(shown.join("\n\n"), data))
 }
 
 impl Operand<'_> {

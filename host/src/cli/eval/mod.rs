@@ -10,20 +10,27 @@ use super::files::{Format, Head, Integers};
 use super::overwrite::ReadFiles;
 use super::run::repeat;
 use super::terminal::{self, Progress};
-use crate::api::formula::Formula;
-use crate::{Array, Error, Options, Outputs, Result, Stats};
+use crate::api::formula::{Context, Formula};
+use crate::{Array, Dialect, Error, Options, Outputs, Result, Stats};
 use alpha::Alpha;
 use operands::Operands;
 use rows::Rows;
 
 const RESULT: &str = "result";
 
-pub fn eval(text: &str, integers: Option<Integers>, data: &Data, job: &Job) -> Result<()> {
-    let formula = Formula::parse(text)?;
+pub fn eval(
+    text: &str,
+    dialect: Dialect,
+    integers: Option<Integers>,
+    data: &Data,
+    job: &Job,
+) -> Result<()> {
+    let context = Context::of(dialect);
+    let formula = &Formula::parse_in(text, &context)?;
     let mut delivery =
         Delivery::plan(&[(RESULT, true)], &deliver::arguments(job, &[RESULT], None), job.json)?;
     delivery.check_overwrites(&ReadFiles::of_inputs(data), &[])?;
-    let operands = Operands::resolve(&formula, data)?;
+    let operands = Operands::resolve(formula, data)?;
     let makes_an_image = delivery.formats().any(Format::is_image);
     let mut alpha = Alpha::default();
     let mut whole = operands.arrays(makes_an_image.then_some(&mut alpha))?;
@@ -60,7 +67,7 @@ type Operand<'a> = (&'a str, Array);
 
 /// Evaluates a formula over one chunk after another, as if they were one run.
 struct Evaluator<'a> {
-    formula: Formula<'a>,
+    formula: &'a Formula<'a>,
     job: &'a Job,
     options: Options,
     stats: Stats,

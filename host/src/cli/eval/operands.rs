@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use gpuvm_asm::script::formula::is_built_in;
+
 use super::Operand;
 use super::alpha::Alpha;
 use super::rows::{Rows, Use};
@@ -31,7 +33,7 @@ enum OperandSource {
 }
 
 impl<'a> Operands<'a> {
-    pub fn resolve(formula: &Formula<'a>, data: &'a Data) -> Result<Self> {
+    pub fn resolve(formula: &'a Formula, data: &'a Data) -> Result<Self> {
         let params =
             data.params.iter().map(|text| param::untyped(text)).collect::<Result<Vec<_>>>()?;
         let sought = Rc::new(NameIndex::new(formula.candidates()));
@@ -123,7 +125,7 @@ impl<'a> Operands<'a> {
 
 /// Every name on offer. Those that the user gave come before a file's own.
 fn offers<'a: 'i, 'i>(
-    formula: &Formula<'a>,
+    formula: &'a Formula,
     params: &[Operand<'a>],
     inputs: &'i [Input<'a>],
 ) -> Result<Vec<(&'i str, OperandSource)>> {
@@ -168,14 +170,10 @@ fn offers<'a: 'i, 'i>(
 }
 
 /// The name that, with those on offer, gives the formula all that it needs.
-fn missing_name<'a>(formula: &Formula<'a>, offers: &[(&str, OperandSource)]) -> Option<&'a str> {
+fn missing_name<'a>(formula: &'a Formula, offers: &[(&str, OperandSource)]) -> Option<&'a str> {
     let known: Vec<&str> = offers.iter().map(|&(name, _)| name).collect();
     let is_known: HashSet<&str> = known.iter().copied().collect();
     let mut missing =
         formula.candidates().filter(|name| !is_known.contains(name) && !is_built_in(name));
     missing.find(|name| formula.needs(&[&known[..], &[name]].concat()).is_ok())
-}
-
-fn is_built_in(name: &str) -> bool {
-    Formula::parse(&format!("`{name}`")).is_ok_and(|alone| alone.needs(&[]).is_ok())
 }
