@@ -105,7 +105,7 @@ pub fn bytecode(file: &[u8]) {
 #[cfg(feature = "table")]
 pub fn table(text: &[u8]) {
     let [whole, cut] =
-        [1 << 18, 48].map(|block_bytes| gpuvm::cli::read_text_table(text, block_bytes));
+        [1 << 18, 48].map(|block_bytes| gpuvm_files::read_text_table(text, block_bytes));
     assert_eq!(whole.ok(), cut.ok());
 }
 

@@ -97,6 +97,16 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
+impl From<gpuvm_base::Error> for Error {
+    fn from(error: gpuvm_base::Error) -> Self {
+        match error {
+            gpuvm_base::Error::Input(why) => Self::Input(why),
+            gpuvm_base::Error::Memory(why) => Self::Device(why),
+        }
+    }
+}
+
 impl CompileError {
     pub(crate) fn new(report: String, diagnostics: Vec<Diagnostic>) -> Self {
         Self { report, diagnostics }

@@ -410,7 +410,7 @@ fn convert_numbers<'a, 'py>(
     numbers: &[Number],
 ) -> PyResult<Given<'a, 'py>> {
     let misfit = |number| mistake!("`{name}` must be {dtype}, which cannot hold {number}");
-    Number::array(dtype, shape, numbers).map(Given::Numbers).map_err(misfit)
+    Array::from_numbers(dtype, shape, numbers).map(Given::Numbers).map_err(misfit)
 }
 
 fn overlap(py: Python, first: &Layout, second: &Layout) -> PyResult<bool> {

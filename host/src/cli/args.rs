@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueHint};
+use gpuvm_base::number::Numeric;
+use gpuvm_files::{Integers, TableOptions};
 
-use super::files::{Integers, TableOptions};
-use super::number::Numeric;
 use super::{interrupt, terminal};
 use crate::{Dialect, OnError, Options, Tier};
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use gpuvm_files::arrays::{element, indices};
+
 use super::args::{Data, Functions, Limits};
-use super::arrays::{element, indices};
 use super::bind::Arguments;
 use super::names::counted;
 use super::terminal::{self, Progress, print};
@@ -102,13 +103,14 @@ fn difference(name: &str, expected: &Array, found: &Array) -> Option<String> {
         return Some(format!("{name} has the shape {:?}, but {shape:?} on cpu", found.shape()));
     }
     let size = expected.dtype().size();
-    let is_nan = |array, position| element(array, position).to_f64().is_nan();
+    let is_nan = |array: &Array, position| element(&array.0, position).to_f64().is_nan();
     let mut differing = (expected.as_bytes().chunks(size).zip(found.as_bytes().chunks(size)))
         .enumerate()
         .filter(|&(at, (a, b))| a != b && !(is_nan(expected, at) && is_nan(found, at)))
         .map(|(position, _)| position);
     let first = differing.next()?;
-    let values = format!("is {}, but {} on cpu", element(found, first), element(expected, first));
+    let values =
+        format!("is {}, but {} on cpu", element(&found.0, first), element(&expected.0, first));
     if shape.is_empty() {
         return Some(format!("{name} {values}"));
     }

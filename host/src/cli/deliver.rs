@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
+use gpuvm_files::{Array, Depth, Format, Head, Writer, show};
+
 use super::args::Job;
 use super::bind::InPlace;
-use super::files::{Depth, Destination, Format, Head, Writer};
+use super::destination::Destination;
+use super::names;
 use super::names::NameIndex;
 use super::overwrite::{ReadFiles, is_same_file};
 use super::terminal::{self, Outlet, Printable, Progress};
-use super::{names, show};
-use crate::{Array, Declaration, Error, Result};
+use crate::{Declaration, Error, Result};
 
 /// Writes or prints a run's results: [`plan`](Self::plan) it before the run, [`begin`](Self::begin)
 /// when the shapes are known, [`append`](Self::append) the rows, and [`finish`](Self::finish).
@@ -179,7 +181,8 @@ impl Delivery {
             |results: &[usize]| results.iter().map(|&index| heads[index].clone()).collect();
         for OutputFile { destination, format, results } in &self.targets {
             let Some(format) = format else { continue };
-            let writer = format.writer(heads_of(results), self.image_depth, destination.outlet()?);
+            let writer =
+                format.writer(heads_of(results), self.image_depth, Box::new(destination.outlet()?));
             let writer = writer.map_err(|why| destination.error(why))?;
             let (name, results) = (destination.name().to_owned(), results.clone());
             self.writers.push(Started { writer, name, results });

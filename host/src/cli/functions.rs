@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use gpuvm_base::text;
+use gpuvm_files::Source;
 use rustc_hash::FxHashMap;
 
 use super::args::Functions;
-use super::files::Source;
 use super::names::{self, list};
 use super::terminal;
 use crate::api::bodies::{self, BodyOrigin};
-use crate::api::loader::text;
 use crate::{Bodies, BodyOptions, Declaration, Result, Role, Script};
 
 /// The bodies of a run, by name.
@@ -70,7 +70,7 @@ fn compile(
     let bytes = source.bytes()?;
     let contents = text::read(&bytes);
     if contents.contains('\0') {
-        return Err(source.error("this is not text"));
+        return Err(source.error("this is not text").into());
     }
     let origin =
         |offset, line| BodyOrigin { file: source.name(), contents: &contents, offset, line };

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::files::{self, Content, TableOptions};
+use gpuvm_files::{self as files, Content, TableOptions};
+
 use super::names::{self, NameIndex, list};
 use crate::{Error, Result};
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::CommandFactory;
 
 use super::args::{Command, Limits};
-use super::files::Destination;
+use super::destination::Destination;
 use super::names::counted;
 use super::overwrite::ReadFiles;
 use super::script;
@@ -28,7 +28,7 @@ pub fn asm(path: &Path, output: Option<PathBuf>) -> Result<()> {
     let bytes = script::load_noting(path, &mut read)?.to_bytes();
     let output = output.unwrap_or_else(|| path.with_extension("gvm"));
     let destination = Destination::open(&output)?;
-    if !destination.is_stream() && super::files::extension(&output) != "gvm" {
+    if !destination.is_stream() && gpuvm_files::extension(&output) != "gvm" {
         return Err(destination.error("the name of a bytecode file ends in .gvm"));
     }
     read.check(&destination)?;

@@ -10,14 +10,13 @@ macro_rules! mistake {
 }
 
 mod args;
-mod arrays;
 mod batch;
 mod bind;
 mod cache;
 mod compare;
 mod deliver;
+mod destination;
 mod eval;
-mod files;
 mod functions;
 mod input;
 mod inspect;
@@ -27,17 +26,16 @@ mod overwrite;
 mod param;
 mod run;
 mod script;
-mod show;
 mod terminal;
 mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::array::number;
+use gpuvm_files::report::{REPORTER, Reporter};
+
 use crate::{Error, Result};
 use args::Command;
-pub use files::read_text_table;
 
 /// The exit status of a trap, a time-out or a mismatch.
 const FAILED: u8 = 1;
@@ -51,7 +49,12 @@ pub fn main() -> ExitCode {
 
 /// Runs the command on `arguments`, whose first is its own name, and gives the exit status.
 pub fn main_with(arguments: Vec<OsString>) -> u8 {
-    files::silence_decoder_panics();
+    gpuvm_files::silence_decoder_panics();
+    let progress = |activity, steps| -> Box<dyn Fn(u64)> {
+        let progress = terminal::Progress::start(activity, steps);
+        Box::new(move |step| progress.reach(step))
+    };
+    REPORTER.get_or_init(|| Reporter { note: terminal::note, progress });
     let status = execute(terminal::parse_arguments(&arguments)).unwrap_or_else(|error| {
         terminal::report(&error);
         exit_status(&error)
@@ -67,7 +70,7 @@ fn exit_status(error: &Error) -> u8 {
 
 /// Gives the exit status.
 fn execute(command: Command) -> Result<u8> {
-    files::budget::set_budget(command.memory_budget());
+    gpuvm_files::budget::set_budget(command.memory_budget());
     match command {
         Command::Run { scripts, data, functions, job } => match &scripts[..] {
             [script] => run::run(script, &data, &functions, &job)?,

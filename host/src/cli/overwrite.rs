@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use file_id::{FileId, get_file_id};
+use gpuvm_files as files;
 
 use super::args::{Data, Functions};
-use super::files::{self, Destination};
+use super::destination::Destination;
 use super::functions;
 use super::input::Argument;
 use crate::Result;

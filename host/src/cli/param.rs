@@ -1,9 +1,10 @@
 //! `-p NAME=VALUE`.
 
 use gpuvm_asm::program::MAX_AXES;
+use gpuvm_base::number::{Number, Numeric, truth};
+use gpuvm_base::with_type;
 
 use super::names;
-use super::number::{Number, Numeric, truth, with_type};
 use crate::array::element_count;
 use crate::{Array, DType, Declaration, Result, Role};
 

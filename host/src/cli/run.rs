@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use gpuvm_files::Head;
+
 use super::args::{Data, Functions, Job};
 use super::bind::Arguments;
 use super::deliver::{self, Delivery, OutputArgument};
-use super::files::Head;
 use super::overwrite::ReadFiles;
 use super::terminal::{self, Progress};
 use super::{interrupt, script};
@@ -70,9 +71,9 @@ pub fn options(job: &Job, stdout_is_taken: bool) -> Options {
 }
 
 pub fn deliver(mut delivery: Delivery, outputs: &Outputs) -> Result<()> {
-    let heads: Vec<Head> = outputs.iter().map(|(name, array)| Head::of(name, array)).collect();
+    let heads: Vec<Head> = outputs.iter().map(|(name, array)| Head::of(name, &array.0)).collect();
     delivery.begin(&heads)?;
-    delivery.append(&outputs.iter().map(|(_, array)| array).collect::<Vec<_>>())?;
+    delivery.append(&outputs.iter().map(|(_, array)| &array.0).collect::<Vec<_>>())?;
     delivery.finish()
 }
 

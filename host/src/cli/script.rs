@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use super::files::{Format, Source};
+use gpuvm_files::{Format, Source};
+
 use super::overwrite::ReadFiles;
 use super::terminal;
+use crate::api::loader::{MOST_FILE_BYTES, check_length};
 use crate::{Loader, Result, Script};
 
 /// Loads a script in any form, and shows its warnings.
@@ -23,11 +25,18 @@ pub fn load_noting(path: &Path, read: &mut ReadFiles) -> Result<Script> {
 
 /// Leaves the script's libraries among the `loader`'s files.
 pub fn load_quietly(loader: &mut Loader, path: &Path) -> Result<Script> {
-    let source = Source::open_code(path)?;
+    let source = open_code(path)?;
     if Format::of_path(path).is_some() {
-        return Err(source.error("this is data, not a script; data goes after -i"));
+        return Err(source.error("this is data, not a script; data goes after -i").into());
     }
     loader.open(source.name(), &source.bytes()?, path)
+}
+
+/// Opens a script in any form, or a file of formulas. Those are read whole.
+pub fn open_code(path: &Path) -> Result<Source> {
+    let source = Source::open_within(path, MOST_FILE_BYTES + 1)?;
+    check_length(source.len()).map_err(|why| source.error(why))?;
+    Ok(source)
 }
 
 pub fn show_warnings(script: &Script) {

@@ -23,22 +23,3 @@ pub fn cores() -> usize {
     static CORES: PerProcess<usize> = PerProcess::new();
     *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
 }
-
-/// The host's physical memory. A system may promise more, and kill the process that uses it.
-pub fn memory_bytes() -> u64 {
-    static BYTES: PerProcess<u64> = PerProcess::new();
-    *BYTES.get_or_init(|| physical_memory().unwrap_or(u64::MAX))
-}
-
-#[cfg(unix)]
-fn physical_memory() -> Option<u64> {
-    // SAFETY: it has no requirements.
-    let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok();
-    ask(libc::_SC_PHYS_PAGES)?.checked_mul(ask(libc::_SC_PAGESIZE)?)
-}
-
-/// Windows promises only what it has.
-#[cfg(not(unix))]
-fn physical_memory() -> Option<u64> {
-    None
-}

@@ -2,7 +2,6 @@
 
 mod cache;
 mod search;
-pub(crate) mod text;
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -10,6 +9,7 @@ use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
 use gpuvm_asm::script::compile_with;
+use gpuvm_base::text;
 use search::LibrarySearch;
 
 use crate::{Error, Result, Script};

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use gpuvm_files::arrays;
+use gpuvm_files::{self as files, Content};
+
 use super::plan::Binding;
-use crate::cli::arrays;
-use crate::cli::files::{self, Content};
 use crate::cli::input::{Input, OpenFile};
 use crate::cli::names::alike;
 use crate::{DType, Result, Role};
@@ -74,7 +75,9 @@ fn whole_contents(uses: &[&(Input, Vec<Binding>)]) -> Result<Vec<String>> {
 
     let is_whole = match input.content() {
         Content::Array(_) => true,
-        Content::Image(image) => image.picture()?.fits_in(first.declaration),
+        Content::Image(image) => {
+            image.picture()?.fits_in(first.declaration.dtype, &first.declaration.shape)
+        }
         Content::Archive(archive) => {
             let keeps_name = |it: &&&Binding| input.members()[it.members[0]] == it.declaration.name;
             let kept: HashSet<_> =

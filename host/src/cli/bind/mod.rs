@@ -9,8 +9,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
+use gpuvm_files::{Content, Depth};
+
 use super::args::{Data, Functions};
-use super::files::{Content, Depth};
 use super::functions;
 use super::input::Input;
 use crate::{Array, Bodies, Declaration, DeviceArray, Inputs, Result, Role, Script};
@@ -142,7 +143,7 @@ impl BoundArrays {
                 };
                 from_files.push(Rc::new(BoundArray {
                     origin,
-                    array,
+                    array: Array(array),
                     depth,
                     on_gpu: OnceCell::new(),
                 }));

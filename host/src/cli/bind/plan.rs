@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use gpuvm_files::{self as files, Content};
+
 use super::wanted;
 use crate::cli::args::Data;
-use crate::cli::files::{self, Content};
 use crate::cli::input::{self, Argument, Input, Opener};
 use crate::cli::names::{self, NameIndex, counted, declared_type, list};
 use crate::cli::param;

@@ -1,11 +1,12 @@
 //! Reads what a plan has bound.
 
+use gpuvm_files::arrays;
+use gpuvm_files::{self as files, Array, Content, Table};
+
 use super::plan::Binding;
-use crate::cli::arrays;
-use crate::cli::files::{self, Content, Table};
 use crate::cli::input::Input;
 use crate::cli::names::declared_type;
-use crate::{Array, Declaration, Result};
+use crate::{Declaration, Result};
 
 /// The value of each binding, in its declared element type.
 pub fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
@@ -18,14 +19,15 @@ pub fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
         let shape = array.shape().to_vec();
         arrays::convert(array, *dtype, |position, value| {
             let place = arrays::indices(&shape, position);
-            input.error(format_args!(
-                "`{name}` is {dtype}, which cannot hold the {value} at {place}"
+            let path = input.argument.path;
+            files::Error::Input(format!(
+                "{path}: `{name}` is {dtype}, which cannot hold the {value} at {place}"
             ))
         })
     };
     let arrays = match input.content() {
         Content::Table(table) => read_table(&**table, bindings)?,
-        _ => bindings.iter().map(read_one).collect::<Result<_>>()?,
+        _ => bindings.iter().map(read_one).collect::<files::Result<_>>()?,
     };
     for (binding, array) in bindings.iter().zip(&arrays) {
         check_shape(input, binding.declaration, array)?;
@@ -33,7 +35,7 @@ pub fn read(input: &Input, bindings: &[Binding]) -> Result<Vec<Array>> {
     Ok(arrays)
 }
 
-fn read_table(table: &dyn Table, bindings: &[Binding]) -> Result<Vec<Array>> {
+fn read_table(table: &dyn Table, bindings: &[Binding]) -> files::Result<Vec<Array>> {
     let wanted: Vec<_> = bindings
         .iter()
         .flat_map(|binding| {

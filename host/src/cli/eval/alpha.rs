@@ -2,9 +2,10 @@
 //!
 //! `1 - photo` means the negative. Taken over the alpha channel too, it would hide the picture.
 
-use crate::cli::arrays::convert;
-use crate::cli::files::Picture;
-use crate::{Array, DType, Result};
+use gpuvm_files::arrays::convert;
+use gpuvm_files::{Array, Picture};
+
+use crate::{DType, Result};
 
 /// The alpha channel that the input images share, from 0 to 1.
 #[derive(Default)]
@@ -28,7 +29,7 @@ impl Alpha {
         }
         let colours: &[_] =
             if picture.channels() < 3 { &[None; 2] } else { &[None, None, Some(3)] };
-        picture.to_array(DType::F32, colours)
+        Ok(picture.to_array(DType::F32, colours)?)
     }
 
     /// `result` with the alpha as its last channel. An opaque one is left off where it does not fit.
@@ -50,7 +51,7 @@ impl Alpha {
                 result.shape(),
             ));
         }
-        let colours = convert(result, DType::F32, |_, value| mistake!("f32 cannot hold {value}"))?;
+        let colours = convert(result, DType::F32, |_, _| unreachable!("f32 takes any number"))?;
         append_channel(&colours, &alpha)
     }
 }
@@ -64,5 +65,5 @@ fn append_channel(colours: &Array, alpha: &Array) -> Result<Array> {
     let pixels = colours.as_slice::<f32>().unwrap_or_default().chunks(count);
     let levels = alpha.as_slice::<f32>().unwrap_or_default();
     let all = pixels.zip(levels).flat_map(|(pixel, level)| pixel.iter().chain([level]));
-    Array::new(&[alpha.shape(), &[count + 1]].concat(), &all.copied().collect::<Vec<_>>())
+    Ok(Array::new(&[alpha.shape(), &[count + 1]].concat(), &all.copied().collect::<Vec<_>>())?)
 }

@@ -4,9 +4,10 @@ mod alpha;
 mod operands;
 mod rows;
 
+use gpuvm_files::{Format, Head, Integers};
+
 use super::args::{Data, Job};
 use super::deliver::{self, Delivery};
-use super::files::{Format, Head, Integers};
 use super::overwrite::ReadFiles;
 use super::run::repeat;
 use super::terminal::{self, Progress};
@@ -47,7 +48,7 @@ pub fn eval(
             }
             let result = evaluator.evaluate(whole.iter(), 0)?;
             let can_have_alpha = delivery.formats().all(|format| format != Format::Jpeg);
-            deliver_whole(&alpha.restore(result, can_have_alpha)?, &mut delivery)?;
+            deliver_whole(&alpha.restore(result.0, can_have_alpha)?, &mut delivery)?;
         }
     }
     delivery.finish()?;
@@ -57,7 +58,7 @@ pub fn eval(
     Ok(())
 }
 
-fn deliver_whole(result: &Array, delivery: &mut Delivery) -> Result<()> {
+fn deliver_whole(result: &gpuvm_files::Array, delivery: &mut Delivery) -> Result<()> {
     delivery.begin(&[Head::of(RESULT, result)])?;
     delivery.append(&[result])
 }
@@ -87,15 +88,15 @@ impl Evaluator<'_> {
                 // A formula can name a column and yet never read it.
                 if !result.shape().starts_with(chunk[0].1.shape()) {
                     (is_whole, done) = (true, rows);
-                    return deliver_whole(&result, delivery);
+                    return deliver_whole(&result.0, delivery);
                 }
-                let mut head = Head::of(RESULT, &result);
+                let mut head = Head::of(RESULT, &result.0);
                 head.shape[0] = rows;
                 delivery.begin(&[head])?;
             }
             done += result.shape()[0];
             progress.reach(done as u64);
-            delivery.append(&[&result])
+            delivery.append(&[&result.0])
         })?;
         if done == rows { Ok(()) } else { Err(mistake!("the table changed while it was read")) }
     }

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use gpuvm_asm::script::formula::is_built_in;
+use gpuvm_files::{Content, Depth, Integers};
 
 use super::Operand;
 use super::alpha::Alpha;
 use super::rows::{Rows, Use};
 use crate::api::formula::Formula;
 use crate::cli::args::Data;
-use crate::cli::files::{Content, Depth, Integers};
 use crate::cli::input::{self, Argument, Input, Opener};
 use crate::cli::names::NameIndex;
 use crate::cli::{param, terminal};
@@ -100,7 +100,7 @@ impl<'a> Operands<'a> {
                     Content::Table(_) => continue,
                     content => content.stored(members)?,
                 };
-                arrays.push((name, array));
+                arrays.push((name, crate::Array(array)));
             }
         }
         Ok(arrays)

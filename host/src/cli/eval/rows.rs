@@ -1,10 +1,11 @@
 //! A table's rows as a formula's operands.
 
+use gpuvm_base::number::Number;
+use gpuvm_files::arrays;
+use gpuvm_files::{Array, Error, Integers, Table, each_chunk, join_chunks};
+
 use super::Operand;
-use crate::cli::arrays;
-use crate::cli::files::{Integers, Table, join_chunks};
-use crate::cli::number::Number;
-use crate::{Array, DType, Result};
+use crate::{DType, Result};
 
 /// What one free name takes from a file.
 pub struct Use<'a> {
@@ -55,7 +56,7 @@ impl<'a> Rows<'a> {
         if self.len == 0 {
             return visit(self.whole()?);
         }
-        self.table.read(&self.wanted, &mut |columns| match columns[0].shape() {
+        each_chunk(self.table, &self.wanted, |columns| match columns[0].shape() {
             // Leaving out summary rows may empty a chunk.
             [0] => Ok(()),
             _ => visit(self.assemble(columns)?),
@@ -67,12 +68,12 @@ impl<'a> Rows<'a> {
         let operand = |used: &Use<'a>| {
             let mut own: Vec<Array> = columns.by_ref().take(used.members.len()).collect();
             if own.len() == 1 {
-                return Ok((used.name, own.remove(0)));
+                return Ok((used.name, crate::Array(own.remove(0))));
             }
             let dtype = own.iter().map(Array::dtype).reduce(common_type).unwrap_or(DType::F64);
             let widen = |(column, &member)| self.widen(column, member, dtype);
             let own = own.into_iter().zip(&used.members).map(widen).collect::<Result<Vec<_>>>()?;
-            Ok((used.name, arrays::stack(dtype, &own)?))
+            Ok((used.name, crate::Array(arrays::stack(dtype, &own)?)))
         };
         self.uses.iter().map(operand).collect()
     }
@@ -81,19 +82,19 @@ impl<'a> Rows<'a> {
     fn widen(&self, column: Array, member: usize, dtype: DType) -> Result<Array> {
         let refuse = |value: Number| {
             let (table, name) = (self.table.name(), &self.table.names()[member]);
-            mistake!(
+            Error::Input(format!(
                 "{table}: beside the other columns `{name}` becomes {dtype}, which cannot hold \
                  every number as large as {value}; use the columns by name"
-            )
+            ))
         };
         let mut values = (0..column.len()).map(|at| arrays::element(&column, at));
         if dtype == DType::F64
             && matches!(column.dtype(), DType::I64 | DType::U64)
             && let Some(long) = values.find(|value| arrays::is_long(value.to_f64()))
         {
-            return Err(refuse(long));
+            return Err(refuse(long).into());
         }
-        arrays::convert(column, dtype, |_, value| refuse(value))
+        Ok(arrays::convert(column, dtype, |_, value| refuse(value))?)
     }
 }
 

@@ -10,9 +10,10 @@ use std::rc::Rc;
 use std::thread;
 use std::time::Instant;
 
+use gpuvm_files as files;
+
 use super::args::{Data, Functions, Job};
 use super::bind::{Arguments, BoundArrays};
-use super::files::{self, Source};
 use super::input::Argument;
 use super::names::counted;
 use super::overwrite::{formula_files, is_same_file};
@@ -39,7 +40,7 @@ struct Kept {
 
 /// Ends only with an error that no edit could mend, or with Ctrl-C.
 pub fn watch(script: &Path, data: &Data, functions: &Functions, job: &Job) -> Result<()> {
-    Source::open_code(script)?;
+    script::open_code(script)?;
     let mut files = Files { script, libraries: Vec::new(), data, functions };
     let (mut kept, mut changes, mut stamps) = (Kept::default(), Changes::new(), files.stamps());
     let is_interrupted = || interrupt::token().is_cancelled();
