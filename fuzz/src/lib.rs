@@ -7,15 +7,30 @@ use gpuvm_asm::assembly::{assemble, disassemble};
 use gpuvm_asm::file::{decode, encode};
 use gpuvm_asm::lower::{PackedChunk, Settings, lower, lower_chunk};
 use gpuvm_asm::optimise::optimise;
+use gpuvm_asm::plan::Catch;
 use gpuvm_asm::program::ExternId;
+use gpuvm_asm::program::primitives::PrimitiveSet;
 use gpuvm_asm::script::bodies::{BodyCompiler, Mode, Refusal};
 use gpuvm_asm::script::formula::{Formula, Input, InputType, NO_CONTEXT, Typing};
+use gpuvm_asm::script::trees::text::Codec;
 use gpuvm_asm::{Diagnostic, Program, Verified, verify};
 use gpuvm_kernel::Element;
 
 const SETTINGS: [Settings; 2] = [
-    Settings { fuel: None, fast_math: false, huge_arrays: false },
-    Settings { fuel: Some(100), fast_math: true, huge_arrays: true },
+    Settings {
+        fuel: None,
+        fast_math: false,
+        huge_arrays: false,
+        bodies_may_fail: false,
+        catch: Catch::Nothing,
+    },
+    Settings {
+        fuel: Some(100),
+        fast_math: true,
+        huge_arrays: true,
+        bodies_may_fail: true,
+        catch: Catch::Nothing,
+    },
 ];
 
 /// A script is refused with places, or gives bytecode that is valid before and after optimising.
@@ -35,6 +50,12 @@ pub fn formula(source: &str) {
         check_refusal(source, &errors);
     }
 
+    static TREES: LazyLock<Program> = LazyLock::new(|| {
+        let source = "primitives P = [+, -, *, /, **, neg, <, sin, fma]";
+        gpuvm_asm::script::compile("set.gs", source).expect("it compiles").program
+    });
+    check_codec(&TREES.primitive_sets[0], source);
+
     static HOST: LazyLock<(Verified, BodyCompiler)> = LazyLock::new(|| {
         let compiled = gpuvm_asm::script::compile("host.gs", include_str!("host.gs"));
         let script = verify(compiled.expect("it compiles").program).expect("it is valid");
@@ -52,6 +73,18 @@ pub fn formula(source: &str) {
             Err(Refusal::Mistakes(found)) => check_refusal(source, &found[0].1),
             Err(other) => panic!("{other:?}"),
         }
+    }
+}
+
+/// A text is refused with places, or gives a tree that can be decoded.
+fn check_codec(set: &PrimitiveSet, source: &str) {
+    let Ok(codec) = Codec::new(set, &["x", "y"]) else { return };
+    match codec.encode(source) {
+        Ok(tree) => {
+            let tokens = tree.tokens.iter().map(|&token| token as i128);
+            codec.decode(tokens, &tree.constants).expect("an encoded tree is whole");
+        }
+        Err(errors) => check_refusal(source, &errors),
     }
 }
 
@@ -90,6 +123,7 @@ pub fn bytecode(file: &[u8]) {
     let mended = [contents, &crc32fast::hash(contents).to_le_bytes()].concat();
     let Ok(Ok(program)) = decode(&mended).map(verify) else { return };
     check_verified(&program);
+    program.primitive_sets.iter().for_each(|set| check_codec(set, "-x * 2 + sin(1)"));
     // The file's scope is text that nothing has checked yet.
     let Ok(compiler) = BodyCompiler::new(&program) else { return };
     for id in (0..program.externs.len() as u32).map(ExternId) {

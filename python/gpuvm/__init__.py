@@ -16,7 +16,17 @@ from ._errors import (
     Timeout,
     Trap,
 )
-from ._native import Bodies, DeviceArray, Script, __version__, compile, eval, load, run_batch
+from ._native import (
+    Bodies,
+    DeviceArray,
+    Primitives,
+    Script,
+    __version__,
+    compile,
+    eval,
+    load,
+    run_batch,
+)
 
 __all__ = [
     "Bodies",
@@ -27,6 +37,7 @@ __all__ = [
     "Diagnostic",
     "Error",
     "InputError",
+    "Primitives",
     "Script",
     "Timeout",
     "Trap",

@@ -53,6 +53,16 @@ def read(value: Any, kind: str | None) -> tuple[NDArray[Any], list[_labels.Axis]
     return _numbers.as_numpy(value, kind), _labels.axes_of(value)
 
 
+def to_host(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Any library's array as a NumPy array of `dtype`. Floats never become integers."""
+    kind = kind_of(value)
+    if kind == "torch":
+        value = value.detach().cpu()
+    elif kind == "cupy":
+        value = value.get()
+    return np.asarray(value).astype(dtype, order="C", casting="same_kind")
+
+
 def write_changes(target: NDArray[Any], values: NDArray[Any]) -> None:
     """Stores those of `values`, a converted copy of `target`, that a script has changed."""
     bits = f"u{values.itemsize}"

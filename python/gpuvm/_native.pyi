@@ -10,6 +10,7 @@ from ._errors import Error
 __all__ = [
     "Bodies",
     "DeviceArray",
+    "Primitives",
     "Script",
     "__version__",
     "command",
@@ -44,6 +45,7 @@ class Script:
         dialect: _Dialect | None = None,
         inputs: Iterable[str] | None = None,
     ) -> Bodies: ...
+    def primitives(self, name: str) -> Primitives: ...
     @property
     def last_tier(self) -> Literal["cpu", "interp", "jit"] | None: ...
     def _stored_bodies(
@@ -66,6 +68,18 @@ class Bodies:
     def _notation(self) -> tuple[str, list[str]]: ...
     @property
     def _texts(self) -> tuple[str, ...]: ...
+
+@final
+class Primitives:
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def arities(self) -> tuple[int, ...]: ...
+    def encode(
+        self, texts: str | Iterable[str], inputs: Iterable[str]
+    ) -> tuple[NDArray[Any], NDArray[Any]]: ...
+    def decode(self, code: Any, constants: Any | None, inputs: Iterable[str]) -> list[str]: ...
+    def __len__(self) -> int: ...
 
 @final
 class DeviceArray:

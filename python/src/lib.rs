@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`script`], [`eval`], [`device_array`] | What Python sees. |
+//! | [`script`], [`eval`], [`primitives`], [`device_array`] | What Python sees. |
 //! | [`call`] | Takes a run from its arguments to its results. |
 //! | [`library`] | Tells whose array a value is, and makes another like it. |
 //! | [`protocol`] | Reads an array's [`layout`] by buffer, DLPack or `__cuda_array_interface__`. |
@@ -46,6 +46,7 @@ mod layout;
 mod library;
 mod notation;
 mod once;
+mod primitives;
 mod protocol;
 mod script;
 mod settings;
@@ -78,6 +79,7 @@ mod _native {
         command,
         device_array::DeviceArray,
         eval::{evaluate, needs},
+        primitives::Primitives,
         printable,
         script::{Bodies, Script, compile, load, restore, run_batch},
     };

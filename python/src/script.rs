@@ -12,6 +12,7 @@ use crate::call::Call;
 use crate::error::{self, OrRaise, blame};
 use crate::layout::type_code;
 use crate::notation;
+use crate::primitives::Primitives;
 use crate::settings::{Settings, lock};
 use crate::signature::Signature;
 
@@ -100,6 +101,11 @@ impl Script {
     ) -> PyResult<Bodies> {
         let source = Source::Stored(&errors.unwrap_or_default());
         Bodies::new(this, name, texts, body_options(dialect, inputs)?, source)
+    }
+
+    /// The set of primitives called `name`, which turns formulas into trees and back.
+    fn primitives(&self, name: &str) -> PyResult<Primitives> {
+        self.signature.script.primitives(name).map(Primitives).or_raise()
     }
 
     /// The highest tier that the last successful run used, or `None` before the first.

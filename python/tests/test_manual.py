@@ -16,7 +16,9 @@ def run_examples(page, monkeypatch, *left_out):
     assert "gpuvm" in names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/formulas.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/formulas.md", "docs/populations.md"]
+)
 def test_examples(page, monkeypatch):
     run_examples(page, monkeypatch, "torch")
 

@@ -15,6 +15,7 @@ const DECLARATIONS: &str = "
     in k: i32[n]
     in bytes: u8[n]
     in image: f32[n, n]
+    in code: i16[n, n]
     in steps: i32
     out y: f32[n]
     out z: i32[n]
@@ -58,6 +59,12 @@ const CASES: &[[&str; 4]] = &[
     ],
     ["div_sqrt/a quotient", "rcp.approx.ftz.f32", "y[i] = a[i] / b[i]", "y[i] = f32(d[i] / 3)"],
     ["div_sqrt/a root", "rsqrt.approx.ftz.f32", "y[i] = sqrt(a[i])", "y[i] = sqrt(a[k[i]])"],
+    [
+        "lockstep/a row's items share a dispatch loop",
+        "bra.uni TOTALS",
+        "primitives P = [+, -, *]\n parallel r in 0..n, c in 0..n { grid[r, c] = interpret(P, code[r], image[c]) }",
+        "primitives P = [+, -, *]\n parallel r in 0..n, c in 0..n { grid[r, c] = interpret(P, code[c], image[r]) }",
+    ],
     [
         "loops/a counted loop is strip-mined",
         "STRIP",
@@ -143,7 +150,9 @@ fn count(marker: &str, stage: &str) -> Outcome<usize> {
         true => format!("{DECLARATIONS}{stage}"),
         false => format!("{DECLARATIONS}parallel i in 0..n {{\n{stage}\n}}"),
     };
-    let module = Script::compile("jit.gs", &source)?.ptx(&Options::default()).remove(0);
+    let modules = Script::compile("jit.gs", &source)?.ptx(&Options::default());
+    // The stages that prepare for `interpret` come first.
+    let module = &modules[if stage.contains("interpret") { modules.len() - 1 } else { 0 }];
     let (_helpers, kernel) = module.split_once(".entry").ok_or("there is no kernel")?;
     Ok(kernel.matches(marker).count())
 }

@@ -23,6 +23,7 @@ mod runs;
 mod safety;
 mod scripts;
 mod target;
+mod trees;
 mod values;
 
 use std::process::ExitCode;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
     runs::register(&mut suite);
     api::register(&mut suite);
     bodies::register(&mut suite);
+    trees::register(&mut suite);
     formulas::register(&mut suite);
     libraries::register(&mut suite);
     batches::register(&mut suite);

@@ -170,6 +170,15 @@ impl Scalar {
         }
     }
 
+    /// The value of an element whose bytes, zero-extended, are `bits`.
+    pub fn from_stored(element: Element, bits: u64) -> Self {
+        match element {
+            Element::I8 => Self::new(i32::from(bits as i8)),
+            Element::I16 => Self::new(i32::from(bits as i16)),
+            _ => Self { ty: element.value_type(), bits },
+        }
+    }
+
     pub fn get<T: Bits>(self) -> T {
         T::from_word(self.bits)
     }

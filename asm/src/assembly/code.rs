@@ -232,7 +232,7 @@ impl<'a> Assembler<'a> {
             let types = self.program[callee].params.iter().copied();
             return draft.push_values(cursor.series(|cursor| self.value(cursor))?, types);
         }
-        let current = self.program.functions.last().filter(|_| draft.instr.text().is_none());
+        let current = self.program.functions.last().filter(|_| draft.instr.op == Op::Return);
         let types = current.into_iter().flat_map(|function| &function.results);
         draft.push_values(cursor.series(|cursor| self.value(cursor))?, types.copied())
     }

@@ -11,6 +11,7 @@ use super::scope::{NamedRegisters, Names};
 use super::spans::{FunctionSpans, Spans};
 use crate::Program;
 use crate::program::library::Library;
+use crate::program::primitives::{Primitive, PrimitiveKind, PrimitiveSet};
 use crate::program::{
     Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Operand, Passing, Reg, Role,
     Size, TextId,
@@ -81,6 +82,8 @@ impl<'a> Assembler<'a> {
     fn directive(&mut self, cursor: &mut Cursor) -> Parsed {
         if cursor.eat(".scope") {
             self.program.scope += &cursor.string()?;
+        } else if cursor.eat(".primitives") {
+            self.program.primitive_sets.push(primitive_set(cursor)?);
         } else if cursor.eat(".library") {
             self.program.is_library = true;
         } else if cursor.eat(".use") {
@@ -101,10 +104,6 @@ impl<'a> Assembler<'a> {
         let name = cursor.name("the array's name")?;
         cursor.expect(":")?;
         let element = cursor.element()?;
-        let size = |cursor: &mut Cursor| match cursor.token() {
-            Token::Integer => unsigned(cursor).map(Size::Fixed),
-            _ => cursor.name("a size").map(|name| Size::Named(name.text.into())),
-        };
         let sizes = if cursor.eat("[") { cursor.list("]", size)? } else { Vec::new() };
         self.spans.arrays.push(cursor.span_from(&first));
 
@@ -175,4 +174,31 @@ impl<'a> Assembler<'a> {
         self.spans.functions.push(FunctionSpans { header, code: Vec::new() });
         Ok(())
     }
+}
+
+fn size(cursor: &mut Cursor) -> Parsed<Size> {
+    match cursor.token() {
+        Token::Integer => unsigned(cursor).map(Size::Fixed),
+        _ => cursor.name("a size").map(|name| Size::Named(name.text.into())),
+    }
+}
+
+/// `P: i16[len], f32[4] = [builtin "+" 2, function "pdiv" 2]`.
+fn primitive_set(cursor: &mut Cursor) -> Parsed<PrimitiveSet> {
+    let length = |cursor: &mut Cursor, after| {
+        cursor.expect("[")?;
+        let length = size(cursor)?;
+        cursor.expect("]").and_then(|()| cursor.expect(after)).map(|()| length)
+    };
+    let name = cursor.name("the set's name")?.text.into();
+    cursor.expect(":")?;
+    let code = (cursor.element()?, length(cursor, ",")?);
+    let constants = (cursor.ty()?, length(cursor, "=")?);
+    cursor.expect("[")?;
+    let primitives = cursor.list("]", |cursor| {
+        let kind = PrimitiveKind::ALL.into_iter().find(|kind| cursor.eat(kind.keyword()));
+        let kind = kind.ok_or_else(|| cursor.expected("`builtin`, `function` or `predicate`"))?;
+        Ok(Primitive { kind, name: cursor.string()?, arity: unsigned(cursor)? })
+    })?;
+    Ok(PrimitiveSet { name, code, constants, primitives })
 }

@@ -12,6 +12,7 @@ use super::syntax::gap;
 use crate::Program;
 use crate::program::fields::{RANGE_WIDTH, fields};
 use crate::program::library::{Import, Library, position};
+use crate::program::primitives::PrimitiveSet;
 use crate::program::{
     Array, ArrayId, Extern, Function, FunctionId, Instr, Names, Operand, Reg, Size,
 };
@@ -46,6 +47,7 @@ fn unit(f: &mut Formatter, program: &Program, libraries: &[Arc<Library>]) -> fmt
     program.sources.iter().try_for_each(|name| writeln!(f, ".file {}", quoted(name, '"')))?;
     program.uses.iter().try_for_each(|it| writeln!(f, ".use {}", position(libraries, it)))?;
     scope(f, &program.scope)?;
+    program.primitive_sets.iter().try_for_each(|set| primitive_set(f, set))?;
     if !program.arrays.is_empty() || !program.imports.is_empty() {
         writeln!(f)?;
     }
@@ -90,6 +92,21 @@ fn scope(f: &mut Formatter, mut text: &str) -> fmt::Result {
     Ok(())
 }
 
+fn primitive_set(f: &mut Formatter, set: &PrimitiveSet) -> fmt::Result {
+    let PrimitiveSet { code: (element, length), constants: (ty, width), .. } = set;
+    let layout = format!("{element}[{}], {ty}[{}]", size(length), size(width));
+    let primitives = (set.primitives.iter())
+        .map(|it| format!("{} {} {}", it.kind.keyword(), quoted(&it.name, '"'), it.arity));
+    writeln!(f, ".primitives {}: {layout} = [{}]", name(&set.name), commas(primitives))
+}
+
+fn size(size: &Size) -> String {
+    match size {
+        Size::Fixed(size) => size.to_string(),
+        Size::Named(text) => name(text).to_string(),
+    }
+}
+
 fn external(f: &mut Formatter, program: &Program, external: &Extern) -> fmt::Result {
     let Extern { params, results, arrays, .. } = external;
     let array = |id: ArrayId| name(program.arrays.get(id.0 as usize).map_or("", |it| &it.name));
@@ -111,11 +128,7 @@ fn external(f: &mut Formatter, program: &Program, external: &Extern) -> fmt::Res
 fn array(f: &mut Formatter, array: &Array) -> fmt::Result {
     write!(f, "{} {}: {}", array.role.name(), name(&array.name), array.element)?;
     if !array.sizes.is_empty() {
-        let sizes = array.sizes.iter().map(|size| match size {
-            Size::Fixed(size) => size.to_string(),
-            Size::Named(text) => name(text).to_string(),
-        });
-        write!(f, "[{}]", commas(sizes))?;
+        write!(f, "[{}]", commas(array.sizes.iter().map(size)))?;
     }
     let show = |&value| literal::show(value, Some(array.element.value_type()));
     match array.values.as_deref() {

@@ -8,12 +8,13 @@ use gpuvm_kernel::{Element, Op, Scalar, Type};
 use super::wire::{Decoded, Reader};
 use super::{
     ARRAYS, DecodeError, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, OLDEST_VERSION,
-    TEXTS, USES, VERSION, lead,
+    PRIMITIVES, TEXTS, USES, VERSION, lead,
 };
 use crate::Program;
 use crate::program::fields::arity;
 use crate::program::library::{Import, Library};
 use crate::program::limits::MAX_LIBRARIES;
+use crate::program::primitives::{Primitive, PrimitiveKind, PrimitiveSet};
 use crate::program::{
     Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, ImportId, Instr, Operand,
     Passing, Reg, Role, Size, TextId,
@@ -46,13 +47,14 @@ struct Sections<'a> {
     required: [Reader<'a>; 4],
     externs: Option<Reader<'a>>,
     uses: Option<Reader<'a>>,
+    primitives: Option<Reader<'a>>,
     exports: Option<Reader<'a>>,
     libraries: Option<Reader<'a>>,
 }
 
 /// It may refer to these `libraries`.
 fn program(sections: Sections, libraries: &[Arc<Library>]) -> Decoded<Program> {
-    let Sections { required, externs, uses, exports, .. } = sections;
+    let Sections { required, externs, uses, primitives, exports, .. } = sections;
     let [mut arrays, mut texts, mut functions, mut lines] = required;
     let mut program = Program {
         source_name: lines.string()?,
@@ -76,6 +78,10 @@ fn program(sections: Sections, libraries: &[Arc<Library>]) -> Decoded<Program> {
         })?;
         program.sources = uses.list(Reader::string)?;
         uses.finish()?;
+    }
+    if let Some(mut sets) = primitives {
+        program.primitive_sets = sets.list(primitive_set)?;
+        sets.finish()?;
     }
     if let Some(mut exports) = exports {
         program.exports = exports.list(|input| input.unsigned().map(FunctionId))?;
@@ -111,7 +117,7 @@ fn contents(file: &[u8]) -> Decoded<Reader<'_>> {
 
 /// They may stand in any order.
 fn sections(mut file: Reader) -> Decoded<Sections> {
-    let tags = [ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS, USES, EXPORTS, LIBRARIES];
+    let tags = [ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS, USES, PRIMITIVES, EXPORTS, LIBRARIES];
     let mut known = tags.map(|tag| (tag, None));
     while !file.is_empty() {
         let tag = file.bytes(ARRAYS.len())?;
@@ -123,36 +129,46 @@ fn sections(mut file: Reader) -> Decoded<Sections> {
             None => return Err(file.unknown(format!("section (`{name}`)"))),
         }
     }
-    let [required @ .., (_, externs), (_, uses), (_, exports), (_, libraries)] = known;
+    let [required @ .., (_, externs), (_, uses), (_, primitives), (_, exports), (_, libraries)] =
+        known;
     let [arrays, texts, functions, lines] = required.map(|(tag, section)| {
         section.ok_or_else(|| file.malformed(format!("no `{}` section", tag.escape_ascii())))
     });
     let required = [arrays?, texts?, functions?, lines?];
-    Ok(Sections { required, externs, uses, exports, libraries })
+    Ok(Sections { required, externs, uses, primitives, exports, libraries })
 }
 
 fn array(input: &mut Reader) -> Decoded<Array> {
     let name = input.string()?;
     let role = input.one_of(&Role::ALL, "role")?;
     let element = input.one_of(&Element::ALL, "element type")?;
-    let sizes = input.list(|input| match input.flag()? {
-        true => input.unsigned().map(Size::Fixed),
-        false => input.string().map(Size::Named),
-    })?;
-    let value = |input: &mut Reader| {
-        let bits = input.fixed(element.size())?;
-        Ok(match element {
-            Element::I8 => Scalar::new(i32::from(bits as i8)),
-            Element::I16 => Scalar::new(i32::from(bits as i16)),
-            _ => Scalar { ty: element.value_type(), bits },
-        })
-    };
+    let sizes = input.list(size)?;
+    let value = |input: &mut Reader| Ok(Scalar::from_stored(element, input.fixed(element.size())?));
     let values = input.flag()?.then(|| input.list(value)).transpose()?;
     Ok(Array { name, role, element, sizes, values })
 }
 
 fn ty(input: &mut Reader) -> Decoded<Type> {
     input.one_of(&Type::ALL, "type")
+}
+
+fn size(input: &mut Reader) -> Decoded<Size> {
+    match input.flag()? {
+        true => input.unsigned().map(Size::Fixed),
+        false => input.string().map(Size::Named),
+    }
+}
+
+fn primitive_set(input: &mut Reader) -> Decoded<PrimitiveSet> {
+    Ok(PrimitiveSet {
+        name: input.string()?,
+        code: (input.one_of(&Element::ALL, "element type")?, size(input)?),
+        constants: (ty(input)?, size(input)?),
+        primitives: input.list(|it| {
+            let kind = it.one_of(&PrimitiveKind::ALL, "kind of primitive")?;
+            Ok(Primitive { kind, name: it.string()?, arity: it.unsigned()? })
+        })?,
+    })
 }
 
 fn external(input: &mut Reader) -> Decoded<Extern> {

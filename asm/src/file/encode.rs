@@ -6,9 +6,11 @@ use gpuvm_kernel::{Element, Scalar, Type};
 
 use super::wire::Writer;
 use super::{
-    ARRAYS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, TEXTS, Tag, USES, VERSION, lead,
+    ARRAYS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, PRIMITIVES, TEXTS, Tag, USES,
+    VERSION, lead,
 };
 use crate::program::library::{self, Library};
+use crate::program::primitives::PrimitiveSet;
 use crate::program::{Array, Extern, Function, Instr, Operand, Reg, Size};
 use crate::{Program, Verified};
 
@@ -56,6 +58,9 @@ fn sections(file: &mut Writer, program: &Program, libraries: &[Arc<Library>]) {
             out.list(&program.sources, |out, name| out.sized(name));
         });
     }
+    if !program.primitive_sets.is_empty() {
+        section(file, PRIMITIVES, |out| out.list(&program.primitive_sets, primitive_set));
+    }
     if program.is_library {
         section(file, EXPORTS, |out| out.list(&program.exports, |out, id| out.unsigned(id.0)));
     }
@@ -76,17 +81,32 @@ fn array(out: &mut Writer, array: &Array) {
     out.sized(&array.name);
     out.unsigned(array.role as u8);
     out.unsigned(array.element as u8);
-    out.list(&array.sizes, |out, size| {
-        out.unsigned(size.fixed().is_some());
-        match size {
-            Size::Fixed(size) => out.unsigned(*size),
-            Size::Named(text) => out.sized(text),
-        }
-    });
+    out.list(&array.sizes, size);
     out.unsigned(array.values.is_some());
     if let Some(values) = &array.values {
         out.list(values, |out, value| out.fixed(value.bits, array.element.size()));
     }
+}
+
+fn size(out: &mut Writer, size: &Size) {
+    out.unsigned(size.fixed().is_some());
+    match size {
+        Size::Fixed(size) => out.unsigned(*size),
+        Size::Named(text) => out.sized(text),
+    }
+}
+
+fn primitive_set(out: &mut Writer, set: &PrimitiveSet) {
+    out.sized(&set.name);
+    out.unsigned(set.code.0 as u8);
+    size(out, &set.code.1);
+    out.unsigned(set.constants.0 as u8);
+    size(out, &set.constants.1);
+    out.list(&set.primitives, |out, primitive| {
+        out.unsigned(primitive.kind as u8);
+        out.sized(&primitive.name);
+        out.unsigned(primitive.arity);
+    });
 }
 
 fn external(out: &mut Writer, external: &Extern) {

@@ -39,6 +39,8 @@ const EXTERNS: Tag = *b"EXTS";
 const USES: Tag = *b"USES";
 /// Only in a library.
 const EXPORTS: Tag = *b"EXPO";
+/// Only in a script that has sets of primitives.
+const PRIMITIVES: Tag = *b"PRIM";
 /// All the libraries that a file's program reaches, each as sections of its own.
 const LIBRARIES: Tag = *b"LIBS";
 

@@ -58,6 +58,11 @@ impl PackedChunk {
         Self { forms, formulas: Arc::new(formulas), others }
     }
 
+    /// Whether any body is more than straight-line arithmetic, and so may trap or loop.
+    pub fn may_fail(&self) -> bool {
+        self.others.is_some()
+    }
+
     /// Its packed bodies, lowered one by one.
     pub(crate) fn formulas(&self) -> impl Iterator<Item = Code> {
         self.forms.iter().filter_map(|form| match *form {

@@ -4,7 +4,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::flatten::Flattener;
 use crate::plan::{Fault, Label, Range, Step, Value, Var};
-use crate::program::{Function, Instr};
+use crate::program::{Function, Instr, Reg};
 
 /// An open block. Its labels are made when a branch first needs them.
 pub(super) struct ControlScope {
@@ -154,6 +154,19 @@ impl Flattener<'_, '_> {
         let site = self.site(Type::I32, Fault::OutOfFuel);
         self.push(Step::Assert { condition, value: Scalar::new(0).into(), site });
         self.assign(fuel, Op::Sub, [fuel.into(), Scalar::from_integer(fuel.ty, 1).into()]);
+    }
+
+    /// See [`Op::Refuel`].
+    pub fn refuel(&mut self, units: i32, result: Reg) {
+        let fuel = self.fuel.expect("only a run with fuel refuels");
+        let number = |value: i128| Value::Const(Scalar::from_integer(fuel.ty, value));
+        let before = self.compute(Op::Min, [fuel.into(), number(i32::MAX.into())]);
+        let result = self.variable(result);
+        self.assign(result, Op::ToI32, [before]);
+        // The type is unsigned, so -2 is one short of its greatest value.
+        let (clamp, limit) = if units > 0 { (Op::Min, -2) } else { (Op::Max, 1) };
+        let clamped = self.compute(clamp, [fuel.into(), number(limit)]);
+        self.assign(fuel, Op::Add, [clamped, number(units.into())]);
     }
 
     fn leave_routine(&mut self, instr: &Instr, is_last: bool) {

@@ -7,7 +7,7 @@ use super::control::ControlScope;
 use super::objects::Additions;
 use super::values::RegisterValues;
 use crate::plan::*;
-use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
+use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role, TextId};
 use crate::stack;
 
 pub fn flatten_script(program: Program, settings: Settings) -> Module {
@@ -20,10 +20,9 @@ pub fn flatten_script(program: Program, settings: Settings) -> Module {
     let top = top.finish(entry);
 
     let Shared { stages, sites, log, additions, .. } = shared;
-    let Program { source_name, mut arrays, mut texts, externs, .. } = program;
+    let Program { source_name, mut arrays, mut texts, .. } = program;
     arrays.extend(additions.arrays);
     texts.extend(additions.texts);
-    let tables = externs.iter().map(|external| external.table).collect();
     Module {
         settings,
         source_name,
@@ -32,7 +31,6 @@ pub fn flatten_script(program: Program, settings: Settings) -> Module {
         texts,
         top,
         stages,
-        tables,
         sites,
         log,
         ..Module::default()
@@ -223,6 +221,10 @@ impl<'a, 'p> Flattener<'a, 'p> {
                 let site = self.site(index.ty(), Fault::Index { array, axis: axis.bits as usize });
                 Step::Check { index, size, site }
             }
+            (Op::Assert, &[condition, Text(text), first, second]) => {
+                return self.assert_pair(condition, text, [first, second]);
+            }
+            (Op::Refuel, &[Const(units)]) => return self.refuel(units.get(), instr.results[0]),
             (Op::Assert, &[condition, Text(text), ref values @ ..]) => {
                 let value = self.value(values.first().copied().unwrap_or(Operand::constant(0)));
                 let site = self.site(value.ty(), Fault::Assertion(text));
@@ -265,6 +267,18 @@ impl<'a, 'p> Flattener<'a, 'p> {
         self.push(step);
     }
 
+    /// A check reports two values, and fails for any two in one order or the other.
+    fn assert_pair(&mut self, condition: Operand, text: TextId, values: [Operand; 2]) {
+        let (condition, to) = (self.value(condition), self.new_label());
+        let [first, second] = values.map(|value| self.value(value));
+        self.push(Step::Branch { condition, when: true, to });
+        for (index, size, is_reversed) in [(first, second, false), (second, first, true)] {
+            let site = self.site(Type::I32, Fault::Pair { text, is_reversed });
+            self.push(Step::Check { index, size, site });
+        }
+        self.push(Step::Label(to));
+    }
+
     fn stage(&mut self, head: &Instr, code: &mut std::slice::Iter<'p, Instr>) {
         let ranges = head.operands.chunks(3).map(|range| self.range(range)).collect();
         let mut builder = CodeBuilder::for_items(0);
@@ -274,8 +288,10 @@ impl<'a, 'p> Flattener<'a, 'p> {
         body.initialise_fuel();
         let Flattener { routine, reductions, .. } = body.body(code);
         let (line, flat_axis) = (head.line, builder.flat_axis);
-        let mut stage = Stage { line, code: builder.finish(routine), reductions, flat_axis };
+        let code = builder.finish(routine);
+        let mut stage = Stage { line, code, reductions, flat_axis, has_dispatch_loop: false };
         stage.gather_prelude(&self.shared.program.arrays);
+        stage.find_dispatch_loop();
         let stages = &mut self.shared.stages;
         stages.push(stage);
         let launch = Command::Launch { stage: stages.len() - 1, ranges };

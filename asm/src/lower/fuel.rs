@@ -11,5 +11,9 @@ const FREE_INSTRUCTIONS: u64 = 1 << 22;
 
 /// For each function, whether it pays for its calls.
 pub(super) fn pays_for_calls(program: &Program) -> Vec<bool> {
-    program.run_lengths().into_iter().map(|length| length > FREE_INSTRUCTIONS).collect()
+    program.run_lengths().into_iter().map(is_too_long).collect()
+}
+
+pub(super) fn is_too_long(run_length: u64) -> bool {
+    run_length > FREE_INSTRUCTIONS
 }

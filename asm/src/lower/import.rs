@@ -23,7 +23,7 @@ const CACHED_SETTINGS: usize = 4;
 pub fn lower_import(import: &Import, settings: Settings) -> Arc<Object> {
     // The fuel is passed in, so only its type matters. A library's arrays have fixed sizes.
     let fuel = settings.fuel.map(|fuel| if fuel > u32::MAX.into() { u64::MAX } else { 0 });
-    let settings = Settings { fuel, huge_arrays: false, ..settings };
+    let settings = Settings { fuel, fast_math: settings.fast_math, ..Settings::default() };
     let lower = || {
         let (mut program, arrays) = alone(import);
         // A library was optimised when it was made, so only its accesses have anything to gain.

@@ -6,6 +6,7 @@
 
 mod access;
 mod builder;
+mod catch;
 mod chunk;
 mod control;
 pub(crate) mod flatten;
@@ -33,7 +34,11 @@ pub fn lower(script: &Verified, settings: Settings) -> Plan {
         let nothing = Program { functions: vec![Function::default()], ..Program::default() };
         return Plan::new(flatten_script(nothing, settings));
     }
-    Plan::new(checked(flatten_script(expand_and_optimise(script, settings), settings)))
+    let mut program = expand(script, settings);
+    let externs = catch::lower(&mut program, settings);
+    optimise(&mut program);
+    let tries_bodies = script.tried_externs().next().is_some();
+    Plan::new(checked(Module { externs, tries_bodies, ..flatten_script(program, settings) }))
 }
 
 /// The first step of lowering, before the optimiser: each reduction becomes a total, and each access
@@ -49,6 +54,7 @@ pub fn expand(program: &Program, settings: Settings) -> Program {
 
 fn expand_and_optimise(program: &Program, settings: Settings) -> Program {
     let mut program = expand(program, settings);
+    catch::lower(&mut program, settings);
     optimise(&mut program);
     program
 }

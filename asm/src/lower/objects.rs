@@ -100,6 +100,9 @@ impl Flattener<'_, '_> {
                     Fault::Index { array: arrays[array.0 as usize], axis }
                 }
                 Fault::Assertion(text) => Fault::Assertion(TextId(first_text + text.0)),
+                Fault::Pair { text, is_reversed } => {
+                    Fault::Pair { text: TextId(first_text + text.0), is_reversed }
+                }
                 Fault::OutOfFuel => Fault::OutOfFuel,
             };
             shared.sites.push(TrapSite { line, body: shared.body, fault, ..site });

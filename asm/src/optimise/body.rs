@@ -87,15 +87,3 @@ pub fn mov(to: Reg, from: impl Into<Operand>, line: u32) -> Instr {
 pub fn bare(op: Op, line: u32) -> Instr {
     Instr::new(op, [], [], line)
 }
-
-/// Replaces each register that `instr` reads or writes.
-pub fn rename(instr: &mut Instr, mut replacement: impl FnMut(Reg) -> Reg) {
-    for operand in &mut instr.operands {
-        if let Operand::Reg(reg) = operand {
-            *reg = replacement(*reg);
-        }
-    }
-    for reg in &mut instr.results {
-        *reg = replacement(*reg);
-    }
-}

@@ -6,7 +6,7 @@
 
 use gpuvm_kernel::Op;
 
-use super::body::{Body, PerRegister, rename};
+use super::body::{Body, PerRegister};
 use super::cells::{Cell, Contents};
 use super::structure;
 use crate::program::{Function, Reg};
@@ -22,7 +22,7 @@ pub fn coalesce(body: Body, function: &mut Function) {
     let Body { mut params, mut code, .. } = body;
     params.iter_mut().for_each(|param| *param = renumber(*param));
     code.retain_mut(|instr| {
-        rename(instr, &mut renumber);
+        instr.rename(&mut renumber);
         instr.op != Op::Mov || instr.operands[0] != instr.results[0].into()
     });
     (function.params, function.code) = (params, code);

@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::{Op, Scalar};
 
-use super::body::{bare, mov, rename};
+use super::body::{bare, mov};
 use crate::program::{Function, FunctionId, Instr, Reg};
 
 /// A function this short is inlined wherever it is called.
@@ -38,7 +38,7 @@ impl Inliner {
     pub fn inline_calls(&mut self, caller: &mut Function, callees: &[Function]) {
         for (id, callee) in callees.iter().enumerate().skip(self.is_wanted.len()) {
             let is_worth_it = callee.code.len() <= SMALL || self.is_called_once[id];
-            self.is_wanted.push(is_worth_it && !returns_from_block(callee));
+            self.is_wanted.push(is_worth_it && !returns_from_block(callee) && !callee.has_try());
         }
         if !caller.code.iter().any(|instr| instr.op == Op::Call) {
             return;
@@ -85,7 +85,7 @@ fn expand(call: &Instr, callee: &Function, caller: &mut Function) {
     code.extend(results.iter().map(|&result| mov(result, Scalar::zero(result.ty), line)));
     code.push(bare(Op::Block, line));
     for mut instr in callee.code.iter().cloned() {
-        rename(&mut instr, relocate);
+        instr.rename(relocate);
         if instr.op == Op::Return {
             let returned = results.iter().zip(&instr.operands);
             code.extend(returned.map(|(&result, &value)| mov(result, value, instr.line)));

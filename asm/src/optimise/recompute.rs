@@ -7,7 +7,7 @@
 use gpuvm_kernel::Op;
 use smallvec::SmallVec;
 
-use super::body::{Body, PerRegister, rename};
+use super::body::{Body, PerRegister};
 use super::structure;
 use crate::program::{Instr, Reg};
 
@@ -47,7 +47,7 @@ pub fn recompute(body: &mut Body) -> bool {
             latest_copy[instr.results[0]] = Some(registers.new_value(instr.results[0].ty));
         }
         originals = originals.max(position + 1);
-        rename(&mut instr, |reg| latest_copy[reg].unwrap_or(reg));
+        instr.rename(|reg| latest_copy[reg].unwrap_or(reg));
         instr
     };
     *code = order.into_iter().map(instruction).collect();

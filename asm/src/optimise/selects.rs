@@ -7,7 +7,7 @@ use gpuvm_kernel::Op;
 use smallvec::SmallVec;
 
 use super::arrays::ArrayFacts;
-use super::body::{Body, RegisterKinds, mov, rename};
+use super::body::{Body, RegisterKinds, mov};
 use crate::program::{Instr, Reg};
 
 /// The most instructions, `select`s included, that may run in place of a branch.
@@ -103,7 +103,7 @@ fn straighten(
             arm = 1;
             continue;
         }
-        rename(&mut instr, |reg| {
+        instr.rename(|reg| {
             variables.iter().position(|&variable| variable == reg).map_or(reg, |at| copies[at][arm])
         });
         code.push(instr);

@@ -14,7 +14,7 @@
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use super::{Code, Operands, Routine, Settings, Traits, Value, approximate};
+use super::{Catch, Code, Operands, Routine, Settings, Traits, Value, approximate};
 use crate::program::{Function, Instr, Operand};
 
 /// The bit that tells a constant from a variable. A function has far fewer registers than this.
@@ -103,6 +103,7 @@ impl Formulas {
             traits.steps += self.bodies;
             traits.is_wide |= fuel.ty.is_wide();
         }
+        traits.steps += if settings.catch == Catch::Fuel { self.bodies } else { 0 };
         traits
     }
 
@@ -123,12 +124,15 @@ impl Formulas {
         };
         routine.params = self.params.iter().map(|&ty| routine.new_var(ty)).collect();
         reader.values.extend(routine.params.iter().map(|&param| Value::Var(param)));
+        let mut report = SmallVec::<[Value; 2]>::new();
+        if settings.catch != Catch::Nothing {
+            report.push(Scalar::new(true).into());
+        }
+        if settings.catch == Catch::Fuel {
+            report.push(pass_through(&mut routine, Type::I32));
+        }
         // Every body takes its item's fuel and hands it back, though a formula spends none.
-        let fuel = settings.initial_fuel().map(|Scalar { ty, .. }| {
-            let param = routine.new_var(ty);
-            routine.params.push(param);
-            routine.compute(Op::Mov, [param.into()].into(), ty)
-        });
+        let fuel = settings.initial_fuel().map(|fuel| pass_through(&mut routine, fuel.ty));
         for _ in 0..body.operations {
             let head = reader.word();
             let op = Op::from_code(head as u8).expect("an opcode was packed");
@@ -140,9 +144,17 @@ impl Formulas {
             };
             reader.values.push(routine.compute(op, operands, ty));
         }
-        routine.results = (0..reader.word() >> 16).map(|_| reader.value()).chain(fuel).collect();
+        routine.results =
+            (0..reader.word() >> 16).map(|_| reader.value()).chain(report).chain(fuel).collect();
         Code { traits: Traits::of(&routine), routines: vec![routine], ..Code::default() }
     }
+}
+
+/// Adds a param, and gives a copy of it.
+fn pass_through(routine: &mut Routine, ty: Type) -> Value {
+    let param = routine.new_var(ty);
+    routine.params.push(param);
+    routine.compute(Op::Mov, [param.into()].into(), ty)
 }
 
 struct Reader<'a> {

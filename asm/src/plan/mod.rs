@@ -7,6 +7,7 @@
 //! [`Step::Repeat`] goes back.
 
 mod check;
+mod dispatch;
 mod fast_math;
 mod formulas;
 mod liveness;
@@ -42,6 +43,31 @@ pub struct Settings {
     pub fast_math: bool,
     /// Whether an array whose size is not fixed may hold more than `i32::MAX` elements.
     pub huge_arrays: bool,
+    /// For a script: whether any body that it invokes inside a `try` may trap or loop.
+    pub bodies_may_fail: bool,
+    /// For a chunk of bodies: what their caller catches.
+    pub catch: Catch,
+}
+
+/// What a function inside a `try` reports to its caller, where it would otherwise trap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Catch {
+    #[default]
+    Nothing,
+    /// After its own results it gives a `bool`, which is false if it has failed.
+    Traps,
+    /// As `Traps`. It also takes an `i32` allowance of loop bodies after its own params, and gives
+    /// back what is left after the `bool`.
+    Fuel,
+}
+
+/// One way in which a lowered script invokes a table.
+#[derive(Clone, Copy, Debug)]
+pub struct ExternUse {
+    pub table: ArrayId,
+    /// The bytecode's extern, whose bodies are lowered for it.
+    pub source: ExternId,
+    pub catch: Catch,
 }
 
 /// A lowered script, or a chunk of bodies for one of its externs.
@@ -60,8 +86,9 @@ pub struct Module {
     /// What runs outside the stages.
     pub top: Code,
     pub stages: Vec<Stage>,
-    /// The table of each of a script's externs.
-    pub tables: Vec<ArrayId>,
+    pub externs: Vec<ExternUse>,
+    /// Whether [`Settings::bodies_may_fail`] matters to it.
+    pub tries_bodies: bool,
     /// Those of a [`Chunk`]'s bodies that are not packed. Each entry routine leaves its params as they are.
     pub bodies: Vec<Code>,
     /// Every step that can trap. A step names its entry by position.
@@ -80,6 +107,8 @@ pub struct Stage {
     /// The counter that picks bodies, if any. A tile must hold only one value of it and of the
     /// counters before it, so that all the tile's items call the same body.
     pub flat_axis: Option<usize>,
+    /// Whether it has a [dispatch loop](dispatch), which the items of a row can run in lockstep.
+    pub has_dispatch_loop: bool,
 }
 
 #[derive(Debug)]
@@ -299,8 +328,16 @@ pub struct TrapSite {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
-    Index { array: ArrayId, axis: usize },
+    Index {
+        array: ArrayId,
+        axis: usize,
+    },
     Assertion(TextId),
+    /// An assertion that shows two values: those of a [`Step::Check`], perhaps the other way round.
+    Pair {
+        text: TextId,
+        is_reversed: bool,
+    },
     OutOfFuel,
 }
 

@@ -21,6 +21,15 @@ pub struct Slots {
 
 impl Slots {
     pub fn allocate(code: &Code, liveness: &[Liveness]) -> Self {
+        Self::allocate_for(code, liveness, |_, _| true)
+    }
+
+    /// Only for the variables that `needs_slot` accepts, given their routine's position.
+    pub fn allocate_for(
+        code: &Code,
+        liveness: &[Liveness],
+        needs_slot: impl Fn(usize, Var) -> bool,
+    ) -> Self {
         let mut frames: Vec<(_, u32)> = Vec::with_capacity(code.routines.len());
         for (routine, liveness) in code.routines.iter().zip(liveness) {
             let callee_end = |step: &Step| match step {
@@ -28,7 +37,10 @@ impl Slots {
                 _ => 0,
             };
             let first = routine.steps.iter().map(callee_end).max().unwrap_or(0);
-            frames.push(pack(routine, liveness, first, |var| 1 + u32::from(var.ty.is_wide())));
+            let position = frames.len();
+            let size =
+                |var: Var| u32::from(needs_slot(position, var)) << u32::from(var.ty.is_wide());
+            frames.push(pack(routine, liveness, first, size));
         }
         Self { count: frames.last().map_or(0, |entry| entry.1), frames }
     }

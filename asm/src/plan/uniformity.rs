@@ -29,6 +29,25 @@ impl Uniformity {
         liveness: &mut Liveness,
         is_steady: impl Fn(ElementRef) -> bool,
     ) -> Self {
+        Self::given(0, routine, liveness, is_steady)
+    }
+
+    /// As [`of`](Self::of), for the entry of a stage whose tiles each lie in one **row**: their
+    /// items differ only in the last counter.
+    pub fn in_row(
+        entry: &Routine,
+        liveness: &mut Liveness,
+        is_steady: impl Fn(ElementRef) -> bool,
+    ) -> Self {
+        Self::given(entry.params.len() - 1, entry, liveness, is_steady)
+    }
+
+    fn given(
+        uniform_params: usize,
+        routine: &Routine,
+        liveness: &mut Liveness,
+        is_steady: impl Fn(ElementRef) -> bool,
+    ) -> Self {
         // Straight-line code has had whatever is uniform moved out of its stage.
         if routine.labels.is_empty() {
             return Self::default();
@@ -37,7 +56,8 @@ impl Uniformity {
             variables: vec![true; routine.types.len()],
             steps: vec![true; routine.steps.len()],
         };
-        routine.params.iter().for_each(|param| found.variables[param.index as usize] = false);
+        let varying = &routine.params[uniform_params..];
+        varying.iter().for_each(|param| found.variables[param.index as usize] = false);
         let is_settled = (0..MOST_ROUNDS).any(|_| {
             liveness.wait_only_after(|at| !found.is_direct(at));
             !found.retreat(routine, liveness, &is_steady)

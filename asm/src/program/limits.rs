@@ -2,7 +2,10 @@
 //!
 //! A script and each chunk of bodies are measured apart, but a chunk has its script's arrays.
 
+use gpuvm_kernel::Type;
+
 pub use super::MAX_AXES;
+use super::Operand;
 
 /// Blocks and calls that may be open at once, counted together from `main` down. It bounds the
 /// interpreters' stacks of lane masks.
@@ -22,6 +25,12 @@ pub const MAX_PRIVATE_BYTES: u64 = 256 << 10;
 
 /// Values in one `print`.
 pub const MAX_PRINT_VALUES: usize = 64;
+
+/// Whether an `assert` may show these values. A trap's record holds one value of any type, and a
+/// second of 32 bits.
+pub fn assert_can_show(values: &[Operand]) -> bool {
+    values.len() < 2 || values.iter().map(|value| value.ty()).eq([Some(Type::I32); 2])
+}
 
 /// Bytes in the text of one `print`. With the limit on lines, it bounds what a run can print.
 pub const MAX_PRINT_BYTES: usize = 16 << 10;

@@ -16,6 +16,7 @@ pub(crate) mod fields;
 pub mod format;
 pub mod library;
 pub mod limits;
+pub mod primitives;
 pub mod source;
 
 use std::sync::Arc;
@@ -56,6 +57,7 @@ pub struct Program {
     /// What each `use` in the scope stands for.
     pub uses: Vec<Arc<Library>>,
     pub imports: Vec<Import>,
+    pub primitive_sets: Vec<primitives::PrimitiveSet>,
     /// A chunk's bodies, or the functions that a library offers, in order. A script has none.
     pub exports: Vec<FunctionId>,
     pub is_library: bool,
@@ -258,6 +260,19 @@ impl Program {
         lengths
     }
 
+    /// The externs that a function with a `try` may invoke, itself or through its calls.
+    pub fn tried_externs(&self) -> impl Iterator<Item = ExternId> {
+        let mut is_tried: Vec<bool> = self.functions.iter().map(Function::has_try).collect();
+        let mut externs = Vec::new();
+        for (id, function) in self.functions.iter().enumerate().rev() {
+            for instr in if is_tried[id] { &function.code[..] } else { &[] } {
+                instr.function().into_iter().for_each(|callee| is_tried[callee.0 as usize] = true);
+                externs.extend(instr.external());
+            }
+        }
+        externs.into_iter()
+    }
+
     /// The file that an instruction's line is in, and the line there.
     pub fn locate(&self, line: u32) -> (&str, u32) {
         let (file, line) = source::locate(&self.sources, line);
@@ -355,6 +370,10 @@ impl Array {
 }
 
 impl Function {
+    pub fn has_try(&self) -> bool {
+        self.code.iter().any(|instr| instr.op == Op::Try)
+    }
+
     pub fn new_register(&mut self, ty: Type) -> Reg {
         self.register_count += 1;
         Reg { index: self.register_count - 1, ty }
@@ -375,6 +394,18 @@ impl Instr {
     /// The registers that this instruction reads.
     pub fn reads(&self) -> impl Iterator<Item = Reg> {
         self.operands.iter().filter_map(|operand| operand.reg())
+    }
+
+    /// Replaces each register that this instruction reads or writes.
+    pub fn rename(&mut self, mut replacement: impl FnMut(Reg) -> Reg) {
+        for operand in &mut self.operands {
+            if let Operand::Reg(reg) = operand {
+                *reg = replacement(*reg);
+            }
+        }
+        for reg in &mut self.results {
+            *reg = replacement(*reg);
+        }
     }
 
     /// The function or import that this calls.

@@ -341,14 +341,7 @@ impl Compiler<'_> {
 
     pub fn compare(&mut self, relation: Relation, left: Value, right: Value) -> Result<Operand> {
         let site = left.site.to(right.site);
-        let (op, is_reversed) = match relation {
-            Relation::Equal => (Op::Eq, false),
-            Relation::Unequal => (Op::Ne, false),
-            Relation::Less => (Op::Lt, false),
-            Relation::AtMost => (Op::Le, false),
-            Relation::Greater => (Op::Lt, true),
-            Relation::AtLeast => (Op::Le, true),
-        };
+        let (op, is_reversed) = relation.operation();
         if let Some([a, b]) = self.promote_comparison([left, right])? {
             return Ok(self.code.op(op, if is_reversed { [b, a] } else { [a, b] }));
         }

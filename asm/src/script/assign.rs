@@ -112,6 +112,7 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn check_writable(&mut self, array: ArrayId, site: SourceRange) -> Result<()> {
+        self.note_write(array, site)?;
         let (id, array) = (array, &self.program[array]);
         let (what, help) = match array.role {
             Role::In => ("an input", "declare it `inout` to change it in place"),

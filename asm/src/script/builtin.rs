@@ -30,6 +30,7 @@ pub enum Builtin {
     Geometry(Geometry),
     Where,
     Sample,
+    Interpret,
     Rng,
     Swap,
     Assert,
@@ -148,6 +149,7 @@ builtins! {
 
     "where" => Where,
     "sample" => Sample,
+    "interpret" => Interpret,
     "rng" => Rng,
     "swap" => Swap,
     "assert" => Assert,
@@ -173,6 +175,7 @@ impl<'s> Compiler<'s> {
             Builtin::Piecewise => self.piecewise(args, site),
             Builtin::Compare(relation) => self.relation(relation, name, args, site),
             Builtin::Sample => self.sample(name, args, site),
+            Builtin::Interpret => self.interpret(name, args, site),
             Builtin::Rng => self.new_generator(name, args, site),
             Builtin::Swap => return self.swap(name, args, site).map(|()| None),
             Builtin::Assert => return self.assert(args, site).map(|()| None),

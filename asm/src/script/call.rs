@@ -27,6 +27,9 @@ impl<'s> Compiler<'s> {
     ) -> Result<Option<Value>> {
         let name = match self.tree[callee].kind {
             ExprKind::Name(text) => Name { text, site: self.tree[callee].site },
+            ExprKind::Field(base, method) if let Some(set) = self.set_named(base) => {
+                return self.ask_set(set, method, Some(args), site).map(Some);
+            }
             ExprKind::Field(base, method) => {
                 return self.method(base, method, args, site).map(Some);
             }
@@ -91,6 +94,7 @@ impl<'s> Compiler<'s> {
                 }
                 Param::Array(stored, rank) => {
                     let view = self.array_argument(arg, stored, rank)?;
+                    self.lend(function, position, view.first, self.tree[arg].site)?;
                     let indices = self.operands(view.indices);
                     key.arrays.push((view.first, indices.iter().map(|&it| type_of(it)).collect()));
                     operands.extend(indices);
@@ -121,7 +125,8 @@ impl<'s> Compiler<'s> {
             let error = Self::wrong_count(name.text, declared.params.len(), count, site);
             return Err(self.report(error.with_related(name.site.span(), "declared here")));
         }
-        let sequential = declared.sequential;
+        let (sequential, writes_shared) = (declared.sequential, declared.writes.is_shared);
+        self.body.has_try |= declared.has_try;
         if declared.has_effect {
             self.body.effects.note_effect();
         }
@@ -129,6 +134,9 @@ impl<'s> Compiler<'s> {
             (true, _) => self.bar("an `extern fn`", None, site)?,
             (false, Some(cause)) => self.bar(cause, Some(name.text), site)?,
             (false, None) => {}
+        }
+        if writes_shared || sequential.is_some() {
+            self.note_callee_writes(name.text, site)?;
         }
         match sequential {
             Some(cause) => self.sequential(

@@ -171,6 +171,22 @@ impl CodeBuffer {
             .filter_map(move |at| cell(at).instr.as_ref())
     }
 
+    /// Gives this line to the instructions from the cursor back to `mark`.
+    pub fn move_to_line(&mut self, mark: Mark, line: u32) {
+        let mut at = self.cells[self.cursor.0 as usize].previous;
+        while at != mark {
+            self.slot(at).iter_mut().for_each(|instr| instr.line = line);
+            at = self.cells[at.0 as usize].previous;
+        }
+    }
+
+    /// The first position after the prologue.
+    pub fn start(&self) -> Mark {
+        let previous = |mark: Mark| self.cells[mark.0 as usize].previous;
+        let mut marks = std::iter::successors(Some(Mark::END), |&at| Some(previous(at)));
+        marks.find(|&at| previous(at) == Mark::PROLOGUE).expect("the prologue comes before the end")
+    }
+
     /// The instruction that was added last.
     pub fn last(&self) -> Mark {
         Mark(self.cells.len() as u32 - 1)

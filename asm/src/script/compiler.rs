@@ -17,7 +17,9 @@ use super::sharing::{SharedStage, Uses};
 use super::stage::Stage;
 use super::storage::Storage;
 use super::syntax::{SourceRange, Stmt, Tree};
+use super::trees::Trees;
 use super::types::Struct;
+use super::writes::Writes;
 use super::{Failed, MAX_ERRORS, Result};
 use crate::program::{ArrayId, FunctionId, Operand, Reg, TextId};
 use crate::{Diagnostic, Program};
@@ -47,6 +49,7 @@ pub struct Compiler<'s> {
     pub libraries: Libraries<'s>,
     pub structs: Vec<Struct<'s>>,
     pub functions: Functions<'s>,
+    pub trees: Trees,
     /// What each finished stage does to shared arrays.
     pub stages: Vec<SharedStage>,
     /// The store that each [`Lanes`](super::value::Lanes) points into.
@@ -100,7 +103,10 @@ pub struct FunctionState {
     pub target_indices: FxHashSet<Operand>,
     /// Something that the function reaches, and that the body of an `extern fn` may not.
     pub barred: Option<&'static str>,
+    /// Whether it reaches a `try`, which a library's bytecode may not hold.
+    pub has_try: bool,
     pub effects: Effects,
+    pub writes: Writes,
     /// Set in the body of an `extern fn`.
     pub supply: Option<Supply>,
 }
@@ -146,6 +152,7 @@ impl<'s> Compiler<'s> {
             libraries: Libraries::default(),
             structs: Vec::new(),
             functions: Functions::new(source.len()),
+            trees: Trees::default(),
             stages: Vec::new(),
             lanes: Vec::new(),
             opens: Vec::with_capacity(tree.exprs.len() / 4),
@@ -178,11 +185,16 @@ impl<'s> Compiler<'s> {
         })
     }
 
-    /// Traps unless `condition` holds, with `value` for the `{}` in `message`.
-    pub fn require(&mut self, condition: Operand, message: &str, value: Option<Operand>) {
+    /// Traps unless `condition` holds, with one of `values` for each `{}` in `message`.
+    pub fn require(
+        &mut self,
+        condition: Operand,
+        message: &str,
+        values: impl IntoIterator<Item = Operand>,
+    ) {
         if condition != Operand::constant(true) {
             let message = self.text_id(message).into();
-            self.code.emit(Op::Assert, [condition, message].into_iter().chain(value));
+            self.code.emit(Op::Assert, [condition, message].into_iter().chain(values));
         }
     }
 

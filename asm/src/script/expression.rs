@@ -35,6 +35,7 @@ impl<'s> Compiler<'s> {
                 Ok(Value::scalar(self.comparisons(first, links)?, site))
             }
             ExprKind::If(condition, ref arms) => self.choice(condition, arms, site),
+            ExprKind::Try { fuel, call, fallback } => self.attempt(fuel, call, fallback, site),
             ExprKind::Call(callee, args) => match self.call(callee, &tree[args], site)? {
                 Some(value) => Ok(value),
                 None => self.fail(site, "this call gives no value"),

@@ -176,8 +176,10 @@ impl<'s> Compiler<'s> {
                     Param::Array(..),
                     Symbol::Stored(place @ Lvalue { kind: LvalueKind::Memory(view), .. }),
                 ) => {
-                    let copy =
-                        self.copy_of(place, view, &table.sizes[position], binding.name.site)?;
+                    let is_writable = self.program[view.first].role.is_writable()
+                        && !declared.syntax.read_only[position];
+                    let (sizes, site) = (&table.sizes[position], binding.name.site);
+                    let copy = self.copy_of(place, view, sizes, is_writable, site)?;
                     let passing = match copy {
                         Some(_) => Passing::Copied,
                         None if self.owns_row(view) => Passing::Owned,
@@ -190,7 +192,7 @@ impl<'s> Compiler<'s> {
                         continue;
                     };
                     arguments.extend(cells.iter().map(|cell| self.load(cell, binding.name.site)));
-                    if self.program[view.first].role.is_writable() {
+                    if is_writable {
                         handed_back.extend(cells);
                     }
                 }
@@ -253,6 +255,7 @@ impl<'s> Compiler<'s> {
         place: Lvalue,
         view: View,
         written: &[Option<u32>],
+        is_writable: bool,
         site: SourceRange,
     ) -> Result<Option<Vec<ElementRef>>> {
         let Some(sizes) = self.known_sizes(view.first, view.indices.len(), written) else {
@@ -272,7 +275,7 @@ impl<'s> Compiler<'s> {
             }
             // A body reads a constant's elements as it is compiled.
             (Role::Const, _) if view.indices.len() == 0 => return Ok(None),
-            (role, ..=SHORT_ROW) if !role.is_writable() => {}
+            (_, ..=SHORT_ROW) if !is_writable => {}
             _ => return Ok(None),
         }
         let leading = self.operands(view.indices);

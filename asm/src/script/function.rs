@@ -19,6 +19,7 @@ use super::statement::Flow;
 use super::syntax::{self, Definition, ExprId, SourceRange, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
+use super::writes::WriteSummary;
 use super::{Result, builtin};
 use crate::program::library::Import;
 use crate::program::{ArrayId, ExternId, FunctionId, Operand, Reg, Role, Size};
@@ -53,6 +54,8 @@ pub struct Declared<'s> {
     /// Whether a call may do more than give a result.
     pub has_effect: bool,
     pub barred: Option<&'static str>,
+    pub has_try: bool,
+    pub writes: WriteSummary,
     /// For each parameter, whether it may pick the element that the function combines into.
     pub picks_target: SmallVec<[bool; 8]>,
     /// For an `extern fn`.
@@ -171,7 +174,11 @@ impl<'s> Compiler<'s> {
 
     fn signature(&mut self, syntax: &'s syntax::Function<'s>) -> Result<Declared<'s>> {
         let (mut params, mut names) = (SmallVec::new(), FxHashSet::default());
-        for &(name, ty) in &syntax.params {
+        for (&(name, ty), &is_read_only) in syntax.params.iter().zip(&syntax.read_only) {
+            if is_read_only && self.tree[ty.sizes].is_empty() {
+                let help = "any other argument is a copy already";
+                return self.fail_with(name.site, "only an array can be marked `in`", help);
+            }
             if !names.insert(name.text) && name.text != "_" {
                 return self
                     .fail(name.site, format!("there is already a parameter `{}`", name.text));
@@ -195,6 +202,8 @@ impl<'s> Compiler<'s> {
             has_effect: true,
             picks_target: smallvec![false; syntax.params.len()],
             barred,
+            has_try: false,
+            writes: WriteSummary::default(),
             table,
             library_id: self.libraries.present(),
             import: None,
@@ -206,6 +215,7 @@ impl<'s> Compiler<'s> {
         let array_count = self.program.arrays.len();
         let Ok(key) = self.stand_ins(function) else { return Symbol::Failed };
         let (instance, body) = self.compile_function(&key, FunctionState::default());
+        let writes = self.summarise_writes(&key, &body.writes, array_count);
         self.program.arrays.truncate(array_count);
         let mut lanes = instance.params.iter().map(|&lane| Operand::Reg(lane));
         let picks = |&param: &Param| match param {
@@ -219,7 +229,8 @@ impl<'s> Compiler<'s> {
         let declared = &mut self.functions.declared[function];
         (declared.sequential, declared.barred) = (body.sequential, body.barred);
         (declared.touches_shared, declared.combines) = (body.touches_shared, body.combines);
-        declared.picks_target = picks_target;
+        (declared.picks_target, declared.has_try, declared.writes) =
+            (picks_target, body.has_try, writes);
         declared.has_effect = body.effects.has_effect || declared.table.is_some();
         Symbol::Function(function)
     }

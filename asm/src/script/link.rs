@@ -4,7 +4,8 @@ use gpuvm_kernel::Op;
 
 use super::compiler::Compiler;
 use super::function::Instance;
-use super::{Compiled, Result, bounds, totals};
+use super::stage::Origins;
+use super::{Compiled, Result, attempt, bounds, totals};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::link::splice;
 use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
@@ -16,6 +17,7 @@ impl Compiler<'_> {
         let steps = [
             Self::compile_instances,
             Self::lint_hiding_in_blocks,
+            Self::prepare_trees,
             Self::check_sharing,
             Self::assemble_program,
         ];
@@ -52,9 +54,10 @@ impl Compiler<'_> {
         self.functions.add(main);
         let instances = self.functions.instances.iter_mut();
         let origins: Vec<_> = instances.map(|it| std::mem::take(&mut it.origins)).collect();
-        let mut origins: Vec<_> = self.order_functions().into_iter().zip(origins).collect();
-        origins.sort_by_key(|&(id, _)| id);
-        totals::thread(&mut self.program, origins.into_iter().map(|(_, origins)| origins));
+        let ids = self.order_functions();
+        let mut by_function = vec![Origins::new(); self.program.functions.len()];
+        ids.into_iter().zip(origins).for_each(|(id, origins)| by_function[id.0 as usize] = origins);
+        totals::thread(&mut self.program, by_function.into_iter());
         self.name_functions();
     }
 
@@ -87,16 +90,18 @@ impl Compiler<'_> {
         let mut instances: Vec<_> = self.functions.instances.drain(..).enumerate().collect();
         instances.sort_by_key(|(_, instance)| instance.order);
         let mut ids = vec![FunctionId(0); instances.len()];
-        for (id, (position, instance)) in (0..).zip(instances) {
+        for (position, instance) in instances {
             let Instance { name, params, results, code, .. } = instance;
-            ids[position] = FunctionId(id);
             let (register_count, mut code) = (code.register_count(), code.finish());
             for call in code.iter_mut().filter(|instr| instr.op == Op::Call) {
                 if let Operand::Function(callee) = &mut call.operands[0] {
                     *callee = ids[callee.0 as usize];
                 }
             }
-            self.program.functions.push(Function { name, params, results, register_count, code });
+            let mut function = Function { name, params, results, register_count, code };
+            attempt::outline(&mut function, &mut self.program.functions);
+            ids[position] = FunctionId(self.program.functions.len() as u32);
+            self.program.functions.push(function);
         }
         ids
     }

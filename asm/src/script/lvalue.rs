@@ -103,6 +103,9 @@ impl<'s> Compiler<'s> {
         let (tree, site) = (self.tree, self.tree[id].site);
         match tree[id].kind {
             ExprKind::Name(text) => self.named(Name { text, site }),
+            ExprKind::Field(base, name) if let Some(set) = self.set_named(base) => {
+                self.ask_set(set, name, None, site).map(Target::Value)
+            }
             ExprKind::Field(base, name @ Name { text: "real" | "imag", .. })
                 if self.promotion.is_some() =>
             {
@@ -155,6 +158,10 @@ impl<'s> Compiler<'s> {
                 self.float_literal(value as f32, value, site)
             }
             Symbol::Builtin(Builtin::Truth(value)) => Value::scalar(Operand::constant(value), site),
+            Symbol::Primitives(_) => {
+                let help = format!("give it to `interpret`, or ask for `{text}.size`");
+                return self.fail_with(site, format!("`{text}` is not a value"), help);
+            }
             _ => {
                 let help = format!("call it: `{text}(…)`");
                 return self.fail_with(site, format!("`{text}` is not a value"), help);

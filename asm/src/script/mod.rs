@@ -13,6 +13,8 @@
 //! together, with the [`totals`] that go through calls and the overflow checks of its [`bounds`].
 //! [`lints`] refuse likely mistakes along the way.
 //!
+//! `try` is an [`attempt`], and `interpret` walks [`trees`].
+//!
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later. A
 //! `use` declares the interface of one of the [`libraries`]. Both compile only a [`selection`] of
 //! the declarations around them.
@@ -22,6 +24,7 @@
 
 mod arithmetic;
 mod assign;
+mod attempt;
 pub mod bodies;
 mod bounds;
 mod builtin;
@@ -62,8 +65,10 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod totals;
+pub mod trees;
 mod types;
 mod value;
+mod writes;
 
 use std::sync::Arc;
 
@@ -185,6 +190,7 @@ impl File<'_> {
             compiler.export(self.source.len());
         } else {
             let (scope, uses) = external::scope(self.source, &parts.script);
+            compiler.program.primitive_sets = compiler.describe_sets();
             (compiler.program.scope, compiler.program.uses) = (scope, self.uses[..uses].to_vec());
             libraries::adopt_tables(&mut compiler.program);
         }

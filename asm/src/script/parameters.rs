@@ -38,7 +38,8 @@ impl<'s> Compiler<'s> {
     ) -> Vec<Reg> {
         let (mut params, mut arrays) = (Vec::new(), key.arrays.iter());
         let mut axes = SmallVec::<[Axis; 4]>::new();
-        for (&param, &(name, written)) in declared.params.iter().zip(&declared.syntax.params) {
+        let written = declared.syntax.params.iter().zip(&declared.syntax.read_only);
+        for (&param, (&(name, written), &is_read_only)) in declared.params.iter().zip(written) {
             let symbol = match param {
                 Param::Value(ty) => {
                     let lanes = self.receive(&self.lane_types(ty), &mut params);
@@ -54,7 +55,11 @@ impl<'s> Compiler<'s> {
                     let axis =
                         |(position, &written)| Axis { parameter: name, view, position, written };
                     axes.extend((0..).zip(&self.tree[written.sizes]).map(axis));
-                    Symbol::Stored(Lvalue { ty: stored.ty, kind: LvalueKind::Memory(view) })
+                    let place = Lvalue { ty: stored.ty, kind: LvalueKind::Memory(view) };
+                    if is_read_only {
+                        self.mark_read_only(place, name);
+                    }
+                    Symbol::Stored(place)
                 }
             };
             self.scope.bind(name, symbol);

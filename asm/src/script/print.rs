@@ -9,7 +9,7 @@ use super::types::Ty;
 use super::value::Operands;
 use crate::diagnostic::counted;
 use crate::program::format::{escape, split};
-use crate::program::limits::{MAX_PRINT_BYTES, MAX_PRINT_VALUES};
+use crate::program::limits::{MAX_PRINT_BYTES, MAX_PRINT_VALUES, assert_can_show};
 
 impl<'s> Compiler<'s> {
     pub fn print(&mut self, args: &[ExprId], site: SourceRange) -> Result<()> {
@@ -46,11 +46,11 @@ impl<'s> Compiler<'s> {
             [message] => (escape(self.text(message)?), Operands::new()),
             [message, ref values @ ..] => self.format(message, values)?,
         };
-        if values.len() > 1 {
-            return self.fail(site, "an `assert` may show at most one number");
+        if !assert_can_show(&values) {
+            return self.fail(site, "an `assert` may show one number, or two `i32`s");
         }
         self.code.line = site.line;
-        self.require(condition, &message, values.first().copied());
+        self.require(condition, &message, values);
         Ok(())
     }
 

@@ -27,6 +27,8 @@ pub enum Symbol {
     Struct(StructId),
     /// A position in [`Functions`](super::function::Functions).
     Function(usize),
+    /// A position among the sets of [`Trees`](super::trees::Trees).
+    Primitives(usize),
     Builtin(Builtin),
     /// A name that cannot be used yet, with the reason and a remedy.
     Unfinished(&'static [&'static str; 2]),

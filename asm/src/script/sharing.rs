@@ -160,15 +160,7 @@ impl Compiler<'_> {
         let mut suspects = Vec::new();
         for stage in std::mem::take(&mut self.stages) {
             let SharedStage { uses, code, is_checked } = stage;
-            let Uses { mut accesses, mut callees } = uses;
-            let mut seen = FxHashSet::default();
-            while let Some(callee) = callees.pop() {
-                if seen.insert(callee) {
-                    let uses = &self.functions.instance(callee).uses;
-                    accesses.extend_from_slice(&uses.accesses);
-                    callees.extend(&uses.callees);
-                }
-            }
+            let mut accesses = self.accesses_of(&uses);
             accesses.sort_by_key(|access| access.array);
             let mut doubtful = Vec::new();
             for accesses in accesses.chunk_by(|a, b| a.array == b.array) {
@@ -181,6 +173,20 @@ impl Compiler<'_> {
             }
         }
         self.check_races(&suspects);
+    }
+
+    /// The accesses in `uses`, and in all the functions that it reaches.
+    pub fn accesses_of(&self, uses: &Uses) -> Vec<Access> {
+        let (mut accesses, mut callees) = (uses.accesses.clone(), uses.callees.clone());
+        let mut seen = FxHashSet::default();
+        while let Some(callee) = callees.pop() {
+            if seen.insert(callee) {
+                let uses = &self.functions.instance(callee).uses;
+                accesses.extend_from_slice(&uses.accesses);
+                callees.extend(&uses.callees);
+            }
+        }
+        accesses
     }
 
     /// Checks all that one stage does to one array, and says whether its plain writes may race.

@@ -69,6 +69,11 @@ impl<'s> Compiler<'s> {
             StmtKind::Use(_, path) => self.use_library(site, *path)?,
             StmtKind::Declare(declaration) => self.declare(declaration, site),
             StmtKind::Function(function) => self.declare_function(function, site),
+            StmtKind::Primitives(name, members) => {
+                let symbol =
+                    self.at_top_level(site).and_then(|()| self.declare_primitives(*name, members));
+                self.bind(*name, symbol);
+            }
             StmtKind::Struct(name, fields) => {
                 let symbol =
                     self.at_top_level(site).and_then(|()| self.declare_struct(*name, fields));

@@ -26,7 +26,7 @@ pub(super) fn check(library: &Program) -> Checked {
     for (id, _) in with_ids(&library.functions, FunctionId) {
         for (site, instr) in sites(library, id) {
             ensure!(
-                !matches!(instr.op, Op::Parallel | Op::Swap | Op::Shape | Op::Print),
+                !matches!(instr.op, Op::Parallel | Op::Swap | Op::Shape | Op::Print | Op::Try),
                 Location::Instr(site),
                 "`{}` cannot stand in a library's bytecode",
                 instr.op.mnemonic()

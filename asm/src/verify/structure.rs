@@ -25,6 +25,7 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
             summary: Summary::default(),
             blocks: Vec::new(),
             stage: None,
+            is_trying: false,
             registers: vec![Register::OutOfScope; function.register_count as usize],
             cleared: Set::default(),
             in_scope: Vec::with_capacity(function.register_count as usize),
@@ -73,6 +74,8 @@ struct Walk<'a> {
     summary: Summary,
     blocks: Vec<OpenBlock>,
     stage: Option<OpenStage<'a>>,
+    /// Whether the function's `try` has been passed.
+    is_trying: bool,
     registers: Vec<Register>,
     cleared: Set,
     /// What the open blocks have brought into scope, innermost last.
@@ -135,6 +138,10 @@ impl<'a> Walk<'a> {
         }
         let returns = function.code.last().is_some_and(|last| last.op == Op::Return);
         let is_complete = returns || function.results.is_empty();
+        if let Some(op) = self.summary.sequential.filter(|_| self.is_trying) {
+            let message = format!("a function with a `try` cannot reach a `{}`", op.mnemonic());
+            return Err(Violation::new(place, message));
+        }
         ensure!(is_complete, place, "a function with results must end with `return`");
         Ok(self.summary)
     }
@@ -210,6 +217,7 @@ impl<'a> Walk<'a> {
             ),
             Op::Return => ensure!(self.stage.is_none(), place, "`return` cannot leave a stage"),
             Op::Swap => self.sequential(place, op)?,
+            Op::Try => self.attempt(site)?,
             Op::Call => self.call(site, instr)?,
             Op::Reduce => self.reduce(site, instr)?,
             _ => {}
@@ -268,6 +276,22 @@ impl<'a> Walk<'a> {
         ensure!(self.stage.is_none(), place, "`{}` cannot stand in a stage", op.mnemonic());
         self.summary.sequential = Some(op);
         Ok(())
+    }
+
+    fn attempt(&mut self, site: InstrId) -> Checked {
+        let place = Location::Instr(site);
+        ensure!(!self.is_in_main(site), place, "`try` cannot stand in `main`");
+        let is_first = !std::mem::replace(&mut self.is_trying, true);
+        ensure!(
+            is_first && self.blocks.is_empty(),
+            place,
+            "a function may have one `try`, in no block"
+        );
+        Ok(())
+    }
+
+    fn is_in_main(&self, site: InstrId) -> bool {
+        self.program.has_main() && site.function.0 as usize + 1 == self.program.functions.len()
     }
 
     fn call(&mut self, site: InstrId, instr: &Instr) -> Checked {
@@ -363,10 +387,8 @@ impl<'a> Walk<'a> {
         let Some(missing) = self.summary.needs.add_missing(arrays, &self.cleared) else {
             return Ok(());
         };
-        let is_main =
-            self.program.has_main() && site.function.0 as usize + 1 == self.program.functions.len();
         ensure!(
-            self.stage.is_none() && !is_main,
+            self.stage.is_none() && !self.is_in_main(site),
             Location::Instr(site),
             "this uses the private array `{}`, but no `clear` of it is in scope{}",
             self.program[self.private.array(missing)].name,

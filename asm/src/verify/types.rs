@@ -10,7 +10,7 @@ use crate::Program;
 use crate::diagnostic::counted;
 use crate::program::fields::{RANGE_WIDTH, fields};
 use crate::program::format;
-use crate::program::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES};
+use crate::program::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES, assert_can_show};
 use crate::program::{Array, FunctionId, Instr, Operand, Role};
 
 pub(super) fn check(program: &Program) -> Checked {
@@ -138,9 +138,15 @@ impl Checker<'_> {
         if let (Op::Invoke, Some(callee)) = (self.instr.op, self.instr.external()) {
             self.values(positions, self.program[callee].params.iter().copied())
         } else if let Some(text) = self.instr.text() {
-            let most = if self.instr.op == Op::Assert { 1 } else { MAX_PRINT_VALUES };
             let (place, count) = (self.whole(), positions.len());
-            ensure!(count <= most, place, "at most {} can be shown", values(most));
+            let fits = self.instr.op != Op::Assert
+                || assert_can_show(&self.instr.operands[positions.clone()]);
+            ensure!(fits, place, "an `assert` can show one value, or two `i32`s");
+            ensure!(
+                count <= MAX_PRINT_VALUES,
+                place,
+                "at most {MAX_PRINT_VALUES} values can be shown"
+            );
             let fits = self.instr.op == Op::Assert || self.program[text].len() <= MAX_PRINT_BYTES;
             ensure!(fits, place, "a printed text may have at most {MAX_PRINT_BYTES} bytes");
             let Some(holes) = self.holes[text.0 as usize] else {
@@ -149,6 +155,9 @@ impl Checker<'_> {
             };
             ensure!(holes == count, place, "the text has {holes} `{{}}` for {}", values(count));
             positions.try_for_each(|index| self.value(index).map(drop))
+        } else if self.instr.op == Op::Try {
+            let count = positions.len().min(1);
+            self.values(positions, std::iter::repeat_n(Type::I32, count))
         } else if let (Op::Call, Some(callee)) = (self.instr.op, self.program.callee(self.instr)) {
             self.values(positions, callee.params.iter().map(|param| param.ty))
         } else {

@@ -31,7 +31,7 @@ macro_rules! cases {
     )*};
 }
 
-cases!(syntax declarations types arrays blocks stages private prologue externs libraries);
+cases!(syntax declarations types arrays blocks stages private prologue externs libraries catching);
 
 #[test]
 fn an_error_points_at_the_operand_at_fault() {

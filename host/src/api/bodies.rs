@@ -157,20 +157,30 @@ impl Externs {
 
         let label = |index| if is_single { name.into() } else { format!("{name}[{index}]") };
         if !found.errors.is_empty() {
-            let errors = render(&found.errors, label, texts, origins);
-            let gap = |error: &String| if error.contains('\n') { "\n\n" } else { "\n" };
-            let report: String = errors.iter().flat_map(|error| [error, gap(error)]).collect();
-            let locate = |(&index, errors): (&usize, &Vec<Diagnostic>)| {
-                let file = label(index);
-                Vec::from_iter(errors.iter().map(|it| locate(it, index, &file, texts, origins)))
-            };
-            let diagnostics = found.errors.iter().flat_map(locate).collect();
-            return Err(Error::Compile(CompileError::new(report.trim_end().into(), diagnostics)));
+            return Err(refuse_texts(&found.errors, label, texts, origins));
         }
         let chunks = tables.into_iter().map(|(id, chunks)| (id, chunks.finish())).collect();
         let warnings = render(&found.warnings, label, texts, origins);
         Ok(Bodies::new(program, table, texts.len(), chunks, warnings, failed))
     }
+}
+
+/// One error for all the bad `texts`, each with its `label`.
+pub(super) fn refuse_texts(
+    reports: &Reports,
+    label: impl Fn(usize) -> String,
+    texts: &[&str],
+    origins: &[BodyOrigin],
+) -> Error {
+    let errors = render(reports, &label, texts, origins);
+    let gap = |error: &String| if error.contains('\n') { "\n\n" } else { "\n" };
+    let report: String = errors.iter().flat_map(|error| [error, gap(error)]).collect();
+    let locate = |(&index, errors): (&usize, &Vec<Diagnostic>)| {
+        let file = label(index);
+        Vec::from_iter(errors.iter().map(|it| locate(it, index, &file, texts, origins)))
+    };
+    let diagnostics = reports.iter().flat_map(locate).collect();
+    Error::Compile(CompileError::new(report.trim_end().into(), diagnostics))
 }
 
 /// Says whether a table of these `sizes` is a single function.

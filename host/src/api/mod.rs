@@ -4,9 +4,11 @@
 pub mod bodies;
 pub mod formula;
 pub mod loader;
+mod primitives;
 mod script;
 
 pub use bodies::{BodyOptions, OnError};
 pub use gpuvm_asm::script::notation::Dialect;
 pub use loader::Loader;
+pub use primitives::Primitives;
 pub use script::{Declaration, Role, Script, run_batch};

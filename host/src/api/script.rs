@@ -12,7 +12,7 @@ use super::bodies::{BodyOptions, Externs, Source};
 use crate::backend::jit;
 use crate::device::driver::OLDEST_ARCHITECTURE;
 use crate::runtime::{self, Pending, PlanCache, PlanKey, Request};
-use crate::{Bodies, CompileError, DType, Error, Inputs, Options, Outputs, Result};
+use crate::{Bodies, CompileError, DType, Error, Inputs, Options, Outputs, Primitives, Result};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
 #[derive(Clone)]
@@ -175,6 +175,18 @@ impl Script {
     ) -> Result<Bodies> {
         let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
         self.0.externs.compile(&self.0.program, name, &texts, source, options)
+    }
+
+    /// The set that the script declares as `primitives NAME = [...]`.
+    pub fn primitives(&self, name: &str) -> Result<Primitives> {
+        let sets = &self.0.program.primitive_sets;
+        sets.iter().rfind(|set| set.name == name).cloned().map(Primitives).ok_or_else(|| {
+            let names: Vec<_> = sets.iter().map(|set| format!("`{}`", set.name)).collect();
+            let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+            Error::Input(format!(
+                "there is no set of primitives called `{name}`; the script has {known}"
+            ))
+        })
     }
 
     pub(crate) fn program(&self) -> &Arc<Verified> {

@@ -12,6 +12,7 @@ use gpuvm_base::number::{Number, Numeric};
 use gpuvm_base::with_type;
 pub use gpuvm_base::{DType, Value};
 pub(crate) use gpuvm_base::{Shape, byte_count, check_filled, element_count};
+use gpuvm_kernel::Scalar;
 
 pub use self::device::DeviceArray;
 pub use self::view::View;
@@ -83,6 +84,12 @@ impl Array {
     pub(crate) fn set_word(&mut self, position: usize, word: u64) {
         let size = self.dtype().size();
         self.bytes_mut()[position * size..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
+    }
+
+    pub(crate) fn scalar_at(&self, position: usize) -> Scalar {
+        let (size, mut bytes) = (self.dtype().size(), [0; 8]);
+        bytes[..size].copy_from_slice(&self.as_bytes()[position * size..][..size]);
+        Scalar::from_stored(self.dtype().element(), u64::from_le_bytes(bytes))
     }
 
     pub(crate) fn len(&self) -> usize {

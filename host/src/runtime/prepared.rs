@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gpuvm_asm::Verified;
-use gpuvm_asm::lower::{Settings, lower, lower_chunk, lower_import};
-use gpuvm_asm::plan::{Chunk, Command, Plan, Step};
-use gpuvm_asm::program::{ArrayId, ExternId, library};
+use gpuvm_asm::lower::{PackedChunk, Settings, lower, lower_chunk, lower_import};
+use gpuvm_asm::plan::{Chunk, Command, ExternUse, Plan, Step};
+use gpuvm_asm::program::library;
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -39,7 +39,8 @@ pub struct PlanKey {
 impl PlanKey {
     pub fn of(options: &Options) -> Self {
         let &Options { device, fast_math, fuel, tuning, .. } = options;
-        let settings = Settings { fuel, fast_math, huge_arrays: tuning.huge_arrays };
+        let settings =
+            Settings { fuel, fast_math, huge_arrays: tuning.huge_arrays, ..Settings::default() };
         Self { settings, device, shared_slots: tuning.shared_slots }
     }
 }
@@ -127,17 +128,26 @@ impl PlanCache {
 
     /// The plan with the bodies that `inputs` gives, which have been checked. The first of them
     /// keep it, so that it goes when they do.
-    pub fn link(&self, program: &Verified, inputs: &Inputs, key: PlanKey) -> Arc<PreparedPlan> {
-        let script = self.get(program, key);
+    pub fn link(&self, program: &Verified, inputs: &Inputs, mut key: PlanKey) -> Arc<PreparedPlan> {
+        let mut script = self.get(program, key);
         let given =
-            |table: &ArrayId| inputs.bodies(&program[*table].name).expect("each table is given");
-        let given: Vec<&Bodies> = script.plan.tables.iter().map(given).collect();
+            |it: &ExternUse| inputs.bodies(&program[it.table].name).expect("each table is given");
+        // A `try` costs nothing unless some body can fail.
+        let may_fail =
+            |it: &ExternUse| given(it).chunks(it.source).iter().any(PackedChunk::may_fail);
+        if script.plan.tries_bodies && script.plan.externs.iter().any(may_fail) {
+            key.settings.bodies_may_fail = true;
+            script = self.get(program, key);
+        }
+        let given: Vec<&Bodies> = script.plan.externs.iter().map(given).collect();
         let Some(first) = given.first() else { return script };
         first.0.plans.find((key, given.iter().map(|bodies| bodies.0.id).collect()), || {
-            let lower = |(id, bodies): (ExternId, &&Bodies)| {
-                parallel::compile(bodies.chunks(id), |chunk| lower_chunk(chunk, key.settings))
+            let lower = |(&ExternUse { source, catch, .. }, bodies): (&ExternUse, &&Bodies)| {
+                let settings = Settings { catch, ..key.settings };
+                parallel::compile(bodies.chunks(source), |chunk| lower_chunk(chunk, settings))
             };
-            let plan = script.plan.link((0..).map(ExternId).zip(&given).map(lower).collect());
+            let plan =
+                script.plan.link(script.plan.externs.iter().zip(&given).map(lower).collect());
             // A stage that invokes nothing keeps its code and its history as bodies come and go.
             let stages = plan.stages.iter().zip(&script.stages);
             let stages = stages.map(|(stage, own)| {

@@ -30,13 +30,18 @@ pub fn of_failure(plan: &Plan, failure: Failure, intervals: &[Interval]) -> Trap
             format!("index {value} is outside axis {axis} of `{name}`, whose size is {size}")
         }
         Fault::Assertion(text) => fill(&module.texts[text.0 as usize], &[value]),
+        Fault::Pair { text, is_reversed } => {
+            let mut values = [value, Scalar::new(failure.size as i32)];
+            values.rotate_left(is_reversed.into());
+            fill(&module.texts[text.0 as usize], &values)
+        }
         Fault::OutOfFuel => "out of fuel".into(),
     };
     let Some((id, first_body)) = origin else {
         return Trap { item, ..at_line(plan, line, message) };
     };
 
-    let table = plan.array(plan.tables[id.0 as usize]);
+    let table = plan.array(plan.externs[id.0 as usize].table);
     let (name, index) = (&table.name, first_body + body as usize);
     let script = if table.sizes.is_empty() { name.clone() } else { format!("{name}[{index}]") };
     let (file, line) = match source::locate(&module.sources, line) {

@@ -16,7 +16,8 @@ use crate::harness::{Outcome, Suite, root};
 use crate::target::Target;
 use directive::{Scale, Spec};
 
-const DOCUMENTS: [&str; 3] = ["README.md", "docs/language.md", "docs/formulas.md"];
+const DOCUMENTS: [&str; 4] =
+    ["README.md", "docs/language.md", "docs/formulas.md", "docs/populations.md"];
 
 /// A script, and where it was found.
 #[derive(Clone)]

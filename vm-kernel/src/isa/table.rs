@@ -344,6 +344,9 @@ instructions! {
         /// Calls the body at `index` of a table that is supplied at run time. An index outside the
         /// table traps; a table with no axis holds one body.
         0x8D Invoke "invoke" (callee: Extern, index: Integer, arguments: Values) -> Returned;
+        /// From here on, anything that would trap makes the function return zeros instead. With
+        /// `fuel`, an `i32`, so does entering more loop bodies than that.
+        0x8E Try "try" (fuel: Values) -> None;
 
         /// Sets the sizes of an array that the script makes, or checks those of an input.
         0x90 Shape "shape" (array: Array, sizes: Sizes) -> None;
@@ -364,7 +367,8 @@ instructions! {
         /// Sets a private array to zero, which brings it into scope.
         0x97 Clear "clear" (array: Array) -> None;
 
-        /// Traps unless `condition` holds. One value may be given, for a `{}` in the message.
+        /// Traps unless `condition` holds. One value, or two `i32`s, may be given for `{}`s in the
+        /// message.
         0xA0 Assert "assert" (condition: Condition, message: Text, values: Values) -> None;
         /// Prints a line, with a value for each `{}` in `format`.
         0xA1 Print "print" (format: Text, values: Values) -> None;
@@ -379,5 +383,7 @@ instructions! {
         0xE3 Update "update" (with: Combiner, array: Array, index: Integer, value: Element) -> Element;
         /// Hands this item's total to a reduction, at the end of a stage; operands as for `reduce`.
         0xE4 Total "total" (with: Combiner, array: Array, indices: Indices, value: Element) -> None;
+        /// Adds `units`, 1 or -1, to the item's fuel. Gives the fuel before that. Both saturate.
+        0xE5 Refuel "refuel" (units: Constant) -> Size;
     }
 }

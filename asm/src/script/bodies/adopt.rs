@@ -4,7 +4,7 @@
 //! The scope and the bytecode may both come from a file, so nothing here assumes that they agree.
 
 use gpuvm_kernel::{Element, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Program;
@@ -25,6 +25,8 @@ pub struct Frame {
     pub copies: Vec<ArrayId>,
     /// Whether the script calls the table. If not, bodies are only checked.
     pub is_called: bool,
+    /// Whether it does so inside a `try`.
+    pub is_tried: bool,
 }
 
 fn is_alike(declared: &Array, found: &Array) -> bool {
@@ -38,6 +40,8 @@ pub struct ScriptArrays {
     /// Those that every chunk has: its libraries' tables, which any import may read, and the private
     /// arrays, which count towards the same limit as its own.
     in_every_chunk: Vec<ArrayId>,
+    /// The names of the externs that are invoked inside a `try`.
+    tried: FxHashSet<String>,
 }
 
 impl ScriptArrays {
@@ -49,6 +53,7 @@ impl ScriptArrays {
         Self {
             by_name: arrays().map(|(id, array)| (array.name.clone(), id)).collect(),
             in_every_chunk: private.chain(tables.filter_map(|it| script.find_table(it))).collect(),
+            tried: script.tried_externs().map(|id| script[id].name.clone()).collect(),
         }
     }
 }
@@ -101,7 +106,8 @@ impl Compiler<'_> {
             let mut frame = match external.cloned() {
                 Some(mut external) => {
                     external.arrays.iter_mut().for_each(|given| given.array = own_id(given.array));
-                    self.frame(function, &external)?
+                    let is_tried = arrays.tried.contains(&external.name);
+                    Frame { is_tried, ..self.frame(function, &external)? }
                 }
                 None => self.frame_for_checking(function)?,
             };
@@ -161,7 +167,7 @@ impl Compiler<'_> {
         let first = self.program.arrays.len() as u32;
         let key = self.stand_ins(function)?;
         self.storage.owned.extend((first..self.program.arrays.len() as u32).map(ArrayId));
-        Ok(Frame { key, copies: Vec::new(), is_called: false })
+        Ok(Frame { key, copies: Vec::new(), is_called: false, is_tried: false })
     }
 
     /// Makes each name of an array stand for the one that `ids` has in its place.
@@ -200,9 +206,8 @@ impl Compiler<'_> {
         let written = declared.table.iter().flat_map(|table| &table.sizes);
         let (mut key, mut copies) = (Key { function, ..Key::default() }, Vec::new());
         let (mut arrays, mut taken) = (external.arrays.iter(), 0);
-        for ((&param, &(name, _)), written) in
-            declared.params.iter().zip(&declared.syntax.params).zip(written)
-        {
+        for (position, (&param, written)) in declared.params.iter().zip(written).enumerate() {
+            let name = declared.syntax.params[position].0;
             let (stored, rank) = match param {
                 Param::Array(stored, rank) => (stored, rank),
                 Param::Value(ty) => {
@@ -236,7 +241,8 @@ impl Compiler<'_> {
                 return self.mismatched(name.text);
             };
             taken += self.lane_count(stored.ty, &sizes) as usize;
-            let is_writable = self.program[given.array].role.is_writable();
+            let is_writable = self.program[given.array].role.is_writable()
+                && !declared.syntax.read_only[position];
             let role = if is_writable { Role::Private } else { Role::In };
             let first = ArrayId(self.program.arrays.len() as u32);
             let sizes: Vec<Size> = sizes.into_iter().map(Size::Fixed).collect();
@@ -244,7 +250,7 @@ impl Compiler<'_> {
             copies.extend(self.arrays_of(place));
             key.arrays.push((first, smallvec![]));
         }
-        Ok(Frame { key, copies, is_called: true })
+        Ok(Frame { key, copies, is_called: true, is_tried: false })
     }
 
     /// How many indices make a row of `rank` axes out of the arrays from `first` on, if those

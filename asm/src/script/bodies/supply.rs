@@ -23,6 +23,7 @@ use crate::script::sharing::SharedStage;
 use crate::script::syntax::{ExprId, Supplied};
 use crate::script::types::{Stored, Ty};
 use crate::script::value::Operands;
+use crate::script::writes::Writes;
 
 /// What is known of the body being compiled.
 pub struct Supply {
@@ -117,7 +118,8 @@ impl<'s> Compiler<'s> {
         let copies = frame.copies.iter().map(copy).collect();
         let function = frame.key.function;
         let supply = Some(Supply { function, is_formula, copies, lends_arrays: false });
-        FunctionState { instance, supply, ..FunctionState::default() }
+        let writes = Writes::new(frame.is_tried);
+        FunctionState { instance, supply, writes, ..FunctionState::default() }
     }
 
     fn formula_body(&mut self, declared: &Declared<'s>, root: ExprId) -> Vec<Type> {

@@ -2,7 +2,8 @@
 //!
 //! The interface is the library's text, each token on its own line still, without comments, and
 //! with a `;` for the body of each function that has become bytecode. That is every function that
-//! means the same wherever it is called: one that takes no array, and reaches no stage or `print`.
+//! means the same wherever it is called: one that takes no array, and reaches no stage, `print`
+//! or `try`.
 //!
 //! Its last line is a comment that gives the library's [`origin`].
 
@@ -18,7 +19,7 @@ const ORIGIN_MARK: &str = "# origin ";
 
 pub fn suits_library(statement: &Stmt) -> bool {
     match &statement.kind {
-        StmtKind::Use(..) | StmtKind::Struct(..) => true,
+        StmtKind::Use(..) | StmtKind::Struct(..) | StmtKind::Primitives(..) => true,
         StmtKind::Function(function) => function.external.is_none(),
         StmtKind::Declare(declaration) => declaration.keyword == Keyword::Const,
         _ => false,
@@ -34,7 +35,7 @@ pub fn check(statements: &[Stmt]) -> Parsed<()> {
     let Some(other) = statements.iter().find(|statement| !suits_library(statement)) else {
         return Ok(());
     };
-    let message = "a library holds only `fn`, `const`, `struct` and `use`";
+    let message = "a library holds only `fn`, `const`, `struct`, `primitives` and `use`";
     let help = "move this to the script, and pass what a function needs as its arguments";
     Err(vec![Diagnostic::error(other.site.span(), message).with_help(help)])
 }
@@ -42,6 +43,7 @@ pub fn check(statements: &[Stmt]) -> Parsed<()> {
 fn becomes_bytecode(declared: &Declared) -> bool {
     declared.library_id.is_none()
         && declared.barred.is_none()
+        && !declared.has_try
         && declared.params.iter().all(|param| matches!(param, Param::Value(_)))
 }
 

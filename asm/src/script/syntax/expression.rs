@@ -45,7 +45,11 @@ fn infix(kind: Kind) -> Option<(Binary, Level, Level)> {
     })
 }
 
-fn relation(kind: Kind) -> Option<Relation> {
+pub fn binary_operator(kind: Kind) -> Option<Binary> {
+    Some(infix(kind)?.0)
+}
+
+pub fn relation(kind: Kind) -> Option<Relation> {
     Some(match kind {
         Kind::Equal => Relation::Equal,
         Kind::Unequal => Relation::Unequal,
@@ -67,7 +71,7 @@ impl<'s> Parser<'s> {
     }
 
     /// Adds an expression that began at `start` and ends with the last token.
-    fn node(&mut self, kind: ExprKind<'s>, start: SourceRange) -> ExprId {
+    pub fn node(&mut self, kind: ExprKind<'s>, start: SourceRange) -> ExprId {
         self.tree.exprs.push(Expr { kind, site: start.to(self.behind()) });
         ExprId(self.tree.exprs.len() as u32 - 1)
     }
@@ -169,6 +173,7 @@ impl<'s> Parser<'s> {
         let kind = match self.peek() {
             Kind::OpenParen => return self.parenthesised(),
             Kind::If => return self.choice(),
+            Kind::Name if self.is_at_try() => return self.attempt(),
             Kind::OpenBracket => ExprKind::List(self.filled_list("an element")?),
             _ => self.atom()?,
         };
@@ -266,6 +271,49 @@ impl<'s> Parser<'s> {
         };
         self.nesting -= 1;
         Ok(self.node(ExprKind::If(condition, Box::new([then, otherwise])), start))
+    }
+
+    /// Whether the next word is the keyword `try`. Anywhere else it is an ordinary name.
+    fn is_at_try(&self) -> bool {
+        if self.text(self.here()) != "try" || self.is_in_eval {
+            return false;
+        }
+        let text = |distance| self.text(self.ahead(distance).site);
+        let is_callee = |distance| {
+            let token = self.ahead(distance);
+            matches!(token.kind, Kind::Name | Kind::QuotedName)
+                && (!token.starts_line || self.brackets > 0)
+                && self.ahead(distance + 1).kind != Kind::Assign
+        };
+        if [1, 2, 3].map(text) != ["(", "fuel", "="] {
+            return is_callee(1);
+        }
+        // A struct called `try` may have a field `fuel`, so look past the brackets.
+        let mut open = 0;
+        let closer = (1..).find(|&distance| {
+            let kind = self.ahead(distance).kind;
+            open += i32::from(kind == Kind::OpenParen) - i32::from(kind == Kind::CloseParen);
+            open == 0 || kind == Kind::End
+        });
+        closer.is_some_and(|closer| is_callee(closer + 1))
+    }
+
+    /// `try call else fallback`.
+    fn attempt(&mut self) -> Result<ExprId> {
+        let (start, mut fuel) = (self.advance(), None);
+        self.descend()?;
+        if self.peek() == Kind::OpenParen {
+            let opener = self.advance();
+            (self.position, self.brackets) = (self.position + 2, self.brackets + 1);
+            fuel = Some(self.expression()?);
+            self.close(Kind::CloseParen, "`)`", opener)?;
+            self.brackets -= 1;
+        }
+        let call = self.postfixed()?;
+        self.expect(Kind::Else, "`else`, as in `try f(x) else 0`")?;
+        let fallback = self.expression()?;
+        self.nesting -= 1;
+        Ok(self.node(ExprKind::Try { fuel, call, fallback }, start))
     }
 
     fn arm(&mut self) -> Result<Arm<'s>> {

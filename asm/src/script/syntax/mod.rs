@@ -7,6 +7,7 @@ mod expression;
 mod lexer;
 mod literal;
 mod parser;
+mod primitives;
 mod statement;
 
 use gpuvm_kernel::Op;
@@ -15,6 +16,7 @@ use rustc_hash::FxHashSet;
 use crate::diagnostic::Span;
 pub use lexer::{keyword, tokens};
 pub use parser::{Parsed, Parts, parse_definitions, parse_formula, parse_parts, parse_script};
+pub use primitives::OPERAND_NAMES;
 
 /// How many blocks, brackets and operators may be waiting for their end at one place. A call, an
 /// index and an `if` expression count twice, as they take about twice the stack.
@@ -137,6 +139,12 @@ pub enum ExprKind<'s> {
     /// `(value, condition)`, a piece of a `Piecewise`, which only a formula can hold.
     Pair(ExprId, ExprId),
     If(ExprId, Box<[Arm<'s>; 2]>),
+    /// `try(fuel = 10) call else fallback`.
+    Try {
+        fuel: Option<ExprId>,
+        call: ExprId,
+        fallback: ExprId,
+    },
 }
 
 /// One side of an `if` expression. It assigns to nothing, so no variable changes in the middle
@@ -172,6 +180,20 @@ pub enum Relation {
     AtLeast,
 }
 
+impl Relation {
+    /// Its instruction, and whether that takes the operands the other way round.
+    pub fn operation(self) -> (Op, bool) {
+        match self {
+            Self::Equal => (Op::Eq, false),
+            Self::Unequal => (Op::Ne, false),
+            Self::Less => (Op::Lt, false),
+            Self::AtMost => (Op::Le, false),
+            Self::Greater => (Op::Lt, true),
+            Self::AtLeast => (Op::Le, true),
+        }
+    }
+}
+
 pub type Block<'s> = Vec<Stmt<'s>>;
 
 #[derive(Debug)]
@@ -184,7 +206,9 @@ pub struct Stmt<'s> {
 impl<'s> Stmt<'s> {
     pub fn declared_name(&self) -> Option<Name<'s>> {
         match &self.kind {
-            StmtKind::Declare(Declaration { name, .. }) | StmtKind::Struct(name, _) => Some(*name),
+            StmtKind::Declare(Declaration { name, .. })
+            | StmtKind::Struct(name, _)
+            | StmtKind::Primitives(name, ..) => Some(*name),
             StmtKind::Function(function) => Some(function.name),
             _ => None,
         }
@@ -198,6 +222,8 @@ pub enum StmtKind<'s> {
     Declare(Declaration<'s>),
     Struct(Name<'s>, Vec<(Name<'s>, TypeExpr<'s>)>),
     Function(Box<Function<'s>>),
+    /// A set's name and its members.
+    Primitives(Name<'s>, Vec<Primitive<'s>>),
     /// `target = value`, or with an operation, `target += value`.
     Assign(ExprId, Option<Op>, ExprId),
     Expr(ExprId),
@@ -242,6 +268,8 @@ pub struct TypeExpr<'s> {
 pub struct Function<'s> {
     pub name: Name<'s>,
     pub params: Vec<(Name<'s>, TypeExpr<'s>)>,
+    /// For each parameter, whether it is an array that is marked `in`.
+    pub read_only: Vec<bool>,
     pub result: Option<TypeExpr<'s>>,
     /// For an `extern fn`, the size of its table, if it has one.
     pub external: Option<List>,
@@ -249,6 +277,18 @@ pub struct Function<'s> {
     pub is_import: bool,
     /// Empty for that, and for an `extern fn`.
     pub definition: Definition<'s>,
+}
+
+/// An operator or a function's name, as a member of a set of primitives.
+#[derive(Debug)]
+pub struct Primitive<'s> {
+    pub text: &'s str,
+    pub site: SourceRange,
+    pub is_name: bool,
+    /// It applied to one, two and three of [`OPERAND_NAMES`], as far as the syntax allows.
+    pub applied: [Option<ExprId>; 3],
+    /// The negative of the first operand, which `neg` stands for.
+    pub negation: ExprId,
 }
 
 /// A function's body.

@@ -91,6 +91,7 @@ impl<'s> Parser<'s> {
                 self.advance();
                 return self.function(true);
             }
+            ("primitives", _) if is_result => return self.primitives(),
             ("use", Kind::Text) => return self.use_library(),
             _ => return self.assignment(),
         };
@@ -250,8 +251,10 @@ impl<'s> Parser<'s> {
         let name = self.name()?;
         let external = is_extern.then(|| self.table_size()).transpose()?;
         let opener = self.expect(Kind::OpenParen, "`(`")?;
-        let mut params = Vec::new();
+        let (mut params, mut read_only) = (Vec::new(), Vec::new());
         while self.peek() != Kind::CloseParen {
+            // In `in: f32`, the keyword is a mistake for a name.
+            read_only.push(self.ahead(1).kind != Kind::Colon && self.eat(Kind::In));
             params.push(self.typed_name()?);
             if !self.eat(Kind::Comma) {
                 break;
@@ -272,7 +275,8 @@ impl<'s> Parser<'s> {
             }
             (true, _) => Definition { end: self.behind(), ..Definition::default() },
         };
-        let function = Function { name, params, result, external, is_import, definition };
+        let function =
+            Function { name, params, read_only, result, external, is_import, definition };
         Ok(StmtKind::Function(Box::new(function)))
     }
 

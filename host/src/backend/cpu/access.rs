@@ -101,6 +101,13 @@ pub fn write_for(element: Element, position: TileColumn) -> Transfer {
     with_element_type!(element, E => if is_wide { write::<E, u64> } else { write::<E, u32> })
 }
 
+/// Loads one element of an array that the stage does not write.
+#[inline(always)]
+pub unsafe fn load(array: u64, element: Element, position: u64) -> u64 {
+    // SAFETY: as the module requires.
+    with_element_type!(element, E => unsafe { at::<E>(array, position).read() }.widen().to_word())
+}
+
 /// Updates one element atomically, and returns its old value.
 pub unsafe fn update(
     array: u64,

@@ -38,6 +38,11 @@ impl TileColumn {
     }
 
     #[inline(always)]
+    pub fn is_shared(self) -> bool {
+        self.0 & 2 == 0
+    }
+
+    #[inline(always)]
     fn start(self) -> usize {
         self.0 as usize >> 2
     }
@@ -50,7 +55,7 @@ impl TileColumn {
 }
 
 /// A worker's columns. The accessors rely on this rule: a tile is made for one
-/// [`CpuStage`](super::CpuStage), is only ever given that stage's columns, and each of those is
+/// [`TileCode`](super::vector_op::TileCode), is only ever given that stage's columns, and each of those is
 /// used with its own word size.
 pub struct Tile {
     lines: Vec<CacheLine>,
@@ -96,6 +101,26 @@ impl TileView<'_> {
         let line = column.start() + chunk * column.stride();
         debug_assert!(line + size_of::<W>() / 4 <= self.lines.len());
         line
+    }
+
+    /// The first item's value.
+    #[inline(always)]
+    pub fn first(&self, column: TileColumn) -> u64 {
+        if column.is_wide() {
+            self.get::<u64>(column, 0)[0]
+        } else {
+            self.get::<u32>(column, 0)[0].into()
+        }
+    }
+
+    /// Sets a column that all the items share.
+    #[inline(always)]
+    pub fn set_shared(&mut self, column: TileColumn, word: u64) {
+        if column.is_wide() {
+            self.set(column, 0, [word; CHUNK])
+        } else {
+            self.set(column, 0, [word as u32; CHUNK])
+        }
     }
 
     /// A chunk of either word size, for code whose speed matters less.

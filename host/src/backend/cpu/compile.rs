@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gpuvm_asm::plan::{
-    self, ElementRef, Invoke, Liveness, Part, Plan, Slots, Stage, Step, Value, Var,
+    self, ElementRef, Invoke, Liveness, Part, Plan, Slots, Stage, Step, Uniformity, Value, Var,
 };
 use gpuvm_asm::program::{ArrayId, ExternId};
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -13,11 +13,13 @@ use super::access::{self, Columns};
 use super::column::{CHUNK, TileColumn};
 use super::compute;
 use super::masks::Masks;
-use super::vector_op::{Combine, CpuCode, CpuStage, TileReduction, VectorOp};
+use super::vector_op::{Combine, CpuCode, CpuStage, TileCode, TileReduction, VectorOp};
 use crate::sys::parallel;
 
 /// The bytes of columns to aim for, so that a tile stays in the first-level cache.
 const TILE_BYTES: u32 = 32 << 10;
+/// The same for a dispatch loop, whose tile may spread to the second-level cache.
+const ROW_TILE_BYTES: u32 = 512 << 10;
 /// The slots before the variables': two masks, and a 64-bit temporary.
 const OWN_SLOTS: u32 = 4;
 /// The bodies to compile in one parallel pass. This bounds the pass's temporary memory.
@@ -25,12 +27,25 @@ const BODIES_PER_BATCH: usize = 1 << 14;
 
 impl CpuStage {
     pub fn new(plan: &Plan, stage: &Stage) -> Self {
-        let mut compiler =
-            OpBuilder::new(plan, stage, plan.part(&stage.code), TileLayout::default());
-        // A loop runs until its slowest item is done, so there a smaller tile wastes less.
-        let max_bits = if plan.traits(&stage.code).has_loops { 8 } else { 10 };
-        let item_bytes = 4 * (compiler.slots.count + OWN_SLOTS) + 8 * compiler.end_private;
-        let tile_bits = (TILE_BYTES / item_bytes).max(1).ilog2().clamp(7, max_bits);
+        let by_row = stage.has_dispatch_loop.then(|| TileCode::new(plan, stage, true));
+        Self { general: TileCode::new(plan, stage, false), by_row }
+    }
+}
+
+impl TileCode {
+    fn new(plan: &Plan, stage: &Stage, is_by_row: bool) -> Self {
+        let (part, layout) = (plan.part(&stage.code), TileLayout::default());
+        let mut compiler = OpBuilder::new(plan, stage, part, layout, is_by_row);
+        let slot_bytes = 4 * (compiler.slots.count + OWN_SLOTS);
+        let item_bytes = slot_bytes + 8 * compiler.end_private;
+        let fitting = |tile_bytes: u32| (tile_bytes / item_bytes).max(1).ilog2();
+        let tile_bits = match plan.traits(&stage.code).has_loops {
+            // Dispatch costs the same for any tile, and each iteration touches few of the columns.
+            true if is_by_row => fitting(ROW_TILE_BYTES).clamp(7, 10),
+            // A loop runs until its slowest item is done, so there a smaller tile wastes less.
+            true => fitting(TILE_BYTES).clamp(7, 8),
+            false => fitting(TILE_BYTES).clamp(7, 10),
+        };
         // The spare line keeps columns from competing for the same cache sets.
         let slot_lines = (1 << tile_bits) / CHUNK + 1;
         compiler.layout = TileLayout {
@@ -55,7 +70,9 @@ impl CpuStage {
         let table = |site: &InvokeColumns| {
             let table = plan.body_table(site.table);
             let body = |index| {
-                table.with_body(index, |part| OpBuilder::new(plan, stage, part, layout).body(site))
+                table.with_body(index, |part| {
+                    OpBuilder::new(plan, stage, part, layout, false).body(site)
+                })
             };
             let mut programs = Vec::with_capacity(table.len());
             for first in (0..table.len()).step_by(BODIES_PER_BATCH) {
@@ -97,21 +114,40 @@ struct OpBuilder<'a> {
     part: Part<'a>,
     layout: TileLayout,
     liveness: Vec<Liveness>,
+    uniformity: Vec<Uniformity>,
     slots: Slots,
     private: FxHashMap<ArrayId, Range<u32>>,
     end_private: u32,
+    /// The constants and uniforms; and the uniform variables, by their routines.
     shared: FxHashMap<Value, TileColumn>,
+    scalars: FxHashMap<(usize, Var), TileColumn>,
     /// For a body, the columns of its params.
     params: FxHashMap<Var, TileColumn>,
     sites: Vec<InvokeColumns>,
 }
 
 impl<'a> OpBuilder<'a> {
-    fn new(plan: &'a Plan, stage: &'a Stage, part: Part<'a>, layout: TileLayout) -> Self {
-        let liveness: Vec<_> = part.code.routines.iter().map(Liveness::of).collect();
-        let slots = Slots::allocate(part.code, &liveness);
+    fn new(
+        plan: &'a Plan,
+        stage: &'a Stage,
+        part: Part<'a>,
+        layout: TileLayout,
+        is_by_row: bool,
+    ) -> Self {
+        let routines = &part.code.routines;
+        let mut liveness: Vec<_> = routines.iter().map(Liveness::of).collect();
+        let is_steady = |place: ElementRef| {
+            !part.module.is_private(place.array) && !plan.writes(&stage.code, place.array)
+        };
+        let analyse = |(at, liveness)| match is_by_row && at + 1 == routines.len() {
+            true => Uniformity::in_row(&routines[at], liveness, is_steady),
+            false => Uniformity::of(&routines[at], liveness, is_steady),
+        };
+        let uniformity: Vec<_> = liveness.iter_mut().enumerate().map(analyse).collect();
+        let varies = |routine: usize, var: Var| !uniformity[routine].is_uniform(var.into());
+        let slots = Slots::allocate_for(part.code, &liveness, varies);
         let (private, elements) = part.module.private_layout(part.code);
-        let (shared, params, sites) = Default::default();
+        let (shared, scalars, params, sites) = Default::default();
         let end_private = layout.first_private + elements;
         Self {
             plan,
@@ -119,10 +155,12 @@ impl<'a> OpBuilder<'a> {
             part,
             layout,
             liveness,
+            uniformity,
             slots,
             private,
             end_private,
             shared,
+            scalars,
             params,
             sites,
         }
@@ -161,7 +199,7 @@ impl<'a> OpBuilder<'a> {
     }
 
     fn routine(&mut self, routine: usize, liveness: &Liveness) -> Vec<VectorOp> {
-        let steps = &self.part.code.routines[routine].steps;
+        let plan::Routine { steps, labels, .. } = &self.part.code.routines[routine];
         // A body adds a move of its result.
         let mut ops = Vec::with_capacity(steps.len() + 1);
         let mut heads = FxHashMap::default();
@@ -170,7 +208,21 @@ impl<'a> OpBuilder<'a> {
         for (at, step) in steps.iter().enumerate() {
             op_of.push(ops.len());
             let is_masked = |var: Var| liveness.needs_mask(at, var);
+            let uniformity = &self.uniformity[routine];
+            let is_direct = uniformity.is_direct(at);
+            let is_scalar = matches!(*step.writes(), [var] if uniformity.is_uniform(var.into()));
             match step {
+                Step::Label(_) if is_direct => {}
+                Step::Branch { to, .. } | Step::Jump(to) if is_direct => {
+                    let (condition, when) = match *step {
+                        Step::Branch { condition, when, .. } => (condition, when),
+                        _ => (Scalar::new(true).into(), true),
+                    };
+                    let (condition, idle) =
+                        (self.column(routine, condition), liveness.when_idle(at));
+                    ops.push(VectorOp::Direct { condition, when, to: labels[to], idle });
+                }
+                _ if is_scalar => ops.push(self.scalar(routine, step)),
                 Step::Head(label, _) => drop(heads.insert(label, ops.len())),
                 Step::Repeat(label) => ops.push(VectorOp::Repeat(heads[label])),
                 Step::Compute { op, result, operands } => {
@@ -196,11 +248,40 @@ impl<'a> OpBuilder<'a> {
         }
         op_of.push(ops.len());
         for vector_op in &mut ops {
-            if let VectorOp::Branch { idle, .. } | VectorOp::Label { idle, .. } = vector_op {
-                *idle = op_of[*idle];
+            match vector_op {
+                VectorOp::Branch { idle, .. } | VectorOp::Label { idle, .. } => {
+                    *idle = op_of[*idle]
+                }
+                VectorOp::Direct { to, idle, .. } => (*to, *idle) = (op_of[*to], op_of[*idle]),
+                _ => {}
             }
         }
         ops
+    }
+
+    fn scalar(&mut self, routine: usize, step: &Step) -> VectorOp {
+        let result = self.variable(routine, step.writes()[0]);
+        match *step {
+            Step::Compute { op, ref operands, .. } => VectorOp::Scalar {
+                apply: combine_for(op, operands[operands.len() - 1].ty()),
+                operands: self.operands(routine, operands),
+                result,
+            },
+            Step::Read { place: ElementRef { array, position, offset }, .. } => {
+                let (position, element) =
+                    (self.column(routine, position), self.part.module.array(array).element);
+                VectorOp::ReadScalar { position, result, array, offset, element }
+            }
+            _ => unreachable!("{step:?} gives nothing uniform"),
+        }
+    }
+
+    fn operands(&mut self, routine: usize, values: &[Value]) -> [TileColumn; 3] {
+        let mut operands = [TileColumn::default(); 3];
+        for (column, &value) in operands.iter_mut().zip(values) {
+            *column = self.column(routine, value);
+        }
+        operands
     }
 
     fn invoke(&mut self, routine: usize, invoke: &Invoke) -> VectorOp {
@@ -218,10 +299,7 @@ impl<'a> OpBuilder<'a> {
         result: TileColumn,
         is_masked: bool,
     ) -> VectorOp {
-        let mut operands = [TileColumn::default(); 3];
-        for (column, &value) in operands.iter_mut().zip(from.1) {
-            *column = self.column(from.0, value);
-        }
+        let operands = self.operands(from.0, from.1);
         let apply = compute::apply_for(op, from.1[from.1.len() - 1].ty());
         VectorOp::Compute { apply, operands, result, is_masked }
     }
@@ -323,10 +401,14 @@ impl<'a> OpBuilder<'a> {
     fn end_line(&self) -> usize {
         self.layout.first_line
             + self.slots.count as usize * self.layout.slot_lines
-            + self.shared.len() * TileColumn::SHARED_LINES
+            + (self.shared.len() + self.scalars.len()) * TileColumn::SHARED_LINES
     }
 
-    fn variable(&self, routine: usize, var: Var) -> TileColumn {
+    fn variable(&mut self, routine: usize, var: Var) -> TileColumn {
+        if self.uniformity[routine].is_uniform(var.into()) {
+            let next = TileColumn::shared(self.end_line(), var.ty);
+            return *self.scalars.entry((routine, var)).or_insert(next);
+        }
         let given = self.params.get(&var).filter(|_| routine + 1 == self.part.code.routines.len());
         let slot = self.slots.of(routine, var).expect("every variable has a size") as usize;
         given.copied().unwrap_or(TileColumn::varying(
@@ -349,5 +431,5 @@ impl<'a> OpBuilder<'a> {
 }
 
 fn combine_for(with: Op, ty: Type) -> Combine {
-    with.function(ty).expect("the verifier checks combiners")
+    with.function(ty).expect("the verifier checks types")
 }

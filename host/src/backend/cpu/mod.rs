@@ -33,6 +33,7 @@ use gpuvm_kernel::reduction::Fold;
 
 pub use races::{Race, RaceDetector};
 pub use vector_op::CpuStage;
+use vector_op::TileCode;
 use worker::Worker;
 
 use super::{Job, Outcome};
@@ -45,6 +46,8 @@ use crate::{Error, Result};
 const WORK_PER_THREAD: f64 = 200_000.0;
 /// Enough units that threads end together, though some items take longer than others.
 const UNITS_PER_THREAD: u32 = 64;
+/// A shorter row would leave most of a chunk idle, if it were a tile by itself.
+const MIN_ROW: u64 = 8;
 /// The targets of a reduction that make it worth waking one more thread.
 const TARGETS_PER_THREAD: u64 = 1 << 13;
 
@@ -67,7 +70,7 @@ pub fn describe() -> (&'static str, usize) {
 /// What the threads of one job share.
 struct Execution<'a> {
     job: &'a Job,
-    code: &'a CpuStage,
+    code: &'a TileCode,
     watchdog: Watchdog<'a>,
     races: Option<&'a RaceDetector>,
     grid: Grid,
@@ -98,13 +101,16 @@ pub fn run(
         threads = threads.min(parallel::pool_size() as u32);
     }
     let units = job.units.unwrap_or(threads * UNITS_PER_THREAD);
-    // Tiles shrink until every thread has one, and never span the axis that picks a body.
-    let shape = job
-        .stage()
-        .flat_axis
+    let innermost = job.counters.len() - 1;
+    let (code, flat_axis) = match &code.by_row {
+        Some(code) if job.counters[innermost].count >= MIN_ROW => (code, innermost.checked_sub(1)),
+        _ => (&code.general, job.stage().flat_axis),
+    };
+    // Tiles shrink until every thread has one, and never span the axis that picks a body or a row.
+    let shape = flat_axis
         .map_or(UnitShape::RowMajor, |axis| UnitShape::UniformAxis { axis, prelude_bits: 0 });
     let finest = Grid::new(&job.counters, shape, column::CHUNK.ilog2(), threads);
-    let reach = job.stage().flat_axis.map_or(finest.unit_bits, |axis| finest.axes[axis].shift);
+    let reach = flat_axis.map_or(finest.unit_bits, |axis| finest.axes[axis].shift);
     let tile_bits = code.tile_bits.min(reach);
     let grid = Grid::new(&job.counters, shape, tile_bits, units);
     let folds = job.stage().reductions.iter().zip(&job.targets).map(|(reduction, &targets)| {

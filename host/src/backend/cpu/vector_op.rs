@@ -13,18 +13,24 @@ use super::compute::{Apply, Halve};
 use super::masks::Masks;
 
 pub struct CpuStage {
-    pub(super) tile_bits: u32,
+    pub(super) general: TileCode,
+    /// For a stage with a dispatch loop, the code for tiles that each lie in one row.
+    pub(super) by_row: Option<TileCode>,
+}
+
+pub(super) struct TileCode {
+    pub tile_bits: u32,
     /// The cache lines that the columns take.
-    pub(super) lines: usize,
-    pub(super) masks: Masks,
+    pub lines: usize,
+    pub masks: Masks,
     /// For narrow and for wide values, a spare column and the `select` that merges it under a mask.
-    pub(super) blends: [(TileColumn, Apply); 2],
-    pub(super) counters: Vec<TileColumn>,
-    pub(super) script: CpuCode,
+    pub blends: [(TileColumn, Apply); 2],
+    pub counters: Vec<TileColumn>,
+    pub script: CpuCode,
     /// For each call site of an `extern fn`, the code of every body.
-    pub(super) tables: Vec<Vec<CpuCode>>,
-    pub(super) totals: Vec<TileReduction>,
-    pub(super) private_elements: u32,
+    pub tables: Vec<Vec<CpuCode>>,
+    pub totals: Vec<TileReduction>,
+    pub private_elements: u32,
 }
 
 /// A stage's own code, or a body.
@@ -40,12 +46,26 @@ pub(super) struct CpuCode {
 const _: () = assert!(size_of::<VectorOp>() <= 32);
 
 pub(super) enum VectorOp {
-    /// If it `is_masked` and some items are inactive, the result is merged by [`CpuStage::blends`].
+    /// If it `is_masked` and some items are inactive, the result is merged by [`TileCode::blends`].
     Compute {
         apply: Apply,
         operands: [TileColumn; 3],
         result: TileColumn,
         is_masked: bool,
+    },
+    /// An operation whose result is the same for all items, and so is done once.
+    Scalar {
+        apply: Combine,
+        operands: [TileColumn; 3],
+        result: TileColumn,
+    },
+    /// Likewise, a load.
+    ReadScalar {
+        position: TileColumn,
+        result: TileColumn,
+        array: ArrayId,
+        offset: u32,
+        element: Element,
     },
     Transfer {
         transfer: Transfer,
@@ -83,6 +103,13 @@ pub(super) enum VectorOp {
         condition: TileColumn,
         when: bool,
         label: u32,
+        idle: usize,
+    },
+    /// A branch that all the active items take, or none, so that no mask changes.
+    Direct {
+        condition: TileColumn,
+        when: bool,
+        to: usize,
         idle: usize,
     },
     Label {

@@ -103,6 +103,27 @@ impl<'a> Worker<'a> {
                         apply(self.tile.view(), operands, result);
                     }
                 }
+                VectorOp::Scalar { apply, operands, result } => {
+                    let mut tile = self.tile.view();
+                    let [a, b, c] = operands;
+                    tile.set_shared(result, apply(tile.first(a), tile.first(b), tile.first(c)));
+                }
+                VectorOp::ReadScalar { .. } if self.active == 0 => {}
+                VectorOp::ReadScalar { position, result, array, offset, element } => {
+                    let mut tile = self.tile.view();
+                    let position = tile.first(position) + u64::from(offset);
+                    // SAFETY: the job holds the array, and the plan has checked the position for the
+                    // active items, which all have the same.
+                    tile.set_shared(result, unsafe {
+                        access::load(job.address(array), element, position)
+                    });
+                }
+                VectorOp::Direct { idle, .. } if self.active == 0 => next = idle,
+                VectorOp::Direct { condition, when, to, .. } => {
+                    if (self.tile.view().first(condition) != 0) == when {
+                        next = to;
+                    }
+                }
                 VectorOp::Transfer {
                     transfer,
                     ref columns,
@@ -148,7 +169,13 @@ impl<'a> Worker<'a> {
                     self.clear(elements.start as usize..elements.end as usize)
                 }
                 VectorOp::Check { index, size, reported, site } => {
-                    self.check(index, size, reported, site)
+                    let tile = self.tile.view();
+                    if !(index.is_shared()
+                        && size.is_shared()
+                        && tile.first(index) < tile.first(size))
+                    {
+                        self.check(index, size, reported, site)
+                    }
                 }
                 VectorOp::Branch { condition, when, label, idle } => {
                     self.active =
@@ -217,7 +244,7 @@ impl<'a> Worker<'a> {
             .iter()
             .map(|(uniform, column)| (self.shared.job.uniforms.0[uniform], *column));
         for (word, column) in program.constants.iter().copied().chain(uniforms) {
-            self.tile.view().set_words(column, 0, [word; CHUNK]);
+            self.tile.view().set_shared(column, word);
         }
     }
 

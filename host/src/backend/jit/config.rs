@@ -8,7 +8,7 @@ use gpuvm_kernel::launch::WARP;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::addressing::{is_straight_line, size_of_all};
-use super::{emitter, reduction};
+use super::{emitter, lockstep, reduction};
 use crate::backend::unit_shape_for;
 use crate::device::driver::LaunchConfig;
 
@@ -22,12 +22,33 @@ const MIN_WARPS: u32 = 4;
 /// The size of a multiprocessor's register file.
 const REGISTERS: u32 = 1 << 16;
 
+/// What a thread's items run together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coarsening {
+    /// Straight-line code, if that is all there is.
+    Straight,
+    /// Short loops too; see [`loop_coarsening`].
+    Loops,
+    /// Everything, for this many items; see [`lockstep`].
+    Lockstep(u32),
+}
+
+impl Coarsening {
+    /// Also gives the variables of which the items share one copy.
+    pub fn of(plan: &Plan, stage: &Stage) -> (Self, Uniformity) {
+        if let Some((items, shared)) = lockstep::analyse(plan, stage) {
+            return (Self::Lockstep(items), shared);
+        }
+        loop_coarsening(plan, stage)
+            .map_or((Self::Straight, Uniformity::default()), |it| (Self::Loops, it))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct KernelConfig {
     /// The items that each thread interleaves.
     pub items: u32,
-    /// Whether those items also run loops together; see [`loop_coarsening`].
-    pub coarsens_loops: bool,
+    pub coarsening: Coarsening,
     pub unit_shape: UnitShape,
     /// The most warps in a block.
     pub warps: u32,
@@ -53,8 +74,13 @@ impl KernelConfig {
         stage: &Stage,
         architecture: u32,
         of_objects: u32,
-        coarsens_loops: bool,
+        coarsening: Coarsening,
     ) -> Self {
+        let most = max_resident_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
+        if let Coarsening::Lockstep(items) = coarsening {
+            return Self::for_lockstep(items, most);
+        }
+        let coarsens_loops = coarsening == Coarsening::Loops;
         let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
         let items = if coarsens_loops { COARSENING_FACTOR } else { items_per_thread(stage) };
         let (unit_shape, registers) = (unit_shape(plan, stage), registers(stage, items));
@@ -65,7 +91,6 @@ impl KernelConfig {
         let is_latency_bound =
             is_image && traits.has_loops && is_short && items == 1 && registers <= 24;
 
-        let most = max_resident_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
         // The warps per multiprocessor. Interleaved items allow more, since `ptxas` can save
         // registers by interleaving them less.
         let resident = most.min(match registers {
@@ -94,7 +119,7 @@ impl KernelConfig {
         };
         Self {
             items,
-            coarsens_loops,
+            coarsening,
             unit_shape,
             warps,
             blocks: resident / warps,
@@ -102,6 +127,21 @@ impl KernelConfig {
             reduces_in_block,
             has_item_loop: coarsens_loops || items > 1 && size > LIGHT_BODY,
             polls_inline: is_leaf && traits.steps < LONG_CODE,
+        }
+    }
+
+    /// `most` is the limit on a multiprocessor's warps.
+    fn for_lockstep(items: u32, most: u32) -> Self {
+        Self {
+            items,
+            coarsening: Coarsening::Lockstep(items),
+            unit_shape: UnitShape::RowMajor,
+            warps: MIN_WARPS,
+            blocks: most.min(16) / MIN_WARPS,
+            units: 1024,
+            reduces_in_block: false,
+            has_item_loop: true,
+            polls_inline: false,
         }
     }
 
@@ -113,8 +153,11 @@ impl KernelConfig {
             Self { reduces_in_block: true, .. } => {
                 partitioner.with_block_reduction(self.warps.ilog2())
             }
-            Self { coarsens_loops: true, .. } if units.is_none() => {
+            Self { coarsening: Coarsening::Loops, .. } if units.is_none() => {
                 partitioner.or_smaller(WARP.ilog2(), 64 * multiprocessors)
+            }
+            Self { coarsening: Coarsening::Lockstep(_), .. } if units.is_none() => {
+                partitioner.or_smaller(WARP.ilog2(), 2 * multiprocessors)
             }
             _ => partitioner,
         }
@@ -168,7 +211,7 @@ fn can_reduce_in_block(plan: &Plan, stage: &Stage) -> bool {
 /// ```text
 /// for k in 0..n { s += a[k] * b[k, i] }  =>  for k in 0..n { x = a[k]; s0 += x * b[k, i0]; ... }
 /// ```
-pub fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
+fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     let entry = stage.code.entry();
     if !stage.reductions.is_empty()
         || size_of_all(&entry.steps) > LIGHT_BODY

@@ -31,6 +31,8 @@ pub struct Emitter<'a> {
     pub links: Links,
     /// The bytes of local memory that each private array takes, and the bytes in all.
     pub private: (FxHashMap<ArrayId, Range<u32>>, u32),
+    /// In [lockstep](super::lockstep), each item has its own copy of every private array.
+    pub private_copies: u32,
     /// The text of the routine being emitted.
     pub text: String,
     /// That routine's trap paths, which go out of line at its end.
@@ -67,6 +69,7 @@ impl<'a> Emitter<'a> {
             arguments: KernelArgs::default(),
             links: Links::default(),
             private: private_bytes(part),
+            private_copies: 1,
             text: String::new(),
             cold: String::new(),
             report: None,
@@ -89,10 +92,10 @@ impl<'a> Emitter<'a> {
         self.links.forget_callees();
     }
 
-    /// Declares local memory for the private arrays. Callees get its address as `%private`.
-    pub fn declare_private(&self, opening: &mut String) {
+    /// Declares local memory for each item's private arrays. Callees get its address as `%private`.
+    pub fn declare_private(&self, opening: &mut String, items: u32) {
         if self.private.1 > 0 {
-            ptx!(opening, ".local .align 8 .b8 private_arrays[{}]", self.private.1);
+            ptx!(opening, ".local .align 8 .b8 private_arrays[{}]", self.private.1 * items);
             ptx!(opening, "mov.u64 %private, private_arrays");
         }
     }

@@ -10,6 +10,7 @@
 //! ```
 
 use gpuvm_asm::plan::{Step, Value, Var};
+use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Op, Type, math};
 
 use super::addressing::AddressCombiner;
@@ -17,12 +18,12 @@ use super::emitter::Emitter;
 use super::text::{PtxValue, ptx};
 
 /// How many of the first steps are safe to run twice: those before a write to an array that is
-/// read.
-fn repeatable(steps: &[Step]) -> usize {
+/// read, of those that are shared.
+pub fn repeatable(steps: &[Step], is_shared: impl Fn(ArrayId) -> bool) -> usize {
     let is_read = |array| {
         steps.iter().any(|step| matches!(step, Step::Read { place, .. } if place.array == array))
     };
-    let spoils = |step: &Step| matches!(step, Step::Write { place, .. } if is_read(place.array));
+    let spoils = |step: &Step| matches!(step, Step::Write { place, .. } if is_shared(place.array) && is_read(place.array));
     steps.iter().position(spoils).unwrap_or(steps.len())
 }
 
@@ -36,7 +37,7 @@ impl Emitter<'_> {
     /// Emits each step for each of a thread's items. No value is stored before `%fast_path` is
     /// tested.
     pub fn interleave(&mut self, combiner: &mut AddressCombiner, steps: &[Step], items: u32) {
-        let repeatable = repeatable(steps);
+        let repeatable = repeatable(steps, |_| true);
         let mut is_unchecked = false;
         for (at, step) in steps.iter().enumerate() {
             if matches!(step, Step::Write { .. }) && std::mem::take(&mut is_unchecked) {
@@ -48,7 +49,8 @@ impl Emitter<'_> {
                 self.item = item;
                 match *step {
                     Step::Compute { op, result, ref operands } if is_speculative => {
-                        self.compute_fast_path(op, result, operands)
+                        let found = self.compute_fast_path(op, result, operands);
+                        ptx!(self.text, "mov.{} {}, {found}", result.ty, self.register(result));
                     }
                     _ => combiner.step(self, step),
                 }
@@ -59,9 +61,10 @@ impl Emitter<'_> {
         }
     }
 
-    fn compute_fast_path(&mut self, op: Op, result: Var, operands: &[Value]) {
+    /// Gives the result, which is right only if `%fast_path` still holds.
+    pub fn compute_fast_path(&mut self, op: Op, result: Var, operands: &[Value]) -> PtxValue {
         let operands: Vec<PtxValue> = operands.iter().map(|&value| self.operand(value)).collect();
-        let found = match (op, &operands[..]) {
+        match (op, &operands[..]) {
             (Op::Div, &[a, b]) => self.fast_path_quotient(a, b),
             (Op::Sqrt | Op::Rsqrt, &[x]) => self.fast_path_root(x, op == Op::Rsqrt),
             _ => {
@@ -72,7 +75,6 @@ impl Emitter<'_> {
                 self.inline("op_fast_path", op, result.ty, &operands, found);
                 found
             }
-        };
-        ptx!(self.text, "mov.{} {}, {found}", result.ty, self.register(result));
+        }
     }
 }

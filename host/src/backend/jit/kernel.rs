@@ -9,14 +9,14 @@
 
 use std::mem::offset_of;
 
-use gpuvm_asm::plan::{Plan, Stage, Uniformity};
+use gpuvm_asm::plan::{Plan, Stage, Step, Uniformity};
 use gpuvm_kernel::Type;
 use gpuvm_kernel::grid::{Axis, UnitShape};
 use gpuvm_kernel::launch::{Frame, WARP};
 
 use super::ENTRY;
 use super::addressing::AddressCombiner;
-use super::config::KernelConfig;
+use super::config::{Coarsening, KernelConfig};
 use super::emitter::Emitter;
 use super::fast_path::has_fast_path;
 use super::objects::Objects;
@@ -27,23 +27,23 @@ use crate::backend::KernelArg;
 
 /// The registers that locate the warp's unit along one [`Axis`]. `first` is the unit's first
 /// counter value, and offsets below `extent` lie inside the stage.
-struct UnitAxis {
+pub struct UnitAxis {
     first: PtxValue,
-    extent: PtxValue,
-    bits: PtxValue,
+    pub extent: PtxValue,
+    pub bits: PtxValue,
     /// The innermost axis needs no shift, and the outermost no mask.
     shift: Option<PtxValue>,
     mask: Option<PtxValue>,
 }
 
 /// The stage's functions and kernel, and the arguments that they take. `shared` holds the
-/// variables that a thread's items share, if the kernel coarsens loops.
+/// variables that a thread's items share.
 pub fn emit(
     plan: &Plan,
     stage: &Stage,
     architecture: u32,
     config: KernelConfig,
-    shared: Option<Uniformity>,
+    shared: Uniformity,
     objects: Objects,
 ) -> (String, Vec<KernelArg>) {
     let mut emitter = Emitter::new(plan, stage, architecture);
@@ -68,7 +68,8 @@ pub fn emit(
 impl Emitter<'_> {
     fn opening(&self, config: KernelConfig) -> String {
         let mut text = String::new();
-        self.declare_private(&mut text);
+        let copies = if let Coarsening::Lockstep(items) = config.coarsening { items } else { 1 };
+        self.declare_private(&mut text, copies);
         self.declare_shared_tiles(&mut text, config.warps);
         ptx!(text, "ld.param.b64 %frame, [frame]");
         ptx!(text, "mov.u32 %number, %tid.x");
@@ -85,7 +86,7 @@ impl Emitter<'_> {
         text
     }
 
-    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig, shared: Option<Uniformity>) {
+    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig, shared: Uniformity) {
         let mut axes = self.find_unit();
         if config.items > 1 && config.unit_shape == UnitShape::Blocked && axes.len() > 1 {
             self.align_unit(&mut axes);
@@ -105,9 +106,11 @@ impl Emitter<'_> {
 
         label!(self.text, "NEXT");
         ptx!(self.text, ".pragma \"nounroll\"");
-        self.poll_for_tile();
+        self.poll_for_warp("POLLED");
         let pending = totals.start(self, config.items);
-        if config.items > 1 {
+        if let Coarsening::Lockstep(_) = config.coarsening {
+            self.lockstep_tile(&axes, shared, &totals, &pending);
+        } else if config.items > 1 {
             self.full_tile(&axes, config, shared, &totals, &pending);
         }
         label!(self.text, "GUARDED");
@@ -141,12 +144,13 @@ impl Emitter<'_> {
         &mut self,
         axes: &[UnitAxis],
         config: KernelConfig,
-        shared: Option<Uniformity>,
+        shared: Uniformity,
         totals: &Reductions,
         pending: &[Vec<PtxValue>],
     ) {
         let (entry, innermost) = (self.code.entry(), axes.len() - 1);
-        if !config.coarsens_loops && entry.steps.iter().any(has_fast_path) {
+        let coarsens_loops = config.coarsening == Coarsening::Loops;
+        if !coarsens_loops && entry.steps.iter().any(has_fast_path) {
             ptx!(self.text, "vote.sync.all.pred %fast_path, %fast_path, -1");
             ptx!(self.text, "@!%fast_path bra GUARDED");
         }
@@ -160,7 +164,7 @@ impl Emitter<'_> {
         } else {
             (innermost, WARP)
         };
-        if innermost > 0 || config.coarsens_loops {
+        if innermost > 0 || coarsens_loops {
             unless("ge", axes[along].bits, (step * config.items).ilog2());
         }
         // A tile's last item lies farthest along every axis.
@@ -180,7 +184,7 @@ impl Emitter<'_> {
                 combiner.set(self, self.register(counter), first, distance);
             }
         }
-        if let Some(shared) = shared {
+        if coarsens_loops {
             let single = std::mem::replace(&mut self.coarsening, (config.items, shared));
             self.steps_of(entry);
             self.coarsening = single;
@@ -229,6 +233,7 @@ impl Emitter<'_> {
         for step in &entry.steps {
             for &item in &items {
                 (self.item, self.guard) = item;
+                self.guard = self.guard.filter(|_| matches!(step, Step::Write { .. }));
                 self.step(step);
             }
         }
@@ -249,10 +254,7 @@ impl Emitter<'_> {
         pending: &[Vec<PtxValue>],
     ) {
         let (last, end) = (&pending[pending.len() - 1], self.temporary(Type::U32));
-        // With coarsened loops, a small stage's unit may be less than a tile.
-        ptx!(self.text, "shl.b32 {end}, 1, {unit_bits}");
-        ptx!(self.text, "min.u32 {end}, {end}, {}", WARP as usize * pending.len());
-        ptx!(self.text, "add.u32 {end}, {end}, {number}");
+        ptx!(self.text, "add.u32 {end}, {number}, {}", WARP as usize * pending.len());
         label!(self.text, "ITEM");
         ptx!(self.text, ".pragma \"nounroll\"");
         let first: Vec<PtxValue> = pending[0].iter().map(|&total| self.copy_of(total)).collect();
@@ -261,9 +263,18 @@ impl Emitter<'_> {
                 ptx!(self.text, "mov.{} {to}, {from}", bits(to.ty()));
             }
         }
+        // With coarsened loops, a small stage's unit may be less than a tile.
+        ptx!(self.text, "shr.u32 %word, {number}, {unit_bits}");
+        ptx!(self.text, "setp.ne.u32 %test, %word, 0");
+        ptx!(self.text, "@%test bra ITEM_DONE");
         let is_inside = self.set_counters(axes, number);
         ptx!(self.text, "@!{is_inside} bra ITEM_DONE");
+        // A trap and a poll name the item by `%number`.
+        let first_number = self.temporary(Type::U32);
+        ptx!(self.text, "mov.u32 {first_number}, %number");
+        ptx!(self.text, "mov.u32 %number, {number}");
         self.steps_of(self.code.entry());
+        ptx!(self.text, "mov.u32 %number, {first_number}");
         totals.keep(self, last);
         label!(self.text, "ITEM_DONE");
         ptx!(self.text, "add.u32 {number}, {number}, {WARP}");
@@ -278,7 +289,7 @@ impl Emitter<'_> {
     }
 
     /// Sets the current item's counters from its number. Returns whether it lies inside the stage.
-    fn set_counters(&mut self, axes: &[UnitAxis], number: PtxValue) -> PtxValue {
+    pub fn set_counters(&mut self, axes: &[UnitAxis], number: PtxValue) -> PtxValue {
         let is_inside = self.temporary(Type::Bool);
         ptx!(self.text, "setp.eq.u32 {is_inside}, 0, 0");
         for (axis, &counter) in axes.iter().zip(&self.code.entry().params) {
@@ -294,7 +305,7 @@ impl Emitter<'_> {
         is_inside
     }
 
-    fn offset(&mut self, axis: &UnitAxis, mut number: PtxValue) -> PtxValue {
+    pub fn offset(&mut self, axis: &UnitAxis, mut number: PtxValue) -> PtxValue {
         for (instruction, by) in [("shr.u32", axis.shift), ("and.b32", axis.mask)] {
             if let Some(by) = by {
                 let from = std::mem::replace(&mut number, self.temporary(Type::U32));

@@ -13,6 +13,7 @@ mod emitter;
 mod fast_path;
 mod inline;
 mod kernel;
+mod lockstep;
 mod loops;
 mod objects;
 mod polling;
@@ -28,7 +29,7 @@ mod workarounds;
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::grid::Partitioner;
 
-use self::config::{KernelConfig, loop_coarsening};
+use self::config::{Coarsening, KernelConfig};
 use self::objects::Objects;
 pub use self::objects::traits_to_compile;
 use super::{KernelArg, preload_fold};
@@ -57,8 +58,8 @@ pub struct JitStage {
 
 pub fn emit(plan: &Plan, stage: &Stage, architecture: u32) -> PtxModule {
     let objects = Objects::of(plan, stage, architecture);
-    let shared = loop_coarsening(plan, stage);
-    let config = KernelConfig::of(plan, stage, architecture, objects.registers(), shared.is_some());
+    let (coarsening, shared) = Coarsening::of(plan, stage);
+    let config = KernelConfig::of(plan, stage, architecture, objects.registers(), coarsening);
     let (code, arguments) =
         kernel::emit(plan, stage, architecture, config, shared, objects.clone());
     PtxModule { ptx: ptx_library::module(architecture, &code), objects, arguments, config }

@@ -98,17 +98,17 @@ impl Emitter<'_> {
         label!(self.text, "{after}");
     }
 
-    /// As [`poll`](Self::poll), for a whole warp between tiles. It is always inlined, since after a
-    /// call `ptxas` no longer assumes that the warp is converged.
-    pub fn poll_for_tile(&mut self) {
+    /// As [`poll`](Self::poll), for a whole warp, which goes on at the label `after`. It is always
+    /// inlined, since after a call `ptxas` no longer assumes that the warp is converged.
+    pub fn poll_for_warp(&mut self, after: &str) {
         ptx!(self.text, "setp.gt.s32 %test, %ticks, 0");
-        ptx!(self.text, "@%test bra POLLED");
+        ptx!(self.text, "@%test bra {after}");
         if self.plan.traits(&self.stage.code).can_trap {
             self.poll_inline(POLL, &[FRAME, ("%unit", Type::U32), ("%tile", Type::U32)]);
         } else {
             self.poll_inline(POLL_CANCEL, &[FRAME]);
         }
-        label!(self.text, "POLLED");
+        label!(self.text, "{after}");
     }
 
     fn poll_if_due(&mut self, otherwise: &str) {

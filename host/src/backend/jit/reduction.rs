@@ -144,7 +144,12 @@ impl Reductions {
         };
         label!(out.text, "SEVERAL{unique}");
         ptx!(out.text, ".pragma \"nounroll\"");
+        // A small stage's unit may be less than a tile.
+        ptx!(out.text, "shr.u32 %word, %tile, {}", self.unit_bits);
+        ptx!(out.text, "setp.ne.u32 %test, %word, 0");
+        ptx!(out.text, "@%test bra PAST{unique}");
         self.reduce_one(out, tree, totals[0]);
+        label!(out.text, "PAST{unique}");
         for pair in totals.windows(2) {
             ptx!(out.text, "mov.{} {}, {}", bits(tree.identity.ty), pair[0], pair[1]);
         }

@@ -4,7 +4,7 @@ use gpuvm_asm::plan::{ElementRef, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 
-use super::emitter::{Emitter, load};
+use super::emitter::Emitter;
 use super::text::{PtxValue, label, ptx, typed};
 use crate::backend::KernelArg;
 
@@ -74,18 +74,30 @@ impl Emitter<'_> {
 
     pub fn read(&mut self, array: ArrayId, to: PtxValue, address: &str) {
         let space = if self.is_read_only(array) { "global.nc" } else { self.space(array) };
-        let suffix = self.stored_as(array);
-        load(&mut self.text, space, suffix, to, address);
+        let (suffix, guard) = (self.stored_as(array), self.guard_prefix());
+        let word = if to.ty() == Type::Bool { "%word".into() } else { to.to_string() };
+        ptx!(self.text, "{guard}ld.{space}.{suffix} {word}, [{address}]");
+        if to.ty() == Type::Bool {
+            ptx!(self.text, "setp.ne.u32 {to}, %word, 0");
+        }
     }
 
     pub fn write(&mut self, array: ArrayId, value: Value, address: &str) {
         let (value, space, suffix) = (self.word(value), self.space(array), self.stored_as(array));
-        let guard = self.guard.map_or(String::new(), |guard| format!("@{guard} "));
+        let guard = self.guard_prefix();
         ptx!(self.text, "{guard}st.{space}.{suffix} [{address}], {value}");
     }
 
+    fn guard_prefix(&self) -> String {
+        self.guard.map_or(String::new(), |guard| format!("@{guard} "))
+    }
+
+    pub fn is_private(&self, array: ArrayId) -> bool {
+        self.private.0.contains_key(&array)
+    }
+
     pub fn space(&self, array: ArrayId) -> &'static str {
-        if self.private.0.contains_key(&array) { "local" } else { "global" }
+        if self.is_private(array) { "local" } else { "global" }
     }
 
     pub fn stored_as(&self, array: ArrayId) -> &'static str {
@@ -99,14 +111,20 @@ impl Emitter<'_> {
     }
 
     /// The address operand for an element, as `register+offset`.
-    fn address(&mut self, place: ElementRef) -> String {
+    pub fn address(&mut self, place: ElementRef) -> String {
+        let (element, offset) = self.locate(place);
+        format!("{element}+{offset}")
+    }
+
+    /// An element's address as a register and an offset, which leaves room to add a little more.
+    pub fn locate(&mut self, place: ElementRef) -> (PtxValue, u32) {
         let element = self.element(place);
         let offset = u64::from(place.offset) * self.element_size(place.array) as u64;
-        if offset > i32::MAX as u64 {
-            ptx!(self.text, "add.u64 %at, {element}, {offset}");
-            return "%at".into();
+        if offset < 1 << 30 {
+            return (element, offset as u32);
         }
-        format!("{element}+{offset}")
+        ptx!(self.text, "add.u64 {element}, {element}, {offset}");
+        (element, 0)
     }
 
     /// The address of the element at a place's position, without its offset.
@@ -132,7 +150,9 @@ impl Emitter<'_> {
             Some(_) if self.links.inside.is_some() => {
                 self.argument(KernelArg::Array(array, 0), Type::U64)
             }
-            Some(bytes) => PtxValue::Literal(Scalar::new(u64::from(bytes.start))),
+            Some(bytes) => {
+                PtxValue::Literal(Scalar::new(u64::from(bytes.start * self.private_copies)))
+            }
         };
         let start = self.temporary(Type::U64);
         ptx!(self.text, "add.u64 {start}, %private, {offset}");
@@ -145,7 +165,7 @@ impl Emitter<'_> {
 
     fn clear(&mut self, array: ArrayId) {
         let (start, bytes) = (self.start_of(array), &self.private.0[&array]);
-        let len = bytes.end - bytes.start;
+        let len = (bytes.end - bytes.start) * self.private_copies;
         if len <= UNROLLED_CLEAR_BYTES {
             return (0..len)
                 .step_by(4)
@@ -163,12 +183,17 @@ impl Emitter<'_> {
 
     fn check(&mut self, index: Value, size: Value, site: u32) {
         let (index, size) = (self.operand(index), self.operand(size));
+        self.test_outside(index, size);
+        self.trap_if("%test", site, index, size);
+    }
+
+    /// Sets `%test` to whether a check fails.
+    pub fn test_outside(&mut self, index: PtxValue, size: PtxValue) {
         if index.ty().is_wide() {
             ptx!(self.text, "cvt.u64.u32 %at, {size}");
             ptx!(self.text, "setp.ge.u64 %test, {index}, %at");
         } else {
             ptx!(self.text, "setp.ge.u32 %test, {index}, {size}");
         }
-        self.trap_if("%test", site, index, size);
     }
 }
