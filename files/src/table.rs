@@ -34,6 +34,9 @@ pub trait Table {
 
     fn rows(&self) -> Result<usize>;
 
+    /// Refuses a table with summary rows now. [`read`](Self::read) may do so only after visiting them.
+    fn check(&self) -> Result<()>;
+
     /// The type of a column where no script declares one.
     fn dtype(&self, column: usize, integers: Option<Integers>) -> Result<DType>;
 

@@ -39,6 +39,11 @@ impl<R: Read> Blocks<R> {
         }
     }
 
+    /// Where the next block starts, if there is one.
+    pub fn offset(&self) -> Option<u64> {
+        self.reader.is_some().then_some(self.offset)
+    }
+
     fn read(&mut self, mut reader: R) -> Result<TextBlock, CsvError> {
         let (mut text, offset) = (std::mem::take(&mut self.rest), self.offset);
         let fault = |at: usize, why: String| CsvError::at(offset + at as u64, why);

@@ -9,11 +9,11 @@ use gpuvm_base::number::{Number, Numeric, truth};
 use gpuvm_base::text::decode;
 
 impl Mark {
-    fn symbol(self) -> char {
+    pub(super) fn symbol(self) -> char {
         if self == Self::Point { '.' } else { ',' }
     }
 
-    fn other(self) -> Self {
+    pub(super) fn other(self) -> Self {
         if self == Self::Point { Self::Comma } else { Self::Point }
     }
 }

@@ -6,6 +6,7 @@ use std::iter::zip;
 use std::ops::Range;
 
 use super::survey::Column;
+use crate::summary::Cells;
 
 const YEARS: Range<f64> = 1900.0..2101.0;
 
@@ -19,19 +20,51 @@ pub struct FirstRow {
     others: usize,
 }
 
+/// What matters here of some consecutive rows.
+pub struct Extent {
+    rows: usize,
+    /// The first two of them.
+    heads: Vec<Vec<f64>>,
+    /// The least and the greatest number of each column, in all but the first.
+    ranges: Vec<(f64, f64)>,
+}
+
+impl Extent {
+    pub fn of(cells: &dyn Cells) -> Self {
+        let columns = || (0..cells.width()).map(|at| cells.column(at).values);
+        let row = |row| columns().map(|values| values[row]).collect();
+        let range =
+            |values: &[f64]| values.iter().skip(1).fold(NO_RANGE, |all, &it| widen(all, (it, it)));
+        let rows = cells.rows();
+        Self {
+            rows,
+            heads: (0..rows.min(2)).map(row).collect(),
+            ranges: columns().map(range).collect(),
+        }
+    }
+}
+
+const NO_RANGE: (f64, f64) = (f64::NAN, f64::NAN);
+
+fn widen((least, most): (f64, f64), (low, high): (f64, f64)) -> (f64, f64) {
+    (least.min(low), most.max(high))
+}
+
 impl FirstRow {
-    /// Takes each row in turn, from the first.
-    pub fn push(&mut self, row: &[f64]) {
-        if self.values.is_empty() {
-            (self.values, self.ranges) = (row.into(), vec![(f64::NAN, f64::NAN); row.len()]);
-            return;
-        }
-        if self.others == 0 {
-            self.second = row.into();
-        }
-        self.others += 1;
-        for ((least, most), &value) in zip(&mut self.ranges, row) {
-            (*least, *most) = (least.min(value), most.max(value));
+    /// Takes the table's rows in turn, from the first.
+    pub fn extend(&mut self, Extent { rows, heads, ranges }: Extent) {
+        self.ranges.resize(ranges.len(), NO_RANGE);
+        zip(&mut self.ranges, ranges).for_each(|(all, range)| *all = widen(*all, range));
+        self.others += rows;
+        for row in heads {
+            if self.values.is_empty() {
+                (self.values, self.others) = (row, self.others - 1);
+                continue;
+            }
+            zip(&mut self.ranges, &row).for_each(|(all, &it)| *all = widen(*all, (it, it)));
+            if self.second.is_empty() {
+                self.second = row;
+            }
         }
     }
 

@@ -1,13 +1,14 @@
 //! CSV and TSV files, as people save them.
 //!
-//! [`layout`] finds the delimiter and the header from the start of the file. The rows are then read
-//! twice: [`survey`] looks at every cell, and the second pass parses the columns in use. For both,
-//! [`blocks`] cuts the text between rows, so that all cores can work on it. The text stays bytes:
-//! only names and unusual cells are ever decoded.
+//! [`layout`] finds the delimiter and the header from the start of the file. [`survey`] then looks
+//! at every cell. Its numbers are [`kept`] if they fit in memory, and otherwise a second pass parses
+//! the columns in use. For both passes, [`blocks`] cuts the text between rows, so that all cores can
+//! work on it. The text stays bytes: only names and unusual cells are ever decoded.
 
 mod blocks;
 mod cell;
 mod first_row;
+mod kept;
 mod layout;
 mod lines;
 mod records;
@@ -33,6 +34,7 @@ use blocks::{Blocks, TextBlock};
 use cell::Holds;
 use gpuvm_base::text::decode;
 use gpuvm_base::with_type;
+use kept::Kept;
 use layout::Layout;
 use records::{Record, Records};
 use survey::Survey;
@@ -112,28 +114,30 @@ impl Csv {
         fault.locate(&self.source, &self.layout.names)
     }
 
-    /// Visits what `parse` makes of each block of rows, in batches that are each parsed on all cores,
-    /// until `visit` gives `false`.
+    /// Visits what `parse` makes of each block of rows from `start` on, until `visit` gives `false`.
+    /// The blocks come in batches, each with its offset, that are parsed on all cores.
     fn each_batch<T: Send>(
         &self,
+        start: u64,
         parse: impl Fn(&TextBlock) -> Result<T, CsvError> + Sync,
-        mut visit: impl FnMut(Vec<T>) -> Result<bool>,
+        mut visit: impl FnMut(u64, Vec<T>) -> Result<bool>,
     ) -> Result<()> {
-        let Layout { start, delimiter, .. } = self.layout;
         let text = text(&self.source, start..self.end)?;
-        let mut blocks = Blocks::new(text, start, delimiter, self.block_bytes).peekable();
+        let mut blocks = Blocks::new(text, start, self.layout.delimiter, self.block_bytes);
         let progress = report::progress(format!("reading {}", self.name()), self.source.len());
-        while let Some(first) = blocks.peek() {
-            first.iter().for_each(|block| progress(block.offset));
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some(block) = blocks.next_if(|_| bytes < BLOCKS_PER_CHUNK * self.block_bytes)
-            {
-                bytes += block.as_ref().map_or(0, |block| block.text.len());
-                batch.push(block);
-            }
-            let parsed: Vec<_> = batch.into_par_iter().map(|block| parse(&block?)).collect();
-            let parsed: Result<_, CsvError> = parsed.into_iter().collect();
-            if !visit(parsed.map_err(|fault| self.locate(fault))?)? {
+        while let Some(offset) = blocks.offset() {
+            progress(offset);
+            let end = offset + (BLOCKS_PER_CHUNK * self.block_bytes) as u64;
+            // Each thread reads a block in its turn, while the others parse theirs.
+            let batch = std::iter::from_fn(|| {
+                Some((blocks.offset().filter(|&at| at < end)?, blocks.next()?))
+            });
+            let parsed =
+                batch.par_bridge().map(|(at, block)| (at, block.and_then(|it| parse(&it))));
+            let mut parsed: Vec<_> = parsed.collect();
+            parsed.sort_unstable_by_key(|&(at, _)| at);
+            let parsed: Result<_, CsvError> = parsed.into_iter().map(|(_, it)| it).collect();
+            if !visit(offset, parsed.map_err(|fault| self.locate(fault))?)? {
                 break;
             }
         }
@@ -269,7 +273,7 @@ impl Table for Csv {
             Ok(found)
         };
         let mut found = None;
-        self.each_batch(in_block, |batch| {
+        self.each_batch(self.layout.start, in_block, |_, batch| {
             found = batch.into_iter().flatten().next();
             Ok(found.is_none())
         })?;
@@ -278,6 +282,10 @@ impl Table for Csv {
 
     fn rows(&self) -> Result<usize> {
         Ok(self.survey()?.rows)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.survey().map(drop)
     }
 
     fn dtype(&self, column: usize, integers: Option<Integers>) -> Result<DType> {
@@ -297,15 +305,29 @@ impl Table for Csv {
     }
 
     fn read(&self, wanted: &[(usize, DType)], visit: Visit) -> Result<()> {
-        let survey = self.survey()?;
-        let join = |blocks: Vec<Vec<Array>>| {
+        let (survey, mut start) = (self.survey()?, self.layout.start);
+        let kept = survey.kept.lock().ok().and_then(|mut kept| kept.take());
+        if let Some(Kept { chunks, mut rest, .. }) = kept {
+            for (offset, blocks) in chunks {
+                let Some(columns) = kept::columns(&blocks, survey, wanted) else {
+                    rest = Some(offset);
+                    break;
+                };
+                if !visit(columns) {
+                    return Ok(());
+                }
+            }
+            let Some(rest) = rest else { return Ok(()) };
+            start = rest;
+        }
+        let join = |_, blocks: Vec<Vec<Array>>| {
             let mut blocks: Vec<_> = blocks.into_iter().map(Vec::into_iter).collect();
             let column = |&(_, dtype): &_| {
                 concatenate(dtype, blocks.iter_mut().flat_map(Iterator::next).collect())
             };
             Ok(visit(wanted.iter().map(column).collect::<Result<_>>()?))
         };
-        self.each_batch(|block| self.parse_block(block, survey, wanted), join)
+        self.each_batch(start, |block| self.parse_block(block, survey, wanted), join)
     }
 }
 
@@ -317,7 +339,9 @@ pub fn read_text_table(text: &[u8], block_bytes: usize) -> Result<Vec<Array>> {
     let columns = csv.data_columns()?.into_iter().filter(|&column| csv.text_in(column).is_none());
     let typed = |column| Ok((column, csv.dtype(column, Some(Integers::I64))?));
     let wanted = columns.map(typed).collect::<Result<Vec<_>>>()?;
-    join_chunks(&csv, &wanted)
+    let [kept, parsed] = [(); 2].map(|()| join_chunks(&csv, &wanted));
+    assert_eq!(kept, parsed, "the survey's numbers are those of the text");
+    kept
 }
 
 /// A part of the file's text.

@@ -2,17 +2,18 @@
 //! looks at every cell, so that no reading depends on where in the file the evidence lies.
 
 use std::iter::zip;
-use std::ops::Range;
+use std::sync::Mutex;
 
 use super::blocks::TextBlock;
 use super::cell::{self, CellForm, Style};
-use super::first_row::FirstRow;
+use super::first_row::{Extent, FirstRow};
+use super::kept::Kept;
 use super::records::{Record, is_blank};
 use super::{Csv, CsvError, HEADER_DOUBT};
 use crate::Result;
 use crate::arrays::is_long;
 use crate::options::Mark;
-use crate::summary::{Cells, Class, Detector, Digested};
+use crate::summary::{Cells, Class, ColumnCells, Detector, Runs};
 
 pub struct Survey {
     pub rows: usize,
@@ -21,6 +22,8 @@ pub struct Survey {
     /// The offsets of the summary rows that are left out, in order.
     pub dropped: Vec<u64>,
     pub has_comments: bool,
+    /// The first reading takes them.
+    pub kept: Mutex<Option<Kept>>,
 }
 
 /// What a column's cells hold.
@@ -36,6 +39,9 @@ pub struct Column {
     mark: Option<Mark>,
     /// Whether a number, such as `1.234`, could be read with either mark.
     is_ambiguous: bool,
+    /// Whether reading it may fail for more than a text: it has both marks, or may have, or a row
+    /// ends before it.
+    is_doubtful: bool,
 }
 
 impl Column {
@@ -43,17 +49,28 @@ impl Column {
         self.integers + self.floats
     }
 
+    /// Whether reading it in this style would give the numbers that the survey found.
+    pub fn reads_as_surveyed(&self, style: Style) -> bool {
+        self.texts == 0 && !self.is_doubtful && self.mark.is_none_or(|mark| mark == style.mark)
+    }
+
+    fn note_mark(&mut self, shown: Option<Mark>) {
+        self.mark = self.mark.or(shown);
+        self.is_doubtful |= shown.is_some() && shown != self.mark;
+    }
+
     fn append(&mut self, later: &Self) {
         self.texts += later.texts;
         self.integers += later.integers;
         self.floats += later.floats;
         self.long_integer = self.long_integer.or(later.long_integer);
-        self.mark = self.mark.or(later.mark);
+        self.note_mark(later.mark);
+        self.is_doubtful |= later.is_doubtful;
         self.is_ambiguous |= later.is_ambiguous;
     }
 }
 
-/// The cells of a block, row after row.
+/// The cells of a block, column after column.
 #[derive(Default)]
 struct Block {
     offsets: Vec<u64>,
@@ -78,8 +95,9 @@ impl Cells for Block {
         self.offsets[row]
     }
 
-    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)> {
-        rows.map(move |row| row * self.width() + at).map(|at| (self.values[at], self.classes[at]))
+    fn column(&self, at: usize) -> ColumnCells<'_> {
+        let own = at * self.rows()..(at + 1) * self.rows();
+        ColumnCells { values: &self.values[own.clone()], classes: &self.classes[own] }
     }
 }
 
@@ -94,20 +112,25 @@ impl Survey {
         let (mut columns, mut shortest) = (vec![Column::default(); width], Vec::new());
         let (mut detector, mut first_row) = (Detector::new(width), FirstRow::default());
         let (mut rows, mut has_comments) = (0, false);
-        let read = |block: &TextBlock| read_block(csv, block, &assumed).map(Digested::new);
-        csv.each_batch(read, |batch| {
-            for block in batch {
-                detector.extend(&block);
-                let cells = block.cells;
-                if !csv.layout.has_header {
-                    cells.values.chunks(width).for_each(|values| first_row.push(values));
-                }
+        let mut kept = Kept::new(csv.block_bytes);
+        let read = |block: &TextBlock| {
+            let cells = read_block(csv, block, &assumed)?;
+            let extent = (!csv.layout.has_header).then(|| Extent::of(&cells));
+            Ok((Runs::of(&cells), extent, cells))
+        };
+        csv.each_batch(csv.layout.start, read, |offset, batch| {
+            let mut values = Vec::new();
+            for (runs, extent, cells) in batch {
+                detector.extend(&cells, &runs);
+                extent.into_iter().for_each(|extent| first_row.extend(extent));
                 zip(&mut columns, &cells.columns).for_each(|(all, later)| all.append(later));
                 let least = shortest.last().map_or(width, |(len, _)| *len);
                 shortest.extend(cells.shortest.into_iter().filter(|(len, _)| *len < least));
                 rows += cells.offsets.len();
                 has_comments |= cells.has_comments;
+                values.push(cells.values);
             }
+            kept.push(offset, values);
             Ok(true)
         })?;
         let styles = styles(csv, &columns);
@@ -129,7 +152,8 @@ impl Survey {
         if let Some((_, fault)) = shortest.into_iter().find(|(len, _)| *len < needed) {
             return Err(csv.locate(fault));
         }
-        Ok(Self { rows: rows - dropped.len(), columns, styles, dropped, has_comments })
+        let kept = Mutex::new(dropped.is_empty().then_some(kept));
+        Ok(Self { rows: rows - dropped.len(), columns, styles, dropped, has_comments, kept })
     }
 }
 
@@ -153,11 +177,17 @@ fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, C
                     if is_integer && is_long(value) {
                         column.long_integer.get_or_insert(record.offset);
                     }
-                    column.mark = column.mark.or(shows);
+                    column.note_mark(shows);
                     column.is_ambiguous |= is_ambiguous;
+                    column.is_doubtful |= is_ambiguous
+                        && !style.is_certain
+                        && record.cell(at).contains(&(style.mark.other().symbol() as u8));
                     (value, Class::Number)
                 }
-                CellForm::Missing => (f64::NAN, Class::Blank),
+                CellForm::Missing => {
+                    column.is_doubtful |= at >= record.len();
+                    (f64::NAN, Class::Blank)
+                }
                 CellForm::Text(text) => {
                     (column.texts, has_text) = (column.texts + 1, true);
                     (f64::NAN, Class::of_text(&text))
@@ -173,7 +203,15 @@ fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, C
         cells.offsets.push(record.offset);
         Ok(())
     })?;
+    (cells.values, cells.classes) =
+        (transpose(&cells.values, width), transpose(&cells.classes, width));
     Ok(cells)
+}
+
+fn transpose<T: Copy>(cells: &[T], width: usize) -> Vec<T> {
+    let mut columns = Vec::with_capacity(cells.len());
+    (0..width).for_each(|at| columns.extend(cells.chunks_exact(width).map(|row| row[at])));
+    columns
 }
 
 fn repeats_the_header(record: &Record, names: &[String]) -> bool {

@@ -25,13 +25,16 @@ fn whole(text: &str, set: fn(&mut TableOptions)) -> String {
     read().unwrap_or_else(|error: Error| error.to_string())
 }
 
-/// The column `name`, which must come out the same however the text is cut into blocks.
+/// The column `name`, which must come out the same however the text is cut into blocks, and
+/// whether it is kept from the survey or parsed again.
 fn column(text: impl AsRef<[u8]>, name: &str, dtype: DType) -> Result<Array> {
     let [whole, others @ ..] = [1 << 18, 1, 7].map(|block_bytes| {
         let csv = Csv { block_bytes, ..open(text.as_ref(), &[name])? };
         let found = NameIndex::new(csv.names()).positions(name, &NameIndex::default());
         let wanted = [(*found.first().ok_or_else(|| mistake!("only {:?}", csv.names()))?, dtype)];
-        Ok(join_chunks(&csv, &wanted)?.remove(0))
+        let [kept, parsed] = [(); 2].map(|()| join_chunks(&csv, &wanted));
+        assert_eq!(kept, parsed);
+        Ok(kept?.remove(0))
     });
     others.iter().for_each(|other| assert_eq!(*other, whole));
     whole
@@ -341,4 +344,30 @@ fn names_cannot_become_formulas() {
     let text = written(Format::Csv, &[("=A1", &one), ("a;@b", &one), (" -c", &one)]).unwrap();
     assert_eq!(str::from_utf8(&text), Ok("\"'=A1\",\"a;@b\",\"' -c\"\n-1,-1,-1\n"));
     assert_eq!(floats(text, "=A1"), [-1.0]);
+}
+
+#[test]
+fn kept_numbers_are_those_of_the_text() {
+    let cells: Vec<&str> =
+        "0|-0|7|-12|300|1.5|1,5|1.234|1,234|+1.234|1.234,5|1 234|.5|1e3|1e400|nan|-inf||NA|true|\
+        16777217|9007199254740993|7.038531e-26|1e-40|7.0064923216240854e-46|x"
+            .split('|')
+            .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let [a, b] = [(); 2].map(|()| cells[random.usize(..cells.len())]);
+        let dtype = [DType::F64, DType::F32, DType::I64, DType::U8, DType::Bool][random.usize(..5)];
+        let delimiter = [';', '\t'][random.usize(..2)];
+        let _ = column(
+            format!("x;y\n4;1\n9;{a}\n2;{b}\n").replace(';', &delimiter.to_string()),
+            "y",
+            dtype,
+        );
+    }
+    let halfway = column("y\n7.038531e-26\n", "y", DType::F32);
+    assert_eq!(halfway, Array::new(&[1], &[f32::from_bits(0x15ae_43fd)]));
+    // Small blocks leave no room for the numbers of the later rows.
+    let long = String::from_iter((0..2000).map(|k| format!("{}\n", k * k % 89 + 100)));
+    let expected = Vec::from_iter((0..2000).map(|k| f64::from(k * k % 89 + 100)));
+    assert_eq!(floats(format!("y\n{long}"), "y"), expected);
 }

@@ -7,14 +7,13 @@ mod write;
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::iter::zip;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use parquet::column::reader::ColumnReader;
 use rayon::prelude::*;
 
 use super::options::{Integers, SummaryRows, TableOptions};
-use super::summary::{Cells, Class, Detector, Digested};
+use super::summary::{Cells, Class, ColumnCells, Detector, Runs};
 use super::table::{self, Table, Visit};
 use super::{Format, Source};
 use crate::arrays::{is_long, is_rounded};
@@ -116,15 +115,36 @@ impl Parquet {
         self.parts.iter().map(|&(_, rows)| rows).fold(0, usize::saturating_add)
     }
 
-    /// Visits what `read` makes of each of the `columns`, given its place among them, a chunk of
-    /// rows at a time. The columns are decoded in parallel.
-    fn each_chunk<T: Send>(
+    /// Visits the `wanted` columns without the `dropped` rows, and shows the `examined` ones to a
+    /// detector, which it gives unless `visit` stops it. The columns are decoded in parallel.
+    fn scan(
         &self,
-        columns: &[usize],
+        wanted: &[(usize, DType)],
         mut dropped: &[u64],
-        read: impl Fn(usize, &Piece, &mut ColumnReader) -> Result<T> + Sync,
-        mut visit: impl FnMut(Vec<T>) -> bool,
-    ) -> Result<()> {
+        examined: &[usize],
+        visit: Visit,
+    ) -> Result<Option<Detector>> {
+        let mut columns: Vec<usize> = wanted.iter().map(|&(column, _)| column).collect();
+        let mut slot = |column: &usize| {
+            columns.iter().position(|it| it == column).unwrap_or_else(|| {
+                columns.push(*column);
+                columns.len() - 1
+            })
+        };
+        let slots: Vec<usize> = examined.iter().map(&mut slot).collect();
+        let all = &self.columns;
+        let read = |at: usize, piece: Piece, reader: &mut ColumnReader| {
+            if !all[columns[at]].holds_numbers {
+                return Ok(Values { classes: piece.labels(reader)?, ..Values::default() });
+            }
+            let (stored, dtype) =
+                (piece.decode(reader)?, wanted.get(at).map_or(DType::F64, |it| it.1));
+            let needs_both = dtype != DType::F64 && slots.contains(&at);
+            let doubles =
+                needs_both.then(|| piece.convert(stored.clone(), DType::F64)).transpose()?;
+            Ok(Values { array: Some(piece.convert(stored, dtype)?), doubles, classes: Vec::new() })
+        };
+        let mut detector = Detector::new(slots.len());
         let most = (CHUNK_VALUES / columns.len().max(1)).max(1);
         let progress =
             report::progress(format!("reading {}", self.name), self.stored_rows() as u64);
@@ -143,29 +163,46 @@ impl Parquet {
                     let piece =
                         |at: usize| Piece { part, column: own[at], first_row, rows, dropped };
                     let each = readers.par_iter_mut().enumerate();
-                    let chunk: Vec<_> = each.map(|(at, it)| read(at, &piece(at), it)).collect();
-                    if !visit(chunk.into_iter().collect::<Result<_>>()?) {
-                        return Ok(());
+                    let values: Vec<_> = each.map(|(at, it)| read(at, piece(at), it)).collect();
+                    let values: Vec<Values> = values.into_iter().collect::<Result<_>>()?;
+                    if !slots.is_empty() {
+                        let chunk = Chunk { first: done, rows, values: &values, slots: &slots };
+                        detector.extend(&chunk, &Runs::of(&chunk));
+                    }
+                    if !visit(
+                        values.into_iter().take(wanted.len()).flat_map(|it| it.array).collect(),
+                    ) {
+                        return Ok(None);
                     }
                     done = end;
                     progress(done);
                 }
             }
         }
-        Ok(())
+        Ok(Some(detector))
     }
 
     fn dropped(&self) -> Result<&[u64]> {
-        self.dropped.get_or_init(|| self.find_summaries()).as_deref().map_err(Error::clone)
+        let find = || {
+            let examined = self.examined();
+            if examined.is_empty() || self.summary_rows == Some(SummaryRows::Keep) {
+                return Ok(Vec::new());
+            }
+            let detector = self.scan(&[], &[], &examined, &mut |_| true)?;
+            self.settle(detector.expect("nothing stops the scan"))
+        };
+        self.dropped.get_or_init(find).as_deref().map_err(Error::clone)
     }
 
-    /// Looks at the labels and at the numbers near either side of the table, whichever columns are
-    /// in use, so that a wide table need not be decoded whole.
-    fn find_summaries(&self) -> Result<Vec<u64>> {
+    fn settle(&self, detector: Detector) -> Result<Vec<u64>> {
+        let at_row = |place, why: &str| mistake!("{}: row {}: {why}", self.name, place + 1);
+        detector.finish().settle(self.summary_rows, at_row)
+    }
+
+    /// The columns in which summaries are sought, whichever are in use: the labels and the numbers
+    /// near either side of the table, so that a wide one need not be decoded whole.
+    fn examined(&self) -> Vec<usize> {
         const AT_EACH_SIDE: usize = 8;
-        if self.summary_rows == Some(SummaryRows::Keep) {
-            return Ok(Vec::new());
-        }
         let outermost = |test: fn(&Column) -> bool| {
             let mut all: Vec<_> =
                 (0..self.columns.len()).filter(|&at| test(&self.columns[at])).collect();
@@ -176,61 +213,47 @@ impl Parquet {
         };
         let labels = outermost(|column| column.holds_strings);
         let numbers = outermost(|column| column.holds_numbers && !column.is_index);
-        if numbers.is_empty() {
-            return Ok(Vec::new());
-        }
-        let columns = [labels.as_slice(), &numbers].concat();
-        let read = |at: usize, piece: &Piece, reader: &mut ColumnReader| match at < labels.len() {
-            true => piece.labels(reader).map(Values::Labels),
-            false => piece.read(reader, DType::F64).map(Values::Numbers),
-        };
-        let (mut detector, mut first) = (Detector::new(columns.len()), 0);
-        self.each_chunk(&columns, &[], read, |columns| {
-            let chunk = Digested::new(Chunk { first, columns });
-            detector.extend(&chunk);
-            first += chunk.cells.rows() as u64;
-            true
-        })?;
-        let at_row = |place, why: &str| mistake!("{}: row {}: {why}", self.name, place + 1);
-        detector.finish().settle(self.summary_rows, at_row)
+        if numbers.is_empty() { numbers } else { [labels, numbers].concat() }
     }
+}
+
+/// What is read of one column in a chunk.
+#[derive(Default)]
+struct Values {
+    array: Option<Array>,
+    /// The same as `f64`, if it is examined and is wanted as another type.
+    doubles: Option<Array>,
+    /// Those of a column of labels.
+    classes: Vec<Class>,
 }
 
 /// Rows in which summaries are sought.
-struct Chunk {
+struct Chunk<'a> {
     /// The number of rows before them.
     first: u64,
-    columns: Vec<Values>,
+    rows: usize,
+    values: &'a [Values],
+    /// Which of those are examined.
+    slots: &'a [usize],
 }
 
-enum Values {
-    Labels(Vec<Class>),
-    Numbers(Array),
-}
-
-impl Cells for Chunk {
+impl Cells for Chunk<'_> {
     fn rows(&self) -> usize {
-        match &self.columns[0] {
-            Values::Labels(classes) => classes.len(),
-            Values::Numbers(array) => array.len(),
-        }
+        self.rows
     }
 
     fn width(&self) -> usize {
-        self.columns.len()
+        self.slots.len()
     }
 
     fn place(&self, row: usize) -> u64 {
         self.first + row as u64
     }
 
-    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)> {
-        let (classes, numbers): (&[Class], &[f64]) = match &self.columns[at] {
-            Values::Labels(classes) => (&classes[rows], &[]),
-            Values::Numbers(array) => (&[], &array.as_slice().unwrap_or_default()[rows]),
-        };
-        let number = |&it: &f64| (it, if it.is_nan() { Class::Blank } else { Class::Number });
-        classes.iter().map(|&class| (f64::NAN, class)).chain(numbers.iter().map(number))
+    fn column(&self, at: usize) -> ColumnCells<'_> {
+        let Values { array, doubles, classes } = &self.values[self.slots[at]];
+        let numbers = doubles.as_ref().or(array.as_ref());
+        ColumnCells { values: numbers.and_then(Array::as_slice).unwrap_or_default(), classes }
     }
 }
 
@@ -285,7 +308,12 @@ impl Table for Parquet {
     }
 
     fn rows(&self) -> Result<usize> {
-        Ok(self.stored_rows() - self.dropped()?.len())
+        let drops = self.summary_rows == Some(SummaryRows::Drop);
+        Ok(self.stored_rows() - if drops { self.dropped()?.len() } else { 0 })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.dropped().map(drop)
     }
 
     fn dtype(&self, column: usize, _: Option<Integers>) -> Result<DType> {
@@ -293,12 +321,20 @@ impl Table for Parquet {
     }
 
     fn read(&self, wanted: &[(usize, DType)], visit: Visit) -> Result<()> {
-        let (columns, dtypes): (Vec<_>, Vec<_>) = wanted.iter().copied().unzip();
-        if let Some(&text) = columns.iter().find(|&&column| !self.columns[column].holds_numbers) {
+        if let Some(&(text, _)) = wanted.iter().find(|it| !self.columns[it.0].holds_numbers) {
             self.dtype(text, None)?;
         }
-        let read = |at: usize, piece: &Piece, reader: &mut _| piece.read(reader, dtypes[at]);
-        self.each_chunk(&columns, self.dropped()?, read, visit)
+        // Where a summary could only be an error, the one pass both reads and looks for it.
+        if self.summary_rows.is_none() && self.dropped.get().is_none() {
+            return match self.scan(wanted, &[], &self.examined(), visit) {
+                Ok(Some(detector)) => {
+                    self.settle(detector).map(|none| _ = self.dropped.set(Ok(none)))
+                }
+                // A summary may be why it stopped.
+                stopped => self.check().and(stopped.map(drop)),
+            };
+        }
+        self.scan(wanted, self.dropped()?, &[], visit).map(drop)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Decodes one Parquet file, which may be one part of a table.
 
+use std::hash::BuildHasher;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::iter::zip;
 
@@ -10,6 +11,7 @@ use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+use rustc_hash::FxBuildHasher;
 
 use crate::arrays::convert;
 use crate::source::Reader;
@@ -150,17 +152,31 @@ pub struct Piece<'a> {
     pub dropped: &'a [usize],
 }
 
-/// A piece's values, with a zero for each null, and the positions of the nulls.
-type Filled = (Array, Vec<usize>);
+/// A piece's values as its file has them, with a zero for each null, and the positions of the nulls.
+pub type Filled = (Stored, Vec<usize>);
+
+#[derive(Clone)]
+pub enum Stored {
+    Numbers(Array),
+    /// The digits of decimals.
+    Decimals(Vec<i128>),
+}
 
 impl Piece<'_> {
-    pub fn read(&self, reader: &mut ColumnReader, dtype: DType) -> Result<Array> {
-        let descriptor = self.part.descriptor(self.column);
-        let (array, nulls) = match descriptor.converted_type() {
-            ConvertedType::DECIMAL => self.decimals(reader, descriptor.type_scale(), dtype)?,
-            _ => self.numbers(reader)?,
+    pub fn decode(&self, reader: &mut ColumnReader) -> Result<Filled> {
+        match self.part.descriptor(self.column).converted_type() {
+            ConvertedType::DECIMAL => self.decimals(reader),
+            _ => self.numbers(reader),
+        }
+    }
+
+    pub fn convert(&self, (stored, nulls): Filled, dtype: DType) -> Result<Array> {
+        let mut array = match stored {
+            Stored::Numbers(array) => {
+                convert(array, dtype, |row, value| self.misfit(row, value, dtype))?
+            }
+            Stored::Decimals(digits) => self.scale(&digits, dtype)?,
         };
-        let mut array = convert(array, dtype, |row, value| self.misfit(row, value, dtype))?;
         if let Some(floats) = array.as_mut_slice() {
             nulls.iter().for_each(|&row| floats[row] = f32::NAN);
         } else if let Some(floats) = array.as_mut_slice() {
@@ -177,7 +193,16 @@ impl Piece<'_> {
             return Err(self.strange());
         };
         let mut classes = vec![Class::Blank; self.len()];
-        let class = |text: &ByteArray| Class::of_text(&String::from_utf8_lossy(text.data()));
+        // Labels mostly repeat. Each of these holds the latest one with its hash.
+        let mut known = [const { (Vec::new(), Class::Blank) }; 256];
+        let class = |text: &ByteArray| {
+            let (seen, class) = &mut known[FxBuildHasher.hash_one(text.data()) as usize % 256];
+            if seen != text.data() {
+                text.data().clone_into(seen);
+                *class = Class::of_text(&String::from_utf8_lossy(seen));
+            }
+            *class
+        };
         self.fill(reader, &mut classes, class)?;
         Ok(classes)
     }
@@ -209,11 +234,10 @@ impl Piece<'_> {
     ) -> Result<Filled> {
         let mut array = Array::zeros(T::DTYPE, &[self.len()])?;
         let nulls = self.fill(reader, array.as_mut_slice().unwrap_or_default(), value)?;
-        Ok((array, nulls))
+        Ok((Stored::Numbers(array), nulls))
     }
 
-    /// Goes by way of text, which is rounded correctly to any type.
-    fn decimals(&self, reader: &mut ColumnReader, scale: i32, dtype: DType) -> Result<Filled> {
+    fn decimals(&self, reader: &mut ColumnReader) -> Result<Filled> {
         let big_endian = |bytes: &[u8]| {
             let sign = bytes.first().map_or(0, |&first| i128::from(first as i8 >> 7));
             bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte))
@@ -231,14 +255,19 @@ impl Piece<'_> {
             }
             _ => return Err(self.strange()),
         };
+        Ok((Stored::Decimals(std::mem::take(digits)), nulls))
+    }
+
+    /// Goes by way of text, which is rounded correctly to any type.
+    fn scale(&self, digits: &[i128], dtype: DType) -> Result<Array> {
+        let scale = self.part.descriptor(self.column).type_scale();
         let texts = digits.iter().map(|digits| format!("{digits}e-{scale}")).enumerate();
-        let array = with_type!(dtype, T => {
+        with_type!(dtype, T => {
             let parse = |(row, text): (_, String)| {
                 T::parse(&text).ok_or_else(|| self.misfit(row, text, dtype))
             };
-            Array::new(&[digits.len()], &texts.map(parse).collect::<Result<Vec<T>>>()?)?
-        });
-        Ok((array, nulls))
+            Array::new(&[digits.len()], &texts.map(parse).collect::<Result<Vec<T>>>()?)
+        })
     }
 
     /// Stores the `value` of each row that is neither dropped nor null, and gives the nulls' places.
@@ -246,7 +275,7 @@ impl Piece<'_> {
         &self,
         reader: &mut ColumnReaderImpl<P>,
         values: &mut [T],
-        value: impl Fn(&P::T) -> T,
+        mut value: impl FnMut(&P::T) -> T,
     ) -> Result<Vec<usize>> {
         /// So many values stay in the cache between being decoded and being stored.
         const BATCH: usize = 4096;
@@ -260,7 +289,7 @@ impl Piece<'_> {
             if reader.read_records(rows, Some(&mut levels), None, &mut stored)?.0 < rows {
                 return Err(ParquetError::EOF("rows are missing".into()));
             }
-            let mut present = stored.iter().map(&value);
+            let mut present = stored.iter().map(&mut value);
             if stored.len() == rows && self.dropped.is_empty() {
                 zip(&mut values[filled..], present).for_each(|(to, value)| *to = value);
                 filled += rows;

@@ -12,7 +12,7 @@ pub struct Sum {
     /// The sum of the absolute values.
     pub magnitude: f64,
     pub count: f64,
-    nonzero: f64,
+    pub nonzero: f64,
 }
 
 impl Sum {
@@ -73,6 +73,7 @@ pub fn is_near(value: f64, target: f64) -> bool {
 }
 
 /// Whether a value other than 0 in one range may be [near](is_near) a target in another.
+#[inline]
 pub fn may_be_near((least, most): (f64, f64), (low, high): (f64, f64)) -> bool {
     let margin = 0.03 * least.abs().max(most.abs());
     least <= most && margin > 0.0 && !(high < least - margin || low > most + margin)

@@ -1,5 +1,7 @@
 //! What a cell's text says about whether its row sums up other rows.
 
+use std::iter::zip;
+
 /// What a cell holds, as far as it helps to tell a summary row from its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -25,6 +27,12 @@ pub enum Class {
 }
 
 impl Class {
+    /// NaN stands for a cell with no number.
+    #[inline]
+    pub fn of_number(value: f64) -> Self {
+        if value.is_nan() { Self::Blank } else { Self::Number }
+    }
+
     pub fn of_text(text: &str) -> Self {
         /// Anything longer is prose.
         const LONGEST_LABEL: usize = 60;
@@ -34,6 +42,23 @@ impl Class {
         }
         if text.len() > LONGEST_LABEL {
             return Self::Words;
+        }
+        let ordinary = match text.bytes().any(|byte| byte.is_ascii_digit()) {
+            true => Self::Code,
+            false if text.chars().nth(1).is_none() => Self::Letter,
+            false => Self::Words,
+        };
+        // A table may have millions of labels, and nearly all end here.
+        let may_matter = |word: &[u8]| {
+            let lower = &mut [0; LONGEST_LABEL][..word.len()];
+            zip(&mut *lower, word).for_each(|(to, byte)| *to = byte.to_ascii_lowercase());
+            str::from_utf8(lower).ok().and_then(summary_word).is_some()
+        };
+        let ascii_words = text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+        let mut ascii_words =
+            ascii_words.filter(|word| word.len() > 2 && !word[0].is_ascii_digit());
+        if text.is_ascii() && !ascii_words.any(may_matter) {
+            return ordinary;
         }
         let lower = text.to_lowercase();
         let words = || lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
@@ -48,9 +73,7 @@ impl Class {
                 Self::NamedTotal
             }
             Some(class) => class.min(Self::Mention),
-            None if text.bytes().any(|byte| byte.is_ascii_digit()) => Self::Code,
-            None if text.chars().count() == 1 => Self::Letter,
-            None => Self::Words,
+            None => ordinary,
         }
     }
 
@@ -73,7 +96,7 @@ fn is_qualifier(word: &str) -> bool {
 }
 
 /// The words that spreadsheets, pandas and statistics offices use. A row with any other label is
-/// judged by its arithmetic alone.
+/// judged by its arithmetic alone. Those in ASCII have at least three letters.
 #[rustfmt::skip]
 fn summary_word(word: &str) -> Option<Class> {
     Some(match word {

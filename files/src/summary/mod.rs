@@ -16,7 +16,8 @@ use std::ops::Range;
 use super::options::SummaryRows;
 use crate::names::counted;
 use crate::{Error, Result, report};
-pub use digest::Digested;
+use digest::Digest;
+pub use digest::Runs;
 use evidence::{NO_VALUES, Sum, cover};
 pub use label::Class;
 use labelled::Labelled;
@@ -28,8 +29,14 @@ pub trait Cells: Sync {
     fn width(&self) -> usize;
     /// Where a row is in its file, in any measure that grows from row to row.
     fn place(&self, row: usize) -> u64;
-    /// The number of each of these cells, or else NaN, and its class.
-    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)>;
+    fn column(&self, at: usize) -> ColumnCells<'_>;
+}
+
+/// One of its lists may be empty, where the other says all.
+pub struct ColumnCells<'a> {
+    /// NaN for a cell with no number.
+    pub values: &'a [f64],
+    pub classes: &'a [Class],
 }
 
 #[derive(Clone, Default)]
@@ -42,13 +49,14 @@ struct Row {
 
 impl Row {
     /// Becomes a row of `cells`, without allocating.
-    fn load(&mut self, cells: &impl Cells, row: usize) {
+    fn load(&mut self, cells: &dyn Cells, row: usize) {
         self.place = cells.place(row);
         self.values.clear();
         self.classes.clear();
-        for (value, class) in (0..cells.width()).flat_map(|at| cells.column(at, row..row + 1)) {
+        for ColumnCells { values, classes } in (0..cells.width()).map(|at| cells.column(at)) {
+            let value = values.get(row).copied().unwrap_or(f64::NAN);
             self.values.push(value);
-            self.classes.push(class);
+            self.classes.push(classes.get(row).copied().unwrap_or(Class::of_number(value)));
         }
     }
 
@@ -82,6 +90,8 @@ pub struct Detector {
     data: Data,
     labelled: Labelled,
     unlabelled: Unlabelled,
+    /// The row in hand, kept for its memory.
+    row: Row,
 }
 
 /// The summary rows of a table, by the places that the [`Detector`] was given.
@@ -96,24 +106,50 @@ impl Detector {
     pub fn new(width: usize) -> Self {
         let (sums, ranges) = (vec![Sum::default(); width], vec![NO_VALUES; width]);
         let data = Data { rows: 0, rows_without_numbers: 0, sums, ranges };
-        Self { data, labelled: Labelled::default(), unlabelled: Unlabelled::default() }
+        Self {
+            data,
+            labelled: Labelled::default(),
+            unlabelled: Unlabelled::default(),
+            row: Row::default(),
+        }
     }
 
     /// Takes the next rows of the table.
-    pub fn extend(&mut self, Digested { cells, runs }: &Digested<impl Cells>) {
-        let mut row = Row::default();
+    pub fn extend(&mut self, cells: &dyn Cells, Runs(runs): &Runs) {
         for (rows, digest) in runs {
-            if let Some(digest) = digest
-                && self.unlabelled.skip(digest, cells, rows.end, &self.data)
-            {
-                self.data.add(rows.len(), digest.columns.iter().map(|it| (it.sum, it.values)));
+            let Some(digest) = digest else {
+                self.take(cells, rows.clone(), None);
                 continue;
+            };
+            let (mut rest, top) = (rows.clone(), self.data.sums.clone());
+            while !rest.is_empty() {
+                let end =
+                    self.unlabelled.next_candidate(cells, rest.clone(), digest, &top, &self.data);
+                if (rest.start..end) == *rows {
+                    self.take(cells, rest, Some(digest));
+                    break;
+                }
+                self.take(cells, rest.start..end, Digest::of(cells, rest.start..end).as_ref());
+                rest.start = rest.end.min(end + 1);
+                self.take(cells, end..rest.start, None);
             }
-            for at in rows.clone() {
+        }
+    }
+
+    /// Takes `rows` at once by their digest, which says that none is a summary, or else one by one.
+    fn take(&mut self, cells: &dyn Cells, rows: Range<usize>, digest: Option<&Digest>) {
+        let mut row = std::mem::take(&mut self.row);
+        if let Some(digest) = digest {
+            row.load(cells, digest.largest);
+            self.unlabelled.skip(digest, &row, cells, rows.end);
+            self.data.add(rows.len(), digest.columns.iter().map(|it| (it.sum, it.values)));
+        } else {
+            for at in rows {
                 row.load(cells, at);
                 self.push(&row);
             }
         }
+        self.row = row;
     }
 
     fn push(&mut self, row: &Row) {

@@ -1,32 +1,43 @@
 use super::*;
 
-impl Cells for Vec<Vec<&str>> {
+struct Columns(Vec<(Vec<f64>, Vec<Class>)>);
+
+impl Cells for Columns {
     fn rows(&self) -> usize {
-        self.len()
+        self.0[0].0.len()
     }
 
     fn width(&self) -> usize {
-        self[0].len()
+        self.0.len()
     }
 
     fn place(&self, row: usize) -> u64 {
         row as u64 + 1
     }
 
-    fn column(&self, at: usize, rows: Range<usize>) -> impl Iterator<Item = (f64, Class)> {
-        self[rows].iter().map(move |row| match row[at].trim().parse() {
-            Ok(value) => (value, Class::Number),
-            Err(_) => (f64::NAN, Class::of_text(row[at])),
-        })
+    fn column(&self, at: usize) -> ColumnCells<'_> {
+        ColumnCells { values: &self.0[at].0, classes: &self.0[at].1 }
     }
 }
 
-/// The summary rows, counted from 1, of a table whose rows are parted by `/`.
+/// The summary rows, counted from 1, of a table whose rows are parted by `/`. They must be the same
+/// whether or not rows are taken in bulk.
 fn found(table: &str) -> Vec<u64> {
     let rows: Vec<Vec<&str>> = table.split('/').map(|row| row.split(',').collect()).collect();
-    let mut detector = Detector::new(rows.width());
-    detector.extend(&Digested::new(rows));
-    detector.finish().places
+    let cell = |text: &str| match text.trim().parse() {
+        Ok(value) => (value, Class::Number),
+        Err(_) => (f64::NAN, Class::of_text(text)),
+    };
+    let column = |at: usize| rows.iter().map(|row| cell(row[at])).unzip();
+    let cells = Columns((0..rows[0].len()).map(column).collect());
+    let [in_bulk, singly] = [Runs::of(&cells), Runs(vec![(0..rows.len(), None)])].map(|runs| {
+        let mut detector = Detector::new(cells.width());
+        detector.extend(&cells, &runs);
+        let Summaries { places, doubtful } = detector.finish();
+        (places, doubtful)
+    });
+    assert_eq!(in_bulk, singly);
+    in_bulk.0
 }
 
 fn table(rows: impl Iterator<Item = impl ToString>) -> String {
@@ -166,5 +177,22 @@ fn random_tables_are_data() {
             let table = table((0..rows).map(|_| row()));
             assert_eq!(found(&table), [0; 0], "{table:.200}");
         }
+    }
+}
+
+/// Values of both signs keep a running sum among them, where a digest alone rules nothing out.
+#[test]
+fn subtotals_are_found_among_values_that_cancel() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut rows, mut expected) = (Vec::new(), Vec::new());
+        for _ in 0..3 {
+            let group: Vec<i64> =
+                (0..random.usize(20..900)).map(|_| random.i64(-99_999..=99_999)).collect();
+            rows.extend(group.iter().map(|value| format!("some,{value}")));
+            rows.push(format!(",{}", group.iter().sum::<i64>()));
+            expected.push(rows.len() as u64);
+        }
+        assert_eq!(found(&rows.join("/")), expected, "seed {seed}");
     }
 }

@@ -6,9 +6,10 @@
 
 use std::collections::VecDeque;
 use std::iter::zip;
+use std::ops::Range;
 
-use super::digest::{ColumnDigest, Digest};
-use super::evidence::{Claim, Sum, is_near};
+use super::digest::Digest;
+use super::evidence::{Claim, Sum, is_near, may_be_near};
 use super::label::Class;
 use super::{Cells, Data, Row};
 
@@ -162,42 +163,50 @@ impl Unlabelled {
         }
     }
 
-    /// Takes all at once the rows of a `digest`, which come before row `end` of `cells`, unless one
-    /// of them could matter. Says whether it did.
-    pub(super) fn skip(
-        &mut self,
+    /// The first of the next `rows` that may join a chain or close a heading, or else their end.
+    /// They are the rest of a run that has this `digest`, and above which the sums were `top`.
+    pub(super) fn next_candidate(
+        &self,
+        cells: &dyn Cells,
+        mut rows: Range<usize>,
         digest: &Digest,
-        cells: &impl Cells,
-        end: usize,
+        top: &[Sum],
         data: &Data,
-    ) -> bool {
-        if !self.can_skip(digest, data) {
-            return false;
+    ) -> usize {
+        let heading = self.headings.open.as_ref().filter(|it| it.next.len() == 3);
+        let may_be_grand_total = self.chains.iter().any(|chain| chain.rows == data.rows);
+        let Some(heading) = heading.filter(|_| !may_be_grand_total) else { return rows.start };
+        for (at, column) in digest.columns.iter().enumerate() {
+            // A row may have the sum of those since `start`, or bring that sum to a `target`.
+            let starts = self.chains.iter().map(|chain| chain.sums[at].sum).chain([0.0]);
+            let to_heading = (heading.sums[at].sum, Some(heading.row.values[at]));
+            for (start, target) in starts.map(|start| (start, None)).chain([to_heading]) {
+                let sought = target.map_or(column.values, |target| (target, target));
+                if !column.may_sum_to(top[at].sum - start, sought) {
+                    continue;
+                }
+                let mut sum = data.sums[at].sum - start;
+                let is_candidate = |&value: &f64| {
+                    let before = sum;
+                    sum += Sum::of(value).sum;
+                    let (value, sum) = target.map_or((value, before), |target| (target, sum));
+                    may_be_near((value, value), (sum, sum))
+                };
+                let found = cells.column(at).values[rows.clone()].iter().position(is_candidate);
+                rows.end = found.map_or(rows.end, |found| rows.start + found);
+            }
         }
+        rows.end
+    }
+
+    /// Takes at once the rows of a `digest`, which has no candidate and ends at row `end` of `cells`.
+    pub(super) fn skip(&mut self, digest: &Digest, largest: &Row, cells: &dyn Cells, end: usize) {
         for (usual, column) in zip(&mut self.usual, &digest.columns) {
             usual.take_if(|usual| column.class != Some(*usual));
         }
-        let mut largest = Row::default();
-        largest.load(cells, digest.largest);
-        self.compare_size(&largest);
+        self.compare_size(largest);
         let newest_first = [&mut self.latest].into_iter().chain(&mut self.recent);
         zip(newest_first, (0..end).rev()).for_each(|(row, at)| row.load(cells, at));
-        true
-    }
-
-    /// Whether no row of a digest can join a chain, or close a heading, if those rows come next.
-    fn can_skip(&self, digest: &Digest, data: &Data) -> bool {
-        let Some(heading) = self.headings.open.as_ref().filter(|it| it.next.len() == 3) else {
-            return false;
-        };
-        let is_far = |(at, column): (usize, &ColumnDigest)| {
-            let (above, value) = (data.sums[at].sum, heading.row.values[at]);
-            let mut starts = self.chains.iter().map(|chain| chain.sums[at].sum).chain([0.0]);
-            starts.all(|start| !column.may_sum_to(above - start, column.values))
-                && !column.may_sum_to(above - heading.sums[at].sum, (value, value))
-        };
-        self.chains.iter().all(|chain| chain.rows < data.rows)
-            && digest.columns.iter().enumerate().all(is_far)
     }
 
     pub fn finish(self, data: &Data) -> Option<Finding> {

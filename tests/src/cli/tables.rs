@@ -131,7 +131,15 @@ fn parquet_files_of_pandas_and_dask(folder: &Folder) -> Outcome {
     same(result(folder, "id -i dask.parquet")?, json!([7, 9]))?;
 
     folder.write("margins.parquet", include_bytes!("samples/margins.parquet"))?;
-    folder.fails("eval x -i margins.parquet", 2, "row 3: it seems to sum up")?;
+    // The rows are read as they are checked, but none may reach a file or a pipe.
+    for output in ["", "-o r.csv", "-o -", "--json"] {
+        let command = format!("eval x -i margins.parquet {output}");
+        folder.fails(&command, 2, "row 3: it seems to sum up")?;
+        same(folder.command(&command).output()?.stdout, Vec::new())?;
+    }
+    same(folder.path("r.csv").exists(), false)?;
+    folder.fails("eval 1//(i32(x)-10) -i margins.parquet", 2, "row 3: it seems to sum up")?;
+    folder.fails("run double.gs -i margins.parquet", 2, "row 3: it seems to sum up")?;
     same(result(folder, "x -i margins.parquet --summary-rows drop")?, json!([2.0, 8.0]))?;
 
     let mut bytes = include_bytes!("samples/checksums.parquet").to_vec();

@@ -76,6 +76,10 @@ struct Evaluator<'a> {
 
 impl Evaluator<'_> {
     fn stream(&mut self, table: Rows, whole: &[Operand], delivery: &mut Delivery) -> Result<()> {
+        // Rows that have been shown or piped cannot be taken back if the table is then refused.
+        if self.job.json || delivery.has_stream() {
+            table.check()?;
+        }
         let (rows, mut done) = (table.len(), 0);
         let progress = Progress::start("evaluating".into(), rows as u64);
         let mut is_whole = false;

@@ -39,6 +39,10 @@ impl<'a> Rows<'a> {
         self.len
     }
 
+    pub fn check(&self) -> Result<()> {
+        Ok(self.table.check()?)
+    }
+
     /// Whether the result's rows are the table's, and none of the `others` has a row for each.
     pub fn can_stream_beside(&self, others: &[Operand]) -> bool {
         self.uses.iter().all(|used| {
