@@ -93,7 +93,7 @@ impl Claim {
             return None;
         }
         let digits = (value.abs() / unit.max(2.0 * error)).log2().max(0.0);
-        Some(if run.sum.abs() < run.magnitude / 2.0 {
+        Some(if self.cancels() {
             // Waves and symmetric grids cancel exactly, and leave one of their own values.
             let repeats = self.nearby.iter().any(|near| is_near(value.abs(), near.abs()));
             if repeats { 0.0 } else { digits.min(12.0) }
@@ -101,6 +101,22 @@ impl Claim {
             // It is also unusual for one value to outweigh many others.
             digits + (run.nonzero - 1.0).min(10.0)
         })
+    }
+
+    /// How much of that evidence chance gives to some row or other of a long run. The running sum of
+    /// values that cancel is a random walk, which keeps coming back to the size of a single value.
+    pub fn chance_bits(&self) -> f64 {
+        const FEW_ROWS: f64 = 8.0;
+        let is_ordinary = self.value.abs() < 8.0 * self.run.magnitude / self.run.nonzero;
+        if self.cancels() && is_ordinary {
+            (self.run.count / FEW_ROWS).log2().max(0.0)
+        } else {
+            0.0
+        }
+    }
+
+    fn cancels(&self) -> bool {
+        self.run.sum.abs() < self.run.magnitude / 2.0
     }
 
     /// The evidence that the cell is the run's mean, if rounding can explain the difference.

@@ -196,3 +196,12 @@ fn subtotals_are_found_among_values_that_cancel() {
         assert_eq!(found(&rows.join("/")), expected, "seed {seed}");
     }
 }
+
+#[test]
+fn long_tables_of_values_that_cancel_are_data() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for width in [1, 2, 2, 2, 4] {
+        let mut row = || table((0..width).map(|_| random.i32(-1000..=1000))).replace('/', ",");
+        assert_eq!(found(&table((0..20_000).map(|_| row()))), [0; 0]);
+    }
+}

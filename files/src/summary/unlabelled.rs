@@ -131,6 +131,16 @@ struct Evidence {
     lacks_an_id: bool,
     /// Whether it sums up no more than two rows.
     is_pair: bool,
+    /// The part of `bits` that chance would explain, if the row was one of many to be tried.
+    chance_bits: f64,
+}
+
+impl Evidence {
+    /// What is left, if anything, when every row of the table has been tried in the same way.
+    fn beyond_chance(self) -> Option<Self> {
+        let bits = self.bits - if self.is_odd || self.lacks_an_id { 0.0 } else { self.chance_bits };
+        (bits > 0.0 || bits == self.bits).then_some(Self { bits, ..self })
+    }
 }
 
 impl Unlabelled {
@@ -246,19 +256,20 @@ impl Unlabelled {
     /// Adds `row` to the chain that it fits best, or starts one, and says whether it did.
     fn extend_a_chain(&mut self, row: &Row, data: &Data) -> bool {
         let above = |column: usize| data.sums[column].minus(Sum::of(row.values[column]));
-        let fresh = self.weigh(row, above, &self.recent, false).map(|evidence| (None, evidence));
+        let fresh = self.weigh(row, above, &self.recent, false).and_then(Evidence::beyond_chance);
+        let fresh = fresh.map(|evidence| (None, evidence));
         let continued = self.chains.iter().filter_map(|chain| {
             let is_grand_total = chain.len > 1 && chain.rows + 1 == data.rows;
             let run = |column| match is_grand_total {
                 true => chain.subtotals[column],
                 false => above(column).minus(chain.sums[column]),
             };
-            let mut evidence = self.weigh(row, run, &self.recent, false)?;
+            let mut evidence = self.weigh(row, run, &self.recent, false)?.beyond_chance()?;
             evidence.bits += chain.bits;
             Some((Some(chain), evidence))
         });
         let best = continued.chain(fresh).max_by(|a, b| a.1.bits.total_cmp(&b.1.bits));
-        let Some((before, Evidence { bits, is_odd, lacks_an_id, is_pair })) = best else {
+        let Some((before, Evidence { bits, is_odd, lacks_an_id, is_pair, .. })) = best else {
             return false;
         };
 
@@ -294,7 +305,9 @@ impl Unlabelled {
         Heading::follow(&mut self.headings.open, row, data);
         let Some(Heading { row: heading, next, sums: start }) = &self.headings.open else { return };
         let below = |column: usize| data.sums[column].minus(start[column]);
-        if let Some(evidence) = self.weigh(heading, below, next, false) {
+        if let Some(evidence) =
+            self.weigh(heading, below, next, false).and_then(Evidence::beyond_chance)
+        {
             self.headings.places.push(heading.place);
             self.headings.bits += evidence.bits;
             self.headings.has_usual_label |= !evidence.is_odd && !evidence.lacks_an_id;
@@ -329,6 +342,7 @@ impl Unlabelled {
             }
         }
         let (mut bits, mut summands, mut matches) = (0.0, 0.0f64, 0);
+        let mut chance_bits = f64::INFINITY;
         for (column, &value) in row.values.iter().enumerate() {
             let run = run(column);
             if !value.is_finite() || (value == 0.0 && run.sum == 0.0) {
@@ -343,6 +357,7 @@ impl Unlabelled {
                 Some(more) if is_telling => {
                     (bits, summands) = (bits + more, summands.max(claim.summands()));
                     matches += 1;
+                    chance_bits = chance_bits.min(claim.chance_bits());
                 }
                 Some(_) => {}
                 None => bits -= MISS_BITS,
@@ -350,7 +365,8 @@ impl Unlabelled {
         }
         if summands < 2.0 {
             // The subtotal of a single row carries a chain on, but a repeated value proves nothing.
-            let evidence = Evidence { bits: 0.0, is_odd, lacks_an_id, is_pair: true };
+            let evidence =
+                Evidence { bits: 0.0, is_odd, lacks_an_id, is_pair: true, chance_bits: 0.0 };
             return Some(evidence).filter(|_| summands == 1.0 && bits >= 0.0);
         }
         let (is_named, is_pair) = (row.classes.iter().any(|it| it.is_text()), summands == 2.0);
@@ -363,6 +379,6 @@ impl Unlabelled {
         if is_pair && matches == 1 && !is_odd && !lacks_an_id {
             bits = bits.min(MOST_PAIR_BITS);
         }
-        (bits > 0.0).then_some(Evidence { bits, is_odd, lacks_an_id, is_pair })
+        (bits > 0.0).then_some(Evidence { bits, is_odd, lacks_an_id, is_pair, chance_bits })
     }
 }
