@@ -34,13 +34,14 @@ struct Others {
 impl PackedChunk {
     pub fn new(chunk: VerifiedChunk) -> Self {
         let (mut program, script_arrays) = chunk.into_parts();
-        if may_become_straight(&program) {
+        let are_all_straight = program.functions.iter().all(Formulas::can_hold);
+        if !are_all_straight && may_become_straight(&program) {
             optimise_formulas(&mut program);
         }
         let (mut formulas, mut positions) = (Formulas::default(), Vec::new());
         let mut forms = Vec::with_capacity(program.exports.len());
         for (position, id) in (0..).zip(std::mem::take(&mut program.exports)) {
-            if Formulas::can_hold(&program[id]) {
+            if are_all_straight || Formulas::can_hold(&program[id]) {
                 forms.push(BodyForm::Packed(formulas.pack(&program[id])));
             } else {
                 forms.push(BodyForm::Lowered(positions.len() as u32));

@@ -10,6 +10,7 @@ use super::{Operands, Value};
 
 /// The last operation of the approximation of `op`. Any earlier ones are given to `emit`, which
 /// returns their results.
+#[inline]
 pub fn approximate(
     op: Op,
     operands: Operands,

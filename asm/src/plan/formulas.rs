@@ -7,15 +7,18 @@
 //! | Part | Words |
 //! |---|---|
 //! | An operation | Its opcode, its result's type << 8 and its operand count << 16; then the operands. |
-//! | The end | The same, with the opcode of `return`; then the results. |
+//! | The end | The same, with the opcode of `return`, and 1 for the type if any value has 64 bits; then the results. |
 //! | A variable operand | Its number. The params come first, and each operation's result takes the next. |
 //! | A constant operand | [`CONSTANT`] and its type; then its bits, in one word or two. |
+
+use std::sync::OnceLock;
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
 
-use super::{Catch, Code, Operands, Routine, Settings, Traits, Value, approximate};
-use crate::program::{Function, Instr, Operand};
+use super::{Catch, Code, Operands, Routine, Settings, Step, Traits, Value, Var, approximate};
+use crate::cache::get_or_compute;
+use crate::program::{Function, Operand};
 
 /// The bit that tells a constant from a variable. A function has far fewer registers than this.
 const CONSTANT: u32 = 1 << 31;
@@ -52,47 +55,43 @@ impl Formulas {
         let (start, operations) = (self.words.len() as u32, function.code.len() as u32 - 1);
         // The variable that holds each register's latest value.
         let mut latest = SmallVec::<[u32; 64]>::from_elem(0, function.register_count as usize);
+        let (latest, words, expansions) = (&mut latest[..], &mut self.words, expansions());
         (0..).zip(&function.params).for_each(|(var, param)| latest[param.index as usize] = var);
-        self.words.reserve(4 * function.code.len());
+        words.reserve(4 * function.code.len());
+        let mut is_wide = self.params.iter().any(|ty| ty.is_wide());
+        let (mut totals, mut end) = ([[0; 2]; 2], 0);
         for (var, instr) in (function.params.len() as u32..).zip(&function.code) {
-            let ty = instr.results.first().map_or(0, |result| result.ty as u32);
-            self.note_traits(instr);
-            self.words.push(instr.op as u32 | ty << 8 | (instr.operands.len() as u32) << 16);
-            for operand in &instr.operands {
+            let (operands, result) = (&instr.operands[..], instr.results.first());
+            let ty = result.map_or(0, |result| result.ty as u32);
+            end = words.len();
+            words.push(instr.op as u32 | ty << 8 | (operands.len() as u32) << 16);
+            for operand in operands {
                 match *operand {
-                    Operand::Reg(reg) => self.words.push(latest[reg.index as usize]),
+                    Operand::Reg(reg) => words.push(latest[reg.index as usize]),
                     Operand::Const(Scalar { ty, bits }) => {
-                        self.words.extend([CONSTANT | ty as u32, bits as u32]);
+                        words.extend([CONSTANT | ty as u32, bits as u32]);
                         if ty.is_wide() {
-                            self.words.push((bits >> 32) as u32);
-                            self.traits.iter_mut().for_each(|traits| traits.is_wide = true);
+                            words.push((bits >> 32) as u32);
+                            is_wide = true;
                         }
                     }
                     _ => unreachable!("an operation takes only values"),
                 }
             }
-            instr.results.iter().for_each(|result| latest[result.index as usize] = var);
+            let Some(result) = result else { break };
+            latest[result.index as usize] = var;
+            is_wide |= result.ty.is_wide();
+            let forms = &expansions[instr.op as usize];
+            for (total, form) in totals.iter_mut().zip([0, usize::from(result.ty == Type::F32)]) {
+                (0..2).for_each(|at| total[at] += usize::from(forms[form][at]));
+            }
+        }
+        words[end] |= u32::from(is_wide) << 8;
+        for (traits, [steps, heavy_steps]) in self.traits.iter_mut().zip(totals) {
+            *traits = traits.with(Traits { is_wide, steps, heavy_steps, ..Traits::default() });
         }
         self.bodies += 1;
         Packed { start, operations }
-    }
-
-    fn note_traits(&mut self, instr: &Instr) {
-        let Some(result) = instr.results.first() else { return };
-        let [exact, fast] = &mut self.traits;
-        let any = Value::Const(Scalar::zero(Type::F32));
-        let count = |traits: &mut Traits, op: Op| {
-            traits.steps += 1;
-            traits.heavy_steps += usize::from(op.is_heavy());
-            traits.is_wide |= result.ty.is_wide();
-            any
-        };
-        count(exact, instr.op);
-        let last = match result.ty {
-            Type::F32 => approximate(instr.op, [any].into(), |op, _| count(fast, op)).0,
-            _ => instr.op,
-        };
-        count(fast, last);
     }
 
     /// What the traits of all its bodies would come to, were each of them [lowered](Self::lower).
@@ -118,12 +117,12 @@ impl Formulas {
             steps: Vec::with_capacity(body.operations as usize + 1),
             ..Routine::default()
         };
+        routine.params = self.params.iter().map(|&ty| routine.new_var(ty)).collect();
         let mut reader = Reader {
             words: &self.words[body.start as usize..],
-            values: SmallVec::with_capacity(variables),
+            vars: Vec::with_capacity(variables),
         };
-        routine.params = self.params.iter().map(|&ty| routine.new_var(ty)).collect();
-        reader.values.extend(routine.params.iter().map(|&param| Value::Var(param)));
+        reader.vars.extend(&routine.params);
         let mut report = SmallVec::<[Value; 2]>::new();
         if settings.catch != Catch::Nothing {
             report.push(Scalar::new(true).into());
@@ -133,21 +132,48 @@ impl Formulas {
         }
         // Every body takes its item's fuel and hands it back, though a formula spends none.
         let fuel = settings.initial_fuel().map(|fuel| pass_through(&mut routine, fuel.ty));
+        let (mut heavy_steps, expansions) = (0, expansions());
         for _ in 0..body.operations {
             let head = reader.word();
             let op = Op::from_code(head as u8).expect("an opcode was packed");
             let ty = Type::ALL[usize::from((head >> 8) as u8)];
             let operands = Operands::of(&[(); 3][..head as usize >> 16], |()| reader.value());
-            let (op, operands) = match settings.fast_math && ty == Type::F32 {
+            let is_fast = settings.fast_math && ty == Type::F32;
+            heavy_steps += usize::from(expansions[op as usize][usize::from(is_fast)][1]);
+            let (op, operands) = match is_fast {
                 true => approximate(op, operands, |op, operands| routine.compute(op, operands, ty)),
                 false => (op, operands),
             };
-            reader.values.push(routine.compute(op, operands, ty));
+            let result = routine.new_var(ty);
+            routine.steps.push(Step::Compute { op, result, operands });
+            reader.vars.push(result);
         }
+        let end = reader.word();
         routine.results =
-            (0..reader.word() >> 16).map(|_| reader.value()).chain(report).chain(fuel).collect();
-        Code { traits: Traits::of(&routine), routines: vec![routine], ..Code::default() }
+            (0..end >> 16).map(|_| reader.value()).chain(report).chain(fuel).collect();
+        let is_wide = end >> 8 & 1 == 1 || fuel.is_some_and(|fuel| fuel.ty().is_wide());
+        let traits = Traits { is_wide, steps: routine.steps.len(), heavy_steps, ..<_>::default() };
+        Code { traits, routines: vec![routine], ..Code::default() }
     }
+}
+
+/// By opcode, the steps and the heavy steps that an operation becomes: as it is, and as an `f32`
+/// under fast maths.
+fn expansions() -> &'static [[[u8; 2]; 2]; 256] {
+    static ALL: OnceLock<[[[u8; 2]; 2]; 256]> = OnceLock::new();
+    let of = |op: Op| {
+        let (any, mut fast) = (Value::Const(Scalar::zero(Type::F32)), [0; 2]);
+        let mut count = |op: Op| {
+            fast = [fast[0] + 1, fast[1] + u8::from(op.is_heavy())];
+            any
+        };
+        let (last, _) = approximate(op, [any].into(), |op, _| count(op));
+        count(last);
+        [[1, op.is_heavy().into()], fast]
+    };
+    get_or_compute(&ALL, || {
+        std::array::from_fn(|code| Op::from_code(code as u8).map(of).unwrap_or_default())
+    })
 }
 
 /// Adds a param, and gives a copy of it.
@@ -160,7 +186,7 @@ fn pass_through(routine: &mut Routine, ty: Type) -> Value {
 struct Reader<'a> {
     words: &'a [u32],
     /// What each packed variable has become.
-    values: SmallVec<[Value; 32]>,
+    vars: Vec<Var>,
 }
 
 impl Reader<'_> {
@@ -168,10 +194,11 @@ impl Reader<'_> {
         *self.words.split_off_first().expect("a packed body is whole")
     }
 
+    #[inline(always)]
     fn value(&mut self) -> Value {
         let word = self.word();
         if word & CONSTANT == 0 {
-            return self.values[word as usize];
+            return self.vars[word as usize].into();
         }
         let (ty, low) = (Type::ALL[usize::from(word as u8)], self.word());
         let high = if ty.is_wide() { self.word() } else { 0 };

@@ -32,6 +32,11 @@ type Loop = (usize, usize);
 impl Liveness {
     pub fn of(routine: &Routine) -> Self {
         let steps = &routine.steps;
+        if routine.prelude == 0
+            && let Some(last_needed) = last_needed_in_arithmetic(routine)
+        {
+            return Self { last_needed, next_waiting: vec![], waits: vec![], all_loops: vec![] };
+        }
         let end_of = |(at, step): (usize, &Step)| match step {
             Step::Label(label) | Step::Repeat(label) => Some((*label, at)),
             _ => None,
@@ -132,6 +137,22 @@ impl Liveness {
     pub(super) fn waiting_after(&self, at: usize) -> Option<usize> {
         *self.next_waiting.get(at)?
     }
+}
+
+/// For a routine that only computes, as most bodies do.
+fn last_needed_in_arithmetic(routine: &Routine) -> Option<Vec<usize>> {
+    let mut last_needed = vec![0; routine.types.len()];
+    for (at, step) in routine.steps.iter().enumerate() {
+        let Step::Compute { result, operands, .. } = step else { return None };
+        for var in operands.iter().filter_map(|value| value.var()) {
+            last_needed[var.index as usize] = at;
+        }
+        last_needed[result.index as usize] = at;
+    }
+    for result in routine.results.iter().filter_map(|result| result.var()) {
+        last_needed[result.index as usize] = routine.steps.len();
+    }
+    Some(last_needed)
 }
 
 /// `waits` come in order of `from`.

@@ -60,6 +60,7 @@ pub(super) fn check(program: &Program) -> Checked {
     Ok(())
 }
 
+#[inline]
 pub(super) fn check_constant(Scalar { ty, bits }: Scalar, place: Location) -> Checked {
     let most = match ty {
         Type::Bool => 1,

@@ -17,6 +17,7 @@
 //!
 //! A chunk of bodies has the rules of [`chunk`] in place of those for `main`, and a library those
 //! of [`library`]. A library is verified once, and leaves its callers a [`Summary`] of each function.
+//! A chunk that is all [`arithmetic`] has passes 2 to 4 in one.
 //!
 //! All along, the [limits](crate::program::limits) hold. Then [`canonical`] renumbers registers and texts.
 //!
@@ -36,6 +37,7 @@ macro_rules! ensure {
     };
 }
 
+mod arithmetic;
 mod canonical;
 mod chunk;
 mod copies;
@@ -155,10 +157,20 @@ pub fn verify_bodies(
     chunk: Program,
     script_arrays: Vec<ArrayId>,
 ) -> Result<VerifiedChunk, VerifyError> {
-    let Verified(program) = verify_with(chunk, |chunk| {
+    let check_declarations = |chunk: &Program| {
         chunk::check_declarations(script, &script[id], chunk, &script_arrays)?;
+        library::check_tables(chunk)
+    };
+    let mut types = Vec::new();
+    if chunk.texts.is_empty()
+        && chunk.functions.iter().all(|function| arithmetic::is_sound(function, &mut types))
+        && check_declarations(&chunk).and_then(|()| library::check_imports(&chunk)).is_ok()
+    {
+        return Ok(VerifiedChunk { program: chunk, script_arrays });
+    }
+    let Verified(program) = verify_with(chunk, |chunk| {
+        check_declarations(chunk)?;
         chunk::check_instructions(chunk, script_arrays.len())?;
-        library::check_tables(chunk)?;
         check_code(chunk).map(drop)
     })?;
     Ok(VerifiedChunk { program, script_arrays })

@@ -91,6 +91,20 @@ impl Graph {
         self.nodes.len() as u32 - 1
     }
 
+    /// As [`add`](Self::add), for at most two inputs, and with few branches to mispredict.
+    #[inline(always)]
+    pub fn add_pair(&mut self, inputs: [Option<u32>; 2]) -> u32 {
+        let need = |input: Option<u32>| input.map_or(0, |it| self.nodes[it as usize].need);
+        let [a, b] = inputs.map(need);
+        let first = usize::from(a < b);
+        let start = self.inputs.len();
+        let end = start + usize::from(a > 0) + usize::from(b > 0);
+        self.inputs.extend([inputs[first], inputs[1 - first]].map(|it| it.unwrap_or(0)));
+        let need = a.max(b).max(a.min(b) + 1);
+        self.nodes.push(OrderNode { need, inputs: start..end, is_reached: false });
+        self.nodes.len() as u32 - 1
+    }
+
     /// Visits `root` and all that it depends on, each once, after its inputs.
     pub fn walk(&mut self, root: u32, mut visit: impl FnMut(u32)) {
         self.path.push(root);

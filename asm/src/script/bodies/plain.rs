@@ -22,6 +22,8 @@ const MAX_DEPTH: u32 = MAX_NESTING / 2 - 1;
 /// An `f64` holds every integer of this many digits.
 const EXACT_DIGITS: usize = 15;
 
+const RECENT_BITS: u32 = 7;
+
 /// How tightly operators bind.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Level {
@@ -35,15 +37,27 @@ pub struct Plain<'a> {
     mode: Mode,
     rest: &'a [u8],
     depth: u32,
-    /// What each node of the graph computes. Their registers come after the params, in order.
-    operations: Vec<(Op, Type, SmallVec<[Operand; 3]>)>,
+    /// For each node of the graph. Their registers come after the params, in order.
+    operations: Vec<Operation>,
     graph: Graph,
+    /// For each of those registers and params, its number in the finished code.
+    numbers: Vec<u32>,
+    /// Some names that have been looked up, each by its bytes, which is quicker than to hash them.
+    recent: [(u64, Option<&'a Meaning>); 1 << RECENT_BITS],
+}
+
+struct Operation {
+    op: Op,
+    ty: Type,
+    arity: u8,
+    operands: [Operand; 3],
 }
 
 impl<'a> Plain<'a> {
     pub fn new(vocabulary: &'a Vocabulary, mode: Mode) -> Self {
         let (operations, graph) = (Vec::with_capacity(64), Graph::with_capacity(64));
-        Self { vocabulary, mode, rest: &[], depth: 0, operations, graph }
+        let (numbers, recent) = (Vec::new(), [(0, None); 1 << RECENT_BITS]);
+        Self { vocabulary, mode, rest: &[], depth: 0, operations, graph, numbers, recent }
     }
 
     /// The body, unless it is not plain.
@@ -53,20 +67,32 @@ impl<'a> Plain<'a> {
         self.graph.clear();
         self.skip(0);
         let result = self.operators(Level::Sum).filter(|_| self.rest.is_empty())?;
-        let result = self.operand(result, self.vocabulary.ty);
+        let mut result = self.operand(result, self.vocabulary.ty);
 
-        let Vocabulary { params, ty, .. } = self.vocabulary;
-        let mut code = Vec::with_capacity(self.operations.len() + 1);
+        // Registers are numbered in order of their first use, as the verifier would have them.
+        let Self { vocabulary: Vocabulary { params, ty, .. }, operations, graph, numbers, .. } =
+            self;
+        let mut code = Vec::with_capacity(operations.len() + 1);
+        numbers.extend(numbers.len() as u32..(params.len() + operations.len()) as u32);
+        let renumber = |operand: &mut Operand, numbers: &[u32]| {
+            if let Operand::Reg(reg) = operand {
+                reg.index = numbers[reg.index as usize];
+            }
+        };
         if let Some(root) = node_of(self.vocabulary, result) {
-            self.graph.walk(root, |node| {
-                let (op, ty, operands) = &mut self.operations[node as usize];
-                let result = Reg { index: params.len() as u32 + node, ty: *ty };
+            graph.walk(root, |node| {
+                let Operation { op, ty, arity, mut operands } = operations[node as usize];
+                operands.iter_mut().for_each(|operand| renumber(operand, numbers));
+                let result = Reg { index: (params.len() + code.len()) as u32, ty };
+                numbers[params.len() + node as usize] = result.index;
                 let results = SmallVec::from_buf_and_len([result; 2], 1);
-                code.push(Instr { op: *op, results, operands: std::mem::take(operands), line: 1 });
+                let operands = SmallVec::from_buf_and_len(operands, arity.into());
+                code.push(Instr { op, results, operands, line: 1 });
             });
         }
+        renumber(&mut result, numbers);
+        let register_count = (params.len() + code.len()) as u32;
         code.push(Instr::new(Op::Return, [], [result], 1));
-        let register_count = (params.len() + self.operations.len()) as u32;
         let (params, results) = (params.clone(), vec![*ty]);
         Some(Function { name: String::new(), params, results, register_count, code })
     }
@@ -161,10 +187,24 @@ impl<'a> Plain<'a> {
             .then_some(Term::Literal { single, double, is_integer })
     }
 
+    fn find(&mut self, name: &[u8]) -> Option<&'a Meaning> {
+        if name.len() > size_of::<u64>() {
+            return self.vocabulary.find(name);
+        }
+        // No byte of a name is 0, so each has a key of its own.
+        let key = name.iter().fold(0, |key, &byte| key << 8 | u64::from(byte));
+        let position = key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - RECENT_BITS);
+        let entry = &mut self.recent[position as usize];
+        if entry.0 != key {
+            *entry = (key, self.vocabulary.find(name));
+        }
+        entry.1
+    }
+
     fn named(&mut self) -> Option<Term> {
         let name =
             self.take(|byte, _| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii());
-        match *self.vocabulary.find(name)? {
+        match *self.find(name)? {
             Meaning::Term(Term::Typed(operand)) if type_of(operand) != self.vocabulary.ty => None,
             Meaning::Term(term) => Some(term),
             Meaning::Row(ref elements) => {
@@ -207,11 +247,17 @@ impl<'a> Plain<'a> {
         }
     }
 
+    #[inline(always)]
     fn apply<const N: usize>(&mut self, op: Op, args: [Term; N]) -> Option<Term> {
         if !args.iter().all(|arg| matches!(arg, Term::Literal { .. })) {
             let operands = args.map(|term| self.operand(term, self.vocabulary.ty));
             return Some(Term::Typed(self.expand(op, operands)));
         }
+        self.apply_to_literals(op, args)
+    }
+
+    #[inline(never)]
+    fn apply_to_literals<const N: usize>(&mut self, op: Op, args: [Term; N]) -> Option<Term> {
         let operands = args.map(|term| self.operand(term, Type::F64));
         let result = self.expand(op, operands);
         self.folded(Rule::Op(op), &args, result)
@@ -229,6 +275,7 @@ impl<'a> Plain<'a> {
             .filter(|_| self.mode != Mode::Arithmetic || (is_exact && double != 0.0))
     }
 
+    #[inline(always)]
     fn expand<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
         match (op, &operands[..]) {
             (Op::Pow, &[base, exponent]) => {
@@ -246,17 +293,27 @@ impl<'a> Plain<'a> {
         }
     }
 
+    #[inline(always)]
     fn operation<const N: usize>(&mut self, op: Op, operands: [Operand; N]) -> Operand {
         self.operation_of(self.vocabulary.ty, op, &operands)
     }
 
     #[inline(always)]
     fn operation_of(&mut self, ty: Type, op: Op, operands: &[Operand]) -> Operand {
-        if let Some(constant) = fold(op, operands) {
+        if operands.iter().all(|operand| operand.reg().is_none())
+            && let Some(constant) = fold(op, operands)
+        {
             return constant.into();
         }
-        let node = self.graph.add(operands.iter().filter_map(|&it| node_of(self.vocabulary, it)));
-        self.operations.push((op, ty, SmallVec::from_slice(operands)));
+        let input = |&operand: &Operand| node_of(self.vocabulary, operand);
+        let node = match operands {
+            [a] => self.graph.add_pair([input(a), None]),
+            [a, b] => self.graph.add_pair([input(a), input(b)]),
+            _ => self.graph.add(operands.iter().filter_map(input)),
+        };
+        let arity = operands.len();
+        let operands = [0, 1, 2].map(|at: usize| operands[at.min(arity - 1)]);
+        self.operations.push(Operation { op, ty, arity: arity as u8, operands });
         Reg { index: self.vocabulary.params.len() as u32 + node, ty }.into()
     }
 }

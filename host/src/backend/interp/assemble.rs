@@ -130,6 +130,7 @@ impl InstructionWriter<'_> {
     }
 
     /// Emits the deferred store, and a load from anywhere but a slot.
+    #[inline(always)]
     fn make_moves(&mut self, load: StorageRef) {
         let store = std::mem::replace(&mut self.store, NOWHERE);
         if (store, load) != (NOWHERE, NOWHERE) {
@@ -139,6 +140,7 @@ impl InstructionWriter<'_> {
     }
 
     /// Appends an instruction, after any that load its accumulator and fetch its operand.
+    #[inline(always)]
     fn push(&mut self, load: StorageRef, mut instruction: Instruction, upper_half: Option<u32>) {
         if let (StorageClass::Slot, slot) = load {
             instruction = instruction.plus(BitField::LOADS, 1).plus(BitField::LOAD, slot);
@@ -152,6 +154,7 @@ impl InstructionWriter<'_> {
     }
 
     /// Where a value can be read. A spilled one is first reloaded into spare slot `spare`.
+    #[inline(always)]
     fn reach(&mut self, location: VRegLocation, spare: u32) -> StorageRef {
         let VRegLocation::Row(row) = location else {
             return storage_ref(location).unwrap_or(NOWHERE);

@@ -243,6 +243,7 @@ impl<'a> Selector<'a> {
         self.produce(instr, result, is_masked);
     }
 
+    #[inline(always)]
     fn operation(&mut self, op: Op, operands: &[Value]) -> MachineInstr {
         let is_held =
             |value: &Value| value.var().is_some_and(|var| self.held == Some(VReg::of(var)));
@@ -357,6 +358,7 @@ impl<'a> Selector<'a> {
     }
 
     /// Gets `value` into the accumulator. Returns the register that the next instruction must load.
+    #[inline(always)]
     fn load_accumulator(&mut self, value: Value) -> Option<VReg> {
         if let Some(var) = value.var() {
             return self.fetch(VReg::of(var));
@@ -377,6 +379,7 @@ impl<'a> Selector<'a> {
         vreg
     }
 
+    #[inline(always)]
     fn with_operands(
         &mut self,
         mut instr: MachineInstr,
@@ -414,6 +417,7 @@ impl<'a> Selector<'a> {
         instr
     }
 
+    #[inline(always)]
     fn produce(&mut self, instr: MachineInstr, result: VReg, is_masked: bool) {
         self.push(MachineInstr { store: Some(result), is_masked, ..instr });
         self.held = Some(result);
@@ -431,6 +435,7 @@ impl<'a> Selector<'a> {
         self.selected.targets.insert(step as u32, position);
     }
 
+    #[inline(always)]
     fn push(&mut self, instr: MachineInstr) {
         let is_target = std::mem::take(&mut self.is_at_target);
         self.selected.instrs.push(MachineInstr { is_target, ..instr });
