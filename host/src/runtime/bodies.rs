@@ -11,7 +11,7 @@ use gpuvm_asm::program::{ArrayId, ExternId, Role};
 use rustc_hash::FxHashSet;
 
 use super::{Inputs, PlanCache};
-use crate::sys::parallel;
+use crate::sys::parallel::{self, HEAVY};
 use crate::{Error, Result};
 
 /// Compiled bodies for one `extern fn` of one script; see [`Script::bodies`](crate::Script::bodies).
@@ -87,9 +87,16 @@ impl Bodies {
 impl Drop for CompiledBodies {
     /// Freeing a large population would take one thread longer than compiling it took them all.
     fn drop(&mut self) {
-        self.chunks.drain(..).for_each(|(_, chunks)| drop(parallel::compile(chunks, drop)));
-        drop(parallel::compile(self.plans.take_chunks(), drop));
+        let grain = self.chunks.iter().map(|(_, chunks)| grain(chunks)).min().unwrap_or(HEAVY);
+        parallel::compile_by(self.chunks.drain(..).flat_map(|(_, chunks)| chunks), grain, drop);
+        parallel::compile_by(self.plans.take_chunks(), grain, drop);
     }
+}
+
+/// How many of these chunks it is worth waking a thread to lower or to free. One whose bodies are
+/// all packed takes under a microsecond.
+pub(super) fn grain(chunks: &[PackedChunk]) -> usize {
+    if chunks.iter().any(PackedChunk::may_fail) { HEAVY } else { 256 }
 }
 
 impl fmt::Debug for Bodies {

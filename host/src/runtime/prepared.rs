@@ -12,6 +12,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::arrays::ArrayNames;
+use super::bodies::grain;
 use super::coverage::Coverage;
 use super::policy::History;
 use super::{Bodies, Inputs, Options, Tier};
@@ -144,7 +145,8 @@ impl PlanCache {
         first.0.plans.find((key, given.iter().map(|bodies| bodies.0.id).collect()), || {
             let lower = |(&ExternUse { source, catch, .. }, bodies): (&ExternUse, &&Bodies)| {
                 let settings = Settings { catch, ..key.settings };
-                parallel::compile(bodies.chunks(source), |chunk| lower_chunk(chunk, settings))
+                let chunks = bodies.chunks(source);
+                parallel::compile_by(chunks, grain(chunks), |chunk| lower_chunk(chunk, settings))
             };
             let plan =
                 script.plan.link(script.plan.externs.iter().zip(&given).map(lower).collect());

@@ -128,10 +128,19 @@ pub fn compile<T: Send, U: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> U + Send + Sync,
 ) -> Vec<U> {
+    compile_by(items, HEAVY, work)
+}
+
+/// The same, with a thread for each `grain` items.
+pub fn compile_by<T: Send, U: Send>(
+    items: impl IntoIterator<Item = T>,
+    grain: usize,
+    work: impl Fn(T) -> U + Send + Sync,
+) -> Vec<U> {
     static COMPILERS: PerProcess<ThreadPool> = PerProcess::new();
     let items: Vec<T> = items.into_iter().collect();
-    match items.len() > 1 && rayon::current_thread_index().is_none() {
-        true => COMPILERS.get_or_init(new_pool).install(|| map(items, HEAVY, work)),
+    match items.len() > grain && rayon::current_thread_index().is_none() {
+        true => COMPILERS.get_or_init(new_pool).install(|| map(items, grain, work)),
         false => items.into_iter().map(work).collect(),
     }
 }
