@@ -268,6 +268,15 @@ def test_a_text_that_does_not_compile_may_trap(tier):
         with pytest.raises(gpuvm.Trap, match="did not compile: unknown name `sqtr`") as trap:
             owner(f=given, rows=X)
         assert (trap.value.script, trap.value.item) == ("f[70]", (70, 0))
+    safe = gpuvm.compile(
+        """in rows: f64[n, 3]; extern fn f[m](x: f64[3]) -> f64; out y: f64[m, n]
+        parallel k in 0..m, i in 0..n { y[k, i] = try f[k](rows[i]) else nan }""",
+        tier=tier,
+    )
+    expected = X[:, 0] + np.arange(200)[:, None]
+    expected[[70, 71, 199]] = np.nan
+    kept = safe.bodies("f", texts, on_error="trap", dialect="gplearn")
+    assert_same(safe(f=kept, rows=X)["y"], expected)
     assert script.bodies("f", ["x0"], on_error="trap").errors == {}
     with pytest.raises(gpuvm.InputError, match="`raise` or `trap`"):
         script.bodies("f", texts, on_error="ignore")
@@ -280,3 +289,5 @@ def test_any_text_compiles_or_has_an_error():
     bodies = table().bodies("f", texts, on_error="trap")
     good = [text for k, text in enumerate(texts) if k not in bodies.errors]
     assert 50 < len(good) == len(as_bodies(good)) < 2000
+    for k, message in list(bodies.errors.items())[::5]:
+        assert table().bodies("f", texts[k], on_error="trap").errors == {0: message}

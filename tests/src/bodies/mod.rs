@@ -3,7 +3,7 @@
 mod literals;
 mod scopes;
 
-use gpuvm::{Array, Bodies, Error, Inputs, Options, Role, Script};
+use gpuvm::{Array, Bodies, BodyOptions, Error, Inputs, OnError, Options, Role, Script};
 
 use crate::ensure;
 use crate::harness::{Outcome, Suite};
@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Target::ALL, "bodies/a population is kept and shared", population);
     suite.add_on(&[Target::CPU], "bodies/large private arrays part a chunk", crowded);
     suite.add("bodies/every bad one is listed", every_bad_one);
+    suite.add_on(Target::ALL, "bodies/bad ones may be kept as traps", kept_as_traps);
     suite.add("bodies/wrong ones are refused", wrong_ones);
     suite.add("bodies/they get the diagnostics of scripts", diagnostics);
     literals::register(suite);
@@ -30,6 +31,39 @@ fn run(script: &Script, bodies: &Bodies, x: &[f32], options: &Options) -> gpuvm:
     let x = Array::new(&[x.len() / 2, 2], x)?;
     let outputs = script.run(&Inputs::new().with("x", &x).with_bodies("f", bodies), options)?;
     Ok(outputs.get("y").and_then(Array::as_slice).expect("`y` holds floats").to_vec())
+}
+
+/// `x2` suits only the first call, and is a trap in both.
+fn kept_as_traps(target: Target) -> Outcome {
+    let source = "const LONG = [1.0, 2.0, 3.0]; const SHORT = [4.0, 5.0]
+        param wanted = 0
+        extern fn f[m](x: f32[len]) -> f32
+        extern fn uncalled[u](x: f32)
+        out y: f32[m, 2]
+        parallel k in 0..m {
+            y[k, 0] = try f[k](LONG) else -1
+            y[k, 1] = if k == wanted { f[k](SHORT) } else { try f[k](SHORT) else -1 }
+        }";
+    let (script, mut kept) = (Script::compile("kept.gs", source)?, BodyOptions::default());
+    kept.on_error = OnError::Trap;
+    let mut texts = vec!["x1"; 70];
+    (texts[1], texts[69]) = ("{x}", "x2");
+    let bodies = script.bodies_with("f", &texts, &kept)?;
+    ensure!(bodies.errors().keys().eq(&[1, 69]), "{:?}", bodies.errors());
+    let uncalled = script.bodies_with("uncalled", &["{ }", "{ y }"], &kept)?;
+    ensure!(uncalled.errors().keys().eq(&[1]), "{:?}", uncalled.errors());
+
+    let inputs = Inputs::new().with_bodies("f", &bodies).with_bodies("uncalled", &uncalled);
+    let outputs = script.run(&inputs, &target.options()?)?;
+    let row = |k| if bodies.errors().contains_key(&k) { [-1f32; 2] } else { [2.0, 5.0] };
+    let expected: Vec<f32> = (0..70).flat_map(row).collect();
+    ensure!(outputs.get("y").and_then(Array::as_slice) == Some(&expected[..]), "{outputs:?}");
+    let last = Array::scalar(69);
+    let error = script.run(&inputs.with("wanted", &last), &target.options()?).err();
+    let said = error.map(|it| it.to_string()).unwrap_or_default();
+    let expected = "this body did not compile: there is no `x2` (item 69)";
+    ensure!(said.starts_with("f[69]:1: ") && said.ends_with(expected), "{said}");
+    Ok(())
 }
 
 /// Plain formulas and others, mixed over two chunks and a bit.
