@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, RwLock, mpsc};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -57,8 +57,23 @@ pub struct Suite(Vec<Trial>);
 impl Suite {
     /// Adds a test that needs no particular target.
     pub fn add(&mut self, name: impl Display, test: impl FnOnce() -> Outcome + Send + 'static) {
-        let name = name.to_string();
+        self.push(name.to_string(), false, test);
+    }
+
+    /// Adds a test beside which no other runs.
+    pub fn add_alone(&mut self, name: String, test: impl FnOnce() -> Outcome + Send + 'static) {
+        self.push(name, true, test);
+    }
+
+    fn push(
+        &mut self,
+        name: String,
+        is_alone: bool,
+        test: impl FnOnce() -> Outcome + Send + 'static,
+    ) {
+        static MACHINE: RwLock<()> = RwLock::new(());
         self.0.push(Trial::ignorable_test(name.clone(), move || {
+            let _held = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
             match with_watchdog(&name, test) {
                 Ok(()) => Ok(Completion::Completed),
                 Err(Stop::Skipped(why)) => Ok(Completion::ignored_with(why)),

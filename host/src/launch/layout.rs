@@ -237,7 +237,7 @@ impl<'a> SizedJob<'a> {
     }
 
     fn write(&self, mut to: StagingWriter, inputs: &FxHashMap<InputKey, Address>) -> WrittenJob {
-        let Launch { job, code, watchdog } = self.launch;
+        let Launch { job, code, watchdog, .. } = self.launch;
         let (mut arrays, mut outputs) =
             (SmallVec::<[_; 8]>::from_slice(&job.addresses), SmallVec::new());
         for (array, buffer) in &job.inline_buffers {

@@ -8,7 +8,7 @@ pub mod graph;
 mod layout;
 mod submission;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpuvm_kernel::launch::Status;
 
@@ -24,18 +24,21 @@ pub struct Launch<'a> {
     pub job: &'a Job,
     pub code: GpuStage<'a>,
     pub watchdog: Watchdog<'a>,
+    /// The time that its script has left, if there is a limit. It is fixed here, since in a batch
+    /// the time that enqueuing takes is shared among the scripts.
+    time_left: Option<Duration>,
 }
 
-impl Launch<'_> {
-    /// The nanoseconds that are left, if there is a limit.
-    fn time_limit(&self) -> Option<u64> {
-        let left = self.watchdog.deadline?.saturating_duration_since(Instant::now());
-        Some(left.as_nanos().try_into().unwrap_or(u64::MAX))
+impl<'a> Launch<'a> {
+    pub fn new(job: &'a Job, code: GpuStage<'a>, watchdog: Watchdog<'a>) -> Self {
+        let time_left = watchdog.deadline.map(|end| end.saturating_duration_since(Instant::now()));
+        Self { job, code, watchdog, time_left }
     }
 
     /// The status that its kernel starts with.
     fn status(&self, stop_signal: Address) -> Status {
         let stop_signal = if self.watchdog.is_idle() { 0 } else { stop_signal };
-        Status { time_limit: self.time_limit().unwrap_or(u64::MAX), stop_signal, ..Status::START }
+        let time_limit = self.time_left.and_then(|it| it.as_nanos().try_into().ok());
+        Status { time_limit: time_limit.unwrap_or(u64::MAX), stop_signal, ..Status::START }
     }
 }

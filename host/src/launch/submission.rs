@@ -50,6 +50,9 @@ impl Submission {
     /// anything else on the host, until the submission has been waited for or dropped.
     pub unsafe fn enqueue(stream: Stream, launches: &[Launch]) -> Result<Self, EnqueueError> {
         let (gpu, mut layout) = (launches[0].code.gpu(), SubmissionLayout::new(launches));
+        let mut limits = launches[..layout.len()].iter().map(|launch| launch.time_left);
+        let in_all = limits.try_fold(Duration::ZERO, |sum, left| sum.checked_add(left?));
+        let deadline = in_all.and_then(|it| Instant::now().checked_add(it));
         let mut buffer =
             StagingBuffer::new(gpu, stream, layout.sizes).map_err(EnqueueError::NoMemory)?;
         let (kernels, jobs) = layout.write(gpu, &mut buffer).map_err(EnqueueError::Failed)?;
@@ -64,14 +67,11 @@ impl Submission {
         };
         enqueued.map_err(EnqueueError::Failed)?;
 
-        let mut limits = launches[..layout.len()].iter().map(Launch::time_limit);
-        let nanoseconds = limits.try_fold(0u64, |sum, limit| sum.checked_add(limit?));
         Ok(Self {
             buffer,
             jobs,
             kernel_launches: kernels.len() as u64,
-            deadline: nanoseconds
-                .and_then(|it| Instant::now().checked_add(Duration::from_nanos(it))),
+            deadline,
             is_repeatable: layout.is_repeatable(),
             enqueue_time: start.elapsed(),
         })

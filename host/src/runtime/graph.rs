@@ -45,7 +45,7 @@ pub fn run_slice(
     }
 
     let (first, (length, most_groups)) =
-        (Launch { job: &stage.job, code, watchdog }, context.graph_slice());
+        (Launch::new(&stage.job, code, watchdog), context.graph_slice());
     let (inline_buffers, shapes) = (&inline_buffers, &arrays.shapes());
     let slice = Slice { first, next, codes, words, inline_buffers, shapes, length, most_groups };
     let attempt = graph.run(context.stream, slice)?;

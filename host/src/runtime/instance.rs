@@ -144,11 +144,7 @@ impl Instance {
     pub fn launch(&self) -> Launch<'_> {
         let ReadyStage { job, tier, .. } = self.waiting_stage();
         let code = tier.and_then(|tier| self.prepared.gpu_code(job.index, tier).ok());
-        Launch {
-            job,
-            code: code.expect("its code was made when it was placed"),
-            watchdog: self.watchdog(),
-        }
+        Launch::new(job, code.expect("its code was made when it was placed"), self.watchdog())
     }
 
     /// Whether a stage that has been placed on the CPU needs all the cores to keep to its time limit.

@@ -2,11 +2,13 @@
 
 mod driver_calls;
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use gpuvm::internal::Tuning;
+use gpuvm::internal::{Tuning, install_driver};
 use gpuvm::{Array, Bodies, Error, Inputs, Options, Outputs, Script, run_batch};
 
+use crate::emulator::Emulator;
 use crate::harness::{Outcome, Suite};
 use crate::target::{Target, capture_printing};
 use crate::values::{self, Values};
@@ -30,7 +32,15 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Target::ALL, "batches/folds into one element", folds_into_one_element);
     suite.add_on(Target::ALL, "batches/one script with several bodies", several_bodies);
     suite.add_on(Target::ALL, "batches/large arrays", large_arrays);
-    suite.add_on(Target::ALL, "batches/a time-out strikes one", a_timeout_strikes_one);
+    // A wait behind another test's endless kernel would rightly count as the sound scripts' time.
+    for &target in Target::ALL {
+        let name = format!("[{target}] batches/a time-out strikes one");
+        match target.is_gpu() {
+            true => suite.add_alone(name, move || a_timeout_strikes_one(target)),
+            false => suite.add(name, move || a_timeout_strikes_one(target)),
+        }
+    }
+    suite.add("batches/a wait for the driver is shared", a_wait_for_the_driver_is_shared);
     suite.add_on(Target::ALL, "batches/lines come script by script", lines_come_in_order);
     suite.add("batches/none", || {
         ensure!(run_batch(&[], &Options::default()).is_empty(), "results from nowhere");
@@ -207,7 +217,7 @@ fn a_timeout_strikes_one(target: Target) -> Outcome {
     let at_top = "out a: u32\nwhile a != 1 { a += 2 }";
     let mut options = target.options()?;
     let cases = [sound(1)?, Case::new(spin)?, sound(2)?, Case::new(at_top)?, sound(3)?];
-    // So that no compile is timed, nor a load, which waits for other tests' kernels.
+    // So that no compile is timed.
     for case in cases.iter().step_by(2) {
         case.script.run(&Inputs::new(), &options)?;
     }
@@ -219,6 +229,18 @@ fn a_timeout_strikes_one(target: Target) -> Outcome {
         ensure!(matches!(result, Err(Error::Timeout(_))), "an endless script gave {result:?}");
     }
     Ok(())
+}
+
+/// Another thread's load of a kernel holds launches up, here for longer than one script may take.
+fn a_wait_for_the_driver_is_shared() -> Outcome {
+    let (emulator, mut options) = (Emulator::new(75), Options::default());
+    let counts = emulator.counts();
+    (options.tier, options.device) = (gpuvm::Tier::Interp, install_driver(Box::new(emulator)));
+    let cases = (0..20).map(sound).collect::<Outcome<Vec<_>>>()?;
+    run_cases(&cases, &options);
+    options.timeout = Some(Duration::from_secs(1));
+    counts.stall_milliseconds.store(1100, SeqCst);
+    (0..).zip(&run_cases(&cases, &options)).try_for_each(|(k, result)| check_sound(result, k))
 }
 
 fn lines_come_in_order(target: Target) -> Outcome {

@@ -132,7 +132,7 @@ impl ScriptGraph {
 
 impl Instantiation {
     fn run(&mut self, of: &ScriptGraph, stream: Stream, slice: Slice) -> Result<Attempt> {
-        let Launch { job, code, watchdog } = slice.first;
+        let Launch { job, code, watchdog, .. } = slice.first;
         let gpu = code.gpu();
         let least = LEAST_UNITS * gpu.info().multiprocessors;
         let least = Capacity { units: least, partials: 4 * least };

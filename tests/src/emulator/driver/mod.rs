@@ -8,7 +8,7 @@ use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpuvm::internal::{
     self, Address, DeviceInfo, Driver, Function, LaunchConfig, Location, Node, Object,
@@ -38,6 +38,8 @@ pub struct Counts {
     pub unloaders: Mutex<Vec<ThreadId>>,
     /// So many of the next loads will fail.
     pub refusals: AtomicU64,
+    /// The next launch keeps its caller waiting for so long.
+    pub stall_milliseconds: AtomicU64,
     /// Counts down with each allocation, compile, load and launch, and the one that takes it from 1
     /// to 0 fails.
     pub calls_until_fault: AtomicU64,
@@ -421,6 +423,7 @@ impl Function for Kernel {
 
     unsafe fn launch(&self, stream: Stream, config: LaunchConfig, argument: Address) -> Result<()> {
         self.device.count("launch");
+        thread::sleep(Duration::from_millis(self.device.counts.stall_milliseconds.swap(0, SeqCst)));
         self.device.inject_fault()?;
         self.device.submit(
             stream.into(),
