@@ -5,7 +5,7 @@
 array([ 5., 13.])
 """
 
-from . import _fork
+from . import _fork, _warming
 from ._errors import (
     CompileError,
     CompileWarning,
@@ -49,3 +49,4 @@ __all__ = [
 ]
 
 _fork.install()
+_warming.install()

@@ -66,6 +66,12 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
     py.detach(|| gpuvm::cli::main_with(arguments))
 }
 
+/// Says how to start the `gpuvm` command in another process.
+#[pyfunction]
+fn set_command(command: Vec<OsString>) {
+    gpuvm::internal::set_command(command);
+}
+
 /// `text` with its control characters escaped, so that a terminal does not act on them.
 #[pyfunction]
 fn printable(text: &Bound<pyo3::types::PyString>) -> String {
@@ -82,6 +88,7 @@ mod _native {
         primitives::Primitives,
         printable,
         script::{Bodies, Script, compile, load, restore, run_batch},
+        set_command,
     };
 
     #[pymodule_init]

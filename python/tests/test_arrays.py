@@ -39,6 +39,9 @@ def test_every_tier_takes_every_kind(library, tier):
 
 
 def test_a_small_job_stays_where_its_arrays_are(library):
+    if library.is_on_gpu:
+        # Until it has an interpreter, `auto` would sooner fetch so little.
+        copier(tier="interp")(x=MATRIX[0])
     script = copier()
     script(x=library.put(MATRIX[0]))
     assert (script.last_tier != "cpu") == library.is_on_gpu

@@ -22,6 +22,7 @@ mod reference;
 mod runs;
 mod safety;
 mod scripts;
+mod slices;
 mod target;
 mod trees;
 mod values;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
     programs::register(&mut suite);
     generated::register(&mut suite);
     graphs::register(&mut suite);
+    slices::register(&mut suite);
     safety::register(&mut suite);
     layers::register(&mut suite);
     jit::register(&mut suite);

@@ -13,12 +13,14 @@ pub struct Target {
     pub tier: Tier,
     /// Whether a PTX evaluator stands in for the GPU.
     pub emulated: bool,
+    /// Whether that is given the PTX of sm_80 and later, and not that of sm_75.
+    pub is_sm_80: bool,
 }
 
 impl Target {
-    pub const CPU: Self = Self { tier: Tier::Cpu, emulated: false };
-    pub const INTERP: Self = Self { tier: Tier::Interp, emulated: false };
-    pub const JIT: Self = Self { tier: Tier::Jit, emulated: false };
+    pub const CPU: Self = Self { tier: Tier::Cpu, emulated: false, is_sm_80: false };
+    pub const INTERP: Self = Self { tier: Tier::Interp, emulated: false, is_sm_80: false };
+    pub const JIT: Self = Self { tier: Tier::Jit, emulated: false, is_sm_80: false };
 
     /// The targets that run at full speed.
     pub const NATIVE: &[Self] = &[Self::CPU, Self::INTERP, Self::JIT];
@@ -31,12 +33,16 @@ impl Target {
         Self { emulated: true, ..Self::JIT },
     ];
 
+    /// Some operations on `f32` have other PTX there.
+    pub const SM_80: &[Self] =
+        &[Self { is_sm_80: true, ..Self::ALL[3] }, Self { is_sm_80: true, ..Self::ALL[4] }];
+
     /// The options that choose this target. If it is missing, the test is skipped.
     pub fn options(self) -> Outcome<Options> {
         let mut options = Options::default();
         options.tier = self.tier;
         if self.emulated {
-            options.device = emulator::device(self.tier);
+            options.device = emulator::device(self.tier, self.is_sm_80);
         } else if self.is_gpu() {
             require_gpu()?;
         }
@@ -51,7 +57,8 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}", if self.emulated { "emulated " } else { "" }, self.tier)
+        let emulated = if self.is_sm_80 { "emulated sm_80 " } else { "emulated " };
+        write!(f, "{}{}", if self.emulated { emulated } else { "" }, self.tier)
     }
 }
 

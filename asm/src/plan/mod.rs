@@ -374,6 +374,11 @@ impl Module {
         self.private_layout_by(code, |len, _| len)
     }
 
+    /// The bytes of the private arrays of `code`, each padded to whole 64-bit words.
+    pub fn private_bytes(&self, code: &Code) -> u32 {
+        self.private_layout_by(code, |len, of| (len * of.size() as u32).next_multiple_of(8)).1
+    }
+
     /// As [`private_layout`](Self::private_layout), in the units that `size` gives for a number of
     /// elements of a type.
     pub fn private_layout_by(

@@ -27,6 +27,8 @@ pub struct BodyTable {
     chunks: Vec<(Chunk, u32)>,
     /// What is true of any body.
     pub traits: Traits,
+    /// The most that any body's private arrays take.
+    pub private_bytes: u32,
     /// The script's arrays that any body uses, and whether one writes them.
     arrays: BTreeMap<ArrayId, bool>,
     uniforms: FxHashSet<Uniform>,
@@ -208,6 +210,7 @@ impl BodyTable {
         // A packed body has no uniforms and no arrays.
         for body in &chunk.module.bodies {
             self.uniforms.extend(&body.uniforms);
+            self.private_bytes = self.private_bytes.max(chunk.module.private_bytes(body));
             for access in body.arrays.iter().filter(|it| !chunk.module.is_private(it.array)) {
                 *self.arrays.entry(access.array).or_default() |= access.is_written;
             }

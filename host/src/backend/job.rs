@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuvm_asm::plan::{Code, Plan, Stage, Uniform, Value};
+use gpuvm_asm::plan::{Code, Plan, Reduction, Stage, Uniform, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Scalar;
 use gpuvm_kernel::grid::Counter;
@@ -31,11 +31,30 @@ pub struct Job {
     pub work: f64,
     /// The number of units to aim for, in place of the tier's own choice.
     pub units: Option<u32>,
+    /// A tier runs fewer items at once if their working memory would take more than this.
+    pub scratch_bytes: u64,
+    /// If the job is a slice of its stage, the axis along which that is cut.
+    pub split_axis: Option<usize>,
 }
 
 impl Job {
     pub fn stage(&self) -> &Stage {
         &self.plan.stages[self.index]
+    }
+
+    /// Whether later slices have items for the same target.
+    pub fn leaves_subtotal(&self, reduction: &Reduction) -> bool {
+        self.split_axis.is_some_and(|axis| reduction.kept_axes() <= axis)
+    }
+
+    /// The id under which `addresses` has a slice's subtotals. It is that of no array.
+    pub fn subtotals(&self) -> ArrayId {
+        ArrayId(self.plan.arrays.len() as u32)
+    }
+
+    /// Where the `targets` of a reduction lie.
+    pub fn destination(&self, reduction: &Reduction) -> ArrayId {
+        if self.leaves_subtotal(reduction) { self.subtotals() } else { reduction.array }
     }
 
     pub fn address(&self, array: ArrayId) -> u64 {
@@ -62,6 +81,6 @@ impl Uniforms {
 pub enum Outcome {
     Done,
     Trapped(Failure),
-    /// By a time-out or a cancellation.
+    /// By a time limit, a cancellation or a review.
     Stopped,
 }

@@ -8,7 +8,7 @@ pub mod interp;
 pub mod jit;
 mod job;
 
-use gpuvm_asm::plan::{Stage, Uniform};
+use gpuvm_asm::plan::{Plan, Stage, Uniform};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::grid::UnitShape;
 use rustc_hash::FxHashMap;
@@ -40,6 +40,11 @@ impl<'a> GpuStage<'a> {
         }
     }
 
+    /// The scratch memory of a job's own. The interpreter's jobs share theirs.
+    pub fn scratch_bytes(self, units: u32) -> usize {
+        if let Self::Jit(code) = self { code.scratch_bytes(units) } else { 0 }
+    }
+
     /// The instructions that must be uploaded with each launch, if there are any.
     pub fn inline_instructions(self) -> &'a [u8] {
         if let Self::Interp(code) = self { code.inline_instructions() } else { &[] }
@@ -58,6 +63,8 @@ pub enum KernelArg {
     /// The levels of a reduction that happen within a unit.
     Levels(usize),
     Identity(usize),
+    /// The address of a compiled kernel's scratch memory.
+    Scratch,
 }
 
 /// A kernel's arguments, numbered as its code comes to need them.
@@ -74,6 +81,15 @@ impl KernelArgs {
             self.list.len() as u32 - 1
         })
     }
+}
+
+/// The bytes of an item's private arrays, or 0 if they are few enough to count as variables.
+pub fn large_private_bytes(plan: &Plan, stage: &Stage) -> u32 {
+    /// The local memory that the driver sets aside for each thread in any case.
+    const SMALL: u32 = 1 << 10;
+    let of_bodies = plan.body_tables_of(&stage.code).map(|table| table.private_bytes).max();
+    let bytes = plan.private_bytes(&stage.code) + of_bodies.unwrap_or(0);
+    if bytes > SMALL { bytes } else { 0 }
 }
 
 /// The default shape of a stage's units on a GPU. Blocked units diverge less where items loop, but

@@ -129,7 +129,7 @@ pub enum Command {
     },
     /// Describe this machine's CPU and GPUs
     Info,
-    /// Show or empty the cache of compiled kernels
+    /// Show, fill or empty the cache of compiled kernels
     #[command(after_help = "Example:\n  gpuvm cache --clear\n\nGPUVM_CACHE_DIR moves the cache.")]
     Cache {
         /// Remove every entry
@@ -137,6 +137,12 @@ pub enum Command {
         clear: bool,
         #[arg(value_parser = ["clear"], hide = true)]
         action: Option<String>,
+        /// Compile the kernels that all scripts share, which takes some seconds
+        #[arg(long, conflicts_with_all = ["clear", "action"])]
+        warm: bool,
+        /// The GPU to compile them for
+        #[arg(long, value_name = "N", default_value_t = 0, requires = "warm")]
+        device: usize,
     },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(gpuvm completions bash)")]

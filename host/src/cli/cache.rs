@@ -1,4 +1,4 @@
-//! `gpuvm cache`: shows or empties the kernel cache.
+//! `gpuvm cache`: shows, fills or empties the kernel cache.
 
 use std::io::ErrorKind;
 
@@ -7,7 +7,13 @@ use indicatif::HumanBytes;
 use super::names::counted;
 use super::terminal::{self, print};
 use crate::Result;
+use crate::device::Device;
 use crate::device::cache::CacheSettings;
+
+pub fn warm(device: usize) -> Result<()> {
+    Device::numbered(device).open()?.load_builtin()?;
+    cache(false)
+}
 
 pub fn cache(clear: bool) -> Result<()> {
     let Some(folder) = CacheSettings::of_user().open_folder() else {

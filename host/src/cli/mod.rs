@@ -44,6 +44,9 @@ const REFUSED: u8 = 2;
 
 /// Runs the command on this process's arguments.
 pub fn main() -> ExitCode {
+    if let Ok(program) = std::env::current_exe() {
+        crate::device::set_command(vec![program.into()]);
+    }
     main_with(std::env::args_os().collect()).into()
 }
 
@@ -92,7 +95,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Check { script } => inspect::check(&script)?,
         Command::Ptx { script, limits } => inspect::ptx(&script, &limits)?,
         Command::Info => inspect::info()?,
-        Command::Cache { clear, action } => cache::cache(clear || action.is_some())?,
+        Command::Cache { warm: true, device, .. } => cache::warm(device)?,
+        Command::Cache { clear, action, .. } => cache::cache(clear || action.is_some())?,
         Command::Completions { shell } => inspect::completions(shell)?,
     }
     Ok(0)

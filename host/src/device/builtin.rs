@@ -47,7 +47,7 @@ pub fn fold_source() -> KernelSource {
     }
 }
 
-fn control_source() -> KernelSource {
+pub fn control_source() -> KernelSource {
     let directives = format!(".maxntid {CONTROL_THREADS}, 1, 1\n.pragma \"nounroll\";");
     KernelSource::Library { entry: "control", directives }
 }
@@ -70,6 +70,16 @@ impl Gpu {
                 Ok(each.max(1) * info.multiprocessors)
             };
             Ok(Interpreter { resident_blocks: sizes.map(blocks).collect::<Result<_>>()?, kernel })
+        })
+    }
+
+    /// Puts them all in the cache.
+    #[cfg(feature = "cli")]
+    pub fn load_builtin(&self) -> Result<()> {
+        crate::sys::background::for_each(4, |number| match number {
+            0 | 1 => self.interpreter(number == 1).map(drop),
+            2 if self.has_graphs() => self.control_kernel().map(drop),
+            _ => self.fold_kernel().map(drop),
         })
     }
 

@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::RwLockReadGuard;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Stream;
 use crate::Result;
@@ -30,6 +30,13 @@ pub struct DeviceInfo {
     pub multiprocessors: u32,
     /// The most shared memory that one block may have.
     pub shared_bytes: u32,
+    /// If the GPU drives a display, the time after which the system ends a kernel, and with it the
+    /// context.
+    pub kernel_timeout: Option<Duration>,
+    /// Whether the driver holds launches back until their stream is [flushed](Driver::flush).
+    pub batches_launches: bool,
+    /// Whether only one process at a time may use the GPU.
+    pub is_exclusive: bool,
 }
 
 /// Whose memory an address is in.
@@ -139,6 +146,8 @@ pub trait Driver: Send + Sync {
         nodes: &[Node],
         launches: &[KernelLaunch],
     ) -> Result<Box<dyn Graph>>;
+    /// Sends the stream's work to the GPU, and returns at once.
+    fn flush(&self, stream: Stream) -> Result<()>;
     /// Waits for the stream's work, and says whether it ended before `deadline`.
     fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool>;
     /// Waits for all the work that any thread or library has queued.

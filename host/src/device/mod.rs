@@ -12,14 +12,17 @@ mod memory;
 pub mod ptx_library;
 pub mod staging;
 mod stream;
+mod warming;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use cache::{Cache, CacheSettings, KernelSource, LoadedKernel};
 use driver::{DeviceInfo, Driver, GRAPHS_DRIVER};
 pub use memory::Memory;
 pub use stream::Stream;
+pub use warming::set_command;
 
 use crate::Result;
 use crate::sys::cancel::Watchdog;
@@ -43,6 +46,7 @@ pub struct Gpu {
     pub builtin: builtin::Kernels,
     staging: staging::Pool,
     deferred: deferred_free::Queue,
+    warming: warming::Warming,
 }
 
 impl Device {
@@ -74,8 +78,8 @@ impl Device {
 impl Gpu {
     fn new(driver: Box<dyn Driver>, settings: &CacheSettings) -> Self {
         let cache = Cache::new(&*driver, settings);
-        let (builtin, staging, deferred) = Default::default();
-        Self { driver, cache, builtin, staging, deferred }
+        let (builtin, staging, deferred, warming) = Default::default();
+        Self { driver, cache, builtin, staging, deferred, warming }
     }
 
     pub fn info(&self) -> &DeviceInfo {
@@ -85,6 +89,11 @@ impl Gpu {
     /// Whether the driver has conditional graph nodes.
     pub fn has_graphs(&self) -> bool {
         self.info().driver_version >= GRAPHS_DRIVER
+    }
+
+    /// The time after which a launch must stop itself, to be safe from the system's time-out.
+    pub fn launch_limit(&self) -> Option<Duration> {
+        self.info().kernel_timeout.map(|timeout| timeout / 2)
     }
 
     /// Waits for the work on `stream`. Until then, no other stream may use what that has set up.

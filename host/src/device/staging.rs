@@ -235,7 +235,9 @@ impl StagingBuffer {
                 let (to, from) = (host.pointer().add(start), device.address() + start as u64);
                 driver.queue_download(stream, to, from, end - start)?;
             }
-            signals.end.queue_raise(stream)
+            signals.end.queue_raise(stream)?;
+            // Our wait makes no call of the driver, which would otherwise do this.
+            if driver.info().batches_launches { driver.flush(stream) } else { Ok(()) }
         }
     }
 

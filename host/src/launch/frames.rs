@@ -22,6 +22,7 @@ const FOLD_BYTES: usize = size_of::<FoldFrame>().next_multiple_of(SECTOR_BYTES);
 
 pub struct Frames<'a> {
     stage: &'a Stage,
+    job: Option<&'a Job>,
     code: GpuStage<'a>,
     frame: Frame,
     /// Until it is written, each one's `partials` is an offset from the first one's.
@@ -33,7 +34,7 @@ pub struct Addresses<'a> {
     pub status: Address,
     /// Of the code's [inline instructions](GpuStage::inline_instructions).
     pub instructions: Address,
-    /// Of [`Frames::partial_bytes`] of scratch memory.
+    /// Of [`Frames::scratch_bytes`], which begin with the partials.
     pub partials: Address,
     /// By array id.
     pub arrays: &'a [Address],
@@ -48,12 +49,12 @@ impl<'a> Frames<'a> {
             combiner: words::number(reduction.with, reduction.identity.ty),
             ..FoldFrame::default()
         });
-        Self { stage, code, frame: Frame::default(), folds: folds.collect() }
+        Self { stage, job: None, code, frame: Frame::default(), folds: folds.collect() }
     }
 
     /// With the items and targets of `job`.
     pub fn of_job(job: &'a Job, code: GpuStage<'a>, partitioner: Partitioner) -> Self {
-        let mut frames = Self::new(&job.plan, job.stage(), code);
+        let mut frames = Self { job: Some(job), ..Self::new(&job.plan, job.stage(), code) };
         let Self { frame, folds, .. } = &mut frames;
         frame.grid.rank = job.counters.len() as u32;
         frame.grid.axes.iter_mut().zip(&job.counters).for_each(|(axis, &it)| axis.counter = it);
@@ -76,8 +77,16 @@ impl<'a> Frames<'a> {
         self.folds.iter().fold(units, |all, frame| all.with(&frame.fold))
     }
 
-    pub fn partial_bytes(&self) -> usize {
-        self.folds.last().map_or(0, |last| last.partials + 8 * last.fold.partial_count()) as usize
+    pub fn scratch_bytes(&self) -> usize {
+        self.partial_bytes() + self.code.scratch_bytes(self.units())
+    }
+
+    /// With padding, so that what follows is aligned to a cache line.
+    fn partial_bytes(&self) -> usize {
+        self.folds
+            .last()
+            .map_or(0, |last| last.partials + 8 * last.fold.partial_count())
+            .next_multiple_of(128) as usize
     }
 
     /// The length of the block.
@@ -97,7 +106,8 @@ impl<'a> Frames<'a> {
             (size_of::<Frame>()..).step_by(8).zip(self.code.arguments().iter().copied());
         let of_folds = self.stage.reductions.iter().enumerate().map(|(number, reduction)| {
             let offset = self.fold_offset(number) + offset_of!(FoldFrame, array);
-            (offset, KernelArg::Array(reduction.array, 0))
+            let array = self.job.map_or(reduction.array, |job| job.destination(reduction));
+            (offset, KernelArg::Array(array, 0))
         });
         of_kernel.chain(of_folds)
     }
@@ -127,6 +137,7 @@ impl<'a> Frames<'a> {
                 KernelArg::Constant(word) => word,
                 KernelArg::Array(array, bytes) => at.arrays[array.0 as usize].wrapping_add(bytes),
                 KernelArg::Partials(number) => at.partials + self.folds[number].partials,
+                KernelArg::Scratch => at.partials + self.partial_bytes() as u64,
                 KernelArg::Identity(number) => self.folds[number].fold.identity,
                 KernelArg::Levels(number) => self.folds[number].fold.levels_in_unit().into(),
             };

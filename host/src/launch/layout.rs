@@ -57,6 +57,7 @@ pub struct Readback {
     pub outputs: SmallVec<[(InlineBuffer, Address); 2]>,
     /// The kernel launches that it takes part in.
     pub launches: u64,
+    pub is_interruptible: bool,
 }
 
 struct WrittenJob {
@@ -79,7 +80,12 @@ impl<'a> SubmissionLayout<'a> {
         for &Launch { job, code, .. } in launches {
             if let GpuStage::Interp(code) = code {
                 let (group, _) = &mut groups[usize::from(code.is_wide)];
-                group.get_or_insert_with(|| LaunchGroup::new(code)).add(code, job.work, job.units);
+                group.get_or_insert_with(|| LaunchGroup::new(code)).add(
+                    code,
+                    job.work,
+                    job.units,
+                    job.scratch_bytes,
+                );
             }
         }
         let mut jobs = parallel::map(launches, LIGHT, |&launch| SizedJob::new(launch, &groups));
@@ -218,13 +224,13 @@ impl<'a> SizedJob<'a> {
                 let group = groups[usize::from(code.is_wide)].0.as_ref().expect("it has joined");
                 group.partitioner(job.stage(), code, job.work, job.units)
             }
-            GpuStage::Jit(code) => code.partitioner(job.units),
+            GpuStage::Jit(code) => code.partitioner_for(job),
         };
         let (frames, mut sizes) = (Frames::of_job(job, code, partitioner), SectionSizes::default());
         sizes.add(Section::InOut, size_of::<Status>());
         sizes.add(Section::In, code.inline_instructions().len());
         sizes.add(Section::In, frames.bytes());
-        sizes.add(Section::Scratch, frames.partial_bytes());
+        sizes.add(Section::Scratch, frames.scratch_bytes());
         let mut inputs = SmallVec::new();
         for &(_, InlineBuffer { host, bytes, section }) in &job.inline_buffers {
             if section == Section::In {
@@ -237,7 +243,7 @@ impl<'a> SizedJob<'a> {
     }
 
     fn write(&self, mut to: StagingWriter, inputs: &FxHashMap<InputKey, Address>) -> WrittenJob {
-        let Launch { job, code, watchdog, .. } = self.launch;
+        let Launch { job, code, watchdog, is_interruptible, .. } = self.launch;
         let (mut arrays, mut outputs) =
             (SmallVec::<[_; 8]>::from_slice(&job.addresses), SmallVec::new());
         for (array, buffer) in &job.inline_buffers {
@@ -254,7 +260,7 @@ impl<'a> SizedJob<'a> {
         let at = Addresses {
             status: to.put(Section::InOut, self.launch.status(to.stop_signal).as_bytes()),
             instructions: to.put(Section::In, code.inline_instructions()),
-            partials: to.reserve(Section::Scratch, self.frames.partial_bytes()),
+            partials: to.reserve(Section::Scratch, self.frames.scratch_bytes()),
             arrays: &arrays,
         };
         let (frame, block) = to.allocate(Section::In, self.frames.bytes());
@@ -272,10 +278,16 @@ impl<'a> SizedJob<'a> {
                 });
             }
         }
-        let can_fail = watchdog.deadline.is_some() || job.plan.traits(&job.stage().code).can_trap;
+        let can_fail = is_interruptible
+            || watchdog.deadline.is_some()
+            || job.plan.traits(&job.stage().code).can_trap;
         let status = (can_fail || !outputs.is_empty()).then_some(at.status);
         let launches = 1 + folds.iter().map(|fold| fold.wave as u64 + 1).max().unwrap_or(0);
-        WrittenJob { frame, folds, readback: Readback { status, outputs, launches } }
+        WrittenJob {
+            frame,
+            folds,
+            readback: Readback { status, outputs, launches, is_interruptible },
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Launch, frames};
 use crate::backend::Outcome;
 use crate::device::Stream;
 use crate::device::staging::StagingBuffer;
-use crate::sys::cancel::Monitor;
+use crate::sys::cancel::{Monitor, Review, Watchdog};
 use crate::sys::parallel::{self, LIGHT};
 use crate::{Error, Result};
 
@@ -26,8 +26,8 @@ pub struct Submission {
 }
 
 pub enum EnqueueError {
-    /// The GPU has no memory for the jobs, and none has begun.
-    NoMemory(Error),
+    /// No job has begun. The GPU has no memory for their buffer, or for a kernel's stack.
+    Refused(Error),
     Failed(Error),
 }
 
@@ -52,20 +52,30 @@ impl Submission {
         let (gpu, mut layout) = (launches[0].code.gpu(), SubmissionLayout::new(launches));
         let mut limits = launches[..layout.len()].iter().map(|launch| launch.time_left);
         let in_all = limits.try_fold(Duration::ZERO, |sum, left| sum.checked_add(left?));
+        // Each job keeps to the GPU's limit by itself, but several together must too.
+        let in_all =
+            in_all.into_iter().chain(gpu.launch_limit().filter(|_| layout.len() > 1)).min();
         let deadline = in_all.and_then(|it| Instant::now().checked_add(it));
         let mut buffer =
-            StagingBuffer::new(gpu, stream, layout.sizes).map_err(EnqueueError::NoMemory)?;
+            StagingBuffer::new(gpu, stream, layout.sizes).map_err(EnqueueError::Refused)?;
         let (kernels, jobs) = layout.write(gpu, &mut buffer).map_err(EnqueueError::Failed)?;
 
         let (start, copies_back) = (Instant::now(), jobs.iter().any(|job| job.status.is_some()));
+        let mut launched = 0;
         // SAFETY: the buffer is next used by `wait`. Each frame was written for its kernel, and
         // names only memory of the buffer's and of the jobs'.
         let enqueued = unsafe {
             buffer.enqueue(copies_back, || {
-                kernels.iter().try_for_each(|it| it.kernel.launch(stream, it.config, it.parameter))
+                kernels.iter().try_for_each(|it| {
+                    it.kernel.launch(stream, it.config, it.parameter).map(|()| launched += 1)
+                })
             })
         };
-        enqueued.map_err(EnqueueError::Failed)?;
+        enqueued.map_err(if launched == 0 {
+            EnqueueError::Refused
+        } else {
+            EnqueueError::Failed
+        })?;
 
         Ok(Self {
             buffer,
@@ -88,13 +98,13 @@ impl Submission {
     }
 
     /// Waits for the jobs, or stops them if the run must end. Copies their inline buffers back.
-    pub fn wait(mut self, monitor: &Monitor) -> Result<JobOutcomes> {
+    pub fn wait(mut self, monitor: &Monitor, review: Option<&Review>) -> Result<JobOutcomes> {
         let start = Instant::now();
-        let has_ended = self.buffer.wait(monitor.watchdog(self.deadline))?;
+        let has_ended = self.buffer.wait(Watchdog { review, ..monitor.watchdog(self.deadline) })?;
         let time = self.enqueue_time + start.elapsed();
 
         let outcome = |job: &Readback| match job.status {
-            _ if !has_ended => Outcome::Stopped,
+            _ if !has_ended && !job.is_interruptible => Outcome::Stopped,
             None => Outcome::Done,
             Some(status) => {
                 for (output, address) in &job.outputs {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::arrays::SharedInputs;
+use super::policy::Machine;
 use super::{Options, Tier};
 use crate::device::{Device, Stream};
 use crate::sys::cancel::Monitor;
+use crate::sys::cores;
 use crate::sys::fork::PerProcess;
 
 /// The time for which a graph runs without the host. It is long enough that the host's part goes
@@ -22,11 +24,13 @@ pub struct RunContext {
     pub stream: Stream,
     /// Whether there are several scripts.
     pub is_batch: bool,
+    /// Whether the caller waits for the whole run, as that of `submit` does not.
+    pub is_awaited: bool,
     pub shared_inputs: SharedInputs,
 }
 
 impl RunContext {
-    pub fn new(options: &Options, is_batch: bool) -> Arc<Self> {
+    pub fn new(options: &Options, is_batch: bool, is_awaited: bool) -> Arc<Self> {
         Arc::new(Self {
             monitor: Monitor::new(
                 options.timeout,
@@ -36,6 +40,7 @@ impl RunContext {
             device: Device::numbered(options.device),
             stream: options.stream.filter(|_| !is_batch).unwrap_or(Stream::OWN),
             is_batch,
+            is_awaited,
             shared_inputs: SharedInputs::default(),
             options: options.clone(),
         })
@@ -55,13 +60,12 @@ impl RunContext {
         groups.map_or((GRAPH_SLICE, u32::MAX), |groups| (Duration::MAX, groups))
     }
 
-    /// The tier that is asked for, by a run in which so many stages have run.
-    pub fn tier_asked(&self, stages_run: impl Fn() -> u64) -> Tier {
+    /// The tier that is asked for, by a run in which so many slices have run.
+    pub fn tier_asked(&self, slices_run: u64) -> Tier {
         match (self.options.tier, self.options.tuning.promotions) {
             (tier, None) | (tier @ Tier::Auto, _) => tier,
             (tier, Some(promotions)) => {
-                let passed =
-                    promotions.iter().filter(|&&after| stages_run() >= after.into()).count();
+                let passed = promotions.iter().filter(|&&after| slices_run >= after.into()).count();
                 Tier::RANKED[passed.min(tier.rank())]
             }
         }
@@ -70,6 +74,21 @@ impl RunContext {
     /// What the clock says of some `runs` of a stage that were `measured` to take so long in all.
     pub fn stage_time(&self, runs: u64, measured: Duration) -> Duration {
         self.options.tuning.stage_time.map_or(measured, |each| each.mul_f64(runs as f64))
+    }
+
+    pub fn launch_limit(&self) -> Option<Duration> {
+        self.device.gpu.ready().filter(|_| self.options.tier != Tier::Cpu)?.launch_limit()
+    }
+
+    /// Whether a stage may be sliced, and so needs a forecast.
+    pub fn needs_forecasts(&self) -> bool {
+        self.options.tier == Tier::Auto
+            || self.launch_limit().is_some()
+            || self.options.tuning.slices.is_some()
+    }
+
+    pub fn machine(&self) -> Machine {
+        Machine { cores: cores(), is_shared: self.is_batch }
     }
 
     /// The number of units to aim for in each stage, in place of a tier's own choice.

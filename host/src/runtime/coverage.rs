@@ -3,7 +3,7 @@
 use gpuvm_asm::plan::{ElementRef, Plan, Routine, Stage, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::Op;
-use gpuvm_kernel::grid::MAX_AXES;
+use gpuvm_kernel::grid::{Counter, MAX_AXES};
 
 use crate::backend::Job;
 
@@ -36,24 +36,25 @@ impl Coverage {
         Self(stage.code.arrays.iter().filter_map(|access| pattern(access.array)).collect())
     }
 
-    /// Whether `job`, unless it fails, replaces all `len` elements of `array`. In doubt it says no.
-    pub fn overwrites(&self, job: &Job, array: ArrayId, len: usize) -> bool {
+    /// Whether `job` over these `counters`, unless it fails, replaces all `len` elements of `array`.
+    /// In doubt it says no.
+    pub fn overwrites(&self, job: &Job, counters: &[Counter], array: ArrayId, len: usize) -> bool {
         let pattern = self.0.iter().find(|pattern| pattern.array == array);
-        job.counters.iter().all(|counter| counter.start == 0)
-            && pattern.and_then(|pattern| pattern.covered(job)) >= Some(len as u64)
+        counters.iter().all(|counter| counter.start == 0)
+            && pattern.and_then(|pattern| pattern.covered(job, counters)) >= Some(len as u64)
     }
 }
 
 impl Pattern {
     /// How many of the first elements are written: by one item, and then along more and more axes.
-    fn covered(&self, job: &Job) -> Option<u64> {
+    fn covered(&self, job: &Job, counters: &[Counter]) -> Option<u64> {
         let size =
             |value| u64::try_from(job.uniforms.known(&job.stage().code, value)?.as_integer()?).ok();
         let mut axes = [(0u64, 1); MAX_AXES];
         for &(axis, ref factors) in &self.position {
             let stride =
                 factors.iter().try_fold(1u64, |all, &factor| all.checked_mul(size(factor)?))?;
-            axes[axis] = (axes[axis].0.checked_add(stride)?, job.counters[axis].count);
+            axes[axis] = (axes[axis].0.checked_add(stride)?, counters[axis].count);
         }
         axes.sort_unstable();
         Some(axes.into_iter().fold(self.width, |covered, (stride, count)| {

@@ -14,7 +14,6 @@ use super::{Options, Outputs, Tier, printer};
 use crate::Result;
 use crate::backend::Outcome;
 use crate::launch::{EnqueueError, Submission};
-use crate::sys::fork;
 use crate::sys::parallel::{self, HEAVY, LIGHT};
 
 pub struct Executor {
@@ -29,19 +28,21 @@ pub struct Executor {
 
 /// The result of each request, in order.
 pub fn run(requests: &[Request], options: &Options) -> Vec<Result<Outputs>> {
-    Executor::submit(requests, options).wait()
+    Executor::submit(requests, options, true).wait()
 }
 
 /// The name and shape of each result. Only the code that gives the arrays their shapes is run.
 pub fn result_shapes(request: Request, options: &Options) -> Result<Vec<(String, Vec<usize>)>> {
     // SAFETY: the instance is dropped here, while the request lives.
-    Ok(unsafe { Instance::new(&RunContext::new(options, false), request)? }.arrays.result_shapes())
+    Ok(unsafe { Instance::new(&RunContext::new(options, false, true), request)? }
+        .arrays
+        .result_shapes())
 }
 
 impl Executor {
     /// Runs the scripts until nothing is left but to wait for the GPU and to fetch results.
-    pub fn submit(requests: &[Request], options: &Options) -> Self {
-        let context = RunContext::new(options, requests.len() > 1);
+    pub fn submit(requests: &[Request], options: &Options, is_awaited: bool) -> Self {
+        let context = RunContext::new(options, requests.len() > 1, is_awaited);
         let mut executor =
             Self { queued: None, instances: Vec::new(), context, kernel_launches: 0 };
         let context = &executor.context.clone();
@@ -78,6 +79,10 @@ impl Executor {
         for instance in instances.iter().flatten() {
             instance.printer.held.iter().for_each(|line| printer::show(&context.options, line));
         }
+        if let Some(gpu) = context.device.gpu.ready().filter(|_| context.options.tier == Tier::Auto)
+        {
+            gpu.warm_if_cold(context.device.number);
+        }
         let kernels = context.device.gpu.ready().map(|gpu| gpu.cache.stats()).unwrap_or_default();
         let elapsed = context.monitor.start.elapsed();
         // Freeing a large batch's instances is worth sharing out.
@@ -98,24 +103,28 @@ impl Executor {
                 return;
             }
             let mut round = Round::default();
-            if self.context.options.tier == Tier::Auto && !fork::has_lost_cuda() {
+            if self.context.needs_forecasts() {
                 let stages = running.iter().flat_map(|instance| &instance.stage);
                 round = Round::new(stages.map(|stage| stage.forecast), forgone);
             }
             let unplaced = select(&mut running, |instance| instance.placed_on().is_none());
             let uses_gpu = parallel::map(unplaced, HEAVY, |instance| instance.schedule(&round));
-            forgone = if uses_gpu.contains(&true) { 0.0 } else { round.forgone };
+            // The forecast of a sliced stage is for more than this round does.
+            let is_sliced = running.iter().flat_map(|it| &it.stage).any(|it| it.is_sliced());
+            forgone = if is_sliced || uses_gpu.contains(&true) { 0.0 } else { round.forgone() };
 
-            let is_on_cpu = |instance: &Instance| instance.placed_on() == Some(Tier::Cpu);
-            if let Some(first) = running.iter().find(|instance| is_on_cpu(instance)) {
-                first.open_gpu_if_worth_it(&round);
-            }
             let is_on_gpu = |it: &Instance| it.placed_on().is_some_and(|tier| tier != Tier::Cpu);
             self.run_on_gpu(&mut select(&mut running, is_on_gpu));
             if self.queued.is_some() {
                 return;
             }
-            run_on_cpu(select(&mut running, is_on_cpu));
+            let mut on_cpu = select(&mut running, |it| it.placed_on() == Some(Tier::Cpu));
+            let spent = run_on_cpu(&mut on_cpu);
+            if let Some(first) = on_cpu.iter().find(|it| it.stage.is_some())
+                && self.context.options.tier == Tier::Auto
+            {
+                first.open_gpu_if_worth_it(&round, spent);
+            }
             let completed = select(&mut running, |instance| instance.completion.is_some());
             parallel::map(completed, HEAVY, Instance::resume);
         }
@@ -123,13 +132,15 @@ impl Executor {
 
     fn run_on_gpu(&mut self, mut rest: &mut [&mut Instance]) {
         while !rest.is_empty() {
-            let most = rest.len().min(Submission::MOST_JOBS);
+            let shares =
+                |it: &&&mut Instance| it.stage.iter().all(|it| !it.pace.needs_own_launch());
+            let most = rest.iter().take(Submission::MOST_JOBS).take_while(shares).count().max(1);
             let launches: Vec<_> = rest[..most].iter().map(|instance| instance.launch()).collect();
             // SAFETY: the instances hold the code and the arrays, and take no step until they have
             // been given their completions. Detaching moves no array that the job writes.
             let submission = match unsafe { Submission::enqueue(self.context.stream, &launches) } {
                 Ok(submission) => submission,
-                Err(EnqueueError::NoMemory(error)) => {
+                Err(EnqueueError::Refused(error)) => {
                     return rest.iter_mut().for_each(|it| it.fall_back_to_cpu(error.clone()));
                 }
                 Err(EnqueueError::Failed(error)) => return fail(rest, &error),
@@ -168,18 +179,20 @@ fn select<'a>(
 
 /// Waits for a submission of the stages that `instances` wait at, and tells each how its own ended.
 fn complete(context: &RunContext, submission: Submission, instances: &mut [&mut Instance]) {
-    let done = match submission.wait(&context.monitor) {
+    let (done, was_abandoned) =
+        instances[0].under_review(|review| submission.wait(&context.monitor, review));
+    let done = match done {
         Ok(done) => done,
         Err(error) => return fail(instances, &error),
     };
     // The time of a launch that ran until a time-out says nothing about its other jobs.
     let was_stopped = done.jobs.iter().any(|(outcome, _)| matches!(outcome, Outcome::Stopped));
-    let time = if was_stopped { Duration::ZERO } else { done.time };
+    let time = if was_stopped && instances.len() > 1 { Duration::ZERO } else { done.time };
     let work = |instance: &Instance| instance.stage.as_ref().map_or(0.0, |stage| stage.job.work);
     let all_work: f64 = instances.iter().map(|instance| work(instance)).sum();
     for (instance, (outcome, launches)) in instances.iter_mut().zip(done.jobs) {
         let time = time.mul_f64(work(instance) / all_work);
-        instance.complete(Completion { outcome: Ok(outcome), time, launches });
+        instance.complete(Completion { outcome: Ok(outcome), time, launches, was_abandoned });
     }
 }
 
@@ -189,26 +202,28 @@ fn fail(instances: &mut [&mut Instance], error: &crate::Error) {
             outcome: Err(error.clone()),
             time: Duration::ZERO,
             launches: 0,
+            was_abandoned: false,
         });
     }
 }
 
-fn run_on_cpu(mut instances: Vec<&mut Instance>) {
+/// Gives the time that it took.
+fn run_on_cpu(instances: &mut [&mut Instance]) -> Duration {
     if instances.len() <= 1 {
-        return instances.into_iter().for_each(Instance::run_on_cpu);
+        instances.iter_mut().for_each(|it| it.run_on_cpu());
+        return instances.iter().flat_map(|it| &it.completion).map(|it| it.time).sum();
     }
     // A large stage with a time limit runs alone, or the others would use up its time.
     let start = Instant::now();
-    parallel::map(select(&mut instances, |it| !it.needs_all_cores()), HEAVY, Instance::run_on_cpu);
-    select(&mut instances, |it| it.placed_on().is_some())
-        .into_iter()
-        .for_each(Instance::run_on_cpu);
+    parallel::map(select(instances, |it| !it.needs_all_cores()), HEAVY, Instance::run_on_cpu);
+    select(instances, |it| it.placed_on().is_some()).into_iter().for_each(Instance::run_on_cpu);
 
     // Stages that ran at once share the time that went by.
     let mut times: Vec<_> =
-        instances.into_iter().flat_map(|it| &mut it.completion).map(|it| &mut it.time).collect();
+        instances.iter_mut().flat_map(|it| &mut it.completion).map(|it| &mut it.time).collect();
     let (wall, busy) = (start.elapsed(), times.iter().map(|time| **time).sum::<Duration>());
     if wall < busy {
         times.iter_mut().for_each(|time| **time = time.mul_f64(wall.div_duration_f64(busy)));
     }
+    wall
 }

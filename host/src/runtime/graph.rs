@@ -12,7 +12,7 @@ use crate::launch::graph::{Attempt, HostWord, ScriptGraph, Slice, address_slot};
 /// Runs from the launch of `stage`, with these `codes` for all the stages. If the slice has run and
 /// no stage has failed, `top_level` and `arrays` are then as the GPU has left them.
 pub fn run_slice(
-    Tiering { context, prepared, watchdog }: Tiering,
+    tiering @ Tiering { context, prepared, watchdog }: Tiering,
     top_level: &mut TopLevel,
     arrays: &mut Arrays,
     stage: &ReadyStage,
@@ -45,9 +45,21 @@ pub fn run_slice(
     }
 
     let (first, (length, most_groups)) =
-        (Launch::new(&stage.job, code, watchdog), context.graph_slice());
+        (Launch::new(&stage.job, code, watchdog, false), context.graph_slice());
     let (inline_buffers, shapes) = (&inline_buffers, &arrays.shapes());
-    let slice = Slice { first, next, codes, words, inline_buffers, shapes, length, most_groups };
+    let needs_host = |index| index != stage.job.index && tiering.needs_the_host(index);
+    let needs_host = &(0..codes.len()).map(needs_host).collect::<Vec<_>>();
+    let slice = Slice {
+        first,
+        next,
+        codes,
+        needs_host,
+        words,
+        inline_buffers,
+        shapes,
+        length,
+        most_groups,
+    };
     let attempt = graph.run(context.stream, slice)?;
     if let Attempt::Ran(end) = &attempt {
         arrays.permute(&end.moves);

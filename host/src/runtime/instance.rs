@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! new → advance ─→ at a stage ─ schedule ─→ placed ─ the executor runs it ─→ completed
-//!          ↑  └→ ended            │ a slice of a graph                           │
-//!          └──────────────────────┴───────────────────── resume ─────────────────┘
+//!          ↑  └→ ended  ↑         │ a slice of a graph                           │
+//!          └────────────┴─────────┴───────────────────── resume ─────────────────┘
+//!                  the stage has items left
 //! ```
 //!
 //! An error in any step ends the instance, and no other.
@@ -18,9 +19,10 @@ use smallvec::SmallVec;
 
 use super::arrays::{Arrays, Outputs};
 use super::context::RunContext;
-use super::policy::{LAUNCH_IN_GRAPH, Round, SUBMISSION};
+use super::policy::{Choice, Conditions, LAUNCH_IN_GRAPH, Round, SUBMISSION, Slicing};
 use super::prepared::{PlanCache, PlanKey, PreparedPlan};
 use super::printer::Printer;
+use super::slices::can_be_sliced;
 use super::stage::ReadyStage;
 use super::tiering::Tiering;
 use super::timer::Timer;
@@ -30,9 +32,9 @@ use super::{Inputs, StageStats, Stats, Tier, TierStats, graph};
 use crate::backend::cpu::{self, RaceDetector};
 use crate::backend::{GpuStage, Outcome};
 use crate::launch::Launch;
-use crate::launch::graph::{Attempt, SliceEnd, StageRuns};
-use crate::sys::cancel::Watchdog;
-use crate::sys::lock;
+use crate::launch::graph::{Attempt, SliceEnd, StageFailure, StageRuns};
+use crate::sys::cancel::{Review, Watchdog};
+use crate::sys::{cores, lock};
 use crate::{Error, Result};
 
 /// A script to run.
@@ -51,9 +53,10 @@ pub struct Instance {
     pub printer: Printer,
     timer: Timer,
     stats: Stats,
-    /// The stages that the GPU has had no memory for, which stay on the CPU for the rest of the run.
+    /// The stages that the GPU has had no memory or time for, which stay on the CPU for the rest of the run.
     on_cpu: Vec<usize>,
     may_use_graph: bool,
+    slices_run: u64,
     /// The stage that top-level code waits at.
     pub stage: Option<ReadyStage>,
     /// How that stage has ended, once it has.
@@ -66,6 +69,8 @@ pub struct Completion {
     /// The stage's share of the time of all that ran with it.
     pub time: Duration,
     pub launches: u64,
+    /// Whether a review has asked for it to stop.
+    pub was_abandoned: bool,
 }
 
 impl Instance {
@@ -110,6 +115,7 @@ impl Instance {
             printer: Printer::default(),
             timer,
             on_cpu: Vec::new(),
+            slices_run: 0,
             stage: None,
             completion: None,
             result: None,
@@ -121,15 +127,23 @@ impl Instance {
         self.step(Self::run_top_level);
     }
 
-    /// Chooses the waiting stage's tier, and places its arrays there. If a graph takes the stage
+    /// Chooses the waiting stage's tier and slice, and places its arrays there. If a graph takes the stage
     /// instead, the instance runs on for one slice. Says whether a GPU was chosen.
     pub fn schedule(&mut self, round: &Round) -> bool {
         let mut tier = Tier::Cpu;
         self.step(|this| {
-            tier = this.choose_tier(round)?;
-            if tier != Tier::Cpu && this.may_use_graph && this.run_graph_slice(tier)? {
+            let choice = this.choose_tier(round)?;
+            let (slicing, stage) = (this.slicing(round, choice), this.waiting_stage());
+            tier = choice.now;
+            if tier != Tier::Cpu
+                && this.may_use_graph
+                && !(slicing.items.is_some() || stage.is_sliced() || stage.was_undone)
+                && !this.tiering().needs_the_host(stage.job.index)
+                && this.run_graph_slice(tier)?
+            {
                 return this.run_top_level();
             }
+            this.stage.as_mut().expect("it waits at a stage").begin_slice(slicing, &this.arrays);
             this.place_arrays(tier)
         });
         tier != Tier::Cpu
@@ -142,9 +156,34 @@ impl Instance {
 
     /// The launch of a stage that has been placed on a GPU.
     pub fn launch(&self) -> Launch<'_> {
-        let ReadyStage { job, tier, .. } = self.waiting_stage();
+        let ReadyStage { job, tier, is_reviewed, .. } = self.waiting_stage();
         let code = tier.and_then(|tier| self.prepared.gpu_code(job.index, tier).ok());
-        Launch::new(job, code.expect("its code was made when it was placed"), self.watchdog())
+        Launch::new(
+            job,
+            code.expect("its code was made when it was placed"),
+            self.watchdog(),
+            *is_reviewed,
+        )
+    }
+
+    /// Does `work`, which runs or waits for the placed job, with that job's review if it has one.
+    /// Also says whether that has abandoned the job.
+    pub fn under_review<T>(&self, work: impl FnOnce(Option<&Review>) -> T) -> (T, bool) {
+        let (stage, tiering) = (self.waiting_stage(), self.tiering());
+        let Some(tier) = stage.tier.filter(|_| stage.is_reviewed) else {
+            return (work(None), false);
+        };
+        let (index, forecast, can_be_undone) =
+            (stage.job.index, stage.forecast, stage.can_be_undone());
+        let expected = forecast.times[tier.rank()] * stage.work().items / forecast.work.items;
+        let should_abandon = |elapsed: Duration| {
+            let times = [expected, elapsed.as_secs_f64()];
+            (tiering.context.options.tuning.abandons
+                || tiering.review(index, &forecast, tier, times))
+                && can_be_undone
+        };
+        let review = Review::new(&should_abandon);
+        (work(Some(&review)), review.has_abandoned())
     }
 
     /// Whether a stage that has been placed on the CPU needs all the cores to keep to its time limit.
@@ -162,12 +201,15 @@ impl Instance {
             let written = shared.filter(|&(array, is_written)| is_written && !is_log(array));
             let written = written.map(|(array, _)| (array, this.arrays[array].len()));
             let races = on_race.map(|_| RaceDetector::new(written)).transpose()?;
-            let outcome =
-                cpu::run(job, this.prepared.cpu_code(job.index), this.watchdog(), races.as_ref());
+            let (outcome, was_abandoned) = this.under_review(|review| {
+                let watchdog = Watchdog { review, ..this.watchdog() };
+                cpu::run(job, this.prepared.cpu_code(job.index), watchdog, races.as_ref())
+            });
             if let Some((report, race)) = on_race.zip(races.and_then(|races| races.race())) {
                 report(stage.describe(race, &this.arrays));
             }
-            this.completion = Some(Completion { outcome, time: start.elapsed(), launches: 0 });
+            this.completion =
+                Some(Completion { outcome, time: start.elapsed(), launches: 0, was_abandoned });
             Ok(())
         });
     }
@@ -183,31 +225,33 @@ impl Instance {
         self.step(|this| this.place_on_cpu_instead(error));
     }
 
-    /// For the first instance of a round that has been placed on the CPU.
-    pub fn open_gpu_if_worth_it(&self, round: &Round) {
-        self.tiering().open_gpu_if_worth_it(self.waiting_stage().job.index, round);
+    /// For the first instance of a round that has `spent` some time on the CPU.
+    pub fn open_gpu_if_worth_it(&self, round: &Round, spent: Duration) {
+        self.tiering().open_gpu_if_worth_it(self.waiting_stage().job.index, round, spent);
     }
 
-    /// Deals with the completion of the waiting stage, and goes on.
+    /// Deals with the completion of the waiting stage's job, and goes on.
     pub fn resume(&mut self) {
         self.step(|this| {
-            let stage = this.stage.take().expect("it waits at a stage");
-            let Completion { outcome, time, launches } =
+            let mut stage = this.stage.take().expect("it waits at a stage");
+            let Completion { outcome, time, launches, was_abandoned } =
                 this.completion.take().expect("that has run");
-            let (outcome, job, tier) = (outcome?, &stage.job, stage.tier.expect("it was placed"));
-            if tier == Tier::Cpu {
-                let time = this.context.stage_time(1, time);
-                lock(&this.prepared.stages[job.index].profile)
-                    .history
-                    .record_cpu_speed(time, job.work);
+            let (outcome, tier) = (outcome?, stage.tier.expect("it was placed"));
+            let is_stopped = matches!(outcome, Outcome::Stopped);
+            let slice = TierStats { tier, runs: 1, launches, total: time, best: time };
+            this.record_slice(&mut stage, slice, is_stopped);
+            let is_limited = tier != Tier::Cpu && this.context.launch_limit().is_some();
+            if is_stopped && (was_abandoned || is_limited) {
+                this.watchdog().check()?;
+                if !was_abandoned {
+                    this.shorten_slices(&mut stage, time)?;
+                }
+                stage.undo_slice(&mut this.arrays)?;
+                return this.arrive_at(stage);
             }
-            this.record(
-                job.index,
-                TierStats { tier, runs: 1, launches, total: time, best: time },
-                SUBMISSION,
-            );
-            if job.plan.prints(job.stage()) {
-                this.printer.print_log(&this.context, &job.plan, &mut this.arrays)?;
+
+            if stage.job.plan.prints(stage.job.stage()) {
+                this.printer.print_log(&this.context, &stage.job.plan, &mut this.arrays)?;
             }
             this.check(outcome, &stage.intervals)?;
             if stage.is_truncated {
@@ -217,17 +261,48 @@ impl Instance {
             if !this.arrays.is_detached() {
                 this.watchdog().check()?;
             }
+            if stage.end_slice(&mut this.arrays)? {
+                return this.arrive_at(stage);
+            }
+            let index = stage.job.index;
+            for part in stage.spent.tiers {
+                this.stats.stages[index].add(TierStats { runs: 1, best: part.total, ..part });
+            }
             this.run_top_level()
         });
+    }
+
+    /// For a job that has met the GPU's time limit, after `time` if it had the launch to itself.
+    fn shorten_slices(&mut self, stage: &mut ReadyStage, time: Duration) -> Result<()> {
+        let (index, items) = (stage.job.index, stage.work().items);
+        if stage.can_be_undone()
+            && stage.pace.shorten(
+                items,
+                time.is_zero(),
+                can_be_sliced(&stage.job) && !stage.is_truncated,
+            )
+        {
+            return Ok(());
+        }
+        let error = self.too_long(index);
+        if stage.can_be_undone() { self.keep_on_cpu(index, error) } else { Err(error) }
+    }
+
+    fn too_long(&self, index: usize) -> Error {
+        let limit = self.context.launch_limit().unwrap_or_default();
+        Error::Device(format!(
+            "the stage on line {} has items that run for over {limit:?}, which a GPU that drives a \
+             display does not allow; give each item less to do, or use the CPU",
+            self.prepared.plan.line_of(index)
+        ))
     }
 
     /// Lets go of the caller's host memory, if the host has nothing to do after the waiting stage
     /// but to fetch results. Says whether it did, after which the stage may be left in its queue.
     pub fn detach(&mut self) -> bool {
-        let ReadyStage { job, is_truncated, .. } =
-            self.stage.as_ref().expect("it waits at a stage");
+        let stage @ ReadyStage { job, .. } = self.stage.as_ref().expect("it waits at a stage");
         self.top_level.is_at_end(&job.plan)
-            && !is_truncated
+            && stage.may_be_left()
             && !job.plan.prints(job.stage())
             && self.arrays.detach()
     }
@@ -286,25 +361,51 @@ impl Instance {
 
     fn arrive_at(&mut self, stage: ReadyStage) -> Result<()> {
         let stage = self.stage.insert(stage);
-        if self.context.options.tier == Tier::Auto {
+        if self.context.needs_forecasts() {
             // The cost of launching a graph is shared among its stages, once they prove to be many.
             let is_repeated = !self.stats.stages[stage.job.index].tiers.is_empty();
-            stage.make_forecast(&self.prepared, &self.arrays, self.may_use_graph && is_repeated);
+            let is_in_graph = self.may_use_graph && is_repeated;
+            stage.make_forecast(&self.context, &self.prepared, &self.arrays, is_in_graph);
         } else if !self.may_use_graph {
-            // Only `auto` has to see the whole round, and now the instance is in this core's cache.
-            let tier = self.choose_tier(&Round::default())?;
+            // Only a forecast has to see the whole round, and now the instance is in this core's cache.
+            let tier = self.choose_tier(&Round::default())?.now;
             self.place_arrays(tier)?;
         }
         Ok(())
     }
 
-    fn choose_tier(&self, round: &Round) -> Result<Tier> {
-        let job = &self.waiting_stage().job;
-        match self.tier_asked() {
-            Tier::Auto if self.on_cpu.contains(&job.index) => Ok(Tier::Cpu),
-            Tier::Auto => Ok(self.tiering().choose(job, round)),
-            tier => self.tiering().wait_for(job.index, tier),
+    fn choose_tier(&self, round: &Round) -> Result<Choice> {
+        let ReadyStage { job, forecast, was_undone, .. } = self.waiting_stage();
+        match self.context.tier_asked(self.slices_run) {
+            Tier::Auto if self.on_cpu.contains(&job.index) => Ok(Choice::settled(Tier::Cpu)),
+            Tier::Auto => Ok(self.tiering().choose(job.index, forecast, round, *was_undone)),
+            tier => self.tiering().wait_for(job.index, tier).map(Choice::settled),
         }
+    }
+
+    fn slicing(&self, round: &Round, choice: Choice) -> Slicing {
+        let (stage, options) = (self.waiting_stage(), &self.context.options);
+        let ReadyStage { forecast, pace, .. } = stage;
+        if let Some(slices) = options.tuning.slices {
+            let items = (pace.items_done + forecast.work.items) / f64::from(slices);
+            let abandons = options.tuning.abandons && !stage.was_undone && round.stages == 1;
+            return Slicing { items: Some(items), is_reviewed: abandons, has_checkpoint: abandons };
+        }
+        let gpu = self.context.device.gpu.ready().filter(|_| choice.now != Tier::Cpu);
+        let launch_limit = gpu.and_then(|gpu| gpu.launch_limit()).map(|it| it.as_secs_f64());
+        // The search for races has to see all the items at once.
+        if choice.patience.is_none() && launch_limit.is_none()
+            || options.on_race.is_some() && gpu.is_none()
+        {
+            return Slicing::default();
+        }
+        let conditions = Conditions {
+            workers: gpu.map_or(cores(), |gpu| gpu.info().multiprocessors as usize),
+            launch_limit,
+            checkpoint: stage.checkpoint_time(&self.arrays),
+            is_awaited: self.context.is_awaited,
+        };
+        round.slice(forecast, choice, *pace, conditions)
     }
 
     fn place_arrays(&mut self, tier: Tier) -> Result<()> {
@@ -324,15 +425,22 @@ impl Instance {
         }
     }
 
-    /// Only `auto` may move a stage. On a tier that was asked for by name, the error stands.
     fn place_on_cpu_instead(&mut self, error: Error) -> Result<()> {
+        let stage = self.stage.as_mut().expect("it waits at a stage");
+        stage.is_reviewed = false;
+        let index = stage.job.index;
+        self.keep_on_cpu(index, error)?;
+        self.place_arrays(Tier::Cpu)
+    }
+
+    /// Only `auto` may move a stage. On a tier that was asked for by name, the error stands.
+    fn keep_on_cpu(&mut self, index: usize, error: Error) -> Result<()> {
         if self.context.options.tier != Tier::Auto {
             return Err(error);
         }
-        let index = self.waiting_stage().job.index;
         self.note(index, format!("runs on cpu: {error}"));
         self.on_cpu.push(index);
-        self.place_arrays(Tier::Cpu)
+        Ok(())
     }
 
     /// Says whether a graph has taken the instance past the waiting stage.
@@ -380,15 +488,20 @@ impl Instance {
             let StageRuns { runs, launches, total, best } = *stage;
             let tier = if let GpuStage::Jit(_) = code { Tier::Jit } else { Tier::Interp };
             if runs > 0 {
-                self.record(
-                    index,
-                    TierStats { tier, runs, launches, total, best },
-                    LAUNCH_IN_GRAPH,
-                );
+                let runs = TierStats { tier, runs, launches, total, best };
+                self.stats.stages[index].add(runs);
+                self.record(index, runs, LAUNCH_IN_GRAPH);
+                lock(&self.prepared.stages[index].profile).history.last_run =
+                    Some(total.div_f64(runs.runs as f64));
             }
         }
         self.printer.print_log(&self.context, &self.prepared.plan, &mut self.arrays)?;
-        end.failure.map_or(Ok(()), |failure| self.check(failure.outcome, &failure.intervals))?;
+        if let Some(StageFailure { index, outcome, intervals }) = end.failure {
+            if matches!(outcome, Outcome::Stopped) && self.context.launch_limit().is_some() {
+                return self.watchdog().check().and(Err(self.too_long(index)));
+            }
+            self.check(outcome, &intervals)?;
+        }
         self.watchdog().check()
     }
 
@@ -403,9 +516,24 @@ impl Instance {
         }
     }
 
-    /// Adds runs of a stage to the stats and to its history. No tier could save `overhead` of each.
+    fn record_slice(&mut self, stage: &mut ReadyStage, slice: TierStats, is_stopped: bool) {
+        let (index, time) = (stage.job.index, self.context.stage_time(1, slice.total));
+        stage.spent.add(slice);
+        stage
+            .pace
+            .record(time.as_secs_f64(), self.context.launch_limit().map(|it| it.as_secs_f64()));
+        self.record(index, slice, SUBMISSION);
+        let history = &mut lock(&self.prepared.stages[index].profile).history;
+        history.last_run = Some(Duration::from_secs_f64(stage.pace.spent));
+        if !time.is_zero() {
+            let (work, machine) = (stage.work(), self.context.machine());
+            history.record_speed(slice.tier, work, machine, time.as_secs_f64(), is_stopped);
+        }
+    }
+
+    /// Adds runs or slices of a stage to its history. No tier could save `overhead` of each.
     fn record(&mut self, index: usize, runs: TierStats, overhead: f64) {
-        self.stats.stages[index].add(runs);
+        self.slices_run += runs.runs;
         let (time, overhead) =
             (self.context.stage_time(runs.runs, runs.total), runs.runs as f64 * overhead);
         if let Some(news) = self.tiering().record(index, runs.tier, time, overhead) {
@@ -415,12 +543,6 @@ impl Instance {
 
     fn note(&mut self, index: usize, event: String) {
         self.stats.events.push(format!("line {}: {event}", self.prepared.plan.line_of(index)));
-    }
-
-    fn tier_asked(&self) -> Tier {
-        self.context.tier_asked(|| {
-            self.stats.stages.iter().flat_map(|it| &it.tiers).map(|it| it.runs).sum()
-        })
     }
 
     fn waiting_stage(&self) -> &ReadyStage {

@@ -6,6 +6,7 @@
 //! | [`instance`] | Is one script's run. It owns all its state, so it can be left and taken up again. |
 //! | [`top_level`] | Interprets the code between stages. |
 //! | [`stage`] | Makes a job of a stage, and puts its arrays where the tier needs them. |
+//! | [`slices`] | Cuts a long stage into jobs, between which it may change tier. |
 //! | [`arrays`] | Holds an instance's arrays, from the caller's inputs to its results. |
 //! | [`policy`], [`tiering`] | Decide which tier runs a stage under `auto`, and act on that. |
 //! | [`prepared`] | Keeps plans and each tier's code from one run to the next. |
@@ -24,6 +25,7 @@ mod pending;
 mod policy;
 mod prepared;
 mod printer;
+mod slices;
 mod stage;
 mod stats;
 mod tiering;

@@ -106,14 +106,18 @@ pub struct Tuning {
     pub units: Option<u32>,
     /// Counts every array as too large for 32-bit positions.
     pub huge_arrays: bool,
-    /// A clock for `auto`'s policy, by which each run of a stage takes this long.
+    /// A clock for `auto`'s policy, by which each run or slice of a stage takes this long.
     pub stage_time: Option<Duration>,
     /// Has the host launch each stage, as it must on a driver without conditional graph nodes.
     pub host_drives: bool,
     /// Takes the clock out of a graph's slices: each ends after this many groups of stages.
     pub groups_a_slice: Option<u32>,
-    /// A run on a named tier starts on the CPU, and moves up once so many stages have run.
+    /// A run on a named tier starts on the CPU, and moves up once so many slices have run.
     pub promotions: Option<[u32; 2]>,
+    /// Each stage that the host launches is cut into at least about so many slices.
+    pub slices: Option<u32>,
+    /// Every other slice is abandoned, if it lasts until a review.
+    pub abandons: bool,
 }
 
 impl Tuning {
@@ -126,5 +130,7 @@ impl Tuning {
         host_drives: false,
         groups_a_slice: None,
         promotions: None,
+        slices: None,
+        abandons: false,
     };
 }

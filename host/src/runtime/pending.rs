@@ -20,7 +20,7 @@ pub struct Pending {
 }
 
 pub fn submit(request: Request, options: &Options) -> Result<Pending> {
-    let mut executor = Executor::submit(&[request], options);
+    let mut executor = Executor::submit(&[request], options, false);
     if let (Some(_), [Ok(instance)]) = (&executor.queued, &mut executor.instances[..]) {
         instance.leave_queued();
         let outputs =

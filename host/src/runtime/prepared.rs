@@ -156,7 +156,8 @@ impl PlanCache {
                 if stage.code.externs.is_empty() { own.clone() } else { Arc::default() }
             });
             let (names, graph, stages) = (script.names.clone(), OnceLock::new(), stages.collect());
-            PreparedPlan { plan: Arc::new(plan), names, graph, stages, ..*script }
+            let wants_a_graph = script.wants_a_graph && graph::is_wanted(&plan);
+            PreparedPlan { plan: Arc::new(plan), wants_a_graph, names, graph, stages, ..*script }
         })
     }
 

@@ -4,15 +4,22 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use gpuvm_asm::plan::Traits;
+
 use super::Tier;
 use super::context::RunContext;
-use super::policy::{CodeSize, Decision, ReadyCode, Round, WORTH_OPENING};
+use super::policy::{
+    COMPILE_THE_INTERPRETER, Choice, Code, Forecast, LOAD_THE_INTERPRETER, OPEN_THE_GPU, PROBE,
+    Round, WORTH_HOLDING_EXIT, WORTH_OPENING, time_to_compile,
+};
 use super::prepared::PreparedPlan;
 use crate::Result;
-use crate::backend::{GpuStage, Job, interp, jit};
-use crate::device::Gpu;
+use crate::backend::{GpuStage, interp, jit};
+use crate::device::builtin::{control_source, interpreter_source};
+use crate::device::cache::KernelSource;
+use crate::device::{Device, Gpu};
 use crate::sys::cancel::Watchdog;
-use crate::sys::fork::PerProcess;
+use crate::sys::fork::{self, PerProcess};
 use crate::sys::{background, lock};
 
 #[derive(Clone, Copy)]
@@ -20,6 +27,16 @@ pub struct Tiering<'a> {
     pub context: &'a RunContext,
     pub prepared: &'a Arc<PreparedPlan>,
     pub watchdog: Watchdog<'a>,
+}
+
+/// A stage's code for one tier, to be made in the background.
+struct Order {
+    prepared: Arc<PreparedPlan>,
+    device: Device,
+    index: usize,
+    tier: Tier,
+    /// Whether it is worth compiling the interpreter in this process.
+    may_hold_exit: bool,
 }
 
 impl<'a> Tiering<'a> {
@@ -35,54 +52,100 @@ impl<'a> Tiering<'a> {
         Ok(tier)
     }
 
-    /// The tier that `auto` gives a job of `round`. If that is a GPU's, its code has been made.
-    pub fn choose(self, job: &Job, round: &Round) -> Tier {
-        if !round.prefers_gpu {
-            return Tier::Cpu;
+    /// What `auto` does with a `stage` of `round`. The code for now has been made, and that of the
+    /// best tier is on its way, unless the stage `must_move` there at once.
+    pub fn choose(self, index: usize, stage: &Forecast, round: &Round, must_move: bool) -> Choice {
+        if !round.prefers_gpu() && !stage.work.is_open && round.total.times[0] < PROBE {
+            return Choice::settled(Tier::Cpu);
         }
-        let (gpu, code) = (self.context.device.gpu.ready(), &self.prepared.stages[job.index]);
-        if let Some(gpu) = gpu.filter(|_| round.affords_own_launch(job.work)) {
-            self.compile_if_hot(job.index, gpu);
+        if let Some(gpu) = self.context.device.gpu.ready()
+            && round.prefers_gpu()
+            && round.affords_own_launch(stage)
+        {
+            self.compile_if_hot(index, gpu);
         }
-        let ready = ReadyCode {
-            jit: code.jit.ready().is_some(),
-            interp: gpu.is_some_and(|gpu| interp::is_loaded(gpu, &job.plan, job.stage())),
-            interp_has_failed: code.interp.error().is_some(),
-        };
-        let tier = match round.choose(job.work, ready) {
-            Decision::Run(tier) => self.wait_for(job.index, tier),
-            Decision::WaitForGpu => self.wait_for_gpu(job, round),
-        };
-        tier.unwrap_or(Tier::Cpu)
+        let mut choice = round.choose(stage, self.code(index, round, round.total.times[0]));
+        if choice.best != choice.now {
+            match (must_move || choice.waits) && self.wait_for(index, choice.best).is_ok() {
+                true => choice.now = choice.best,
+                false => self.order(index, choice.best, true),
+            }
+        }
+        self.wait_for(index, choice.now).map_or(Choice::settled(Tier::Cpu), |_| choice)
     }
 
-    /// If the interpreter is not in the cache, a stage on its own is usually compiled much sooner.
-    /// One with bodies waits for the interpreter all the same, as other bodies are likely to follow.
-    fn wait_for_gpu(self, job: &Job, round: &Round) -> Result<Tier> {
-        let (gpu, index) = (self.context.device.open_within(self.watchdog), job.index);
-        let is_jit_sooner = round.stages == 1
-            && job.stage().code.externs.is_empty()
-            && self.code_size(index).compiles_before_interpreter()
-            && gpu.is_ok_and(|gpu| !interp::is_cached(gpu, &job.plan, job.stage()))
-            && self.prepared.stages[index].jit.error().is_none();
-        // The caller is likely to have more code for the same arrays.
-        if is_jit_sooner && round.total.is_resident {
-            self.make_in_background(index, Tier::Interp);
+    /// For a slice on `running` that has not ended; see [`Round::review`]. Says whether to abandon it.
+    pub fn review(self, index: usize, stage: &Forecast, running: Tier, times: [f64; 2]) -> bool {
+        let round = Round::new([*stage].into_iter(), 0.0);
+        let code = self.code(index, &round, stage.times[running.rank()].max(times[1]));
+        let (best, is_worth_it) = round.review(stage, code, running, times);
+        match (code[best.rank()], self.context.device.gpu.ready()) {
+            (Code::Ready, _) => is_worth_it && best.rank() > running.rank(),
+            // The driver loads no kernel while ours runs.
+            (Code::Coming(_), Some(gpu)) if running != Tier::Cpu => {
+                is_worth_it && gpu.cache.is_loading()
+            }
+            _ => {
+                self.order(index, best, true);
+                false
+            }
         }
-        let compiled = is_jit_sooner.then(|| self.wait_for(index, Tier::Jit).ok()).flatten();
-        compiled.map_or_else(|| self.wait_for(index, Tier::Interp), Ok)
     }
 
-    /// For a stage of a round that has stayed on the CPU. Making its code opens the GPU and loads
-    /// the interpreter, for all the others too.
-    pub fn open_gpu_if_worth_it(self, index: usize, round: &Round) {
+    /// The state of a stage's code, by tier. The cache is searched only if that could repay itself,
+    /// given the time `at_stake`.
+    fn code(self, index: usize, round: &Round, at_stake: f64) -> [Code; 3] {
+        let (device, code) = (self.context.device.gpu, &self.prepared.stages[index]);
+        let (plan, stage, gpu) =
+            (&self.prepared.plan, &self.prepared.plan.stages[index], device.ready());
+        if fork::has_lost_cuda() || gpu.is_none() && device.error().is_some() {
+            return [Code::Ready, Code::Never, Code::Never];
+        }
+        let pending = |wait: f64, is_claimed| match gpu {
+            Some(_) if is_claimed => Code::Coming(wait),
+            Some(_) => Code::Missing(wait),
+            None if device.is_claimed() => Code::Coming(OPEN_THE_GPU + wait),
+            None => Code::Missing(OPEN_THE_GPU + wait),
+        };
+        let is_cold = |gpu: &Gpu| !gpu.cache.holds(&self.prepared.interpreter(index));
+        let interp = match gpu {
+            _ if code.interp.error().is_some() => Code::Never,
+            Some(gpu) if interp::is_loaded(gpu, plan, stage) => Code::Ready,
+            Some(gpu) if (round.prefers_gpu() || at_stake > PROBE) && is_cold(gpu) => {
+                pending(COMPILE_THE_INTERPRETER, code.interp.is_claimed())
+            }
+            _ => pending(LOAD_THE_INTERPRETER, code.interp.is_claimed()),
+        };
+        // Bodies are seldom in the cache, and writing the PTX of many takes long.
+        let gpu = gpu.filter(|_| stage.code.externs.is_empty() && round.stages == 1);
+        let jit = match code.jit.ready() {
+            Some(_) => Code::Ready,
+            None if code.jit.error().is_some() => Code::Never,
+            None => {
+                let effort = || gpu.map(|gpu| self.effort(index, gpu));
+                pending(
+                    time_to_compile(self.traits(index), at_stake, effort),
+                    code.jit.is_claimed(),
+                )
+            }
+        };
+        [Code::Ready, interp, jit]
+    }
+
+    /// For a stage of a round that has `spent` some time on the CPU. Making its code opens the GPU
+    /// and loads the interpreter, for all the others too.
+    pub fn open_gpu_if_worth_it(self, index: usize, round: &Round, spent: Duration) {
         // Counted over the process, as each of its scripts and bodies may run only once.
-        static CPU_TIME: PerProcess<Mutex<f64>> = PerProcess::new();
-        if round.prefers_gpu && self.context.device.gpu.error().is_none() {
-            let mut cpu_time = lock(CPU_TIME.get());
-            *cpu_time += round.total.cpu_time;
-            if *cpu_time > WORTH_OPENING && self.make_in_background(index, Tier::Interp) {
-                *cpu_time = 0.0;
+        static CPU_TIME: PerProcess<Mutex<[f64; 2]>> = PerProcess::new();
+        if round.prefers_gpu() && self.context.device.gpu.error().is_none() {
+            let [in_all, when_due] = &mut *lock(CPU_TIME.get());
+            *in_all += spent.as_secs_f64();
+            let is_due = *in_all > *when_due + WORTH_OPENING;
+            if (is_due || *when_due == 0.0 && round.total.is_resident)
+                && self.needs_kernel(index, Tier::Interp)
+            {
+                *when_due = *in_all;
+                self.order(index, Tier::Interp, *in_all > WORTH_HOLDING_EXIT);
             }
         }
     }
@@ -115,16 +178,25 @@ impl<'a> Tiering<'a> {
         on_cpu: &[usize],
     ) -> Result<Option<Vec<GpuStage<'a>>>> {
         if gpu.builtin.control.claim() {
-            background::spawn(move || drop(gpu.control_kernel()));
+            let device = self.context.device.number;
+            background::spawn(move || {
+                gpu.await_warming(device, &control_source());
+                drop(background::check_wanted().and_then(|()| gpu.control_kernel()));
+            });
         }
         let best = |index: usize| {
             self.compile_if_hot(index, gpu);
             let code = &self.prepared.stages[index];
             match code.jit.ready() {
+                _ if on_cpu.contains(&index) => None,
                 Some(compiled) => Some(GpuStage::Jit(compiled)),
-                None if code.interp.error().is_some() || on_cpu.contains(&index) => None,
+                None if code.interp.error().is_some() => None,
                 None if self.needs_kernel(index, Tier::Interp) => {
-                    self.make_in_background(index, Tier::Interp);
+                    // Without the interpreter, a small stage's own kernel comes far sooner.
+                    let is_cold = !gpu.cache.holds(&self.prepared.interpreter(index));
+                    let is_small = time_to_compile(self.traits(index), 0.0, || None) < OPEN_THE_GPU;
+                    let tier = if is_cold && is_small { Tier::Jit } else { Tier::Interp };
+                    self.order(index, tier, false);
                     None
                 }
                 None => self.prepared.gpu_code(index, Tier::Interp).ok(),
@@ -133,6 +205,14 @@ impl<'a> Tiering<'a> {
         let all: Vec<_> = (0..self.prepared.stages.len()).map(best).collect();
         gpu.builtin.control.error().map_or(Ok(()), Err)?;
         Ok(gpu.builtin.control.ready().and(all.into_iter().collect()))
+    }
+
+    /// Whether a stage might have to be sliced, which a graph cannot do.
+    pub fn needs_the_host(self, index: usize) -> bool {
+        let code = &self.prepared.stages[index];
+        let may_move = self.context.options.tier == Tier::Auto && code.jit.ready().is_none();
+        (may_move || self.context.launch_limit().is_some())
+            && !lock(&code.profile).history.suits_a_graph()
     }
 
     /// Adds runs of a stage to its history; see [`History::record`](super::policy::History::record).
@@ -161,33 +241,28 @@ impl<'a> Tiering<'a> {
     }
 
     fn compile_if_hot(self, index: usize, gpu: &Gpu) {
-        let (plan, code) = (&self.prepared.plan, &self.prepared.stages[index]);
-        if code.jit.ready().is_none() {
+        let code = &self.prepared.stages[index];
+        if !code.jit.is_claimed() {
             let history = lock(&code.profile).history;
-            let effort =
-                || *code.effort.get_or_init(|| jit::effort(gpu, plan, &plan.stages[index]));
-            if history.repays_compiling(self.code_size(index), effort) {
-                self.make_in_background(index, Tier::Jit);
+            if history.repays_compiling(self.traits(index), || self.effort(index, gpu)) {
+                self.order(index, Tier::Jit, false);
             }
         }
     }
 
-    /// Starts on the code unless that has been tried, and says whether it did. A failure is kept
-    /// with the code, and the stage stays where it is.
-    fn make_in_background(self, index: usize, tier: Tier) -> bool {
-        let code = &self.prepared.stages[index];
-        let is_first = if tier == Tier::Jit { code.jit.claim() } else { code.interp.claim() };
-        if is_first {
-            let prepared = self.prepared.clone();
-            background::spawn(move || drop(prepared.gpu_code(index, tier)));
-        }
-        is_first
+    fn order(self, index: usize, tier: Tier, may_hold_exit: bool) {
+        let (prepared, device) = (self.prepared.clone(), self.context.device);
+        Order { prepared, device, index, tier, may_hold_exit }.start();
     }
 
-    fn code_size(self, index: usize) -> CodeSize {
-        let (plan, stage) = (&self.prepared.plan, &self.prepared.plan.stages[index]);
-        let (_, private_elements) = plan.private_layout(&stage.code);
-        CodeSize { traits: jit::traits_to_compile(plan, stage), private_elements }
+    fn effort(self, index: usize, gpu: &Gpu) -> jit::Effort {
+        let (plan, code) = (&self.prepared.plan, &self.prepared.stages[index]);
+        *code.effort.get_or_init(|| jit::effort(gpu, plan, &plan.stages[index]))
+    }
+
+    /// Of the steps that would have to be compiled.
+    fn traits(self, index: usize) -> Traits {
+        jit::traits_to_compile(&self.prepared.plan, &self.prepared.plan.stages[index])
     }
 
     /// Whether the stage's code for `tier` needs a kernel that has not been loaded.
@@ -201,6 +276,41 @@ impl<'a> Tiering<'a> {
                     && !self.context.device.gpu.ready().is_some_and(is_loaded)
             }
             _ => false,
+        }
+    }
+}
+
+impl PreparedPlan {
+    fn interpreter(&self, index: usize) -> KernelSource {
+        interpreter_source(self.plan.traits(&self.plan.stages[index].code).is_wide)
+    }
+}
+
+impl Order {
+    /// Starts on the code, unless that has been tried. A failure is kept with the code, and the
+    /// stage stays where it is.
+    fn start(self) {
+        let code = &self.prepared.stages[self.index];
+        match (self.device.gpu.ready(), self.tier) {
+            (_, Tier::Cpu | Tier::Auto) => {}
+            // Until the GPU is open, no one knows whether the interpreter needs a compile.
+            (None, _) if self.device.gpu.claim() => background::spawn(move || {
+                if self.device.open().is_ok() && background::check_wanted().is_ok() {
+                    Self { may_hold_exit: false, ..self }.start();
+                }
+            }),
+            (Some(_), Tier::Jit) if code.jit.claim() => {
+                background::spawn(move || drop(self.prepared.gpu_code(self.index, Tier::Jit)));
+            }
+            (Some(gpu), Tier::Interp) if code.interp.claim() => background::spawn(move || {
+                let source = self.prepared.interpreter(self.index);
+                let is_quick = gpu.await_warming(self.device.number, &source);
+                match (is_quick || self.may_hold_exit) && background::check_wanted().is_ok() {
+                    true => drop(self.prepared.gpu_code(self.index, Tier::Interp)),
+                    false => self.prepared.stages[self.index].interp.release(),
+                }
+            }),
+            _ => {}
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Whatever may take long polls its [`Watchdog`], or waits through it.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// The time between reports of progress, and between polls of the token during a wait.
 const INTERVAL: Duration = Duration::from_millis(20);
+/// The time before the first [`Review`] of some work, and between one and the next.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(3);
 
 /// Stops the runs whose [`Options::cancel`](crate::Options::cancel) holds it or a clone. It stays cancelled for good.
 ///
@@ -93,7 +95,7 @@ impl Monitor {
     }
 
     pub fn watchdog(&self, deadline: Option<Instant>) -> Watchdog<'_> {
-        Watchdog { monitor: self, deadline }
+        Watchdog { monitor: self, deadline, review: None }
     }
 
     /// As [`parallel::enter`], with progress reported meanwhile. `work` must stop by itself.
@@ -121,18 +123,53 @@ impl Monitor {
     }
 }
 
+/// Asks now and then whether some work should be abandoned, though its run goes on.
+pub struct Review<'a> {
+    start: Instant,
+    /// The microseconds after `start` at which to ask next.
+    due: AtomicU64,
+    /// Is given the time so far.
+    should_abandon: &'a (dyn Fn(Duration) -> bool + Sync),
+    has_abandoned: AtomicBool,
+}
+
+impl<'a> Review<'a> {
+    pub fn new(should_abandon: &'a (dyn Fn(Duration) -> bool + Sync)) -> Self {
+        let (start, due) = (Instant::now(), (REVIEW_INTERVAL.as_micros() as u64).into());
+        Self { start, due, should_abandon, has_abandoned: false.into() }
+    }
+
+    pub fn has_abandoned(&self) -> bool {
+        self.has_abandoned.load(Relaxed)
+    }
+
+    fn poll(&self) -> bool {
+        let (elapsed, due) = (self.start.elapsed(), self.due.load(Relaxed));
+        let next = (elapsed + REVIEW_INTERVAL).as_micros() as u64;
+        if elapsed.as_micros() as u64 >= due
+            && self.due.compare_exchange(due, next, Relaxed, Relaxed).is_ok()
+        {
+            self.has_abandoned.fetch_or((self.should_abandon)(elapsed), Relaxed);
+        }
+        self.has_abandoned()
+    }
+}
+
 /// A [`Monitor`] with one script's deadline. Any thread may poll it.
 #[derive(Clone, Copy)]
 pub struct Watchdog<'a> {
     pub monitor: &'a Monitor,
     pub deadline: Option<Instant>,
+    pub review: Option<&'a Review<'a>>,
 }
 
 impl Watchdog<'_> {
-    /// Reports progress if that is due, and says whether the run must end.
+    /// Reports progress if that is due, and says whether the work must end.
     pub fn must_stop(&self) -> bool {
         self.monitor.report();
-        self.monitor.is_cancelled() || self.deadline.is_some_and(|end| Instant::now() >= end)
+        self.monitor.is_cancelled()
+            || self.deadline.is_some_and(|end| Instant::now() >= end)
+            || self.review.is_some_and(Review::poll)
     }
 
     /// As [`must_stop`](Self::must_stop), with the reason.
@@ -148,9 +185,12 @@ impl Watchdog<'_> {
         }
     }
 
-    /// Whether there is no deadline, token or callback, and so no reason to poll.
+    /// Whether there is no deadline, token, callback or review, and so no reason to poll.
     pub fn is_idle(&self) -> bool {
-        self.deadline.is_none() && self.monitor.token.is_none() && self.monitor.progress.is_none()
+        self.deadline.is_none()
+            && self.monitor.token.is_none()
+            && self.monitor.progress.is_none()
+            && self.review.is_none()
     }
 
     /// Waits for something, and says whether it ended before the run had to. `ends_by` waits for it
@@ -160,7 +200,7 @@ impl Watchdog<'_> {
             return ends_by(None);
         }
         loop {
-            let next = Instant::now() + INTERVAL;
+            let next = Instant::now() + self.review.map_or(INTERVAL, |_| REVIEW_INTERVAL);
             if ends_by(Some(self.deadline.map_or(next, |end| end.min(next))))? {
                 return Ok(true);
             }

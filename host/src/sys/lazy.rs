@@ -60,6 +60,15 @@ impl<T> Lazy<T> {
     pub fn claim(&self) -> bool {
         !self.is_claimed.swap(true, Relaxed)
     }
+
+    pub fn is_claimed(&self) -> bool {
+        self.is_claimed.load(Relaxed)
+    }
+
+    /// Gives up a claim, for another to take.
+    pub fn release(&self) {
+        self.is_claimed.store(false, Relaxed);
+    }
 }
 
 #[cfg(test)]

@@ -41,6 +41,7 @@ pub fn register(suite: &mut Suite) {
         what_others_own_is_not_loaded,
         the_least_recently_used_entry_goes_first,
         eight_processes_share_a_folder,
+        short_processes_leave_the_interpreter_there,
         a_process_that_cannot_write_still_runs,
         the_command_shows_and_clears_only_entries,
     );
@@ -333,6 +334,28 @@ fn said(output: std::process::Output) -> Outcome<String> {
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.success(), "it ended with {}:\n{text}", output.status);
     Ok(text)
+}
+
+fn short_processes_leave_the_interpreter_there(folder: &Path) -> Outcome {
+    let on_gpu = |source: &str, arguments: &[&str]| -> Outcome<Command> {
+        let path = folder.ancestors().nth(2).ok_or("no scratch folder")?.join("short.gs");
+        fs::write(&path, source)?;
+        let mut command = command(folder);
+        command.env(EMULATED_GPU, "1").arg("run").arg(path).args(arguments);
+        command.args(["--device", &usize::MAX.to_string()]);
+        Ok(command)
+    };
+    // It ends by its time-out, perhaps before it has started the process that holds the lock.
+    let endless = "out y: u32[9]; parallel i in 0..9 { while y[i] != 1 { y[i] += 2 } }";
+    let lock = folder.join("warming.lock");
+    for timeout in ["0.5", "2", "8", "32"].into_iter().take_while(|_| !lock.exists()) {
+        on_gpu(endless, &["--timeout", timeout])?.output()?;
+    }
+    fs::File::open(&lock)?.lock()?;
+    let wide = "out y: f64; parallel i in 0..9 { y += f64(i) }";
+    let text = says(&mut on_gpu(wide, &["--tier", "interp", "--stats"])?)?;
+    ensure!(text.contains("kernels: 0 compiled, 2 read from the cache"), "{text}");
+    Ok(())
 }
 
 fn eight_processes_share_a_folder(folder: &Path) -> Outcome {

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod cache;
+mod desktop;
 mod driver;
 mod instructions;
 mod kernels;
@@ -22,10 +23,10 @@ use crate::target::require_gpu;
 pub use driver::{Counts, Emulator};
 
 /// The `Options::device` of an emulated target. Each tier has its own, as one runs on one core.
-pub fn device(tier: Tier) -> usize {
-    static DEVICES: LazyLock<[usize; 2]> =
-        LazyLock::new(|| [(); 2].map(|()| install_driver(Box::new(Emulator::new(75)))));
-    DEVICES[usize::from(tier == Tier::Jit)]
+pub fn device(tier: Tier, is_sm_80: bool) -> usize {
+    static DEVICES: LazyLock<[usize; 4]> =
+        LazyLock::new(|| [75, 75, 80, 80].map(|it| install_driver(Box::new(Emulator::new(it)))));
+    DEVICES[2 * usize::from(is_sm_80) + usize::from(tier == Tier::Jit)]
 }
 
 /// Gives the command an emulated GPU, numbered `usize::MAX`, whose cache is in `GPUVM_CACHE_DIR`.
@@ -37,6 +38,7 @@ pub fn install_for_command() {
 pub fn register(suite: &mut Suite) {
     #[cfg(unix)]
     cache::register(suite);
+    desktop::register(suite);
     instructions::register(suite);
     kernels::register(suite);
     operations::register(suite);

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpuvm::internal::{CacheSettings, install_cached_driver, wait_for_background};
-use gpuvm::{Inputs, Options, Outputs, Role, Script, Stats, Tier, run_batch};
+use gpuvm::{Array, Inputs, Options, Outputs, Role, Script, Stats, Tier, run_batch};
 
 use super::driver::{Counts, Emulator};
 use crate::ensure;
@@ -30,7 +30,11 @@ pub fn register(suite: &mut Suite) {
         a_blocked_compile_stalls_no_run,
         a_cached_kernel_is_taken_early,
         a_stage_without_room_runs_on_the_cpu,
-        a_long_stage_does_not_wait_for_a_cold_interpreter,
+        no_first_call_waits_for_a_cold_interpreter,
+        a_wide_stage_is_promoted_between_slices,
+        a_narrow_stage_is_abandoned_for_its_kernel,
+        a_refused_launch_runs_on_the_cpu,
+        private_arrays_take_what_their_threads_need,
         a_named_tier_tries_again_after_a_failure,
     );
 }
@@ -126,20 +130,51 @@ fn population(generation: usize) -> [String; 2] {
     [format!("x * {generation}.5"), format!("sqrt(x) - {generation}")]
 }
 
-fn a_long_stage_does_not_wait_for_a_cold_interpreter() -> Outcome {
-    // Its bounds make it look long.
-    let source = "out sum: i32
-        parallel i in 0..4000 { for iteration in 0..2_000_000_000 { sum += i; if iteration == 1 { break } } }";
+fn no_first_call_waits_for_a_cold_interpreter() -> Outcome {
     let gpu = Gpu::cold(Emulator::new(75), Duration::ZERO, &CacheSettings::default());
-    let run = |gpu: &Gpu| -> Outcome<Vec<Tier>> {
-        let script = Script::compile("long.gs", source)?;
-        let outputs = script.run(&Inputs::new(), &gpu.options)?;
-        check(&script, &Inputs::new(), &outputs).map(|()| tiers(outputs.stats()))
-    };
-    let cold = run(&gpu)?;
-    ensure!(cold == [Tier::Jit] && gpu.compiles() == 2, "{cold:?}, {} compiles", gpu.compiles());
-    let warm = run(&gpu.warmed()?)?;
-    ensure!(warm == [Tier::Interp], "{warm:?}");
+    let script = Script::compile("fit.gs", FITNESS)?;
+    let bodies = script.bodies("model", &population(1))?;
+    let stats = gpu.run_at_once(&script, &Inputs::new().with_bodies("model", &bodies))?;
+    ensure!(tiers(&stats) == [Tier::Cpu; 2], "{stats}");
+    Ok(())
+}
+
+fn a_wide_stage_is_promoted_between_slices() -> Outcome {
+    let source = r#"param n: i32; out sum: f32
+        parallel i in 0..n { var x = f32(i); while x > 40000 { x /= 3 }; sum += x; if i % 256 == 0 { print("") } }"#;
+    let n = Array::scalar(45_000 + 2304 * gpuvm::internal::cpu().1 as i32);
+    let (inputs, mut expected) = (Inputs::new().with("n", &n), Options::default());
+    expected.tier = Tier::Cpu;
+    expected.print = Some(Arc::new(|_| ()));
+    let expected = Script::compile("wide.gs", source)?.run(&inputs, &expected)?.into_arrays();
+
+    let cold = || Gpu::cold(Emulator::new(75), Duration::from_secs(1), &CacheSettings::default());
+    for (mut gpu, first) in [(cold(), Tier::Cpu), (cold().warmed()?, Tier::Interp)] {
+        // What has been started in the background is ready after the slice's lines.
+        gpu.options.print = Some(Arc::new(|_| wait_for_background()));
+        let outputs = Script::compile("wide.gs", source)?.run(&inputs, &gpu.options)?;
+        let path: Vec<Tier> = outputs.stats().stages[0].tiers.iter().map(|it| it.tier).collect();
+        ensure!(path == [first, Tier::Jit], "{}", outputs.stats());
+        ensure!(outputs.into_arrays() == expected, "the CPU gives another sum");
+    }
+    Ok(())
+}
+
+/// The kernel is changed so that it ends at once, where the CPU would take minutes.
+fn a_narrow_stage_is_abandoned_for_its_kernel() -> Outcome {
+    let mut emulator = Emulator::new(75);
+    emulator.most_steps = 100_000_000;
+    emulator.tamper = |ptx| ptx.replace("0x767932B1", "5");
+    let mut options = Gpu::cold(emulator, Duration::ZERO, &CacheSettings::default()).options;
+    (options.tuning.stage_time, options.timeout) = (None, Some(Duration::from_secs(100)));
+    let source = "inout y: i32[n]
+        parallel i in 0..n { y[i] += 1; var k = 0; while k != 0x767932B1 { k += 1; y[i] ^= k } }";
+    let items = 380 * gpuvm::internal::cpu().1;
+    let y = Array::new(&[items], &vec![7; items])?;
+    let outputs =
+        Script::compile("narrow.gs", source)?.run(&Inputs::new().with("y", &y), &options)?;
+    let expected = Array::new(&[items], &vec![(1..=5).fold(8, |y, k| y ^ k); items])?;
+    ensure!(outputs.get("y") == Some(&expected), "{outputs:?}");
     Ok(())
 }
 
@@ -294,6 +329,39 @@ fn a_stage_without_room_runs_on_the_cpu() -> Outcome {
     }
     let tiers = gpu.climb(&Script::compile("sum.gs", SUM)?, &Inputs::new(), 1)?;
     ensure!(tiers == [Tier::Interp], "a small script then ran on {tiers:?}");
+    Ok(())
+}
+
+fn a_refused_launch_runs_on_the_cpu() -> Outcome {
+    let gpu = Gpu::warm(Emulator::new(75), Duration::ZERO)?;
+    let script = Script::compile("sum.gs", SUM)?;
+    // The result's memory is allocated first.
+    gpu.counts.calls_until_fault.store(2, SeqCst);
+    gpu.counts.calls.lock().expect("no panic").clear();
+    let stats = gpu.run(&script, &Inputs::new())?;
+    let launches = gpu.counts.calls.lock().expect("no panic").get("launch").copied();
+    ensure!(tiers(&stats) == [Tier::Cpu] && launches == Some(1), "{launches:?} launches\n{stats}");
+    Ok(())
+}
+
+/// The GPU has room for the arrays of 700 items, and the budget for those of 512.
+fn private_arrays_take_what_their_threads_need() -> Outcome {
+    let source = "param n: i32; out sum: i32
+        parallel i in 0..n { if i % 50 == 0 { var h: i32[1024]; h[i % 1024] = i; sum += h[i % 512] } }";
+    let mut emulator = Emulator::new(75);
+    emulator.info.memory_bytes = 700 << 12;
+    emulator.tamper =
+        |ptx| if ptx.contains("private_arrays") { ".nonsense".into() } else { ptx.into() };
+    let (gpu, script) =
+        (Gpu::cold(emulator, Duration::ZERO, &<_>::default()), Script::compile("own.gs", source)?);
+    for tier in [Tier::Jit, Tier::Interp] {
+        for (n, memory) in [(40, None), (5000, Some(4 + (512 << 12)))] {
+            let (n, mut options) = (Array::scalar(n), gpu.on(tier));
+            options.memory = memory;
+            let inputs = Inputs::new().with("n", &n);
+            check(&script, &inputs, &script.run(&inputs, &options)?)?;
+        }
+    }
     Ok(())
 }
 

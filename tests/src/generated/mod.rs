@@ -39,9 +39,12 @@ pub fn register(suite: &mut Suite) {
     let count = setting("GPUVM_TEST_PROGRAMS").unwrap_or(DEFAULT_PROGRAMS);
     for test in 0..count.div_ceil(SEEDS_A_TEST) {
         let seeds = test * SEEDS_A_TEST..count.min((test + 1) * SEEDS_A_TEST);
-        suite.add_on(Target::ALL, format!("generated/{seeds:?}"), move |target| {
-            seeds.clone().try_for_each(|seed| check(seed, target))
-        });
+        let emulated = if test % 2 == 0 { &Target::ALL[3..] } else { Target::SM_80 };
+        suite.add_on(
+            &[Target::NATIVE, emulated].concat(),
+            format!("generated/{seeds:?}"),
+            move |target| seeds.clone().try_for_each(|seed| check(seed, target)),
+        );
     }
     suite.add("generated/variety", variety);
 }
@@ -101,6 +104,9 @@ impl Sample {
                 promotions: (random.u32(..3) == 0).then(|| [random.u32(..3), random.u32(1..8)]),
                 ..Tuning::NONE
             };
+            // These do not draw on `random`, so that each seed keeps its script.
+            let slices = (seed % 3 == 1).then_some(2 + seed as u32 % 4);
+            let tuning = Tuning { slices, abandons: seed % 6 == 1, ..tuning };
             let sample = Self { program, fuel, tuning, answer };
             // Random constants sometimes overflow when they meet, which the compiler refuses.
             if !sample.compile().is_err_and(|it| it.to_string().contains("is beyond the range")) {

@@ -65,7 +65,8 @@ pub fn register(suite: &mut Suite) {
         for (number, (kind, cases)) in batches(cases).into_iter().enumerate() {
             let batch = Batch { kind, cases, in_stage: sweep != "top level" };
             let name = format!("operations/{sweep}/{}/{number}", kind.ty);
-            suite.add_on(targets, name, move |target| batch.check(target));
+            let newer = if kind.ty == Type::F32 && sweep == "forms" { Target::SM_80 } else { &[] };
+            suite.add_on(&[targets, newer].concat(), name, move |target| batch.check(target));
         }
     }
     tiles::register(suite);

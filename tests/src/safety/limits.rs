@@ -121,6 +121,11 @@ fn memory_budget(target: Target) -> Outcome {
             408,
             "the reductions of the stage on line 1",
         ),
+        (
+            "out a: f32[3]; parallel i in 0..3 { var h: f32[500]; h[i] = 1; a[i] = h[2 * i] }",
+            6012,
+            "the private arrays of the stage on line 1",
+        ),
     ];
     let mut options = target.options()?;
     drop(capture_printing(&mut options));

@@ -34,9 +34,15 @@ const VARIANTS: [Variant; 4] = [
         ample_limits: false,
     },
     Variant {
-        name: "through .gvm, with 3 shared slots, 1 unit and no graph",
+        name: "through .gvm, with 3 shared slots, 1 unit, 2 slices and no graph",
         reload: |script| Script::from_bytes("copy.gvm", &script.to_bytes()),
-        tuning: Tuning { shared_slots: Some(3), units: Some(1), host_drives: true, ..Tuning::NONE },
+        tuning: Tuning {
+            shared_slots: Some(3),
+            units: Some(1),
+            slices: Some(2),
+            host_drives: true,
+            ..Tuning::NONE
+        },
         ample_limits: false,
     },
     Variant {
@@ -51,7 +57,7 @@ const VARIANTS: [Variant; 4] = [
         ample_limits: false,
     },
     Variant {
-        name: "with ample fuel and time, 2 units and, if emulated, a stream",
+        name: "with ample fuel and time, 2 units and, if emulated, a stream and sm_80",
         reload: |script| Ok(script.clone()),
         tuning: Tuning { units: Some(2), ..Tuning::NONE },
         ample_limits: true,
@@ -131,7 +137,8 @@ thread_local!(static STREAM: u8 = const { 0 });
 
 impl Variant {
     fn options(&self, case: &Case, target: Target) -> Outcome<Options> {
-        let mut options = target.options()?;
+        let is_sm_80 = target.emulated && self.ample_limits;
+        let mut options = Target { is_sm_80, ..target }.options()?;
         options.tuning = self.tuning;
         if target.emulated && self.ample_limits {
             // SAFETY: the emulator takes any number for a stream. Each test's thread has its own.

@@ -100,6 +100,8 @@ pub fn run(
     if uses_threads(job) {
         threads = threads.min(parallel::pool_size() as u32);
     }
+    let private_bytes = (8 * u64::from(code.general.private_elements)) << code.general.tile_bits;
+    threads = threads.min((job.scratch_bytes / private_bytes.max(1)) as u32);
     let units = job.units.unwrap_or(threads * UNITS_PER_THREAD);
     let innermost = job.counters.len() - 1;
     let (code, flat_axis) = match &code.by_row {
@@ -167,7 +169,7 @@ impl Execution<'_> {
             let (first, position) = fold.locate(target);
             let partial = |offset: u64| partials[(first + offset) as usize].load(Relaxed);
             let total = tree.total(fold.identity, partial, |a, b| combine(a, b, 0));
-            let array = self.job.address(reduction.array);
+            let array = self.job.address(self.job.destination(reduction));
             // SAFETY: the job holds the array, and its targets lie inside it.
             unsafe { access::update(array, element, position, |old| combine(total, old, 0)) };
         };

@@ -13,8 +13,6 @@ use crate::device::driver::{Address, Function, LaunchConfig};
 /// Enough units that warps end together. Where items loop, some take far longer than others.
 const UNITS_PER_WARP: u32 = 16;
 const UNITS_PER_WARP_IN_LOOPS: u32 = 64;
-/// Fewer warps run if their scratch memory would take more than this.
-const SCRATCH_BYTES: u64 = 1 << 30;
 
 pub struct LaunchGroup {
     interpreter: &'static Interpreter,
@@ -25,16 +23,28 @@ pub struct LaunchGroup {
     rows: u32,
     /// A test that asks for few units also gets few warps, so that each must take several.
     max_blocks: u32,
+    /// The least that any job allows.
+    most_scratch: u64,
 }
 
 impl LaunchGroup {
     /// An empty group, for the interpreter that runs `code`.
     pub fn new(&InterpStage { interpreter, .. }: &InterpStage) -> Self {
-        Self { interpreter, jobs: 0, work: 0.0, shared_slots: 0, rows: 0, max_blocks: 0 }
+        Self {
+            interpreter,
+            jobs: 0,
+            work: 0.0,
+            shared_slots: 0,
+            rows: 0,
+            max_blocks: 0,
+            most_scratch: u64::MAX,
+        }
     }
 
-    /// `work` and `units`, here and below, are those of the [`Job`](crate::backend::Job).
-    pub fn add(&mut self, code: &InterpStage, work: f64, units: Option<u32>) {
+    /// `work`, `units` and `scratch_bytes`, here and below, are those of the
+    /// [`Job`](crate::backend::Job).
+    pub fn add(&mut self, code: &InterpStage, work: f64, units: Option<u32>, scratch_bytes: u64) {
+        self.most_scratch = self.most_scratch.min(scratch_bytes);
         self.jobs += 1;
         self.work += work;
         self.shared_slots = self.shared_slots.max(code.metadata.shared_slots);
@@ -95,7 +105,7 @@ impl LaunchGroup {
 
     fn blocks(&self, units: u32) -> u32 {
         let resident = self.interpreter.resident_blocks[self.shared_slots as usize];
-        let affordable = (SCRATCH_BYTES / self.scratch_per_block().max(1)) as u32;
+        let affordable = (self.most_scratch / self.scratch_per_block().max(1)) as u32;
         resident.min(affordable).min(units.div_ceil(INTERPRETER_WARPS)).min(self.max_blocks).max(1)
     }
 }

@@ -23,7 +23,7 @@ pub use group::LaunchGroup;
 
 use super::{KernelArg, preload_fold};
 use crate::Result;
-use crate::device::builtin::{Interpreter, interpreter_source};
+use crate::device::builtin::Interpreter;
 use crate::device::driver::Address;
 use crate::device::{Gpu, Memory, Stream};
 
@@ -49,11 +49,6 @@ enum Instructions {
 pub fn is_loaded(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
     gpu.builtin.interpreters[usize::from(plan.traits(&stage.code).is_wide)].ready().is_some()
         && (stage.reductions.is_empty() || gpu.builtin.fold.ready().is_some())
-}
-
-/// Whether the stage's interpreter would need no compile.
-pub fn is_cached(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
-    gpu.cache.holds(&interpreter_source(plan.traits(&stage.code).is_wide))
 }
 
 impl InterpStage {

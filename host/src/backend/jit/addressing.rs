@@ -233,7 +233,7 @@ impl AddressCombiner {
 
     /// An element's base, a register with the base's address, and its distance from there.
     fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Affine, PtxValue, i32)> {
-        if place.position.ty().is_wide() || out.space(place.array) != "global" {
+        if place.position.ty().is_wide() || out.is_private(place.array) {
             return None;
         }
         let position = out.operand(place.position);

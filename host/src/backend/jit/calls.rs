@@ -44,7 +44,7 @@ impl Emitter<'_> {
         let mut context = self.context(is_body);
         match self.links.inside {
             Some(true) => context.extend(["%private", "%links"].map(|name| ("b64", name.into()))),
-            None if is_body => self.declare_private(&mut opening, 1),
+            None if is_body => self.declare_private(true, 1),
             _ => {}
         }
         for (bits, name) in context {

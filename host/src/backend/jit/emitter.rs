@@ -6,14 +6,17 @@ use std::ops::Range;
 use gpuvm_asm::plan::{Code, Label, Part, Plan, Stage, Step, Uniformity, Value, Var};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::launch::Frame;
-use gpuvm_kernel::{Element, Op, Scalar, Type};
+use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 use super::inline::inline;
 use super::objects::Links;
+use super::private;
 use super::shared_tile::SharedTile;
 use super::text::{PtxValue, bits, ptx, typed};
+use crate::backend::large_private_bytes;
 use crate::backend::{KernelArg, KernelArgs};
+use gpuvm_kernel::launch::WARP;
 
 /// How many kernel arguments a routine loads once, at its start. Any more would raise its register
 /// pressure, and are loaded where they are used.
@@ -29,10 +32,12 @@ pub struct Emitter<'a> {
     pub architecture: u32,
     pub arguments: KernelArgs,
     pub links: Links,
-    /// The bytes of local memory that each private array takes, and the bytes in all.
+    /// See [`private::layout`].
     pub private: (FxHashMap<ArrayId, Range<u32>>, u32),
     /// In [lockstep](super::lockstep), each item has its own copy of every private array.
     pub private_copies: u32,
+    /// The bytes that a unit's private arrays take, or 0 if they lie in local memory.
+    pub scratch_per_unit: u32,
     /// The text of the routine being emitted.
     pub text: String,
     /// That routine's trap paths, which go out of line at its end.
@@ -59,6 +64,7 @@ pub struct Emitter<'a> {
 impl<'a> Emitter<'a> {
     pub fn new(plan: &'a Plan, stage: &'a Stage, architecture: u32) -> Self {
         let part = plan.part(&stage.code);
+        let scratch_per_unit = WARP * large_private_bytes(plan, stage);
         Self {
             plan,
             stage,
@@ -68,7 +74,8 @@ impl<'a> Emitter<'a> {
             architecture,
             arguments: KernelArgs::default(),
             links: Links::default(),
-            private: private_bytes(part),
+            private: private::layout(part, scratch_per_unit > 0),
+            scratch_per_unit,
             private_copies: 1,
             text: String::new(),
             cold: String::new(),
@@ -88,16 +95,8 @@ impl<'a> Emitter<'a> {
 
     pub fn switch_to(&mut self, part: Part<'a>, prefix: String) {
         (self.part, self.code, self.private, self.prefix) =
-            (part, part.code, private_bytes(part), prefix);
+            (part, part.code, private::layout(part, self.scratch_per_unit > 0), prefix);
         self.links.forget_callees();
-    }
-
-    /// Declares local memory for each item's private arrays. Callees get its address as `%private`.
-    pub fn declare_private(&self, opening: &mut String, items: u32) {
-        if self.private.1 > 0 {
-            ptx!(opening, ".local .align 8 .b8 private_arrays[{}]", self.private.1 * items);
-            ptx!(opening, "mov.u64 %private, private_arrays");
-        }
     }
 
     pub fn begin_routine(&mut self, routine: usize, items: u32) {
@@ -277,11 +276,6 @@ impl<'a> Emitter<'a> {
         let (name, unique) = (format!("{family}_{}_{ty}", op.mnemonic()), self.unique());
         inline(&mut self.text, self.architecture, &name, arguments, result, unique);
     }
-}
-
-fn private_bytes(part: Part) -> (FxHashMap<ArrayId, Range<u32>>, u32) {
-    let bytes = |len: u32, element: Element| (len * element.size() as u32).next_multiple_of(8);
-    part.module.private_layout_by(part.code, bytes)
 }
 
 /// Loads a register of any type. A predicate is loaded as a word, and compared with 0.

@@ -58,6 +58,8 @@ pub fn emit(
 
     emitter.begin_routine(entry, config.items);
     (emitter.shared_tile, emitter.polls_inline) = (SharedTile::Unused, config.polls_inline);
+    let copies = if let Coarsening::Lockstep(items) = config.coarsening { items } else { 1 };
+    emitter.declare_private(false, copies);
     emitter.loop_over_tiles(stage, config, shared);
     code += &format!(".visible .entry {ENTRY}(.param .b64 frame)\n");
     code += &format!(".maxntid {}, 1, 1\n.minnctapersm {}\n", config.warps * WARP, config.blocks);
@@ -68,8 +70,6 @@ pub fn emit(
 impl Emitter<'_> {
     fn opening(&self, config: KernelConfig) -> String {
         let mut text = String::new();
-        let copies = if let Coarsening::Lockstep(items) = config.coarsening { items } else { 1 };
-        self.declare_private(&mut text, copies);
         self.declare_shared_tiles(&mut text, config.warps);
         ptx!(text, "ld.param.b64 %frame, [frame]");
         ptx!(text, "mov.u32 %number, %tid.x");

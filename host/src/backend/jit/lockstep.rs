@@ -58,7 +58,7 @@ pub fn analyse(plan: &Plan, stage: &Stage) -> Option<(u32, Uniformity)> {
     let (_, registers) = pack(entry, &liveness, 0, words);
     let own_steps = entry.steps.iter().filter(|step| step.writes().iter().copied().any(is_own));
     let size: u32 = own_steps.map(|step| size_of_all(std::slice::from_ref(step))).sum();
-    let (_, private_bytes) = plan.private_layout_by(&stage.code, |len, it| len * it.size() as u32);
+    let private_bytes = plan.private_bytes(&stage.code);
     let limits = [(MAX_REGISTERS, registers), (MAX_SIZE, size), (MAX_PRIVATE_BYTES, private_bytes)];
     let items = limits.iter().map(|(most, each)| most / each.max(&1)).fold(MAX_ITEMS, u32::min);
     (items > 1).then(|| (1 << items.ilog2(), shared))

@@ -17,6 +17,7 @@ mod lockstep;
 mod loops;
 mod objects;
 mod polling;
+mod private;
 mod reduction;
 mod reduction_table;
 mod shared_tile;
@@ -28,11 +29,12 @@ mod workarounds;
 
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::grid::Partitioner;
+use gpuvm_kernel::launch::WARP;
 
 use self::config::{Coarsening, KernelConfig};
 use self::objects::Objects;
 pub use self::objects::traits_to_compile;
-use super::{KernelArg, preload_fold};
+use super::{Job, KernelArg, large_private_bytes, preload_fold};
 use crate::Result;
 use crate::device::builtin::fold_source;
 use crate::device::cache::{KernelSource, LoadedKernel};
@@ -54,6 +56,8 @@ pub struct JitStage {
     kernel: LoadedKernel,
     pub(super) arguments: Vec<KernelArg>,
     config: KernelConfig,
+    /// For large private arrays.
+    scratch_per_unit: u64,
 }
 
 pub fn emit(plan: &Plan, stage: &Stage, architecture: u32) -> PtxModule {
@@ -93,12 +97,28 @@ impl JitStage {
         let kernel =
             gpu.load(KernelSource::Module { ptx, entry: ENTRY, objects: objects.sources() })?;
         objects.note_cached(&gpu.cache);
-        Ok(Self { gpu, kernel, arguments, config })
+        let scratch_per_unit = u64::from(WARP * large_private_bytes(plan, stage));
+        Ok(Self { gpu, kernel, arguments, config, scratch_per_unit })
     }
 
     /// `units` overrides the number of units to aim for.
     pub fn partitioner(&self, units: Option<u32>) -> Partitioner {
         self.config.partitioner(self.gpu.info().multiprocessors, units)
+    }
+
+    /// As [`partitioner`](Self::partitioner), with no more units than `job` has scratch memory for.
+    pub fn partitioner_for(&self, job: &Job) -> Partitioner {
+        let own = self.partitioner(job.units);
+        let Some(most) = job.scratch_bytes.checked_div(self.scratch_per_unit) else { return own };
+        // A grid's units are only about as many as it aims for.
+        let aims = (0..=most.max(1).ilog2()).map(|halvings| (most >> halvings) as u32);
+        let mut all = std::iter::once(own).chain(aims.map(|aim| self.partitioner(Some(aim))));
+        let fits = |it: &Partitioner| u64::from(it.grid(&job.counters).units) <= most;
+        all.find(fits).unwrap_or_else(|| self.partitioner(Some(1)))
+    }
+
+    pub(super) fn scratch_bytes(&self, units: u32) -> usize {
+        (u64::from(units) * self.scratch_per_unit) as usize
     }
 
     /// The kernel and the launch shape for a grid of at most `units` units.

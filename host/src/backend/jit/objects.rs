@@ -26,7 +26,7 @@ use super::calls::CallOperand;
 use super::config::live_registers;
 use super::emitter::Emitter;
 use super::text::ptx;
-use crate::backend::KernelArg;
+use crate::backend::{KernelArg, large_private_bytes};
 use crate::device::cache::{Cache, ObjectSource};
 use crate::device::ptx_library;
 use crate::sys::parallel;
@@ -34,6 +34,8 @@ use crate::sys::parallel;
 /// An object's PTX for one architecture.
 struct ObjectPtx {
     architecture: u32,
+    /// Whether it finds its private arrays in scratch memory.
+    uses_scratch: bool,
     source: Arc<ObjectSource>,
     declaration: String,
     /// Whether the function or any callee has a trap site or an array, and so takes `%private` and
@@ -62,12 +64,15 @@ impl Objects {
     /// Emits the objects that have no PTX yet, on all cores. An object's text names its callees by
     /// their hashes, so callees go first.
     pub fn of(plan: &Plan, stage: &Stage, architecture: u32) -> Self {
-        let tables = plan.body_tables_of(&stage.code);
+        let (tables, uses_scratch) =
+            (plan.body_tables_of(&stage.code), large_private_bytes(plan, stage) > 0);
         let bodies = tables.flat_map(|table| table.bodies_with_calls());
         let (mut objects, mut seen, mut new) = (Self::default(), FxHashSet::default(), Vec::new());
         for code in bodies.chain([&stage.code]) {
             for linked in linked_in(code).filter(|linked| seen.insert(address(linked))) {
-                let fits = |ptx: &&Arc<ObjectPtx>| ptx.architecture == architecture;
+                let fits = |ptx: &&Arc<ObjectPtx>| {
+                    (ptx.architecture, ptx.uses_scratch) == (architecture, uses_scratch)
+                };
                 match OBJECT_PTX.with(&linked.object, |all| all.iter().find(fits).cloned()) {
                     Some(ptx) => _ = objects.0.insert(address(linked), ptx),
                     None => new.push((code, linked)),
@@ -187,6 +192,7 @@ impl<'a> Emitter<'a> {
         let name = format!("object_{}", &hash.to_hex()[..32]);
         ObjectPtx {
             architecture: self.architecture,
+            uses_scratch: self.scratch_per_unit > 0,
             declaration: format!(".extern .func ({results}) {name}({parameters});\n"),
             source: Arc::new(ObjectSource { ptx: with_name(&name), name, registers }),
             has_links,

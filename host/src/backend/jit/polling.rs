@@ -64,7 +64,7 @@ impl Emitter<'_> {
             Step::Compute { op, .. } if op.is_heavy() => 32,
             Step::Read { .. } | Step::Write { .. } | Step::Call(_) | Step::Invoke(_) => 16,
             Step::Update { .. } => 512,
-            Step::Clear(array) => self.private.0[array].len() as u64,
+            Step::Clear(array) => self.part.module.array(*array).fixed_len().unwrap_or(0) * 4,
             _ => 1,
         }
     }

@@ -8,9 +8,6 @@ use super::emitter::Emitter;
 use super::text::{PtxValue, label, ptx, typed};
 use crate::backend::KernelArg;
 
-/// A private array up to this size is cleared without a loop, so that it can stay in registers.
-const UNROLLED_CLEAR_BYTES: u32 = 256;
-
 impl Emitter<'_> {
     pub fn step(&mut self, step: &Step) {
         match *step {
@@ -68,7 +65,7 @@ impl Emitter<'_> {
 
     pub fn is_read_only(&self, array: ArrayId) -> bool {
         // An object's only global arrays are tables.
-        self.space(array) == "global"
+        !self.is_private(array)
             && (self.links.inside.is_some() || !self.plan.writes(&self.stage.code, array))
     }
 
@@ -97,7 +94,7 @@ impl Emitter<'_> {
     }
 
     pub fn space(&self, array: ArrayId) -> &'static str {
-        if self.is_private(array) { "local" } else { "global" }
+        if self.is_private(array) && self.scratch_per_unit == 0 { "local" } else { "global" }
     }
 
     pub fn stored_as(&self, array: ArrayId) -> &'static str {
@@ -118,6 +115,9 @@ impl Emitter<'_> {
 
     /// An element's address as a register and an offset, which leaves room to add a little more.
     pub fn locate(&mut self, place: ElementRef) -> (PtxValue, u32) {
+        if self.scratch_per_unit > 0 && self.is_private(place.array) {
+            return (self.address_in_scratch(place), 0);
+        }
         let element = self.element(place);
         let offset = u64::from(place.offset) * self.element_size(place.array) as u64;
         if offset < 1 << 30 {
@@ -144,7 +144,7 @@ impl Emitter<'_> {
         address
     }
 
-    fn start_of(&mut self, array: ArrayId) -> PtxValue {
+    pub fn start_of(&mut self, array: ArrayId) -> PtxValue {
         let offset = match self.private.0.get(&array) {
             None => return self.argument(KernelArg::Array(array, 0), Type::U64),
             Some(_) if self.links.inside.is_some() => {
@@ -161,24 +161,6 @@ impl Emitter<'_> {
 
     pub fn element_size(&self, array: ArrayId) -> usize {
         self.part.module.array(array).element.size()
-    }
-
-    fn clear(&mut self, array: ArrayId) {
-        let (start, bytes) = (self.start_of(array), &self.private.0[&array]);
-        let len = (bytes.end - bytes.start) * self.private_copies;
-        if len <= UNROLLED_CLEAR_BYTES {
-            return (0..len)
-                .step_by(4)
-                .for_each(|at| ptx!(self.text, "st.local.b32 [{start}+{at}], 0"));
-        }
-        let (end, unique) = (self.temporary(Type::U64), self.unique());
-        ptx!(self.text, "mov.b64 %at, {start}");
-        ptx!(self.text, "add.u64 {end}, {start}, {len}");
-        label!(self.text, "CLEAR{unique}");
-        ptx!(self.text, "st.local.b64 [%at], 0");
-        ptx!(self.text, "add.u64 %at, %at, 8");
-        ptx!(self.text, "setp.lt.u64 %test, %at, {end}");
-        ptx!(self.text, "@%test bra CLEAR{unique}");
     }
 
     fn check(&mut self, index: Value, size: Value, site: u32) {

@@ -1,11 +1,11 @@
-//! Compiled images in a folder that any number of processes share, with no locks.
+//! Compiled images in a folder that any number of processes share. No entry has a lock.
 //!
 //! An entry is the file `KEY.kernel`: a checksum, then the image. It is written under another name
 //! and renamed, so a reader sees all of it or none; what a crash leaves fails the checksum. The
 //! checksum is keyed, so an entry is good under its own name only. A file's modification time is
 //! when it was last used. An image is code, so none is taken from where another user can write.
 
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Read as _, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -43,6 +43,23 @@ impl Folder {
         system::check_private(&metadata)
     }
 
+    fn create(&self) -> io::Result<()> {
+        system::private(DirBuilder::new().recursive(true)).create(&self.path)?;
+        self.check()
+    }
+
+    /// The lock of the process that [warms](crate::device::warming) the cache, unless it is held.
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
+        self.create()?;
+        let file =
+            File::options().append(true).create(true).open(self.path.join("warming.lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
     pub fn holds(&self, key: CacheKey) -> bool {
         self.open(key).is_ok()
     }
@@ -66,8 +83,7 @@ impl Folder {
         if weight(bytes) > self.max_bytes || !system::may_write(bytes) {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        system::private(DirBuilder::new().recursive(true)).create(&self.path)?;
-        self.check()?;
+        self.create()?;
         self.evict_for(weight(bytes))?;
         // The temporary file is named like an entry, so that one left by a crash is evicted too.
         let prefix = format!("{key}.");

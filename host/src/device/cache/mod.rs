@@ -115,6 +115,7 @@ pub struct Cache {
     objects_compiled: AtomicU64,
     compiled: AtomicU64,
     read: AtomicU64,
+    loading: AtomicU64,
 }
 
 impl Cache {
@@ -129,6 +130,7 @@ impl Cache {
             objects_compiled: AtomicU64::new(0),
             compiled: AtomicU64::new(0),
             read: AtomicU64::new(0),
+            loading: AtomicU64::new(0),
         }
     }
 
@@ -138,8 +140,10 @@ impl Cache {
         let (key, entry) = (self.key(&source), source.entry());
         let load = |image: &[u8]| {
             background::check_wanted()?;
-            let function = driver.load(image, entry)?;
-            Ok(LoadedFunction { function, weight: weight(image.len() as u64) })
+            self.loading.fetch_add(1, Relaxed);
+            let function = driver.load(image, entry);
+            self.loading.fetch_sub(1, Relaxed);
+            Ok(LoadedFunction { function: function?, weight: weight(image.len() as u64) })
         };
         self.table.get(key, || {
             let stored = self.folder.as_ref().and_then(|folder| folder.read(key).ok());
@@ -166,6 +170,15 @@ impl Cache {
     pub fn holds(&self, source: &KernelSource) -> bool {
         let key = self.key(source);
         self.table.holds(key) || self.folder.as_ref().is_some_and(|folder| folder.holds(key))
+    }
+
+    /// Whether a kernel has been compiled, and waits for the GPU to be idle.
+    pub fn is_loading(&self) -> bool {
+        self.loading.load(Relaxed) > 0
+    }
+
+    pub fn folder(&self) -> Option<&Folder> {
+        self.folder.as_ref()
     }
 
     pub fn stats(&self) -> KernelStats {

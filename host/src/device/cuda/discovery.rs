@@ -1,7 +1,9 @@
 //! Finds a GPU, and makes sure that it and its driver are recent enough.
 
 use std::ffi::{c_int, c_uint};
+use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use super::sys::{self, CUdevice_attribute::*, CUresult};
 use super::{PrimaryContext, check, text_before_nul};
@@ -12,6 +14,10 @@ use crate::{Error, Result};
 
 /// Every call but those for graphs exists in this version.
 const OLDEST_DRIVER: u32 = 12000;
+/// CUDA says only whether there is one. This is the default of Windows, and X11 allows more.
+const KERNEL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Through this device, WSL reaches the driver of Windows.
+const WSL_DEVICE: &str = "/dev/dxg";
 
 /// The handle and the description of GPU number `device`, unless it cannot be used.
 pub fn find(device: usize) -> Result<(sys::CUdevice, DeviceInfo)> {
@@ -133,6 +139,10 @@ fn describe(device: sys::CUdevice, driver_version: u32) -> Result<DeviceInfo> {
         memory_bytes: memory_bytes as u64,
         multiprocessors: attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         shared_bytes: attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        kernel_timeout: (attribute(device, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0)
+            .then_some(KERNEL_TIMEOUT),
+        batches_launches: cfg!(windows) || Path::new(WSL_DEVICE).exists(),
+        is_exclusive: attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)? != 0,
     })
 }
 
@@ -155,6 +165,9 @@ mod tests {
             memory_bytes: 16 << 30,
             multiprocessors: 80,
             shared_bytes: 96 << 10,
+            kernel_timeout: None,
+            batches_launches: false,
+            is_exclusive: false,
         };
         assert_eq!(check_architecture(&info(75)), Ok(()));
         assert_eq!(

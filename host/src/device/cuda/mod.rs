@@ -320,6 +320,11 @@ impl Driver for Cuda {
         Ok(Box::new(graph::CudaGraph::new(&self.context, stream, nodes, launches)?))
     }
 
+    fn flush(&self, stream: Stream) -> Result<()> {
+        // A query of the stream does that.
+        self.context.wait(stream, Some(Instant::now())).map(drop)
+    }
+
     fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool> {
         self.context.wait(stream, deadline)
     }

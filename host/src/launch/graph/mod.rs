@@ -67,6 +67,8 @@ pub struct Slice<'a> {
     pub next: u32,
     /// For each stage.
     pub codes: &'a [GpuStage<'a>],
+    /// For each stage, whether the slice must end before it.
+    pub needs_host: &'a [bool],
     /// The control program's slots. The arrays whose addresses are among them, and the inline
     /// ones, stay where they are until the slice ends.
     pub words: Vec<u64>,
@@ -102,6 +104,7 @@ pub struct StageRuns {
 
 /// A stage that has trapped or been stopped.
 pub struct StageFailure {
+    pub index: usize,
     pub outcome: Outcome,
     /// The integers that each of its counters takes.
     pub intervals: Vec<Range<i128>>,
@@ -157,15 +160,23 @@ impl Instantiation {
             }
         };
         let graph = self.graph.as_ref().expect("it has been updated");
+        let mut has_begun = false;
         // SAFETY: the buffer is next used after the wait below. Each launch was made for its kernel
         // just now, and names only memory of the buffer's and of the slice's.
-        unsafe { buffer.enqueue(true, || graph.launch(stream))? };
+        match unsafe { buffer.enqueue(true, || graph.launch(stream).map(|()| has_begun = true)) } {
+            Err(error) if !has_begun => return Ok(Attempt::Refused(error)),
+            enqueued => enqueued?,
+        }
         let has_ended = buffer.wait(watchdog)?;
 
         let (mut end, peaks) = program.read(&buffer, is_new);
         buffer.recycle();
         if !has_ended {
-            end.failure = Some(StageFailure { outcome: Outcome::Stopped, intervals: Vec::new() });
+            end.failure = Some(StageFailure {
+                index: job.index,
+                outcome: Outcome::Stopped,
+                intervals: Vec::new(),
+            });
         }
         // A launch that is much too large is shrunk, since blocks that find no unit take time too.
         for (capacity, peak) in self.capacities.iter_mut().zip(peaks).filter(|it| it.1.units > 0) {

@@ -171,14 +171,16 @@ impl<'a> ProgramLayout<'a> {
             moves: moves.collect(),
             words,
             stages: stages.iter().enumerate().map(runs).collect(),
-            failure: stages.get(header.failed as usize).map(|stage| failure_of(&arena, stage)),
+            failure: stages
+                .get(header.failed as usize)
+                .map(|stage| failure_of(&arena, header.failed as usize, stage)),
             was_instantiated,
         };
         (end, stages.iter().map(|stage| stage.peak).collect())
     }
 }
 
-fn failure_of(arena: &Arena, stage: &StageDescriptor) -> StageFailure {
+fn failure_of(arena: &Arena, index: usize, stage: &StageDescriptor) -> StageFailure {
     let grid = arena.get(stage.frame).grid;
     let intervals = grid.axes().iter().zip(arena.all(stage.ranges)).map(|(axis, range)| {
         let start = axis.counter.start;
@@ -186,5 +188,5 @@ fn failure_of(arena: &Arena, stage: &StageDescriptor) -> StageFailure {
         start..start + i128::from(axis.counter.count)
     });
     let outcome = frames::outcome(arena.get(stage.status));
-    StageFailure { outcome, intervals: intervals.collect() }
+    StageFailure { index, outcome, intervals: intervals.collect() }
 }

@@ -58,7 +58,7 @@ fn alone(slice: &Slice, index: usize) -> (Partitioner, Option<LaunchGroup>) {
     match slice.codes[index] {
         GpuStage::Interp(code) => {
             let mut group = LaunchGroup::new(code);
-            group.add(code, 1.0, job.units);
+            group.add(code, 1.0, job.units, job.scratch_bytes);
             (group.partitioner(&job.plan.stages[index], code, 1.0, job.units), Some(group))
         }
         GpuStage::Jit(code) => (code.partitioner(job.units), None),
@@ -206,7 +206,11 @@ impl<'a> StageLayout<'a> {
             has_grid: 0,
             units: 0,
             is_enabled: 0,
-            capacity: self.capacity,
+            capacity: if slice.needs_host[self.index] {
+                Capacity::default()
+            } else {
+                self.capacity
+            },
             peak: Capacity::default(),
             runs: 0,
             nanoseconds: 0,
@@ -249,7 +253,7 @@ impl<'a> StageLayout<'a> {
 fn changing_source(graph: &ScriptGraph, stage: usize, argument: KernelArg) -> Option<(Slot, u64)> {
     let operands = &graph.top.stages[stage];
     match argument {
-        KernelArg::Constant(_) | KernelArg::Identity(_) => None,
+        KernelArg::Constant(_) | KernelArg::Identity(_) | KernelArg::Scratch => None,
         KernelArg::Uniform(uniform) => {
             let (slot, may_change) = operands.uniforms[&uniform];
             may_change.then_some((slot, 0))

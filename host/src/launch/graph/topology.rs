@@ -69,6 +69,10 @@ pub fn launched_folds(plan: &Plan, stage: usize) -> usize {
 
 /// Whether more than one launch of a stage can happen in a run, and a control program can number the stages.
 pub fn is_wanted(plan: &Plan) -> bool {
+    // Their scratch memory is fitted to each launch.
+    if plan.stages.iter().any(|stage| crate::backend::large_private_bytes(plan, stage) > 0) {
+        return false;
+    }
     launch_counts(plan).pop() > Some(1) && plan.stages.len() < ENTRY as usize
 }
 

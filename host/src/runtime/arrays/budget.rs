@@ -8,11 +8,15 @@ use gpuvm_asm::program::{ArrayId, Role};
 use gpuvm_kernel::reduction::Targets;
 
 use super::Buffer;
-use crate::backend::Job;
+use crate::backend::{Job, large_private_bytes};
 use crate::{Error, Result};
 
 /// A tier keeps a word for each target that a reduction's counters could pick.
 const TARGET_BYTES: u128 = size_of::<u64>() as u128;
+/// A block of the interpreter runs so many items at once.
+const FEWEST_AT_ONCE: u64 = 512;
+/// The working memory of a job that no budget holds to less.
+const MOST_SCRATCH: u64 = 1 << 30;
 
 pub struct Budget {
     limit: Option<u64>,
@@ -44,14 +48,28 @@ impl Budget {
         self.limit.is_some() && reductions.any(|reduction| reduction.kept_axes() > 0)
     }
 
-    /// Checks that a job's reductions fit beside the arrays.
-    pub fn check_reductions(&self, job: &Job) -> Result<()> {
+    /// Checks that a job's reductions and private arrays fit beside the arrays, and gives its
+    /// [`scratch_bytes`](Job::scratch_bytes).
+    pub fn check_stage(&self, job: &Job) -> Result<u64> {
+        let Some(limit) = self.limit else { return Ok(MOST_SCRATCH) };
         let count = |targets: &Targets| -> u128 {
             job.counters[..targets.kept as usize].iter().map(|it| u128::from(it.count)).product()
         };
         let targets: u128 = job.targets.iter().filter(|targets| targets.kept > 0).map(count).sum();
         let cause = || format!("the reductions of the stage on line {}", job.stage().line);
-        self.check(TARGET_BYTES * targets, cause)
+        self.check(TARGET_BYTES * targets, cause)?;
+
+        let each = large_private_bytes(&job.plan, job.stage());
+        if each == 0 {
+            return Ok(MOST_SCRATCH);
+        }
+        let items: u64 = job.counters.iter().map(|counter| counter.count).product();
+        let cause = || format!("the private arrays of the stage on line {}", job.stage().line);
+        self.check(
+            TARGET_BYTES * targets + u128::from(items.min(FEWEST_AT_ONCE) * u64::from(each)),
+            cause,
+        )?;
+        Ok(MOST_SCRATCH.min(limit - (self.used + TARGET_BYTES * targets) as u64))
     }
 
     fn check(&self, more: u128, cause: impl FnOnce() -> String) -> Result<()> {

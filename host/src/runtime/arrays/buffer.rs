@@ -71,6 +71,13 @@ impl HostCopy {
     }
 }
 
+/// What a [`Buffer`] held at some time.
+pub enum Snapshot {
+    Zeros,
+    Host(Array),
+    Device(Memory),
+}
+
 /// With no current copy on either side, it is all zeros.
 pub struct Buffer {
     dtype: DType,
@@ -139,6 +146,37 @@ impl Buffer {
     pub fn clear(&mut self) {
         self.invalidate_host();
         self.device_is_current = false;
+    }
+
+    pub fn is_zeros(&self) -> bool {
+        self.host.is_none() && !self.device_is_current
+    }
+
+    /// A copy on a GPU has ended when this returns, so any stream may use or free it.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let Some(device) = self.current_device() else {
+            return if self.is_zeros() {
+                Ok(Snapshot::Zeros)
+            } else {
+                self.to_array().map(Snapshot::Host)
+            };
+        };
+        let copy = device.gpu().allocate(self.stream, self.bytes)?;
+        let copied = copy.copy_from(self.stream, device);
+        device.gpu().synchronize(self.stream).and(copied).map(|()| Snapshot::Device(copy))
+    }
+
+    pub fn restore(&mut self, snapshot: Snapshot) -> Result<()> {
+        self.clear();
+        match snapshot {
+            Snapshot::Zeros => Ok(()),
+            Snapshot::Host(copy) => self.host_mut().map(|to| to.copy_from_slice(copy.as_bytes())),
+            Snapshot::Device(copy) => {
+                self.allocate_on(copy.gpu())?.copy_from(self.stream, &copy)?;
+                self.device_is_current = true;
+                copy.gpu().synchronize(self.stream)
+            }
+        }
     }
 
     fn invalidate_host(&mut self) {

@@ -15,7 +15,7 @@ use gpuvm_asm::program::ArrayId;
 
 pub use bind::{ArrayNames, size_text};
 use budget::Budget;
-pub use buffer::{Buffer, SharedInputs};
+pub use buffer::{Buffer, SharedInputs, Snapshot};
 pub use results::Outputs;
 use results::ResultDestination;
 

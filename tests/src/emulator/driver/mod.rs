@@ -3,7 +3,7 @@
 
 mod graph;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -63,6 +63,8 @@ struct State {
     /// By address.
     pinned: HashMap<usize, Vec<u8>>,
     queues: HashMap<Queue, VecDeque<Work>>,
+    /// The streams that have had a signal queued since they were last flushed.
+    unflushed: HashSet<Queue>,
 }
 
 /// A stream, with the thread if it is one of those that each thread has.
@@ -118,6 +120,9 @@ impl Emulator {
             memory_bytes: 1 << 30,
             multiprocessors: MULTIPROCESSORS,
             shared_bytes: SHARED_BYTES,
+            kernel_timeout: None,
+            batches_launches: false,
+            is_exclusive: false,
         };
         Self { info, device: Arc::default(), most_steps: 4_000_000_000, tamper: str::to_owned }
     }
@@ -280,7 +285,8 @@ impl Driver for Emulator {
     fn signal(&self) -> Result<Box<dyn internal::Signal>> {
         let (device, stream) = (Arc::clone(&self.device), Stream::OWN.into());
         let address = device.lock().memory.allocate(4);
-        Ok(Box::new(Signal { device, address, stream, most_steps: self.most_steps }))
+        let (most_steps, needs_flush) = (self.most_steps, self.info.batches_launches);
+        Ok(Box::new(Signal { device, address, stream, most_steps, needs_flush }))
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
@@ -367,6 +373,12 @@ impl Driver for Emulator {
         Ok(Box::new(graph::Graph::new(&self.device, nodes, launches)?))
     }
 
+    fn flush(&self, stream: Stream) -> Result<()> {
+        self.device.count("flush");
+        self.device.lock().unflushed.remove(&stream.into());
+        Ok(())
+    }
+
     fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool> {
         self.device.wait(stream.into(), self.most_steps, deadline, || false)
     }
@@ -384,6 +396,7 @@ struct Signal {
     /// Where its raise has been queued.
     stream: Queue,
     most_steps: u64,
+    needs_flush: bool,
 }
 
 impl internal::Signal for Signal {
@@ -398,10 +411,14 @@ impl internal::Signal for Signal {
 
     unsafe fn queue_raise(&mut self, stream: Stream) -> Result<()> {
         self.stream = stream.into();
+        self.device.lock().unflushed.extend(self.needs_flush.then_some(self.stream));
         self.device.submit(stream.into(), Work::Write(self.address, vec![1, 0, 0, 0]))
     }
 
     fn wait(&self, deadline: Option<Instant>) -> Result<bool> {
+        if self.device.lock().unflushed.contains(&self.stream) {
+            return Err(failure("a wait for work that the driver still holds back".into()));
+        }
         let is_raised =
             || self.device.lock().memory.bytes(self.address, 1).is_ok_and(|it| it[0] != 0);
         self.device.wait(self.stream, self.most_steps, deadline, is_raised)
