@@ -48,6 +48,8 @@ const WORK_PER_THREAD: f64 = 200_000.0;
 const UNITS_PER_THREAD: u32 = 64;
 /// A shorter row would leave most of a chunk idle, if it were a tile by itself.
 const MIN_ROW: u64 = 8;
+/// A longer row has enough work to be a tile by itself.
+const LONG_ROW: u64 = 128;
 /// The targets of a reduction that make it worth waking one more thread.
 const TARGETS_PER_THREAD: u64 = 1 << 13;
 
@@ -113,7 +115,11 @@ pub fn run(
         .map_or(UnitShape::RowMajor, |axis| UnitShape::UniformAxis { axis, prelude_bits: 0 });
     let finest = Grid::new(&job.counters, shape, column::CHUNK.ilog2(), threads);
     let reach = flat_axis.map_or(finest.unit_bits, |axis| finest.axes[axis].shift);
-    let tile_bits = code.tile_bits.min(reach);
+    // Rows are padded to a power of two, and a tile can skip only the padding at its end.
+    let row = job.counters[innermost].count.min(1 << code.tile_bits);
+    let is_ragged = row > LONG_ROW && 4 * row < 3 * row.next_power_of_two();
+    let most_bits = if is_ragged { row.next_power_of_two().ilog2() } else { code.tile_bits };
+    let tile_bits = most_bits.min(reach);
     let grid = Grid::new(&job.counters, shape, tile_bits, units);
     let folds = job.stage().reductions.iter().zip(&job.targets).map(|(reduction, &targets)| {
         let fold = Fold { grid, targets, identity: reduction.identity.bits };

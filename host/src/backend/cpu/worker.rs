@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpuvm_asm::program::ArrayId;
 use gpuvm_asm::stack;
+use gpuvm_kernel::grid::Axis;
 use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Stack;
 
@@ -27,6 +28,8 @@ pub struct Worker<'a> {
     unit: u32,
     /// The number, in the unit, of the tile's first item.
     number: u32,
+    /// The tile's items that lie inside the stage, and those of them that are active.
+    inside: u32,
     active: u32,
     ticks: u32,
 }
@@ -42,7 +45,7 @@ impl<'a> Worker<'a> {
         let private =
             bytemuck::allocation::try_zeroed_vec(private_words).map_err(|()| out_of_memory())?;
         let stacks = code.totals.iter().map(|_| Stack::default()).collect();
-        Ok(Self { shared, tile, private, stacks, unit: 0, number: 0, active: 0, ticks: 0 })
+        Ok(Self { shared, tile, private, stacks, unit: 0, number: 0, inside: 0, active: 0, ticks: 0 })
     }
 
     pub fn work(mut self) {
@@ -64,16 +67,32 @@ impl<'a> Worker<'a> {
         for number in (0..1 << grid.unit_bits).step_by(1 << tile_bits) {
             self.number = number;
             self.tick()?;
+            // A tile may hang over the stage's edge. Only a reduction needs a power of two of it.
+            let chunks = (self.reach() as usize).div_ceil(CHUNK).max(1);
+            self.tile.chunks = chunks.next_power_of_two();
             self.enter_tile();
+            self.tile.chunks = chunks;
             if self.active > 0 {
                 if grid.item(self.unit, number) > lowest_failing.load(Relaxed) {
                     break;
                 }
                 self.run(&code.script, code.script.routines.len() - 1)?;
             }
+            self.tile.chunks = chunks.next_power_of_two();
             (0..code.totals.len()).for_each(|reduction| self.total(reduction));
         }
         Ok(())
+    }
+
+    /// No item past this many of the tile's first lies inside the stage.
+    fn reach(&self) -> u32 {
+        let Execution { grid, tile_bits, .. } = self.shared;
+        let rising = grid.axes().iter().filter(|axis| axis.shift + axis.bits >= *tile_bits);
+        let reach = |axis: &Axis| {
+            let left = axis.extent(axis.origin(self.unit)).saturating_sub(axis.offset(self.number));
+            u64::from(left) << axis.shift
+        };
+        rising.map(reach).fold(1 << tile_bits, u64::min) as u32
     }
 
     fn enter_tile(&mut self) {
@@ -85,6 +104,7 @@ impl<'a> Worker<'a> {
             self.active =
                 enter(self.tile.view(), code.masks.active, counter, axis, self.unit, self.number);
         }
+        self.inside = self.active;
     }
 
     /// Recursion is as deep as calls nest, which the verifier limits.
@@ -95,7 +115,7 @@ impl<'a> Worker<'a> {
             next += 1;
             match *vector_op {
                 VectorOp::Compute { apply, ref operands, result, is_masked } => {
-                    if is_masked && self.active < 1 << tile_bits {
+                    if is_masked && self.active < self.inside {
                         let (spare, select) = code.blends[usize::from(result.is_wide())];
                         apply(self.tile.view(), operands, spare);
                         select(self.tile.view(), &[code.masks.active, spare, result], result);
@@ -285,7 +305,8 @@ impl<'a> Worker<'a> {
         let Execution { code, tile_bits, .. } = *self.shared;
         let words = &mut self.private[elements.start << tile_bits..elements.end << tile_bits];
         let tile = self.tile.view();
-        for (words, chunk) in words.chunks_exact_mut(CHUNK).zip((0..tile.chunks).cycle()) {
+        let elements = words.chunks_exact_mut(1 << tile_bits);
+        for (words, chunk) in elements.flat_map(|it| it.chunks_exact_mut(CHUNK).zip(0..tile.chunks)) {
             let active = tile.get::<u32>(code.masks.active, chunk);
             words.iter_mut().zip(active).for_each(|(word, active)| *word *= u64::from(active == 0));
         }
@@ -326,11 +347,13 @@ impl<'a> Worker<'a> {
         let levels = fold.levels_in_unit();
         let in_tile = levels.min(*tile_bits);
         (total.select)(self.tile.view(), &total.operands, total.column);
-        (total.halve)(self.tile.view(), total.column, in_tile);
+        let items = self.tile.chunks * CHUNK;
+        (total.halve)(self.tile.view(), total.column, in_tile.min(items.ilog2()));
 
         let first = ((u64::from(self.unit) << grid.unit_bits) + u64::from(self.number)) >> levels;
         let (tile, tile_index) = (self.tile.view(), u64::from(self.number >> tile_bits));
         let values = (0..).flat_map(|chunk| tile.words(total.column, chunk));
+        let values = values.take((items >> in_tile).max(1)).chain(std::iter::repeat(fold.identity));
         for (partial, value) in
             partials[first as usize..].iter().zip(values).take(1 << (tile_bits - in_tile))
         {
