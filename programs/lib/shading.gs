@@ -1,7 +1,7 @@
 # All that a scene needs. To precompile it: gpuvm asm shading.gs
-use "noise.gs"
-use "distance.gs"
-use "colour.gs"
+use "std/noise"
+use "std/distance"
+use "std/colour"
 
 const EMBERS = [vec3(0.02, 0.0, 0.03), vec3(0.45, 0.01, 0.03), vec3(0.9, 0.2, 0.02), vec3(1.0, 0.7, 0.2)]
 const LAGOON = [vec3(0.0, 0.02, 0.08), vec3(0.0, 0.16, 0.3), vec3(0.1, 0.5, 0.55), vec3(0.9, 0.95, 0.9)]

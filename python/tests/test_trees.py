@@ -67,7 +67,7 @@ def test_a_body_cannot_change_an_in_argument():
         extern fn policy[m](in state: f32[4]) -> f32
         out y: f32[m]
         parallel k in 0..m { var state: f32[4]; y[k] = policy[k](state) }""")
-    with pytest.raises(gpuvm.CompileError, match="`state` is marked `in`"):
+    with pytest.raises(gpuvm.CompileError, match="`state` is read-only"):
         script.bodies("policy", ["{ state[0] = 0; return 1 }"])
 
 

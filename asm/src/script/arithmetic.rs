@@ -7,7 +7,7 @@ use super::code::{fold, type_of, whole};
 use super::compiler::Compiler;
 use super::prelude::Template;
 use super::syntax::{Relation, SourceRange};
-use super::types::{Ty, widens};
+use super::types::Ty;
 use super::value::{Form, Operands, Value};
 use super::{Result, lints, operator};
 use crate::Diagnostic;
@@ -98,8 +98,9 @@ impl Compiler<'_> {
                     open = if open.is_none_or(is_stronger) { Some((ty, value)) } else { open };
                 }
                 (_, ty, None) => typed = Some((ty, value)),
-                (_, ty, Some((other, _))) if meets_as(ty, other) => {}
-                (_, ty, Some((other, _))) if meets_as(other, ty) => typed = Some((ty, value)),
+                (_, ty, Some((other, earlier))) if let Some(both) = ty.meet(other) => {
+                    typed = Some((both, if both == other { earlier } else { value }))
+                }
                 (_, _, Some((_, other))) => return self.cannot_mix(other, value, site),
             }
         }
@@ -114,13 +115,18 @@ impl Compiler<'_> {
             });
         }
         Ok(match (typed, open) {
-            (Some((Ty::Scalar(Type::Bool) | Ty::Struct(_) | Ty::Rng, one)), Some((_, other))) => {
+            (Some((ty, one)), Some((_, other)))
+                if ty.component().is_none_or(|it| it == Type::Bool) =>
+            {
                 return self.cannot_mix(one, other, site);
             }
             (Some((Ty::Scalar(ty), _)), Some((float, _)))
                 if ty.is_integer() && float.is_float() =>
             {
                 CommonType::Open(float)
+            }
+            (Some((Ty::Vector(_, len), _)), Some((float, _))) if float.is_float() => {
+                CommonType::Typed(Ty::Vector(Type::F32, len))
             }
             (Some(_), _) if needs_64_bits => CommonType::Typed(Ty::Scalar(Type::I64)),
             (Some((ty, _)), _) => CommonType::Typed(ty),
@@ -136,8 +142,11 @@ impl Compiler<'_> {
             (Ty::Scalar(a), Ty::Scalar(b)) => {
                 Some(format!("{} or {}", cast(left, b), cast(right, a)))
             }
-            (Ty::Scalar(_), Ty::Vector(_)) => Some(cast(left, Type::F32)),
-            (Ty::Vector(_), Ty::Scalar(_)) => Some(cast(right, Type::F32)),
+            (Ty::Scalar(_), other) => other.component().map(|ty| cast(left, ty)),
+            (other, Ty::Scalar(_)) => other.component().map(|ty| cast(right, ty)),
+            (Ty::Matrix(_), Ty::Vector(..)) | (Ty::Vector(..), Ty::Matrix(_)) => {
+                Some("`@` for their product".into())
+            }
             _ => None,
         };
         let message = format!("cannot mix {} and {}", self.describe(left), self.describe(right));
@@ -236,20 +245,19 @@ impl Compiler<'_> {
             });
         }
         let common_type = self.common_type(args, site)?;
-        let is_integer = matches!(common_type.natural(), Ty::Scalar(ty) if ty.is_integer());
-        Ok(if is_integer && gives_float {
-            CommonType::Open(self.defaults.float)
-        } else {
-            common_type
+        Ok(match common_type.natural() {
+            Ty::Scalar(ty) if ty.is_integer() && gives_float => {
+                CommonType::Open(self.defaults.float)
+            }
+            Ty::Vector(Type::I32, len) if gives_float => {
+                CommonType::Typed(Ty::Vector(Type::F32, len))
+            }
+            _ => common_type,
         })
     }
 
     pub fn check_operands(&mut self, rule: Rule, ty: Ty, site: SourceRange) -> Result<()> {
-        let takes = match ty {
-            Ty::Scalar(ty) => rule.takes(ty),
-            Ty::Vector(_) => rule.takes(Type::F32),
-            Ty::Struct(_) | Ty::Rng => matches!(rule, Rule::Select(_)),
-        };
+        let takes = ty.component().map_or(matches!(rule, Rule::Select(_)), |ty| rule.takes(ty));
         if takes { Ok(()) } else { self.wrong_operands(rule, ty, site) }
     }
 
@@ -339,7 +347,31 @@ impl Compiler<'_> {
         raise(base, exponent, |op, operands| self.code.op(op, operands))
     }
 
-    pub fn compare(&mut self, relation: Relation, left: Value, right: Value) -> Result<Operand> {
+    /// A `bool`, or one for each component of a vector.
+    pub fn compare(&mut self, relation: Relation, left: Value, right: Value) -> Result<Value> {
+        let site = left.site.to(right.site);
+        if ![left, right].iter().any(|it| matches!(it.form, Form::Group(Ty::Vector(..), _))) {
+            return Ok(Value::scalar(self.compare_scalars(relation, left, right)?, site));
+        }
+        let ty = self.common_type(&[left, right], site)?.natural();
+        let pairs = self.spread(left, ty)?.into_iter().zip(self.spread(right, ty)?);
+        let compare = |(a, b)| {
+            self.compare_scalars(
+                relation,
+                Value::scalar(a, left.site),
+                Value::scalar(b, right.site),
+            )
+        };
+        let lanes: Operands = pairs.map(compare).collect::<Result<_>>()?;
+        Ok(self.assemble(Ty::Vector(Type::Bool, lanes.len() as u8), &lanes, site))
+    }
+
+    pub fn compare_scalars(
+        &mut self,
+        relation: Relation,
+        left: Value,
+        right: Value,
+    ) -> Result<Operand> {
         let site = left.site.to(right.site);
         let (op, is_reversed) = relation.operation();
         if let Some([a, b]) = self.promote_comparison([left, right])? {
@@ -385,14 +417,5 @@ pub fn raise(
         emit(Op::Div, [whole(ty, 1), base])
     } else {
         emit(Op::Pow, [base, exponent])
-    }
-}
-
-/// Whether an operand of type `ty` is converted to `other`, when the other operand has that type.
-fn meets_as(ty: Ty, other: Ty) -> bool {
-    match (ty, other) {
-        (Ty::Scalar(ty), Ty::Scalar(other)) => widens(ty, other),
-        (Ty::Scalar(ty), Ty::Vector(_)) => widens(ty, Type::F32),
-        _ => ty == other,
     }
 }

@@ -25,15 +25,28 @@ impl<'s> Compiler<'s> {
         self.note_assignment(place, changed, site);
         let value = op.map_or(value, |op| self.operand_of(op, value));
         self.check_not_whole_by_mistake(target, place, value)?;
+        self.assign_to(place, op, value, site)
+    }
+
+    pub fn assign_to(
+        &mut self,
+        place: Lvalue,
+        op: Option<Op>,
+        value: Value,
+        site: SourceRange,
+    ) -> Result<()> {
         self.code.line = site.line;
         let LvalueKind::Picked(lanes, index) = place.kind else {
             return self.update(place, op, value, site);
         };
-        let value = Value::scalar(self.coerce(value, place.ty)?[0], value.site);
-        for lane in 0..lanes.len() {
+        // One branch must not change what the others read.
+        let (given, index) = (self.spread(value, place.ty)?, self.code.snapshot(index));
+        let (value, width) = (self.assemble(place.ty, &given, value.site), given.len());
+        for lane in 0..lanes.len() / width {
             let is_this = self.code.op(Op::Eq, [index, whole(type_of(index), lane as i128)]);
             self.code.emit(Op::If, [is_this]);
-            let place = Lvalue { kind: LvalueKind::Registers(lanes.slice(lane, 1)), ..place };
+            let place =
+                Lvalue { kind: LvalueKind::Registers(lanes.slice(lane * width, width)), ..place };
             self.update(place, op, value, site)?;
             self.code.emit(Op::End, []);
         }
@@ -84,7 +97,7 @@ impl<'s> Compiler<'s> {
             LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => lanes,
         };
         let lanes = self.operands(lanes);
-        if lanes.len() <= 4 && (1..lanes.len()).any(|lane| lanes[..lane].contains(&lanes[lane])) {
+        if (1..lanes.len().min(4)).any(|lane| lanes[..lane].contains(&lanes[lane])) {
             return self.fail(site, "this names a component twice, so it cannot be assigned to");
         }
         Ok(place)
@@ -158,7 +171,7 @@ impl<'s> Compiler<'s> {
     fn combined(&mut self, old: Value, op: Op, value: Value) -> Result<Value> {
         let site = old.site.to(value.site);
         let ty = self.natural_type(old);
-        if op == Op::Div && matches!(ty, Ty::Scalar(ty) if ty.is_integer()) {
+        if op == Op::Div && ty.component().is_some_and(|ty| ty.is_integer()) {
             let message = format!("`/` gives a float, but this holds `{}`", self.type_name(ty));
             return self.fail_with(site, message, "write `//=`");
         }

@@ -8,6 +8,7 @@ use super::code::{type_of, whole};
 use super::compiler::Compiler;
 use super::geometry::Geometry;
 use super::lvalue::{Lvalue, LvalueKind, Target};
+use super::matrix::MatrixFunction;
 use super::prelude::COMMON;
 use super::syntax::{ExprId, Name, Relation, SourceRange};
 use super::types::Ty;
@@ -22,7 +23,11 @@ pub enum Builtin {
     Compare(Relation),
     Piecewise,
     Cast(Element),
-    Vector(u8),
+    Vector(Type, u8),
+    Matrix(u8),
+    OfMatrix(MatrixFunction),
+    /// `all` or `any`, by the operation that combines the components.
+    Quantifier(Op),
     RngType,
     Componentwise(Rule),
     Inspect(Inspection),
@@ -81,9 +86,18 @@ builtins! {
     "u64" => Cast(Element::U64),
     "f32" => Cast(Element::F32),
     "f64" => Cast(Element::F64),
-    "vec2" => Vector(2),
-    "vec3" => Vector(3),
-    "vec4" => Vector(4),
+    "vec2" => Vector(Type::F32, 2),
+    "vec3" => Vector(Type::F32, 3),
+    "vec4" => Vector(Type::F32, 4),
+    "ivec2" => Vector(Type::I32, 2),
+    "ivec3" => Vector(Type::I32, 3),
+    "ivec4" => Vector(Type::I32, 4),
+    "bvec2" => Vector(Type::Bool, 2),
+    "bvec3" => Vector(Type::Bool, 3),
+    "bvec4" => Vector(Type::Bool, 4),
+    "mat2" => Matrix(2),
+    "mat3" => Matrix(3),
+    "mat4" => Matrix(4),
     "Rng" => RngType,
 
     "abs" | "absolute" | "fabs" => op(Op::Abs),
@@ -146,6 +160,14 @@ builtins! {
     "length" => Geometry(self::Geometry::Length),
     "normalize" => Geometry(self::Geometry::Normalize),
     "reflect" => Geometry(self::Geometry::Reflect),
+    "refract" => Geometry(self::Geometry::Refract),
+    "outer" => Geometry(self::Geometry::Outer),
+    "all" => Quantifier(Op::And),
+    "any" => Quantifier(Op::Or),
+    "transpose" => OfMatrix(MatrixFunction::Transpose),
+    "determinant" => OfMatrix(MatrixFunction::Determinant),
+    "inverse" => OfMatrix(MatrixFunction::Inverse),
+    "trace" => OfMatrix(MatrixFunction::Trace),
 
     "where" => Where,
     "sample" => Sample,
@@ -167,7 +189,10 @@ impl<'s> Compiler<'s> {
         let value = match builtin {
             Builtin::Componentwise(rule) => self.componentwise(rule, name, args, site),
             Builtin::Cast(element) => self.conversion(element, name, args, site),
-            Builtin::Vector(len) => self.vector(len, args, site),
+            Builtin::Vector(ty, len) => self.vector(ty, len, args, site),
+            Builtin::Matrix(side) => self.matrix(side, args, site),
+            Builtin::OfMatrix(function) => self.matrix_function(function, name, args, site),
+            Builtin::Quantifier(op) => self.quantify(op, name, args, site),
             Builtin::Inspect(inspection) => self.inspect(inspection, name, args, site),
             Builtin::FromBits(op, ty) => self.reinterpret(op, ty, name, args, site),
             Builtin::Geometry(function) => self.geometry(function, name, args, site),
@@ -197,7 +222,12 @@ impl<'s> Compiler<'s> {
         args.try_into().map_err(|_| self.report(Self::wrong_count(name.text, N, args.len(), site)))
     }
 
-    fn only_value(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
+    pub fn only_value(
+        &mut self,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: SourceRange,
+    ) -> Result<Value> {
         let [arg] = self.exactly(name, args, site)?;
         self.expression(arg)
     }
@@ -331,7 +361,7 @@ impl<'s> Compiler<'s> {
     ) -> Result<Value> {
         let [left, right] = self.exactly(name, args, site)?;
         let (left, right) = (self.expression(left)?, self.expression(right)?);
-        Ok(Value::scalar(self.compare(relation, left, right)?, site))
+        Ok(Value { site, ..self.compare(relation, left, right)? })
     }
 
     /// numexpr's `x.real` and `x.imag`, unless `base` is a struct that has such a field.
@@ -356,7 +386,12 @@ impl<'s> Compiler<'s> {
     /// `where(condition, a, b)`.
     fn pick_either(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
         let [condition, a, b] = self.exactly(name, args, site)?;
-        let condition = self.condition(condition)?;
+        let condition = self.expression(condition)?;
+        if let Form::Group(Ty::Vector(Type::Bool, _), conditions) = condition.form {
+            let arms = [self.expression(a)?, self.expression(b)?];
+            return self.pick_components(&self.operands(conditions), arms, site);
+        }
+        let condition = self.coerce_scalar(condition, Type::Bool)?;
         let arms = [self.expression(a)?, self.expression(b)?];
         self.apply(Rule::Select(condition), &arms, site)
     }

@@ -7,7 +7,7 @@ use super::Result;
 use super::code::{Class, type_of};
 use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
-use super::lvalue::{Lvalue, View};
+use super::lvalue::{Lvalue, LvalueKind, View};
 use super::scope::Symbol;
 use super::stage::Origin;
 use super::syntax::{ExprId, ExprKind, Name, SourceRange};
@@ -79,14 +79,25 @@ impl<'s> Compiler<'s> {
         let index = self.table_index(function, index, site)?;
         let invocation = index.map(|index| (type_of(index), site.line));
         let mut key = Key { function, invocation, ..Key::default() };
-        let (mut operands, mut rngs) = (Operands::new(), Operands::new());
+        let (mut operands, mut handed_back, mut changed) =
+            (Operands::new(), Operands::new(), Vec::new());
         let mut origins = SmallVec::new();
         for (position, &arg) in args.iter().enumerate() {
             match self.functions.declared[function].params[position] {
                 Param::Value(Ty::Rng) => {
-                    let lanes = self.rng_argument(arg, &rngs)?;
-                    rngs.extend_from_slice(&lanes);
+                    let lanes = self.rng_argument(arg, &handed_back)?;
+                    handed_back.extend_from_slice(&lanes);
                     operands.extend(lanes);
+                }
+                Param::Value(ty) if self.functions.declared[function].hands_back(position) => {
+                    let (place, old) = self.inout_argument(arg, ty, &changed)?;
+                    let new: Operands = old
+                        .iter()
+                        .map(|&it| self.code.register(type_of(it), Class::Fixed).into())
+                        .collect();
+                    changed.push((place, self.assemble(ty, &new, self.tree[arg].site)));
+                    handed_back.extend(new);
+                    operands.extend(old);
                 }
                 Param::Value(ty) => {
                     let value = self.expression(arg)?;
@@ -115,7 +126,45 @@ impl<'s> Compiler<'s> {
         if let Some(supply) = &mut self.body.supply {
             supply.lends_arrays |= !key.arrays.is_empty();
         }
-        self.emit_call(key, &operands, &rngs, site)
+        let result = self.emit_call(key, &operands, &handed_back, site)?;
+        for (place, new) in changed {
+            self.assign_to(place, None, new, new.site)?;
+        }
+        Ok(result)
+    }
+
+    /// The place that an `inout` argument names, and its lanes. `others` are the call's earlier ones.
+    fn inout_argument(
+        &mut self,
+        arg: ExprId,
+        ty: Ty,
+        others: &[(Lvalue, Value)],
+    ) -> Result<(Lvalue, Operands)> {
+        let (site, place) = (self.tree[arg].site, self.writable_place(arg)?);
+        if place.ty != ty {
+            let [wanted, found] = [ty, place.ty].map(|ty| self.type_name(ty));
+            return self.fail(site, format!("expected `{wanted}`, found `{found}`"));
+        }
+        let registers = |place: Lvalue| match place.kind {
+            LvalueKind::Registers(lanes) => self.operands(lanes),
+            _ => Operands::new(),
+        };
+        let own = registers(place);
+        if others.iter().any(|other| registers(other.0).iter().any(|lane| own.contains(lane))) {
+            return self.fail(site, "one variable cannot be given to two `inout` parameters");
+        }
+        self.note_assignment(place, None, site);
+        let place = self.with_fixed_indices(place);
+        let value = self.read(place, site)?;
+        Ok((place, self.settled(value)?))
+    }
+
+    /// A variable's present value. A call later in the expression may change the variable, if it
+    /// has an `inout` parameter; but no stage can change one from outside it.
+    pub fn keep_from_calls(&mut self, lane: Operand) -> Operand {
+        let may_change =
+            self.functions.have_inout && lane.reg().is_some_and(|it| !self.is_outer(it));
+        if may_change { self.code.snapshot(lane) } else { lane }
     }
 
     fn check_call(&mut self, function: usize, count: usize, site: SourceRange) -> Result<()> {
@@ -167,7 +216,7 @@ impl<'s> Compiler<'s> {
         &mut self,
         key: Key,
         operands: &[Operand],
-        rngs: &[Operand],
+        handed_back: &[Operand],
         site: SourceRange,
     ) -> Result<Option<Value>> {
         let result = self.functions.declared[key.function].result;
@@ -184,7 +233,8 @@ impl<'s> Compiler<'s> {
                 id.into()
             };
             self.code.line = site.line;
-            let all = results.iter().copied().chain(rngs.iter().filter_map(|lane| lane.reg()));
+            let all =
+                results.iter().copied().chain(handed_back.iter().filter_map(|lane| lane.reg()));
             self.code.push(Op::Call, all, [callee].into_iter().chain(operands.iter().copied()));
         }
         let lanes: Operands = results.into_iter().map(Operand::Reg).collect();

@@ -9,7 +9,7 @@ use super::compiler::Compiler;
 use super::open::Node;
 use super::syntax::{Arm, ExprId, Relation, SourceRange};
 use super::types::Ty;
-use super::value::{Operands, Value};
+use super::value::{Form, Operands, Value};
 use crate::program::Operand;
 
 /// The most operations that are run needlessly to save a branch.
@@ -53,13 +53,23 @@ impl<'s> Compiler<'s> {
     }
 
     /// `left < a <= b`, where `links` has at least one.
-    pub fn comparisons(&mut self, left: Value, links: &[(Relation, ExprId)]) -> Result<Operand> {
+    pub fn comparisons(&mut self, left: Value, links: &[(Relation, ExprId)]) -> Result<Value> {
         let (relation, right) = links[0];
         let right = self.expression(right)?;
         let holds = self.compare(relation, left, right)?;
-        match &links[1..] {
-            [] => Ok(holds),
-            rest => self.short_circuit(Op::And, holds, |this| this.comparisons(right, rest)),
+        match (&links[1..], holds.form) {
+            ([], _) => Ok(holds),
+            (rest, Form::Scalar(first)) => {
+                let both = self.short_circuit(Op::And, first, |this| {
+                    let rest = this.comparisons(right, rest)?;
+                    this.coerce_scalar(rest, Type::Bool)
+                });
+                Ok(Value::scalar(both?, holds.site))
+            }
+            (rest, _) => {
+                let rest = self.comparisons(right, rest)?;
+                self.apply_unpromoted(Rule::Op(Op::And), &[holds, rest], holds.site.to(rest.site))
+            }
         }
     }
 

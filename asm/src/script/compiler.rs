@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Supply;
 use super::code::{CodeBuffer, Mark};
+use super::derived::{Derived, DerivedRegisters};
 use super::effects::Effects;
 use super::formula::{Broadcast, Promotion};
 use super::function::{Functions, Returns};
@@ -50,6 +51,7 @@ pub struct Compiler<'s> {
     pub structs: Vec<Struct<'s>>,
     pub functions: Functions<'s>,
     pub trees: Trees,
+    pub derived: Derived,
     /// What each finished stage does to shared arrays.
     pub stages: Vec<SharedStage>,
     /// The store that each [`Lanes`](super::value::Lanes) points into.
@@ -84,6 +86,8 @@ pub struct FunctionState {
     pub depth: u32,
     /// Whether the innermost loop has a `break`; `None` if this stage or function has none open.
     pub has_break: Option<bool>,
+    /// Whether that loop has several ranges, so that `break` must leave them all.
+    pub is_in_nest: bool,
     pub stage: Option<Stage>,
     /// What the open stage, or else the function, does to shared arrays.
     pub uses: Uses,
@@ -105,6 +109,9 @@ pub struct FunctionState {
     pub barred: Option<&'static str>,
     /// Whether it reaches a `try`, which a library's bytecode may not hold.
     pub has_try: bool,
+    pub derived: DerivedRegisters,
+    /// The first size of an array that it declares which is not constant.
+    pub run_time_size: Option<SourceRange>,
     pub effects: Effects,
     pub writes: Writes,
     /// Set in the body of an `extern fn`.
@@ -153,6 +160,7 @@ impl<'s> Compiler<'s> {
             structs: Vec::new(),
             functions: Functions::new(source.len()),
             trees: Trees::default(),
+            derived: Derived::default(),
             stages: Vec::new(),
             lanes: Vec::new(),
             opens: Vec::with_capacity(tree.exprs.len() / 4),

@@ -5,10 +5,10 @@ use gpuvm_kernel::{Op, Scalar};
 use super::Result;
 use super::code::Class;
 use super::compiler::Compiler;
-use super::lvalue::{Lvalue, LvalueKind, Target, View};
+use super::lvalue::{Lvalue, LvalueKind, Target};
 use super::scope::{Mutability, Symbol};
 use super::storage::Extent;
-use super::syntax::{Declaration, ExprId, ExprKind, Keyword, SourceRange};
+use super::syntax::{Declaration, ExprId, ExprKind, Keyword, Name, SourceRange};
 use super::types::{Stored, Ty};
 use super::value::{Form, Operands, Value};
 use crate::diagnostic::counted;
@@ -81,11 +81,12 @@ impl<'s> Compiler<'s> {
 
     fn binding(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
         let id = declaration.value.expect("the parser saw to that");
-        let target = self.target(id)?;
+        let (start, target) = (self.code.mark(), self.target(id)?);
         if let (Target::Lvalue(place), None) = (target, declaration.ty)
-            && let Some(view) = place.array()
+            && place.array().is_some()
         {
-            return Ok(self.row(place, view));
+            // `let row = a[i]` is another name for those elements.
+            return Ok(Symbol::Local(self.with_fixed_indices(place), Mutability::Variable));
         }
         let value = self.value_of(target, self.tree[id].site)?;
         if self.known_integer(value).is_some_and(|value| value > 1) {
@@ -97,18 +98,11 @@ impl<'s> Compiler<'s> {
             let known = pinned.reg().zip(self.known_value(lane));
             self.body.known.extend(known);
         }
+        // Only these can be named by a function, or by a size in the function that declares them.
+        if self.body.depth == 0 || self.body.returns.is_some() && self.body.stage.is_none() {
+            self.derive_binding(declaration.name, start, &pinned);
+        }
         Ok(Symbol::Local(self.in_registers(ty, &pinned), Mutability::Let))
-    }
-
-    /// `let row = a[i]`, which is another name for those elements.
-    fn row(&mut self, place: Lvalue, view: View) -> Symbol {
-        let indices = self.operands(view.indices);
-        let indices: Operands = indices.iter().map(|&index| self.code.snapshot(index)).collect();
-        let place = Lvalue {
-            kind: LvalueKind::Memory(View { indices: self.keep(&indices), ..view }),
-            ..place
-        };
-        Symbol::Local(place, Mutability::Variable)
     }
 
     fn constant(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
@@ -157,10 +151,22 @@ impl<'s> Compiler<'s> {
     }
 
     fn table(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
-        if let Some(&place) = self.storage.in_functions.get(&declaration.name.site) {
+        let name = declaration.name;
+        let is_computed = self.storage.computed_lists.contains(&name.site);
+        if let Some(&place) = self.storage.in_functions.get(&name.site).filter(|_| !is_computed) {
             return Ok(Symbol::Stored(place));
         }
-        let Contents { stored, extents, lanes } = self.contents(declaration, Role::Const)?;
+        let contents = self.contents(declaration, Role::Const)?;
+        if is_computed
+            || declaration.keyword == Keyword::Let
+                && contents.lanes.iter().any(|it| it.reg().is_some())
+        {
+            self.storage.computed_lists.insert(name.site);
+            let place = self.filled_array(name, contents)?;
+            self.forbid_writes(place, name);
+            return Ok(Symbol::Local(place, Mutability::Let));
+        }
+        let Contents { stored, extents, lanes } = contents;
         let place = self.new_array(declaration.name, Role::Const, stored, &extents)?;
         let list = declaration.value.expect("the parser saw to that");
         self.set_values(place, &lanes, self.tree[list].site)?;
@@ -169,7 +175,7 @@ impl<'s> Compiler<'s> {
 
     /// Gives a table its values, or a param its default.
     fn set_values(&mut self, place: Lvalue, lanes: &[Operand], site: SourceRange) -> Result<()> {
-        let help = "a table or a default holds constants; work out other values in a `var`";
+        let help = "a table or a default holds constants; work out other values in a `let`";
         let values = self.known(lanes, site, help)?;
         let LvalueKind::Memory(view) = place.kind else { unreachable!("arrays are in memory") };
         let arrays: Vec<ArrayId> =
@@ -189,13 +195,21 @@ impl<'s> Compiler<'s> {
     }
 
     fn variable_array(&mut self, declaration: &Declaration<'s>) -> Result<Symbol> {
-        let Declaration { name, .. } = *declaration;
+        let role = if self.edge().is_none() { Role::Scratch } else { Role::Private };
+        let contents = self.contents(declaration, role)?;
+        self.filled_array(declaration.name, contents).map(Symbol::Stored)
+    }
+
+    fn filled_array(
+        &mut self,
+        name: Name<'s>,
+        Contents { stored, extents, lanes }: Contents,
+    ) -> Result<Lvalue> {
         let is_outermost = self.body.depth == 0;
-        let may_be_shared = self.body.returns.is_none() && self.edge().is_none();
-        let role = if may_be_shared { Role::Scratch } else { Role::Private };
-        let Contents { stored, extents, lanes } = self.contents(declaration, role)?;
-        let is_small = self.is_small(stored, &extents);
-        let role = if !is_outermost && is_small { Role::Private } else { role };
+        let is_sequential =
+            self.body.returns.as_ref().is_none_or(|it| it.has_stages) && self.edge().is_none();
+        let is_shared = is_outermost || is_sequential && !self.is_small(stored, &extents);
+        let role = if is_shared { Role::Scratch } else { Role::Private };
         let place = match self.storage.in_functions.get(&name.site) {
             Some(&place) => place,
             None => self.new_array(name, role, stored, &extents)?,
@@ -208,7 +222,7 @@ impl<'s> Compiler<'s> {
             let element = self.element_at(place, &extents, position, name.site)?;
             self.write(element, lanes, name.site);
         }
-        Ok(Symbol::Stored(place))
+        Ok(place)
     }
 
     /// The element at a row-major `position`, in an array of fixed sizes.

@@ -7,7 +7,6 @@ use super::compiler::Compiler;
 use super::function::Declared;
 use super::lvalue::{Lvalue, LvalueKind};
 use super::syntax::{ExprId, Name, SourceRange};
-use super::types::Ty;
 use crate::program::Role;
 
 /// What the function being compiled has done so far.
@@ -32,10 +31,10 @@ impl Effects {
         self.has_effect = true;
     }
 
-    pub fn note_param(&mut self, name: Name, ty: Ty, is_assigned: bool) {
-        self.has_effect |= ty == Ty::Rng;
+    pub fn note_param(&mut self, name: Name, is_handed_back: bool, is_assigned: bool) {
+        self.has_effect |= is_handed_back;
         let copy = ParamCopy { declared: name.site, first_assignment: None, is_read_later: false };
-        self.copies.extend((is_assigned && ty != Ty::Rng).then_some(copy));
+        self.copies.extend((is_assigned && !is_handed_back).then_some(copy));
     }
 
     /// Notes a use of the name that is declared at `site`.
@@ -89,7 +88,8 @@ impl Compiler<'_> {
         if let Some((param, site)) = lost {
             let (function, param) = (declared.syntax.name.text, self.quote(param));
             let message = format!("this changes only `{function}`'s own copy of `{param}`");
-            let help = "`return` the new value; or pass an array and an index, since arrays are not copied";
+            let help =
+                format!("`return` the new value, or declare the parameter as `inout {param}`");
             self.lint(site, message, help);
         }
     }

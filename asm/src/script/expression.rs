@@ -32,7 +32,7 @@ impl<'s> Compiler<'s> {
             ExprKind::Compare(first, ref links) => {
                 self.lint_chain(links);
                 let first = self.expression(first)?;
-                Ok(Value::scalar(self.comparisons(first, links)?, site))
+                Ok(Value { site, ..self.comparisons(first, links)? })
             }
             ExprKind::If(condition, ref arms) => self.choice(condition, arms, site),
             ExprKind::Try { fuel, call, fallback } => self.attempt(fuel, call, fallback, site),
@@ -50,7 +50,7 @@ impl<'s> Compiler<'s> {
             ExprKind::Named(..) => self.fail(site, "only a struct is built from named values"),
             ExprKind::List(_) => self.fail_with(
                 site,
-                "a list can only be the first value of a `const`, `param` or `var`",
+                "a list can only be the value of a `const`, `param`, `let` or `var`",
                 "a vector is written `vec3(x, y, z)`",
             ),
         }
@@ -95,6 +95,9 @@ impl<'s> Compiler<'s> {
                         self.lint_xor(left.site, right.site, site);
                     }
                     result
+                }
+                Binary::Product => {
+                    self.expression(right).and_then(|right| self.product(left, right, site))
                 }
                 Binary::And => self.logic(Op::And, left, right, site),
                 Binary::Or => self.logic(Op::Or, left, right, site),

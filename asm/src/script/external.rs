@@ -15,7 +15,7 @@ use super::compiler::Compiler;
 use super::function::{Declared, Key, Param};
 use super::lvalue::{ElementRef, Lvalue, LvalueKind, View};
 use super::scope::Symbol;
-use super::syntax::{self, ExprId, ExprKind, List, SourceRange, Stmt, StmtKind, TypeExpr};
+use super::syntax::{self, ExprId, ExprKind, List, Mode, SourceRange, Stmt, StmtKind, TypeExpr};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use crate::program::{ArrayId, Extern, ExternId, Given, Operand, Passing, Reg, Role};
@@ -177,7 +177,7 @@ impl<'s> Compiler<'s> {
                     Symbol::Stored(place @ Lvalue { kind: LvalueKind::Memory(view), .. }),
                 ) => {
                     let is_writable = self.program[view.first].role.is_writable()
-                        && !declared.syntax.read_only[position];
+                        && declared.syntax.modes[position] != Mode::In;
                     let (sizes, site) = (&table.sizes[position], binding.name.site);
                     let copy = self.copy_of(place, view, sizes, is_writable, site)?;
                     let passing = match copy {
@@ -282,7 +282,7 @@ impl<'s> Compiler<'s> {
         let leaves = self.arrays_of(place).zip(self.leaves(place.ty));
         let cells = leaves.flat_map(|(array, leaf)| {
             let mut sizes = sizes.clone();
-            sizes.extend(leaf.components.map(u32::from));
+            sizes.extend_from_slice(leaf.axes);
             elements(array, &leading, &sizes)
         });
         Ok(Some(cells.collect()))

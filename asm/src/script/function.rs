@@ -1,8 +1,10 @@
 //! Functions.
 //!
 //! Bytecode passes no arrays, so a function is compiled once for each set of arrays that it is
-//! given: an *instance*. A row's leading indices become params, and an `Rng` goes in as params
-//! and comes back as results. Instances wait in a queue, so a chain of calls takes no stack.
+//! given: an *instance*. A row's leading indices become params, and an `Rng` or an `inout` value
+//! goes in as params and comes back as results. Instances wait in a queue, so a chain of calls takes no stack.
+
+use std::borrow::Cow;
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,7 +18,7 @@ use super::scope::Symbol;
 use super::sharing::Uses;
 use super::stage::{Origin, Origins};
 use super::statement::Flow;
-use super::syntax::{self, Definition, ExprId, SourceRange, StmtKind};
+use super::syntax::{self, Definition, ExprId, ExprKind, Mode, SourceRange, StmtKind};
 use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::writes::WriteSummary;
@@ -36,6 +38,8 @@ pub struct Functions<'s> {
     pub externs: FxHashMap<ArrayId, Vec<ExternId>>,
     queue: Vec<(FunctionId, Key, SourceRange)>,
     allowance: usize,
+    /// Whether any has an `inout` parameter.
+    pub have_inout: bool,
     /// The block function of Philox, once something has needed it.
     pub philox: Option<FunctionId>,
 }
@@ -108,11 +112,24 @@ pub struct Instance {
 
 /// What a `return` must give.
 pub struct Returns {
+    /// Whether the function is known to reach a stage, so that only top-level code calls it.
+    pub has_stages: bool,
     pub ty: Option<Ty>,
-    /// The lanes of the `Rng` params.
-    pub rngs: Operands,
+    /// The lanes of the `Rng` and `inout` params.
+    pub handed_back: Operands,
     /// The elements of the arrays that the body of an `extern fn` hands back.
     pub copies: Vec<ElementRef>,
+}
+
+impl Declared<'_> {
+    /// Whether the parameter at `position` is a value that the caller gets back.
+    pub fn hands_back(&self, position: usize) -> bool {
+        matches!(self.params[position], Param::Value(ty) if ty == Ty::Rng || self.syntax.modes[position] == Mode::InOut)
+    }
+
+    pub fn has_inout(&self) -> bool {
+        self.syntax.modes.contains(&Mode::InOut)
+    }
 }
 
 const OWN_NAME: [&str; 2] = ["cannot call itself", "there is no recursion; use a loop"];
@@ -126,6 +143,7 @@ impl Functions<'_> {
             externs: FxHashMap::default(),
             queue: Vec::new(),
             allowance: INSTANCE_ALLOWANCE.saturating_add(source_len.saturating_mul(16)),
+            have_inout: false,
             philox: None,
         }
     }
@@ -174,8 +192,9 @@ impl<'s> Compiler<'s> {
 
     fn signature(&mut self, syntax: &'s syntax::Function<'s>) -> Result<Declared<'s>> {
         let (mut params, mut names) = (SmallVec::new(), FxHashSet::default());
-        for (&(name, ty), &is_read_only) in syntax.params.iter().zip(&syntax.read_only) {
-            if is_read_only && self.tree[ty.sizes].is_empty() {
+        for (&(name, ty), &mode) in syntax.params.iter().zip(&syntax.modes) {
+            self.functions.have_inout |= mode == Mode::InOut;
+            if mode == Mode::In && self.tree[ty.sizes].is_empty() {
                 let help = "any other argument is a copy already";
                 return self.fail_with(name.site, "only an array can be marked `in`", help);
             }
@@ -215,6 +234,9 @@ impl<'s> Compiler<'s> {
         let array_count = self.program.arrays.len();
         let Ok(key) = self.stand_ins(function) else { return Symbol::Failed };
         let (instance, body) = self.compile_function(&key, FunctionState::default());
+        if let Some(site) = body.run_time_size.filter(|_| body.sequential.is_none()) {
+            let _: Result<()> = self.refuse_size(site, Role::Private);
+        }
         let writes = self.summarise_writes(&key, &body.writes, array_count);
         self.program.arrays.truncate(array_count);
         let mut lanes = instance.params.iter().map(|&lane| Operand::Reg(lane));
@@ -239,10 +261,16 @@ impl<'s> Compiler<'s> {
     pub fn stand_ins(&mut self, function: usize) -> Result<Key> {
         let declared = self.functions.declared[function].clone();
         let mut key = Key { function, ..Key::default() };
-        for (&param, &(name, _)) in declared.params.iter().zip(&declared.syntax.params) {
+        for (&param, &(name, written)) in declared.params.iter().zip(&declared.syntax.params) {
             if let Param::Array(stored, rank) = param {
                 key.arrays.push((ArrayId(self.program.arrays.len() as u32), SmallVec::new()));
-                let sizes = vec![Size::Named(String::new()); rank.into()];
+                let mut sizes = vec![Size::Named(String::new()); rank.into()];
+                // The type of a `sample` depends on an image's number of channels.
+                if let [_, _, channels] = self.tree[written.sizes]
+                    && let ExprKind::Integer(channels @ 2..=4) = self.tree[channels].kind
+                {
+                    sizes[2] = Size::Fixed(channels as u32);
+                }
                 self.add_arrays(name, Role::Scratch, stored, &sizes)?;
             }
         }
@@ -290,15 +318,33 @@ impl<'s> Compiler<'s> {
     fn compile_function(&mut self, key: &Key, body: FunctionState) -> (Instance, FunctionState) {
         let declared = &self.functions.declared[key.function];
         let (definition, is_extern) = (&declared.syntax.definition, declared.table.is_some());
-        self.in_function(
-            key,
-            body,
-            &definition.assigned,
-            |this, declared, params| match is_extern {
+        self.in_function(key, body, &self.assigned_in(definition), |this, declared, params| {
+            match is_extern {
                 true => this.invoke(declared, key, params),
                 false => this.define(declared, definition),
-            },
-        )
+            }
+        })
+    }
+
+    /// The names that a function assigns to, or gives to an `inout` parameter.
+    pub fn assigned_in(&self, definition: &'s Definition<'s>) -> Cow<'s, FxHashSet<&'s str>> {
+        let mut names = Cow::Borrowed(&definition.assigned);
+        let exprs = if self.functions.have_inout { definition.exprs.clone() } else { 0..0 };
+        for expr in &self.tree.exprs[exprs] {
+            let ExprKind::Call(callee, args) = expr.kind else { continue };
+            let Some(callee) = self.tree.root(callee) else { continue };
+            // A later function may have the same name, which at worst adds a needless copy.
+            for symbol in self.scope.all_called(callee.text) {
+                let Symbol::Function(function) = symbol else { continue };
+                let pairs =
+                    self.functions.declared[function].syntax.modes.iter().zip(&self.tree[args]);
+                let changed = pairs.filter(|(mode, _)| **mode == Mode::InOut);
+                names
+                    .to_mut()
+                    .extend(changed.filter_map(|(_, &arg)| Some(self.tree.root(arg)?.text)));
+            }
+        }
+        names
     }
 
     /// Binds an instance's parameters, and has `emit` write its code and give its results' types.
@@ -315,8 +361,12 @@ impl<'s> Compiler<'s> {
         let first_binding = self.scope.len();
         self.scope.hidden = declared.visible..first_binding;
         self.code.line = syntax.name.site.line;
-        self.body.returns =
-            Some(Returns { ty: declared.result, rngs: Operands::new(), copies: Vec::new() });
+        self.body.returns = Some(Returns {
+            has_stages: declared.sequential.is_some(),
+            ty: declared.result,
+            handed_back: Operands::new(),
+            copies: Vec::new(),
+        });
 
         let mut params = self.bind_params(&declared, key, assigned);
         // Its own name means what it meant before, so that a function can wrap a built-in.
@@ -359,16 +409,18 @@ impl<'s> Compiler<'s> {
 
     /// The types of the function's own result, and of all that it hands back after that.
     pub fn result_types(&self) -> Vec<Type> {
-        let Some(Returns { ty, rngs, copies }) = &self.body.returns else { return Vec::new() };
+        let Some(Returns { ty, handed_back, copies, .. }) = &self.body.returns else {
+            return Vec::new();
+        };
         let own = ty.iter().flat_map(|&ty| self.lane_types(ty));
         let copies = copies.iter().map(|cell| self.program[cell.array].element.value_type());
-        own.chain(rngs.iter().copied().map(type_of)).chain(copies).collect()
+        own.chain(handed_back.iter().copied().map(type_of)).chain(copies).collect()
     }
 
     /// Returns `results`, and what the function hands back after them.
     pub fn emit_return(&mut self, mut results: Operands) {
         if let Some(returns) = self.body.returns.take() {
-            results.extend_from_slice(&returns.rngs);
+            results.extend_from_slice(&returns.handed_back);
             results
                 .extend(returns.copies.iter().map(|cell| self.load(cell, SourceRange::default())));
             self.body.returns = Some(returns);

@@ -1,13 +1,12 @@
 //! The built-ins that make vectors or work across their components.
 
 use gpuvm_kernel::{Op, Type};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use super::Result;
-use super::arithmetic::Rule;
-use super::code::{type_of, whole};
+use super::arithmetic::CommonType;
+use super::code::whole;
 use super::compiler::Compiler;
-use super::lvalue::{Lvalue, View};
 use super::syntax::{ExprId, Name, SourceRange};
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
@@ -21,24 +20,36 @@ pub enum Geometry {
     Length,
     Normalize,
     Reflect,
+    Refract,
+    Outer,
 }
 
 impl<'s> Compiler<'s> {
-    /// `vec3(x)`, `vec3(x, y, z)` or `vec3(v.xy, z)`.
-    pub fn vector(&mut self, len: u8, args: &[ExprId], site: SourceRange) -> Result<Value> {
-        let mut lanes = Operands::new();
+    /// `vec3(x)`, `vec3(x, y, z)` or `vec3(v.xy, z)`. It casts vectors, and for an `ivec` scalars too.
+    pub fn vector(
+        &mut self,
+        component: Type,
+        len: u8,
+        args: &[ExprId],
+        site: SourceRange,
+    ) -> Result<Value> {
+        let (ty, mut lanes) = (Ty::Vector(component, len), Operands::new());
         for &arg in args {
             let value = self.expression(arg)?;
             match value.form {
-                Form::Group(Ty::Vector(_), parts) => lanes.extend(self.operands(parts)),
-                _ => lanes.push(self.coerce_scalar(value, Type::F32)?),
+                Form::Group(Ty::Vector(..), parts) => lanes.extend(
+                    self.operands(parts).iter().map(|&it| self.code.convert(it, component)),
+                ),
+                _ if component == Type::I32 => lanes.push(self.cast(value, component)?),
+                _ => lanes.push(self.coerce_scalar(value, component)?),
             }
         }
         match lanes.len() {
             1 => lanes = smallvec![lanes[0]; len.into()],
             found if found == len.into() => {}
             found => {
-                let message = format!("`vec{len}` takes 1 or {len} components, not {found}");
+                let message =
+                    format!("`{}` takes 1 or {len} components, not {found}", self.type_name(ty));
                 let help = (args.len() == 1 && found > len.into())
                     .then(|| format!("to shorten it, add `.{}`", &"xyzw"[..len.into()]));
                 return Err(
@@ -46,7 +57,7 @@ impl<'s> Compiler<'s> {
                 );
             }
         }
-        Ok(self.assemble(Ty::Vector(len), &lanes, site))
+        Ok(self.assemble(ty, &lanes, site))
     }
 
     pub fn geometry(
@@ -56,25 +67,36 @@ impl<'s> Compiler<'s> {
         args: &[ExprId],
         site: SourceRange,
     ) -> Result<Value> {
-        let arity = if matches!(function, Geometry::Length | Geometry::Normalize) { 1 } else { 2 };
+        let arity = match function {
+            Geometry::Length | Geometry::Normalize => 1,
+            Geometry::Refract => 3,
+            _ => 2,
+        };
         if args.len() != arity {
             return Err(self.report(Self::wrong_count(name.text, arity, args.len(), site)));
         }
-        let first = self.expression(args[0])?;
-        let second = if arity == 2 { self.expression(args[1])? } else { first };
-        self.measure(function, name, [first, second], site)
+        let mut values = [self.expression(args[0])?; 3];
+        for position in 1..arity {
+            values[position] = self.expression(args[position])?;
+        }
+        self.measure(function, name, values, site)
     }
 
     fn measure(
         &mut self,
         function: Geometry,
         name: Name<'s>,
-        [a, b]: [Value; 2],
+        [a, b, third]: [Value; 3],
         site: SourceRange,
     ) -> Result<Value> {
         let ty = match self.natural_type(a) {
-            _ if function == Geometry::Cross => Ty::Vector(3),
-            ty @ Ty::Vector(_) => ty,
+            _ if function == Geometry::Cross => Ty::Vector(Type::F32, 3),
+            ty @ Ty::Vector(Type::I32, _)
+                if function == Geometry::Dot && self.natural_type(b) == ty =>
+            {
+                ty
+            }
+            Ty::Vector(_, len) => Ty::Vector(Type::F32, len),
             _ => {
                 return self.fail(
                     a.site,
@@ -98,6 +120,15 @@ impl<'s> Compiler<'s> {
                 };
                 [(1, 2), (2, 0), (0, 1)].into_iter().map(minor).collect()
             }
+            Geometry::Outer => {
+                let pairs = a.iter().flat_map(|&a| b.iter().map(move |&b| [a, b]));
+                let lanes: Operands = pairs.map(|pair| self.code.op(Op::Mul, pair)).collect();
+                return Ok(self.assemble(Ty::Matrix(a.len() as u8), &lanes, site));
+            }
+            Geometry::Refract => {
+                let ratio = self.coerce_scalar(third, Type::F32)?;
+                self.refract(&a, &b, ratio)
+            }
             Geometry::Reflect => {
                 let dot = self.dot(&a, &b);
                 let twice = self.code.op(Op::Add, [dot, dot]);
@@ -111,7 +142,7 @@ impl<'s> Compiler<'s> {
         Ok(self.assemble(ty, &lanes, site))
     }
 
-    fn dot(&mut self, a: &[Operand], b: &[Operand]) -> Operand {
+    pub fn dot(&mut self, a: &[Operand], b: &[Operand]) -> Operand {
         let first = self.code.op(Op::Mul, [a[0], b[0]]);
         a.iter().zip(b).skip(1).fold(first, |sum, (&a, &b)| {
             let product = self.code.op(Op::Mul, [a, b]);
@@ -124,72 +155,69 @@ impl<'s> Compiler<'s> {
         self.code.op(Op::Sqrt, [square])
     }
 
-    /// `sample(image, uv)`, where `uv.x` runs along a row.
-    pub fn sample(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
-        let [image, uv] = self.exactly(name, args, site)?;
-        let (place, view) = self.any_array(image)?;
-        let ty = match (place.ty, view.rank) {
-            (Ty::Scalar(ty), 2) if ty.is_integer() => Ty::Scalar(Type::F32),
-            (Ty::Scalar(Type::F32 | Type::F64) | Ty::Vector(_), 2) => place.ty,
-            _ => {
-                let found = self.array_type_name(self.stored_of(place, view), view.rank);
-                let message =
-                    format!("`sample` takes numbers or vectors along two axes, not `{found}`");
-                return self.fail(self.tree[image].site, message);
-            }
+    /// `all(v)` or `any(v)`.
+    pub fn quantify(
+        &mut self,
+        op: Op,
+        name: Name<'s>,
+        args: &[ExprId],
+        site: SourceRange,
+    ) -> Result<Value> {
+        let value = self.only_value(name, args, site)?;
+        let Ty::Vector(Type::Bool, _) = self.natural_type(value) else {
+            let message =
+                format!("`{}` takes a vector of `bool`s, not {}", name.text, self.describe(value));
+            return self.fail_with(
+                value.site,
+                message,
+                format!("write `{}(v > 0)`, for example", name.text),
+            );
         };
-        let uv = self.expression(uv)?;
-        let uv = self.coerce(uv, Ty::Vector(2))?;
-        let lanes = self.bilinear(place, view, &uv, ty, site)?;
+        let result = self.settled(value)?.into_iter().reduce(|a, b| self.code.op(op, [a, b]));
+        Ok(Value::scalar(result.expect("it has components"), site))
+    }
+
+    /// `where`, with a condition for each component.
+    pub fn pick_components(
+        &mut self,
+        conditions: &[Operand],
+        arms: [Value; 2],
+        site: SourceRange,
+    ) -> Result<Value> {
+        let (common, len) = (self.common_type(&arms, site)?, conditions.len() as u8);
+        let component = match common {
+            CommonType::Open(ty) => {
+                if ty.is_float() {
+                    Type::F32
+                } else {
+                    Type::I32
+                }
+            }
+            CommonType::Typed(ty) => ty.component().unwrap_or(Type::F32),
+        };
+        let floats = Ty::Vector(Type::F32, len);
+        let ty = floats.with_component(component).unwrap_or(floats);
+        let pairs = self.spread(arms[0], ty)?.into_iter().zip(self.spread(arms[1], ty)?);
+        let pick = |(&condition, (a, b))| self.code.op(Op::Select, [condition, a, b]);
+        let lanes: Operands = conditions.iter().zip(pairs).map(pick).collect();
         Ok(self.assemble(ty, &lanes, site))
     }
 
-    fn bilinear(
-        &mut self,
-        image: Lvalue,
-        view: View,
-        uv: &[Operand],
-        ty: Ty,
-        site: SourceRange,
-    ) -> Result<Operands> {
-        let (rows, down) = self.neighbours(view, 0, uv[1]);
-        let (columns, across) = self.neighbours(view, 1, uv[0]);
-        let mut lines = SmallVec::<[Operands; 2]>::new();
-        for row in rows {
-            let row = self.index(image, Value::scalar(row, site), site)?;
-            let mut texel = |column| {
-                let place = self.index(row, Value::scalar(column, site), site)?;
-                let value = self.read(place, site)?;
-                self.coerce(value, ty)
-            };
-            let (left, right) = (texel(columns[0])?, texel(columns[1])?);
-            lines.push(self.blend(&left, &right, across));
-        }
-        Ok(self.blend(&lines[0], &lines[1], down))
-    }
-
-    /// The texels on each side of `coordinate` along `axis`, and the weight of the second.
-    fn neighbours(
-        &mut self,
-        view: View,
-        axis: u32,
-        coordinate: Operand,
-    ) -> ([Operand; 2], Operand) {
-        let size = self.size(view.first, view.indices.len() as u32 + axis);
-        let (code, one) = (&mut self.code, whole(Type::I32, 1));
-        let (last, scale) = (code.op(Op::Sub, [size, one]), code.convert(size, Type::F32));
-        let scaled = code.op(Op::Mul, [coordinate, scale]);
-        let position = code.op(Op::Sub, [scaled, Operand::constant(0.5f32)]);
-        let position = self.expand(Rule::Clamp, Type::F32, &[position, whole(Type::F32, 0), last]);
-        let weight = self.expand(Rule::Fract, Type::F32, &[position]);
-        // Rounding `last` to a float may have raised it, so the indices are bounded again.
-        let first = self.expand(Rule::Op(Op::Min), Type::I32, &[position, last]);
-        let next = self.code.op(Op::Add, [first, one]);
-        ([first, self.code.op(Op::Min, [next, last])], weight)
-    }
-
-    fn blend(&mut self, a: &[Operand], b: &[Operand], weight: Operand) -> Operands {
-        let ty = type_of(a[0]);
-        a.iter().zip(b).map(|(&a, &b)| self.expand(Rule::Mix, ty, &[a, b, weight])).collect()
+    /// As in GLSL: the zero vector where all the light is reflected.
+    fn refract(&mut self, ray: &[Operand], normal: &[Operand], ratio: Operand) -> Operands {
+        let (cosine, [zero, one]) = (self.dot(ray, normal), [0, 1].map(|it| whole(Type::F32, it)));
+        let code = &mut self.code;
+        let [square, ratio_squared] = [cosine, ratio].map(|it| code.op(Op::Mul, [it, it]));
+        let sine_squared = code.op(Op::Sub, [one, square]);
+        let bent = code.op(Op::Mul, [ratio_squared, sine_squared]);
+        let left = code.op(Op::Sub, [one, bent]);
+        let terms = [code.op(Op::Mul, [ratio, cosine]), code.op(Op::Sqrt, [left])];
+        let (along, is_reflected) = (code.op(Op::Add, terms), code.op(Op::Lt, [left, zero]));
+        let component = |(&ray, &normal)| {
+            let terms = [[ratio, ray], [along, normal]].map(|pair| code.op(Op::Mul, pair));
+            let refracted = code.op(Op::Sub, terms);
+            code.op(Op::Select, [is_reflected, zero, refracted])
+        };
+        ray.iter().zip(normal).map(component).collect()
     }
 }

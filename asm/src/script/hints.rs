@@ -98,7 +98,7 @@ mod tests {
     fn functions_of_numpy_c_and_glsl_are_not_taken_for_slips() {
         let names =
             "sort sqr erfc erfinv cot coth acot arccot sec sech sinc sind cosd isin amin amax
-            exp1 exp10 expm logb logm modf fdim fact refract ivec2 dvec3 mat3 f16 i128 fix norm
+            exp1 exp10 expm logb logm modf fdim fact uvec2 dvec3 dmat3 f16 i128 fix norm
             isnat frexp ldexp nanmin argmax ceil2 round_ sinpi cospi tanpi lrint print2 dog vdot";
         for name in names.split_whitespace() {
             assert_eq!(mistyped_builtin(name), None, "{name}");

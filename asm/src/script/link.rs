@@ -16,6 +16,7 @@ impl Compiler<'_> {
     pub fn link(mut self) -> Result<Compiled, Vec<Diagnostic>> {
         let steps = [
             Self::compile_instances,
+            Self::shape_deferred,
             Self::lint_hiding_in_blocks,
             Self::prepare_trees,
             Self::check_sharing,

@@ -201,15 +201,9 @@ impl<'s> Compiler<'s> {
             _ => false,
         };
         if is_backwards {
-            let (counter, high, low) =
-                (self.quote(range.counter.site), self.quote(start.site), self.quote(end.site));
-            let lowest = last + i128::from(!range.is_inclusive);
+            let (high, low) = (self.quote(start.site), self.quote(end.site));
             let message = format!("this range is empty: it does not count down from `{high}`");
-            let sum = if lowest == 0 { high.into() } else { format!("{high} + {lowest}") };
-            let help = format!(
-                "to count up, start at `{low}`; to count down, loop over \
-                 `step in {lowest}..={high}`, and write `let {counter} = {sum} - step`"
-            );
+            let help = format!("to count down, add `by -1`; to count up, start at `{low}`");
             self.lint(start.site.to(end.site), message, help);
         }
     }

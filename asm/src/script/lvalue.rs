@@ -6,13 +6,14 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Result;
 use super::builtin::Builtin;
-use super::code::{Mark, type_of, whole};
+use super::code::{type_of, whole};
 use super::compiler::Compiler;
+use super::external::elements;
 use super::scope::{Symbol, nearest};
 use super::sharing::Action;
 use super::syntax::{ExprId, ExprKind, Name, SourceRange};
 use super::types::{StructId, Ty};
-use super::value::{Lanes, Operands, Value};
+use super::value::{Form, Lanes, Operands, Value};
 use crate::Diagnostic;
 use crate::diagnostic::counted;
 use crate::program::{ArrayId, Operand, Role};
@@ -27,7 +28,7 @@ pub struct Lvalue {
 #[derive(Clone, Copy)]
 pub enum LvalueKind {
     Registers(Lanes),
-    /// The component of a vector in registers that a run-time index picks.
+    /// A component or a row that a run-time index picks, of those that these registers hold.
     Picked(Lanes, Operand),
     Memory(View),
 }
@@ -60,6 +61,10 @@ pub enum Target {
 impl Lvalue {
     pub fn whole_array(ty: Ty, first: ArrayId, rank: usize) -> Self {
         let view = View { first, indices: Lanes::default(), rank: rank as u8, components: None };
+        Self::in_memory(ty, view)
+    }
+
+    pub fn in_memory(ty: Ty, view: View) -> Self {
         Self { ty, kind: LvalueKind::Memory(view) }
     }
 
@@ -170,14 +175,18 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn index(&mut self, base: Lvalue, index: Value, site: SourceRange) -> Result<Lvalue> {
+        if let Form::Group(Ty::Vector(Type::I32, _), lanes) = index.form {
+            let lanes = self.operands(lanes);
+            let step = |place, lane| self.index(place, Value::scalar(lane, index.site), site);
+            return lanes.into_iter().try_fold(base, step);
+        }
         let index = self.integer(index, "an index")?;
         if let Some(view) = base.array() {
-            let mut indices = self.operands(view.indices);
-            indices.push(index);
-            let view = View { indices: self.keep(&indices), rank: view.rank - 1, ..view };
+            let view =
+                View { indices: self.extended(view.indices, index), rank: view.rank - 1, ..view };
             return Ok(Lvalue { kind: LvalueKind::Memory(view), ..base });
         }
-        let Ty::Vector(len) = base.ty else {
+        let Some(&len) = base.ty.axes().first() else {
             let text = self.quote(site);
             return self.fail(
                 site,
@@ -194,31 +203,77 @@ impl<'s> Compiler<'s> {
             );
         };
         let known = index.scalar().and_then(|index| index.as_integer());
-        if let Some(component) = known.filter(|index| (0..len.into()).contains(index)) {
-            return Ok(self.swizzle(base, &[component as usize]));
-        }
-        let bound = |this: &mut Self, op, operands| {
-            let message = format!("index {{}} is outside a `vec{len}`");
-            let is_inside = this.code.op(op, operands);
-            this.require(is_inside, &message, Some(index));
-        };
-        bound(self, Op::Le, [whole(type_of(index), 0), index]);
-        bound(self, Op::Lt, [index, whole(type_of(index), len.into())]);
-        let kind = match base.kind {
-            LvalueKind::Registers(lanes) | LvalueKind::Picked(lanes, _) => {
-                LvalueKind::Picked(lanes, index)
+        let known = known.filter(|index| (0..len.into()).contains(index)).map(|it| it as usize);
+        if known.is_none() {
+            let name = self.type_name(base.ty);
+            let message = format!(
+                "index {{}} is outside {} `{name}`",
+                if name.starts_with('i') { "an" } else { "a" }
+            );
+            let [low, high] = [0, len].map(|it| whole(type_of(index), it.into()));
+            for (op, operands) in [(Op::Le, [low, index]), (Op::Lt, [index, high])] {
+                let is_inside = self.code.op(op, operands);
+                self.require(is_inside, &message, Some(index));
             }
-            LvalueKind::Memory(view) => {
-                let component = view.components.map_or(index, |all| self.pick(all, index));
+        }
+        let ty = match (base.ty, known) {
+            (Ty::Vector(..), Some(component)) => return Ok(self.swizzle(base, &[component])),
+            (Ty::Vector(ty, _), None) => Ty::Scalar(ty),
+            _ => Ty::Vector(Type::F32, len as u8),
+        };
+        let kind = match (base.kind, known) {
+            (LvalueKind::Registers(lanes), Some(row)) => {
+                LvalueKind::Registers(lanes.slice(row * len as usize, len as usize))
+            }
+            (LvalueKind::Registers(lanes), None) => LvalueKind::Picked(lanes, index),
+            (LvalueKind::Picked(lanes, row), _) => {
+                let [row, column] = [row, index].map(|it| self.code.convert(it, Type::I32));
+                LvalueKind::Picked(
+                    lanes,
+                    self.code.op(Op::Fma, [row, whole(Type::I32, len.into()), column]),
+                )
+            }
+            (LvalueKind::Memory(view), _) if matches!(base.ty, Ty::Matrix(_)) => {
+                LvalueKind::Memory(View { indices: self.extended(view.indices, index), ..view })
+            }
+            (LvalueKind::Memory(view), _) => {
+                let component =
+                    view.components.map_or(index, |all| self.pick(&self.operands(all), index));
                 LvalueKind::Memory(View { components: Some(self.keep(&[component])), ..view })
             }
         };
-        Ok(Lvalue { ty: Ty::Scalar(Type::F32), kind })
+        Ok(Lvalue { ty, kind })
+    }
+
+    fn extended(&mut self, indices: Lanes, index: Operand) -> Lanes {
+        let mut indices = self.operands(indices);
+        indices.push(index);
+        self.keep(&indices)
+    }
+
+    /// The same place, whatever is later assigned to the variables that index it.
+    pub fn with_fixed_indices(&mut self, place: Lvalue) -> Lvalue {
+        let mut fix = |lanes: Lanes| {
+            let fixed: Operands =
+                self.operands(lanes).iter().map(|&it| self.code.snapshot(it)).collect();
+            self.keep(&fixed)
+        };
+        let kind = match place.kind {
+            LvalueKind::Memory(view) => LvalueKind::Memory(View {
+                indices: fix(view.indices),
+                components: view.components.map(fix),
+                ..view
+            }),
+            LvalueKind::Picked(lanes, index) => {
+                LvalueKind::Picked(lanes, self.code.snapshot(index))
+            }
+            registers => registers,
+        };
+        Lvalue { kind, ..place }
     }
 
     /// The one of `lanes` that `index`, which is in range, stands for.
-    fn pick(&mut self, lanes: Lanes, index: Operand) -> Operand {
-        let lanes = self.operands(lanes);
+    fn pick(&mut self, lanes: &[Operand], index: Operand) -> Operand {
         (1..).zip(&lanes[1..]).fold(lanes[0], |rest, (position, &lane)| {
             let is_this = self.code.op(Op::Eq, [index, whole(type_of(index), position)]);
             self.code.op(Op::Select, [is_this, lane, rest])
@@ -234,7 +289,7 @@ impl<'s> Compiler<'s> {
                 "index it first; its sizes have the names that its declaration gives them",
             ),
             Ty::Struct(id) => self.struct_field(base, id, name),
-            Ty::Vector(len) => {
+            Ty::Vector(_, len) => {
                 let alphabets = ["xyzw", "rgba"].map(|all| &all[..len.into()]);
                 let spell = |all: &str| text.chars().map(|c| all.find(c)).collect();
                 match alphabets.into_iter().find_map::<SmallVec<[usize; 4]>, _>(spell) {
@@ -243,7 +298,7 @@ impl<'s> Compiler<'s> {
                     }
                     _ => self.fail_with(
                         site,
-                        format!("`vec{len}` has no component `{text}`"),
+                        format!("`{}` has no component `{text}`", self.type_name(base.ty)),
                         format!("use up to four of `{}`, or of `{}`", alphabets[0], alphabets[1]),
                     ),
                 }
@@ -281,44 +336,46 @@ impl<'s> Compiler<'s> {
 
     fn swizzle(&mut self, base: Lvalue, components: &[usize]) -> Lvalue {
         let all = match base.kind {
-            LvalueKind::Memory(View { components: None, .. }) => axis_indices(4),
+            LvalueKind::Memory(View { components: None, .. }) => axis_indices(base.ty.axes()[0]),
             LvalueKind::Memory(View { components: Some(lanes), .. })
             | LvalueKind::Registers(lanes)
             | LvalueKind::Picked(lanes, _) => self.operands(lanes),
         };
-        let chosen: Operands = components.iter().map(|&component| all[component]).collect();
+        let Ty::Vector(component, len) = base.ty else {
+            unreachable!("only a vector has components")
+        };
+        // A picked row's lanes are those of all the rows.
+        let rows = all.chunks_exact(len.into());
+        let chosen: Operands = rows.flat_map(|row| components.iter().map(|&at| row[at])).collect();
         let lanes = self.keep(&chosen);
-        let ty =
-            if chosen.len() == 1 { Ty::Scalar(Type::F32) } else { Ty::Vector(chosen.len() as u8) };
+        let ty = if components.len() == 1 {
+            Ty::Scalar(component)
+        } else {
+            Ty::Vector(component, components.len() as u8)
+        };
         match base.kind {
             LvalueKind::Memory(view) => {
                 Lvalue { ty, kind: LvalueKind::Memory(View { components: Some(lanes), ..view }) }
             }
-            _ => Lvalue { ty, kind: LvalueKind::Registers(lanes) },
+            LvalueKind::Picked(_, row) => Lvalue { ty, kind: LvalueKind::Picked(lanes, row) },
+            LvalueKind::Registers(_) => Lvalue { ty, kind: LvalueKind::Registers(lanes) },
         }
     }
 
     /// Where each lane of a value in memory is.
     pub fn cells(&self, ty: Ty, view: View) -> SmallVec<[ElementRef; 1]> {
-        let cell = |array, last: Option<Operand>| {
-            let mut indices = self.operands(view.indices);
-            indices.extend(last);
-            ElementRef { array, indices }
-        };
+        let (indices, mut cells) = (self.operands(view.indices), SmallVec::new());
         if let Some(components) = view.components {
-            return self
-                .operands(components)
-                .iter()
-                .map(|&it| cell(view.first, Some(it)))
-                .collect();
+            let cell = |last| ElementRef {
+                array: view.first,
+                indices: indices.iter().copied().chain([last]).collect(),
+            };
+            return self.operands(components).into_iter().map(cell).collect();
         }
-        let mut cells = smallvec![];
         for (array, leaf) in (view.first.0..).map(ArrayId).zip(self.leaves(ty)) {
-            match leaf.components {
-                Some(len) => {
-                    cells.extend(axis_indices(len).iter().map(|&it| cell(array, Some(it))))
-                }
-                None => cells.push(cell(array, None)),
+            match leaf.axes {
+                [] => cells.push(ElementRef { array, indices: indices.clone() }),
+                axes => cells.extend(elements(array, &indices, axes)),
             }
         }
         cells
@@ -326,18 +383,21 @@ impl<'s> Compiler<'s> {
 
     pub fn read(&mut self, place: Lvalue, site: SourceRange) -> Result<Value> {
         self.code.line = site.line;
-        let lanes = match place.kind {
+        let lanes: Operands = match place.kind {
             _ if place.ty == Ty::Rng => {
                 let help = "pass it to a function, or make another with `rng(seed, i)`";
                 return self.fail_with(site, "an `Rng` cannot be copied", help);
             }
             LvalueKind::Registers(lanes) => {
                 self.note_read(lanes, site);
-                self.operands(lanes)
+                self.operands(lanes).into_iter().map(|lane| self.keep_from_calls(lane)).collect()
             }
             LvalueKind::Picked(lanes, index) => {
                 self.note_read(lanes, site);
-                smallvec![self.pick(lanes, index)]
+                let (all, width) = (self.operands(lanes), self.lane_types(place.ty).len());
+                let choices =
+                    |lane| all.iter().copied().skip(lane).step_by(width).collect::<Operands>();
+                (0..width).map(|lane| self.pick(&choices(lane), index)).collect()
             }
             LvalueKind::Memory(view @ View { rank: 0, .. }) => {
                 self.cells(place.ty, view).iter().map(|cell| self.load(cell, site)).collect()
@@ -396,13 +456,13 @@ impl<'s> Compiler<'s> {
     fn hoisted(&mut self, op: Op, ty: Type, cell: &ElementRef, position: u32) -> Operand {
         let key = (op, cell.array, position);
         self.body.hoisted.get(&key).copied().unwrap_or_else(|| {
-            let value = self.at(Mark::PROLOGUE, |this| this.code.define(op, ty, cell.operands()));
+            let value = self.hoist(op, ty, cell.operands());
             self.body.hoisted.insert(key, value);
             value
         })
     }
 }
 
-fn axis_indices(len: u8) -> Operands {
+fn axis_indices(len: u32) -> Operands {
     (0..len).map(|index| whole(Type::I32, index.into())).collect()
 }

@@ -12,7 +12,7 @@ use super::lvalue::{Lvalue, LvalueKind, View};
 use super::scope::{Binding, Mutability, Symbol};
 use super::stage::Stage;
 use super::storage::ANY_SIZE;
-use super::syntax::{ExprId, ExprKind, Name};
+use super::syntax::{ExprId, ExprKind, Mode, Name};
 use super::types::Ty;
 use super::value::Operands;
 use crate::program::format::escape;
@@ -38,14 +38,14 @@ impl<'s> Compiler<'s> {
     ) -> Vec<Reg> {
         let (mut params, mut arrays) = (Vec::new(), key.arrays.iter());
         let mut axes = SmallVec::<[Axis; 4]>::new();
-        let written = declared.syntax.params.iter().zip(&declared.syntax.read_only);
-        for (&param, (&(name, written), &is_read_only)) in declared.params.iter().zip(written) {
+        for (position, &param) in declared.params.iter().enumerate() {
+            let (name, written) = declared.syntax.params[position];
             let symbol = match param {
                 Param::Value(ty) => {
                     let lanes = self.receive(&self.lane_types(ty), &mut params);
                     let is_assigned = assigned.contains(name.text);
-                    self.body.effects.note_param(name, ty, is_assigned);
-                    self.value_param(ty, &lanes, is_assigned)
+                    self.body.effects.note_param(name, declared.hands_back(position), is_assigned);
+                    self.value_param(ty, &lanes, declared.hands_back(position), is_assigned)
                 }
                 Param::Array(stored, rank) => {
                     let &(first, ref indices) = arrays.next().expect("the key has each array");
@@ -56,7 +56,7 @@ impl<'s> Compiler<'s> {
                         |(position, &written)| Axis { parameter: name, view, position, written };
                     axes.extend((0..).zip(&self.tree[written.sizes]).map(axis));
                     let place = Lvalue { ty: stored.ty, kind: LvalueKind::Memory(view) };
-                    if is_read_only {
+                    if declared.syntax.modes[position] == Mode::In {
                         self.mark_read_only(place, name);
                     }
                     Symbol::Stored(place)
@@ -87,13 +87,19 @@ impl<'s> Compiler<'s> {
         params[first..].iter().map(|&register| register.into()).collect()
     }
 
-    fn value_param(&mut self, ty: Ty, lanes: &[Operand], is_assigned: bool) -> Symbol {
-        if !is_assigned && ty != Ty::Rng {
+    fn value_param(
+        &mut self,
+        ty: Ty,
+        lanes: &[Operand],
+        is_handed_back: bool,
+        is_assigned: bool,
+    ) -> Symbol {
+        if !is_assigned && !is_handed_back {
             return Symbol::Local(self.in_registers(ty, lanes), Mutability::Let);
         }
         let lanes = self.variables(lanes);
-        if let (Ty::Rng, Some(returns)) = (ty, &mut self.body.returns) {
-            returns.rngs.extend_from_slice(&lanes);
+        if let (true, Some(returns)) = (is_handed_back, &mut self.body.returns) {
+            returns.handed_back.extend_from_slice(&lanes);
         }
         Symbol::Local(self.in_registers(ty, &lanes), Mutability::Variable)
     }
@@ -118,9 +124,10 @@ impl<'s> Compiler<'s> {
         // A size is always a register, even where it is constant, so that expressions that use it
         // get the same types in every instance.
         let size = self.size_along(axis);
-        let size = self.code.pin(size);
+        let (start, size) = (self.code.mark(), self.code.pin(size));
         let place = self.in_registers(Ty::Scalar(Type::I32), &[size]);
         let name = Name { text, site: self.tree[axis.written].site };
+        self.derive_binding(name, start, &[size]);
         self.scope.bind(name, Symbol::Local(place, Mutability::Size));
         true
     }

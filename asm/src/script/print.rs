@@ -92,7 +92,7 @@ impl<'s> Compiler<'s> {
     fn template(&self, ty: Ty) -> String {
         let parts: Vec<String> = match ty {
             Ty::Scalar(_) | Ty::Rng => return "{}".into(),
-            Ty::Vector(len) => vec!["{}".into(); len.into()],
+            Ty::Vector(..) | Ty::Matrix(_) => vec!["{}".into(); self.lane_types(ty).len()],
             Ty::Struct(id) => (self.structure(id).fields.iter())
                 .map(|field| format!("{} = {}", escape(field.name), self.template(field.ty)))
                 .collect(),

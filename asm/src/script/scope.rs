@@ -107,6 +107,11 @@ impl<'s> Scope<'s> {
         Some(self.bindings[*positions.last()? as usize])
     }
 
+    /// What each binding of `name` stands for, hidden or not.
+    pub fn all_called(&self, name: &str) -> impl Iterator<Item = Symbol> {
+        self.positions.get(name).into_iter().flatten().map(|&at| self.bindings[at as usize].symbol)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &'s str> {
         let visible = self.bindings.iter().filter(|it| !self.hidden.contains(&it.position));
         visible.rev().map(|binding| binding.name.text)
@@ -135,13 +140,19 @@ impl<'s> Compiler<'s> {
                 "belongs to the script, so the body of an `extern fn` cannot name it",
                 "pass it as an argument",
             ),
+            Symbol::Local(place, mutability)
+                if (binding.position < self.scope.hidden.end || self.body.is_sizing)
+                    && let Some(lanes) = self.derived_lanes(binding.name) =>
+            {
+                return Ok(Symbol::Local(self.in_registers(place.ty, &lanes), mutability));
+            }
             Symbol::Local(..) if binding.position < self.scope.hidden.end => (
                 "is a top-level variable, which a function cannot see",
-                "pass it as an argument, or make it a `const` or a `param`",
+                "pass it as an argument; a function sees a `let` that is arithmetic on constants, params and sizes",
             ),
             Symbol::Local(..) if self.body.is_sizing => (
                 "is not known before the script runs, so it cannot size an array",
-                "use constants, params and the sizes of inputs",
+                "use constants, params, the sizes of inputs, and `let`s of arithmetic on those",
             ),
             Symbol::Stored(place) | Symbol::Local(place, _) => {
                 self.note_array(place, binding.position);

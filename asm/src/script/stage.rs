@@ -12,13 +12,13 @@ use gpuvm_kernel::{Element, Op, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::code::{Class, Mark, type_of};
+use super::code::{Class, Mark};
 use super::compiler::Compiler;
 use super::lvalue::{ElementRef, Lvalue, LvalueKind, View};
 use super::races::ItemCode;
-use super::scope::{Mutability, Symbol};
+use super::scope::Symbol;
 use super::sharing::{self, Access, Action, Index, Pattern, SharedStage};
-use super::syntax::{Parallel, Range, SourceRange};
+use super::syntax::{Parallel, SourceRange};
 use super::types::Ty;
 use super::value::{Lanes, Operands, Value};
 use super::{Result, operator};
@@ -103,19 +103,19 @@ impl<'s> Compiler<'s> {
             self.scope.bind(range.counter, Symbol::Unfinished(&OWN_COUNTER));
         }
         let (before, first_register) = (self.code.mark(), self.code.register_count());
-        let mut counters = SmallVec::<[Reg; 4]>::new();
-        for (range, bounds) in ranges.iter().zip(&bounds) {
-            counters.extend(self.bind_counter(range, *bounds));
-        }
+        let counters: SmallVec<[_; 4]> = bounds.iter().map(|&it| self.new_counter(it)).collect();
         self.code.line = site.line;
-        let at =
-            self.code.push(Op::Parallel, counters.clone(), bounds.into_iter().flatten().flatten());
+        let operands = bounds.iter().flatten().flat_map(|it| it.operands);
+        let at = self.code.push(Op::Parallel, counters.iter().flatten().copied(), operands);
+        for ((range, bounds), &counter) in ranges.iter().zip(bounds).zip(&counters) {
+            self.bind_counter(range.counter, bounds, counter);
+        }
 
         let (reads, totals) = Default::default();
         self.body.stage = Some(Stage {
             rank: counters.len() as u8,
             number: Some(self.stages.len()),
-            origins: counters.into_iter().zip((0..).map(Origin::Counter)).collect(),
+            origins: counters.into_iter().flatten().zip((0..).map(Origin::Counter)).collect(),
             edge: Some(StageBoundary {
                 site,
                 before,
@@ -141,15 +141,6 @@ impl<'s> Compiler<'s> {
             self.collect_totals(&edge);
         }
         Ok(())
-    }
-
-    /// Declares a loop's counter, unless its `bounds` had an error.
-    pub fn bind_counter(&mut self, range: &Range<'s>, bounds: Result<[Operand; 3]>) -> Option<Reg> {
-        let ty = bounds.map(|[start, ..]| type_of(start));
-        let counter = ty.map(|ty| self.code.register(ty, Class::Fixed));
-        let place = counter.map(|reg| self.in_registers(Ty::Scalar(reg.ty), &[reg.into()]));
-        self.bind(range.counter, place.map(|place| Symbol::Local(place, Mutability::Counter)));
-        counter.ok()
     }
 
     /// Moves each reduced variable into its array before the stage, and back after it.
@@ -197,7 +188,7 @@ impl<'s> Compiler<'s> {
         self.body.stage.as_mut()?.edge.as_mut()
     }
 
-    fn is_outer(&self, register: Reg) -> bool {
+    pub fn is_outer(&self, register: Reg) -> bool {
         self.edge().is_some_and(|edge| {
             register.index < edge.first_register || self.code.class(register) == Class::Hoisted
         })

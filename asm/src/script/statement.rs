@@ -2,14 +2,12 @@
 
 use gpuvm_kernel::Op;
 
+use super::Result;
 use super::code::Class;
 use super::compiler::Compiler;
 use super::syntax::{
     Binary, Block, CARRY_ON, ExprId, ExprKind, Range, Relation, SourceRange, Stmt, StmtKind, Unary,
 };
-use super::types::Ty;
-use super::value::Value;
-use super::{Failed, Result};
 use crate::Diagnostic;
 use crate::program::Operand;
 
@@ -167,7 +165,7 @@ impl<'s> Compiler<'s> {
         let condition = self.test(condition);
         self.code.line = line;
         self.code.emit(Op::While, [condition]);
-        let has_break = self.loop_body(block);
+        let has_break = self.loop_body(block, false);
         if has_break || condition != Operand::constant(true) {
             Flow::Continues
         } else {
@@ -175,50 +173,35 @@ impl<'s> Compiler<'s> {
         }
     }
 
-    fn for_loop(&mut self, range: &'s Range<'s>, block: &'s Block<'s>) {
-        let (outer, line) = (self.scope.len(), self.code.line);
-        let bounds = self.range(range);
-        self.lint_hiding_counter(range.counter);
-        let counter = self.bind_counter(range, bounds);
-        self.code.line = line;
-        self.code.push(Op::For, counter, bounds.into_iter().flatten());
-        self.loop_body(block);
+    /// Each range is a loop inside the one before, and `break` leaves them all.
+    fn for_loop(&mut self, ranges: &'s [Range<'s>], block: &'s Block<'s>) {
+        let (outer, line, before) = (self.scope.len(), self.code.line, self.code.mark());
+        for range in ranges {
+            let bounds = self.range(range);
+            self.lint_hiding_counter(range.counter);
+            let counter = self.new_counter(bounds);
+            self.code.line = line;
+            self.code.push(Op::For, counter, bounds.into_iter().flat_map(|it| it.operands));
+            self.bind_counter(range.counter, bounds, counter);
+        }
+        let is_left = self.loop_body(block, ranges.len() > 1) && ranges.len() > 1;
+        if is_left {
+            self.at(before, |this| this.code.emit(Op::Block, []));
+        }
+        for _ in 1..ranges.len() + usize::from(is_left) {
+            self.code.emit(Op::End, []);
+        }
         self.scope.truncate(outer);
     }
 
     /// Gives whether the loop has a `break`.
-    fn loop_body(&mut self, block: &'s Block<'s>) -> bool {
+    fn loop_body(&mut self, block: &'s Block<'s>, is_nest: bool) -> bool {
         let (outer, line) = (self.body.has_break.replace(false), self.code.line);
+        let was_in_nest = std::mem::replace(&mut self.body.is_in_nest, is_nest);
         self.block(block);
-        self.code.line = line;
+        (self.code.line, self.body.is_in_nest) = (line, was_in_nest);
         self.code.emit(Op::End, []);
         std::mem::replace(&mut self.body.has_break, outer) == Some(true)
-    }
-
-    /// An expression that serves as a size or as a loop's bound, in which no constant may wrap.
-    pub fn bound(&mut self, id: ExprId) -> Result<Value> {
-        let outer = std::mem::replace(&mut self.lints.is_in_bound, true);
-        let value = self.expression(id);
-        self.lints.is_in_bound = outer;
-        value
-    }
-
-    /// The start, the end, and whether the end is included.
-    pub fn range(&mut self, range: &Range<'s>) -> Result<[Operand; 3]> {
-        let ends = [self.bound(range.start)?, self.bound(range.end)?];
-        self.lint_backwards(range, ends);
-        match self.common_type(&ends, ends[0].site.to(ends[1].site))?.natural() {
-            Ty::Scalar(ty) if ty.is_integer() => Ok([
-                self.coerce_scalar(ends[0], ty)?,
-                self.coerce_scalar(ends[1], ty)?,
-                Operand::constant(range.is_inclusive),
-            ]),
-            _ => {
-                ends.into_iter()
-                    .try_for_each(|end| self.integer(end, "a loop's bound").map(drop))?;
-                Err(Failed)
-            }
-        }
     }
 
     fn jump(&mut self, op: Op, site: SourceRange) -> Result<Flow> {
@@ -230,7 +213,7 @@ impl<'s> Compiler<'s> {
         if self.body.has_break.is_none() && self.edge().is_none() {
             return self.fail(site, format!("`{}` needs a loop around it", op.mnemonic()));
         }
-        self.code.emit(op, []);
+        self.code.emit(if op == Op::Break && self.body.is_in_nest { Op::Leave } else { op }, []);
         Ok(Flow::Leaves)
     }
 

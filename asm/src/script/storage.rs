@@ -23,8 +23,10 @@ const SMALL_BYTES: u64 = 1 << 10;
 pub struct Storage {
     /// The names of the inputs, params and results, with where each is declared.
     pub interface: FxHashMap<String, SourceRange>,
-    /// The arrays that functions declare, which all instances of a function share.
+    /// The arrays of fixed sizes that functions declare, which all instances of a function share.
     pub in_functions: FxHashMap<SourceRange, Lvalue>,
+    /// The `let`s whose lists are not constant, or are so only in some instances.
+    pub computed_lists: FxHashSet<SourceRange>,
     /// The arrays declared in no block, which the bodies of an `extern fn` find by their names.
     pub outermost: Vec<ArrayId>,
     /// Shared arrays of which the body of an `extern fn` is given only what its item owns.
@@ -97,7 +99,7 @@ impl<'s> Compiler<'s> {
 
     fn name_size(&mut self, name: Name<'s>, array: ArrayId, axis: u32) {
         let operands = [array.into(), whole(Type::I32, axis.into())];
-        let size = self.at(Mark::PROLOGUE, |this| this.code.define(Op::Dim, Type::I32, operands));
+        let size = self.hoist(Op::Dim, Type::I32, operands);
         self.body.hoisted.insert((Op::Dim, array, axis), size);
         self.scope.bind(name, Symbol::Size(array, axis));
     }
@@ -114,24 +116,36 @@ impl<'s> Compiler<'s> {
                     "use arithmetic and `where` on constants, params and the sizes of inputs";
                 return this.fail_with(site, "this size is not known before the script runs", help);
             }
+            this.derive_since(start);
             value
         })?;
-        let help = match (value.scalar().map(|size| size.get::<i32>()), role) {
-            (Some(size @ 0..), _) => return Ok(Extent::fixed(size as u32)),
-            (Some(size), _) => return self.fail(site, format!("an array's size cannot be {size}")),
-            (None, Role::Private) => "use a `const`, or declare the array at the top level",
-            (None, Role::Param) => "use a `const`, or declare the array with `in`",
-            (None, Role::Const) => "use a `const`",
+        // Whether a function has stages, and so may have scratch arrays, is known only at its end.
+        let is_in_function = self.body.returns.is_some();
+        match (value.scalar().map(|size| size.get::<i32>()), role) {
+            (Some(size @ 0..), _) => Ok(Extent::fixed(size as u32)),
+            (Some(size), _) => self.fail(site, format!("an array's size cannot be {size}")),
+            (None, Role::Private | Role::Param | Role::Const) => self.refuse_size(site, role),
+            (None, _) if self.body.supply.is_some() => self.refuse_size(site, Role::Private),
             (None, _) => {
+                self.body.run_time_size =
+                    self.body.run_time_size.or(is_in_function.then_some(site));
                 let text =
                     self.source[site.span()].split_whitespace().collect::<Vec<_>>().join(" ");
-                return Ok(Extent { size: Size::Named(text.replace('`', "")), value });
+                Ok(Extent { size: Size::Named(text.replace('`', "")), value })
             }
+        }
+    }
+
+    pub fn refuse_size<T>(&mut self, site: SourceRange, role: Role) -> Result<T> {
+        let help = match role {
+            Role::Private => "use a `const`, or declare the array at the top level",
+            Role::Param => "use a `const`, or declare the array with `in`",
+            _ => "use a `const`",
         };
         self.fail_with(site, format!("the size of a {} array must be constant", role.name()), help)
     }
 
-    fn suits_prologue(&self, instr: &Instr) -> bool {
+    pub fn suits_prologue(&self, instr: &Instr) -> bool {
         match (instr.op, instr.array()) {
             (Op::Load, Some(array)) => {
                 matches!(self.program[array].role, Role::Param | Role::Const)
@@ -160,14 +174,16 @@ impl<'s> Compiler<'s> {
         let mut most_axes = 0;
         for leaf in self.leaves(stored.ty) {
             let mut sizes = sizes.to_vec();
-            sizes.extend(leaf.components.map(|len| Size::Fixed(len.into())));
+            sizes.extend(leaf.axes.iter().copied().map(Size::Fixed));
             most_axes = most_axes.max(sizes.len());
             let element = stored.narrow.unwrap_or(Element::of(leaf.ty));
             let name = format!("{}{}", name.text, leaf.path);
             self.program.arrays.push(Array { name, role, element, sizes, values: None });
         }
         if most_axes > MAX_AXES {
-            let message = format!("an array may have at most {MAX_AXES} axes, a vector's included");
+            let message = format!(
+                "an array may have at most {MAX_AXES} axes, those of a vector or a matrix included"
+            );
             return self.fail(name.site, message);
         }
         Ok(Lvalue::whole_array(stored.ty, first, sizes.len()))
@@ -189,12 +205,21 @@ impl<'s> Compiler<'s> {
                 self.claim_private(id, name.site)?;
             }
             if self.program[id].fixed_len().is_none() {
-                self.shape(id, extents);
+                let own = self.program[id].sizes[extents.len()..].iter().filter_map(Size::fixed);
+                let sizes = extents
+                    .iter()
+                    .map(|it| it.value)
+                    .chain(own.map(|it| whole(Type::I32, it.into())));
+                match (sizes.collect::<Operands>(), &self.body.returns) {
+                    (sizes, None) => self.shape(id, &sizes),
+                    (sizes, Some(_)) if !self.is_only_checking() => self.defer_shape(id, &sizes),
+                    _ => {}
+                }
             }
         }
         if self.body.depth == 0 {
             self.storage.outermost.extend(self.arrays_of(place));
-        } else if self.body.instance.is_some() {
+        } else if self.body.instance.is_some() && sizes.iter().all(|it| it.fixed().is_some()) {
             self.storage.in_functions.insert(name.site, place);
         }
         Ok(place)
@@ -235,15 +260,10 @@ impl<'s> Compiler<'s> {
         self.fail_with(site, message, "declare it at the top level, with an axis for the items")
     }
 
-    fn shape(&mut self, id: ArrayId, extents: &[Extent]) {
-        let mut sizes: Operands = extents.iter().map(|extent| extent.value).collect();
-        self.body
-            .hoisted
-            .extend((0..).zip(&sizes).map(|(axis, &size)| ((Op::Dim, id, axis), size)));
-        let components = self.program[id].sizes.get(extents.len()).and_then(Size::fixed);
-        sizes.extend(components.map(|len| whole(Type::I32, len.into())));
+    pub fn shape(&mut self, id: ArrayId, sizes: &[Operand]) {
+        self.body.hoisted.extend((0..).zip(sizes).map(|(axis, &size)| ((Op::Dim, id, axis), size)));
         self.at(Mark::PROLOGUE, |this| {
-            this.code.emit(Op::Shape, [id.into()].into_iter().chain(sizes))
+            this.code.emit(Op::Shape, [id.into()].into_iter().chain(sizes.iter().copied()))
         });
     }
 

@@ -16,8 +16,10 @@ const MAX_STRUCT_LANES: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ty {
     Scalar(Type),
-    /// So many `f32`s.
-    Vector(u8),
+    /// So many `f32`s, `i32`s or `bool`s.
+    Vector(Type, u8),
+    /// So many rows of as many `f32`s.
+    Matrix(u8),
     Struct(StructId),
     Rng,
 }
@@ -28,7 +30,7 @@ pub struct StructId(u32);
 pub struct Struct<'s> {
     pub name: &'s str,
     pub fields: Vec<Field<'s>>,
-    /// The scalars and vectors in it, at any depth.
+    /// The scalars, vectors and matrices in it, at any depth.
     leaves: Vec<Leaf>,
 }
 
@@ -47,8 +49,8 @@ pub struct Leaf {
     /// What follows the array's name, such as `.body.mass`.
     pub path: String,
     pub ty: Type,
-    /// The length of a vector, which is the array's last axis.
-    pub components: Option<u8>,
+    /// The sizes of a vector or a matrix, which are the array's last axes.
+    pub axes: &'static [u32],
 }
 
 /// What an array holds: a value type, stored in a narrow integer or as it is.
@@ -56,6 +58,52 @@ pub struct Leaf {
 pub struct Stored {
     pub ty: Ty,
     pub narrow: Option<Element>,
+}
+
+impl Ty {
+    /// The type of each lane of a scalar, a vector or a matrix.
+    pub fn component(self) -> Option<Type> {
+        match self {
+            Self::Scalar(ty) | Self::Vector(ty, _) => Some(ty),
+            Self::Matrix(_) => Some(Type::F32),
+            Self::Struct(_) | Self::Rng => None,
+        }
+    }
+
+    /// The type of this shape whose lanes are `ty`s, if there is one.
+    pub fn with_component(self, ty: Type) -> Option<Self> {
+        match (self, ty) {
+            (Self::Scalar(_), _) => Some(Self::Scalar(ty)),
+            (Self::Vector(_, len), Type::F32 | Type::I32 | Type::Bool) => {
+                Some(Self::Vector(ty, len))
+            }
+            (Self::Matrix(_), Type::F32) => Some(self),
+            _ => None,
+        }
+    }
+
+    /// The sizes of a vector or a matrix. Other types have none.
+    pub fn axes(self) -> &'static [u32] {
+        const SQUARES: [&[u32]; 3] = [&[2, 2], &[3, 3], &[4, 4]];
+        match self {
+            Self::Vector(_, len) => &SQUARES[usize::from(len) - 2][..1],
+            Self::Matrix(side) => SQUARES[usize::from(side) - 2],
+            _ => &[],
+        }
+    }
+
+    /// The type in which operands of these two types are combined. A scalar is broadcast.
+    pub fn meet(self, other: Self) -> Option<Self> {
+        let Some((a, b)) = self.component().zip(other.component()) else {
+            return (self == other).then_some(self);
+        };
+        let component = [(a, b), (b, a)].into_iter().find(|&(from, to)| widens(from, to))?.1;
+        match (self.axes(), other.axes()) {
+            ([], _) => other.with_component(component),
+            (own, others) if others.is_empty() || own == others => self.with_component(component),
+            _ => None,
+        }
+    }
 }
 
 impl Stored {
@@ -80,24 +128,28 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn leaves(&self, ty: Ty) -> SmallVec<[Leaf; 1]> {
-        let leaf = |ty, components| Leaf { path: String::new(), ty, components };
+        let leaf = |component| Leaf { path: String::new(), ty: component, axes: ty.axes() };
         match ty {
-            Ty::Scalar(ty) => smallvec![leaf(ty, None)],
-            Ty::Vector(len) => smallvec![leaf(Type::F32, Some(len))],
+            Ty::Scalar(ty) | Ty::Vector(ty, _) => smallvec![leaf(ty)],
+            Ty::Matrix(_) => smallvec![leaf(Type::F32)],
             Ty::Struct(id) => self.structure(id).leaves.iter().cloned().collect(),
-            Ty::Rng => smallvec![leaf(Type::U32, None); random::LANES],
+            Ty::Rng => smallvec![leaf(Type::U32); random::LANES],
         }
     }
 
     pub fn lane_types(&self, ty: Ty) -> SmallVec<[Type; 8]> {
-        let lanes = |leaf: Leaf| std::iter::repeat_n(leaf.ty, leaf.components.unwrap_or(1).into());
+        let lanes =
+            |leaf: Leaf| std::iter::repeat_n(leaf.ty, leaf.axes.iter().product::<u32>() as usize);
         self.leaves(ty).into_iter().flat_map(lanes).collect()
     }
 
     pub fn type_name(&self, ty: Ty) -> &'s str {
         match ty {
             Ty::Scalar(ty) => ty.name(),
-            Ty::Vector(len) => ["vec2", "vec3", "vec4"][usize::from(len) - 2],
+            Ty::Vector(Type::Bool, len) => ["bvec2", "bvec3", "bvec4"][usize::from(len) - 2],
+            Ty::Vector(Type::I32, len) => ["ivec2", "ivec3", "ivec4"][usize::from(len) - 2],
+            Ty::Vector(_, len) => ["vec2", "vec3", "vec4"][usize::from(len) - 2],
+            Ty::Matrix(side) => ["mat2", "mat3", "mat4"][usize::from(side) - 2],
             Ty::Struct(id) => self.structure(id).name,
             Ty::Rng => "Rng",
         }
@@ -116,7 +168,8 @@ impl<'s> Compiler<'s> {
             };
         let ty = match symbol {
             Symbol::Builtin(Builtin::Cast(element)) => return Ok(Stored::of(element)),
-            Symbol::Builtin(Builtin::Vector(len)) => Ty::Vector(len),
+            Symbol::Builtin(Builtin::Vector(ty, len)) => Ty::Vector(ty, len),
+            Symbol::Builtin(Builtin::Matrix(side)) => Ty::Matrix(side),
             Symbol::Builtin(Builtin::RngType) => Ty::Rng,
             Symbol::Struct(id) => Ty::Struct(id),
             _ => return self.fail(name.site, format!("`{}` is not a type", name.text)),

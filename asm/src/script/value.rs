@@ -24,7 +24,7 @@ pub enum Form {
     Scalar(Operand),
     /// A number whose type its context will choose.
     Open(OpenId),
-    /// A vector, struct or `Rng`.
+    /// A vector, matrix, struct or `Rng`.
     Group(Ty, Lanes),
 }
 
@@ -96,15 +96,25 @@ impl Compiler<'_> {
         match (value.form, ty) {
             (_, Ty::Scalar(ty)) => Ok(smallvec![self.coerce_scalar(value, ty)?]),
             (Form::Group(found, lanes), _) if found == ty => Ok(self.operands(lanes)),
+            (Form::Group(Ty::Vector(from, len), lanes), _)
+                if from.is_integer() && ty == Ty::Vector(Type::F32, len) =>
+            {
+                Ok(self
+                    .operands(lanes)
+                    .iter()
+                    .map(|&lane| self.code.convert(lane, Type::F32))
+                    .collect())
+            }
             _ => self.mismatch(value, ty),
         }
     }
 
-    /// As [`coerce`](Self::coerce), but a scalar spreads over a vector.
+    /// As [`coerce`](Self::coerce), but a scalar spreads over a vector or a matrix.
     pub fn spread(&mut self, value: Value, ty: Ty) -> Result<Operands> {
         match (value.form, ty) {
-            (Form::Scalar(_) | Form::Open(_), Ty::Vector(len)) => {
-                Ok(smallvec![self.coerce_scalar(value, Type::F32)?; len.into()])
+            (Form::Scalar(_) | Form::Open(_), Ty::Vector(..) | Ty::Matrix(_)) => {
+                let types = self.lane_types(ty);
+                Ok(smallvec![self.coerce_scalar(value, types[0])?; types.len()])
             }
             _ => self.coerce(value, ty),
         }
@@ -186,12 +196,18 @@ impl Compiler<'_> {
                 format!("`/` gives a float; divide with `//`, or cast: `{name}({text})`")
             }
             (Ty::Scalar(_), Ty::Scalar(_)) => format!("cast it: `{name}({text})`"),
-            (Ty::Scalar(_), Ty::Vector(_)) => format!("spread it: `{name}({text})`"),
-            (Ty::Vector(_), Ty::Scalar(_)) => "pick a component, such as `.x`".into(),
-            (Ty::Vector(from), Ty::Vector(to)) if from > to => {
+            (Ty::Scalar(_), Ty::Vector(..)) => format!("spread it: `{name}({text})`"),
+            (Ty::Vector(Type::Bool, _), Ty::Scalar(Type::Bool)) => {
+                format!("write `all({text})` or `any({text})`")
+            }
+            (Ty::Vector(_, from), Ty::Vector(_, to)) if from == to => {
+                format!("cast it: `{name}({text})`")
+            }
+            (Ty::Vector(..), Ty::Scalar(_)) => "pick a component, such as `.x`".into(),
+            (Ty::Vector(_, from), Ty::Vector(_, to)) if from > to => {
                 format!("pick the components, such as `.{}`", &"xyzw"[..to.into()])
             }
-            (Ty::Vector(from), Ty::Vector(to)) => {
+            (Ty::Vector(_, from), Ty::Vector(_, to)) => {
                 format!("add the rest: `{name}({text}{})`", ", 0.0".repeat((to - from).into()))
             }
             _ => return None,

@@ -8,7 +8,7 @@ use super::Result;
 use super::compiler::Compiler;
 use super::function::{Key, Param};
 use super::lvalue::Lvalue;
-use super::syntax::{Name, SourceRange};
+use super::syntax::{Mode, Name, SourceRange};
 use crate::Diagnostic;
 use crate::program::{ArrayId, Role};
 
@@ -19,7 +19,7 @@ pub struct Writes {
     arrays: FxHashSet<ArrayId>,
     /// Whether it calls a function that writes shared arrays by their names.
     through_calls: bool,
-    /// The arrays of its `in` parameters, each with the parameter's name.
+    /// The arrays of its `in` parameters and its `let`s, each with its name.
     read_only: FxHashMap<ArrayId, SourceRange>,
     /// Whether the code is inside a `try`.
     pub is_tried: bool,
@@ -47,9 +47,13 @@ impl<'s> Compiler<'s> {
     /// any, and may also know the real array by its name.
     pub fn mark_read_only(&mut self, param: Lvalue, name: Name<'s>) {
         if self.is_only_checking() || self.body.supply.is_some() {
-            let arrays = self.arrays_of(param);
-            self.body.writes.read_only.extend(arrays.map(|array| (array, name.site)));
+            self.forbid_writes(param, name);
         }
+    }
+
+    pub fn forbid_writes(&mut self, place: Lvalue, name: Name<'s>) {
+        let arrays = self.arrays_of(place);
+        self.body.writes.read_only.extend(arrays.map(|array| (array, name.site)));
     }
 
     pub fn note_write(&mut self, array: ArrayId, site: SourceRange) -> Result<()> {
@@ -70,7 +74,7 @@ impl<'s> Compiler<'s> {
 
     fn check_not_read_only(&mut self, array: ArrayId, site: SourceRange) -> Result<()> {
         let Some(&param) = self.body.writes.read_only.get(&array) else { return Ok(()) };
-        let message = format!("`{}` is marked `in`, so it cannot change", self.quote(param));
+        let message = format!("`{}` is read-only, so it cannot change", self.quote(param));
         let error = Diagnostic::error(site.span(), message)
             .with_related(param.span(), "declared here")
             .with_help("copy what you need to a `var`, and change that");
@@ -90,7 +94,7 @@ impl<'s> Compiler<'s> {
             let is_written = declared.writes.params.get(position) == Some(&true);
             return if is_written { self.note_write(array, site) } else { Ok(()) };
         }
-        if declared.syntax.read_only[position] {
+        if declared.syntax.modes[position] == Mode::In {
             return Ok(());
         }
         // Each body is held to the rule of `try` when it is compiled.

@@ -22,9 +22,9 @@ if true { const C = 1; const C = 2 }    # error: `C` is declared twice
 parallel j in 0..2, j in 0..3 { }       # error: `j` is declared twice
 
 const TOP = 10
-for j in 10..0 { }              # error: `step in 1..=10`, and write `let j = 10 + 1 - step`
+for j in 10..0 { }              # error: add `by -1`
 for j in TOP..=1 { }            # error: this range is empty
-for j in n - 1..-1 { }          # error: `step in 0..=n - 1`, and write `let j = n - 1 - step`
+for j in n - 1..-1 { }          # error: add `by -1`
 parallel j in n..0 { }          # error: this range is empty
 let ten = 10
 for j in ten..0 { }             # error: this range is empty

@@ -11,7 +11,7 @@ primitives A = [+, counts]      # error: writes a shared array
 primitives B = [wide]           # error: works on more than one type
 primitives C = [many]           # error: from 1, 2 or 3 numbers
 primitives D = [sine]           # error: unknown name `sine`
-primitives E = [and]            # error: takes `bool`s
+primitives E = [and]            # error: does not take numbers
 primitives P = [+, sin]
 
 y[0] = interpret(P, code, x[0])             # error: a row is written `code[i]`

@@ -52,7 +52,7 @@ fn in_child(work: impl FnOnce() -> bool) -> Outcome {
 
 /// The threads keep making new plans, so that they often hold a lock at the moment of a fork.
 fn while_threads_run(_: Target) -> Outcome {
-    let source = "use \"lib/distance.gs\"; extern fn f(x: f32) -> f32; out sum: f32
+    let source = "use \"lib/shading.gs\"; extern fn f(x: f32) -> f32; out sum: f32
                   parallel i in 0..64 { sum += f(sphere(vec3(0.0, 3.0, 4.0), 1)) }";
     let load = || Loader::new().compile("sum.gs", source, root().join("programs"));
     let (script, has_ended) = (load()?, AtomicBool::new(false));

@@ -8,9 +8,10 @@ use gpuvm::Script;
 use super::Source;
 use crate::harness::Outcome;
 
-/// The path in each `use`.
+/// The path in each `use` of a file.
 pub fn uses(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| line.strip_prefix("use \"")?.split('"').next())
+    let paths = text.lines().filter_map(|line| line.strip_prefix("use \"")?.split('"').next());
+    paths.filter(|path| path.contains('.'))
 }
 
 /// `source`, as it would be in `folder`.

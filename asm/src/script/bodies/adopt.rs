@@ -242,7 +242,7 @@ impl Compiler<'_> {
             };
             taken += self.lane_count(stored.ty, &sizes) as usize;
             let is_writable = self.program[given.array].role.is_writable()
-                && !declared.syntax.read_only[position];
+                && declared.syntax.modes[position] != crate::script::syntax::Mode::In;
             let role = if is_writable { Role::Private } else { Role::In };
             let first = ArrayId(self.program.arrays.len() as u32);
             let sizes: Vec<Size> = sizes.into_iter().map(Size::Fixed).collect();
@@ -260,10 +260,10 @@ impl Compiler<'_> {
         let arrays = self.program.arrays[first.0 as usize..].get(..leaves.len())?;
         let mut counts = arrays.iter().zip(leaves).map(|(array, leaf)| {
             let fits = array.element == stored.narrow.unwrap_or(Element::of(leaf.ty))
-                && leaf
-                    .components
-                    .is_none_or(|len| array.sizes.last() == Some(&Size::Fixed(len.into())));
-            let own = usize::from(rank) + usize::from(leaf.components.is_some());
+                && array
+                    .sizes
+                    .ends_with(&Vec::from_iter(leaf.axes.iter().copied().map(Size::Fixed)));
+            let own = usize::from(rank) + leaf.axes.len();
             array.sizes.len().checked_sub(own).filter(|_| fits)
         });
         let leading = counts.next()?;

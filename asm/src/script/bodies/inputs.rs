@@ -40,7 +40,8 @@ impl Inputs {
     pub fn of(declared: &Declared) -> Self {
         let params = || declared.params.iter();
         let row = params().position(|it| matches!(it, Param::Array(_, 1)));
-        let row = row.or_else(|| params().position(|it| matches!(it, Param::Value(Ty::Vector(_)))));
+        let row =
+            row.or_else(|| params().position(|it| matches!(it, Param::Value(Ty::Vector(..)))));
         let is_scalar = |&at: &usize| matches!(declared.params[at], Param::Value(Ty::Scalar(_)));
         row.map_or_else(
             || Self::Scalars((0..params().len()).filter(is_scalar).collect()),
@@ -71,7 +72,7 @@ impl<'s> Compiler<'s> {
     fn fixed_len(&self, row: Lvalue) -> Option<u32> {
         match (row.array(), row.ty) {
             (Some(view), _) => self.program[view.first].sizes[view.indices.len()].fixed(),
-            (None, Ty::Vector(len)) => Some(len.into()),
+            (None, Ty::Vector(_, len)) => Some(len.into()),
             (None, _) => None,
         }
     }
@@ -119,7 +120,7 @@ impl<'s> Compiler<'s> {
         }
         let binding = self.scope.find(base).filter(|&it| self.is_open_to_bodies(it))?;
         let row = place_of(binding)
-            .filter(|it| it.array().is_some() || matches!(it.ty, Ty::Vector(_)))?;
+            .filter(|it| it.array().is_some() || matches!(it.ty, Ty::Vector(..)))?;
         let is_named = are_named
             && matches!(Inputs::of(declared), Inputs::Row(at) if first_argument + at == binding.position);
         (!is_named).then_some(Alias::Element(binding.name, row, index))

@@ -6,7 +6,6 @@
 use std::ops::Range;
 
 use gpuvm_kernel::{Op, Type};
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::adopt::Frame;
@@ -67,8 +66,8 @@ impl<'s> Compiler<'s> {
         let is_formula = matches!(supplied, Supplied::Formula(_));
         let body = self.supplied_body(frame, frame.is_called.then_some(instance), is_formula);
         let assigned = match supplied {
-            Supplied::Formula(_) => &FxHashSet::default(),
-            Supplied::Block(definition) => &definition.assigned,
+            Supplied::Formula(_) => &Default::default(),
+            Supplied::Block(definition) => &self.assigned_in(definition),
         };
         self.storage.reset_limits();
         let (compiled, body) = self.in_function(&frame.key, body, assigned, |this, declared, _| {

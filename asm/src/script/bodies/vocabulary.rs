@@ -261,7 +261,7 @@ impl Compiler<'_> {
             Symbol::Local(Lvalue { ty: Ty::Scalar(_), kind: LvalueKind::Registers(lanes) }, _) => {
                 Some(Meaning::Term(Term::Typed(self.operands(lanes)[0])))
             }
-            Symbol::Local(Lvalue { ty: Ty::Vector(_), kind: LvalueKind::Registers(lanes) }, _) => {
+            Symbol::Local(Lvalue { ty: Ty::Vector(..), kind: LvalueKind::Registers(lanes) }, _) => {
                 let lanes = self.operands(lanes);
                 (type_of(lanes[0]) == ty).then(|| Meaning::Row(lanes.to_vec()))
             }

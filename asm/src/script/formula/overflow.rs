@@ -60,7 +60,7 @@ impl Compiler<'_> {
         let back = self.apply_unpromoted(Rule::Op(Op::Shr), &back, site)?;
         let sides = [self.promote(back, ty)?, self.promote(args[0], ty)?];
         let (is_kept, zero) = (self.code.op(Op::Eq, sides), self.integer_literal(0, site));
-        let is_negative = self.compare(Relation::Less, count, zero)?;
+        let is_negative = self.compare_scalars(Relation::Less, count, zero)?;
         Ok(self.code.op(Op::Or, [is_kept, is_negative]))
     }
 

@@ -17,7 +17,6 @@ use super::function::Param;
 use super::scope::{Scope, Symbol};
 use super::selection::{Selection, append_parts};
 use super::syntax::{Block, Parsed, SourceRange, Stmt, StmtKind};
-use super::types::Ty;
 use crate::program::library::{self, Import, Library};
 use crate::program::source::FILE_LINES;
 use crate::program::{Names, Role};
@@ -101,7 +100,7 @@ pub fn resolve(statements: &[Stmt], resolver: &mut Resolver) -> Parsed<Vec<Arc<L
     let (mut uses, mut errors) = (Vec::new(), Vec::new());
     for statement in statements {
         let StmtKind::Use(path, site) = &statement.kind else { continue };
-        match resolver(path) {
+        match super::standard::find(path).unwrap_or_else(|| resolver(path)) {
             Ok(library) => uses.push(library),
             Err(found) => {
                 errors.extend(found.into_iter().map(|it| Diagnostic { span: site.span(), ..it }));
@@ -250,18 +249,20 @@ impl<'s> Compiler<'s> {
         let (library, mut name) =
             (self.libraries.all[*library_id].clone(), declared.syntax.name.text.into());
         names.claim(&mut name);
-        let (mut params, mut rngs) = (Vec::new(), Vec::new());
+        let (mut params, mut handed_back) = (Vec::new(), Vec::new());
         let mut takes_values = true;
-        for &param in &declared.params {
+        for (position, &param) in declared.params.iter().enumerate() {
             match param {
                 Param::Value(ty) => {
                     params.extend(self.lane_types(ty));
-                    rngs.extend(self.lane_types(ty).into_iter().filter(|_| ty == Ty::Rng));
+                    handed_back.extend(
+                        self.lane_types(ty).into_iter().filter(|_| declared.hands_back(position)),
+                    );
                 }
                 Param::Array(..) => takes_values = false,
             }
         }
-        let results = declared.result.iter().flat_map(|&ty| self.lane_types(ty)).chain(rngs);
+        let results = declared.result.iter().flat_map(|&ty| self.lane_types(ty)).chain(handed_back);
         let import = library.find(&name).map(|function| Import { library, function });
         let problem = match import.as_ref().map(Import::definition) {
             None => "has no bytecode",

@@ -37,6 +37,7 @@ fn infix(kind: Kind) -> Option<(Binary, Level, Level)> {
         Kind::Plus => (Arithmetic(Op::Add), Level::Sum, Level::Product),
         Kind::Minus => (Arithmetic(Op::Sub), Level::Sum, Level::Product),
         Kind::Star => (Arithmetic(Op::Mul), Level::Product, Level::Sign),
+        Kind::At => (Binary::Product, Level::Product, Level::Sign),
         Kind::Slash => (Arithmetic(Op::Div), Level::Product, Level::Sign),
         Kind::FloorSlash => (Arithmetic(Op::FloorDiv), Level::Product, Level::Sign),
         Kind::Percent => (Arithmetic(Op::Mod), Level::Product, Level::Sign),

@@ -40,7 +40,7 @@ pub enum Kind {
     #[token("%")] Percent,      #[token("~")] Tilde,
     #[token("&")] Ampersand,    #[token("|")] Bar,
     #[token("<<")] ShiftLeft,   #[token(">>")] ShiftRight,
-    #[token("^")] Caret,
+    #[token("^")] Caret,        #[token("@")] At,
     #[regex(r"([-+*/%&|^]|\*\*|//|<<|>>)=")] CompoundAssign,
 
     #[token("==")] Equal,       #[token("!=")] Unequal,

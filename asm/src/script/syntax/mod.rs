@@ -166,6 +166,8 @@ pub enum Unary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binary {
     Arithmetic(Op),
+    /// `@`.
+    Product,
     And,
     Or,
 }
@@ -230,7 +232,7 @@ pub enum StmtKind<'s> {
     /// The `if` and each `else if`, then the `else`.
     If(Vec<(ExprId, Block<'s>)>, Option<Block<'s>>),
     While(ExprId, Block<'s>),
-    For(Range<'s>, Block<'s>),
+    For(Vec<Range<'s>>, Block<'s>),
     Parallel(Parallel<'s>),
     Break,
     Continue,
@@ -268,8 +270,8 @@ pub struct TypeExpr<'s> {
 pub struct Function<'s> {
     pub name: Name<'s>,
     pub params: Vec<(Name<'s>, TypeExpr<'s>)>,
-    /// For each parameter, whether it is an array that is marked `in`.
-    pub read_only: Vec<bool>,
+    /// For each parameter.
+    pub modes: Vec<Mode>,
     pub result: Option<TypeExpr<'s>>,
     /// For an `extern fn`, the size of its table, if it has one.
     pub external: Option<List>,
@@ -277,6 +279,16 @@ pub struct Function<'s> {
     pub is_import: bool,
     /// Empty for that, and for an `extern fn`.
     pub definition: Definition<'s>,
+}
+
+/// The word before a parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Plain,
+    /// An array that is not written.
+    In,
+    /// A value whose changes the caller gets.
+    InOut,
 }
 
 /// An operator or a function's name, as a member of a set of primitives.
@@ -297,6 +309,8 @@ pub struct Definition<'s> {
     pub block: Block<'s>,
     /// The names that it assigns to.
     pub assigned: FxHashSet<&'s str>,
+    /// The positions of its expressions in [`Tree::exprs`].
+    pub exprs: std::ops::Range<usize>,
     /// The braces.
     pub start: SourceRange,
     pub end: SourceRange,
@@ -318,11 +332,12 @@ pub struct Parallel<'s> {
     pub block: Block<'s>,
 }
 
-/// `counter in start..end`.
+/// `counter in start..end by step`.
 #[derive(Debug)]
 pub struct Range<'s> {
     pub counter: Name<'s>,
     pub start: ExprId,
     pub end: ExprId,
     pub is_inclusive: bool,
+    pub step: Option<ExprId>,
 }

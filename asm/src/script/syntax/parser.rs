@@ -330,7 +330,7 @@ impl<'s> Parser<'s> {
             }
             ("=", _) if self.is_in_eval => "a formula assigns nothing; to compare, write `==`",
             (":", _) if is_before_value => "there are no slices; index each element, in a loop",
-            ("step" | "by", "for" | "parallel") => "a range steps by 1; multiply its variable",
+            ("step", "for" | "parallel") => "write `by`, as in `0..n by 2`",
             ("range", "for" | "parallel") => "write `a..b` for `range(a, b)`",
             (_, "import" | "from") => {
                 "the built-ins need no import; a library takes `use \"name.gs\"`"

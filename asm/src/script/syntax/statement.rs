@@ -6,8 +6,8 @@ use super::lexer::Kind;
 use super::literal;
 use super::parser::Parser;
 use super::{
-    Block, Declaration, Definition, Function, Keyword, List, Name, Parallel, Range, Stmt, StmtKind,
-    TypeExpr,
+    Block, Declaration, Definition, Function, Keyword, List, Mode, Name, Parallel, Range, Stmt,
+    StmtKind, TypeExpr,
 };
 use crate::Diagnostic;
 use crate::script::{Failed, Result, operator};
@@ -200,7 +200,7 @@ impl<'s> Parser<'s> {
 
     fn for_loop(&mut self) -> Result<StmtKind<'s>> {
         self.advance();
-        Ok(StmtKind::For(self.range()?, self.block()?))
+        Ok(StmtKind::For(self.ranges()?, self.block()?))
     }
 
     fn stage(&mut self) -> Result<StmtKind<'s>> {
@@ -211,11 +211,19 @@ impl<'s> Parser<'s> {
         if is_disjoint {
             self.advance();
         }
+        Ok(StmtKind::Parallel(Parallel {
+            is_disjoint,
+            ranges: self.ranges()?,
+            block: self.block()?,
+        }))
+    }
+
+    fn ranges(&mut self) -> Result<Vec<Range<'s>>> {
         let mut ranges = vec![self.range()?];
         while self.eat(Kind::Comma) {
             ranges.push(self.range()?);
         }
-        Ok(StmtKind::Parallel(Parallel { is_disjoint, ranges, block: self.block()? }))
+        Ok(ranges)
     }
 
     fn range(&mut self) -> Result<Range<'s>> {
@@ -232,7 +240,10 @@ impl<'s> Parser<'s> {
         if !is_inclusive {
             self.expect(Kind::Until, "`..`, as in `0..n`")?;
         }
-        Ok(Range { counter, start, end: self.expression()?, is_inclusive })
+        let end = self.expression()?;
+        let has_step = self.text(self.here()) == "by" && self.eat(Kind::Name);
+        let step = has_step.then(|| self.expression()).transpose()?;
+        Ok(Range { counter, start, end, is_inclusive, step })
     }
 
     fn jump(&mut self) -> Result<StmtKind<'s>> {
@@ -251,10 +262,9 @@ impl<'s> Parser<'s> {
         let name = self.name()?;
         let external = is_extern.then(|| self.table_size()).transpose()?;
         let opener = self.expect(Kind::OpenParen, "`(`")?;
-        let (mut params, mut read_only) = (Vec::new(), Vec::new());
+        let (mut params, mut modes) = (Vec::new(), Vec::new());
         while self.peek() != Kind::CloseParen {
-            // In `in: f32`, the keyword is a mistake for a name.
-            read_only.push(self.ahead(1).kind != Kind::Colon && self.eat(Kind::In));
+            modes.push(self.mode());
             params.push(self.typed_name()?);
             if !self.eat(Kind::Comma) {
                 break;
@@ -275,9 +285,20 @@ impl<'s> Parser<'s> {
             }
             (true, _) => Definition { end: self.behind(), ..Definition::default() },
         };
-        let function =
-            Function { name, params, read_only, result, external, is_import, definition };
+        let function = Function { name, params, modes, result, external, is_import, definition };
         Ok(StmtKind::Function(Box::new(function)))
+    }
+
+    fn mode(&mut self) -> Mode {
+        let mode = match self.text(self.here()) {
+            // In `inout: f32`, the word is the parameter's name.
+            _ if self.ahead(1).kind == Kind::Colon => return Mode::Plain,
+            "in" => Mode::In,
+            "inout" => Mode::InOut,
+            _ => return Mode::Plain,
+        };
+        self.advance();
+        mode
     }
 
     /// The `[m]` of `extern fn f[m]`, if it is there.
@@ -292,9 +313,15 @@ impl<'s> Parser<'s> {
 
     pub fn definition(&mut self) -> Result<Definition<'s>> {
         self.assigned = Default::default();
-        let (start, block) = (self.here(), self.block()?);
+        let (first, start, block) = (self.tree.exprs.len(), self.here(), self.block()?);
         let assigned = std::mem::take(&mut self.assigned);
-        Ok(Definition { block, assigned, start, end: self.behind() })
+        Ok(Definition {
+            block,
+            assigned,
+            exprs: first..self.tree.exprs.len(),
+            start,
+            end: self.behind(),
+        })
     }
 
     fn structure(&mut self) -> Result<StmtKind<'s>> {

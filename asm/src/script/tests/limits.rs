@@ -186,7 +186,7 @@ fn the_limits_of_bytecode_get_diagnostics() {
     let text = |bytes| format!("print(\"{}\")", "a".repeat(bytes));
     limit(text, MAX_PRINT_BYTES, "a printed text may have at most 16384 bytes");
     let axes = |rank: usize| format!("var a: vec2[1{}]", ", 1".repeat(rank - 1));
-    limit(axes, 7, "an array may have at most 8 axes, a vector's included");
+    limit(axes, 7, "an array may have at most 8 axes, those of a vector or a matrix included");
     let stage = |rank: usize| format!("parallel i in 0..2{} {{ }}", ", _ in 0..2".repeat(rank - 1));
     limit(stage, 8, "a stage may have at most 8 loop variables");
     let fields = |count| format!("struct S {{ {} }}", lines(count, |k| format!("f{k}: f32")));

@@ -106,7 +106,7 @@ impl<'s> Compiler<'s> {
             Some(ExprKind::Compare(..)) => (2, Meaning::Comparison),
             Some(_) => {
                 let help = "for integers, write `&` or `|`; else declare a function";
-                return self.fail_with(site, format!("`{text}` takes `bool`s, not numbers"), help);
+                return self.fail_with(site, format!("`{text}` does not take numbers"), help);
             }
             None => (1, built_in(Op::Not)),
         };
@@ -128,6 +128,7 @@ impl<'s> Compiler<'s> {
                 match (types.as_deref(), declared.result, declared.barred) {
                     _ if declared.table.is_some() => "is an `extern fn`".into(),
                     (_, _, Some(what)) => format!("uses {what}"),
+                    _ if declared.has_inout() => "has an `inout` parameter".into(),
                     _ if declared.writes.is_shared => "writes a shared array".into(),
                     (
                         Some(types @ (&[ty] | &[ty, _] | &[ty, _, _])),
