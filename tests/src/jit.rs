@@ -61,7 +61,7 @@ const CASES: &[[&str; 4]] = &[
     ["div_sqrt/a root", "rsqrt.approx.ftz.f32", "y[i] = sqrt(a[i])", "y[i] = sqrt(a[k[i]])"],
     [
         "lockstep/a row's items share a dispatch loop",
-        "bra.uni TOTALS",
+        "LOCKSTEP",
         "primitives P = [+, -, *]\n parallel r in 0..n, c in 0..n { grid[r, c] = interpret(P, code[r], image[c]) }",
         "primitives P = [+, -, *]\n parallel r in 0..n, c in 0..n { grid[r, c] = interpret(P, code[c], image[r]) }",
     ],

@@ -202,8 +202,8 @@ fn evaluate() -> number {
     var value: number
     var operand: number
     var third: number
-    # The stack. Most trees need only the two entries that are variables. One of 8,192 nodes needs 15
-    # at most. The first load has nothing to push.
+    # The stack. Most trees need only the two entries that are variables, and so never touch memory.
+    # One of 8,192 nodes needs 15 at most. The first load has nothing to push.
     var height = -1
     var bottom: number
     var above: number
@@ -211,13 +211,22 @@ fn evaluate() -> number {
     while position >= 0 {
         let instruction = load(position, INSTRUCTION)
         position = load(position, LINK)
-
+        let operation = instruction & OPERATION
         let source = instruction & SOURCE
         let index = instruction >> INDEX_SHIFT
+
+        if operation == LOAD {
+            if height == 0 { bottom = value } else if height == 1 { above = value }
+            else if height > 1 { deep[height - 2] = value }
+            height += 1
+            if source == CONSTANT { value = constant(index) }
+            else if is_transposed(index) { value = transposed(index) }
+            else { value = input(index) }
+            continue
+        }
+
         if source == INPUT {
             if is_transposed(index) { operand = transposed(index) } else { operand = input(index) }
-        } else if source == CONSTANT {
-            operand = constant(index)
         } else if source == STACK {
             height -= 1
             if height == 0 { operand = bottom } else if height == 1 { operand = above }
@@ -230,15 +239,8 @@ fn evaluate() -> number {
                 if index & 2 != 0 { let b = operand; operand = third; third = b }
                 if index & 1 != 0 { let a = value; value = operand; operand = a }
             }
-        }
-
-        let operation = instruction & OPERATION
-        if operation == LOAD {
-            if height == 0 { bottom = value } else if height == 1 { above = value }
-            else if height > 1 { deep[height - 2] = value }
-            height += 1
-            value = operand
-            continue
+        } else if source == CONSTANT {
+            operand = constant(index)
         }
         # dispatch
     }

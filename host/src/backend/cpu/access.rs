@@ -132,6 +132,19 @@ fn is_contiguous<P: Bits>(active: [u32; CHUNK], positions: [P; CHUNK]) -> bool {
 }
 
 vectorised! {
+    /// Copies one private element, which has a word for each item, to a column.
+    pub fn read_private(mut tile: TileView, column: TileColumn, element: &mut [u64]) {
+        for (chunk, words) in (0..tile.chunks).zip(element.as_chunks().0) {
+            tile.set_words(column, chunk, *words);
+        }
+    }
+
+    pub fn write_private(tile: TileView, column: TileColumn, element: &mut [u64]) {
+        for (chunk, words) in (0..tile.chunks).zip(element.as_chunks_mut().0) {
+            *words = tile.words(column, chunk);
+        }
+    }
+
     // Items that are not active keep their values.
     unsafe fn read<E: MemoryElement, P: Bits, const RACY: bool>(mut tile: TileView, columns: &Columns, array: u64) {
         let Columns { active, position, value } = *columns;

@@ -45,7 +45,17 @@ impl<'a> Worker<'a> {
         let private =
             bytemuck::allocation::try_zeroed_vec(private_words).map_err(|()| out_of_memory())?;
         let stacks = code.totals.iter().map(|_| Stack::default()).collect();
-        Ok(Self { shared, tile, private, stacks, unit: 0, number: 0, inside: 0, active: 0, ticks: 0 })
+        Ok(Self {
+            shared,
+            tile,
+            private,
+            stacks,
+            unit: 0,
+            number: 0,
+            inside: 0,
+            active: 0,
+            ticks: 0,
+        })
     }
 
     pub fn work(mut self) {
@@ -173,6 +183,20 @@ impl<'a> Worker<'a> {
                         // SAFETY: the job holds the array, and the plan has checked the position.
                         unsafe { access::update(job.address(array), element, position, change) }
                     });
+                }
+                VectorOp::ReadPrivate { columns, first }
+                | VectorOp::WritePrivate { columns, first }
+                    if columns.position.is_shared() && self.active == self.inside =>
+                {
+                    let element =
+                        first as usize + self.tile.view().first(columns.position) as usize;
+                    let is_read = matches!(vector_op, VectorOp::ReadPrivate { .. });
+                    let copy = if is_read { access::read_private } else { access::write_private };
+                    copy(
+                        self.tile.view(),
+                        columns.value,
+                        &mut self.private[element << tile_bits..],
+                    );
                 }
                 VectorOp::ReadPrivate { columns, first } => {
                     self.for_active(columns, Some(columns.value), |private, item, position, _| {
@@ -306,7 +330,8 @@ impl<'a> Worker<'a> {
         let words = &mut self.private[elements.start << tile_bits..elements.end << tile_bits];
         let tile = self.tile.view();
         let elements = words.chunks_exact_mut(1 << tile_bits);
-        for (words, chunk) in elements.flat_map(|it| it.chunks_exact_mut(CHUNK).zip(0..tile.chunks)) {
+        for (words, chunk) in elements.flat_map(|it| it.chunks_exact_mut(CHUNK).zip(0..tile.chunks))
+        {
             let active = tile.get::<u32>(code.masks.active, chunk);
             words.iter_mut().zip(active).for_each(|(word, active)| *word *= u64::from(active == 0));
         }

@@ -78,7 +78,7 @@ impl KernelConfig {
     ) -> Self {
         let most = max_resident_warps(architecture).min(REGISTERS / WARP / of_objects.max(1));
         if let Coarsening::Lockstep(items) = coarsening {
-            return Self::for_lockstep(items, most);
+            return Self::for_lockstep(stage, items, most);
         }
         let coarsens_loops = coarsening == Coarsening::Loops;
         let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
@@ -131,14 +131,18 @@ impl KernelConfig {
     }
 
     /// `most` is the limit on a multiprocessor's warps.
-    fn for_lockstep(items: u32, most: u32) -> Self {
+    fn for_lockstep(stage: &Stage, items: u32, most: u32) -> Self {
+        let outer = stage.code.entry().params.len().checked_sub(2);
         Self {
             items,
             coarsening: Coarsening::Lockstep(items),
-            unit_shape: UnitShape::RowMajor,
+            unit_shape: outer.map_or(UnitShape::RowMajor, |axis| UnitShape::UniformAxis {
+                axis,
+                prelude_bits: 0,
+            }),
             warps: MIN_WARPS,
             blocks: most.min(16) / MIN_WARPS,
-            units: 1024,
+            units: 2048,
             reduces_in_block: false,
             has_item_loop: true,
             polls_inline: false,

@@ -86,7 +86,7 @@ impl Emitter<'_> {
         text
     }
 
-    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig, shared: Uniformity) {
+    fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig, mut shared: Uniformity) {
         let mut axes = self.find_unit();
         if config.items > 1 && config.unit_shape == UnitShape::Blocked && axes.len() > 1 {
             self.align_unit(&mut axes);
@@ -104,13 +104,34 @@ impl Emitter<'_> {
         ptx!(self.text, "@%test bra UNIT_DONE");
         let tile_cost = self.start_ticks(config, unit_bits);
 
+        let end_tile = |this: &mut Self, pending: &[Vec<PtxValue>], next: &str| {
+            totals.reduce(this, pending);
+            for register in ["%tile", "%number"] {
+                ptx!(this.text, "add.u32 {register}, {register}, {}", WARP * config.items);
+            }
+            ptx!(this.text, "shr.u32 %word, %tile, {unit_bits}");
+            this.charge(tile_cost);
+            ptx!(this.text, "setp.eq.u32 %test, %word, 0");
+            ptx!(this.text, "@%test bra {next}");
+        };
+        // This has a loop of its own. If the guarded version could lead back to it, `ptxas` would no
+        // longer know that the warp is converged there, and would guard every branch.
+        let is_lockstep = matches!(config.coarsening, Coarsening::Lockstep(_));
+        if is_lockstep {
+            label!(self.text, "LOCKSTEP");
+            ptx!(self.text, ".pragma \"nounroll\"");
+            self.poll_for_warp("POLLED_LOCKSTEP");
+            let pending = totals.start(self, config.items);
+            self.lockstep_tile(&axes, std::mem::take(&mut shared), &totals, &pending);
+            end_tile(self, &pending, "LOCKSTEP");
+            ptx!(self.text, "bra UNIT_DONE");
+        }
+
         label!(self.text, "NEXT");
         ptx!(self.text, ".pragma \"nounroll\"");
         self.poll_for_warp("POLLED");
         let pending = totals.start(self, config.items);
-        if let Coarsening::Lockstep(_) = config.coarsening {
-            self.lockstep_tile(&axes, shared, &totals, &pending);
-        } else if config.items > 1 {
+        if config.items > 1 && !is_lockstep {
             self.full_tile(&axes, config, shared, &totals, &pending);
         }
         label!(self.text, "GUARDED");
@@ -121,15 +142,7 @@ impl Emitter<'_> {
             self.guarded_tile(&axes, number, &totals, &pending);
         }
         label!(self.text, "TOTALS");
-        totals.reduce(self, &pending);
-
-        for register in ["%tile", "%number"] {
-            ptx!(self.text, "add.u32 {register}, {register}, {}", WARP * config.items);
-        }
-        ptx!(self.text, "shr.u32 %word, %tile, {unit_bits}");
-        self.charge(tile_cost);
-        ptx!(self.text, "setp.eq.u32 %test, %word, 0");
-        ptx!(self.text, "@%test bra NEXT");
+        end_tile(self, &pending, "NEXT");
         label!(self.text, "UNIT_DONE");
         if config.reduces_in_block {
             self.reduce_block(&totals.trees, config.warps);

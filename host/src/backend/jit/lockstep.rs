@@ -3,7 +3,8 @@
 //!
 //! The tile lies in one row, so the outer counters, and all that follows from them, are computed once
 //! for a thread's items. A warp never diverges here. Wherever its items would part, at a trap or at
-//! a branch on which they disagree, it gives up and runs the tile again in the guarded version.
+//! a branch on which they disagree, it gives up, and runs that tile and the rest of its unit in the
+//! guarded version.
 //!
 //! A tile may hang over the end of its row. The items past the end still compute, on whatever their
 //! registers hold, but do not touch memory and have no say at a branch.
@@ -106,10 +107,12 @@ struct Lockstep<'e, 'a> {
     strides: FxHashMap<Var, Option<Value>>,
     /// How far the row goes on from the thread's first item. It is 0 or less past the end.
     remaining: PtxValue,
+    /// Whether the whole tile lies in the row.
+    is_full: PtxValue,
 }
 
 impl Emitter<'_> {
-    /// Emits a tile that lies in one row. Any other branches to `GUARDED`.
+    /// Emits a tile that lies in one row. Any other branches to `NEXT`, the loop of guarded tiles.
     pub fn lockstep_tile(
         &mut self,
         axes: &[UnitAxis],
@@ -119,14 +122,18 @@ impl Emitter<'_> {
     ) {
         let (entry, row, items) = (self.code.entry(), &axes[axes.len() - 1], pending.len() as u32);
         ptx!(self.text, "setp.lt.u32 %test, {}, {}", row.bits, (WARP * items).ilog2());
-        ptx!(self.text, "@%test bra.uni GUARDED");
+        ptx!(self.text, "@%test bra.uni NEXT");
+        // With one item to a thread, the guarded version does less.
+        ptx!(self.text, "setp.le.u32 %test, {}, {WARP}", row.extent);
+        ptx!(self.text, "@%test bra.uni NEXT");
+        // A cost counts every handler of the loop, of which one runs. So one item's is ample for all.
+        let costs = self.costs(entry);
         let strides = strides(entry, &shared);
         let single = std::mem::replace(&mut self.coarsening, (items, shared));
         self.private_copies = items;
-        let remaining = self.enter_row(axes, items);
+        let (remaining, is_full) = self.enter_row(axes, items);
 
-        let costs = self.costs(entry);
-        let mut tile = Lockstep { out: self, items, strides, remaining };
+        let mut tile = Lockstep { out: self, items, strides, remaining, is_full };
         for step in &entry.steps {
             match step {
                 Step::Repeat(head) if let Some(&cost) = costs.iterations.get(head) => {
@@ -140,21 +147,32 @@ impl Emitter<'_> {
         }
         tile.for_items_inside(|out, item| totals.keep(out, &pending[item as usize]));
         (self.coarsening, self.private_copies) = (single, 1);
-        ptx!(self.text, "bra.uni TOTALS");
+        label!(self.text, "LOCKSTEP_DONE");
     }
 
-    /// Sets the counters, and gives [`Lockstep::remaining`].
-    fn enter_row(&mut self, axes: &[UnitAxis], items: u32) -> PtxValue {
+    /// The address of the first item's copy of a private element, which the others' follow.
+    fn locate_copies(&mut self, place: ElementRef) -> (PtxValue, u32) {
+        let (position, bytes) = (self.operand(place.position), self.temporary(Type::U64));
+        let size = self.element_size(place.array) as u32 * self.private_copies;
+        let multiply = if position.ty().is_wide() { "mul.lo.s64" } else { "mul.wide.s32" };
+        ptx!(self.text, "{multiply} {bytes}, {position}, {size}");
+        (self.address_after(place.array, bytes), place.offset * size)
+    }
+
+    /// Sets the counters, and gives [`Lockstep::remaining`] and [`Lockstep::is_full`].
+    fn enter_row(&mut self, axes: &[UnitAxis], items: u32) -> (PtxValue, PtxValue) {
         let (row, counter) = (&axes[axes.len() - 1], self.code.entry().params[axes.len() - 1]);
         let [tile, lane, remaining] =
             [Type::U32, Type::U32, Type::I32].map(|ty| self.temporary(ty));
         // The shuffle changes nothing, but shows `ptxas` that the outer counters are uniform.
         ptx!(self.text, "shfl.sync.idx.b32 {tile}, %tile, 0, 31, -1");
         let is_inside = self.set_counters(axes, tile);
-        ptx!(self.text, "@!{is_inside} bra.uni TOTALS");
+        ptx!(self.text, "@!{is_inside} bra.uni LOCKSTEP_DONE");
         let offset = self.offset(row, tile);
         ptx!(self.text, "sub.u32 {remaining}, {}, {offset}", row.extent);
         ptx!(self.text, "min.u32 {remaining}, {remaining}, {}", WARP * items);
+        let is_full = self.temporary(Type::Bool);
+        ptx!(self.text, "setp.eq.u32 {is_full}, {remaining}, {}", WARP * items);
         ptx!(self.text, "sub.u32 {lane}, %number, %tile");
         ptx!(self.text, "sub.s32 {remaining}, {remaining}, {lane}");
         let first = self.register(counter);
@@ -172,7 +190,7 @@ impl Emitter<'_> {
                 WARP * item
             );
         }
-        remaining
+        (remaining, is_full)
     }
 }
 
@@ -209,6 +227,12 @@ impl Lockstep<'_, '_> {
                     ptx!(out.text, "mov.{} {}, {first}", typed(result.ty), out.register(result))
                 });
             }
+            Step::Read { result, place } if self.is_vectorised(place) => {
+                self.move_vectors(place, result.into(), true)
+            }
+            Step::Write { place, value } if self.is_vectorised(place) => {
+                self.move_vectors(place, value, false)
+            }
             Step::Read { result, place } => self
                 .access(place, |out, address| out.read(place.array, out.register(result), address)),
             Step::Write { place, value } => {
@@ -226,7 +250,7 @@ impl Lockstep<'_, '_> {
                 if !self.is_shared(condition) {
                     let not_taken = self.any(step, |out| test(out, condition, !when));
                     ptx!(self.out.text, "and.pred %test, {taken}, {not_taken}");
-                    ptx!(self.out.text, "@%test bra.uni GUARDED");
+                    ptx!(self.out.text, "@%test bra.uni NEXT");
                 }
                 let to = self.out.label(to);
                 ptx!(self.out.text, "@{taken} bra.uni {to}");
@@ -241,7 +265,7 @@ impl Lockstep<'_, '_> {
 
     fn give_up_if(&mut self, step: &Step, set_test: impl Fn(&mut Emitter)) {
         let fails = self.any(step, set_test);
-        ptx!(self.out.text, "@{fails} bra.uni GUARDED");
+        ptx!(self.out.text, "@{fails} bra.uni NEXT");
     }
 
     /// Whether `set_test`, which reads what `step` reads, sets `%test` for any item of the tile.
@@ -267,11 +291,9 @@ impl Lockstep<'_, '_> {
     fn access(&mut self, place: ElementRef, emit: impl Fn(&mut Emitter, &str)) {
         let size = self.out.element_size(place.array) as u32;
         if self.out.is_private(place.array) {
-            // Each item has its own copy of the array, one after another.
-            let bytes = self.out.private.0[&place.array].len() as u32;
             return self.for_items_inside(|out, item| {
-                let (element, offset) = out.locate(place);
-                emit(out, &format!("{element}+{}", offset + item * bytes));
+                let (copies, offset) = out.locate_copies(place);
+                emit(out, &format!("{copies}+{}", offset + item * size));
             });
         }
         let stride = place.position.var().and_then(|var| self.strides.get(&var).copied());
@@ -282,17 +304,63 @@ impl Lockstep<'_, '_> {
             });
         };
         let (mut element, offset) = self.out.locate(place);
-        self.for_items_inside(|out, item| match stride {
-            None => emit(out, &format!("{element}+{}", offset + item * WARP * size)),
-            Some(stride) => {
-                emit(out, &format!("{element}+{offset}"));
-                let (stride, [bytes, next]) =
-                    (out.operand(stride), [Type::U64; 2].map(|ty| out.temporary(ty)));
-                ptx!(out.text, "mul.wide.s32 {bytes}, {stride}, {}", WARP * size);
-                ptx!(out.text, "add.s64 {next}, {element}, {bytes}");
-                element = next;
-            }
+        let Some(stride) = stride else {
+            return self.for_items_unguarded_if_full(|out, item| {
+                emit(out, &format!("{element}+{}", offset + item * WARP * size))
+            });
+        };
+        self.for_items_inside(|out, _| {
+            emit(out, &format!("{element}+{offset}"));
+            let (stride, [bytes, next]) =
+                (out.operand(stride), [Type::U64; 2].map(|ty| out.temporary(ty)));
+            ptx!(out.text, "mul.wide.s32 {bytes}, {stride}, {}", WARP * size);
+            ptx!(out.text, "add.s64 {next}, {element}, {bytes}");
+            element = next;
         });
+    }
+
+    /// As [`for_items_inside`](Self::for_items_inside), with a second copy for a full tile. The
+    /// guards would take as many instructions as the accesses do.
+    fn for_items_unguarded_if_full(&mut self, emit: impl Fn(&mut Emitter, u32)) {
+        let unique = self.out.unique();
+        ptx!(self.out.text, "@!{} bra.uni PARTIAL{unique}", self.is_full);
+        for item in 0..self.items {
+            self.out.item = item;
+            emit(self.out, item);
+        }
+        label!(self.out.text, "ACCESSED{unique}");
+        let hot = std::mem::replace(&mut self.out.text, std::mem::take(&mut self.out.cold));
+        label!(self.out.text, "PARTIAL{unique}");
+        self.for_items_inside(emit);
+        ptx!(self.out.text, "bra.uni ACCESSED{unique}");
+        self.out.cold = std::mem::replace(&mut self.out.text, hot);
+    }
+
+    /// Whether all the items' copies of a private element can be moved 16 bytes at a time.
+    fn is_vectorised(&self, place: ElementRef) -> bool {
+        let size = self.out.element_size(place.array) as u32;
+        self.out.is_private(place.array)
+            && self.is_shared(place.position)
+            && size >= 4
+            && size * self.items >= 16
+    }
+
+    fn move_vectors(&mut self, place: ElementRef, value: Value, is_read: bool) {
+        let (out, size) = (&mut *self.out, if value.ty().is_wide() { 8 } else { 4 });
+        let ((copies, offset), width) = (out.locate_copies(place), 16 / size);
+        for first in (0..self.items).step_by(width as usize) {
+            let operand = |item| {
+                out.item = item;
+                out.operand(value).to_string()
+            };
+            let vector = Vec::from_iter((first..first + width).map(operand)).join(", ");
+            let (suffix, at) = (out.stored_as(place.array), offset + first * size);
+            match is_read {
+                true => ptx!(out.text, "ld.local.v{width}.{suffix} {{{vector}}}, [{copies}+{at}]"),
+                false => ptx!(out.text, "st.local.v{width}.{suffix} [{copies}+{at}], {{{vector}}}"),
+            }
+        }
+        out.item = 0;
     }
 
     /// A thread that meets an extreme operand runs the general code, for a few items. That is

@@ -35,7 +35,7 @@ impl Emitter<'_> {
             return;
         }
         if self.scratch_per_unit == 0 {
-            ptx!(self.text, ".local .align 8 .b8 private_arrays[{}]", self.private.1 * copies);
+            ptx!(self.text, ".local .align 16 .b8 private_arrays[{}]", self.private.1 * copies);
             return ptx!(self.text, "mov.u64 %private, private_arrays");
         }
         // A body's arrays follow the stage's own.
@@ -65,6 +65,12 @@ impl Emitter<'_> {
     pub fn clear(&mut self, array: ArrayId) {
         let (start, bytes) = (self.start_of(array), &self.private.0[&array]);
         let (len, space) = ((bytes.end - bytes.start) * self.private_copies, self.space(array));
+        // With several copies, each array is aligned for vectors.
+        if self.private_copies > 1 {
+            return (0..len)
+                .step_by(16)
+                .for_each(|at| ptx!(self.text, "st.local.v4.b32 [{start}+{at}], {{0, 0, 0, 0}}"));
+        }
         if len <= UNROLLED_CLEAR_BYTES && self.scratch_per_unit == 0 {
             return (0..len)
                 .step_by(4)
