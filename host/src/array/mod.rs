@@ -92,6 +92,7 @@ impl Array {
         Scalar::from_stored(self.dtype().element(), u64::from_le_bytes(bytes))
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
