@@ -168,6 +168,18 @@ def test_a_script_whose_rows_are_not_independent_is_refused(code, why):
         gpuvm.dask.shard(script, "m", COLUMNS)
 
 
+def test_a_population_of_trees_is_cut_by_tree(client):
+    script = gpuvm.compile(
+        """in x: f32[n, d]; in code: i16[m, len]; in constants: f32[m, c]; out y: f32[m]
+        primitives P = [+, *, sin]
+        parallel k in 0..m, i in 0..n { y[k] += interpret(P, code[k], x[i], constants[k]) }"""
+    )
+    texts = [f"sin(a * {k}.5) + b" for k in range(7)]
+    code, constants = script.primitives("P").encode(texts, ["a", "b"])
+    arguments = {"x": RNG.normal(size=(50, 2)), "code": code, "constants": constants}
+    assert_same(gpuvm.dask.shard(script, "m", arguments, shards=3)["y"], script(**arguments)["y"])
+
+
 def test_bodies_keep_to_their_own_rows(client):
     def run(call, body):
         script = gpuvm.compile(

@@ -183,7 +183,7 @@ fn size(cursor: &mut Cursor) -> Parsed<Size> {
     }
 }
 
-/// `P: i16[len], f32[4] = [builtin "+" 2, function "pdiv" 2]`.
+/// `P: i16[len], [d], f32[4] = [builtin "+" 2, function "pdiv" 2]`.
 fn primitive_set(cursor: &mut Cursor) -> Parsed<PrimitiveSet> {
     let length = |cursor: &mut Cursor, after| {
         cursor.expect("[")?;
@@ -193,6 +193,7 @@ fn primitive_set(cursor: &mut Cursor) -> Parsed<PrimitiveSet> {
     let name = cursor.name("the set's name")?.text.into();
     cursor.expect(":")?;
     let code = (cursor.element()?, length(cursor, ",")?);
+    let inputs = length(cursor, ",")?;
     let constants = (cursor.ty()?, length(cursor, "=")?);
     cursor.expect("[")?;
     let primitives = cursor.list("]", |cursor| {
@@ -200,5 +201,5 @@ fn primitive_set(cursor: &mut Cursor) -> Parsed<PrimitiveSet> {
         let kind = kind.ok_or_else(|| cursor.expected("`builtin`, `function` or `predicate`"))?;
         Ok(Primitive { kind, name: cursor.string()?, arity: unsigned(cursor)? })
     })?;
-    Ok(PrimitiveSet { name, code, constants, primitives })
+    Ok(PrimitiveSet { name, code, inputs, constants, primitives })
 }

@@ -93,8 +93,8 @@ fn scope(f: &mut Formatter, mut text: &str) -> fmt::Result {
 }
 
 fn primitive_set(f: &mut Formatter, set: &PrimitiveSet) -> fmt::Result {
-    let PrimitiveSet { code: (element, length), constants: (ty, width), .. } = set;
-    let layout = format!("{element}[{}], {ty}[{}]", size(length), size(width));
+    let PrimitiveSet { code: (element, length), inputs, constants: (ty, width), .. } = set;
+    let layout = format!("{element}[{}], [{}], {ty}[{}]", size(length), size(inputs), size(width));
     let primitives = (set.primitives.iter())
         .map(|it| format!("{} {} {}", it.kind.keyword(), quoted(&it.name, '"'), it.arity));
     writeln!(f, ".primitives {}: {layout} = [{}]", name(&set.name), commas(primitives))

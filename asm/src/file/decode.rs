@@ -163,6 +163,7 @@ fn primitive_set(input: &mut Reader) -> Decoded<PrimitiveSet> {
     Ok(PrimitiveSet {
         name: input.string()?,
         code: (input.one_of(&Element::ALL, "element type")?, size(input)?),
+        inputs: size(input)?,
         constants: (ty(input)?, size(input)?),
         primitives: input.list(|it| {
             let kind = it.one_of(&PrimitiveKind::ALL, "kind of primitive")?;

@@ -100,6 +100,7 @@ fn primitive_set(out: &mut Writer, set: &PrimitiveSet) {
     out.sized(&set.name);
     out.unsigned(set.code.0 as u8);
     size(out, &set.code.1);
+    size(out, &set.inputs);
     out.unsigned(set.constants.0 as u8);
     size(out, &set.constants.1);
     out.list(&set.primitives, |out, primitive| {

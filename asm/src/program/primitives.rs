@@ -10,6 +10,8 @@ pub struct PrimitiveSet {
     pub name: String,
     /// The type of the tokens, and the length of a row of them.
     pub code: (Element, Size),
+    /// The length of a row of inputs.
+    pub inputs: Size,
     /// The type of all a tree's values, and the length of a row of constants.
     pub constants: (Type, Size),
     /// In the order of their tokens.

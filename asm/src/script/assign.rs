@@ -21,7 +21,11 @@ impl<'s> Compiler<'s> {
         let site = self.tree[target].site;
         let changed = self.changed_param(target);
         let place = self.writable_place(target)?;
-        let value = self.expression(value)?;
+        let outer = self.body.updated.len();
+        self.body.updated.extend(op.map(|_| place));
+        let value = self.expression(value);
+        self.body.updated.truncate(outer);
+        let value = value?;
         self.note_assignment(place, changed, site);
         let value = op.map_or(value, |op| self.operand_of(op, value));
         self.check_not_whole_by_mistake(target, place, value)?;

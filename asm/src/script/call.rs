@@ -1,6 +1,6 @@
 //! Calls of the script's own functions and structs.
 
-use gpuvm_kernel::Op;
+use gpuvm_kernel::{Op, Type};
 use smallvec::{SmallVec, smallvec};
 
 use super::Result;
@@ -117,7 +117,7 @@ impl<'s> Compiler<'s> {
                 // The callee is compiled again for each distinct origin, so an origin is passed on
                 // only if it is a counter, or if it indexes an update in the callee.
                 let matters =
-                    |origin: &Origin| picks_target || matches!(origin, Origin::Counter(_));
+                    |origin: &Origin| picks_target || !matches!(origin, Origin::Outside(_));
                 origins.push(self.origin(lane).filter(matters));
             }
         }
@@ -145,18 +145,71 @@ impl<'s> Compiler<'s> {
             let [wanted, found] = [ty, place.ty].map(|ty| self.type_name(ty));
             return self.fail(site, format!("expected `{wanted}`, found `{found}`"));
         }
-        let registers = |place: Lvalue| match place.kind {
-            LvalueKind::Registers(lanes) => self.operands(lanes),
-            _ => Operands::new(),
-        };
-        let own = registers(place);
-        if others.iter().any(|other| registers(other.0).iter().any(|lane| own.contains(lane))) {
-            return self.fail(site, "one variable cannot be given to two `inout` parameters");
-        }
         self.note_assignment(place, None, site);
         let place = self.with_fixed_indices(place);
+        for &(other, _) in others {
+            let message = "one variable cannot be given to two `inout` parameters";
+            self.require_disjoint([place, other], message, site)?;
+        }
+        for target in self.body.updated.clone() {
+            let message =
+                "the target of `+=` or the like cannot be an `inout` argument on its right";
+            self.require_disjoint([place, target], message, site)?;
+        }
         let value = self.read(place, site)?;
         Ok((place, self.settled(value)?))
+    }
+
+    /// Refuses two places that overlap, or traps where that depends on their indices.
+    fn require_disjoint(
+        &mut self,
+        places: [Lvalue; 2],
+        message: &str,
+        site: SourceRange,
+    ) -> Result<()> {
+        // For each pair of cells that may be one, the pairs of indices that can tell them apart.
+        let mut doubts = Vec::<Vec<[Operand; 2]>>::new();
+        match places.map(|place| place.kind) {
+            [LvalueKind::Memory(a), LvalueKind::Memory(b)] => {
+                let others = self.cells(places[1].ty, b);
+                for cell in self.cells(places[0].ty, a) {
+                    let alike = others.iter().filter(|other| other.array == cell.array);
+                    doubts.extend(alike.map(|other| {
+                        let pairs = cell.indices.iter().zip(&other.indices);
+                        pairs.filter(|(a, b)| a != b).map(|(&a, &b)| [a, b]).collect()
+                    }));
+                }
+            }
+            [LvalueKind::Picked(a, i), LvalueKind::Picked(b, j)]
+                if self.operands(a) == self.operands(b) && places[0].ty == places[1].ty =>
+            {
+                doubts.push(Vec::from_iter((i != j).then_some([i, j])));
+            }
+            [
+                LvalueKind::Registers(a) | LvalueKind::Picked(a, _),
+                LvalueKind::Registers(b) | LvalueKind::Picked(b, _),
+            ] if self.operands(a).iter().any(|lane| self.operands(b).contains(lane)) => {
+                doubts.push(Vec::new());
+            }
+            _ => {}
+        }
+        let integer = |index: Operand| index.scalar()?.as_integer();
+        doubts.retain(|pairs| {
+            !pairs.iter().any(|&[a, b]| integer(a).zip(integer(b)).is_some_and(|(a, b)| a != b))
+        });
+        doubts.dedup();
+        for pairs in doubts {
+            let differs = pairs.into_iter().fold(Operand::constant(false), |any, pair| {
+                let pair = pair.map(|index| self.code.convert(index, Type::I64));
+                let differs = self.code.op(Op::Ne, pair);
+                self.code.op(Op::Or, [any, differs])
+            });
+            if differs == Operand::constant(false) {
+                return self.fail(site, message);
+            }
+            self.require(differs, message, None);
+        }
+        Ok(())
     }
 
     /// A variable's present value. A call later in the expression may change the variable, if it

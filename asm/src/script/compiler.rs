@@ -109,6 +109,8 @@ pub struct FunctionState {
     pub barred: Option<&'static str>,
     /// Whether it reaches a `try`, which a library's bytecode may not hold.
     pub has_try: bool,
+    /// The targets of the compound assignments whose right sides are being compiled.
+    pub updated: Vec<super::lvalue::Lvalue>,
     pub derived: DerivedRegisters,
     /// The first size of an array that it declares which is not constant.
     pub run_time_size: Option<SourceRange>,

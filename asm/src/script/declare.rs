@@ -98,8 +98,8 @@ impl<'s> Compiler<'s> {
             let known = pinned.reg().zip(self.known_value(lane));
             self.body.known.extend(known);
         }
-        // Only these can be named by a function, or by a size in the function that declares them.
-        if self.body.depth == 0 || self.body.returns.is_some() && self.body.stage.is_none() {
+        // In a stage, no function or size can name it.
+        if self.body.stage.is_none() {
             self.derive_binding(declaration.name, start, &pinned);
         }
         Ok(Symbol::Local(self.in_registers(ty, &pinned), Mutability::Let))

@@ -7,6 +7,7 @@ use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::arithmetic::Rule;
 use super::code::Mark;
 use super::compiler::Compiler;
 use super::lvalue::ElementRef;
@@ -131,6 +132,7 @@ impl<'s> Compiler<'s> {
                 }
                 (Op::Load, &[Operand::Array(array), ref indices @ ..]) => this
                     .load(&ElementRef { array, indices: indices.into() }, SourceRange::default()),
+                (Op::FloorDiv | Op::Mod, _) => this.expand(Rule::Op(op), ty, &operands),
                 _ => this.code.define(op, ty, operands.iter().copied()),
             }
         });

@@ -267,7 +267,7 @@ impl<'s> Compiler<'s> {
                 let mut sizes = vec![Size::Named(String::new()); rank.into()];
                 // The type of a `sample` depends on an image's number of channels.
                 if let [_, _, channels] = self.tree[written.sizes]
-                    && let ExprKind::Integer(channels @ 2..=4) = self.tree[channels].kind
+                    && let Some(channels @ 2..=4) = self.plain_integer(channels)
                 {
                     sizes[2] = Size::Fixed(channels as u32);
                 }
@@ -275,6 +275,17 @@ impl<'s> Compiler<'s> {
             }
         }
         Ok(key)
+    }
+
+    /// The value of an integer literal, or of a constant's name.
+    fn plain_integer(&mut self, id: syntax::ExprId) -> Option<i128> {
+        match self.tree[id].kind {
+            ExprKind::Integer(value) => Some(value.into()),
+            ExprKind::Name(name) if let Symbol::Constant(value) = self.scope.find(name)?.symbol => {
+                self.known_integer(value)
+            }
+            _ => None,
+        }
     }
 
     /// The instance for `key`, which is compiled later if it is new.

@@ -52,6 +52,13 @@ impl<'s> Compiler<'s> {
 
     /// `left @ right`. A vector is a row on the left, and a column on the right.
     pub fn product(&mut self, left: Value, right: Value, site: SourceRange) -> Result<Value> {
+        if let ty @ Ty::Vector(component, _) = self.natural_type(left)
+            && component.is_integer()
+            && self.natural_type(right) == ty
+        {
+            let (left, right) = (self.coerce(left, ty)?, self.coerce(right, ty)?);
+            return Ok(Value::scalar(self.dot(&left, &right), site));
+        }
         let (side, types) = match [left, right]
             .map(|it| self.natural_type(it).with_component(Type::F32))
         {

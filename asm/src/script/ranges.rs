@@ -86,21 +86,32 @@ impl<'s> Compiler<'s> {
         let moves = self.code.op(Op::Ne, [step, no_step]);
         self.require(moves, "a loop's step is 0", None);
 
-        let code = &mut self.code;
+        let (code, zero) = (&mut self.code, whole(ty, 0));
         let is_down = code.op(Op::Lt, [step, no_step]);
+        let step = if ty.is_signed() { code.convert(step, ty) } else { step };
         let size = if type_of(step).is_signed() { code.op(Op::Abs, [step]) } else { step };
         let (first, size) = (code.snapshot(start), code.convert(size, ty));
         let [low, high] =
             [[end, start], [start, end]].map(|[a, b]| code.op(Op::Select, [is_down, a, b]));
-        let is_entered = code.op(if is_inclusive { Op::Le } else { Op::Lt }, [low, high]);
-        // No step of this may wrap for an empty range, since that would trap.
-        let (high, left_out) = (code.op(Op::Max, [low, high]), whole(ty, (!is_inclusive).into()));
-        let span = code.op(Op::Sub, [high, low]);
-        let span = code.op(Op::Max, [span, left_out]);
-        let reach = code.op(Op::Sub, [span, left_out]);
-        let (steps, once) = (code.op(Op::FloorDiv, [reach, size]), code.convert(is_entered, ty));
-        let operands = [whole(ty, 0), code.op(Op::Add, [steps, once]), Operand::constant(false)];
-        Ok(Bounds { operands, stride: Some(Stride { first, size: code.snapshot(size), is_down }) })
+        let precedes = if is_inclusive { Op::Le } else { Op::Lt };
+        let is_entered = code.op(precedes, [low, high]);
+        let fits = code.op(Op::Lt, [zero, size]);
+        self.require(fits, &format!("a loop's step is too large for `{ty}`"), None);
+
+        // `high - low` may overflow, so each is divided by the step first.
+        let code = &mut self.code;
+        let high = code.op(Op::Max, [low, high]);
+        let quotients = [high, low].map(|end| code.op(Op::FloorDiv, [end, size]));
+        let remainders = [low, high].map(|end| code.op(Op::Mod, [end, size]));
+        let has_more = code.op(precedes, remainders);
+        let has_more = code.op(Op::And, [has_more, is_entered]);
+        let terms = [code.op(Op::Sub, quotients), code.convert(has_more, ty)];
+        let count = code.op(Op::Add, terms);
+        let is_positive = code.op(Op::Lt, [zero, count]);
+        let fits = code.op(Op::Eq, [is_positive, is_entered]);
+        self.require(fits, &format!("a loop has more iterations than `{ty}` can count"), None);
+        let stride = Stride { first, size: self.code.snapshot(size), is_down };
+        Ok(Bounds { operands: [zero, count, Operand::constant(false)], stride: Some(stride) })
     }
 
     /// The instruction's counter, unless the `bounds` had an error.
@@ -108,25 +119,29 @@ impl<'s> Compiler<'s> {
         Some(self.code.register(bounds.ok()?.ty(), Class::Fixed))
     }
 
-    /// Declares a loop variable, inside the loop.
-    pub fn bind_counter(&mut self, name: Name<'s>, bounds: Result<Bounds>, counter: Option<Reg>) {
-        let symbol = bounds.ok().zip(counter).map(|(bounds, counter)| {
-            let value = bounds.stride.map_or(counter.into(), |Stride { first, size, is_down }| {
+    /// Declares a loop variable, inside the loop, and gives its value.
+    pub fn bind_counter(
+        &mut self,
+        name: Name<'s>,
+        bounds: Result<Bounds>,
+        counter: Option<Reg>,
+    ) -> Option<Operand> {
+        let value = bounds.ok().zip(counter).map(|(bounds, counter)| {
+            bounds.stride.map_or(counter.into(), |Stride { first, size, is_down }| {
                 let distance = self.code.op(Op::Mul, [counter.into(), size]);
                 let [down, up] = [Op::Sub, Op::Add].map(|op| self.code.op(op, [first, distance]));
-                match is_down.scalar() {
-                    Some(is_down) => {
-                        if is_down.get() {
-                            down
-                        } else {
-                            up
-                        }
-                    }
+                match is_down.scalar().map(|it| it.get()) {
+                    Some(true) => down,
+                    Some(false) => up,
                     None => self.code.op(Op::Select, [is_down, down, up]),
                 }
-            });
-            Symbol::Local(self.in_registers(Ty::Scalar(counter.ty), &[value]), Mutability::Counter)
+            })
+        });
+        let symbol = value.map(|value| {
+            let place = self.in_registers(Ty::Scalar(type_of(value)), &[value]);
+            Symbol::Local(place, Mutability::Counter)
         });
         self.bind(name, symbol.ok_or(Failed));
+        value
     }
 }

@@ -81,6 +81,8 @@ pub struct Pattern {
 pub enum Index {
     /// The stage's counter at this position, bare.
     Counter(u8),
+    /// The same, in a range with a step.
+    Stepped(u8),
     Constant(u32),
     /// The same for every item.
     Uniform,
@@ -105,7 +107,10 @@ impl Action {
 impl Pattern {
     /// A bit for each counter among `indices`.
     fn counters<'a>(indices: impl IntoIterator<Item = &'a Index>) -> u32 {
-        let bit = |index: &Index| if let Index::Counter(axis) = index { 1 << axis } else { 0 };
+        let bit = |index: &Index| match index {
+            Index::Counter(axis) | Index::Stepped(axis) => 1 << axis,
+            _ => 0,
+        };
         indices.into_iter().fold(0, |all, index| all | bit(index))
     }
 
@@ -118,7 +123,7 @@ impl Pattern {
     }
 
     fn is_varying(&self) -> bool {
-        self.indices.contains(&Index::Varying)
+        self.indices.iter().any(|index| matches!(index, Index::Varying | Index::Stepped(_)))
     }
 
     fn meets(&self, other: &Self) -> bool {

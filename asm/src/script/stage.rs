@@ -42,6 +42,9 @@ pub struct Stage {
 pub enum Origin {
     /// The stage's counter at this position.
     Counter(u8),
+    /// The loop variable at this position, which has a step. It tells items apart as their counter
+    /// does, but cannot index a reduction.
+    Stepped(u8),
     /// A constant, or a register of the code around the stage.
     Outside(Operand),
 }
@@ -107,15 +110,20 @@ impl<'s> Compiler<'s> {
         self.code.line = site.line;
         let operands = bounds.iter().flatten().flat_map(|it| it.operands);
         let at = self.code.push(Op::Parallel, counters.iter().flatten().copied(), operands);
-        for ((range, bounds), &counter) in ranges.iter().zip(bounds).zip(&counters) {
-            self.bind_counter(range.counter, bounds, counter);
+        let mut origins = Origins::new();
+        for (axis, ((range, bounds), &counter)) in
+            (0..).zip(ranges.iter().zip(bounds).zip(&counters))
+        {
+            let variable = self.bind_counter(range.counter, bounds, counter).and_then(Operand::reg);
+            let origin = if variable == counter { Origin::Counter } else { Origin::Stepped };
+            origins.extend(variable.map(|variable| (variable, origin(axis))));
         }
 
         let (reads, totals) = Default::default();
         self.body.stage = Some(Stage {
             rank: counters.len() as u8,
             number: Some(self.stages.len()),
-            origins: counters.into_iter().flatten().zip((0..).map(Origin::Counter)).collect(),
+            origins,
             edge: Some(StageBoundary {
                 site,
                 before,
@@ -281,6 +289,7 @@ impl<'s> Compiler<'s> {
         let classify = |&index: &Operand| match self.origin(index) {
             None => Index::Varying,
             Some(Origin::Counter(position)) => Index::Counter(position),
+            Some(Origin::Stepped(position)) => Index::Stepped(position),
             Some(Origin::Outside(index)) => (index.scalar().and_then(|index| index.as_integer()))
                 .and_then(|index| index.try_into().ok())
                 .map_or(Index::Uniform, Index::Constant),

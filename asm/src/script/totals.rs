@@ -178,6 +178,7 @@ fn hand_over(code: &mut Builder, target: &ReductionTarget, counters: &[Reg], tot
         let mut index = match origin {
             Origin::Counter(position) => counters[usize::from(position)].into(),
             Origin::Outside(index) => index,
+            Origin::Stepped(_) => unreachable!("an update that it indexes is no reduction"),
         };
         operands.push(index);
         let mut size = code.value(Op::Dim, Type::I32, [operands[1], whole(Type::I32, axis)]);

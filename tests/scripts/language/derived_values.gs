@@ -31,3 +31,11 @@ fn weight(v: f32, k: i32) -> f32 {
 let ends = [x[0], x[n - 1]]
 out picked: f32[2]              # expect: picked = [0.5, 25]
 parallel i in 0..2 { picked[i] = weight(ends[i], i) }
+
+out last: f32                   # expect: last = 4
+if width > 1 {
+    let span = 2 * width + 1
+    var counted: f32[span]
+    parallel i in 0..span { counted[i] = i }
+    last = counted[span - 1]
+}

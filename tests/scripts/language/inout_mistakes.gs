@@ -10,3 +10,9 @@ bump(x[0])      # error: is an input
 bump(wide)      # error: expected `i32`, found `i64`
 both(k, k)      # error: two `inout` parameters
 parallel i in 0..n { bump(k) }      # error: all the items share `k`
+fn next(inout k: i32) -> i32 { k += 1; return k }
+out total: i32
+out pair: ivec2
+both(total, total)      # error: two `inout` parameters
+both(pair.x, pair[0])   # error: two `inout` parameters
+k += next(k)            # error: cannot be an `inout` argument

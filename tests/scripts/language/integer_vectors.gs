@@ -15,3 +15,4 @@ assert(dot(c, c) == 102 and length(ivec2(3, 4)) == 5 and c.zx.y == 7 and c[n - n
 assert(any(c < 0) and not all(c < 0) and all((0 <= c < 5) == bvec3(false, false, true)))
 assert(all(where(c > 0, c, -c) == abs(c)) and all(where(~(c > 0), 0.5, 1) == vec3(1, 0.5, 1)))
 assert(all(vec3(c > 2) == vec3(1, 0, 0)) and all(ivec2(-1.5, 2.5) == ivec2(-1, 2)))
+assert(i64(ivec2(16777217, 0) @ ivec2(1, 0)) == 16777217)

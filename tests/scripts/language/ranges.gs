@@ -32,3 +32,22 @@ parallel k in 0..2 {
         pairs[k] = 100 * pairs[k] + 10 * i + j
     }
 }
+
+# These span more than the type can hold.
+fn count(start: i32, end: i32, step: i32) -> i32 {
+    var turns = 0
+    for _ in start..=end by step { turns += 1 }
+    return turns
+}
+out spans: i32[4]   # expect[fine]: spans = [4, 5, 3, 3]
+for _ in -2000000000..2000000000 by 1000000000 { spans[0] += 1 }
+parallel k in 1..2 { spans[k] = count(-2000000000 * k, 2000000000, 1000000000) }
+spans[2] = count(2147483647, -1, -1073741824)
+for _ in -5..2147483644 + step by 1000000000 { spans[3] += 1 }
+
+# A variable with a step tells the items apart, so these are neither atomic nor races.
+inout own: u8[5]    # given: own = [1, 2, 3, 4, 5]
+                    # expect[fine]: own = [4, 2, 4, 8, 6]
+fn double(i: i32) { own[i] *= 2 }
+parallel i in 4..=0 by -2 { own[i] += 1 }
+parallel i in 0..5 by step { double(i) }

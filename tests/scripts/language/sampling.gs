@@ -10,3 +10,9 @@ print("{}", sample(ROW, vec2(-0.0625, 0), wrap = h > 1))    # prints: 6.0
 # Snell's law: a sine of 0.6 becomes one of 0.3, or else 1.2, which is reflected.
 out rays: vec2[2]       # expect: rays = [[0.3, -0.9539392], [0, 0]] within 1e-6
 parallel i in 0..2 { rays[i] = refract(vec2(0.6, -0.8), vec2(0, 1), 0.5 + 1.5 * i) }
+
+const CHANNELS = 2
+fn middle(texels: u8[_, _, CHANNELS]) -> vec2 { return sample(texels, vec2(0.5, 0.5)) }
+const texel: u8[1, 1, 2] = [[[3, 4]]]
+out named: vec2     # expect: named = [3, 4]
+named = middle(texel)

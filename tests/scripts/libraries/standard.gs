@@ -1,3 +1,4 @@
+use "std/colour"
 use "std/linear"
 use "std/quaternion"
 
@@ -38,3 +39,9 @@ parallel i in 0..24 {
     let error = flat.u @ mat2(flat.sigma) @ transpose(flat.v) - small
     assert(length(error[0]) + length(error[1]) < 1e-6 and flat.sigma.x + 1e-6 >= abs(flat.sigma.y))
 }
+
+let tiny = 1e-45
+assert(length(svd2(mat2(1, tiny, tiny, 1)).sigma - vec2(1, 1)) < 1e-6)
+assert(is_rotation(polar3(mat3(1, tiny, 0, 0, 1, 0, 0, 0, 1)).rotation))
+let stops = [vec3(1, 2, 3)]
+assert(all(gradient(stops, 0.5) == stops[0]))

@@ -117,7 +117,7 @@ fn literals() -> Outcome {
 }
 
 fn refusals() -> Outcome {
-    let source = "in x: f32[2]; in code: i8[3]; in c: f32[1]; out y: f32
+    let source = "in x: f32[d]; in code: i8[3]; in c: f32[1]; out y: f32
                   primitives P = [+, sin]; y = interpret(P, code, x, c)";
     let script = Script::compile("fixed.gs", source)?;
     let set = script.primitives("P")?;
@@ -149,6 +149,8 @@ fn refusals() -> Outcome {
     let many = Vec::from_iter((0..200).map(|at| format!("v{at}")));
     says(set.encode(&["v150"], &many).map(drop), "needs the token 152, which is no `i8`")?;
     says(set.encode(&["a"], &["a", "a"]).map(drop), "two inputs are called `a`")?;
+    let two_inputs = Script::compile("fixed.gs", &source.replace("[d]", "[2]"))?.primitives("P")?;
+    says(two_inputs.encode(&["a"], &["a"]).map(drop), "2 inputs")?;
     says(script.primitives("Q").map(drop), "the script has `P`")?;
     let decode = |tokens: &[i8]| set.decode(&Array::new(&[2, 2], tokens)?, None, &["a"]).map(drop);
     says(decode(&[2, 9, 1, 3]), "row 1 of `code` has a bad token at position 1")?;

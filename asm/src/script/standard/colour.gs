@@ -18,8 +18,8 @@ fn fresnel(surface: Surface, cosine: f32) -> vec3 {
 # The colour at `t`, in 0..1, on a gradient through evenly spaced stops.
 fn gradient(stops: vec3[n], t: f32) -> vec3 {
     let at = clamp(t, 0, 1) * (n - 1)
-    let first = min(i32(at), n - 2)
-    return mix(stops[first], stops[first + 1], at - first)
+    let first = max(min(i32(at), n - 2), 0)
+    return mix(stops[first], stops[min(first + 1, n - 1)], at - first)
 }
 
 # Brings any brightness into 0..1, along an S-curve as film does.

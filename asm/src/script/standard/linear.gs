@@ -11,8 +11,9 @@ struct Svd3 { u: mat3, sigma: vec3, v: mat3 }
 
 # The rotation that takes the x axis towards `d`.
 fn _towards(d: vec2) -> mat2 {
-    let size = hypot(d.x, d.y)
-    let unit = where(size == 0, vec2(1, 0), d / size)
+    # A subnormal length has too few digits to divide by, so `d` is scaled first.
+    let scale = max(abs(d.x), abs(d.y))
+    let unit = where(scale == 0, vec2(1, 0), normalize(d / scale))
     return mat2(unit.x, -unit.y, unit.y, unit.x)
 }
 

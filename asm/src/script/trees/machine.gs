@@ -41,6 +41,7 @@ const LINK = 1
 const BAD_TOKEN = 1
 const UNFINISHED = 2
 const FAR_OPERAND = 3
+const OUT_OF_FUEL = 4
 
 # An instruction's low byte is its operation: LOAD, or else 2 + 2 * token, plus 1 if the
 # accumulator is the second of two operands.
@@ -146,6 +147,7 @@ fn branch(root: i32, token: i32, first: Subtree) -> Subtree {
 }
 
 fn translate() {
+    store(length(), INSTRUCTION, OUT_OF_FUEL)
     var position = 0
     var missing = 1
     var fault = 0
@@ -191,6 +193,7 @@ fn evaluate() -> number {
     let fault = load(length(), INSTRUCTION)
     var position = load(length(), LINK)
     if fault != 0 {
+        assert(fault != OUT_OF_FUEL, "out of fuel for the tree in row {} of `code`", row())
         assert(fault != BAD_TOKEN, "row {} of `code` has a bad token at position {}", row(), position)
         assert(fault != FAR_OPERAND,
             "row {} of `code` names an operand past the limit of 524288, at position {}", row(), position)

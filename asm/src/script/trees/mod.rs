@@ -215,7 +215,11 @@ impl<'s> Compiler<'s> {
         rows.transposed = transposed.map(|(array, (is_on, _))| (array, is_on));
         let stage = self.body.stage.as_ref();
         let origins: SmallVec<_> = rows.code.iter().map(|&index| self.origin(index)).collect();
-        let is_counter = |axis| origins.contains(&Some(Origin::Counter(axis)));
+        let is_counter = |axis| {
+            [Origin::Counter(axis), Origin::Stepped(axis)]
+                .iter()
+                .any(|&it| origins.contains(&Some(it)))
+        };
         self.trees.calls.push(Call {
             population: index,
             site,

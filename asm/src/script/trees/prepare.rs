@@ -26,8 +26,8 @@ use crate::script::sharing::Action;
 use crate::script::stage::Origin;
 use crate::script::syntax::SourceRange;
 
-/// The most inputs that are transposed, which bounds the memory that their copy takes.
-const MAX_TRANSPOSED: u32 = 1 << 26;
+/// With more inputs than this for each token of a tree, most are not read, and none is transposed.
+const INPUTS_PER_TOKEN: u32 = 8;
 
 /// A call of `interpret`.
 pub struct Call {
@@ -131,10 +131,8 @@ impl<'s> Compiler<'s> {
         for Population { code, inputs, translation, .. } in self.trees.populations.clone() {
             let leading = 0..self.program[code].sizes.len() as u32 - 1;
             let mut sizes: Vec<Operand> = leading.map(|axis| self.size(code, axis)).collect();
-            if let Some(&trees) = sizes.last()
-                && let Some(copy) = transposed.remove(&inputs)
-            {
-                self.shape_transposed(copy, inputs, trees);
+            if let Some(copy) = transposed.remove(&inputs) {
+                self.shape_transposed(copy, inputs, code);
             }
             if self.program[code].role == Role::Private {
                 self.program.arrays[translation.0 as usize].role = Role::Private;
@@ -147,13 +145,12 @@ impl<'s> Compiler<'s> {
         self.code.cursor = Mark::END;
     }
 
-    /// The copy is left with no columns if it would be too large, or if there are so few trees that
-    /// making it would take longer than it saves.
-    fn shape_transposed(&mut self, copy: ArrayId, inputs: ArrayId, trees: Operand) {
+    /// The copy is left with no columns if making it would take longer than it saves. That depends on
+    /// neither the number of trees nor that of rows, so the script can be sharded along either.
+    fn shape_transposed(&mut self, copy: ArrayId, inputs: ArrayId, code: ArrayId) {
         let [rows, columns] = [0, 1].map(|axis| self.size(inputs, axis));
-        let divisor = self.code.op(Op::Max, [rows, number(1)]);
-        let most = self.code.op(Op::FloorDiv, [number(MAX_TRANSPOSED), divisor]);
-        let most = self.code.op(Op::Min, [most, trees]);
+        let tokens = self.tree_length(code);
+        let most = self.code.op(Op::Mul, [tokens, number(INPUTS_PER_TOKEN)]);
         let pays = self.code.op(Op::Le, [columns, most]);
         let columns = self.code.op(Op::Select, [pays, columns, number(0)]);
         self.code.emit(Op::Shape, [copy.into(), columns, rows]);
@@ -213,8 +210,12 @@ impl<'s> Compiler<'s> {
         let mut code = self.open_stage(&bounds);
         code.truncate(axes);
         let rows = Rows { code: code.into(), ..Rows::default() };
+        // A tree that outruns the fuel must trap only where it is interpreted.
+        self.code.emit(Op::Block, []);
+        self.code.emit(Op::Try, []);
         self.expand_template(&population, &rows, "translate", site)
             .expect("it applies no primitive");
+        self.code.emit(Op::End, []);
         self.code.emit(Op::End, []);
         params
     }
@@ -251,7 +252,7 @@ fn reach(
     size: Operand,
 ) -> [Operand; 2] {
     let (ends, is_inclusive) = match origin.zip(head) {
-        None => return [number(0), size],
+        None | Some((Origin::Stepped(_), _)) => return [number(0), size],
         Some((Origin::Outside(index), _)) => ([index; 2], true),
         Some((Origin::Counter(axis), head)) => {
             let range = &head.operands[3 * usize::from(axis)..];

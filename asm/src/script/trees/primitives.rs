@@ -193,7 +193,9 @@ impl<'s> Compiler<'s> {
         let last_size =
             |array: ArrayId| self.program[array].sizes.last().expect("a row has an axis").clone();
         let describe = |(index, set): (usize, &PrimitiveSet)| {
-            let (code, constants) = match self.trees.populations.iter().find(|it| it.set == index) {
+            let population = self.trees.populations.iter().find(|it| it.set == index);
+            let inputs = population.map_or(Size::Named("d".into()), |it| last_size(it.inputs));
+            let (code, constants) = match population {
                 Some(it) => (
                     (self.program[it.code].element, last_size(it.code)),
                     (
@@ -219,7 +221,7 @@ impl<'s> Compiler<'s> {
                 stored::Primitive { kind, name: it.text.clone(), arity: it.arity as u32 }
             };
             let primitives = set.primitives.iter().map(primitive).collect();
-            stored::PrimitiveSet { name: set.name.clone(), code, constants, primitives }
+            stored::PrimitiveSet { name: set.name.clone(), code, inputs, constants, primitives }
         };
         self.trees.sets.iter().enumerate().map(describe).collect()
     }

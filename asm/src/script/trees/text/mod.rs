@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::primitives::NEGATION;
+use crate::diagnostic::counted;
 use crate::program::Operand;
 use crate::program::primitives::{Primitive, PrimitiveKind, PrimitiveSet};
 use crate::script::arithmetic::Rule;
@@ -70,6 +71,13 @@ impl<'a> Codec<'a> {
             if input_positions.insert(name, position).is_some() {
                 return Err(format!("two inputs are called `{name}`"));
             }
+        }
+        if let Some(count) = set.inputs.fixed().filter(|&count| count as usize != inputs.len()) {
+            let (name, given) = (&set.name, inputs.len());
+            let count = counted(count as usize, "input", "inputs");
+            return Err(format!(
+                "the trees of `{name}` have {count}, so they need as many names, not {given}"
+            ));
         }
         let ty = set.constants.0;
         let meaning = |primitive: &Primitive| {
