@@ -37,15 +37,17 @@ pub fn convert(
         let mut pairs = from.as_slice::<S>()?.iter().zip(to.as_mut_slice::<T>()?);
         pairs.position(|(from, to)| T::from_number(from.number()).map(|v| *to = v).is_none())
     }
-    fn convert_from<S: Numeric>(from: &Array, to: &mut Array) -> Option<usize> {
-        with_type!(to.dtype(), T => first_misfit::<S, T>(from, to))
+    // Not generic, so that its 121 loops are not compiled again in each crate that calls this.
+    #[inline(never)]
+    fn fill(from: &Array, to: &mut Array) -> Option<usize> {
+        with_type!(from.dtype(), S => with_type!(to.dtype(), T => first_misfit::<S, T>(from, to)))
     }
 
     if array.dtype() == dtype {
         return Ok(array);
     }
     let mut converted = Array::zeros(dtype, array.shape())?;
-    match with_type!(array.dtype(), S => convert_from::<S>(&array, &mut converted)) {
+    match fill(&array, &mut converted) {
         Some(position) => Err(refuse(position, element(&array, position))),
         None => Ok(converted),
     }

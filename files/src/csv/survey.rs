@@ -13,7 +13,7 @@ use super::{Csv, CsvError, HEADER_DOUBT};
 use crate::Result;
 use crate::arrays::is_long;
 use crate::options::Mark;
-use crate::summary::{Cells, Class, ColumnCells, Detector, Runs};
+use crate::summary::{Cells, Class, ColumnCells, Detector, LabelCache, Runs};
 
 pub struct Survey {
     pub rows: usize,
@@ -160,6 +160,7 @@ impl Survey {
 fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, CsvError> {
     let width = styles.len();
     let mut cells = Block { columns: vec![Column::default(); width], ..Block::default() };
+    let mut labels = LabelCache::new();
     cells.has_comments = csv.each_row(block, |record| {
         // Short rows are padded with blanks, which under a vast header could take any memory.
         let is_far_too_short = record.len() < width && cells.values.len() > 16 * block.text.len();
@@ -171,7 +172,16 @@ fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, C
         }
         let mut has_text = false;
         for (at, (column, style)) in zip(&mut cells.columns, styles).enumerate() {
-            let (value, class) = match cell::examine(record.cell(at), style.mark) {
+            let cell = record.cell(at);
+            if column.texts > 0
+                && let Some(class) = labels.get(cell)
+            {
+                (column.texts, has_text) = (column.texts + 1, true);
+                cells.values.push(f64::NAN);
+                cells.classes.push(class);
+                continue;
+            }
+            let (value, class) = match cell::examine(cell, style.mark) {
                 CellForm::Number { value, is_integer, shows, is_ambiguous } => {
                     *if is_integer { &mut column.integers } else { &mut column.floats } += 1;
                     if is_integer && is_long(value) {
@@ -181,7 +191,7 @@ fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, C
                     column.is_ambiguous |= is_ambiguous;
                     column.is_doubtful |= is_ambiguous
                         && !style.is_certain
-                        && record.cell(at).contains(&(style.mark.other().symbol() as u8));
+                        && cell.contains(&(style.mark.other().symbol() as u8));
                     (value, Class::Number)
                 }
                 CellForm::Missing => {
@@ -190,7 +200,7 @@ fn read_block(csv: &Csv, block: &TextBlock, styles: &[Style]) -> Result<Block, C
                 }
                 CellForm::Text(text) => {
                     (column.texts, has_text) = (column.texts + 1, true);
-                    (f64::NAN, Class::of_text(&text))
+                    (f64::NAN, labels.put(cell, Class::of_text(&text)))
                 }
             };
             cells.values.push(value);

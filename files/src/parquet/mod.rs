@@ -133,9 +133,11 @@ impl Parquet {
         };
         let slots: Vec<usize> = examined.iter().map(&mut slot).collect();
         let all = &self.columns;
-        let read = |at: usize, piece: Piece, reader: &mut ColumnReader| {
+        let read = |at: usize, piece: Piece, (reader, sole): &mut (ColumnReader, Option<Class>)| {
             if !all[columns[at]].holds_numbers {
-                return Ok(Values { classes: piece.labels(reader)?, ..Values::default() });
+                let classes =
+                    sole.map_or_else(|| piece.labels(reader), |it| Ok(vec![it; piece.rows]))?;
+                return Ok(Values { classes, ..Values::default() });
             }
             let (stored, dtype) =
                 (piece.decode(reader)?, wanted.get(at).map_or(DType::F64, |it| it.1));
@@ -154,7 +156,10 @@ impl Parquet {
             let positions = self.positions_in(part)?;
             let own: Vec<usize> = columns.iter().map(|&column| positions[column]).collect();
             for (group, all) in part.group_rows().into_iter().enumerate() {
-                let mut readers = part.readers(group, &own)?;
+                let sole =
+                    |&at: &usize| part.holds_strings(at).then(|| part.sole_class(group, at))?;
+                let mut readers =
+                    Vec::from_iter(zip(part.readers(group, &own)?, own.iter().map(sole)));
                 for rows in (0..all).step_by(most).map(|first| most.min(all - first)) {
                     let (within, end, first_row);
                     (end, first_row) = (done + rows as u64, (done - start) as usize);
@@ -169,9 +174,8 @@ impl Parquet {
                         let chunk = Chunk { first: done, rows, values: &values, slots: &slots };
                         detector.extend(&chunk, &Runs::of(&chunk));
                     }
-                    if !visit(
-                        values.into_iter().take(wanted.len()).flat_map(|it| it.array).collect(),
-                    ) {
+                    let arrays = values.into_iter().take(wanted.len()).flat_map(|it| it.array);
+                    if !visit(arrays.collect()) {
                         return Ok(None);
                     }
                     done = end;

@@ -1,21 +1,20 @@
 //! Decodes one Parquet file, which may be one part of a table.
 
-use std::hash::BuildHasher;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::iter::zip;
 
 use half::f16;
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::basic::{ConvertedType, Encoding, LogicalType, Type as Physical};
+use parquet::column::page::Page;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
-use rustc_hash::FxBuildHasher;
 
 use crate::arrays::convert;
 use crate::source::Reader;
-use crate::summary::Class;
+use crate::summary::{Class, LabelCache};
 use crate::{Array, DType, Error, Result, Source, Value, decoding};
 use gpuvm_base::number::Numeric;
 use gpuvm_base::with_type;
@@ -82,6 +81,27 @@ impl Part {
         groups.map(|group| group.num_rows().max(0) as usize).collect()
     }
 
+    /// The one class of all a column's labels in a row group, if its dictionary shows that they have
+    /// just one. That spares decoding them.
+    pub fn sole_class(&self, group: usize, column: usize) -> Option<Class> {
+        let chunk = self.file.metadata().row_group(group).column(column);
+        let encodings = chunk.page_encoding_stats_mask()?;
+        let has_no_nulls = chunk.statistics().and_then(|it| it.null_count_opt()) == Some(0);
+        let by_dictionary = [Encoding::PLAIN_DICTIONARY, Encoding::RLE_DICTIONARY];
+        (has_no_nulls && by_dictionary.into_iter().any(|it| encodings.is_only(it))).then_some(())?;
+        let first =
+            || self.file.get_row_group(group)?.get_column_page_reader(column)?.get_next_page();
+        let Page::DictionaryPage { buf, .. } = decoding(first).ok()?? else { return None };
+        let (mut rest, mut sole) = (&buf[..], None);
+        while let Some((len, texts)) = rest.split_first_chunk() {
+            let (text, later) = texts.split_at_checked(u32::from_le_bytes(*len) as usize)?;
+            let class = class_of(text);
+            (*sole.get_or_insert(class) == class).then_some(())?;
+            rest = later;
+        }
+        sole
+    }
+
     pub fn readers(&self, group: usize, columns: &[usize]) -> Result<Vec<ColumnReader>> {
         let open = || {
             let group = self.file.get_row_group(group)?;
@@ -113,6 +133,10 @@ impl ChunkReader for Source {
         self.get_read(start)?.read_exact(&mut bytes)?;
         Ok(bytes.into())
     }
+}
+
+fn class_of(label: &[u8]) -> Class {
+    Class::of_text(&String::from_utf8_lossy(label))
 }
 
 fn damaged(source: &Source, why: String) -> Error {
@@ -193,15 +217,10 @@ impl Piece<'_> {
             return Err(self.strange());
         };
         let mut classes = vec![Class::Blank; self.len()];
-        // Labels mostly repeat. Each of these holds the latest one with its hash.
-        let mut known = [const { (Vec::new(), Class::Blank) }; 256];
+        let mut cache = LabelCache::new();
         let class = |text: &ByteArray| {
-            let (seen, class) = &mut known[FxBuildHasher.hash_one(text.data()) as usize % 256];
-            if seen != text.data() {
-                text.data().clone_into(seen);
-                *class = Class::of_text(&String::from_utf8_lossy(seen));
-            }
-            *class
+            let text = text.data();
+            cache.get(text).unwrap_or_else(|| cache.put(text, class_of(text)))
         };
         self.fill(reader, &mut classes, class)?;
         Ok(classes)

@@ -1,5 +1,5 @@
 use super::*;
-use crate::testing::{extremes, message, written};
+use crate::testing::{extremes, message, source, written};
 use crate::{Array, Format, join_chunks};
 
 /// Written by pyarrow: three rows in two row groups, with a codec to each of the first columns.
@@ -64,4 +64,28 @@ fn damage_is_an_error_and_not_a_panic() {
         column(&damaged, "y", DType::F64).is_err()
     });
     assert!(refused.count() > 20);
+}
+
+#[test]
+fn a_dictionary_shows_whether_all_labels_are_of_one_class() {
+    use parquet::data_type::{ByteArray, ByteArrayType};
+    use parquet::file::writer::SerializedFileWriter;
+    use parquet::schema::parser::parse_message_type;
+
+    let sole_class = |labels: &[&str], is_present: &[i16]| {
+        let schema = parse_message_type("message m { optional binary name (UTF8); }").unwrap();
+        let mut file =
+            SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
+        let mut group = file.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        let labels: Vec<ByteArray> = labels.iter().map(|&label| label.into()).collect();
+        column.typed::<ByteArrayType>().write_batch(&labels, Some(is_present), None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+        Part::open(source("t.parquet", &file.into_inner().unwrap())).unwrap().sole_class(0, 0)
+    };
+    assert_eq!(sole_class(&["ash", "elm", "ash"], &[1, 1, 1]), Some(Class::Words));
+    assert_eq!(sole_class(&["ash", "elm", "Total"], &[1, 1, 1]), None);
+    assert_eq!(sole_class(&["ash", "elm", ""], &[1, 1, 1]), None);
+    assert_eq!(sole_class(&["ash", "elm"], &[1, 1, 0]), None);
 }

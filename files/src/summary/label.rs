@@ -1,6 +1,12 @@
 //! What a cell's text says about whether its row sums up other rows.
 
+use std::hash::BuildHasher;
 use std::iter::zip;
+
+use rustc_hash::FxBuildHasher;
+
+/// Anything longer is prose.
+const LONGEST_LABEL: usize = 60;
 
 /// What a cell holds, as far as it helps to tell a summary row from its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,8 +40,6 @@ impl Class {
     }
 
     pub fn of_text(text: &str) -> Self {
-        /// Anything longer is prose.
-        const LONGEST_LABEL: usize = 60;
         let text = text.trim();
         if text.is_empty() {
             return Self::Blank;
@@ -88,6 +92,36 @@ impl Class {
 
     pub fn names_a_summary(self) -> bool {
         self >= Self::OtherSummary
+    }
+}
+
+/// The classes of recent texts, since labels mostly repeat. It holds the latest with each hash.
+pub struct LabelCache([(Vec<u8>, Class); 256]);
+
+impl LabelCache {
+    pub fn new() -> Self {
+        Self([const { (Vec::new(), Class::Blank) }; 256])
+    }
+
+    #[inline]
+    pub fn get(&self, text: &[u8]) -> Option<Class> {
+        let (known, class) = &self.0[Self::slot(text)];
+        (class.is_text() && known == text).then_some(*class)
+    }
+
+    /// Gives `class` back.
+    pub fn put(&mut self, text: &[u8], class: Class) -> Class {
+        if text.len() <= LONGEST_LABEL {
+            let entry = &mut self.0[Self::slot(text)];
+            text.clone_into(&mut entry.0);
+            entry.1 = class;
+        }
+        class
+    }
+
+    #[inline]
+    fn slot(text: &[u8]) -> usize {
+        FxBuildHasher.hash_one(text) as usize % 256
     }
 }
 

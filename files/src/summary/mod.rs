@@ -19,7 +19,7 @@ use crate::{Error, Result, report};
 use digest::Digest;
 pub use digest::Runs;
 use evidence::{NO_VALUES, Sum, cover};
-pub use label::Class;
+pub use label::{Class, LabelCache};
 use labelled::Labelled;
 use unlabelled::{Finding, Unlabelled};
 
