@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd  # type: ignore[import-untyped]
 
 ROWS = 10
 REPEATS = 3
@@ -69,6 +70,12 @@ def long_table(folder: Path, rows: int) -> list[str]:
     return ["eval", "c0 + c1", "-i", table(folder, 4, rows)]
 
 
+def long_parquet(folder: Path, rows: int) -> list[str]:
+    values = np.random.default_rng(0).standard_normal((rows, 4))
+    pd.DataFrame(values, columns=names(4)).to_parquet(folder / "t.parquet")
+    return ["eval", "+".join(names(4)), "-i", "t.parquet"]
+
+
 CASES: dict[str, tuple[str, int, Case]] = {
     "csv-run": ("CSV columns bound by name, in `run`", 1000, run_on(table)),
     "csv-eval": ("CSV columns bound by name, in `eval`", 1000, eval_on(table)),
@@ -77,6 +84,7 @@ CASES: dict[str, tuple[str, int, Case]] = {
     "csv-picks": ("CSV columns, each with its own `-i`", 1000, eval_picks(table)),
     "csv-whole": ("CSV columns bound as one array", 10_000, whole_table),
     "csv-rows": ("CSV rows of four columns", 100_000, long_table),
+    "parquet-rows": ("Parquet rows of four columns", 1_000_000, long_parquet),
 }
 
 
