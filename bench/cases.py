@@ -15,6 +15,8 @@ from formulas import Array, Library
 from tape import Tape
 
 KERNELS = Path(__file__).with_name("kernels")
+# A kernel's blocks, the threads of each, and the sizes that it takes.
+Launch = tuple[tuple[int, ...], tuple[int, ...], list[int]]
 
 
 class Missing(Exception):
@@ -70,6 +72,8 @@ class Case:
     tape: Tape | None = None
     # The least that must pass through memory, where that is what sets the pace.
     bytes_moved: int = field(default=0, kw_only=True)
+    # For one of `patterns`: how its CUDA C is launched, or else what CuPy does in its place.
+    twin: Launch | Callable[[], Array] | None = field(default=None, kw_only=True)
 
     def constants(self) -> dict[str, Any]:
         """What its function in `formulas` takes, beside the inputs."""
@@ -79,7 +83,9 @@ class Case:
         """Room for the result, which shows any element that is left unwritten."""
         first = next(iter(self.inputs.values()), None)
         xp = np if isinstance(first, np.ndarray) else importlib.import_module("cupy")
-        return xp.full(self.shape, -1 if self.dtype is np.int32 else np.nan, self.dtype)
+        return xp.full(
+            self.shape, {np.int32: -1, np.uint8: 255}.get(self.dtype, np.nan), self.dtype
+        )
 
     def script(self) -> str:
         text = (KERNELS / f"{self.kernel}.gs").read_text()

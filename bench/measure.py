@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 from cases import CASES, Draw, Missing
+from patterns import PATTERNS
 
+WORKLOADS = CASES | PATTERNS
 # How long each measurement goes on repeating its call.
 SECONDS = 0.05
 CPU_CASES = ["stream", "sum", "options32", "options64"]
@@ -29,6 +31,12 @@ class Runner:
     library: str
     options: dict[str, Any] = field(default_factory=dict)
     is_on_cpu: bool = False
+
+    def takes(self, workload: str) -> bool:
+        if self.is_on_cpu:
+            return workload in CPU_CASES
+        is_exact_twin = self.library in ("gpuvm", "cuda") and "fast_math" not in self.options
+        return workload in CASES or is_exact_twin
 
 
 RUNNERS = {
@@ -75,7 +83,7 @@ def attempt(name: str, workload: str, seed: int, is_timed: bool) -> Result:
     # JAX compiles for each size.
     is_whole = is_timed or runner.library == "jax"
     halvings = CPU_HALVINGS * runner.is_on_cpu if is_whole else WARMING_HALVINGS
-    case = CASES[workload][1](Draw(xp, seed, halvings))
+    case = WORKLOADS[workload][1](Draw(xp, seed, halvings))
     # Not every library waits for CuPy's stream.
     settle = (lambda: None) if runner.is_on_cpu else xp.cuda.Device().synchronize
     settle()
@@ -113,7 +121,7 @@ def measure(names: list[str], workloads: list[str], seed: int) -> Iterator[tuple
     """Once every runner has compiled everything, they take turns on each workload."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     pairs = [(name, workload) for workload in workloads for name in names]
-    pairs = [pair for pair in pairs if pair[1] in CPU_CASES or not RUNNERS[pair[0]].is_on_cpu]
+    pairs = [pair for pair in pairs if RUNNERS[pair[0]].takes(pair[1])]
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}

@@ -2,12 +2,13 @@
 
 import re
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cases import CASES
-from measure import RUNNERS, Result
+from measure import RUNNERS, WORKLOADS, Result
+from patterns import PATTERNS
 
 PEERS = ["Dr.Jit", "Triton", "JAX", "Numba", "PyTorch"]
 Cell = Callable[[str], str]
@@ -24,8 +25,8 @@ class Report:
     def result(self, runner: str, workload: str) -> Result:
         return self.results.get(runner, {}).get(workload, Result())
 
-    def ratios(self, runner: str, base: str) -> dict[str, float]:
-        pairs = {it: [self.result(name, it).seconds for name in (runner, base)] for it in CASES}
+    def ratios(self, runner: str, base: str, among: Collection[str] = CASES) -> dict[str, float]:
+        pairs = {it: [self.result(name, it).seconds for name in (runner, base)] for it in among}
         return {it: ours / theirs for it, (ours, theirs) in pairs.items() if ours and theirs}
 
     def time(self, runner: str) -> Cell:
@@ -35,18 +36,24 @@ class Report:
 
         return cell
 
-    def ratio(self, runner: str, base: str) -> Cell:
-        ratios = self.ratios(runner, base)
+    def ratio(self, runner: str, base: str, among: Collection[str] = CASES) -> Cell:
+        ratios = self.ratios(runner, base, among)
         if ratios:
             ratios["mean"] = statistics.geometric_mean(ratios.values())
         return lambda workload: figure(ratios[workload], 2) if workload in ratios else "–"
 
-    def table(self, runners: list[str], columns: dict[str, Cell], has_mean: bool = False) -> str:
+    def table(
+        self,
+        runners: list[str],
+        columns: dict[str, Cell],
+        has_mean: bool = False,
+        among: Collection[str] = CASES,
+    ) -> str:
         """It has a row for each workload that the first of `runners` was given."""
-        if not any(runner in self.results for runner in runners):
-            return ""
         given = {workload for runner in runners for workload in self.results.get(runner, {})}
-        titles = {name: title for name, (title, _) in CASES.items() if name in given}
+        titles = {name: WORKLOADS[name][0] for name in among if name in given}
+        if not titles:
+            return ""
         rows = [["Workload", *columns], ["---", *("--:" for _ in columns)]]
         rows += [[title, *(cell(it) for cell in columns.values())] for it, title in titles.items()]
         if has_mean:
@@ -63,6 +70,13 @@ class Report:
                 columns[f"{title}: C, ms"] = self.time(theirs)
             columns[f"{title}: ÷ C"] = self.ratio(ours, theirs)
         return self.table([tier, f"{tier}, fast"], columns, has_mean=True)
+
+    def patterns(self) -> str:
+        columns = {"Twin, ms": self.time("CUDA C")}
+        for tier in ("jit", "interp"):
+            columns[f"`{tier}`, ms"] = self.time(tier)
+            columns[f"`{tier}` ÷ twin"] = self.ratio(tier, "CUDA C", PATTERNS)
+        return self.table(["jit", "interp"], columns, has_mean=True, among=PATTERNS)
 
     def memory(self) -> str:
         shares = [
@@ -81,6 +95,7 @@ class Report:
             "jit": self.beside_c("jit"),
             "memory": self.memory(),
             "interp": self.beside_c("interp"),
+            "patterns": self.patterns(),
             "peers": self.table(PEERS, ours | {peer: self.time(peer) for peer in PEERS}),
             "cpu": self.table([name for name, it in RUNNERS.items() if it.is_on_cpu], cpu),
         }

@@ -12,8 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from cases import CASES
-from measure import RUNNERS, gpu, measure
+from measure import RUNNERS, WORKLOADS, gpu, measure
 from report import Report, paste
 
 HERE = Path(__file__).resolve().parent
@@ -27,7 +26,7 @@ def parse() -> argparse.Namespace:
         "only",
         nargs="*",
         metavar="NAME",
-        help=f"keep to these workloads ({', '.join(CASES)}, dynamic)"
+        help=f"keep to these workloads ({', '.join(WORKLOADS)}, dynamic)"
         f" or these runners ({', '.join(LIBRARIES + TIERS)})",
     )
     parser.add_argument(
@@ -38,7 +37,7 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--docs", type=Path, help="update performance.md and its chart there")
     arguments = parser.parse_args()
-    for name in set(arguments.only) - {*CASES, "dynamic", *LIBRARIES, *TIERS}:
+    for name in set(arguments.only) - {*WORKLOADS, "dynamic", *LIBRARIES, *TIERS}:
         parser.error(f"there is no workload or runner `{name}`")
     return arguments
 
@@ -50,7 +49,7 @@ def faults(report: Report) -> list[str]:
         for workload, result in results.items()
         if RUNNERS[name].library == "gpuvm" and result.fault in ("failed", "wrong")
     ]
-    for workload in CASES:
+    for workload in WORKLOADS:
         if len({report.result(tier, workload).digest for tier in TIERS} - {None}) > 1:
             found.append(f"the tiers differ on {workload}")
     return found
@@ -60,10 +59,10 @@ def main() -> None:
     arguments, start = parse(), time.perf_counter()
     only = set(arguments.only)
     names = [name for name, it in RUNNERS.items() if only & {it.library, it.options.get("tier")}]
-    workloads = [name for name in [*CASES, "dynamic"] if name in only]
-    workloads = workloads or [*CASES, *([] if names else ["dynamic"])]
+    workloads = [name for name in [*WORKLOADS, "dynamic"] if name in only]
+    workloads = workloads or [*WORKLOADS, *([] if names else ["dynamic"])]
 
-    report, kernels = Report(*gpu()), [name for name in workloads if name in CASES]
+    report, kernels = Report(*gpu()), [name for name in workloads if name in WORKLOADS]
     for name, workload, result in measure(names or list(RUNNERS), kernels, random.getrandbits(32)):
         report.results.setdefault(name, {})[workload] = result
         progress = f"{workload}, {name}: {report.time(name)(workload)}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cases import Case
+from cases import Case, Launch
 
 from runners import Call
 
@@ -20,8 +20,9 @@ def kernel_of(source: str, fast_math: bool) -> Any:
     return module.get_function("run")
 
 
-def launch_for(case: Case) -> tuple[tuple[int, ...], tuple[int, ...], list[int]]:
-    """The blocks, the threads of each, and the sizes that the kernel takes."""
+def launch_for(case: Case) -> Launch:
+    if isinstance(case.twin, tuple):
+        return case.twin
     first = next(iter(case.inputs.values()), None)
     packs = 0 if first is None else first.nbytes // 16
     if not case.shape:
@@ -41,14 +42,16 @@ def launch_for(case: Case) -> tuple[tuple[int, ...], tuple[int, ...], list[int]]
 
 
 def prepare(case: Case, fast_math: bool = False) -> Call:
-    kernel, (blocks, threads, sizes) = kernel_of(case.cuda(), fast_math), launch_for(case)
     y, wait = case.blank(), cupy.cuda.get_current_stream().synchronize
+    if callable(twin := case.twin):
+        return lambda: (twin(), wait())[0]
+    kernel, (blocks, threads, sizes) = kernel_of(case.cuda(), fast_math), launch_for(case)
     real = np.float64 if case.dtype is np.float64 else np.float32
     params = [real(it) if isinstance(it, float) else np.int32(it) for it in case.params.values()]
     arguments = (*case.inputs.values(), y, *map(np.int32, sizes), *params)
 
     def call() -> Any:
-        if not case.shape:
+        if not case.shape or "bins" in case.params:
             y.data.memset_async(0, y.nbytes)
         kernel(blocks, threads, arguments)
         wait()
