@@ -2,12 +2,16 @@
 //! loop or stage.
 
 use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashMap;
 
 use super::arrays::ArrayFacts;
 use super::body::{Body, bare};
 use super::cells::{self, Cell, PerCell};
 use super::structure;
 use crate::program::{Instr, Operand};
+
+/// The most instructions of a loop's test that are copied for its guard.
+const SHORT_TEST: usize = 16;
 
 /// Hoists all the invariant instructions, and returns whether there were any.
 ///
@@ -35,8 +39,8 @@ struct HoistPoint {
     side: Side,
 }
 
-/// An unchecked read is safe only where it was sure to run. So to leave a `for`, it needs a
-/// **guard**: an `if` around the loop, which tests that the range is not empty.
+/// An unchecked read is safe only where it was sure to run. So to leave a loop, it needs a
+/// **guard**: an `if` around the loop, which tests that the body runs at all.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Side {
     #[default]
@@ -58,14 +62,25 @@ fn places(Body { code, registers, .. }: &Body, arrays: &ArrayFacts) -> Vec<Hoist
     let mut settled = PerCell::<HoistPoint>::new(registers.count());
     // The opcode and position of each open block, outermost first.
     let mut open = Vec::<(Op, usize)>::new();
-    // The latest instruction that may keep the next from running.
-    let mut last_barrier = 0;
+    // The loop that can have a guard, and whose body has so far had nothing that may keep the next
+    // instruction from running.
+    let mut guardable = None;
     let mut places = Vec::with_capacity(code.len());
     for (position, instr) in code.iter().enumerate() {
         let mut place = Side::Unmoved.of(position);
         if !arrays.is_pure(instr) {
             if !matches!(instr.op, Op::Write | Op::Update | Op::If | Op::Else | Op::End) {
-                last_barrier = position;
+                guardable = match (instr.op, open.last()) {
+                    (Op::For, _) => Some(position),
+                    (Op::While, Some(&(Op::Loop, start))) => {
+                        let test = &code[start + 1..position];
+                        let can_be_copied =
+                            |it| arrays.is_pure(it) && registers.set_by(it).is_none();
+                        (test.len() <= SHORT_TEST && test.iter().all(can_be_copied))
+                            .then_some(start)
+                    }
+                    _ => None,
+                };
             }
         } else if registers.set_by(instr).is_none() {
             let inputs = instr.reads().map(Cell::Register).chain(arrays.cells_read_by(instr));
@@ -75,10 +90,11 @@ fn places(Body { code, registers, .. }: &Body, arrays: &ArrayFacts) -> Vec<Hoist
                 && let Some(start) = destination(&open[outside..], instr.op.is_heavy())
             {
                 place = Side::Before.of(start);
-            } else if open.last() == Some(&(Op::For, last_barrier))
-                && earliest <= Side::Guarded.of(last_barrier)
+            } else if let Some(&(_, start)) = open.last()
+                && guardable == Some(start)
+                && earliest <= Side::Guarded.of(start)
             {
-                place = Side::Guarded.of(last_barrier);
+                place = Side::Guarded.of(start);
             }
         }
         places.push(place);
@@ -104,15 +120,26 @@ fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<HoistPoi
     loops.dedup();
     for start in loops {
         let end = start + 1 + structure::until(&[], &code[start + 1..]).len();
-        let Instr { ref operands, line, .. } = code[start];
-        let test = if operands[2] == Operand::constant(true) { Op::Le } else { Op::Lt };
-        let runs = registers.new_value(Type::Bool);
-        code.extend([
-            Instr::new(test, [runs], [operands[0], operands[1]], line),
-            Instr::new(Op::If, [], [runs.into()], line),
-            bare(Op::End, line),
-        ]);
-        places.extend([Side::Guard.of(start), Side::Guard.of(start), Side::After.of(end)]);
+        let Instr { op, ref operands, line, .. } = code[start];
+        let mut guard = Vec::new();
+        if op == Op::For {
+            let test = if operands[2] == Operand::constant(true) { Op::Le } else { Op::Lt };
+            let runs = registers.new_value(Type::Bool);
+            guard.push(Instr::new(test, [runs], [operands[0], operands[1]], line));
+            guard.push(Instr::new(Op::If, [], [runs.into()], line));
+        } else {
+            let last = start + 1 + structure::until(&[Op::While], &code[start + 1..]).len();
+            let mut copies = FxHashMap::default();
+            for position in (start + 1..=last).filter(|&it| places[it].side == Side::Unmoved) {
+                let mut copy = code[position].clone();
+                copies.extend(copy.results.iter().map(|&it| (it, registers.new_value(it.ty))));
+                copy.rename(|reg| copies.get(&reg).copied().unwrap_or(reg));
+                copy.op = if position == last { Op::If } else { copy.op };
+                guard.push(copy);
+            }
+        }
+        places.extend(guard.iter().map(|_| Side::Guard.of(start)).chain([Side::After.of(end)]));
+        code.extend(guard.into_iter().chain([bare(Op::End, line)]));
     }
 }
 
