@@ -3,15 +3,15 @@
 //!
 //! The interpreter is an accumulator machine. The **accumulator** is a set of hardware registers
 //! with a value for each item of a warp's tile, and other values lie in a [`StorageClass`]. Any
-//! instruction may first load the accumulator from a slot. Its **handler** then combines the
-//! accumulator with the operands `b` and `c`. A handler that has a `c` takes it from an extra
-//! instruction that follows.
+//! instruction may first load the accumulator from a slot. Its **handler** then combines
+//! the accumulator with the operands `b` and `c`, and most may go on to store the result. A handler
+//! that has a `c` takes it from an extra instruction that follows.
 //!
-//! Two costs shape the design. A dispatch stalls its warp for about 150 cycles, so some handlers
-//! also store their result. And a multiprocessor has one path to its cache and shared memory, which
-//! takes 8 cycles to move a slot, under 3 to fetch an instruction, and 1 even for an access that is
-//! predicated off. So values go in registers or cells where possible, and instructions have 8
-//! bytes.
+//! Two costs shape the design. A dispatch takes more machine instructions than most handlers do,
+//! so one instruction does as much as it can. And a multiprocessor has one path to its cache and
+//! shared memory, which takes 8 cycles to move a slot, under 3 to fetch an instruction, and 1 even
+//! for an access that is predicated off. So values go in registers or cells where possible, and
+//! instructions have 8 bytes.
 
 use crate::isa::{Signature, operations};
 use crate::{Op, Type};
@@ -29,10 +29,8 @@ pub const fn tile_bits(is_wide: bool) -> u32 {
 /// Up to `1 << PRELUDE_BITS` tiles share one run of a stage's prelude. Each has its own stacks.
 pub const PRELUDE_BITS: u32 = 4;
 
-/// A cell has a word for each thread. The cells fill the first slots.
-pub const fn cell_bytes(is_wide: bool) -> u32 {
-    if is_wide { 256 } else { 128 }
-}
+/// Each lane of the warp holds one cell.
+pub const CELLS: u32 = crate::launch::WARP;
 
 /// Where the accumulator may be stored, or loaded from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +41,7 @@ pub enum StorageClass {
     /// Hardware registers like the accumulator's. Heavy operations and atomics clobber both.
     X,
     Y,
-    /// Shared memory with a value that all the items have.
+    /// One lane's part of a hardware register, with a value that all the items have.
     Cell,
 }
 
@@ -62,15 +60,15 @@ pub enum OperandSource {
     Y,
 }
 
-/// Where a uniform operand comes from. For `b`, all but a constant need a
-/// [`FETCH`](statement::FETCH) just before.
+/// Where a uniform operand comes from. For `b`, most handlers fetch an argument by themselves, and
+/// anything else but a constant needs a [`FETCH`](statement::FETCH) just before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WordSource {
     /// The operand itself.
     Constant,
     /// The frame's argument with that number.
     Argument,
-    /// The cell at that offset in bytes.
+    /// The cell with that number.
     Cell,
     /// A constant of 64 bits. The operand is its upper half.
     Long,
@@ -94,8 +92,12 @@ pub struct BitField {
 impl BitField {
     /// Whether the accumulator is first loaded from the slot [`LOAD`](Self::LOAD).
     pub const LOADS: Self = Self { shift: 0, bits: 1 };
+    /// The bit for the class in which the result is then stored, if any; see [`stores`].
+    pub const STORES: Self = Self { shift: 1, bits: 4 };
     /// In `c`, a [`WordSource`].
     pub const WORD: Self = Self { shift: 5, bits: 2 };
+    /// Whether `b` is the number of an argument.
+    pub const FETCHES: Self = Self { shift: 5, bits: 1 };
     /// A [`OperandSource`].
     pub const SOURCE: Self = Self { shift: 7, bits: 2 };
     /// A bit whose meaning is up to the handler.
@@ -103,8 +105,18 @@ impl BitField {
     /// The numbers of slots or cells.
     pub const LOAD: Self = Self { shift: 10, bits: 5 };
     pub const STORE: Self = Self { shift: 15, bits: 5 };
+    /// For a [`TEST`](statement::TEST) or a [`BRANCH`](statement::BRANCH), which store nothing.
+    pub const BRANCHES: Self = Self { shift: 15, bits: 1 };
+    pub const INVERTS: Self = Self { shift: 16, bits: 1 };
+    /// Whether `COUNT` or `READ_UNIFORM` takes the cell [`LOAD`](Self::LOAD), not the accumulator.
+    pub const LOADS_CELL: Self = Self { shift: 20, bits: 1 };
     /// A [`statement`], or an operation's [`handler`].
-    pub const HANDLER: Self = Self { shift: 20, bits: 12 };
+    pub const HANDLER: Self = Self { shift: 21, bits: 11 };
+
+    #[inline]
+    pub const fn mask(self) -> u32 {
+        ((1 << self.bits) - 1) << self.shift
+    }
 }
 
 impl Instruction {
@@ -125,7 +137,7 @@ impl Instruction {
 
     #[inline]
     pub const fn without(self, field: BitField) -> Self {
-        Self { head: self.head & !(((1 << field.bits) - 1) << field.shift), b: self.b }
+        Self { head: self.head & !field.mask(), b: self.b }
     }
 
     #[inline]
@@ -134,8 +146,8 @@ impl Instruction {
     }
 }
 
-/// The handlers that are not operations. The last operand of one that jumps counts bytes from the
-/// next instruction.
+/// The handlers that are not operations. One that jumps has the distance in `c`, in instructions from
+/// the next one. One that names a label has it as the head of `c`.
 pub mod statement {
     numbered! { 0;
         /// Ends the tile.
@@ -143,9 +155,16 @@ pub mod statement {
         /// Makes a word the `b` of the next instruction. These three are in the order of
         /// [`WordSource`](super::WordSource).
         FETCH FETCH_CELL FETCH_LONG
-        /// Gives the accumulator for active items, and `b` for the rest. With the flag, it stores
-        /// that in the slot `b`.
-        BLEND
+        /// Gives the accumulator for active items, and `b` for the rest, and stores that in `b`.
+        /// These three are in the order of [`OperandSource`](super::OperandSource).
+        BLEND BLEND_X BLEND_Y
+        /// Adds the word `b` to the 32-bit integers of the active items.
+        INCREMENT
+        /// Gives the accumulator times the word `b`, plus `c`, in 32 bits: a position in an array of
+        /// several axes. In the same order as the blends.
+        INDEX INDEX_X INDEX_Y
+        /// The same with the accumulator and `c` exchanged.
+        INDEX_INNER INDEX_INNER_X INDEX_INNER_Y
         /// Gives the word `b`.
         SPLAT
         /// Gives the counter of axis `b`, which with the flag has 64 bits.
@@ -175,31 +194,30 @@ pub mod statement {
         CHECK
         /// Traps at site `c`, reporting `b`, unless the accumulator is true.
         ASSERT
-        /// Items whose condition equals the flag wait at label `b`. Jumps if none is left.
+        /// Marks the items whose condition equals the flag, for the next branch. With
+        /// [`BRANCHES`](super::BitField::BRANCHES) it goes on as `BRANCH`. A
+        /// [`comparing_test`](super::comparing_test) does likewise.
+        TEST
+        /// The marked items take the branch, or with [`INVERTS`](super::BitField::INVERTS) the
+        /// others do. They wait at the label, unless it is 0, as it is if all items go one way. A
+        /// forward jump is made if no item stays behind, and a backward one if any does.
         BRANCH
-        /// Every active item waits at label `b`. Jumps.
-        JUMP
-        /// Wakes the items that wait at label `b`. Jumps if none is active.
+        /// Wakes the items that wait at the label. Jumps if none is active.
         LABEL
-        /// Jumps back if any item is active.
-        REPEAT
-        /// As `BRANCH`, but goes on as `REPEAT`.
-        BRANCH_REPEAT
-        /// Jumps if the condition, which all the items have, equals the flag.
-        GOTO_IF
-        /// Adds 1 to a 32-bit counter that all the items have. Goes on as `REPEAT`, unless the sum,
-        /// or with the flag the counter, is `b`.
+        /// Adds 1 to a 32-bit counter that all the items have. Jumps back if any item is active,
+        /// unless the sum, or with the flag the counter, is `b`. A counter that it takes from a cell
+        /// goes back to the cell [`STORE`](super::BitField::STORE).
         COUNT
-        /// Gives the low half of the next instruction's address. Jumps if any item is active.
+        /// Gives the next instruction's position. Jumps by `b` if any item is active.
         CALL
-        /// Goes to the address whose low half is in the accumulator.
+        /// Goes to the position in the accumulator.
         RETURN
         /// Gives every item the value that one of the active items has.
         LEADER
         /// Unless no item is active, jumps by an entry of the table of jumps that `c` leads to. The
         /// counter of axis `b` picks the entry, or the accumulator does if there is no such axis.
         INVOKE
-        /// Jumps.
+        /// Jumps by `b`.
         GOTO
         /// Follows [`HandlerForm::Total`](super::HandlerForm::Total), with the same `b`, and writes
         /// the partials of a tile that has several. For any other tile, `Total` skips this.
@@ -207,6 +225,12 @@ pub mod statement {
         /// Leaves the accumulator as it is. This is the first of the [`moves`](super::moves).
         KEEP
     }
+}
+
+/// The value of [`BitField::STORES`] for a class.
+#[inline]
+pub const fn stores(storage: StorageClass) -> u32 {
+    1 << storage as u32 >> 1
 }
 
 /// The handler that stores the accumulator, and then loads it from any place but a slot.
@@ -220,7 +244,15 @@ pub const fn moves(store: StorageClass, load: StorageClass) -> u32 {
 macro_rules! with_hot_operations {
     ($callback:ident $first:tt) => {
         $callback!($first
-            Add f32 Sub f32 Mul f32 Min f32 Max f32 Add u32 Add f64 Sub f64 Mul f64)
+            Add f32 Sub f32 Mul f32 Min f32 Max f32 Add u32 Mul u32 Xor u32
+            Add f64 Sub f64 Mul f64)
+    };
+}
+
+/// Calls a macro with `$first`, then the comparisons that a branch can make by itself.
+macro_rules! with_comparisons {
+    ($callback:ident $first:tt) => {
+        $callback!($first Lt i32 Lt u32 Lt f32 Le f32 Eq u32 Lt i64 Lt f64 Le f64)
     };
 }
 
@@ -231,21 +263,40 @@ macro_rules! as_pairs {
 }
 
 const HOT_OPERATIONS: &[(Op, Type)] = with_hot_operations!(as_pairs []);
-const FIRST_STORING: u32 = moves(StorageClass::Cell, StorageClass::Cell) + 1;
+const COMPARISONS: &[(Op, Type)] = with_comparisons!(as_pairs []);
+const FIRST_TEST: u32 = moves(StorageClass::Cell, StorageClass::Cell) + 1;
+const FIRST_STORING: u32 = FIRST_TEST + COMPARISONS.len() as u32 * 4;
 /// The forms from `Word` to `Twice`, for each of three places.
 const STORING_FORMS: u32 = HandlerForm::Twice as u32;
 const FIRST_OPERATION: u32 = FIRST_STORING + HOT_OPERATIONS.len() as u32 * 3 * STORING_FORMS;
 
 #[inline]
-const fn hot_operation_index(op: Op, ty: Type) -> Option<u32> {
+const fn index_in(list: &[(Op, Type)], op: Op, ty: Type) -> Option<u32> {
     let mut index = 0;
-    while index < HOT_OPERATIONS.len() {
-        if HOT_OPERATIONS[index].0 as u8 == op as u8 && HOT_OPERATIONS[index].1 as u8 == ty as u8 {
+    while index < list.len() {
+        if list[index].0 as u8 == op as u8 && list[index].1 as u8 == ty as u8 {
             return Some(index as u32);
         }
         index += 1;
     }
     None
+}
+
+/// The handler, if there is one, that is a [`TEST`](statement::TEST) of a comparison with `b`, which
+/// is a word or a slot. It leaves the accumulator as it is.
+#[inline]
+pub const fn comparing_test(op: Op, ty: Type, form: HandlerForm) -> Option<u32> {
+    let offset = match form {
+        HandlerForm::Word => 0,
+        HandlerForm::Slot => 1,
+        HandlerForm::WordFirst => 2,
+        HandlerForm::SlotFirst => 3,
+        _ => return None,
+    };
+    match index_in(COMPARISONS, op, ty) {
+        Some(index) => Some(FIRST_TEST + 4 * index + offset),
+        None => None,
+    }
 }
 
 /// The handler, if there is one, that runs a specialised form and then stores the result. Only the
@@ -257,7 +308,7 @@ pub const fn storing_handler(
     form: HandlerForm,
     storage: StorageClass,
 ) -> Option<u32> {
-    match (hot_operation_index(op, ty), storage) {
+    match (index_in(HOT_OPERATIONS, op, ty), storage) {
         (Some(index), StorageClass::Slot | StorageClass::X | StorageClass::Y) => {
             Some(FIRST_STORING + (3 * index + storage as u32 - 1) * STORING_FORMS + form as u32 - 1)
         }
@@ -266,7 +317,8 @@ pub const fn storing_handler(
 }
 
 /// Where an operation's handler finds its operands. Cheap, common operations have a handler for
-/// each form, so that they test no field and copy no register.
+/// each form, so that they copy no register and test no field, not even [`BitField::STORES`] or
+/// [`BitField::FETCHES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HandlerForm {
     /// The accumulator comes first, or second with the flag, or third with that of `c`.
@@ -309,8 +361,8 @@ impl HandlerForm {
     /// takes to compile the kernel grows faster than its number of handlers.
     #[inline]
     pub const fn reads_registers(op: Op, ty: Type) -> bool {
-        hot_operation_index(op, ty).is_some()
-            || matches!((op, ty), (Op::FastDiv, _) | (Op::And | Op::Xor, Type::U32))
+        index_in(HOT_OPERATIONS, op, ty).is_some()
+            || matches!((op, ty), (Op::FastDiv, _) | (Op::And, Type::U32))
     }
 
     /// Whether the operation has a handler in this form.

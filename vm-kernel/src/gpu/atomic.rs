@@ -22,7 +22,12 @@ pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
             unreachable_unchecked()
         }
     }
-    dispatch!(handler, handle(at, value) {})
+    macro_rules! give {
+        ($old:expr) => {
+            $old
+        };
+    }
+    dispatch!(handler, give!(handle(at, value)) {})
 }
 
 /// Combines `value` into the element at `at`, and gives its old value.

@@ -7,10 +7,10 @@
 
 use core::mem::MaybeUninit;
 
-use super::interpreter::Warp;
+use super::interpreter::{Then, Warp};
 use super::items::{Items, X, Y};
 use super::{ptx, status};
-use crate::encoding::Instruction;
+use crate::encoding::{BitField, Instruction, StorageClass};
 
 /// Tiles, iterations and calls between polls of the status.
 const POLL_INTERVAL: u32 = 128;
@@ -19,17 +19,35 @@ const POLL_INTERVAL: u32 = 128;
 pub struct Stopped;
 
 impl<I: Items> Warp<'_, I> {
-    /// Makes the items that take a branch wait at its label. Returns whether any is still active.
-    pub unsafe fn branch(&mut self, instruction: Instruction) -> bool {
-        let flip = if instruction.has_flag() { 0 } else { !0 };
-        let leaving = self.active & (I::accumulator().truths() ^ flip);
-        if ptx::any(leaving) {
-            self.wait_at(instruction.b, leaving);
-        }
-        ptx::any(self.active)
+    /// Marks the items whose bit of `truths` equals the instruction's flag.
+    pub fn mark(&mut self, instruction: Instruction, truths: u32) -> Then {
+        self.ticks_and_marks |= truths ^ if instruction.has_flag() { 0 } else { I::ALL };
+        Then::Branch
     }
 
-    pub fn wait_at(&mut self, label: u32, items: u32) {
+    /// See [`BRANCH`](crate::encoding::statement::BRANCH). Returns whether it is a loop's back edge.
+    pub unsafe fn branch(&mut self, instruction: Instruction) -> bool {
+        let (marked, Instruction { head: label, b: distance }) =
+            (self.ticks_and_marks, self.code.next());
+        self.ticks_and_marks &= !I::ALL;
+        let leaving =
+            self.active & if instruction.get(BitField::INVERTS) == 0 { marked } else { !marked };
+        let (any_stay, is_backward) = (ptx::any(self.active ^ leaving), distance.cast_signed() < 0);
+        self.code.jump_by_c(any_stay == is_backward);
+        if ptx::any(leaving) && label != 0 {
+            self.wait_at(label, leaving);
+        }
+        is_backward
+    }
+
+    /// Gives, and leaves in the accumulator, its values for the active items and `old` for the rest.
+    pub unsafe fn blend(&self, old: I) -> I {
+        let blended = I::accumulator().blend(self.active, old);
+        blended.to_accumulator();
+        blended
+    }
+
+    fn wait_at(&mut self, label: u32, items: u32) {
         I::for_each(|j| {
             let waiting = &mut self.waiting[j as usize];
             *waiting = if items & 1 << j != 0 { label } else { *waiting };
@@ -45,18 +63,17 @@ impl<I: Items> Warp<'_, I> {
         });
     }
 
-    /// Whether a uniform condition holds, and any item is active. With no active item the condition
-    /// may differ between threads, so the vote is what keeps the warp converged.
-    pub unsafe fn agrees(&self, condition: bool) -> bool {
-        ptx::any(if condition { self.active } else { 0 })
-    }
-
-    /// Increments a uniform loop counter. Returns whether the loop continues.
-    pub unsafe fn count(&self, instruction: Instruction) -> bool {
-        let (counter, end) = (I::accumulator().get(0) as u32, self.b(instruction).get(0) as u32);
+    /// See [`COUNT`](crate::encoding::statement::COUNT).
+    pub unsafe fn count(&mut self, instruction: Instruction) {
+        let (counter, end) = (self.uniform(instruction) as u32, self.b(instruction).get(0) as u32);
         let next = counter.wrapping_add(1);
         I::splat(next.into()).to_accumulator();
-        self.agrees(if instruction.has_flag() { counter } else { next } != end)
+        if instruction.get(BitField::LOADS_CELL) != 0 {
+            self.store(StorageClass::Cell, instruction);
+        }
+        // With no active item the counter may differ between threads, so they vote.
+        let goes_on = if instruction.has_flag() { counter } else { next } != end;
+        self.code.jump_by_c(ptx::any(if goes_on { self.active } else { 0 }));
     }
 
     /// The accumulator of one of the active items.
@@ -83,8 +100,8 @@ impl<I: Items> Warp<'_, I> {
     }
 
     pub unsafe fn tick(&mut self) -> Result<(), Stopped> {
-        self.ticks = self.ticks.wrapping_add(1);
-        if self.ticks.is_multiple_of(POLL_INTERVAL) {
+        self.ticks_and_marks = self.ticks_and_marks.wrapping_add(1 << (32 - POLL_INTERVAL.ilog2()));
+        if self.ticks_and_marks == 0 {
             let (should_stop, still_wanted) = self.with_rare_calls(|| {
                 let (frame, unit) = (self.frame, self.unit);
                 let below = status::below_any_trap(frame, unit, self.number(0), I::COUNT);

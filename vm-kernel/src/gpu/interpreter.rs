@@ -12,10 +12,10 @@ use core::mem::offset_of;
 
 use super::control::Stopped;
 use super::instruction_pointer::InstructionPointer;
-use super::items::{Items, LANE_BYTES};
+use super::items::{Items, LANE_BYTES, X, Y};
 use super::{batch, ptx};
 use crate::encoding::statement::*;
-use crate::encoding::{BitField, Instruction, SLOT_BYTES, StorageClass, WordSource, cell_bytes};
+use crate::encoding::{BitField, Instruction, SLOT_BYTES, StorageClass, WordSource};
 use crate::grid::MAX_AXES;
 use crate::launch::{Batch, Frame, WARP};
 
@@ -32,9 +32,10 @@ pub struct Warp<'a, I> {
     pub active: u32,
     /// The label at which each item waits, or 0. One that has trapped neither runs nor waits.
     pub waiting: [u32; 8],
-    /// The addresses of this thread's part of slot 0 and of cell 0, and that of the warp's row 0.
+    /// The cell whose number is this thread's lane.
+    pub cell: u64,
+    /// The address of this thread's part of slot 0, and that of the warp's row 0.
     pub slots: u32,
-    pub cells: u32,
     pub rows: u64,
     pub unit: u32,
     pub unit_items: u32,
@@ -46,18 +47,32 @@ pub struct Warp<'a, I> {
     /// there on lie inside the stage.
     pub first_counter: u64,
     pub extent: u32,
-    pub ticks: u32,
+    /// The high bits count towards the next poll. Bit `j` is set if a test has marked item `j` since
+    /// the last branch. They share a word because registers are scarce.
+    pub ticks_and_marks: u32,
+}
+
+/// What follows a handler. Handlers share these endings, which keeps the kernel quick to compile.
+#[derive(Clone, Copy)]
+pub enum Then {
+    Next,
+    /// Store the accumulator, if the instruction says so.
+    Store,
+    /// Branch, if the instruction says so.
+    Branch,
+    /// Count an iteration or a call towards the next poll.
+    Tick,
 }
 
 #[inline(always)]
 pub unsafe fn interpret<I: Items>(batch: *const Batch) {
     I::declare_registers();
+    InstructionPointer::declare_registers();
     I::splat(0).to_accumulator();
     I::forget_x_and_y();
     let warp_number = (ptx::block() * ptx::threads() + ptx::thread()) / WARP;
     let shared = ptx::shared_memory() + ptx::thread() / WARP * (*batch).shared_slots * SLOT_BYTES;
-    let [slots, cells] = [LANE_BYTES, cell_bytes(I::IS_WIDE) / WARP]
-        .map(|lane_bytes| ptx::opaque(shared + ptx::lane() * lane_bytes));
+    let slots = ptx::opaque(shared + ptx::lane() * LANE_BYTES);
     let rows = (*batch).scratch + u64::from(warp_number) * (*batch).rows * u64::from(SLOT_BYTES);
 
     let (mut next, mut ticks) = (ptx::shuffle(warp_number, 0), 0);
@@ -71,8 +86,8 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
             next_upper_half: 0,
             active: 0,
             waiting: [0; 8],
+            cell: 0,
             slots,
-            cells,
             rows,
             unit,
             unit_items: ptx::opaque(1 << frame.grid.unit_bits),
@@ -80,7 +95,7 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
             prelude_mask: frame.interpreter.prelude_mask as u32,
             first_counter: 0,
             extent: 0,
-            ticks,
+            ticks_and_marks: ticks,
         };
         // Claiming the next unit early hides the atomic's latency. That is done only in the last
         // job: another job's unit must not wait behind this one, which may never end.
@@ -91,9 +106,7 @@ pub unsafe fn interpret<I: Items>(batch: *const Batch) {
             taken = 0;
         }
         taken = batch::take_unit(batch, taken == 0, taken);
-        // The next job may have cells where another thread's part of a slot was.
-        ptx::sync_warp();
-        (next, ticks) = (ptx::shuffle(taken, 0), warp.ticks);
+        (next, ticks) = (ptx::shuffle(taken, 0), warp.ticks_and_marks);
     }
 }
 
@@ -102,99 +115,113 @@ impl<I: Items> Warp<'_, I> {
     #[inline(always)]
     pub unsafe fn run(&mut self, start: u64) -> Result<(), Stopped> {
         self.code = InstructionPointer::at(start);
-        loop {
-            let instruction @ Instruction { b, .. } = self.code.take();
+        'next: loop {
+            let instruction @ Instruction { b, .. } = self.code.begin();
             self.upper_half = core::mem::take(&mut self.next_upper_half);
             // This runs while the handler's address is being looked up.
             if instruction.get(BitField::LOADS) != 0 {
-                self.load(StorageClass::Slot, instruction);
+                self.slot(instruction.get(BitField::LOAD) * SLOT_BYTES).to_accumulator();
             }
-            dispatch_instruction!(self, instruction {
-                END => return Ok(()),
-                FETCH => self.fetch_b(WordSource::Argument, b),
-                FETCH_CELL => self.fetch_b(WordSource::Cell, b),
-                FETCH_LONG if I::IS_WIDE => self.fetch_b(WordSource::Long, b),
-                BLEND => {
-                    if ptx::any(self.active ^ I::ALL) {
-                        I::accumulator().blend(self.active, self.b(instruction)).to_accumulator();
+            // Leaving one of these blocks leads to the ending that it is named after.
+            'tick: {
+                'branch: {
+                    // Does a handler's work, and goes to its ending. LLVM would not turn one test
+                    // after the `match` into a jump from each arm.
+                    macro_rules! then {
+                        ($then:ident: $($work:expr);+) => {{
+                            $($work;)+
+                            then!(Then::$then)
+                        }};
+                        ($then:expr) => {
+                            match $then {
+                                Then::Next => {
+ self.code.advance(); continue 'next },
+                                Then::Store => {}
+                                Then::Branch => break 'branch,
+                                Then::Tick => break 'tick,
+                            }
+                        };
                     }
-                    if instruction.has_flag() {
-                        I::accumulator().to_slot(self.slots + b);
-                    }
+                    dispatch_instruction!(then, self, instruction {
+                        // An arm with no code of its own would leave its moves to every dispatch.
+                        END => {
+                            ptx::opaque(0);
+                            return Ok(());
+                        }
+                        FETCH => then!(Next: self.fetch_b(WordSource::Argument, b)),
+                        FETCH_CELL => then!(Next: self.fetch_b(WordSource::Cell, b)),
+                        FETCH_LONG if I::IS_WIDE => then!(Next: self.fetch_b(WordSource::Long, b)),
+                        KEEP => then!(Store: ptx::opaque(0)),
+                        BLEND => then!(Next: self.blend(self.slot(b)).to_slot(self.slots + b)),
+                        BLEND_X => then!(Next: self.blend(I::register::<X>()).to_register::<X>()),
+                        BLEND_Y => then!(Next: self.blend(I::register::<Y>()).to_register::<Y>()),
+                        INCREMENT => then!(Store: self.increment(instruction)),
+                        INDEX => then!(self.index::<false>(instruction, Self::slot)),
+                        INDEX_X => then!(self.index::<false>(instruction, |_, _| I::register::<X>())),
+                        INDEX_Y => then!(self.index::<false>(instruction, |_, _| I::register::<Y>())),
+                        INDEX_INNER => then!(self.index::<true>(instruction, Self::slot)),
+                        INDEX_INNER_X => then!(self.index::<true>(instruction, |_, _| I::register::<X>())),
+                        INDEX_INNER_Y => then!(self.index::<true>(instruction, |_, _| I::register::<Y>())),
+                        SPLAT => then!(Store: self.word(instruction).to_accumulator()),
+                        COUNTER => then!(Store: self.counter(instruction).to_accumulator()),
+                        FILL => then!(Next: I::from_row(self.row_part(b)).to_slot(self.slots + self.code.take().b)),
+                        SPILL => then!(Next: I::accumulator().to_row(self.row_part(b))),
+                        READ_U8 => then!(Store: self.read::<u8, false>(instruction)),
+                        READ_I8 => then!(Store: self.read::<i8, false>(instruction)),
+                        READ_U16 => then!(Store: self.read::<u16, false>(instruction)),
+                        READ_I16 => then!(Store: self.read::<i16, false>(instruction)),
+                        READ_32 => then!(Store: self.read::<u32, false>(instruction)),
+                        READ_64 if I::IS_WIDE => then!(Store: self.read::<u64, false>(instruction)),
+                        READ_NC_32 => then!(Store: self.read::<u32, true>(instruction)),
+                        READ_NC_64 if I::IS_WIDE => then!(Store: self.read::<u64, true>(instruction)),
+                        READ_UNIFORM => then!(Store: self.read_uniform(instruction)),
+                        WRITE_8 => then!(Next: self.write::<u8>(instruction)),
+                        WRITE_16 => then!(Next: self.write::<u16>(instruction)),
+                        WRITE_32 => then!(Next: self.write::<u32>(instruction)),
+                        WRITE_64 if I::IS_WIDE => then!(Next: self.write::<u64>(instruction)),
+                        READ_PRIVATE => then!(Store: self.read_private(b)),
+                        WRITE_PRIVATE => then!(Next: self.write_private(instruction)),
+                        UPDATE => then!(Store: self.update(instruction)),
+                        CLEAR => then!(Next: self.clear(b)),
+                        CHECK => {
+                            let (indices, sizes) = (I::accumulator(), self.b(instruction));
+                            then!(Next: self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), indices, sizes))
+                        }
+                        ASSERT => {
+                            then!(Next: self.trap(!I::accumulator().truths(), self.b(instruction), I::splat(0)))
+                        }
+                        TEST => then!(self.mark(instruction, I::accumulator().truths())),
+                        BRANCH => then!(Branch: ptx::opaque(0)),
+                        LABEL => then!(Next: self.wake(self.code.next().head); self.code.jump_by_c(!ptx::any(self.active))),
+                        COUNT => then!(Tick: self.count(instruction)),
+                        CALL => then!(Tick:
+                            I::splat(self.code.position.into()).to_accumulator();
+                            self.code.jump(if ptx::any(self.active) { b } else { 0 })
+                        ),
+                        RETURN => {
+                            let link = ptx::shuffle(I::accumulator().get(0) as u32, 0);
+                            then!(Next: self.code.jump(link.wrapping_sub(self.code.position)))
+                        }
+                        GOTO => then!(Next: self.code.jump(b)),
+                        LEADER => then!(Store: I::splat(self.leader()).to_accumulator()),
+                        INVOKE => then!(Next: match ptx::any(self.active) {
+                            true if b < MAX_AXES as u32 => self.code.jump_through(self.flat_counter(b)),
+                            true => self.code.jump_through(self.leader() as u32),
+                            false => self.code.jump_by_c(false),
+                        }),
+                        PARTIALS => then!(Next: self.write_partials(b)),
+                    });
+                    self.store_result(instruction);
+                    self.code.advance();
+                    continue 'next;
                 }
-                SPLAT => self.word(instruction).to_accumulator(),
-                COUNTER => self.counter(instruction).to_accumulator(),
-                FILL => I::from_row(self.row_part(b)).to_slot(self.slots + self.code.take().b),
-                SPILL => I::accumulator().to_row(self.row_part(b)),
-                READ_U8 => self.read::<u8, false>(instruction),
-                READ_I8 => self.read::<i8, false>(instruction),
-                READ_U16 => self.read::<u16, false>(instruction),
-                READ_I16 => self.read::<i16, false>(instruction),
-                READ_32 => self.read::<u32, false>(instruction),
-                READ_64 if I::IS_WIDE => self.read::<u64, false>(instruction),
-                READ_NC_32 => self.read::<u32, true>(instruction),
-                READ_NC_64 if I::IS_WIDE => self.read::<u64, true>(instruction),
-                READ_UNIFORM => self.read_uniform(instruction),
-                WRITE_8 => self.write::<u8>(instruction),
-                WRITE_16 => self.write::<u16>(instruction),
-                WRITE_32 => self.write::<u32>(instruction),
-                WRITE_64 if I::IS_WIDE => self.write::<u64>(instruction),
-                READ_PRIVATE => self.read_private(b),
-                WRITE_PRIVATE => self.write_private(instruction),
-                UPDATE => self.update(instruction),
-                CLEAR => self.clear(b),
-                CHECK => {
-                    let (indices, sizes) = (I::accumulator(), self.b(instruction));
-                    self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), indices, sizes);
+                if instruction.get(BitField::BRANCHES) == 0 || !self.branch(instruction) {
+                    self.code.advance();
+                    continue 'next;
                 }
-                ASSERT => self.trap(!I::accumulator().truths(), self.b(instruction), I::splat(0)),
-                BRANCH => {
-                    let goes_on = self.branch(instruction);
-                    self.code.jump_by_c(!goes_on);
-                }
-                JUMP => {
-                    self.wait_at(b, self.active);
-                    self.code.jump_by_c(true);
-                }
-                LABEL => {
-                    self.wake(b);
-                    self.code.jump_by_c(!ptx::any(self.active));
-                }
-                REPEAT => {
-                    self.tick()?;
-                    self.code.jump_by_c(ptx::any(self.active));
-                }
-                BRANCH_REPEAT => {
-                    self.tick()?;
-                    let goes_on = self.branch(instruction);
-                    self.code.jump_by_c(goes_on);
-                }
-                GOTO_IF => {
-                    let holds = I::accumulator().get(0) as u32 & 1 == instruction.get(BitField::FLAG);
-                    self.code.jump_by_c(self.agrees(holds));
-                }
-                COUNT => {
-                    self.tick()?;
-                    self.code.jump_by_c(self.count(instruction));
-                }
-                CALL => {
-                    self.tick()?;
-                    I::splat(self.code.low_half().into()).to_accumulator();
-                    self.code.jump(if ptx::any(self.active) { b } else { 0 });
-                }
-                RETURN => {
-                    let link = ptx::shuffle(I::accumulator().get(0) as u32, 0);
-                    self.code.jump(link.wrapping_sub(self.code.low_half()));
-                }
-                GOTO => self.code.jump(b),
-                LEADER => I::splat(self.leader()).to_accumulator(),
-                INVOKE => match ptx::any(self.active) {
-                    true if b < MAX_AXES as u32 => self.code.jump_through(self.flat_counter(b)),
-                    true => self.code.jump_through(self.leader() as u32),
-                    false => self.code.jump_by_c(false),
-                },
-                PARTIALS => self.write_partials(b),
-            });
+            }
+            self.tick()?;
+            self.code.advance();
         }
     }
 }

@@ -51,8 +51,6 @@ pub trait Items: Copy {
         Self::splat(0).to_register::<Y>();
     }
 
-    unsafe fn from_cell(at: u32) -> u64;
-    unsafe fn to_cell(self, at: u32);
     unsafe fn from_slot(at: u32) -> Self;
     unsafe fn to_slot(self, at: u32);
     unsafe fn from_row(at: u64) -> Self;
@@ -131,14 +129,6 @@ macro_rules! items {
 
             unsafe fn to_register<const NUMBER: u32>(self) {
                 items!(@each "%held{1}, {0}" in $class $bits self NUMBER * $count, $($low)+ $($high)+);
-            }
-
-            unsafe fn from_cell(at: u32) -> u64 {
-                value!($class $word, concat!("ld.shared", $bits, " {}, [{}];"), reg32 at; readonly).into()
-            }
-
-            unsafe fn to_cell(self, at: u32) {
-                asm!(concat!("st.shared", $bits, " [{}], {};"), in(reg32) at, in($class) self[0], options(nostack));
             }
 
             items!(@space from_slot to_slot "shared" reg32 u32, $class $vector $registers, [$($low)+] [$($high)+]);

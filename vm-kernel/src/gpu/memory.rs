@@ -93,7 +93,7 @@ impl<I: Items> Warp<'_, I> {
     }
 
     pub unsafe fn read_uniform(&mut self, instruction: Instruction) {
-        let (array, position) = (self.argument(instruction.b), I::accumulator().get(0));
+        let (array, position) = (self.argument(instruction.b), self.uniform(instruction));
         let is_wanted = ptx::any(self.active).into();
         let word = match I::IS_WIDE && instruction.has_flag() {
             true => u64::load_nc_or(element::<u64>(array, position), is_wanted, 0),

@@ -18,6 +18,7 @@ mod batch;
 mod compute;
 mod control;
 mod control_kernel;
+mod div_sqrt;
 mod fold;
 mod instruction_pointer;
 mod interpreter;

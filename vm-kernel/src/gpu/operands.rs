@@ -1,53 +1,73 @@
 //! Loads operands from, and stores results to, registers, slots, cells and the frame's arguments.
 
 use super::dispatch::Moves;
-use super::interpreter::Warp;
+use super::interpreter::{Then, Warp};
 use super::items::{Items, LANE_BYTES, X, Y};
+use super::memory::GlobalAccess;
 use super::ptx;
 use crate::encoding::{
-    BitField, Instruction, OperandSource, SLOT_BYTES, StorageClass, WordSource, cell_bytes,
+    BitField, Instruction, OperandSource, SLOT_BYTES, StorageClass, WordSource, stores,
 };
 use crate::launch::Frame;
 
 impl<I: Items> Warp<'_, I> {
     #[inline(always)]
-    pub unsafe fn moves<const OFFSET: usize>(&self, instruction: Instruction) {
+    pub unsafe fn moves<const OFFSET: usize>(&mut self, instruction: Instruction) -> Then {
         self.store(Moves::<OFFSET>::STORE, instruction);
-        self.load(Moves::<OFFSET>::LOAD, instruction);
+        match Moves::<OFFSET>::LOAD {
+            StorageClass::X => I::register::<X>().to_accumulator(),
+            StorageClass::Y => I::register::<Y>().to_accumulator(),
+            StorageClass::Cell => {
+                I::splat(self.cell(instruction.get(BitField::LOAD))).to_accumulator()
+            }
+            _ => {}
+        }
+        Then::Next
+    }
+
+    /// Stores the accumulator in the class that the instruction names, if any.
+    #[inline(always)]
+    pub unsafe fn store_result(&mut self, instruction: Instruction) {
+        let named = instruction.get(BitField::STORES);
+        match () {
+            _ if named == 0 => {}
+            _ if named & stores(StorageClass::Slot) != 0 => {
+                self.store(StorageClass::Slot, instruction)
+            }
+            _ if named & stores(StorageClass::X) != 0 => self.store(StorageClass::X, instruction),
+            _ if named & stores(StorageClass::Y) != 0 => self.store(StorageClass::Y, instruction),
+            _ => self.store(StorageClass::Cell, instruction),
+        }
     }
 
     #[inline(always)]
-    pub unsafe fn store(&self, storage: StorageClass, instruction: Instruction) {
+    pub unsafe fn store(&mut self, storage: StorageClass, instruction: Instruction) {
         let (items, number) = (I::accumulator(), instruction.get(BitField::STORE));
         match storage {
             StorageClass::Nowhere => {}
             StorageClass::Slot => items.to_slot(self.slots + number * SLOT_BYTES),
             StorageClass::X => items.to_register::<X>(),
             StorageClass::Y => items.to_register::<Y>(),
-            StorageClass::Cell => items.to_cell(self.cells + number * cell_bytes(I::IS_WIDE)),
+            StorageClass::Cell if ptx::lane() == number => self.cell = items.get(0),
+            StorageClass::Cell => {}
         }
     }
 
-    #[inline(always)]
-    pub unsafe fn load(&self, storage: StorageClass, instruction: Instruction) {
-        let number = instruction.get(BitField::LOAD);
-        let items = match storage {
-            StorageClass::Nowhere => return,
-            StorageClass::Slot => self.slot(number * SLOT_BYTES),
-            StorageClass::X => I::register::<X>(),
-            StorageClass::Y => I::register::<Y>(),
-            StorageClass::Cell => {
-                I::splat(I::from_cell(self.cells + number * cell_bytes(I::IS_WIDE)))
-            }
-        };
-        items.to_accumulator();
+    unsafe fn cell(&self, number: u32) -> u64 {
+        ptx::by_halves(self.cell, I::IS_WIDE, |half| ptx::shuffle(half, number))
+    }
+
+    /// The accumulator's value, which all items have, or else that of the cell to be loaded.
+    pub unsafe fn uniform(&self, instruction: Instruction) -> u64 {
+        let cell = self.cell(instruction.get(BitField::LOAD));
+        if instruction.get(BitField::LOADS_CELL) != 0 { cell } else { I::accumulator().get(0) }
     }
 
     /// Makes a word the `b` of the next instruction.
     #[inline(always)]
     pub unsafe fn fetch_b(&mut self, word: WordSource, operand: u32) {
         let word = self.fetch(word, operand);
-        self.code.next.b = word as u32;
+        self.code.set_next_b(word as u32);
         self.next_upper_half = (word >> 32) as u32;
     }
 
@@ -57,14 +77,21 @@ impl<I: Items> Warp<'_, I> {
             WordSource::Constant => operand.into(),
             WordSource::Argument if I::IS_WIDE => self.argument(operand),
             WordSource::Argument => self.short_argument(operand).into(),
-            WordSource::Cell => I::from_cell(self.cells + operand),
-            WordSource::Long => u64::from(operand) << 32 | u64::from(self.code.next.b),
+            WordSource::Cell => self.cell(operand),
+            WordSource::Long => u64::from(operand) << 32 | u64::from(self.code.next().b),
         }
     }
 
-    /// The operand `b`, if it is a word.
-    pub fn word(&self, instruction: Instruction) -> I {
+    /// The operand `b`, if it is a word and not the number of an argument.
+    pub fn plain_word(&self, instruction: Instruction) -> I {
         I::splat(u64::from(self.upper_half) << 32 | u64::from(instruction.b))
+    }
+
+    /// The operand `b`, if it is a word.
+    pub unsafe fn word(&self, instruction: Instruction) -> I {
+        let (at, plain) = (self.argument_address(instruction.b), self.plain_word(instruction));
+        let is_argument = instruction.head & BitField::FETCHES.mask();
+        I::splat(I::Word::load_nc_or(at, is_argument, plain.get(0)))
     }
 
     pub unsafe fn b(&self, instruction: Instruction) -> I {
@@ -101,13 +128,18 @@ impl<I: Items> Warp<'_, I> {
         I::from_slot(self.slots + offset)
     }
 
+    fn argument_address(&self, number: u32) -> u64 {
+        let frame = core::ptr::from_ref(self.frame).addr() as u64;
+        ptx::scaled(frame, number, 8) + size_of::<Frame>() as u64
+    }
+
     pub unsafe fn argument(&self, number: u32) -> u64 {
-        ptx::constant_word(self.frame_address(size_of::<Frame>()) + 8 * u64::from(number))
+        ptx::constant_word(self.argument_address(number))
     }
 
     /// An argument's lower half.
     pub unsafe fn short_argument(&self, number: u32) -> u32 {
-        ptx::constant_half(self.frame_address(size_of::<Frame>()) + 8 * u64::from(number))
+        ptx::constant_half(self.argument_address(number))
     }
 
     /// Loads a word of the frame here and now. LLVM would hoist a plain read out of the loop, and
@@ -116,7 +148,7 @@ impl<I: Items> Warp<'_, I> {
         ptx::constant_word(self.frame_address(offset))
     }
 
-    pub fn frame_address(&self, offset: usize) -> u64 {
+    fn frame_address(&self, offset: usize) -> u64 {
         ptx::opaque_address(core::ptr::from_ref(self.frame).addr() as u64) + offset as u64
     }
 

@@ -81,12 +81,33 @@ pub fn opaque_address(at: u64) -> u64 {
     unsafe { value!(reg64 u64, "mov.b64 {}, {};", reg64 at; nomem) }
 }
 
+/// `base + index * size`, in one instruction.
+pub fn scaled(base: u64, index: u32, size: u32) -> u64 {
+    // SAFETY: it only computes a register from registers.
+    unsafe {
+        value!(reg64 u64, "{{ .reg .b64 %by; mul.wide.u32 %by, {2}, {3}; add.s64 {0}, {1}, %by; }}", reg64 base, reg32 index, reg32 size; nomem)
+    }
+}
+
 /// `word` shifted right by one, with the lowest bit of `new` as its highest.
 pub fn shift_in(word: u32, new: u32) -> u32 {
     // SAFETY: it only computes a register from registers.
     unsafe {
         value!(reg32 u32, "shf.r.wrap.b32 {}, {}, {}, 1;", reg32 word, reg32 new; pure, nomem)
     }
+}
+
+/// `word`, plus `amount` if `condition` holds. LLVM would select and then add.
+pub fn add_if(condition: bool, mut word: u32, amount: u32) -> u32 {
+    // SAFETY: as above.
+    unsafe {
+        asm!(
+            "{{ .reg .pred %on; setp.ne.u32 %on, {1}, 0; @%on add.u32 {0}, {0}, {2}; }}",
+            inout(reg32) word, in(reg32) u32::from(condition), in(reg32) amount,
+            options(pure, nomem, nostack),
+        );
+    }
+    word
 }
 
 /// A word of device memory that does not change during the kernel.

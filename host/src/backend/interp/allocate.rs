@@ -3,21 +3,18 @@
 //!
 //! | Location | Is | For |
 //! |---|---|---|
-//! | Cell | One word of shared memory per thread | A value that all items share |
+//! | Cell | One lane's part of a hardware register | A value that all items share |
 //! | `X`, `Y` | Hardware registers | The most used values |
 //! | Slot | Shared memory with a value for each item | The rest |
 //! | Row | A slot's worth of device memory | Spills |
 
 use std::cmp::Reverse;
 
-use gpuvm_asm::plan::{Code, Step, Var, pack};
-use gpuvm_kernel::encoding::{SLOT_BYTES, cell_bytes};
+use gpuvm_asm::plan::{Step, Var, pack};
+use gpuvm_kernel::encoding::CELLS;
 
 use super::analysis::RoutineAnalysis;
 use super::machine_ir::{MachineInstr, MachineRoutine, UseInfo, VReg};
-
-/// The most slots that are divided into cells. Further uniform variables take whole slots.
-const MAX_CELL_SLOTS: u32 = 2;
 
 #[derive(Clone, Copy)]
 pub enum VRegLocation {
@@ -29,12 +26,12 @@ pub enum VRegLocation {
 }
 
 /// The range of slots and rows that some code may use, and the choices that all its routines must
-/// agree on. The slots hold the cells, then the spare slots into which spilled operands are
-/// reloaded, and then the call frames.
+/// agree on. The first slots are the spare ones, into which spilled operands are reloaded, and the
+/// rest hold the call frames.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Window {
     pub first: u32,
-    /// The budget of slots. Cells and up to three spare slots are allocated even beyond it.
+    /// The budget of slots. Up to three spare slots are allocated even beyond it.
     pub max_slots: u32,
     pub first_row: u32,
     pub is_wide: bool,
@@ -42,7 +39,8 @@ pub struct Window {
     /// none that also stores. Warps that run many different bodies would otherwise miss in the
     /// instruction cache.
     pub is_compact: bool,
-    pub cell_slots: u32,
+    /// A body may not use cells, since its caller does.
+    pub has_cells: bool,
     pub spares: u32,
     /// If the code spills, the slots that it would need not to. Each routine then gets the same
     /// fraction of its own demand.
@@ -73,35 +71,11 @@ impl CallFrame {
 }
 
 impl Window {
-    /// A first guess, which suits most code. Cells must lie in the first slots, and pay only in
-    /// loops.
-    pub fn guess(self, code: &Code) -> Self {
-        let cell_slots = (self.first == 0 && code.traits.has_loops).into();
-        Self { cell_slots, spares: 0, demand: 0, ..self }
-    }
-
     /// The window that code needs, given the `frame` that it got in this one. If the two windows
     /// differ, the code must be encoded again.
     pub fn corrected(self, frame: CallFrame) -> Self {
-        let cell_slots = frame.cells.div_ceil(self.cells_per_slot()).min(MAX_CELL_SLOTS);
-        if cell_slots != self.cell_slots {
-            return Self { cell_slots, ..self };
-        }
         let demand = if frame.rows > 0 { frame.demand } else { self.demand };
         Self { spares: self.spares.max(frame.spares), demand, ..self }
-    }
-
-    pub fn first_spare(self) -> u32 {
-        self.first + self.cell_slots
-    }
-
-    /// The slots before the frames.
-    pub fn reserved(self) -> u32 {
-        self.cell_slots + self.spares
-    }
-
-    fn cells_per_slot(self) -> u32 {
-        SLOT_BYTES / cell_bytes(self.is_wide)
     }
 }
 
@@ -115,7 +89,7 @@ impl RegisterAllocation {
     pub fn new(analysis: &RoutineAnalysis, selected: &mut MachineRoutine, window: Window) -> Self {
         let use_info = std::mem::take(&mut selected.use_info);
         let mut allocation = Self { use_info, window, frame: selected.below };
-        if window.cell_slots > 0 {
+        if window.has_cells {
             allocation.assign_cells(analysis);
         }
         if !window.is_compact {
@@ -143,11 +117,13 @@ impl RegisterAllocation {
         &mut self,
         RoutineAnalysis { routine, liveness, uniformity, .. }: &RoutineAnalysis,
     ) {
+        if routine.labels.is_empty() {
+            return;
+        }
         let size = |var| u32::from(self.need(var) > 0 && uniformity.is_uniform(var.into()));
         let (cells, end) = pack(routine, liveness, self.frame.cells, size);
-        let capacity = self.window.cell_slots * self.window.cells_per_slot();
         for (UseInfo { location, .. }, cell) in self.use_info.iter_mut().zip(cells) {
-            *location = location.or(cell.filter(|&cell| cell < capacity).map(VRegLocation::Cell));
+            *location = location.or(cell.filter(|&cell| cell < CELLS).map(VRegLocation::Cell));
         }
         self.frame.cells = end;
     }
@@ -182,7 +158,7 @@ impl RegisterAllocation {
                 let reads = self.need(var);
                 if std::mem::replace(&mut is_seen[var.index as usize], true)
                     || reads == 0
-                    || self.use_info[vreg.index()].needs_memory
+                    || self.use_info[vreg.index()].prefers_memory()
                     || clobbers.peek().is_some_and(|&(_, at)| at <= last_needed)
                 {
                     continue;
@@ -211,7 +187,7 @@ impl RegisterAllocation {
         let (mut slots, count) = pack(routine, liveness, links, |var| self.need(var).min(1));
         slots.extend(selected.link.map(|_| Some(0)));
 
-        let capacity = window.max_slots.saturating_sub(window.reserved());
+        let capacity = window.max_slots.saturating_sub(window.spares);
         let share = (count * capacity).checked_div(window.demand).unwrap_or(count);
         let resident = count.min(share.max(1)).min(capacity - below.slots);
         let is_in_a_row = |info: &UseInfo| matches!(info.location, Some(VRegLocation::Row(_)));
@@ -222,7 +198,7 @@ impl RegisterAllocation {
         }
         let place = |slot: u32| match ranks.get(slot as usize).copied().unwrap_or(slot) {
             rank if rank < resident => {
-                VRegLocation::Slot(window.first + window.reserved() + below.slots + rank)
+                VRegLocation::Slot(window.first + window.spares + below.slots + rank)
             }
             rank => VRegLocation::Row(window.first_row + below.rows + rank - resident),
         };

@@ -5,16 +5,18 @@
 //! |---|---|---|
 //! | An operand | Is named by the instruction. | Is first copied to a spare slot. |
 //! | A result | Is named by the instruction, or by a move. | Is copied from the accumulator afterwards. |
-//! | A masked result | Is first merged with the old value by a `BLEND`. | Both of the above. |
+//! | A masked result | Is merged with the old value by a `BLEND`. | Both of the above. |
 
-use gpuvm_kernel::encoding::statement::{BLEND, FETCH, FILL, KEEP, SPILL};
+use gpuvm_kernel::encoding::statement::{
+    BLEND, COUNT, FETCH, FILL, INDEX, INDEX_INNER, KEEP, READ_UNIFORM, SPILL,
+};
 use gpuvm_kernel::encoding::{
     BitField, HandlerForm, Instruction, OperandSource, SLOT_BYTES, StorageClass, WordSource,
-    cell_bytes, handler, moves, storing_handler,
+    comparing_test, handler, moves, stores, storing_handler,
 };
 
 use super::allocate::{RegisterAllocation, VRegLocation};
-use super::machine_ir::{MachineInstr, MachineRoutine, VReg};
+use super::machine_ir::{C, Comparison, LinkSymbol, MachineInstr, MachineRoutine, VReg};
 
 /// Returns the code, and for each machine instruction the positions of its first encoded
 /// instruction and of its last operand.
@@ -28,6 +30,10 @@ pub fn assemble(
     for (instr, &(_, own)) in selected.instrs.iter().zip(&positions) {
         if let Some(step) = instr.jump {
             code[own].b = distance(own, positions[selected.targets[&step]].0);
+        } else if instr.is_symbol[C]
+            && matches!(selected.symbols[code[own].b as usize], LinkSymbol::Label(_))
+        {
+            code[own].b = 0;
         }
     }
     (code, positions)
@@ -35,7 +41,7 @@ pub fn assemble(
 
 /// The operand of a jump from the instruction that ends at one position to that at another.
 pub fn distance(from: usize, to: usize) -> u32 {
-    (to.wrapping_sub(from + 1) as u32).wrapping_mul(size_of::<Instruction>() as u32)
+    to.wrapping_sub(from + 1) as u32
 }
 
 /// A storage class, and the number of the slot or cell in it.
@@ -62,7 +68,12 @@ impl InstructionWriter<'_> {
             spare += u32::from(matches!(location, VRegLocation::Row(_)));
             storage_ref
         });
-        let (mut instruction, mut result) = (instr.instruction, self.location(instr.store));
+        let (mut instruction, result) = (instr.instruction, self.location(instr.store));
+        let result =
+            result.filter(|it| !(instr.is_counter_store && matches!(it, VRegLocation::Cell(_))));
+        let mut store =
+            result.filter(|_| !instr.is_masked).and_then(storage_ref).unwrap_or(NOWHERE);
+        let mut picked = instruction.get(BitField::HANDLER);
         if let Some((op, ty)) = instr.specialised {
             // Any instruction loads a slot for free, so prefer a slot as the accumulator's operand.
             let swaps = b.0 == StorageClass::Slot
@@ -73,38 +84,48 @@ impl InstructionWriter<'_> {
             if swaps {
                 (load, b) = (b, load);
             }
-            let form = match instruction.get(BitField::HANDLER) {
-                0 => HandlerForm::with(
-                    source(b.0),
-                    instruction.has_flag() != swaps && !op.commutes(),
-                ),
-                _ => HandlerForm::Twice,
+            let is_b_first = instruction.has_flag() != swaps && !op.commutes();
+            let form = if picked == 0 {
+                HandlerForm::with(source(b.0), is_b_first)
+            } else {
+                HandlerForm::Twice
             };
-            let (storage, number) =
-                result.filter(|_| !instr.is_masked).and_then(storage_ref).unwrap_or(NOWHERE);
-            let storing = storing_handler(op, ty, form, storage).filter(|_| {
+            let storing = storing_handler(op, ty, form, store.0).filter(|_| {
                 ty.is_wide() == self.allocation.window.is_wide && !self.allocation.window.is_compact
             });
-            result = result.filter(|_| storing.is_none());
-            let handler = storing.unwrap_or_else(|| handler(op, ty, form));
+            store = if storing.is_some() { store } else { NOWHERE };
+            picked = storing.unwrap_or_else(|| handler(op, ty, form));
+        } else if let Some(Comparison { op, ty, is_b_first }) = instr.comparison {
+            let form = HandlerForm::with(source(b.0), is_b_first);
+            picked = comparing_test(op, ty, form).expect("its operand is in no register");
+        } else if matches!(picked, INDEX | INDEX_INNER) {
+            picked += source(c.0) as u32 - OperandSource::Slot as u32;
+        } else if let (COUNT | READ_UNIFORM, (StorageClass::Cell, cell)) = (picked, load) {
+            instruction = instruction.plus(BitField::LOADS_CELL, 1).plus(BitField::LOAD, cell);
+            store = if picked == COUNT { load } else { store };
+            load = NOWHERE;
+        }
+        if picked == KEEP && load.0 != StorageClass::Slot {
+            store = NOWHERE;
+            if load != NOWHERE {
+                self.make_moves(load);
+            }
+        } else {
             instruction = instruction
                 .without(BitField::HANDLER)
-                .plus(BitField::HANDLER, handler)
-                .plus(BitField::STORE, number);
-        }
-
-        // The upper half of a 64-bit constant is held in `c`.
-        let is_long = instruction.get(BitField::WORD) == WordSource::Long as u32;
-        let upper_half = instr.c.filter(|_| is_long).map(|c| c.b);
-        if instruction.get(BitField::HANDLER) != KEEP || load.0 == StorageClass::Slot {
-            self.push(load, self.reading(instruction, b), upper_half);
-            let c = instr.c.filter(|_| !is_long).map(|operand| self.reading(operand, c));
-            self.code.extend(c);
-        } else if load != NOWHERE {
-            self.make_moves(load);
+                .plus(BitField::HANDLER, picked)
+                .plus(BitField::STORES, stores(store.0))
+                .plus(BitField::STORE, store.1);
+            // The upper half of a 64-bit constant is held in `c`.
+            let is_long = instruction.get(BitField::WORD) == WordSource::Long as u32;
+            let upper_half = instr.c.filter(|_| is_long).map(|c| c.b);
+            self.push(load, reading(instruction, b), upper_half, instr.specialised.is_none());
+            self.code.extend(instr.c.filter(|_| !is_long).map(|operand| reading(operand, c)));
         }
         let last_operand = self.code.len().wrapping_sub(1);
-        result.into_iter().for_each(|result| self.store(result, instr.is_masked));
+        if let Some(result) = result.filter(|_| store == NOWHERE) {
+            self.store(result, instr.is_masked);
+        }
         (first, last_operand)
     }
 
@@ -113,18 +134,15 @@ impl InstructionWriter<'_> {
     }
 
     fn store(&mut self, location: VRegLocation, is_masked: bool) {
-        if is_masked {
-            let (old, stores) =
-                (self.reach(location, 0), matches!(location, VRegLocation::Slot(_)));
-            let blend = Instruction::new(BLEND, 0).plus(BitField::FLAG, stores.into());
-            self.push(NOWHERE, self.reading(blend, old), None);
-            if stores {
-                return;
-            }
-        }
         self.make_moves(NOWHERE);
+        if is_masked {
+            let (storage, slot) = self.reach(location, 0);
+            let blend = BLEND + source(storage) as u32 - OperandSource::Slot as u32;
+            self.code.push(Instruction::new(blend, slot * SLOT_BYTES));
+        }
         match location {
             VRegLocation::Row(row) => self.code.push(Instruction::new(SPILL, row)),
+            _ if is_masked => {}
             _ => self.store = self.reach(location, 0),
         }
     }
@@ -139,16 +157,24 @@ impl InstructionWriter<'_> {
         }
     }
 
-    /// Appends an instruction, after any that load its accumulator and fetch its operand.
+    /// Appends an instruction, after any that load its accumulator and fetch its operand. It may be
+    /// one that `fetches_arguments` by itself.
     #[inline(always)]
-    fn push(&mut self, load: StorageRef, mut instruction: Instruction, upper_half: Option<u32>) {
+    fn push(
+        &mut self,
+        load: StorageRef,
+        mut instruction: Instruction,
+        upper_half: Option<u32>,
+        fetches_arguments: bool,
+    ) {
         if let (StorageClass::Slot, slot) = load {
             instruction = instruction.plus(BitField::LOADS, 1).plus(BitField::LOAD, slot);
         }
         self.make_moves(if load.0 == StorageClass::Slot { NOWHERE } else { load });
-        if let Some(word) = instruction.get(BitField::WORD).checked_sub(WordSource::Argument as u32)
-        {
+        let word = instruction.get(BitField::WORD).checked_sub(WordSource::Argument as u32);
+        if let Some(word) = word.filter(|&word| word > 0 || !fetches_arguments) {
             self.code.push(Instruction::new(FETCH + word, upper_half.unwrap_or(instruction.b)));
+            instruction = instruction.without(BitField::WORD);
         }
         self.code.push(instruction);
     }
@@ -159,24 +185,21 @@ impl InstructionWriter<'_> {
         let VRegLocation::Row(row) = location else {
             return storage_ref(location).unwrap_or(NOWHERE);
         };
-        let slot = self.allocation.window.first_spare() + spare;
-        self.push(NOWHERE, Instruction::new(FILL, row), None);
+        let slot = self.allocation.window.first + spare;
+        self.push(NOWHERE, Instruction::new(FILL, row), None, true);
         self.code.push(Instruction::new(0, slot * SLOT_BYTES));
         (StorageClass::Slot, slot)
     }
+}
 
-    /// Sets an instruction's `b`, or its `c`, to read from the given storage.
-    fn reading(&self, operand: Instruction, (storage, number): StorageRef) -> Instruction {
-        let (operand, bytes) = match storage {
-            StorageClass::Nowhere => return operand,
-            StorageClass::Cell => (
-                operand.plus(BitField::WORD, WordSource::Cell as u32),
-                cell_bytes(self.allocation.window.is_wide),
-            ),
-            _ => (operand.plus(BitField::SOURCE, source(storage) as u32), SLOT_BYTES),
-        };
-        Instruction { b: number * bytes, ..operand }
-    }
+/// Sets an instruction's `b`, or its `c`, to read from the given storage.
+fn reading(operand: Instruction, (storage, number): StorageRef) -> Instruction {
+    let (operand, b) = match storage {
+        StorageClass::Nowhere => return operand,
+        StorageClass::Cell => (operand.plus(BitField::WORD, WordSource::Cell as u32), number),
+        _ => (operand.plus(BitField::SOURCE, source(storage) as u32), number * SLOT_BYTES),
+    };
+    Instruction { b, ..operand }
 }
 
 fn storage_ref(location: VRegLocation) -> Option<StorageRef> {

@@ -56,6 +56,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
             BODY_SLOTS
         }),
         is_wide: plan.traits(&stage.code).is_wide,
+        has_cells: true,
         is_compact: plan.body_tables_of(&stage.code).any(|table| table.len() > FEW_BODIES),
         ..Window::default()
     };
@@ -73,6 +74,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
             first: own.slots,
             max_slots: max_shared.saturating_sub(own.slots),
             first_row: own.end_row,
+            has_cells: false,
             ..window
         });
         for body in batches.iter().flat_map(|batch| &batch.bodies) {

@@ -5,7 +5,7 @@ use std::num::NonZero;
 
 use gpuvm_asm::plan::Var;
 use gpuvm_asm::program::{ArrayId, ExternId};
-use gpuvm_kernel::encoding::{BitField, Instruction, WordSource};
+use gpuvm_kernel::encoding::{BitField, Instruction};
 use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
 
@@ -36,10 +36,19 @@ impl VReg {
 pub struct UseInfo {
     /// The number of reads other than from the accumulator, weighted by loop depth.
     pub reads: u32,
+    /// Those of the reads that load it into the accumulator.
+    pub loads: u32,
     /// Whether some operation reads it as `b`, and has no handler that takes `b` from a register.
     pub needs_memory: bool,
     /// Set from the start (precoloured) for another routine's params and results.
     pub location: Option<VRegLocation>,
+}
+
+impl UseInfo {
+    /// Any instruction can load a slot, but loading a register takes an instruction of its own.
+    pub fn prefers_memory(&self) -> bool {
+        self.needs_memory || self.loads > self.reads / 2
+    }
 }
 
 /// An operand that is resolved when routines are linked.
@@ -51,6 +60,7 @@ pub enum LinkSymbol {
     /// A row among the stacks of reductions.
     Stack(u32),
     InvokeSite(u32),
+    /// It goes in the head of `c`, whose `b` is for the jump.
     Label(u32),
     /// The distance to a routine's start.
     Routine(usize),
@@ -59,6 +69,13 @@ pub enum LinkSymbol {
 /// Indices for the two operands of a [`MachineInstr`].
 pub const B: usize = 0;
 pub const C: usize = 1;
+
+#[derive(Clone, Copy)]
+pub struct Comparison {
+    pub op: Op,
+    pub ty: Type,
+    pub is_b_first: bool,
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct MachineInstr {
@@ -72,6 +89,10 @@ pub struct MachineInstr {
     /// An operation whose handler the assembler picks, by where its operands and result lie. Until
     /// then only the form `Twice` has a handler set, and the flag says that `b` comes first.
     pub specialised: Option<(Op, Type)>,
+    /// Likewise, a comparison that a branch makes.
+    pub comparison: Option<Comparison>,
+    /// Whether it only stores the counter that a `COUNT` gives, which a cell has had already.
+    pub is_counter_store: bool,
     /// Whether anything jumps to it.
     pub is_target: bool,
     /// The step that this jumps to.
@@ -93,6 +114,11 @@ pub fn instr<const N: usize>(handler: u32, operands: [u32; N]) -> MachineInstr {
 impl MachineInstr {
     pub fn flagged(self, flag: bool) -> Self {
         Self { instruction: self.instruction.plus(BitField::FLAG, flag.into()), ..self }
+    }
+
+    /// With a field of one bit set.
+    pub fn with(self, field: BitField) -> Self {
+        Self { instruction: self.instruction.plus(field, 1), ..self }
     }
 
     pub fn operand(&mut self, which: usize) -> &mut Instruction {
@@ -136,9 +162,8 @@ impl MachineRoutine {
             let symbol = |operand: Instruction| self.symbols[operand.b as usize];
             if instr.is_symbol[B] {
                 let at = last - usize::from(instr.c.is_some());
-                // An argument is named by the `FETCH` just before.
-                let is_fetched =
-                    instr.instruction.get(BitField::WORD) == WordSource::Argument as u32;
+                // A specialised operation's argument is named by the `FETCH` just before.
+                let is_fetched = instr.specialised.is_some();
                 placed.push((at - usize::from(is_fetched), symbol(instr.instruction)));
             }
             placed.extend(instr.c.filter(|_| instr.is_symbol[C]).map(|c| (last, symbol(c))));

@@ -37,7 +37,7 @@ pub struct Encoded {
     pub params: Vec<Option<VRegLocation>>,
     pub results: Vec<(Value, Option<VRegLocation>)>,
     instructions: Vec<Instruction>,
-    /// The relocations: the position of each `b` that is not yet set, and its symbol.
+    /// The relocations: the position of each operand that is not yet set, and its symbol.
     symbols: Vec<(usize, LinkSymbol)>,
     sites: Vec<InvokeSite>,
     after_prelude: usize,
@@ -105,7 +105,8 @@ impl CodeEncoder<'_> {
         for ((encoded, start), routine) in callees.chain([(&entry, start)]).zip(&code.routines) {
             for &(at, symbol) in &encoded.symbols {
                 let symbol = routine.linked.as_ref().map_or(symbol, |it| renumber(symbol, it));
-                output[start + at].b = match symbol {
+                let Instruction { head, b } = &mut output[start + at];
+                *(if let LinkSymbol::Label(_) = symbol { head } else { b }) = match symbol {
                     LinkSymbol::Argument(argument) => lock(self.arguments).number(argument),
                     LinkSymbol::Private(array, offset) => {
                         (first_private + private[&array].start).wrapping_add(offset)
@@ -125,15 +126,14 @@ impl CodeEncoder<'_> {
             totals: start + entry.ending.0,
             back: start + entry.ending.1,
             sites,
-            slots: entry.window.reserved() + entry.frame.slots,
+            slots: entry.window.spares + entry.frame.slots,
             end_row: first_row + entry.frame.rows,
         }
     }
 
     /// Encodes the entry routine and its callees. The window that they need is known only once all
-    /// are encoded, so this starts from a guess and iterates.
-    fn encode(&self, kind: RoutineKind, window: Window) -> (Encoded, Vec<Arc<Encoded>>) {
-        let mut window = window.guess(self.part.code);
+    /// are encoded, so this starts with no spare slots and iterates.
+    fn encode(&self, kind: RoutineKind, mut window: Window) -> (Encoded, Vec<Arc<Encoded>>) {
         loop {
             let callees = self.callees(window);
             let analysis = self.analyse(self.part.code.entry());

@@ -2,10 +2,12 @@
 
 use gpuvm_asm::plan::{Label, Step, Value, Var};
 use gpuvm_kernel::encoding::statement::*;
+use gpuvm_kernel::encoding::{BitField, Instruction};
 use gpuvm_kernel::{Op, Scalar};
 
 use super::Selector;
-use crate::backend::interp::machine_ir::{B, LinkSymbol, MachineInstr, VReg, instr};
+use super::conditions::is_plain;
+use crate::backend::interp::machine_ir::{C, LinkSymbol, MachineInstr, VReg, instr};
 
 /// The increment, test and back edge of a `for` loop that all items leave together. They become one
 /// `COUNT` instruction.
@@ -19,6 +21,15 @@ struct Latch {
 /// An addition and a comparison, a branch and a repeat.
 const LATCH_STEPS: usize = 4;
 
+/// The most steps of a loop's test that are worth repeating at its end.
+const SHORT_TEST: usize = 24;
+
+pub struct OpenLoop {
+    /// For a loop that starts with a short test, the position of the branch that leaves it. The
+    /// test is repeated at the loop's end, where one instruction both leaves and goes back.
+    exit: Option<usize>,
+}
+
 impl Selector<'_> {
     /// If step `at` is control flow, selects its instructions and returns the next step's position.
     pub(super) fn control(&mut self, at: usize) -> Option<usize> {
@@ -26,39 +37,54 @@ impl Selector<'_> {
         if routine.labels.is_empty() {
             return None;
         }
-        let liveness = &self.analysis.liveness;
         let is_direct = self.analysis.uniformity.is_direct(at);
-        // Where to skip to if no item is active. With `None`, control falls through.
-        let idle = Some(liveness.when_idle(at)).filter(|&to| to != at + 1).map(|to| to as u32);
+        // Where to skip to if no item is active.
+        let idle = self.analysis.liveness.when_idle(at);
+        let exit = self.open_loops.last().and_then(|open| open.exit);
         match (&routine.steps[at], routine.steps.get(at + 1)) {
             (Step::Head(..), _) => self.head(at),
-            (&Step::Repeat(head), _) => self.repeat(instr(REPEAT, [0, 0]), head),
+            (Step::Repeat(head), _) => {
+                let head = routine.labels[head];
+                if let Some(exit) = exit {
+                    self.steps(head + 1..exit);
+                    self.branch(exit, exit);
+                } else {
+                    self.jump(instr(BRANCH, [0, 0]).with(BitField::BRANCHES), head);
+                }
+                self.open_loops.pop();
+            }
             (Step::Label(_), _) if is_direct => self.mark(at),
-            (Step::Label(label), _) => {
+            (&Step::Label(label), _) => {
                 self.mark(at);
-                self.wait(instr(LABEL, [0, 0]), *label, idle);
+                let wake = self.with_symbol(instr(LABEL, []), C, LinkSymbol::Label(label.0));
+                self.jump_if_idle(wake, at);
             }
-            (&Step::Jump(to), _) if is_direct => self.jump(instr(GOTO, []), to),
-            (Step::Jump(to), _) => self.wait(instr(JUMP, [0, 0]), *to, idle),
-            (&Step::Branch { condition, when, to }, _) if is_direct => {
-                let branch = self.on(condition, instr(GOTO_IF, [0, 0]).flagged(when), &[]);
-                self.jump(branch, to);
+            (Step::Jump(to), _) if is_direct => self.jump(instr(GOTO, []), routine.labels[to]),
+            (Step::Jump(to), _) => {
+                let all = instr(BRANCH, []).with(BitField::BRANCHES).with(BitField::INVERTS);
+                let all = self.with_symbol(all, C, LinkSymbol::Label(to.0));
+                self.jump_if_idle(all, at);
             }
-            (&Step::Branch { condition, when, to }, Some(&Step::Repeat(head))) => {
-                let branch = self.on(condition, instr(BRANCH_REPEAT, [0, 0]).flagged(when), &[]);
-                let branch = self.with_symbol(branch, B, LinkSymbol::Label(to.0));
-                self.repeat(branch, head);
+            (Step::Branch { to, .. }, Some(Step::Repeat(head)))
+                if exit.is_none() && (!is_direct || routine.labels[to] == at + 2) =>
+            {
+                self.branch(at, routine.labels[head]);
+                self.open_loops.pop();
                 return Some(at + 2);
             }
-            (&Step::Branch { condition, when, to }, _) => {
-                let branch = self.on(condition, instr(BRANCH, [0, 0]).flagged(when), &[]);
-                self.wait(branch, to, idle);
+            (Step::Branch { to, .. }, _) => {
+                self.branch(at, if is_direct { routine.labels[to] } else { idle });
+                if exit == Some(at) {
+                    self.mark(at);
+                }
             }
             _ => {
                 let Latch { counter, end, is_inclusive, head } = self.latch(at)?;
                 let count = instr(COUNT, [0, 0]).flagged(is_inclusive);
+                self.held = None;
                 let count = self.on(counter.into(), count, &[end]);
-                self.repeat(count, head);
+                self.jump(count, routine.labels[&head]);
+                self.open_loops.pop();
                 self.held = None;
                 return Some(at + LATCH_STEPS);
             }
@@ -68,34 +94,60 @@ impl Selector<'_> {
 
     /// A loop with a [`Latch`] is entered with its counter in the accumulator, and stores that.
     fn head(&mut self, at: usize) {
-        let repeat = self.analysis.liveness.repeat_of(at);
+        let (routine, repeat) = (self.analysis.routine, self.analysis.liveness.repeat_of(at));
         let latch = (repeat + 1).checked_sub(LATCH_STEPS).and_then(|at| self.latch(at));
+        let mut exit = None;
         if let Some(Latch { counter, .. }) = latch {
             let enter = self.on(counter.into(), instr(KEEP, []), &[]);
             self.push(enter);
             self.mark(at);
-            self.produce(instr(KEEP, []), VReg::of(counter), false);
+            let keep = MachineInstr { is_counter_store: true, ..instr(KEEP, []) };
+            self.produce(keep, VReg::of(counter), false);
+        } else if let Some(branch) =
+            (at + 1..repeat - 1).take(SHORT_TEST).find(|&it| !is_plain(&routine.steps[it]))
+            && let Step::Branch { to, .. } = routine.steps[branch]
+            && routine.labels[&to] == repeat + 1
+        {
+            exit = Some(branch);
         } else {
             self.mark(at);
         }
-        self.open_loops += 1;
+        self.open_loops.push(OpenLoop { exit });
     }
 
-    /// Appends an instruction that makes items wait at `label`, or wakes them there. If no item is
-    /// then active, it jumps to `idle`.
-    fn wait(&mut self, instr: MachineInstr, label: Label, idle: Option<u32>) {
-        let instr = self.with_symbol(instr, B, LinkSymbol::Label(label.0));
-        self.push(MachineInstr { jump: idle, ..instr });
+    /// Selects the branch at step `at`, with a jump to the step `target`.
+    fn branch(&mut self, at: usize, target: usize) {
+        let Step::Branch { condition, when, to } = self.analysis.routine.steps[at] else {
+            unreachable!("it is a branch");
+        };
+        let marks = self.conditions.marks_of(at).unwrap_or_else(|| {
+            self.test_value(condition, when);
+            when
+        });
+        // The last test can branch too, if nothing has come after it.
+        let is_test = |last: &mut MachineInstr| last.instruction.get(BitField::HANDLER) == TEST;
+        let last = self.selected.instrs.pop_if(is_test);
+        self.is_at_target |= last.is_some_and(|last| last.is_target);
+        let mut branch = last.unwrap_or(instr(BRANCH, [])).with(BitField::BRANCHES);
+        if marks != when {
+            branch = branch.with(BitField::INVERTS);
+        }
+        let is_direct = self.analysis.uniformity.is_direct(at);
+        branch = match is_direct {
+            true => MachineInstr { c: Some(Instruction::default()), ..branch },
+            false => self.with_symbol(branch, C, LinkSymbol::Label(to.0)),
+        };
+        if target == at + 1 && !is_direct { self.push(branch) } else { self.jump(branch, target) }
     }
 
-    fn repeat(&mut self, instr: MachineInstr, head: Label) {
-        self.jump(instr, head);
-        self.open_loops -= 1;
+    /// Appends an instruction for step `at`, which skips ahead if it leaves no item active.
+    fn jump_if_idle(&mut self, instr: MachineInstr, at: usize) {
+        let idle = self.analysis.liveness.when_idle(at);
+        if idle == at + 1 { self.push(instr) } else { self.jump(instr, idle) }
     }
 
-    fn jump(&mut self, instr: MachineInstr, to: Label) {
-        let to = self.analysis.routine.labels[&to];
-        self.push(MachineInstr { jump: Some(to as u32), ..instr });
+    fn jump(&mut self, instr: MachineInstr, step: usize) {
+        self.push(MachineInstr { jump: Some(step as u32), ..instr });
     }
 
     /// The latch that starts at step `at`, if there is one.

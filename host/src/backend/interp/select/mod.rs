@@ -4,6 +4,7 @@
 //! needs no location at all. That is most of them, as the optimiser puts each use right after its
 //! definition.
 
+mod conditions;
 mod control;
 
 use std::ops::Range;
@@ -15,6 +16,8 @@ use gpuvm_kernel::encoding::{
 use gpuvm_kernel::grid::MAX_AXES;
 use gpuvm_kernel::{Element, Op, Type};
 
+use self::conditions::Conditions;
+use self::control::OpenLoop;
 use super::allocate::VRegLocation;
 use super::analysis::{RoutineAnalysis, streaming_reads};
 use super::machine_ir::{
@@ -56,7 +59,8 @@ pub struct Selector<'a> {
     held: Option<VReg>,
     /// Whether the next instruction is a jump target.
     is_at_target: bool,
-    open_loops: u32,
+    open_loops: Vec<OpenLoop>,
+    conditions: Conditions,
 }
 
 fn operation(op: Op, ty: Type, form: HandlerForm) -> u32 {
@@ -72,7 +76,18 @@ impl<'a> Selector<'a> {
             ..MachineRoutine::default()
         };
         let (counters, streaming, held, is_at_target, open_loops) = Default::default();
-        Self { analysis, callee, counters, streaming, selected, held, is_at_target, open_loops }
+        let conditions = Conditions::of(routine);
+        Self {
+            analysis,
+            callee,
+            counters,
+            streaming,
+            selected,
+            held,
+            is_at_target,
+            open_loops,
+            conditions,
+        }
     }
 
     pub fn select(mut self, kind: RoutineKind) -> MachineRoutine {
@@ -174,6 +189,7 @@ impl<'a> Selector<'a> {
                 continue;
             }
             match steps[at] {
+                Step::Compute { .. } if self.test(at) => {}
                 Step::Compute { op, result, ref operands } => {
                     self.compute(op, operands, VReg::of(result), is_masked(result))
                 }
@@ -230,7 +246,32 @@ impl<'a> Selector<'a> {
     }
 
     fn compute(&mut self, op: Op, operands: &[Value], result: VReg, is_masked: bool) {
+        let is_word = |value: Value| value.var().is_none();
+        let is_short = |value: Value| handled_as(op, value.ty()) == Type::U32;
+        let is_vector = |value: Value| {
+            // A body's param may be in its caller's cell.
+            let location = |var| self.selected.use_info[VReg::of(var).index()].location;
+            value.var().is_some_and(|var| !matches!(location(var), Some(VRegLocation::Cell(_))))
+                && !self.analysis.uniformity.is_uniform(value)
+        };
         let instr = match (op, operands) {
+            (Op::Add, &[counter, step] | &[step, counter])
+                if is_masked
+                    && counter.var().map(VReg::of) == Some(result)
+                    && is_word(step)
+                    && is_short(step) =>
+            {
+                let increment = self.on(counter, instr(INCREMENT, []), &[step]);
+                return self.produce(increment, result, false);
+            }
+            (Op::Fma, &[outer, size, inner] | &[size, outer, inner])
+                if is_word(size) && is_short(size) && is_vector(outer) && is_vector(inner) =>
+            {
+                match self.is_held(inner) {
+                    true => self.on(inner, instr(INDEX_INNER, []), &[size, outer]),
+                    false => self.on(outer, instr(INDEX, []), &[size, inner]),
+                }
+            }
             (Op::Mov, &[value @ Value::Var(_)]) => self.on(value, instr(KEEP, []), &[]),
             (Op::Mov, &[value]) => self.with_operands(instr(SPLAT, []), &[value], true),
             (Op::Mul, &[a, b]) if a == b => {
@@ -243,13 +284,19 @@ impl<'a> Selector<'a> {
         self.produce(instr, result, is_masked);
     }
 
+    fn is_held(&self, value: Value) -> bool {
+        value.var().is_some_and(|var| self.held == Some(VReg::of(var)))
+    }
+
+    /// The position of the operand that is best taken from the accumulator.
+    fn accumulator_among(&self, operands: &[Value]) -> usize {
+        let held = operands.iter().position(|&value| self.is_held(value));
+        held.or_else(|| operands.iter().position(|value| value.var().is_some())).unwrap_or(0)
+    }
+
     #[inline(always)]
     fn operation(&mut self, op: Op, operands: &[Value]) -> MachineInstr {
-        let is_held =
-            |value: &Value| value.var().is_some_and(|var| self.held == Some(VReg::of(var)));
-        let own = operands.iter().position(is_held);
-        let own =
-            own.or_else(|| operands.iter().position(|value| value.var().is_some())).unwrap_or(0);
+        let own = self.accumulator_among(operands);
         let mut others = [operands[0]; 2];
         let others = &mut others[..operands.len() - 1];
         (0..others.len()).for_each(|at| others[at] = operands[at + usize::from(at >= own)]);
@@ -267,6 +314,12 @@ impl<'a> Selector<'a> {
         instr.reads[0] = self.load_accumulator(operands[own]);
         let instr = self.with_operands(instr, others, others.len() == 1);
         if let Some(b) = instr.reads[1].filter(|_| instr.specialised.is_some()) {
+            // The assembler exchanges the operands if that saves loading a register.
+            if let Some(loaded) = instr.reads[0] {
+                let weight = self.weight();
+                let loads = &mut self.selected.use_info[loaded.index()].loads;
+                *loads = loads.saturating_sub(weight);
+            }
             self.selected.use_info[b.index()].needs_memory |= !HandlerForm::reads_registers(op, ty);
         }
         instr
@@ -370,13 +423,25 @@ impl<'a> Selector<'a> {
     }
 
     fn fetch(&mut self, vreg: VReg) -> Option<VReg> {
-        (self.held.replace(vreg) != Some(vreg)).then(|| self.located(vreg))
+        if self.held.replace(vreg) == Some(vreg) {
+            return None;
+        }
+        let weight = self.weight();
+        let loads = &mut self.selected.use_info[vreg.index()].loads;
+        *loads = loads.saturating_add(weight);
+        Some(self.located(vreg))
     }
 
     fn located(&mut self, vreg: VReg) -> VReg {
+        let weight = self.weight();
         let reads = &mut self.selected.use_info[vreg.index()].reads;
-        *reads = reads.saturating_add(1 << (3 * self.open_loops).min(21));
+        *reads = reads.saturating_add(weight);
         vreg
+    }
+
+    /// How often the current step is taken to run.
+    fn weight(&self) -> u32 {
+        1 << (3 * self.open_loops.len()).min(21)
     }
 
     #[inline(always)]
