@@ -31,7 +31,7 @@ const CASES: &[[&str; 4]] = &[
         "config/a short body has eight items to a thread",
         "add.u32 %tile, %tile, 256;",
         "y[i] = a[i] + b[i]",
-        "y[i] = a[k[i]] + b[i]",
+        "var s = a[i]\n while s < 4 { s += b[i] }\n y[i] = s",
     ],
     [
         "config/a stencil has blocked, aligned units",
@@ -43,7 +43,50 @@ const CASES: &[[&str; 4]] = &[
         "kernel/a full tile has no guards",
         "bra GUARDED",
         "y[i] = a[i]",
-        "if a[i] > 0 { y[i] = a[i] }",
+        "while y[i] < 4 { y[i] += a[i] }",
+    ],
+    [
+        "kernel/a check in a full tile falls back",
+        "@!%fast_path bra GUARDED",
+        "y[i] = a[k[i]]",
+        "z[i] += 1\n y[i] = a[k[i]]",
+    ],
+    [
+        "kernel/loops with checks are coarsened",
+        "_4:",
+        "var s: f32 = 0\n for j in 0..steps { s += a[i + j] }\n y[i] = s",
+        "for j in 0..steps { y[i] += a[i + j] }",
+    ],
+    [
+        "predication/a short branch",
+        "xor.pred",
+        "if a[i] > 0 { y[i] = b[i] }",
+        "if a[i] > 0 { y[i] = exp(b[i]) + log(b[i]) + sin(b[i]) }",
+    ],
+    [
+        "shared_updates/an integer sum",
+        "atom.shared.add.u32",
+        "z[k[i]] += 1",
+        "z[k[i]] += 1\n z[k[i] + 1] max= 1",
+    ],
+    ["shared_updates/a float in any order", ".shared", "y[k[i]] max= a[i]", "y[k[i]] += a[i]"],
+    [
+        "target_per_lane/a reduction along a slow axis",
+        "lane_stacks",
+        "parallel c in 0..n, r in 0..n { y[c] += image[r, c] }",
+        "parallel r in 0..n, c in 0..n { y[r] += image[r, c] }",
+    ],
+    [
+        "target_per_lane/a matrix product",
+        "lane_stacks",
+        "parallel r in 0..n, c in 0..n, j in 0..n { grid[r, c] += image[r, j] * image[j, c] }",
+        "parallel r in 0..n, c in 0..n, j in 0..n { grid[r, c] += image[r, j] * image[c, j] }",
+    ],
+    [
+        "reduction/short ones share shuffles too",
+        "EXCHANGE",
+        "parallel r in 0..n, c in 0..n { y[r] += image[r, c] }",
+        "total += a[i]",
     ],
     [
         "kernel/loops are coarsened",
@@ -58,7 +101,7 @@ const CASES: &[[&str; 4]] = &[
         "z[i] += 1\n y[i] = exp(a[i])",
     ],
     ["div_sqrt/a quotient", "rcp.approx.ftz.f32", "y[i] = a[i] / b[i]", "y[i] = f32(d[i] / 3)"],
-    ["div_sqrt/a root", "rsqrt.approx.ftz.f32", "y[i] = sqrt(a[i])", "y[i] = sqrt(a[k[i]])"],
+    ["div_sqrt/a root", "rsqrt.approx.ftz.f32", "y[i] = sqrt(a[i])", "y[i] = f32(sqrt(d[i]))"],
     [
         "lockstep/a row's items share a dispatch loop",
         "LOCKSTEP",
@@ -135,10 +178,12 @@ pub fn register(suite: &mut Suite) {
         Ok(())
     });
     suite.add("jit/inline/an operation is one instruction, and no call", || {
-        let stage = "y[i] = a[k[i]] - sin(b[i])";
+        let stage = "z[i] += 1\n y[i] = a[k[i]] - sin(b[i])";
         same((count("call (out), op_", stage)?, count("sub.rn.f32 %n", stage)?), (0, 1))
     });
     suite.add("jit/addressing/a thread's items share loads", shared_loads);
+    suite.add("jit/addressing/neighbouring indices share checks", shared_checks);
+    suite.add("jit/strides/a transpose has narrow units", narrow_units);
     suite.add("jit/reduction/a thread's items share shuffles", shared_shuffles);
     suite.add("jit/reduction_table/holds those past 32", reduction_table);
     suite.add("jit/value_numbering/keeps values that are used again soon", value_numbering);
@@ -146,6 +191,10 @@ pub fn register(suite: &mut Suite) {
 
 /// How often `marker` occurs in the kernel of `stage`.
 fn count(marker: &str, stage: &str) -> Outcome<usize> {
+    Ok(kernel_of(stage)?.matches(marker).count())
+}
+
+fn kernel_of(stage: &str) -> Outcome<String> {
     let source = match stage.contains("parallel") {
         true => format!("{DECLARATIONS}{stage}"),
         false => format!("{DECLARATIONS}parallel i in 0..n {{\n{stage}\n}}"),
@@ -154,7 +203,7 @@ fn count(marker: &str, stage: &str) -> Outcome<usize> {
     // The stages that prepare for `interpret` come first.
     let module = &modules[if stage.contains("interpret") { modules.len() - 1 } else { 0 }];
     let (_helpers, kernel) = module.split_once(".entry").ok_or("there is no kernel")?;
-    Ok(kernel.matches(marker).count())
+    Ok(kernel.to_owned())
 }
 
 fn fires(marker: &str, hit: &str, miss: &str) -> Outcome {
@@ -184,6 +233,32 @@ fn shared_loads() -> Outcome {
     };
     same(loads("r - 1, c", "r + 1, c")?, 24 + 10)?;
     same(loads("r, c - 1", "r, c + 1")?, 24 + 24)
+}
+
+/// A thread has 8 items. Each range of indices has a test of its two ends.
+fn shared_checks() -> Outcome {
+    let tests = |stage| count("and.pred %fast_path", stage);
+    same(tests("y[i] = a[i + steps] + a[i + steps + 1]")?, 2)?;
+    same(tests("y[i] = a[k[i]]")?, 2 * 8)
+}
+
+/// A full tile starts with a test of the unit's width, in bits.
+fn narrow_units() -> Outcome {
+    let has_width = |body: &str, bits: u32| {
+        let stage = format!("parallel r in 0..n, c in 0..n {{ {body} }}");
+        let kernel = kernel_of(&stage)?;
+        let is_test = |line: &str| {
+            line.contains("setp.eq.u32 %test, %n") && line.ends_with(&format!(", {bits};"))
+        };
+        Outcome::Ok(kernel.lines().any(is_test))
+    };
+    same(has_width("grid[c, r] = image[r, c]", 2)?, true)?;
+    same(has_width("grid[r, c] = image[c, r]", 3)?, true)?;
+    same(has_width("grid[c, r] = image[c, r]", 0)?, true)?;
+    for bits in [0, 2, 3] {
+        same(has_width("grid[r, c] = image[r, c] + a[r]", bits)?, false)?;
+    }
+    Ok(())
 }
 
 /// A warp has 5 levels, so 16 items would take 80 shuffles if each had its own. The block

@@ -9,6 +9,8 @@
 //! In a [`UnitShape::RowMajor`] grid, neighbours in number are also neighbours in a reduction's
 //! pairwise order. So the sizes of tiles and units, which differ between tiers, change no sum.
 
+use crate::launch::WARP;
+
 /// The most counters that a stage may have.
 pub const MAX_AXES: usize = 8;
 /// The most items that a stage may have. A trap report packs an item into 48 bits.
@@ -56,14 +58,22 @@ pub struct Grid {
 pub enum UnitShape {
     /// A unit spans an axis whole before it grows along the next one out.
     RowMajor,
-    /// A unit is a warp wide, and tall. Items that are close in two dimensions tend to read the
-    /// same memory and take the same branches.
-    Blocked,
+    /// A unit is `1 << width_bits` items wide, and tall. Items that are close in two dimensions tend
+    /// to read the same memory and take the same branches.
+    Blocked { width_bits: u32 },
     /// As `RowMajor`, but the counters of `axis` and of the outer axes are uniform within a tile,
     /// so that all its items call the same body. A unit has up to `1 << prelude_bits` tiles along
     /// `axis`, even if it does not span the inner axes. They share one run of the stage's prelude,
     /// the code that does not depend on that counter.
     UniformAxis { axis: usize, prelude_bits: u32 },
+    /// As `RowMajor`, but a unit spans a warp's worth of `axis`, even if it does not span the inner
+    /// axes. Each lane can then reduce over those for a target of its own.
+    TargetPerLane { axis: usize },
+}
+
+impl UnitShape {
+    /// Blocked units that are a warp wide.
+    pub const BLOCKED: Self = Self::Blocked { width_bits: WARP.ilog2() };
 }
 
 /// The parameters that turn a stage's counters into a [`Grid`], as plain data that a kernel can
@@ -73,7 +83,8 @@ pub enum UnitShape {
 pub struct Partitioner {
     kind: u16,
     axis: u16,
-    prelude_bits: u16,
+    /// The bits that the shape names, if any.
+    shape_bits: u16,
     tile_bits: u16,
     /// Replaces `tile_bits` for a stage that would have fewer than `enough_tiles`.
     small_tile_bits: u16,
@@ -85,16 +96,17 @@ pub struct Partitioner {
 impl Partitioner {
     /// As for [`Grid::new`].
     pub fn new(shape: UnitShape, tile_bits: u32, units: u32) -> Self {
-        let (kind, axis, prelude_bits) = match shape {
+        let (kind, axis, shape_bits) = match shape {
             UnitShape::RowMajor => (0, 0, 0),
-            UnitShape::Blocked => (1, 0, 0),
+            UnitShape::Blocked { width_bits } => (1, 0, width_bits as u16),
             UnitShape::UniformAxis { axis, prelude_bits } => (2, axis as u16, prelude_bits as u16),
+            UnitShape::TargetPerLane { axis } => (3, axis as u16, 0),
         };
         let [tile_bits, small_tile_bits] = [tile_bits as u16; 2];
         Self {
             kind,
             axis,
-            prelude_bits,
+            shape_bits,
             tile_bits,
             small_tile_bits,
             block_bits: 0,
@@ -116,11 +128,12 @@ impl Partitioner {
     pub fn shape(self) -> UnitShape {
         match self.kind {
             0 => UnitShape::RowMajor,
-            1 => UnitShape::Blocked,
-            _ => UnitShape::UniformAxis {
+            1 => UnitShape::Blocked { width_bits: self.shape_bits.into() },
+            2 => UnitShape::UniformAxis {
                 axis: self.axis as usize,
-                prelude_bits: self.prelude_bits.into(),
+                prelude_bits: self.shape_bits.into(),
             },
+            _ => UnitShape::TargetPerLane { axis: self.axis as usize },
         }
     }
 
@@ -175,11 +188,16 @@ impl Grid {
     }
 
     /// Works in place, since on a GPU a whole grid would be copied byte by byte.
-    fn partition(&mut self, shape: UnitShape, tile_bits: u32, units: u32) {
+    fn partition(&mut self, shape: UnitShape, mut tile_bits: u32, units: u32) {
         let axes = &mut self.axes[..self.rank as usize];
         let (outer, prelude_bits) = match shape {
             UnitShape::UniformAxis { axis, prelude_bits } => {
                 (axis + 1, prelude_bits.min(ceil_log2(axes[axis].counter.count)))
+            }
+            UnitShape::TargetPerLane { axis } => {
+                let lane_bits = WARP.ilog2().min(ceil_log2(axes[axis].counter.count));
+                tile_bits -= lane_bits;
+                (axis + 1, lane_bits)
             }
             _ => (0, 0),
         };
@@ -192,8 +210,8 @@ impl Grid {
 
         let (outer, inner) = axes.split_at_mut(outer);
         let (mut spare, innermost) = (unit_bits - prelude_bits, inner.len() - 1);
-        if shape == UnitShape::Blocked {
-            inner[innermost].grow(5, &mut spare);
+        if let UnitShape::Blocked { width_bits } = shape {
+            inner[innermost].grow(width_bits, &mut spare);
             inner[..innermost]
                 .iter_mut()
                 .rev()
@@ -259,9 +277,11 @@ mod tests {
                 axis: random.usize(..(rank - 1).max(1)),
                 prelude_bits: random.u32(..4),
             };
-            let shape = [UnitShape::RowMajor, UnitShape::Blocked, uniform_axis]
-                [random.usize(..if rank > 1 { 3 } else { 2 })];
-            let grid = Grid::new(&counters, shape, random.u32(4..=8), random.u32(1..50));
+            let blocked = UnitShape::Blocked { width_bits: random.u32(..=5) };
+            let per_lane = UnitShape::TargetPerLane { axis: random.usize(..(rank - 1).max(1)) };
+            let shape = [UnitShape::RowMajor, blocked, uniform_axis, per_lane]
+                [random.usize(..if rank > 1 { 4 } else { 2 })];
+            let grid = Grid::new(&counters, shape, random.u32(5..=8), random.u32(1..50));
 
             let mut items = Vec::new();
             for unit in 0..grid.units {
@@ -287,7 +307,7 @@ mod tests {
             let counters: Vec<_> =
                 counts.iter().map(|&count| Counter { start: 0, count }).collect();
             for units in [1, u32::MAX] {
-                let grid = Grid::new(&counters, UnitShape::Blocked, 5, units);
+                let grid = Grid::new(&counters, UnitShape::BLOCKED, 5, units);
                 assert!(grid.units <= 1 << MAX_UNIT_BITS && grid.unit_bits <= MAX_UNIT_BITS);
             }
         }

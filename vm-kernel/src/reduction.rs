@@ -154,10 +154,11 @@ impl Fold {
         if self.kept() == 0 {
             return (0, position);
         }
-        for (axis, span) in self.grid.axes().iter().zip(&self.targets.spans).take(self.kept()).rev()
-        {
-            let along = target % span.count.max(1);
-            target /= span.count.max(1);
+        for index in (0..self.kept().min(MAX_AXES)).rev() {
+            let (axis, span) = (&self.grid.axes[index], &self.targets.spans[index]);
+            // The outermost axis takes all that is left, which saves a slow division.
+            let outer = if index == 0 { 0 } else { target / span.count.max(1) };
+            let along = core::mem::replace(&mut target, outer) - outer * span.count;
             position += along * span.stride;
             let offset = span.first + along;
             unit += (offset >> axis.bits) * u64::from(axis.unit_stride);

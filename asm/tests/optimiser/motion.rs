@@ -115,6 +115,40 @@ fn an_unchecked_read_leaves_a_loop_only_if_that_is_sure_to_reach_it() {
 }
 
 #[test]
+fn a_read_leaves_a_while_loop_behind_a_copy_of_its_test() {
+    assert_snapshot!(listing(r#"
+        in x: i32[8]
+        out y: i32[8]
+        fn main()
+            i = parallel 0..8
+                v = mov i
+                loop
+                    goes_on = lt v, 50
+                while goes_on
+                    step = read x, i, 0
+                    v = add v, step
+                end
+                write y, i, 0, v
+            end
+    "#), @r"
+    fn main()
+        r0 = parallel 0..8
+            r1 = mov r0
+            r2 = lt r0, 50
+            if r2
+                r3 = read x, r0, 0
+                loop
+                    r4 = lt r1, 50
+                while r4
+                    r1 = add r3, r1
+                end
+            end
+            write y, r0, 0, r1
+        end
+    ");
+}
+
+#[test]
 fn a_heavy_operation_leaves_its_branch_only_to_leave_a_stage() {
     assert_snapshot!(listing(r#"
         param gain: f32

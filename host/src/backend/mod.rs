@@ -7,6 +7,7 @@ pub mod cpu;
 pub mod interp;
 pub mod jit;
 mod job;
+mod strides;
 
 use gpuvm_asm::plan::{Plan, Stage, Uniform};
 use gpuvm_asm::program::ArrayId;
@@ -94,10 +95,14 @@ pub fn large_private_bytes(plan: &Plan, stage: &Stage) -> u32 {
 
 /// The default shape of a stage's units on a GPU. Blocked units diverge less where items loop, but
 /// a reduction may need its items in order.
-fn unit_shape_for(stage: &Stage, prelude_bits: u32) -> UnitShape {
+fn unit_shape_for(plan: &Plan, stage: &Stage, prelude_bits: u32) -> UnitShape {
     match stage.flat_axis {
         Some(axis) => UnitShape::UniformAxis { axis, prelude_bits },
-        None if stage.reductions.is_empty() && stage.code.traits.has_loops => UnitShape::Blocked,
+        None if !stage.reductions.is_empty() => UnitShape::RowMajor,
+        None if let Some(width_bits) = strides::transposing_width(plan, stage) => {
+            UnitShape::Blocked { width_bits }
+        }
+        None if stage.code.traits.has_loops => UnitShape::BLOCKED,
         None => UnitShape::RowMajor,
     }
 }

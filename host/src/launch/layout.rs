@@ -304,10 +304,12 @@ fn fold_launches<'a>(
     let launch = |wave: Vec<&WrittenFold>| {
         let most = wave.iter().map(|fold| fold.threads).max().unwrap_or(0);
         let threads = most.next_power_of_two().clamp(WARP.into(), FoldFrame::THREADS.into()) as u32;
+        // The blocks of a lone fold can loop over its targets, which costs less than starting more.
+        let limit = if wave.len() == 1 { 2 * gpu.info().multiprocessors } else { u32::MAX };
         let (mut members, mut blocks) = (Vec::with_capacity(wave.len()), 0);
         for fold in wave {
             members.push((blocks, fold.frame));
-            blocks += fold.threads.div_ceil(threads.into()) as u32;
+            blocks += limit.min(fold.threads.div_ceil(threads.into()) as u32);
         }
         Ok(KernelLaunch {
             kernel: gpu.fold_kernel()?,

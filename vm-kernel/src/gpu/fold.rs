@@ -50,7 +50,14 @@ pub unsafe fn finish_targets(frame: &FoldFrame, block: u32, is_wanted: bool) {
         };
 
         let warp_bits = group_bits.saturating_sub(LANE_LEVELS);
-        let total = of_warp(frame, first_partial, member, group_bits, has_work);
+        let total = match tree.levels {
+            0 => u64::load_or(
+                frame.partials.wrapping_add(8 * first_partial),
+                has_work.into(),
+                identity,
+            ),
+            _ => of_warp(frame, first_partial, member, group_bits, has_work),
+        };
         let total = if warp_bits > 0 { of_other_warps(total, warp_bits) } else { total };
         let new = combine(combiner, [total, identity, identity, identity], warp_bits, old);
         match element_bytes {

@@ -1,5 +1,7 @@
 //! Integer operations that take more than a line.
 
+use crate::Bits;
+
 pub trait Integer: Copy {
     /// The quotient rounded down, and the remainder with the divisor's sign. Both are 0 for a
     /// divisor of 0.
@@ -14,16 +16,13 @@ macro_rules! implement {
         impl Integer for $int {
             #[inline(always)]
             fn floor_div_mod(self, divisor: Self) -> (Self, Self) {
-                if divisor == 0 {
-                    return (0, 0);
-                }
-                let quotient = self.wrapping_div(divisor);
+                // With no branch, a GPU's compiler can reuse its work on a divisor that repeats.
+                let is_negative = (self != 0) & ((self ^ divisor) < 0);
+                let dividend = self.abs_diff(0) - (is_negative as <Self as Bits>::Word);
+                let magnitude = (dividend / divisor.abs_diff(0).max(1)) as Self;
+                let quotient = if is_negative { !magnitude } else { magnitude };
                 let remainder = self.wrapping_sub(quotient.wrapping_mul(divisor));
-                if remainder != 0 && (remainder ^ divisor) < 0 {
-                    (quotient.wrapping_sub(1), remainder.wrapping_add(divisor))
-                } else {
-                    (quotient, remainder)
-                }
+                if divisor == 0 { (0, 0) } else { (quotient, remainder) }
             }
 
             #[inline(always)]

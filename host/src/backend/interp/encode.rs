@@ -5,12 +5,13 @@ use std::sync::Mutex;
 
 use gpuvm_asm::plan::{BodyTable, Plan, Stage};
 use gpuvm_kernel::encoding::{Instruction, PRELUDE_BITS};
+use gpuvm_kernel::grid::UnitShape;
 
 use super::allocate::Window;
 use super::assemble::distance;
 use super::routine::{Appended, CodeEncoder, InvokeSite};
 use super::select::RoutineKind;
-use crate::backend::{KernelArg, KernelArgs};
+use crate::backend::{KernelArg, KernelArgs, unit_shape_for};
 use crate::sys::{lock, parallel};
 
 /// The slots that a stage leaves for its bodies, however many it could use itself.
@@ -26,8 +27,7 @@ pub struct CodeMetadata {
     /// total.
     pub after_prelude: usize,
     pub totals: usize,
-    /// `1 << prelude_bits` tiles may share a run of the prelude.
-    pub prelude_bits: u32,
+    pub unit_shape: UnitShape,
     pub arguments: Vec<KernelArg>,
     pub shared_slots: u32,
     pub rows: u32,
@@ -87,7 +87,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
     let metadata = CodeMetadata {
         after_prelude: own.after_prelude,
         totals: own.totals,
-        prelude_bits,
+        unit_shape: unit_shape_for(plan, stage, prelude_bits),
         arguments: std::mem::take(&mut lock(arguments).list),
         shared_slots: own.slots + body_slots,
         rows,

@@ -6,7 +6,6 @@ use gpuvm_kernel::grid::Partitioner;
 use gpuvm_kernel::launch::{Batch, WARP};
 
 use super::InterpStage;
-use crate::backend::unit_shape_for;
 use crate::device::builtin::{INTERPRETER_WARPS, Interpreter};
 use crate::device::driver::{Address, Function, LaunchConfig};
 
@@ -67,11 +66,7 @@ impl LaunchGroup {
             if stage.code.traits.has_loops { UNITS_PER_WARP_IN_LOOPS } else { UNITS_PER_WARP };
         let all = f64::from(self.blocks(u32::MAX) * INTERPRETER_WARPS * each);
         let units = units.unwrap_or((all * share).ceil() as u32);
-        Partitioner::new(
-            unit_shape_for(stage, code.metadata.prelude_bits),
-            tile_bits(code.is_wide),
-            units,
-        )
+        Partitioner::new(code.metadata.unit_shape, tile_bits(code.is_wide), units)
     }
 
     pub fn scratch_bytes(&self, units: u32) -> usize {

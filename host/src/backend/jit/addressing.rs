@@ -9,6 +9,9 @@
 //! ```text
 //! a[4*i], a[4*i + 1], a[4*i + 2], a[4*i + 3], a[4*i]  =>  ld.global.nc.v4.f32 {x, y, z, w}, [base]
 //! ```
+//!
+//! In a full tile, the checks of indices at one base likewise become tests of the least and the
+//! greatest. A thread that fails one runs its items again in the guarded tile, which traps.
 
 use std::collections::BTreeMap;
 
@@ -62,6 +65,15 @@ struct Read {
     to: PtxValue,
 }
 
+/// The checks of `base + constant` against one size, for all the `constants` at once.
+struct RangeCheck {
+    /// The position in the text of the first of them.
+    at: usize,
+    base: PtxValue,
+    size: PtxValue,
+    constants: [i32; 2],
+}
+
 #[derive(Default)]
 pub struct AddressCombiner {
     /// The routine's earlier text, set aside until [`end`](Self::end).
@@ -72,8 +84,13 @@ pub struct AddressCombiner {
     /// For a base that is the counter times a constant, that constant.
     strides: FxHashMap<PtxValue, i32>,
     reads: Vec<Read>,
-    /// The register that gets each element: by array, base and distance.
-    elements: FxHashMap<(ArrayId, PtxValue, i32), PtxValue>,
+    /// By array, base and distance: the register that gets each element, and how many `tests` must
+    /// pass before it is known to exist.
+    elements: FxHashMap<(ArrayId, PtxValue, i32), (PtxValue, u32)>,
+    ranges: Vec<RangeCheck>,
+    /// The checks and assertions so far, and how many of them a branch has followed.
+    tests: u32,
+    tests_acted_on: u32,
 }
 
 /// Code whose vector loads need some arrays to be aligned.
@@ -132,7 +149,16 @@ impl AddressCombiner {
 
     pub fn step(&mut self, out: &mut Emitter, step: &Step) {
         let mut affine = None;
+        if matches!(step, Step::Read { .. } | Step::Write { .. } | Step::Update { .. }) {
+            self.act_on_tests(out);
+        }
         match *step {
+            Step::Check { index, size, .. } => self.check(out, index, size),
+            Step::Assert { condition, .. } => {
+                let condition = out.operand(condition);
+                ptx!(out.text, "not.pred %test, {condition}");
+                self.fail_on_test(out);
+            }
             Step::Compute { op: op @ (Op::Sqrt | Op::Rsqrt), result, ref operands }
                 if result.ty == Type::F32 =>
             {
@@ -155,6 +181,52 @@ impl AddressCombiner {
         for &var in step.writes() {
             self.affines.remove(&out.register(var));
             self.affines.extend(affine.map(|affine| (out.register(var), affine)));
+        }
+    }
+
+    /// Records that a register has been written in some other way.
+    pub fn forget(&mut self, register: PtxValue) {
+        self.affines.remove(&register);
+    }
+
+    fn check(&mut self, out: &mut Emitter, index: Value, size: Value) {
+        let is_mergeable = index.ty() == Type::I32 && size.var().is_none() && out.guard.is_none();
+        let (index, size) = (out.operand(index), out.operand(size));
+        let affine = is_mergeable.then(|| self.affine(out, index));
+        let Some(Affine { base, constant, .. }) =
+            affine.filter(|it| it.constant.unsigned_abs() <= MAX_OFFSET)
+        else {
+            out.test_outside(index, size);
+            return self.fail_on_test(out);
+        };
+        match self.ranges.iter_mut().find(|it| (it.base, it.size) == (base, size)) {
+            Some(RangeCheck { constants: [least, greatest], .. }) => {
+                (*least, *greatest) = (constant.min(*least), constant.max(*greatest));
+            }
+            None => {
+                self.ranges.push(RangeCheck {
+                    at: out.text.len(),
+                    base,
+                    size,
+                    constants: [constant; 2],
+                });
+                self.tests += 1;
+            }
+        }
+    }
+
+    /// Clears `%fast_path` if `%test` holds for an active item.
+    fn fail_on_test(&mut self, out: &mut Emitter) {
+        if let Some(guard) = out.guard {
+            ptx!(out.text, "and.pred %test, %test, {guard}");
+        }
+        ptx!(out.text, "and.pred %fast_path, %fast_path, !%test");
+        self.tests += 1;
+    }
+
+    fn act_on_tests(&mut self, out: &mut Emitter) {
+        if std::mem::replace(&mut self.tests_acted_on, self.tests) != self.tests {
+            ptx!(out.text, "@!%fast_path bra GUARDED");
         }
     }
 
@@ -233,7 +305,11 @@ impl AddressCombiner {
 
     /// An element's base, a register with the base's address, and its distance from there.
     fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Affine, PtxValue, i32)> {
-        if place.position.ty().is_wide() || out.is_private(place.array) {
+        // The position of an item that is not active may lie anywhere.
+        if out.guard.is_some()
+            || place.position.ty().is_wide()
+            || out.is_private(place.array)
+        {
             return None;
         }
         let position = out.operand(place.position);
@@ -262,17 +338,22 @@ impl AddressCombiner {
         if !out.is_read_only(array) {
             return out.read(array, to, &displaced(out, array, address, distance));
         }
-        let element = *self.elements.entry((array, base.base, distance)).or_insert_with(|| {
-            let to = out.temporary(to.ty());
-            self.reads.push(Read { at: out.text.len(), array, base, address, distance, to });
-            to
-        });
+        let (element, _) =
+            *self.elements.entry((array, base.base, distance)).or_insert_with(|| {
+                let to = out.temporary(to.ty());
+                self.reads.push(Read { at: out.text.len(), array, base, address, distance, to });
+                (to, self.tests)
+            });
         ptx!(out.text, "mov.{} {to}, {element}", typed(to.ty()));
     }
 
     /// The arrays that `iterations` iterations read densely, as many as fit a shared-memory tile.
     pub fn strided(&self, out: &mut Emitter, iterations: u32) -> Vec<StridedRead> {
         let mut strided: Vec<StridedRead> = Vec::new();
+        // A tile is loaded ahead of the checks that its elements may depend on.
+        if self.tests > 0 {
+            return strided;
+        }
         for &Read { array, base, .. } in self.reads.iter().filter(|read| read.distance == 0) {
             let Some(&stride @ 1..=4) = self.strides.get(&base.base) else { continue };
             let (size, count) = (out.element_size(array) as u32, iterations as i32 * stride);
@@ -301,10 +382,23 @@ impl AddressCombiner {
         from_shared: &[StridedRead],
         iterations: u32,
     ) -> AlignedCode {
+        self.act_on_tests(out);
         let (text, mut copied) = (std::mem::take(&mut out.text), 0);
+        let mut ranges = std::mem::take(&mut self.ranges).into_iter().peekable();
+        let mut copy_until = |out: &mut Emitter, end: usize| {
+            while let Some(range) = ranges.next_if(|range| range.at < end) {
+                out.text += &text[std::mem::replace(&mut copied, range.at)..range.at];
+                for constant in range.constants {
+                    ptx!(out.text, "add.s32 %word, {}, {constant}", range.base);
+                    ptx!(out.text, "setp.lt.u32 %test, %word, {}", range.size);
+                    ptx!(out.text, "and.pred %fast_path, %fast_path, %test");
+                }
+            }
+            out.text += &text[std::mem::replace(&mut copied, end)..end];
+        };
         let mut alignments = BTreeMap::new();
         for mut read in std::mem::take(&mut self.reads) {
-            out.text += &text[std::mem::replace(&mut copied, read.at)..read.at];
+            copy_until(out, read.at);
             let (array, size) = (read.array, out.element_size(read.array));
             if !self.elements.contains_key(&(array, read.base.base, read.distance)) {
                 continue;
@@ -327,7 +421,7 @@ impl AddressCombiner {
             let (width, from) = (registers.len(), displaced(out, array, read.address, first));
             ptx!(out.text, "ld.{space}.v{width}.{suffix} {{{}}}, [{from}]", registers.join(", "));
         }
-        out.text += &text[copied..];
+        copy_until(out, text.len());
         AlignedCode { text: std::mem::replace(&mut out.text, self.before), alignments }
     }
 
@@ -336,14 +430,16 @@ impl AddressCombiner {
     fn take_vector(&mut self, read: &Read, size: usize) -> Option<(i32, Vec<String>)> {
         let key = |distance| (read.array, read.base.base, distance);
         let around = |width: i32| read.distance & -width..(read.distance & -width) + width;
+        let (_, tests) = self.elements[&key(read.distance)];
+        let is_ready = |distance| self.elements.get(&key(distance)).is_some_and(|it| it.1 <= tests);
         let fits = |&width: &i32| {
             (4..=VECTOR_BYTES / width as usize).contains(&size)
                 && width.ilog2() <= read.base.zeros
-                && around(width).all(|distance| self.elements.contains_key(&key(distance)))
+                && around(width).all(is_ready)
         };
         let distances = around([4, 2].into_iter().find(fits)?);
         let registers = distances.clone().filter_map(|it| self.elements.remove(&key(it)));
-        Some((distances.start, registers.map(|register| register.to_string()).collect()))
+        Some((distances.start, registers.map(|(register, _)| register.to_string()).collect()))
     }
 }
 

@@ -148,6 +148,9 @@ impl Emitter<'_> {
     /// Reports a trap and ends the thread if `condition` holds. The thread's remaining items have
     /// higher numbers, so their traps would not be the one reported.
     pub fn trap_if(&mut self, condition: &str, site: u32, value: PtxValue, size: PtxValue) {
+        if self.retries_traps {
+            return ptx!(self.text, "@{condition} bra GUARDED");
+        }
         let unique = self.unique();
         ptx!(self.text, "@{condition} bra TRAP{unique}");
         let report = *self.report.get_or_insert(unique);

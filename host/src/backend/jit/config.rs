@@ -8,14 +8,17 @@ use gpuvm_kernel::launch::WARP;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::addressing::{is_straight_line, size_of_all};
-use super::{emitter, lockstep, reduction};
+use super::fast_path::safe_to_repeat;
+use super::{emitter, lockstep, reduction, shared_updates, target_per_lane};
 use crate::backend::unit_shape_for;
 use crate::device::driver::LaunchConfig;
 
 /// Code with this many steps overflows the first-level instruction cache.
 pub const LONG_CODE: usize = 2000;
 /// A body of up to this many instructions is bound by memory, not by arithmetic.
-const LIGHT_BODY: u32 = 100;
+pub const LIGHT_BODY: u32 = 100;
+/// A body of up to this many is cheap enough to run all its branches for every item.
+const PREDICATED_BODY: u32 = 48;
 const COARSENING_FACTOR: u32 = 4;
 /// The fewest warps in a block.
 const MIN_WARPS: u32 = 4;
@@ -27,6 +30,8 @@ const REGISTERS: u32 = 1 << 16;
 pub enum Coarsening {
     /// Straight-line code, if that is all there is.
     Straight,
+    /// Checks, updates and short branches too; see [`can_be_predicated`].
+    Predicated,
     /// Short loops too; see [`loop_coarsening`].
     Loops,
     /// Everything, for this many items; see [`lockstep`].
@@ -38,6 +43,9 @@ impl Coarsening {
     pub fn of(plan: &Plan, stage: &Stage) -> (Self, Uniformity) {
         if let Some((items, shared)) = lockstep::analyse(plan, stage) {
             return (Self::Lockstep(items), shared);
+        }
+        if can_be_predicated(plan, stage) {
+            return (Self::Predicated, Uniformity::default());
         }
         loop_coarsening(plan, stage)
             .map_or((Self::Straight, Uniformity::default()), |it| (Self::Loops, it))
@@ -82,10 +90,18 @@ impl KernelConfig {
         }
         let coarsens_loops = coarsening == Coarsening::Loops;
         let (traits, size) = (stage.code.traits, size_of_all(&stage.code.entry().steps));
-        let items = if coarsens_loops { COARSENING_FACTOR } else { items_per_thread(stage) };
-        let (unit_shape, registers) = (unit_shape(plan, stage), registers(stage, items));
+        let unit_shape = unit_shape(plan, stage);
+        let has_target_per_lane = matches!(unit_shape, UnitShape::TargetPerLane { .. });
+        let items = match coarsening {
+            Coarsening::Loops => COARSENING_FACTOR,
+            _ if has_target_per_lane => target_per_lane::ITEMS,
+            _ => items_per_thread(stage, coarsening),
+        };
+        let registers = registers(stage, items);
+        let shares_updates = !shared_updates::arrays(plan, stage).is_empty();
         let (reduces_in_block, is_leaf) = (can_reduce_in_block(plan, stage), is_leaf(plan, stage));
-        let is_image = unit_shape == UnitShape::Blocked && stage.code.entry().params.len() > 1;
+        let is_image =
+            matches!(unit_shape, UnitShape::Blocked { .. }) && stage.code.entry().params.len() > 1;
         // A short loop for each pixel mostly waits for loads and branches, so it needs occupancy.
         let is_short = is_leaf && traits.steps <= 64 && !traits.is_wide;
         let is_latency_bound =
@@ -105,10 +121,13 @@ impl KernelConfig {
         // The warps of a block start together, so they share cached data and instructions.
         let warps = match traits.steps {
             LONG_CODE.. => resident.min(16),
-            _ if coarsens_loops || reduces_in_block && items > 1 => 8,
+            _ if coarsens_loops || shares_updates || reduces_in_block && items > 1 => 8,
             _ => MIN_WARPS,
         };
         let units = match stage.reductions.len() {
+            _ if has_target_per_lane => 128,
+            // Each block ends by adding its copy of an array to the original.
+            _ if shares_updates => 256,
             0 if is_latency_bound => 2048,
             // With one tile to a unit, the whole GPU streams through one region of memory.
             0 if items > 1 && !coarsens_loops && size <= LIGHT_BODY => 1 << 14,
@@ -125,7 +144,7 @@ impl KernelConfig {
             blocks: resident / warps,
             units,
             reduces_in_block,
-            has_item_loop: coarsens_loops || items > 1 && size > LIGHT_BODY,
+            has_item_loop: coarsening != Coarsening::Straight || items > 1 && size > LIGHT_BODY,
             polls_inline: is_leaf && traits.steps < LONG_CODE,
         }
     }
@@ -159,6 +178,9 @@ impl KernelConfig {
             }
             Self { coarsening: Coarsening::Loops, .. } if units.is_none() => {
                 partitioner.or_smaller(WARP.ilog2(), 64 * multiprocessors)
+            }
+            Self { coarsening: Coarsening::Predicated, .. } if units.is_none() => {
+                partitioner.or_smaller(WARP.ilog2(), 8 * multiprocessors)
             }
             Self { coarsening: Coarsening::Lockstep(_), .. } if units.is_none() => {
                 partitioner.or_smaller(WARP.ilog2(), 2 * multiprocessors)
@@ -225,25 +247,45 @@ fn loop_coarsening(plan: &Plan, stage: &Stage) -> Option<Uniformity> {
     }
     let is_read_only = |place: ElementRef| !plan.writes(&stage.code, place.array);
     let shared = Uniformity::of(entry, &mut Liveness::of(entry), is_read_only);
+    let can_give_up_until = safe_to_repeat(plan, entry);
     let suits = |(at, step): (usize, &Step)| match step {
         Step::Branch { .. } => shared.is_direct(at),
+        Step::Check { .. } | Step::Assert { .. } => at < can_give_up_until,
         Step::Jump(_) | Step::Label(_) | Step::Head(..) | Step::Repeat(_) => true,
         _ => is_straight_line(step),
     };
     entry.steps.iter().enumerate().all(suits).then_some(shared)
 }
 
-/// Only straight-line code is interleaved. It cannot diverge, and has no trap, of which the lowest
-/// item's would have to come first.
-fn items_per_thread(stage: &Stage) -> u32 {
+/// Whether a light body that is not straight-line code can be interleaved all the same, by
+/// [predication](super::predication). A thread whose check fails runs its items again one by one, so
+/// that the lowest one's trap comes first.
+fn can_be_predicated(plan: &Plan, stage: &Stage) -> bool {
+    let entry = stage.code.entry();
+    let size = size_of_all(&entry.steps);
+    if size > LIGHT_BODY || stage.reductions.len() > reduction::MAX_IN_REGISTERS {
+        return false;
+    }
+    let can_give_up_until = safe_to_repeat(plan, entry);
+    let suits = |(at, step): (usize, &Step)| match step {
+        Step::Check { .. } | Step::Assert { .. } => at < can_give_up_until,
+        Step::Branch { .. } | Step::Jump(_) | Step::Label(_) => size <= PREDICATED_BODY,
+        Step::Update { .. } => true,
+        _ => is_straight_line(step),
+    };
+    entry.steps.iter().enumerate().all(suits) && !entry.steps.iter().all(is_straight_line)
+}
+
+fn items_per_thread(stage: &Stage, coarsening: Coarsening) -> u32 {
     let steps = &stage.code.entry().steps;
-    if !steps.iter().all(is_straight_line) || stage.reductions.len() > reduction::MAX_IN_REGISTERS {
+    let interleaves = coarsening == Coarsening::Predicated || steps.iter().all(is_straight_line);
+    if !interleaves || stage.reductions.len() > reduction::MAX_IN_REGISTERS {
         return 1;
     }
     let size = size_of_all(steps) << u32::from(stage.code.traits.is_wide);
     // A reduction spends time on shuffles, which more items share.
     match (size, stage.reductions.len()) {
-        (..=4, 1) => 16,
+        (..=4, 1) if coarsening == Coarsening::Straight => 16,
         (..=16, _) | (..=192, 1) => 8,
         (..=256, _) => 4,
         (..=640, _) => 2,
@@ -255,9 +297,12 @@ fn items_per_thread(stage: &Stage) -> u32 {
 fn unit_shape(plan: &Plan, stage: &Stage) -> UnitShape {
     let mut reductions = stage.reductions.iter();
     let is_free = reductions.all(|it| it.kept_axes() == 0 && !reduction::is_ordered(plan, it));
-    match unit_shape_for(stage, 0) {
+    match unit_shape_for(plan, stage, 0) {
+        UnitShape::RowMajor if let Some(axis) = target_per_lane::axis(plan, stage) => {
+            UnitShape::TargetPerLane { axis }
+        }
         UnitShape::RowMajor if is_free && (stage.code.traits.has_loops || is_stencil(stage)) => {
-            UnitShape::Blocked
+            UnitShape::BLOCKED
         }
         unit_shape => unit_shape,
     }

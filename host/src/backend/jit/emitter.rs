@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpuvm_asm::plan::{Code, Label, Part, Plan, Stage, Step, Uniformity, Value, Var};
 use gpuvm_asm::program::ArrayId;
-use gpuvm_kernel::launch::Frame;
+use gpuvm_kernel::launch::{Frame, WARP};
 use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::FxHashMap;
 
@@ -13,10 +13,9 @@ use super::inline::inline;
 use super::objects::Links;
 use super::private;
 use super::shared_tile::SharedTile;
+use super::shared_updates::SharedCopy;
 use super::text::{PtxValue, bits, ptx, typed};
-use crate::backend::large_private_bytes;
-use crate::backend::{KernelArg, KernelArgs};
-use gpuvm_kernel::launch::WARP;
+use crate::backend::{KernelArg, KernelArgs, large_private_bytes};
 
 /// How many kernel arguments a routine loads once, at its start. Any more would raise its register
 /// pressure, and are loaded where they are used.
@@ -46,12 +45,17 @@ pub struct Emitter<'a> {
     pub report: Option<u32>,
     /// Which of the thread's items is being emitted. Each has its own copy of the variables.
     pub item: u32,
+    /// How far apart the numbers of the thread's items are.
+    pub item_stride: u32,
     /// In a [coarsened loop](super::config::loop_coarsening): the number of items that run it
     /// together, and the variables of which they share one copy.
     pub coarsening: (u32, Uniformity),
-    /// The predicate that says whether `item` lies inside the stage, if it may not.
+    /// The predicate that says whether `item` is active and lies inside the stage, if it may not.
     pub guard: Option<PtxValue>,
+    /// Whether a trap only sends the thread to the guarded tile, to run its items again in order.
+    pub retries_traps: bool,
     pub shared_tile: SharedTile,
+    pub shared_copies: Vec<SharedCopy>,
     /// Whether polls are inlined, since a call would tie up registers.
     pub polls_inline: bool,
     variables: u32,
@@ -81,9 +85,12 @@ impl<'a> Emitter<'a> {
             cold: String::new(),
             report: None,
             item: 0,
+            item_stride: WARP,
             coarsening: (1, Uniformity::default()),
             guard: None,
+            retries_traps: false,
             shared_tile: SharedTile::Unavailable,
+            shared_copies: Vec::new(),
             polls_inline: false,
             variables: 0,
             registers: 0,
@@ -147,6 +154,8 @@ impl<'a> Emitter<'a> {
     pub fn for_each_item(&mut self, step: &Step, mut write: impl FnMut(&mut Self, &Step)) {
         let (items, shared) = &self.coarsening;
         let is_own = matches!(step, Step::Write { .. })
+            || matches!(step, Step::Check { .. } | Step::Assert { .. })
+                && step.reads().any(|value| !shared.is_uniform(value))
             || step.writes().iter().any(|&var| !shared.is_uniform(var.into()));
         for item in 0..if is_own { *items } else { 1 } {
             self.item = item;

@@ -2,7 +2,8 @@
 //!
 //! With several items to a thread, the body is emitted twice. A **full tile** lies wholly inside
 //! the stage, and needs no bounds tests. Any other tile runs the **guarded** version, which is also
-//! the fallback when a full tile's assumptions fail: alignment, or a [fast path](super::fast_path).
+//! the fallback when a full tile's assumptions fail: alignment, a check, or a
+//! [fast path](super::fast_path).
 //!
 //! `%number` is the number, in the unit, of the thread's first item in the current tile. Its others
 //! follow 32 apart, so a warp's accesses coalesce whatever an array's alignment.
@@ -22,6 +23,7 @@ use super::fast_path::has_fast_path;
 use super::objects::Objects;
 use super::reduction::Reductions;
 use super::shared_tile::SharedTile;
+use super::target_per_lane::LaneLayout;
 use super::text::{PtxValue, bits, label, ptx};
 use crate::backend::KernelArg;
 
@@ -88,7 +90,8 @@ impl Emitter<'_> {
 
     fn loop_over_tiles(&mut self, stage: &Stage, config: KernelConfig, mut shared: Uniformity) {
         let mut axes = self.find_unit();
-        if config.items > 1 && config.unit_shape == UnitShape::Blocked && axes.len() > 1 {
+        let can_renumber = config.items > 1 && !self.code.traits.can_trap;
+        if can_renumber && config.unit_shape == UnitShape::BLOCKED && axes.len() > 1 {
             self.align_unit(&mut axes);
         }
         let unit_bits = self.frame_field(offset_of!(Frame, grid.unit_bits), Type::U32);
@@ -100,9 +103,12 @@ impl Emitter<'_> {
             ptx!(self.text, "setp.ge.u32 %test, %word, {units}");
             ptx!(self.text, "@%test exit");
         }
+        self.begin_shared_copies();
         ptx!(self.text, "setp.ge.u32 %test, %unit, {units}");
         ptx!(self.text, "@%test bra UNIT_DONE");
         let tile_cost = self.start_ticks(config, unit_bits);
+        let lanes = matches!(config.unit_shape, UnitShape::TargetPerLane { .. })
+            .then(|| LaneLayout::begin(self, &totals.trees, unit_bits));
 
         let end_tile = |this: &mut Self, pending: &[Vec<PtxValue>], next: &str| {
             totals.reduce(this, pending);
@@ -142,8 +148,14 @@ impl Emitter<'_> {
             self.guarded_tile(&axes, number, &totals, &pending);
         }
         label!(self.text, "TOTALS");
-        end_tile(self, &pending, "NEXT");
+        if let Some(lanes) = lanes {
+            self.charge(tile_cost);
+            lanes.reduce(self, &totals.trees, &pending);
+        } else {
+            end_tile(self, &pending, "NEXT");
+        }
         label!(self.text, "UNIT_DONE");
+        self.end_shared_copies();
         if config.reduces_in_block {
             self.reduce_block(&totals.trees, config.warps);
         }
@@ -171,18 +183,20 @@ impl Emitter<'_> {
             ptx!(self.text, "setp.{test}.u32 %test, {a}, {b}");
             ptx!(self.text, "@!%test bra GUARDED");
         };
-        let (along, step) = if config.unit_shape == UnitShape::Blocked && innermost > 0 {
-            unless("eq", axes[innermost].bits, WARP.ilog2());
-            (innermost - 1, 1)
-        } else {
-            (innermost, WARP)
+        let (along, step) = match config.unit_shape {
+            UnitShape::Blocked { width_bits } if innermost > 0 => {
+                unless("eq", axes[innermost].bits, width_bits);
+                (innermost - 1, WARP >> width_bits)
+            }
+            _ => (innermost, self.item_stride),
         };
-        if innermost > 0 || coarsens_loops {
+        if innermost > 0 || config.coarsening != Coarsening::Straight {
             unless("ge", axes[along].bits, (step * config.items).ilog2());
         }
         // A tile's last item lies farthest along every axis.
         let last = self.temporary(Type::U32);
-        ptx!(self.text, "add.u32 {last}, %tile, {}", WARP * config.items - 1);
+        let first = if self.item_stride == WARP { "%tile" } else { "%number" };
+        ptx!(self.text, "add.u32 {last}, {first}, {}", self.item_stride * config.items - 1);
         let is_inside = self.set_counters(axes, last);
         ptx!(self.text, "@!{is_inside} bra GUARDED");
 
@@ -199,10 +213,11 @@ impl Emitter<'_> {
         }
         if coarsens_loops {
             let single = std::mem::replace(&mut self.coarsening, (config.items, shared));
+            self.retries_traps = true;
             self.steps_of(entry);
-            self.coarsening = single;
+            (self.coarsening, self.retries_traps) = (single, false);
         } else {
-            self.interleave(&mut combiner, &entry.steps, config.items);
+            self.interleave(&mut combiner, entry, config.items);
         }
         let aligned = combiner.end(self, &[], 1);
         aligned.require_alignment(self, "GUARDED");
@@ -297,7 +312,7 @@ impl Emitter<'_> {
 
     fn number_of_item(&mut self) -> PtxValue {
         let number = self.temporary(Type::U32);
-        ptx!(self.text, "add.u32 {number}, %number, {}", WARP * self.item);
+        ptx!(self.text, "add.u32 {number}, %number, {}", self.item_stride * self.item);
         number
     }
 
@@ -382,8 +397,8 @@ impl Emitter<'_> {
 
     /// Shifts units that are a warp wide back to start at multiples of 32, if the last unit still
     /// reaches the end of the row. Otherwise a stage such as `for x in 1..n - 1` would write parts
-    /// of memory sectors. This renumbers the items, which is safe: interleaved items cannot trap,
-    /// and [`UnitShape::Blocked`] is used only where no reduction needs an order.
+    /// of memory sectors. This renumbers the items, which is safe if they cannot trap, since
+    /// [`UnitShape::Blocked`] is used only where no reduction needs an order.
     fn align_unit(&mut self, axes: &mut [UnitAxis]) {
         let at = offset_of!(Frame, grid.axes) + (axes.len() - 1) * size_of::<Axis>();
         let Some(UnitAxis { first, extent, bits, .. }) = axes.last() else { return };

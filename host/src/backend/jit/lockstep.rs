@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::addressing::size_of_all;
 use super::emitter::Emitter;
-use super::fast_path::{has_fast_path, repeatable};
+use super::fast_path::{has_fast_path, safe_to_repeat};
 use super::kernel::UnitAxis;
 use super::reduction::{MAX_IN_REGISTERS, Reductions};
 use super::text::{PtxValue, label, ptx, typed};
@@ -63,17 +63,6 @@ pub fn analyse(plan: &Plan, stage: &Stage) -> Option<(u32, Uniformity)> {
     let limits = [(MAX_REGISTERS, registers), (MAX_SIZE, size), (MAX_PRIVATE_BYTES, private_bytes)];
     let items = limits.iter().map(|(most, each)| most / each.max(&1)).fold(MAX_ITEMS, u32::min);
     (items > 1).then(|| (1 << items.ilog2(), shared))
-}
-
-/// How many of the first steps a tile can give up at: those that come before any write to a shared
-/// array that is also read, and that share no loop with one.
-fn safe_to_repeat(plan: &Plan, entry: &Routine) -> usize {
-    let first = repeatable(&entry.steps, |array| !plan.is_private(array));
-    let heads = entry.steps[first..].iter().filter_map(|step| match step {
-        Step::Repeat(head) => Some(entry.labels[head]),
-        _ => None,
-    });
-    heads.fold(first, usize::min)
 }
 
 /// For each variable that is the last counter times a stride, plus something uniform: that stride,

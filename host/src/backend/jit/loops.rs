@@ -36,15 +36,18 @@ struct Counted<'a> {
 }
 
 impl<'a> Counted<'a> {
-    /// `steps` are those between the head and the repeat.
-    fn of(steps: &'a [Step], bounds: [Value; 2]) -> Option<Self> {
+    /// `steps` are those between the head and the repeat. A full tile's body `may_check` too.
+    fn of(steps: &'a [Step], bounds: [Value; 2], may_check: bool) -> Option<Self> {
         let [body @ .., first, second, Step::Branch { to: exit, .. }] = steps else { return None };
         let (counter, is_inclusive) = match (first, second) {
             (Step::Compute { op: Op::Add, result, .. }, _) => (*result, false),
             (_, Step::Compute { op: Op::Add, result, .. }) => (*result, true),
             _ => return None,
         };
-        let is_plain = |step: &Step| is_straight_line(step) && !step.writes().contains(&counter);
+        let is_plain = |step: &Step| match step {
+            Step::Check { .. } | Step::Assert { .. } => may_check,
+            _ => is_straight_line(step) && !step.writes().contains(&counter),
+        };
         let counted = Self { body, counter, bounds, is_inclusive, exit: *exit };
         (!counter.ty.is_wide() && body.iter().all(is_plain)).then_some(counted)
     }
@@ -99,7 +102,9 @@ impl Emitter<'_> {
         mut copies: u32,
         cost: u32,
     ) {
-        if let Some(counted) = bounds.and_then(|&bounds| Counted::of(body, bounds)) {
+        if let Some(counted) =
+            bounds.and_then(|&bounds| Counted::of(body, bounds, self.retries_traps))
+        {
             self.groups(&counted, std::mem::replace(&mut copies, 1), cost, head);
         }
         self.head(head);

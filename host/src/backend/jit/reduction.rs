@@ -16,7 +16,7 @@ use super::reduction_table::ReductionTable;
 use super::text::{PtxValue, bits, label, ptx};
 use crate::backend::KernelArg;
 
-const LANE_LEVELS: u32 = WARP.ilog2();
+pub const LANE_LEVELS: u32 = WARP.ilog2();
 /// The reductions that get code and registers of their own. The rest go in a [`ReductionTable`].
 pub const MAX_IN_REGISTERS: usize = 32;
 
@@ -50,9 +50,12 @@ pub fn identity_word(reduction: &Reduction) -> Scalar {
 }
 
 /// Only a float sum depends on its order, and fast maths lets that change.
+pub fn depends_on_order(plan: &Plan, with: Op, ty: Type) -> bool {
+    with == Op::Add && ty.is_float() && !plan.settings.fast_math
+}
+
 pub fn is_ordered(plan: &Plan, reduction: &Reduction) -> bool {
-    let is_float = matches!(reduction.identity.ty, Type::F32 | Type::F64);
-    is_float && reduction.with == Op::Add && !plan.settings.fast_math
+    depends_on_order(plan, reduction.with, reduction.identity.ty)
 }
 
 impl Reductions {
@@ -122,43 +125,68 @@ impl Reductions {
             }
             if !self.reduces_in_block {
                 ptx!(out.text, "bra TOTALLED{unique}");
-                self.reduce_item_loop(out, tree, &totals, unique);
+                self.reduce_several(out, tree, totals, unique);
             }
             label!(out.text, "TOTALLED{unique}");
         }
         self.table.iter().for_each(|table| table.reduce_warp(out, self));
     }
 
-    /// Reduces a tile that holds several partials, in a loop over the thread's items.
-    fn reduce_item_loop(
+    /// Reduces a tile that holds several partials, as [`reduce_in_order`](Self::reduce_in_order)
+    /// does a whole one, but only as far as the partials' level.
+    fn reduce_several(
+        &self,
+        out: &mut Emitter,
+        tree: &WarpReduction,
+        mut totals: Vec<PtxValue>,
+        unique: u32,
+    ) {
+        let item_levels = totals.len().ilog2();
+        label!(out.text, "SEVERAL{unique}");
+        for level in 0..item_levels {
+            ptx!(out.text, "setp.ne.u32 %test, {}, {level}", tree.levels);
+            ptx!(out.text, "@%test bra EXCHANGE{unique}_{level}");
+            self.write_several(out, tree, &totals, level);
+            ptx!(out.text, "bra TOTALLED{unique}");
+            label!(out.text, "EXCHANGE{unique}_{level}");
+            totals = tree.exchange(out, &totals, level);
+        }
+        let lane_levels = (item_levels..LANE_LEVELS).chain(0..item_levels);
+        for (done, level) in (item_levels..LANE_LEVELS + item_levels - 1).zip(lane_levels) {
+            ptx!(out.text, "setp.eq.u32 %test, {}, {done}", tree.levels);
+            ptx!(out.text, "@%test bra WRITE_SEVERAL{unique}");
+            tree.combine_with_lane(out, totals[0], totals[0], level);
+        }
+        label!(out.text, "WRITE_SEVERAL{unique}");
+        self.write_several(out, tree, &totals, item_levels);
+    }
+
+    /// Writes the partials among the `totals` that a thread has after so many `exchanges`.
+    fn write_several(
         &self,
         out: &mut Emitter,
         tree: &WarpReduction,
         totals: &[PtxValue],
-        unique: u32,
+        exchanges: u32,
     ) {
-        let tile = WARP * totals.len() as u32;
-        let advance = |out: &mut Emitter, by: i64| {
-            ptx!(out.text, "add.s32 %tile, %tile, {by}");
-            ptx!(out.text, "add.s32 %number, %number, {by}");
-        };
-        label!(out.text, "SEVERAL{unique}");
-        ptx!(out.text, ".pragma \"nounroll\"");
-        // A small stage's unit may be less than a tile.
-        ptx!(out.text, "shr.u32 %word, %tile, {}", self.unit_bits);
-        ptx!(out.text, "setp.ne.u32 %test, %word, 0");
-        ptx!(out.text, "@%test bra PAST{unique}");
-        self.reduce_one(out, tree, totals[0]);
-        label!(out.text, "PAST{unique}");
-        for pair in totals.windows(2) {
-            ptx!(out.text, "mov.{} {}, {}", bits(tree.identity.ty), pair[0], pair[1]);
-        }
-        if tile > WARP {
-            advance(out, WARP.into());
-            ptx!(out.text, "and.b32 %word, %tile, {}", tile - 1);
-            ptx!(out.text, "setp.ne.u32 %test, %word, 0");
-            ptx!(out.text, "@%test bra SEVERAL{unique}");
-            advance(out, -i64::from(tile));
+        let (number, which_item) = (out.temporary(Type::U32), (1u32 << exchanges) - 1);
+        // The lane's low bits pick an item, and those are a warp apart.
+        ptx!(out.text, "and.b32 %word, %number, {which_item}");
+        ptx!(out.text, "mad.lo.u32 {number}, %word, {}, %number", WARP - 1);
+        let is_first = out.temporary(Type::Bool);
+        ptx!(out.text, "bfe.u32 %word, {number}, 0, {}", tree.levels);
+        ptx!(out.text, "setp.eq.u32 {is_first}, %word, 0");
+        tree.locate_partial(out, self.unit_bits, &number.to_string());
+        let first = out.temporary(Type::U64);
+        ptx!(out.text, "mov.b64 {first}, %at");
+        for (index, &total) in (0..).zip(totals) {
+            // A small stage's unit may be less than a tile.
+            ptx!(out.text, "add.u32 %word, {number}, {}", (index * WARP) << exchanges);
+            ptx!(out.text, "shr.u32 %word, %word, {}", self.unit_bits);
+            ptx!(out.text, "setp.eq.u32 %test, %word, 0");
+            ptx!(out.text, "and.pred %test, %test, {is_first}");
+            ptx!(out.text, "add.u64 %at, {first}, {}", index * WARP);
+            tree.store_partial(out, total);
         }
     }
 
@@ -199,22 +227,11 @@ impl Reductions {
         self.finish(out, tree, total, LANE_LEVELS, unique);
     }
 
-    /// Reduces several items per thread in order. At each of the first levels, two lanes exchange
-    /// half of their remaining items (a transposed reduction), so each shuffle serves two items.
+    /// Reduces several items per thread in order.
     fn reduce_in_order(&self, out: &mut Emitter, tree: &WarpReduction, mut totals: Vec<PtxValue>) {
-        let (ty, item_levels) = (tree.identity.ty, totals.len().ilog2());
+        let item_levels = totals.len().ilog2();
         for level in 0..item_levels {
-            let is_odd = out.temporary(Type::Bool);
-            ptx!(out.text, "and.b32 %word, %number, {}", 1 << level);
-            ptx!(out.text, "setp.ne.u32 {is_odd}, %word, 0");
-            let share = |pair: &[PtxValue]| {
-                let (kept, sent) = (out.temporary(ty), out.temporary(ty));
-                ptx!(out.text, "selp.{} {kept}, {}, {}, {is_odd}", bits(ty), pair[1], pair[0]);
-                ptx!(out.text, "selp.{} {sent}, {}, {}, {is_odd}", bits(ty), pair[0], pair[1]);
-                tree.combine_with_lane(out, kept, sent, level);
-                kept
-            };
-            totals = totals.chunks(2).map(share).collect();
+            totals = tree.exchange(out, &totals, level);
         }
         // The low bits of the lane now say which item's total it holds.
         for level in (item_levels..LANE_LEVELS).chain(0..item_levels) {
@@ -270,15 +287,36 @@ impl Reductions {
         ptx!(out.text, "min.u32 %word, {}, {LANE_LEVELS}", tree.levels);
         ptx!(out.text, "bfe.u32 %word, %number, 0, %word");
         ptx!(out.text, "setp.eq.u32 %test, %word, 0");
-        ptx!(out.text, "cvt.u64.u32 %at, %unit");
-        ptx!(out.text, "shl.b64 %at, %at, {}", self.unit_bits);
-        ptx!(out.text, "mad.wide.u32 %at, %number, 1, %at");
-        ptx!(out.text, "shr.u64 %at, %at, {}", tree.levels);
+        tree.locate_partial(out, self.unit_bits, "%number");
         tree.store_partial(out, total);
     }
 }
 
 impl WarpReduction {
+    /// Sets `%at` to the number of the partial that the item with this `number` belongs to.
+    pub fn locate_partial(&self, out: &mut Emitter, unit_bits: PtxValue, number: &str) {
+        ptx!(out.text, "cvt.u64.u32 %at, %unit");
+        ptx!(out.text, "shl.b64 %at, %at, {unit_bits}");
+        ptx!(out.text, "mad.wide.u32 %at, {number}, 1, %at");
+        ptx!(out.text, "shr.u64 %at, %at, {}", self.levels);
+    }
+
+    /// A level of a transposed reduction: two lanes exchange half of their `totals`, so each shuffle
+    /// serves two items. The lane's bit `level` then says which of each pair it holds.
+    fn exchange(&self, out: &mut Emitter, totals: &[PtxValue], level: u32) -> Vec<PtxValue> {
+        let (ty, is_odd) = (self.identity.ty, out.temporary(Type::Bool));
+        ptx!(out.text, "and.b32 %word, %number, {}", 1 << level);
+        ptx!(out.text, "setp.ne.u32 {is_odd}, %word, 0");
+        let share = |pair: &[PtxValue]| {
+            let (kept, sent) = (out.temporary(ty), out.temporary(ty));
+            ptx!(out.text, "selp.{} {kept}, {}, {}, {is_odd}", bits(ty), pair[1], pair[0]);
+            ptx!(out.text, "selp.{} {sent}, {}, {}, {is_odd}", bits(ty), pair[0], pair[1]);
+            self.combine_with_lane(out, kept, sent, level);
+            kept
+        };
+        totals.chunks(2).map(share).collect()
+    }
+
     /// Writes partial number `%at`, if `%test` holds.
     pub fn store_partial(&self, out: &mut Emitter, total: PtxValue) {
         let partials = match self.partials {

@@ -23,8 +23,14 @@ impl Emitter<'_> {
                 self.write(place.array, value, &address);
             }
             Step::Update { with, result, place, value } => {
-                let arguments = [self.element(place), self.operand(value)];
+                let (done, value) = (format!("UPDATED{}", self.unique()), self.operand(value));
+                if let Some(guard) = self.guard {
+                    ptx!(self.text, "@!{guard} bra {done}");
+                }
+                self.update_shared_copy(place, value, &done);
+                let arguments = [self.element(place), value];
                 self.inline("atomic", with, result.ty, &arguments, self.register(result));
+                label!(self.text, "{done}");
             }
             Step::Clear(array) => self.clear(array),
             Step::Check { index, size, site } => self.check(index, size, site),
