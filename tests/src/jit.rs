@@ -58,6 +58,12 @@ const CASES: &[[&str; 4]] = &[
         "for j in 0..steps { y[i] += a[i + j] }",
     ],
     [
+        "unroll/a short loop with constant bounds is straight-line code",
+        "add.u32 %tile, %tile, 256;",
+        "var s = a[i]\n for j in 0..3 { s *= b[j] }\n y[i] = s",
+        "var s = a[i]\n for j in 0..9 { s *= b[j] }\n y[i] = s",
+    ],
+    [
         "predication/a short branch",
         "xor.pred",
         "if a[i] > 0 { y[i] = b[i] }",

@@ -16,6 +16,7 @@ mod invoke;
 mod objects;
 mod print;
 mod reduction;
+mod unroll;
 mod values;
 
 pub use chunk::{PackedChunk, lower_chunk};
@@ -36,6 +37,9 @@ pub fn lower(script: &Verified, settings: Settings) -> Plan {
     }
     let mut program = expand(script, settings);
     let externs = catch::lower(&mut program, settings);
+    if settings.fuel.is_none() {
+        program.functions.iter_mut().for_each(unroll::unroll);
+    }
     optimise(&mut program);
     let tries_bodies = script.tried_externs().next().is_some();
     Plan::new(checked(Module { externs, tries_bodies, ..flatten_script(program, settings) }))
