@@ -24,7 +24,55 @@ type Leaves = [u64; FoldTree::LEAVES_PER_THREAD];
 pub unsafe fn finish_batch(batch: *const Batch) {
     let (frame, block) = batch::find::<FoldFrame>(batch, ptx::block());
     // A stage that ended early has left some partials unwritten.
-    finish_targets(frame, block, !status::has_failed(frame.status));
+    let is_wanted = !status::has_failed(frame.status);
+    match frame.tree.levels {
+        0 => finish_lone_partials(frame, block, is_wanted),
+        _ => finish_targets(frame, block, is_wanted),
+    }
+}
+
+/// As [`finish_targets`], for targets that have one partial each. There may be very many of those, so
+/// a thread loads for four at once.
+unsafe fn finish_lone_partials(frame: &FoldFrame, block: u32, is_wanted: bool) {
+    let FoldFrame { ref fold, array, partials, element_bytes, combiner, .. } = *frame;
+    let stride = u64::from(ptx::blocks()) * u64::from(ptx::threads());
+    let mut first = u64::from(block) * u64::from(ptx::threads()) + u64::from(ptx::thread());
+    while is_wanted && first < fold.targets.count {
+        let load = |index: u64| {
+            let target = first + index * stride;
+            let ((partial, position), exists) = (fold.locate(target), target < fold.targets.count);
+            let at = array + position * element_bytes;
+            let total = u64::load_or(partials.wrapping_add(8 * partial), exists.into(), 0);
+            (at, exists.into(), total, load_element(at, element_bytes, exists.into()))
+        };
+        let store = |(at, exists, total, old)| {
+            let new =
+                combine(combiner, [total, fold.identity, fold.identity, fold.identity], 0, old);
+            store_element(at, element_bytes, new, exists);
+        };
+        // Written out, since a loop would keep them in local memory.
+        let [a, b, c, d] = [load(0), load(1), load(2), load(3)];
+        _ = [store(a), store(b), store(c), store(d)];
+        first += 4 * stride;
+    }
+}
+
+#[inline(always)]
+unsafe fn load_element(at: u64, bytes: u64, is_wanted: u32) -> u64 {
+    match bytes {
+        1 => u8::load_or(at, is_wanted, 0),
+        4 => u32::load_or(at, is_wanted, 0),
+        _ => u64::load_or(at, is_wanted, 0),
+    }
+}
+
+#[inline(always)]
+unsafe fn store_element(at: u64, bytes: u64, word: u64, is_wanted: u32) {
+    match bytes {
+        1 => u8::store(at, word, is_wanted),
+        4 => u32::store(at, word, is_wanted),
+        _ => u64::store(at, word, is_wanted),
+    }
 }
 
 /// Folds the targets that fall to block number `block`. All the block's threads must call this, and
@@ -43,28 +91,13 @@ pub unsafe fn finish_targets(frame: &FoldFrame, block: u32, is_wanted: bool) {
         let has_work = is_wanted & (target < fold.targets.count);
         let (first_partial, position) = fold.locate(target);
         let (at, writes) = (array + position * element_bytes, u32::from(has_work & (member == 0)));
-        let old = match element_bytes {
-            1 => u8::load_or(at, writes, 0),
-            4 => u32::load_or(at, writes, 0),
-            _ => u64::load_or(at, writes, 0),
-        };
+        let old = load_element(at, element_bytes, writes);
 
         let warp_bits = group_bits.saturating_sub(LANE_LEVELS);
-        let total = match tree.levels {
-            0 => u64::load_or(
-                frame.partials.wrapping_add(8 * first_partial),
-                has_work.into(),
-                identity,
-            ),
-            _ => of_warp(frame, first_partial, member, group_bits, has_work),
-        };
+        let total = of_warp(frame, first_partial, member, group_bits, has_work);
         let total = if warp_bits > 0 { of_other_warps(total, warp_bits) } else { total };
         let new = combine(combiner, [total, identity, identity, identity], warp_bits, old);
-        match element_bytes {
-            1 => u8::store(at, new, writes),
-            4 => u32::store(at, new, writes),
-            _ => u64::store(at, new, writes),
-        }
+        store_element(at, element_bytes, new, writes);
         first_target += u64::from(ptx::blocks()) * u64::from(targets_per_block);
     }
 }

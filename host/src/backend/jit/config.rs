@@ -287,6 +287,9 @@ fn items_per_thread(stage: &Stage, coarsening: Coarsening) -> u32 {
     match (size, stage.reductions.len()) {
         (..=4, 1) if coarsening == Coarsening::Straight => 16,
         (..=16, _) | (..=192, 1) => 8,
+        (..=48, 0) if coarsening == Coarsening::Straight => 8,
+        // The items of a stencil share much of their work.
+        (..=160, 0) if is_stencil(stage) => 8,
         (..=256, _) => 4,
         (..=640, _) => 2,
         _ => 1,

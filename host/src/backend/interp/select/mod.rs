@@ -258,7 +258,7 @@ impl<'a> Selector<'a> {
             (Op::Add, &[counter, step] | &[step, counter])
                 if is_masked
                     && counter.var().map(VReg::of) == Some(result)
-                    && is_word(step)
+                    && matches!(step, Value::Const(_))
                     && is_short(step) =>
             {
                 let increment = self.on(counter, instr(INCREMENT, []), &[step]);
