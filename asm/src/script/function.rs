@@ -280,7 +280,7 @@ impl<'s> Compiler<'s> {
     /// The value of an integer literal, or of a constant's name.
     fn plain_integer(&mut self, id: syntax::ExprId) -> Option<i128> {
         match self.tree[id].kind {
-            ExprKind::Integer(value) => Some(value.into()),
+            ExprKind::Integer(value) => Some(value),
             ExprKind::Name(name) if let Symbol::Constant(value) = self.scope.find(name)?.symbol => {
                 self.known_integer(value)
             }

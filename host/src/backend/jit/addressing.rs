@@ -306,10 +306,7 @@ impl AddressCombiner {
     /// An element's base, a register with the base's address, and its distance from there.
     fn locate(&mut self, out: &mut Emitter, place: ElementRef) -> Option<(Affine, PtxValue, i32)> {
         // The position of an item that is not active may lie anywhere.
-        if out.guard.is_some()
-            || place.position.ty().is_wide()
-            || out.is_private(place.array)
-        {
+        if out.guard.is_some() || place.position.ty().is_wide() || out.is_private(place.array) {
             return None;
         }
         let position = out.operand(place.position);
