@@ -379,7 +379,8 @@ impl HandlerForm {
             Self::WordFirst | Self::SlotFirst => is_specialised && !op.commutes(),
             Self::XFirst | Self::YFirst => Self::reads_registers(op, ty) && !op.commutes(),
             Self::Twice => matches!(op, Op::Mul),
-            Self::Atomic | Self::Total => op.is_combiner(),
+            Self::Atomic => op.is_combiner(),
+            Self::Total => op.can_reduce(),
         }
     }
 }

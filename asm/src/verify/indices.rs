@@ -1,6 +1,6 @@
 //! The rules that let later passes index tables, and trust each operand taken alone.
 
-use gpuvm_kernel::{Scalar, Type};
+use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::{Checked, Location, Violation, sites, with_ids};
 use crate::Program;
@@ -48,7 +48,8 @@ pub(super) fn check(program: &Program) -> Checked {
                     }
                     Operand::Combiner(op) => {
                         let name = op.mnemonic();
-                        ensure!(op.is_combiner(), place, "`{name}` is not a combiner");
+                        let suits = op.is_combiner() || (instr.op == Op::Reduce && op.can_reduce());
+                        ensure!(suits, place, "`{name}` is not a combiner");
                     }
                 }
             }

@@ -61,7 +61,7 @@ It is defined for every input, never traps, and has no other effect.
 A condition is a `bool`. An index is an integer of any type, a size is an `i32`, and an axis is a
 constant `i32`. An array with no axes takes no brackets. A value for an element has the type that the
 array is read as. A range's ends are integers of one type, which is also its counter's; `..=`
-includes the end. A combiner is one of {combiners}.
+includes the end. A combiner is one of {combiners}. `reduce` also takes `mul`.
 
 | Opcode | Statement | Effect |
 |---|---|---|

@@ -160,7 +160,7 @@ unsafe fn combine_words(
     last: u64,
 ) -> u64 {
     unsafe fn handle<O: Operation>([a, b, c, d]: Leaves, levels: u32, last: u64) -> u64 {
-        if const { !O::OP.is_combiner() } {
+        if const { !O::OP.can_reduce() } {
             core::hint::unreachable_unchecked()
         }
         let is_wide = const { O::Output::TYPE.unwrap().is_wide() };

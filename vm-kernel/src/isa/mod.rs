@@ -56,7 +56,7 @@ pub enum OperandKind {
     Extern,
     /// A string.
     Text,
-    /// One of [`Op::COMBINERS`].
+    /// One of [`Op::COMBINERS`], or for a reduction any that [can reduce](Op::can_reduce).
     Combiner,
     /// A `bool` value.
     Condition,
@@ -189,6 +189,11 @@ impl Op {
         !rest.is_empty()
     }
 
+    /// A reduction may also multiply, which no GPU does atomically.
+    pub const fn can_reduce(self) -> bool {
+        self.is_combiner() || matches!(self, Op::Mul)
+    }
+
     #[inline]
     pub const fn is_heavy(self) -> bool {
         matches!(self.info().form, OpClass::Operation { cost: Cost::Heavy, .. })
@@ -259,6 +264,7 @@ impl Op {
             (Op::Add, Type::F64) => Scalar::new(-0.0f64),
             (Op::Add | Op::Or | Op::Xor, _) => Scalar::zero(ty),
             (Op::And, _) => Scalar::from_integer(ty, -1),
+            (Op::Mul, _) => Scalar::from_integer(ty, 1),
             (Op::Min, _) => extreme(false),
             (Op::Max, _) => extreme(true),
             _ => return None,

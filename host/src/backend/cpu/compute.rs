@@ -28,7 +28,7 @@ pub fn halve_for(with: Op, ty: Type) -> Halve {
     impl Visitor for Monomorphise {
         type Output = Option<Halve>;
         fn visit<O: Operation>(self) -> Option<Halve> {
-            if const { O::OP.is_combiner() } { Some(halve::<O>) } else { None }
+            if const { O::OP.can_reduce() } { Some(halve::<O>) } else { None }
         }
     }
     with.visit(ty, Monomorphise).flatten().expect("the verifier checks combiners")

@@ -49,9 +49,9 @@ pub fn identity_word(reduction: &Reduction) -> Scalar {
     Scalar { ty: if ty == Type::Bool { Type::U32 } else { ty }, bits }
 }
 
-/// Only a float sum depends on its order, and fast maths lets that change.
+/// Only a float sum or product depends on its order, and fast maths lets that change.
 pub fn depends_on_order(plan: &Plan, with: Op, ty: Type) -> bool {
-    with == Op::Add && ty.is_float() && !plan.settings.fast_math
+    matches!(with, Op::Add | Op::Mul) && ty.is_float() && !plan.settings.fast_math
 }
 
 pub fn is_ordered(plan: &Plan, reduction: &Reduction) -> bool {
