@@ -100,17 +100,6 @@ impl Bench {
         let [all, compiling, freeing] = times.map(median);
         let parts = format!("{compiling:.1} of them to bytecode, and then {freeing:.1} to free it");
         println!("| From text to losses, {mode} | {all:.1} ms: {parts} |");
-
-        // The host compiles each part while the GPU scores the one before.
-        let in_parts = median_seconds(formulas.chunks(POPULATION), |texts| {
-            let submit = |part| {
-                let bodies = script.bodies("model", part)?;
-                script.submit(&with_columns(&columns).with_bodies("model", &bodies), &options)
-            };
-            let queued = texts.chunks(POPULATION / 4).map(submit).collect::<Vec<_>>();
-            Ok(queued.into_iter().try_for_each(|pending| pending?.wait().map(drop))?)
-        })?;
-        println!("| The same, submitted in four parts, {mode} | {:.1} ms |", in_parts * 1e3);
         Ok(())
     }
 

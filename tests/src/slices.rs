@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("slices/any shape keeps the order of sums", any_shape);
     suite.add("slices/folds that meet are not reordered", folds_that_meet);
     suite.add_on(&Target::ALL[1..], "slices/every hand-over", every_hand_over);
+    suite.add_on(&[Target::INTERP, Target::ALL[3]], "slices/segments of new bodies", segments);
 }
 
 type Ending = (gpuvm::Result<Vec<(String, Array)>>, Vec<String>);
@@ -98,6 +99,53 @@ fn every_hand_over(target: Target) -> Outcome {
             let (sliced, tiers) = run(&script, params, options)?;
             ensure!(sliced == whole, "with {params:?} on {path:?}: {sliced:?}, not {whole:?}");
             ensure!(sliced.0.is_err() || tiers == path, "it ran on {tiers:?}, not {path:?}");
+        }
+    }
+    Ok(())
+}
+
+/// The counter starts outside the table, and one call does not go by it.
+fn segments(target: Target) -> Outcome {
+    let source = "param bad: i32; const T = [1.0, 2.0]
+        extern fn f[m](x: f32, bad: i32) -> f32
+        out total: f32; out rows: f32[m]
+        parallel k in -3..m, i in 0..3 {
+            if k >= 0 { let y = f[k](i / 7, bad) + f[m - 1 - k](1, 998); rows[k] += y; total += y }
+        }";
+    let script = Script::compile("table.gs", source)?;
+    let text = |k| match k % 7 {
+        _ if k == 20 => {
+            "(x + 1) * (x + 2) / ((x + 3) * (x + 4)) - (x + 5) * (x + 6) / ((x + 7) * (x + 8))"
+                .into()
+        }
+        3 if k > 100 => format!("{{ return T[i32({k} >= bad) * 2] * x }}"),
+        4 if k > 130 => {
+            format!("{{ var s = x; for j in 0..{k} % 4 + bad % 2 {{ s += 0.1 }}; return s }}")
+        }
+        _ => format!("x / {k}.5 + {k}"),
+    };
+    let texts = Vec::from_iter((0..150).map(text));
+    let (plain, odd) =
+        (Tuning::NONE, Tuning { slices: Some(5), shared_slots: Some(3), ..Tuning::NONE });
+    let promoted = Tuning { promotions: Some([1, 99]), slices: Some(4), ..Tuning::NONE };
+    for (bad, fuel, tuning) in [
+        (999, None, plain),
+        (999, None, odd),
+        (999, None, promoted),
+        (120, None, plain),
+        (999, Some(3), plain),
+    ] {
+        let (bodies, bad) = (script.bodies("f", &texts)?, Array::scalar(bad));
+        let inputs = Inputs::new().with("bad", &bad).with_bodies("f", &bodies);
+        let run = |target: Target, tuning| -> Outcome<_> {
+            let mut options = target.options()?;
+            (options.fuel, options.tuning) = (fuel, tuning);
+            Ok(script.run(&inputs, &options).map(|it| it.into_arrays()))
+        };
+        let whole = run(Target::CPU, plain)?;
+        for _ in ["in segments", "joined"] {
+            let found = run(target, Tuning { segment: Some(64), ..tuning })?;
+            ensure!(found == whole, "with {tuning:?}: {found:?}, not {whole:?}");
         }
     }
     Ok(())

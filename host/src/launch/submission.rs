@@ -46,8 +46,8 @@ impl Submission {
     /// and their code is all for one GPU.
     ///
     /// # Safety
-    /// The jobs' code and arrays, the inline ones too, must stay where they are, and unused by
-    /// anything else on the host, until the submission has been waited for or dropped.
+    /// The jobs' code, unless it is inline, and all their arrays must stay where they are, and unused
+    /// by anything else on the host, until the submission has been waited for or dropped.
     pub unsafe fn enqueue(stream: Stream, launches: &[Launch]) -> Result<Self, EnqueueError> {
         let (gpu, mut layout) = (launches[0].code.gpu(), SubmissionLayout::new(launches));
         let mut limits = launches[..layout.len()].iter().map(|launch| launch.time_left);

@@ -137,7 +137,8 @@ impl Executor {
             let most = rest.iter().take(Submission::MOST_JOBS).take_while(shares).count().max(1);
             let launches: Vec<_> = rest[..most].iter().map(|instance| instance.launch()).collect();
             // SAFETY: the instances hold the code and the arrays, and take no step until they have
-            // been given their completions. Detaching moves no array that the job writes.
+            // been given their completions. Detaching moves no array that the job writes, and
+            // working ahead replaces only code that has been copied.
             let submission = match unsafe { Submission::enqueue(self.context.stream, &launches) } {
                 Ok(submission) => submission,
                 Err(EnqueueError::Refused(error)) => {
@@ -179,6 +180,9 @@ fn select<'a>(
 
 /// Waits for a submission of the stages that `instances` wait at, and tells each how its own ended.
 fn complete(context: &RunContext, submission: Submission, instances: &mut [&mut Instance]) {
+    let start = Instant::now();
+    instances[0].work_ahead();
+    let meanwhile = start.elapsed();
     let (done, was_abandoned) =
         instances[0].under_review(|review| submission.wait(&context.monitor, review));
     let done = match done {
@@ -187,7 +191,8 @@ fn complete(context: &RunContext, submission: Submission, instances: &mut [&mut 
     };
     // The time of a launch that ran until a time-out says nothing about its other jobs.
     let was_stopped = done.jobs.iter().any(|(outcome, _)| matches!(outcome, Outcome::Stopped));
-    let time = if was_stopped && instances.len() > 1 { Duration::ZERO } else { done.time };
+    let time =
+        if was_stopped && instances.len() > 1 { Duration::ZERO } else { meanwhile + done.time };
     let work = |instance: &Instance| instance.stage.as_ref().map_or(0.0, |stage| stage.job.work);
     let all_work: f64 = instances.iter().map(|instance| work(instance)).sum();
     for (instance, (outcome, launches)) in instances.iter_mut().zip(done.jobs) {

@@ -133,8 +133,17 @@ impl Instance {
         let mut tier = Tier::Cpu;
         self.step(|this| {
             let choice = this.choose_tier(round)?;
-            let (slicing, stage) = (this.slicing(round, choice), this.waiting_stage());
+            let mut slicing = this.slicing(round, choice);
+            let stage = this.stage.as_mut().expect("it waits at a stage");
             tier = choice.now;
+            // Loading the interpreter makes the whole code too.
+            stage
+                .segments
+                .take_if(|_| this.prepared.stages[stage.job.index].interp.ready().is_some());
+            if let Some(segments) = stage.segments.as_ref().filter(|_| tier == Tier::Interp) {
+                slicing.items = Some(segments.items.min(slicing.items.unwrap_or(f64::MAX)));
+            }
+            let stage = this.waiting_stage();
             if tier != Tier::Cpu
                 && this.may_use_graph
                 && !(slicing.items.is_some() || stage.is_sliced() || stage.was_undone)
@@ -156,14 +165,14 @@ impl Instance {
 
     /// The launch of a stage that has been placed on a GPU.
     pub fn launch(&self) -> Launch<'_> {
-        let ReadyStage { job, tier, is_reviewed, .. } = self.waiting_stage();
-        let code = tier.and_then(|tier| self.prepared.gpu_code(job.index, tier).ok());
-        Launch::new(
-            job,
-            code.expect("its code was made when it was placed"),
-            self.watchdog(),
-            *is_reviewed,
-        )
+        let stage = self.waiting_stage();
+        let code = stage.gpu_code(&self.prepared).expect("its code was made when it was placed");
+        Launch::new(&stage.job, code, self.watchdog(), stage.is_reviewed)
+    }
+
+    /// Does what it can for the next slice, while the GPU runs this one.
+    pub fn work_ahead(&mut self) {
+        self.stage.as_mut().expect("it waits at a stage").encode_next_segment(&self.prepared);
     }
 
     /// Does `work`, which runs or waits for the placed job, with that job's review if it has one.
@@ -366,7 +375,7 @@ impl Instance {
             let is_repeated = !self.stats.stages[stage.job.index].tiers.is_empty();
             let is_in_graph = self.may_use_graph && is_repeated;
             stage.make_forecast(&self.context, &self.prepared, &self.arrays, is_in_graph);
-        } else if !self.may_use_graph {
+        } else if !self.may_use_graph && stage.segments.is_none() {
             // Only a forecast has to see the whole round, and now the instance is in this core's cache.
             let tier = self.choose_tier(&Round::default())?.now;
             self.place_arrays(tier)?;
@@ -412,11 +421,8 @@ impl Instance {
         let Self { context, prepared, arrays, stage, .. } = self;
         let stage = stage.as_mut().expect("it waits at a stage");
         let gpu = context.device.gpu.ready().filter(|_| tier != Tier::Cpu);
-        if gpu.is_none() {
-            prepared.cpu_code(stage.job.index);
-        }
-        stage.tier = Some(tier);
-        match (stage.place_arrays(context, prepared, arrays, gpu), gpu) {
+        let made = stage.make_code(prepared, tier);
+        match (made.and_then(|()| stage.place_arrays(context, prepared, arrays, gpu)), gpu) {
             (Err(error), Some(gpu)) => {
                 gpu.synchronize(context.stream)?;
                 self.place_on_cpu_instead(error)

@@ -25,6 +25,7 @@ mod pending;
 mod policy;
 mod prepared;
 mod printer;
+mod segments;
 mod slices;
 mod stage;
 mod stats;

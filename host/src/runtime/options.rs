@@ -118,6 +118,8 @@ pub struct Tuning {
     pub slices: Option<u32>,
     /// Every other slice is abandoned, if it lasts until a review.
     pub abandons: bool,
+    /// New bodies run on `interp` in slices of so many, however little work they have.
+    pub segment: Option<u32>,
 }
 
 impl Tuning {
@@ -132,5 +134,6 @@ impl Tuning {
         promotions: None,
         slices: None,
         abandons: false,
+        segment: None,
     };
 }

@@ -1,6 +1,7 @@
 //! What a script keeps from one run to the next: its plans, and each tier's code for their stages.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gpuvm_asm::Verified;
@@ -19,7 +20,7 @@ use super::{Bodies, Inputs, Options, Tier};
 use crate::Result;
 use crate::backend::GpuStage;
 use crate::backend::cpu::CpuStage;
-use crate::backend::interp::InterpStage;
+use crate::backend::interp::{EncodedBodies, InterpStage};
 use crate::backend::jit::{Effort, JitStage};
 use crate::device::Device;
 use crate::launch::graph::{self, ScriptGraph};
@@ -63,6 +64,8 @@ pub struct PreparedPlan {
 pub struct PreparedStage {
     cpu: OnceLock<CpuStage>,
     pub interp: Lazy<InterpStage>,
+    /// Until that is made, what has been encoded for [segments](super::segments).
+    pub bodies: Mutex<EncodedBodies>,
     pub jit: Lazy<JitStage>,
     /// What making its compiled code would have taken, when that was asked.
     pub effort: OnceLock<Effort>,
@@ -90,12 +93,23 @@ impl PreparedPlan {
     /// A stage's code for `interp` or `jit`. It is made now if need be, even after a failure.
     pub fn gpu_code(&self, index: usize, tier: Tier) -> Result<GpuStage<'_>> {
         let (plan, stage, code) = (&self.plan, &self.plan.stages[index], &self.stages[index]);
-        let gpu = || Device::numbered(self.key.device).open();
         if tier == Tier::Jit {
+            let gpu = || Device::numbered(self.key.device).open();
             return code.jit.get_or_retry(|| JitStage::new(gpu()?, plan, stage)).map(GpuStage::Jit);
         }
-        let encode = || InterpStage::new(gpu()?, plan, stage, self.key.shared_slots);
-        code.interp.get_or_retry(encode).map(GpuStage::Interp)
+        let bodies = || std::mem::take(&mut *lock(&code.bodies));
+        code.interp.get_or_retry(|| self.encode(index, None, &mut bodies())).map(GpuStage::Interp)
+    }
+
+    /// See [`InterpStage::new`].
+    pub fn encode(
+        &self,
+        index: usize,
+        values: Option<Range<usize>>,
+        bodies: &mut EncodedBodies,
+    ) -> Result<InterpStage> {
+        let (gpu, stage) = (Device::numbered(self.key.device).open()?, &self.plan.stages[index]);
+        InterpStage::new(gpu, &self.plan, stage, self.key.shared_slots, values, bodies)
     }
 }
 

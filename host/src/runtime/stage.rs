@@ -12,12 +12,13 @@ use super::policy::{
     BYTE_COPIED, BYTE_COPIED_ON_GPU, Forecast, LAUNCH_IN_GRAPH, Pace, SUBMISSION, Slicing, Work,
 };
 use super::prepared::PreparedPlan;
+use super::segments::Segments;
 use super::slices::{Slicer, can_be_sliced};
 use super::top_level::OperandScope;
 use super::trap::{self, Interval};
 use super::{StageStats, Tier, estimate};
 use crate::backend::cpu::Race;
-use crate::backend::{Job, Uniforms};
+use crate::backend::{GpuStage, Job, Uniforms};
 use crate::device::Gpu;
 use crate::device::staging::InlineBuffer;
 use crate::sys::lock;
@@ -47,6 +48,8 @@ pub struct ReadyStage {
     pub was_undone: bool,
     /// What its slices have taken so far.
     pub spent: StageStats,
+    /// If its bodies are to be encoded as it runs.
+    pub segments: Option<Box<Segments>>,
     /// Once it has been cut.
     slicer: Option<Box<Slicer>>,
     /// What the arrays that the job writes held before it.
@@ -77,7 +80,9 @@ impl ReadyStage {
             (job, work) = new_job(context, prepared, scope, index, &intervals)?;
         }
         job.scratch_bytes = scope.arrays.budget.check_stage(&job)?;
+        let segments = Segments::new(context, prepared, &job, &intervals[0]);
         Ok(Some(Self {
+            segments: segments.filter(|_| !is_truncated).map(Box::new),
             job,
             intervals,
             is_truncated,
@@ -185,6 +190,36 @@ impl ReadyStage {
         self.forecast.work.items = slicer.items_left() as f64;
         self.pace.items_done = slicer.items_done() as f64;
         Ok(slicer.items_left() > 0)
+    }
+
+    /// Makes the job's code for `tier`.
+    pub fn make_code(&mut self, prepared: &PreparedPlan, tier: Tier) -> Result<()> {
+        let index = self.job.index;
+        match (tier, &mut self.segments) {
+            (Tier::Cpu, _) => _ = prepared.cpu_code(index),
+            (Tier::Interp, Some(all)) => all.prepare(prepared, index, self.intervals[0].clone())?,
+            _ => _ = prepared.gpu_code(index, tier)?,
+        }
+        self.tier = Some(tier);
+        Ok(())
+    }
+
+    /// The code that was made for a GPU.
+    pub fn gpu_code<'a>(&'a self, prepared: &'a PreparedPlan) -> Option<GpuStage<'a>> {
+        match (self.tier?, &self.segments) {
+            (Tier::Interp, Some(segments)) => segments.code().map(GpuStage::Interp),
+            (tier, _) => prepared.gpu_code(self.job.index, tier).ok(),
+        }
+    }
+
+    /// For a job that has been enqueued, and so has had its segment copied.
+    pub fn encode_next_segment(&mut self, prepared: &PreparedPlan) {
+        if let (Some(Tier::Interp), Some(segments)) = (self.tier, &mut self.segments)
+            && let Some(values) = segments.after(&self.intervals[0])
+        {
+            // If this fails, so will the next slice.
+            let _ = segments.prepare(prepared, self.job.index, values);
+        }
     }
 
     /// Moves the stage's arrays to `gpu`, or else to the host, and gives the job their addresses.

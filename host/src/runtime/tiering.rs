@@ -40,20 +40,17 @@ struct Order {
 }
 
 impl<'a> Tiering<'a> {
-    /// Makes a stage's code for a tier other than `auto`, unless the run must end first.
+    /// Loads the kernels that a stage needs on a tier other than `auto`, unless the run must end first.
     pub fn wait_for(self, index: usize, tier: Tier) -> Result<Tier> {
         if self.needs_kernel(index, tier) {
             let prepared = self.prepared.clone();
             self.watchdog.prepare(move || prepared.gpu_code(index, tier).map(drop))?;
         }
-        if tier != Tier::Cpu {
-            self.prepared.gpu_code(index, tier)?;
-        }
         Ok(tier)
     }
 
-    /// What `auto` does with a `stage` of `round`. The code for now has been made, and that of the
-    /// best tier is on its way, unless the stage `must_move` there at once.
+    /// What `auto` does with a `stage` of `round`. The kernels for now are loaded, and the code of
+    /// the best tier is on its way, unless the stage `must_move` there at once.
     pub fn choose(self, index: usize, stage: &Forecast, round: &Round, must_move: bool) -> Choice {
         if !round.prefers_gpu() && !stage.work.is_open && round.total.times[0] < PROBE {
             return Choice::settled(Tier::Cpu);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use gpuvm::internal::install_driver;
-use gpuvm::{Array, DType, DeviceArray, Inputs, Options, Outputs, Script, Tier, run_batch};
+use gpuvm::{Array, Bodies, DType, DeviceArray, Inputs, Options, Outputs, Script, Tier, run_batch};
 
 use super::{Case, check_sound, run_cases, sound};
 use crate::emulator::{Counts, Emulator};
@@ -28,6 +28,7 @@ pub fn register(suite: &mut Suite) {
         a_large_packet_goes_up_in_instalments,
         a_compiled_stage_leaves_the_shared_launch,
         a_vast_round_takes_several_flights,
+        new_bodies_go_up_a_segment_at_a_time,
         memory_stays_flat,
     );
 }
@@ -107,6 +108,37 @@ fn a_small_run_makes_one_trip(mut gpu: Gpu) -> Outcome {
         gpu.expect(&[("upload", 1), ("launch", 1), ("download", 1), ("wait", 1)])?;
     }
     Ok(())
+}
+
+/// No call that waits for the GPU, as those for the whole code do, comes between a launch and its wait.
+fn new_bodies_go_up_a_segment_at_a_time(mut gpu: Gpu) -> Outcome {
+    let source = "extern fn f[m](x: f32) -> f32; out y: f32[m]
+        parallel k in 0..m, i in 0..2 { y[k] += f[k](f32(i)) }";
+    let script = Script::compile("table.gs", source)?;
+    let texts = Vec::from_iter((0..150).map(|k| format!("{k}{}", " + x".repeat(60))));
+    let expected =
+        Array::new(&[150], &Vec::from_iter((0..150u8).map(|k| 2.0 * f32::from(k) + 60.0)))?;
+    gpu.options.tuning.segment = Some(64);
+    let calls_for = |bodies: &Bodies| -> Outcome<Vec<_>> {
+        *gpu.counts.log.lock().expect("no panic") = Some(Vec::new());
+        let outputs = script.run(&Inputs::new().with_bodies("f", bodies), &gpu.options)?;
+        ensure!(outputs.get("y") == Some(&expected), "{outputs:?}");
+        Ok(gpu.counts.log.lock().expect("no panic").take().unwrap_or_default())
+    };
+    // A slow emulator is waited for more than once.
+    let has_calls = |bodies: &Bodies, expected: &[&str]| -> Outcome {
+        let mut calls = calls_for(bodies)?;
+        calls.dedup_by(|a, b| [*a, *b] == ["wait"; 2]);
+        ensure!(calls == expected, "{calls:?}, not {expected:?}");
+        Ok(())
+    };
+    // These load the interpreter, and then enlarge the staging buffer.
+    (0..2).try_for_each(|_| calls_for(&script.bodies("f", &texts)?).map(drop))?;
+    let bodies = script.bodies("f", &texts)?;
+    let trip = ["upload", "launch", "launch", "download", "wait"];
+    has_calls(&bodies, &trip.repeat(3))?;
+    has_calls(&bodies, &[&["allocate", "upload", "wait"][..], &trip].concat())?;
+    has_calls(&bodies, &trip)
 }
 
 fn device_arrays_are_not_copied(gpu: Gpu) -> Outcome {

@@ -46,12 +46,13 @@ const VARIANTS: [Variant; 4] = [
         ample_limits: false,
     },
     Variant {
-        name: "through .gasm, with huge arrays, 3 units and short slices",
+        name: "through .gasm, with huge arrays, 3 units, short slices and segments",
         reload: |script| Script::assemble("copy.gasm", &script.disassemble()),
         tuning: Tuning {
             units: Some(3),
             huge_arrays: true,
             groups_a_slice: Some(2),
+            segment: Some(2),
             ..Tuning::NONE
         },
         ample_limits: false,

@@ -1,6 +1,7 @@
 //! Encodes a whole stage: its own code, and then, for each call site of an `extern fn`, the code of
-//! every body and a jump table.
+//! the bodies and a jump table.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 use gpuvm_asm::plan::{BodyTable, Plan, Stage};
@@ -33,7 +34,28 @@ pub struct CodeMetadata {
     pub rows: u32,
 }
 
-pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>, CodeMetadata) {
+/// The bodies of a stage that have been encoded so far.
+#[derive(Default)]
+pub struct EncodedBodies {
+    arguments: Mutex<KernelArgs>,
+    /// For each call site. One that has yet to be encoded is empty.
+    batches: Vec<Vec<BodyBatch>>,
+}
+
+impl EncodedBodies {
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+}
+
+/// Where the stage's first counter picks the body, the code holds only those for its `values`.
+pub fn encode(
+    plan: &Plan,
+    stage: &Stage,
+    max_shared: u32,
+    values: Range<usize>,
+    EncodedBodies { arguments, batches }: &mut EncodedBodies,
+) -> (Vec<Instruction>, CodeMetadata) {
     // Tiles that share a prelude run out of order, so they must not share a reduction's target.
     let keeps = |axis| stage.reductions.iter().all(|reduction| reduction.kept_axes() > axis);
     let prelude_bits = if stage.code.entry().prelude > 0 && stage.flat_axis.is_some_and(keeps) {
@@ -41,14 +63,13 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
     } else {
         0
     };
-    let mut arguments = KernelArgs::default();
     for index in 0..stage.reductions.len() {
         // The kernel expects a reduction's three arguments to be consecutive.
         for argument in [KernelArg::Partials, KernelArg::Levels, KernelArg::Identity] {
-            arguments.number(argument(index));
+            lock(arguments).number(argument(index));
         }
     }
-    let (arguments, mut instructions) = (&Mutex::new(arguments), Vec::new());
+    let mut instructions = Vec::new();
     let window = Window {
         max_slots: max_shared.saturating_sub(if stage.code.externs.is_empty() {
             0
@@ -68,19 +89,26 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
     );
 
     let (mut body_slots, mut rows) = (0, own.end_row);
-    for site in &own.sites {
-        let caller = Caller { encoder: &encoder, site, table: plan.body_table(site.table) };
-        let batches = caller.encode_all(Window {
+    batches.resize_with(own.sites.len(), Vec::new);
+    for (site, batches) in own.sites.iter().zip(batches) {
+        let table = plan.body_table(site.table);
+        let wanted = if site.axis == Some(0) { values.clone() } else { 0..usize::MAX };
+        batches.resize_with(table.len().div_ceil(BODIES_PER_TASK), BodyBatch::default);
+        let end = wanted.end.div_ceil(BODIES_PER_TASK).min(batches.len());
+        let start = end.min(wanted.start / BODIES_PER_TASK);
+        let (first, batches) = (start * BODIES_PER_TASK, &mut batches[start..end]);
+        let window = Window {
             first: own.slots,
             max_slots: max_shared.saturating_sub(own.slots),
             first_row: own.end_row,
             has_cells: false,
             ..window
-        });
+        };
+        Caller { encoder: &encoder, site, table }.encode_all(window, first, batches);
         for body in batches.iter().flat_map(|batch| &batch.bodies) {
             (body_slots, rows) = (body_slots.max(body.slots), rows.max(body.end_row));
         }
-        append_table(&mut instructions, site.invoke, &batches);
+        append_table(&mut instructions, site.invoke, first, batches);
     }
     // Padding, since the kernel fetches one instruction ahead.
     instructions.push(Instruction::default());
@@ -88,7 +116,7 @@ pub fn encode(plan: &Plan, stage: &Stage, max_shared: u32) -> (Vec<Instruction>,
         after_prelude: own.after_prelude,
         totals: own.totals,
         unit_shape: unit_shape_for(plan, stage, prelude_bits),
-        arguments: std::mem::take(&mut lock(arguments).list),
+        arguments: lock(arguments).list.clone(),
         shared_slots: own.slots + body_slots,
         rows,
     };
@@ -118,36 +146,32 @@ struct EncodedBody {
 }
 
 impl Caller<'_> {
+    /// Fills those of the `batches` that are empty, which begin with the body `first`.
+    ///
     /// Every warp reserves shared memory for the body that needs most. So the few bodies that need
     /// far more slots than the rest are encoded again with fewer, and spill.
-    fn encode_all(&self, window: Window) -> Vec<BodyBatch> {
-        let count = self.table.len();
-        let encode_batch = |first: usize| {
-            let mut batch = BodyBatch::default();
-            batch
-                .instructions
-                .reserve(self.table.traits.steps / count * count.min(BODIES_PER_TASK) * 3 / 2);
-            for index in first..count.min(first + BODIES_PER_TASK) {
-                let body = self.encode(index, window, &mut batch.instructions);
-                batch.bodies.push(body);
-            }
-            batch
-        };
-        let mut batches = parallel::compile((0..count).step_by(BODIES_PER_TASK), encode_batch);
+    fn encode_all(&self, window: Window, first: usize, batches: &mut [BodyBatch]) {
+        let (len, firsts) = (self.table.len(), (first..).step_by(BODIES_PER_TASK));
+        let missing = firsts.clone().zip(&mut *batches).filter(|(_, it)| it.bodies.is_empty());
+        parallel::compile(missing, |(first, batch)| {
+            let indices = first..len.min(first + BODIES_PER_TASK);
+            let mut instructions =
+                Vec::with_capacity(self.table.traits.steps / len * indices.len() * 3 / 2);
+            let bodies = indices.map(|it| self.encode(it, window, &mut instructions)).collect();
+            *batch = BodyBatch { instructions, bodies };
+        });
 
         let mut needs: Vec<u32> =
             batches.iter().flat_map(|batch| &batch.bodies).map(|body| body.slots).collect();
+        let count = needs.len();
         let mut all_but = |few: usize| *needs.select_nth_unstable(count - 1 - few).1;
         let max_slots =
             if count == 0 { 0 } else { all_but(count / 200).min(all_but(count / 10) + 2) };
-        for (first, BodyBatch { instructions, bodies }) in
-            (0..).step_by(BODIES_PER_TASK).zip(&mut batches)
-        {
+        for (first, BodyBatch { instructions, bodies }) in firsts.zip(batches) {
             for (index, body) in (first..).zip(bodies).filter(|(_, body)| body.slots > max_slots) {
                 *body = self.encode(index, Window { max_slots, ..window }, instructions);
             }
         }
-        batches
     }
 
     fn encode(
@@ -168,8 +192,9 @@ impl Caller<'_> {
     }
 }
 
-/// Appends the bodies, and the table of jumps to them, for the `INVOKE` at position `invoke`.
-fn append_table(code: &mut Vec<Instruction>, invoke: usize, batches: &[BodyBatch]) {
+/// Appends the bodies from the even number `first` on, and the table of jumps to them, for the
+/// `INVOKE` at position `invoke`.
+fn append_table(code: &mut Vec<Instruction>, invoke: usize, first: usize, batches: &[BodyBatch]) {
     code.reserve(
         batches.iter().map(|batch| batch.instructions.len() + batch.bodies.len()).sum::<usize>(),
     );
@@ -182,6 +207,7 @@ fn append_table(code: &mut Vec<Instruction>, invoke: usize, batches: &[BodyBatch
             code[base + body.back].b = distance(base + body.back, invoke + 1);
         }
     }
-    code[invoke].b = distance(invoke, code.len());
+    // The kernel counts from where body 0 would have its jump. An instruction holds two.
+    code[invoke].b = distance(invoke, code.len().wrapping_sub(first / 2));
     code.extend(jumps.chunks(2).map(|pair| Instruction { head: pair[0], b: pair[pair.len() - 1] }));
 }

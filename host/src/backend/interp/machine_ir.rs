@@ -128,6 +128,7 @@ impl MachineInstr {
 
 pub struct Invocation {
     pub table: ExternId,
+    pub axis: Option<usize>,
     /// The position of the `INVOKE` among the machine instructions.
     pub instr: usize,
     pub arguments: Vec<VReg>,

@@ -13,11 +13,14 @@ mod machine_ir;
 mod routine;
 mod select;
 
+use std::ops::Range;
+
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::Record as _;
 use gpuvm_kernel::encoding::{Instruction, MAX_SHARED_SLOTS};
 use gpuvm_kernel::launch::InterpreterSetup;
 
+pub use encode::EncodedBodies;
 use encode::{CodeMetadata, encode};
 pub use group::LaunchGroup;
 
@@ -41,7 +44,7 @@ pub struct InterpStage {
 }
 
 enum Instructions {
-    Inline(Vec<u8>),
+    Inline(Vec<Instruction>),
     Resident(Memory),
 }
 
@@ -53,22 +56,28 @@ pub fn is_loaded(gpu: &Gpu, plan: &Plan, stage: &Stage) -> bool {
 
 impl InterpStage {
     /// `shared_slots` overrides the most slots that are kept in shared memory.
+    ///
+    /// With `values`, the code serves only jobs whose first counter keeps to those. It is then made
+    /// with no call of the driver once the kernels are loaded, and is uploaded with its launch.
     pub fn new(
         gpu: &'static Gpu,
         plan: &Plan,
         stage: &Stage,
         shared_slots: Option<u32>,
+        values: Option<Range<usize>>,
+        bodies: &mut EncodedBodies,
     ) -> Result<Self> {
         let is_wide = plan.traits(&stage.code).is_wide;
         let interpreter = gpu.interpreter(is_wide)?;
         preload_fold(gpu, stage)?;
 
         let max_slots = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
+        let max_slots = shared_slots.map_or(max_slots, |slots| slots.min(max_slots));
         let (instructions, metadata) =
-            encode(plan, stage, shared_slots.map_or(max_slots, |slots| slots.min(max_slots)));
+            encode(plan, stage, max_slots, values.clone().unwrap_or(0..usize::MAX), bodies);
         let bytes = Instruction::all_as_bytes(&instructions);
-        let instructions = if bytes.len() <= INLINE_BYTES {
-            Instructions::Inline(bytes.to_vec())
+        let instructions = if bytes.len() <= INLINE_BYTES || values.is_some() {
+            Instructions::Inline(instructions)
         } else {
             let memory = gpu.allocate(Stream::OWN, bytes.len())?;
             memory.upload(Stream::OWN, 0, bytes)?;
@@ -84,7 +93,7 @@ impl InterpStage {
 
     pub(super) fn inline_instructions(&self) -> &[u8] {
         match &self.instructions {
-            Instructions::Inline(bytes) => bytes,
+            Instructions::Inline(all) => Instruction::all_as_bytes(all),
             Instructions::Resident(_) => &[],
         }
     }

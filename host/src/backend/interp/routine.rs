@@ -49,6 +49,8 @@ pub struct Encoded {
 #[derive(Clone)]
 pub struct InvokeSite {
     pub table: ExternId,
+    /// The axis whose counter picks the body, if one does.
+    pub axis: Option<usize>,
     /// The position of the `INVOKE`'s last operand.
     pub invoke: usize,
     pub params: Vec<VRegLocation>,
@@ -226,6 +228,7 @@ impl Encoded {
             |vregs: &[VReg]| vregs.iter().filter_map(|&vreg| allocation.of(vreg)).collect();
         let sites = selected.invokes.iter().map(|invoke| InvokeSite {
             table: invoke.table,
+            axis: invoke.axis,
             invoke: positions[invoke.instr].1,
             params: locate(&invoke.arguments),
             results: locate(&invoke.results),

@@ -45,6 +45,8 @@ pub struct Counts {
     pub calls_until_fault: AtomicU64,
     /// Each call about memory, launches and waits, by name, since a test last took them.
     pub calls: Mutex<BTreeMap<&'static str, u64>>,
+    /// The same calls in order, once a test has put a list here.
+    pub log: Mutex<Option<Vec<&'static str>>>,
     /// Allocations on the GPU and of page-locked memory, that have not been freed.
     pub live: AtomicU64,
 }
@@ -135,6 +137,7 @@ impl Emulator {
 impl Device {
     fn count(&self, call: &'static str) {
         *self.counts.calls.lock().expect("no panic").entry(call).or_default() += 1;
+        self.counts.log.lock().expect("no panic").iter_mut().for_each(|log| log.push(call));
     }
 
     fn inject_fault(&self) -> Result<()> {

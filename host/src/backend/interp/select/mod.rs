@@ -229,7 +229,8 @@ impl<'a> Selector<'a> {
     }
 
     fn invoke(&mut self, invoke: &Invoke) {
-        let jump = match self.flat_axis_of(invoke) {
+        let axis = self.flat_axis_of(invoke);
+        let jump = match axis {
             Some(axis) => instr(INVOKE, [axis as u32, 0]),
             None => self.on(invoke.index, instr(INVOKE, [MAX_AXES as u32, 0]), &[]),
         };
@@ -239,7 +240,7 @@ impl<'a> Selector<'a> {
         let last = results.pop();
         arguments.iter().chain(&results).for_each(|&vreg| _ = self.located(vreg));
         let (table, position) = (invoke.table, self.selected.instrs.len());
-        self.selected.invokes.push(Invocation { table, instr: position, arguments, results });
+        self.selected.invokes.push(Invocation { table, axis, instr: position, arguments, results });
         self.push(jump);
         self.held = None;
         last.into_iter().for_each(|last| self.produce(instr(KEEP, []), last, false));
