@@ -173,7 +173,7 @@ fn translate() {
             }
             save(tree)
         }
-        store(0, LINK, -1)
+        store(0, LINK, 0)
         position = tree.head
     }
     store(length(), INSTRUCTION, fault)
@@ -211,9 +211,16 @@ fn evaluate() -> number {
     var bottom: number
     var above: number
     var deep: number[13]
-    while position >= 0 {
-        let instruction = load(position, INSTRUCTION)
-        position = load(position, LINK)
+    # Each instruction is fetched while the one before it runs. The root's, at 0, is the last.
+    var next = load(position, INSTRUCTION)
+    var link = load(position, LINK)
+    var goes_on = true
+    while goes_on {
+        let instruction = next
+        goes_on = position != 0
+        position = link
+        next = load(position, INSTRUCTION)
+        link = load(position, LINK)
         let operation = instruction & OPERATION
         let source = instruction & SOURCE
         let index = instruction >> INDEX_SHIFT
