@@ -158,7 +158,7 @@ pub mod statement {
         /// Gives the accumulator for active items, and `b` for the rest, and stores that in `b`.
         /// These three are in the order of [`OperandSource`](super::OperandSource).
         BLEND BLEND_X BLEND_Y
-        /// Adds the constant `b` to the 32-bit integers of the active items.
+        /// Adds the word `b` to the 32-bit integers of the active items.
         INCREMENT
         /// Gives the accumulator times the word `b`, plus `c`, in 32 bits: a position in an array of
         /// several axes. In the same order as the blends.

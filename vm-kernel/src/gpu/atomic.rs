@@ -22,6 +22,11 @@ pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
             unreachable_unchecked()
         }
     }
+    macro_rules! give {
+        ($old:expr) => {
+            $old
+        };
+    }
     dispatch!(handler, give!(handle(at, value)) {})
 }
 

@@ -4,7 +4,7 @@ use super::dispatch::Handler;
 use super::interpreter::{Then, Warp};
 use super::items::{Items, X, Y};
 use super::{div_sqrt, ptx};
-use crate::encoding::{BitField, HandlerForm, Instruction, StorageClass, stores};
+use crate::encoding::{HandlerForm, Instruction, StorageClass};
 use crate::isa::{Cost, Operation, Signature, operations};
 use crate::{Bits, Op, Type};
 
@@ -13,7 +13,12 @@ pub unsafe fn handle<O: Operation, const FORM: usize>(
     warp: &mut Warp<impl Items>,
     instruction: Instruction,
 ) -> Then {
-    warp.handle::<O, FORM>(instruction)
+    warp.handle::<O, FORM>(instruction);
+    if const { matches!(Handler::<O, FORM>::FORM, HandlerForm::General) } {
+        Then::Store
+    } else {
+        Then::Next
+    }
 }
 
 #[inline(always)]
@@ -53,17 +58,10 @@ impl<I: Items> Warp<'_, I> {
     }
 
     /// See [`INCREMENT`](crate::encoding::statement::INCREMENT).
-    pub unsafe fn increment(&mut self, instruction: Instruction) -> Then {
-        let old = I::accumulator();
-        I::each(|j| {
-            ptx::add_if(self.active & 1 << j != 0, old.get(j) as u32, instruction.b).into()
-        })
-        .to_accumulator();
-        if instruction.get(BitField::STORES) != stores(StorageClass::Slot) {
-            return Then::Store;
-        }
-        self.store(StorageClass::Slot, instruction);
-        Then::Next
+    pub unsafe fn increment(&self, instruction: Instruction) {
+        let (old, amount) = (I::accumulator(), self.word(instruction).get(0) as u32);
+        I::each(|j| ptx::add_if(self.active & 1 << j != 0, old.get(j) as u32, amount).into())
+            .to_accumulator();
     }
 
     /// See [`INDEX`](crate::encoding::statement::INDEX). `read` gives the operand `c`.
@@ -76,26 +74,12 @@ impl<I: Items> Warp<'_, I> {
         let (size, c) = (self.word(instruction), self.code.take().b);
         let (own, other) = (I::accumulator(), read(self, c));
         let (outer, inner) = if IS_INNER { (other, own) } else { (own, other) };
-        let position =
-            |j| operations::Fma::<u32>::apply_words(outer.get(j), size.get(j), inner.get(j));
-        I::each(position).to_accumulator();
+        apply::<operations::Fma<u32>, I>(outer, size, inner).to_accumulator();
         Then::Store
     }
 
-    /// Applies a heavy operation that has no code of its own here, or whose operands are rare.
     #[inline(always)]
-    pub unsafe fn loop_over_items(&mut self, instruction: Instruction) {
-        let (own, b) = (I::accumulator(), self.b(instruction));
-        let [a, b] = if instruction.has_flag() { [b, own] } else { [own, b] };
-        let ByValue(results) =
-            apply_in_loop(instruction.get(BitField::HANDLER), ByValue(a), ByValue(b));
-        ptx::sync_warp();
-        results.to_accumulator();
-        I::forget_x_and_y();
-    }
-
-    #[inline(always)]
-    unsafe fn handle<O: Operation, const FORM: usize>(&mut self, instruction: Instruction) -> Then {
+    unsafe fn handle<O: Operation, const FORM: usize>(&mut self, instruction: Instruction) {
         if const {
             !Handler::<O, FORM>::EXISTS
                 || Handler::<O, FORM>::IS_WIDE && !I::IS_WIDE
@@ -105,21 +89,12 @@ impl<I: Items> Warp<'_, I> {
         } else if const { Handler::<O, FORM>::is(HandlerForm::Total) } {
             let first_stack = self.code.take().b;
             self.total::<O>(instruction.b, first_stack);
-            Then::Next
-        } else if const { !is_unrolled::<O, I>() } {
-            Then::Loop
         } else {
             let word = self.plain_word(instruction);
             let [a, b, c] = self.operands::<O>(Handler::<O, FORM>::FORM, word, instruction);
-            let Some(results) = apply::<O, I>(a, b, c) else { return Then::Loop };
-            results.to_accumulator();
+            apply::<O, I>(a, b, c).to_accumulator();
             if const { O::OP.is_heavy() } {
                 I::forget_x_and_y();
-            }
-            if const { Handler::<O, FORM>::is(HandlerForm::General) } {
-                Then::Store
-            } else {
-                Then::Next
             }
         }
     }
@@ -156,33 +131,35 @@ impl<I: Items> Warp<'_, I> {
     }
 }
 
-/// The results for a thread's items, unless any thread has rare operands.
 #[inline(always)]
-unsafe fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> Option<I> {
+fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> I {
     let float = |items: I, j| f32::from_word(items.get(j));
-    let typed =
-        |j| (Bits::from_word(a.get(j)), Bits::from_word(b.get(j)), Bits::from_word(c.get(j)));
-    let mut is_rare = false;
-    match const { (O::OP, Signature::of::<O>().result) } {
-        (op @ (Op::Sqrt | Op::Rsqrt), Type::F32) => {
-            Some(I::each(|j| div_sqrt::root(float(a, j), op == Op::Rsqrt).to_word()))
+    match const { (O::OP, Signature::of::<O>().result, I::IS_WIDE) } {
+        (op @ (Op::Sqrt | Op::Rsqrt), Type::F32, false) => {
+            return I::each(|j| div_sqrt::root(float(a, j), op == Op::Rsqrt).to_word());
         }
-        (Op::Div, Type::F32) => {
+        (Op::Div, Type::F32, false) => {
+            let mut is_rare = false;
             let quotients = I::each(|j| {
                 let (quotient, is_right) = div_sqrt::quotient(float(a, j), float(b, j));
                 is_rare |= !is_right;
                 quotient.to_word()
             });
-            (!ptx::any(is_rare.into())).then_some(quotients)
+            return if is_rare { apply_in_loop::<O, I>(a, b) } else { quotients };
         }
-        _ => {
-            I::for_each(|j| is_rare |= O::is_rare(typed(j).0, typed(j).1, typed(j).2));
-            if O::HAS_SLOW_PATH && ptx::any(is_rare.into()) {
-                return None;
-            }
-            Some(I::each(|j| O::common(typed(j).0, typed(j).1, typed(j).2).to_word()))
-        }
+        _ => {}
     }
+    if const { !is_unrolled::<O, I>() } {
+        return apply_in_loop::<O, I>(a, b);
+    }
+    let typed =
+        |j| (Bits::from_word(a.get(j)), Bits::from_word(b.get(j)), Bits::from_word(c.get(j)));
+    let mut is_rare = false;
+    I::for_each(|j| is_rare |= O::is_rare(typed(j).0, typed(j).1, typed(j).2));
+    if is_rare {
+        return apply_in_loop::<O, I>(a, b);
+    }
+    I::each(|j| O::common(typed(j).0, typed(j).1, typed(j).2).to_word())
 }
 
 /// Whether the operation is inlined for each of a thread's items. Doing so for every heavy
@@ -191,50 +168,28 @@ unsafe fn apply<O: Operation, I: Items>(a: I, b: I, c: I) -> Option<I> {
 const fn is_unrolled<O: Operation, I: Items>() -> bool {
     let result = Signature::of::<O>().result;
     let is_common = matches!(O::OP, Op::Div | Op::Sqrt | Op::Exp | Op::Log | Op::Sin | Op::Cos);
-    let is_common = is_common || matches!((O::OP, result), (Op::Rsqrt, Type::F32));
     matches!(O::COST, Cost::Light) || is_common && result.is_wide() == I::IS_WIDE
 }
 
-/// The items as a function takes and gives them, which is in registers.
-#[repr(C)]
-struct ByValue<I>(I);
-
-/// Applies the operation with this handler in a loop. These loops are most of the interpreter's code,
-/// and `ptxas` compiles them far faster in a function of their own.
-#[inline(never)]
-unsafe extern "C" fn apply_in_loop<I: Items>(
-    handler: u32,
-    a: ByValue<I>,
-    b: ByValue<I>,
-) -> ByValue<I> {
-    let mut operands = [a.0, b.0];
-    dispatch!(handler, give!(apply_to_first(&mut operands)) {});
-    ByValue(operands[0])
-}
-
-/// Takes two items at a time, or one if this is only the path for rare operands. Registers cannot be
-/// indexed, so the items rotate.
+/// Applies `O` in a loop, to two items at a time. It takes one at a time, for less code to compile,
+/// if it is seldom used or if this is only the path for rare operands.
 #[inline(always)]
-unsafe fn apply_to_first<O: Operation, const FORM: usize>(operands: &mut [impl Items; 2]) {
-    #[inline(always)]
-    unsafe fn of<O: Operation, const FORM: usize, I: Items>([a, b]: [I; 2]) -> I {
-        if const {
-            !Handler::<O, FORM>::is(HandlerForm::General)
-                || Handler::<O, FORM>::IS_WIDE && !I::IS_WIDE
-                || !O::OP.is_heavy()
-        } {
-            core::hint::unreachable_unchecked()
-        } else if const { is_unrolled::<O, I>() } {
-            in_groups::<O, I, 1>(a, b)
-        } else {
-            in_groups::<O, I, 2>(a, b)
-        }
+fn apply_in_loop<O: Operation, I: Items>(a: I, b: I) -> I {
+    use Op::*;
+    let is_seldom_used = matches!(
+        O::OP,
+        Asin | Acos | Asinh | Acosh | Atanh | Sinh | Cosh | Cbrt | Hypot | Log10 | Erf
+    ) || matches!(O::OP, FloorDiv | Mod)
+        && const { Signature::of::<O>().result.is_float() };
+    match is_seldom_used || is_unrolled::<O, I>() {
+        true => apply_in_groups::<O, I, 1>(a, b),
+        false => apply_in_groups::<O, I, 2>(a, b),
     }
-    operands[0] = of::<O, FORM, _>(*operands);
 }
 
+/// Registers cannot be indexed, so the items rotate.
 #[inline(always)]
-fn in_groups<O: Operation, I: Items, const N: usize>(mut a: I, mut b: I) -> I {
+fn apply_in_groups<O: Operation, I: Items, const N: usize>(mut a: I, mut b: I) -> I {
     let mut iterations = ptx::opaque(I::COUNT / N as u32);
     let group: [u32; N] = core::array::from_fn(|j| j as u32);
     loop {

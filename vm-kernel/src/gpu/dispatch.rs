@@ -77,13 +77,6 @@ macro_rules! dispatch {
     };
 }
 
-/// The `$then` of a `dispatch!` whose arms only give their results.
-macro_rules! give {
-    ($result:expr) => {
-        $result
-    };
-}
-
 /// As `dispatch!` on an instruction, with arms for the moves, the tests and the handlers that store
 /// too. Their handlers give a [`Then`](super::interpreter::Then), for the macro `$then`.
 macro_rules! dispatch_instruction {

@@ -56,8 +56,6 @@ pub struct Warp<'a, I> {
 #[derive(Clone, Copy)]
 pub enum Then {
     Next,
-    /// Apply the operation to the items in a loop, and go on as `Store`.
-    Loop,
     /// Store the accumulator, if the instruction says so.
     Store,
     /// Branch, if the instruction says so.
@@ -127,103 +125,97 @@ impl<I: Items> Warp<'_, I> {
             // Leaving one of these blocks leads to the ending that it is named after.
             'tick: {
                 'branch: {
-                    'store: {
-                        // Does a handler's work, and goes to its ending. LLVM would not turn one test
-                        // after the `match` into a jump from each arm.
-                        macro_rules! then {
+                    // Does a handler's work, and goes to its ending. LLVM would not turn one test
+                    // after the `match` into a jump from each arm.
+                    macro_rules! then {
                         ($then:ident: $($work:expr);+) => {{
                             $($work;)+
                             then!(Then::$then)
                         }};
                         ($then:expr) => {
                             match $then {
-                                Then::Store if instruction.get(BitField::STORES) != 0 => break 'store,
-                                Then::Loop => {}
-                                Then::Branch if instruction.get(BitField::BRANCHES) != 0 => break 'branch,
+                                Then::Next => {
+ self.code.advance(); continue 'next },
+                                Then::Store => {}
+                                Then::Branch => break 'branch,
                                 Then::Tick => break 'tick,
-                                _ => {
-                                    self.code.advance();
-                                    continue 'next;
-                                }
                             }
                         };
                     }
-                        dispatch_instruction!(then, self, instruction {
-                            // An arm with no code of its own would leave its moves to every dispatch.
-                            END => {
-                                ptx::opaque(0);
-                                return Ok(());
-                            }
-                            FETCH => then!(Next: self.fetch_b(WordSource::Argument, b)),
-                            FETCH_CELL => then!(Next: self.fetch_b(WordSource::Cell, b)),
-                            FETCH_LONG if I::IS_WIDE => then!(Next: self.fetch_b(WordSource::Long, b)),
-                            KEEP => then!(Store: ptx::opaque(0)),
-                            BLEND => then!(Next: self.blend(self.slot(b)).to_slot(self.slots + b)),
-                            BLEND_X => then!(Next: self.blend(I::register::<X>()).to_register::<X>()),
-                            BLEND_Y => then!(Next: self.blend(I::register::<Y>()).to_register::<Y>()),
-                            INCREMENT => then!(self.increment(instruction)),
-                            INDEX => then!(self.index::<false>(instruction, Self::slot)),
-                            INDEX_X => then!(self.index::<false>(instruction, |_, _| I::register::<X>())),
-                            INDEX_Y => then!(self.index::<false>(instruction, |_, _| I::register::<Y>())),
-                            INDEX_INNER => then!(self.index::<true>(instruction, Self::slot)),
-                            INDEX_INNER_X => then!(self.index::<true>(instruction, |_, _| I::register::<X>())),
-                            INDEX_INNER_Y => then!(self.index::<true>(instruction, |_, _| I::register::<Y>())),
-                            SPLAT => then!(Store: self.word(instruction).to_accumulator()),
-                            COUNTER => then!(Store: self.counter(instruction).to_accumulator()),
-                            FILL => then!(Next: I::from_row(self.row_part(b)).to_slot(self.slots + self.code.take().b)),
-                            SPILL => then!(Next: I::accumulator().to_row(self.row_part(b))),
-                            READ_U8 => then!(Store: self.read::<u8, false>(instruction)),
-                            READ_I8 => then!(Store: self.read::<i8, false>(instruction)),
-                            READ_U16 => then!(Store: self.read::<u16, false>(instruction)),
-                            READ_I16 => then!(Store: self.read::<i16, false>(instruction)),
-                            READ_32 => then!(Store: self.read::<u32, false>(instruction)),
-                            READ_64 if I::IS_WIDE => then!(Store: self.read::<u64, false>(instruction)),
-                            READ_NC_32 => then!(Store: self.read::<u32, true>(instruction)),
-                            READ_NC_64 if I::IS_WIDE => then!(Store: self.read::<u64, true>(instruction)),
-                            READ_UNIFORM => then!(Store: self.read_uniform(instruction)),
-                            WRITE_8 => then!(Next: self.write::<u8>(instruction)),
-                            WRITE_16 => then!(Next: self.write::<u16>(instruction)),
-                            WRITE_32 => then!(Next: self.write::<u32>(instruction)),
-                            WRITE_64 if I::IS_WIDE => then!(Next: self.write::<u64>(instruction)),
-                            READ_PRIVATE => then!(Store: self.read_private(b)),
-                            WRITE_PRIVATE => then!(Next: self.write_private(instruction)),
-                            UPDATE => then!(Store: self.update(instruction)),
-                            CLEAR => then!(Next: self.clear(b)),
-                            CHECK => {
-                                let (indices, sizes) = (I::accumulator(), self.b(instruction));
-                                then!(Next: self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), indices, sizes))
-                            }
-                            ASSERT => {
-                                then!(Next: self.trap(!I::accumulator().truths(), self.b(instruction), I::splat(0)))
-                            }
-                            TEST => then!(self.mark(instruction, I::accumulator().truths())),
-                            BRANCH => then!(Branch: ptx::opaque(0)),
-                            LABEL => then!(Next: self.wake(self.code.next().head); self.code.jump_by_c(!ptx::any(self.active))),
-                            COUNT => then!(Tick: self.count(instruction)),
-                            CALL => then!(Tick:
-                                I::splat(self.code.position.into()).to_accumulator();
-                                self.code.jump(if ptx::any(self.active) { b } else { 0 })
-                            ),
-                            RETURN => {
-                                let link = ptx::shuffle(I::accumulator().get(0) as u32, 0);
-                                then!(Next: self.code.jump(link.wrapping_sub(self.code.position)))
-                            }
-                            GOTO => then!(Next: self.code.jump(b)),
-                            LEADER => then!(Store: I::splat(self.leader()).to_accumulator()),
-                            INVOKE => then!(Next: match ptx::any(self.active) {
-                                true if b < MAX_AXES as u32 => self.code.jump_through(self.flat_counter(b)),
-                                true => self.code.jump_through(self.leader() as u32),
-                                false => self.code.jump_by_c(false),
-                            }),
-                            PARTIALS => then!(Next: self.write_partials(b)),
-                        });
-                        then!(Store: self.loop_over_items(instruction));
-                    }
+                    dispatch_instruction!(then, self, instruction {
+                        // An arm with no code of its own would leave its moves to every dispatch.
+                        END => {
+                            ptx::opaque(0);
+                            return Ok(());
+                        }
+                        FETCH => then!(Next: self.fetch_b(WordSource::Argument, b)),
+                        FETCH_CELL => then!(Next: self.fetch_b(WordSource::Cell, b)),
+                        FETCH_LONG if I::IS_WIDE => then!(Next: self.fetch_b(WordSource::Long, b)),
+                        KEEP => then!(Store: ptx::opaque(0)),
+                        BLEND => then!(Next: self.blend(self.slot(b)).to_slot(self.slots + b)),
+                        BLEND_X => then!(Next: self.blend(I::register::<X>()).to_register::<X>()),
+                        BLEND_Y => then!(Next: self.blend(I::register::<Y>()).to_register::<Y>()),
+                        INCREMENT => then!(Store: self.increment(instruction)),
+                        INDEX => then!(self.index::<false>(instruction, Self::slot)),
+                        INDEX_X => then!(self.index::<false>(instruction, |_, _| I::register::<X>())),
+                        INDEX_Y => then!(self.index::<false>(instruction, |_, _| I::register::<Y>())),
+                        INDEX_INNER => then!(self.index::<true>(instruction, Self::slot)),
+                        INDEX_INNER_X => then!(self.index::<true>(instruction, |_, _| I::register::<X>())),
+                        INDEX_INNER_Y => then!(self.index::<true>(instruction, |_, _| I::register::<Y>())),
+                        SPLAT => then!(Store: self.word(instruction).to_accumulator()),
+                        COUNTER => then!(Store: self.counter(instruction).to_accumulator()),
+                        FILL => then!(Next: I::from_row(self.row_part(b)).to_slot(self.slots + self.code.take().b)),
+                        SPILL => then!(Next: I::accumulator().to_row(self.row_part(b))),
+                        READ_U8 => then!(Store: self.read::<u8, false>(instruction)),
+                        READ_I8 => then!(Store: self.read::<i8, false>(instruction)),
+                        READ_U16 => then!(Store: self.read::<u16, false>(instruction)),
+                        READ_I16 => then!(Store: self.read::<i16, false>(instruction)),
+                        READ_32 => then!(Store: self.read::<u32, false>(instruction)),
+                        READ_64 if I::IS_WIDE => then!(Store: self.read::<u64, false>(instruction)),
+                        READ_NC_32 => then!(Store: self.read::<u32, true>(instruction)),
+                        READ_NC_64 if I::IS_WIDE => then!(Store: self.read::<u64, true>(instruction)),
+                        READ_UNIFORM => then!(Store: self.read_uniform(instruction)),
+                        WRITE_8 => then!(Next: self.write::<u8>(instruction)),
+                        WRITE_16 => then!(Next: self.write::<u16>(instruction)),
+                        WRITE_32 => then!(Next: self.write::<u32>(instruction)),
+                        WRITE_64 if I::IS_WIDE => then!(Next: self.write::<u64>(instruction)),
+                        READ_PRIVATE => then!(Store: self.read_private(b)),
+                        WRITE_PRIVATE => then!(Next: self.write_private(instruction)),
+                        UPDATE => then!(Store: self.update(instruction)),
+                        CLEAR => then!(Next: self.clear(b)),
+                        CHECK => {
+                            let (indices, sizes) = (I::accumulator(), self.b(instruction));
+                            then!(Next: self.trap(I::mask(|j| indices.get(j) >= sizes.get(j)), indices, sizes))
+                        }
+                        ASSERT => {
+                            then!(Next: self.trap(!I::accumulator().truths(), self.b(instruction), I::splat(0)))
+                        }
+                        TEST => then!(self.mark(instruction, I::accumulator().truths())),
+                        BRANCH => then!(Branch: ptx::opaque(0)),
+                        LABEL => then!(Next: self.wake(self.code.next().head); self.code.jump_by_c(!ptx::any(self.active))),
+                        COUNT => then!(Tick: self.count(instruction)),
+                        CALL => then!(Tick:
+                            I::splat(self.code.position.into()).to_accumulator();
+                            self.code.jump(if ptx::any(self.active) { b } else { 0 })
+                        ),
+                        RETURN => {
+                            let link = ptx::shuffle(I::accumulator().get(0) as u32, 0);
+                            then!(Next: self.code.jump(link.wrapping_sub(self.code.position)))
+                        }
+                        GOTO => then!(Next: self.code.jump(b)),
+                        LEADER => then!(Store: I::splat(self.leader()).to_accumulator()),
+                        INVOKE => then!(Next: match ptx::any(self.active) {
+                            true if b < MAX_AXES as u32 => self.code.jump_through(self.flat_counter(b)),
+                            true => self.code.jump_through(self.leader() as u32),
+                            false => self.code.jump_by_c(false),
+                        }),
+                        PARTIALS => then!(Next: self.write_partials(b)),
+                    });
                     self.store_result(instruction);
                     self.code.advance();
                     continue 'next;
                 }
-                if !self.branch(instruction) {
+                if instruction.get(BitField::BRANCHES) == 0 || !self.branch(instruction) {
                     self.code.advance();
                     continue 'next;
                 }

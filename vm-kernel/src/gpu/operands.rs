@@ -25,11 +25,12 @@ impl<I: Items> Warp<'_, I> {
         Then::Next
     }
 
-    /// Stores the accumulator in the class that the instruction names.
+    /// Stores the accumulator in the class that the instruction names, if any.
     #[inline(always)]
     pub unsafe fn store_result(&mut self, instruction: Instruction) {
         let named = instruction.get(BitField::STORES);
         match () {
+            _ if named == 0 => {}
             _ if named & stores(StorageClass::Slot) != 0 => {
                 self.store(StorageClass::Slot, instruction)
             }

@@ -119,7 +119,6 @@ macro_rules! instructions {
         impl Operation for operations::$name<T> {
             const OP: Op = Op::$name;
             const COST: Cost = Cost::$cost;
-            const HAS_SLOW_PATH: bool = !stringify!($($rare)?).is_empty();
             type A = $A;
             type B = $B;
             type C = $C;

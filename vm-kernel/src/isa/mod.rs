@@ -101,8 +101,6 @@ pub enum Results {
 pub trait Operation: 'static {
     const OP: Op;
     const COST: Cost;
-    /// Whether any operands are rare.
-    const HAS_SLOW_PATH: bool;
     type A: Bits;
     type B: Bits;
     type C: Bits;

@@ -7,8 +7,6 @@
 //! Each test is made at the step that would have made or read its `bool`, so it needs its operands
 //! no longer than that step does.
 
-use std::ops::Range;
-
 use gpuvm_asm::plan::{Routine, Step, Value};
 use gpuvm_kernel::Op;
 use gpuvm_kernel::encoding::statement::TEST;
@@ -124,20 +122,6 @@ impl Selector<'_> {
         }
         self.push(test);
         true
-    }
-
-    /// Of the tests among `steps`, selects one early if that spares it a load. Returns its position.
-    pub(super) fn test_held(&mut self, steps: Range<usize>) -> Option<usize> {
-        let all = &self.analysis.routine.steps;
-        let is_written = |value: Value| {
-            all[steps.clone()].iter().flat_map(Step::writes).any(|&var| value == var.into())
-        };
-        let at = steps.clone().find(|&at| {
-            self.conditions.tests.contains_key(&at)
-                && all[at].reads().any(|value| self.is_held(value))
-                && !all[at].reads().any(is_written)
-        })?;
-        self.test(at).then_some(at)
     }
 
     /// Marks the items whose `condition` is `truth`.

@@ -46,9 +46,7 @@ impl Selector<'_> {
             (Step::Repeat(head), _) => {
                 let head = routine.labels[head];
                 if let Some(exit) = exit {
-                    let early = self.test_held(head + 1..exit).unwrap_or(head);
-                    self.steps(head + 1..early);
-                    self.steps(early + 1..exit);
+                    self.steps(head + 1..exit);
                     self.branch(exit, exit);
                 } else {
                     self.jump(instr(BRANCH, [0, 0]).with(BitField::BRANCHES), head);

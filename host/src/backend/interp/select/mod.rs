@@ -259,7 +259,7 @@ impl<'a> Selector<'a> {
             (Op::Add, &[counter, step] | &[step, counter])
                 if is_masked
                     && counter.var().map(VReg::of) == Some(result)
-                    && matches!(step, Value::Const(_))
+                    && is_word(step)
                     && is_short(step) =>
             {
                 let increment = self.on(counter, instr(INCREMENT, []), &[step]);
