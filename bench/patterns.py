@@ -4,6 +4,7 @@ Their code is in `kernels/patterns/`. They run only on a GPU, and not on gpuvm's
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,17 @@ def histogram(draw: Draw, bins: int = 256) -> Case:
 
     twin = (STRIDING_BLOCKS,), (256,), [len(keys) // 4]
     return pattern("histogram", draw, {"keys": keys}, ((bins,), np.int32), answer, twin, bins=bins)
+
+
+def scatter(draw: Draw, bits: int) -> Case:
+    n, bins = draw.items(25), draw.items(bits)
+    keys, x = integers(draw, bins, n), draw.generator.standard_normal(n, dtype=np.float32)
+
+    def answer(rows: slice) -> Array:
+        return np.bincount(on_host(keys), on_host(x), bins)[rows]
+
+    inputs, result = {"keys": keys, "x": x}, ((bins,), np.float32)
+    return pattern("scatter", draw, inputs, result, answer, line(n), bins=bins)
 
 
 def transpose(draw: Draw) -> Case:
@@ -219,6 +231,13 @@ def masked_sum(draw: Draw, least: int = 5) -> Case:
 
 PATTERNS: dict[str, tuple[str, Callable[[Draw], Case]]] = {
     "histogram": ("Histogram: 2^26 keys, 256 bins", histogram),
+    **{
+        f"scatter{bits}": (
+            f"Float scatter: 2^25 values, 2^{bits} targets",
+            partial(scatter, bits=bits),
+        )
+        for bits in (12, 18, 24)
+    },
     "transpose": ("Transpose: 8192²", transpose),
     "growth": ("Short `while` loop: 2^24 items", growth),
     "rows": ("Row sums: 2^24 rows of 8", short_rows),

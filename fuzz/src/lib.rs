@@ -68,7 +68,7 @@ pub fn formula(source: &str) {
             Ok((chunk, warnings)) => {
                 warnings.iter().for_each(|(_, warnings)| check_places(source, warnings));
                 let chunk = PackedChunk::new(chunk);
-                SETTINGS.into_iter().for_each(|settings| drop(lower_chunk(&chunk, settings)));
+                SETTINGS.into_iter().for_each(|settings| drop(lower_chunk(&chunk, settings, &[])));
             }
             Err(Refusal::Mistakes(found)) => check_refusal(source, &found[0].1),
             Err(other) => panic!("{other:?}"),
@@ -129,7 +129,7 @@ pub fn bytecode(file: &[u8]) {
     for id in (0..program.externs.len() as u32).map(ExternId) {
         for body in ["1", "{ }"] {
             if let Ok((chunk, _)) = compiler.compile(&program, id, &[body], Mode::Source) {
-                lower_chunk(&PackedChunk::new(chunk), Settings::default());
+                lower_chunk(&PackedChunk::new(chunk), Settings::default(), &[]);
             }
         }
     }

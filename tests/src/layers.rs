@@ -10,7 +10,7 @@ use crate::harness::{Outcome, Stop, Suite, root};
 /// From the top down.
 const HOST: &str = "cli api runtime launch backend array device sys error";
 const ASM: &str =
-    "script assembly file shard lower plan link optimise verify program cache diagnostic stack";
+    "shard lower plan script assembly file link optimise verify program cache diagnostic stack";
 
 pub fn register(suite: &mut Suite) {
     suite.add("layers/host", || check(&root().join("host/src"), HOST));

@@ -21,6 +21,7 @@ mod ptxas;
 mod reference;
 mod runs;
 mod safety;
+mod scatter;
 mod scripts;
 mod slices;
 mod target;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
     programs::register(&mut suite);
     generated::register(&mut suite);
     graphs::register(&mut suite);
+    scatter::register(&mut suite);
     slices::register(&mut suite);
     safety::register(&mut suite);
     layers::register(&mut suite);

@@ -180,3 +180,45 @@ pub fn random_word(seed: u64, stream: u64, position: u32) -> u32 {
     let counter = [stream as u32, (stream >> 32) as u32, position / 4, 0];
     philox(counter, [seed as u32, (seed >> 32) as u32])[position as usize % 4]
 }
+
+/// What a stage's atomic `+=` of `values` makes of a float. The sum is a binary integer, with a
+/// counter for each power of two from the least `f64` up.
+pub fn scattered_sum(old: Scalar, values: &[Scalar]) -> Scalar {
+    let wide = |value: Scalar| convert(value, Type::F64).get::<f64>();
+    let (ordinary, special): (Vec<Scalar>, Vec<Scalar>) =
+        values.iter().partition(|&&value| wide(value).is_finite() && wide(value) != 0.0);
+    let old = special.into_iter().fold(old, |sum, value| apply(Op::Add, &[sum, value]));
+
+    let (mut counters, mut highest) = (vec![0i64; 2200], 0);
+    for value in ordinary.into_iter().map(wide) {
+        let (exponent, fraction) = (value.abs().to_bits() >> 52, value.to_bits() % (1 << 52));
+        let significand = fraction | u64::from(exponent > 0) << 52;
+        for bit in (0..53).filter(|bit| significand >> bit & 1 == 1) {
+            let place = bit + exponent.max(1) as usize - 1;
+            counters[place] += value.signum() as i64;
+            highest = highest.max(place);
+        }
+    }
+    if old.ty == Type::F64 {
+        counters[..32 * (highest / 32).saturating_sub(3)].fill(0);
+    }
+    let binary = |sign: i64| {
+        let mut carry = 0;
+        let bits = Vec::from_iter(counters.iter().map(|counter| {
+            let sum = sign * counter + carry;
+            carry = sum >> 1;
+            sum & 1 == 1
+        }));
+        (carry == 0).then_some((sign as f64, bits))
+    };
+    let (sign, bits) = binary(1).or_else(|| binary(-1)).expect("one of the two is not negative");
+    let Some(top) = bits.iter().rposition(|&bit| bit).filter(|_| wide(old).is_finite()) else {
+        return old;
+    };
+    let last = top.saturating_sub(if old.ty == Type::F64 { 52 } else { 23 });
+    let kept = bits[last..=top].iter().rev().fold(0.0, |kept, &bit| 2.0 * kept + f64::from(bit));
+    let rounds_up = last > 0 && bits[last - 1] && (bits[last] || bits[..last - 1].contains(&true));
+    let unit = (0..last).fold(f64::from_bits(1), |unit, _| 2.0 * unit);
+    let sum = Scalar::new(sign * (kept + f64::from(rounds_up)) * unit);
+    apply(Op::Add, &[old, convert(sum, old.ty)])
+}

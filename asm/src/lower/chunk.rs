@@ -1,13 +1,14 @@
 //! Lowers the bodies of an `extern fn`, a chunk at a time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gpuvm_kernel::Op;
 
 use super::flatten::flatten_chunk;
-use super::{Settings, checked, expand_and_optimise};
+use super::{Settings, checked, expand_and_optimise, scatter};
 use crate::optimise::{optimise_formulas, unused};
-use crate::plan::{BodyForm, Chunk, Code, Fault, Formulas, Module, Uniform};
+use crate::plan::{Accumulator, BodyForm, Chunk, Code, Fault, Formulas, Module, Uniform};
 use crate::program::{ArrayId, Instr};
 use crate::{Program, VerifiedChunk};
 
@@ -29,6 +30,7 @@ struct Others {
     positions: Vec<u32>,
     /// The script's id for each of the program's first arrays.
     script_arrays: Vec<ArrayId>,
+    float_targets: Vec<ArrayId>,
 }
 
 impl PackedChunk {
@@ -54,7 +56,9 @@ impl PackedChunk {
             unused::remove_functions(&mut program);
             program.functions.shrink_to_fit();
             program.functions.iter_mut().for_each(|function| function.code.shrink_to_fit());
-            Box::new(Others { program, positions, script_arrays })
+            let targets = scatter::targets(&program).map(|id| script_arrays[id.0 as usize]);
+            let float_targets = BTreeSet::from_iter(targets).into_iter().collect();
+            Box::new(Others { program, positions, script_arrays, float_targets })
         });
         Self { forms, formulas: Arc::new(formulas), others }
     }
@@ -62,6 +66,11 @@ impl PackedChunk {
     /// Whether any body is more than straight-line arithmetic, and so may trap or loop.
     pub fn may_fail(&self) -> bool {
         self.others.is_some()
+    }
+
+    /// The script's arrays to whose elements any body adds floats atomically.
+    pub fn float_targets(&self) -> &[ArrayId] {
+        self.others.as_ref().map_or(&[], |others| &others.float_targets)
     }
 
     /// Its packed bodies, lowered one by one.
@@ -86,26 +95,39 @@ fn may_become_straight(chunk: &Program) -> bool {
     instrs().any(|instr| matches!(instr.op, Op::Call | Op::If)) && !instrs().any(stays)
 }
 
-/// Lowers some of an extern's bodies, for [`Plan::link`](crate::plan::Plan::link).
-pub fn lower_chunk(chunk: &PackedChunk, settings: Settings) -> Chunk {
+/// Lowers some of an extern's bodies, for [`Plan::link`](crate::plan::Plan::link). Its
+/// script's `accumulators` are none, for native atomics, or include those of its float targets.
+pub fn lower_chunk(chunk: &PackedChunk, settings: Settings, accumulators: &[Accumulator]) -> Chunk {
     let module = match chunk.others.as_deref() {
         None => Module { settings, ..Module::default() },
-        Some(Others { program, positions, script_arrays }) => {
-            let program = expand_and_optimise(program, settings);
+        Some(Others { program, positions, script_arrays, .. }) => {
+            let mut program = expand_and_optimise(program, settings);
+            let mut ids = Vec::from_iter((0..).map(ArrayId).zip(script_arrays.iter().copied()));
+            if !accumulators.is_empty() {
+                for own in scatter::lower(&mut program, &[], &[]) {
+                    let target = script_arrays[own.target.0 as usize];
+                    let shared = accumulators.iter().find(|it| it.target == target);
+                    let shared = shared.expect("the script was lowered for these bodies");
+                    ids.extend([(own.words, shared.words), (own.marks, shared.marks)]);
+                }
+            }
             let mut module = flatten_chunk(&program, positions, settings);
-            use_script_ids(&mut module, script_arrays);
+            use_script_ids(&mut module, &ids);
             checked(module)
         }
     };
     Chunk::new(module, chunk.formulas.clone(), &chunk.forms)
 }
 
-/// Renumbers a chunk's arrays, so that it and its script know each shared one by the same id. The
-/// arrays keep their order.
-fn use_script_ids(module: &mut Module, script_arrays: &[ArrayId]) {
-    let ids = script_arrays.iter().copied().chain((FIRST_OWN_ARRAY..).map(ArrayId));
-    module.array_ids = ids.take(module.arrays.len()).collect();
-    let renumber = |id: &mut ArrayId| *id = module.array_ids[id.0 as usize];
+/// Renumbers a chunk's arrays, so that it and its script know each shared one by the same id.
+/// `shared` has the chunk's id and the script's for each of those.
+fn use_script_ids(module: &mut Module, shared: &[(ArrayId, ArrayId)]) {
+    let mut ids = Vec::from_iter((FIRST_OWN_ARRAY..).map(ArrayId).take(module.arrays.len()));
+    shared.iter().for_each(|&(own, id)| ids[own.0 as usize] = id);
+    let mut arrays = Vec::from_iter(ids.iter().copied().zip(module.arrays.drain(..)));
+    arrays.sort_by_key(|&(id, _)| id);
+    (module.array_ids, module.arrays) = arrays.into_iter().unzip();
+    let renumber = |id: &mut ArrayId| *id = ids[id.0 as usize];
     for site in &mut module.sites {
         if let Fault::Index { array, .. } = &mut site.fault {
             renumber(array);
@@ -113,6 +135,7 @@ fn use_script_ids(module: &mut Module, script_arrays: &[ArrayId]) {
     }
     for code in &mut module.bodies {
         code.arrays.iter_mut().for_each(|access| renumber(&mut access.array));
+        code.arrays.sort_by_key(|access| access.array);
         for uniform in &mut code.uniforms {
             if let Uniform::Dim(array, _) | Uniform::Element(array, _) = uniform {
                 renumber(array);

@@ -65,7 +65,11 @@ impl Flattener<'_, '_> {
                 self.scopes.push(ControlScope { kind: ScopeKind::If, end: Some(end) });
             }
             Op::Block => self.scopes.push(ControlScope { kind: ScopeKind::Block, end: None }),
-            Op::Loop => self.open_loop(None, None),
+            Op::Loop => {
+                // One that lowering has made says about how often it repeats, and is sure to end.
+                let guess = instr.operands.first().map(|&count| self.value(count));
+                self.open_loop(guess.map(|count| [Scalar::new(0).into(), count]), None, None);
+            }
             Op::While => {
                 let condition = self.value(instr.operands[0]);
                 if condition != Scalar::new(true).into() {
@@ -115,13 +119,18 @@ impl Flattener<'_, '_> {
         let condition = self.compute(test, [counter.into(), range.end]);
         let to = self.new_label();
         self.push(Step::Branch { condition, when: false, to });
-        self.open_loop(Some((counter, range)), Some(to));
+        self.open_loop(Some([range.start, range.end]), Some((counter, range)), Some(to));
         self.charge_fuel();
     }
 
-    fn open_loop(&mut self, counter: Option<(Var, Range)>, end: Option<Label>) {
+    fn open_loop(
+        &mut self,
+        bounds: Option<[Value; 2]>,
+        counter: Option<(Var, Range)>,
+        end: Option<Label>,
+    ) {
         let head = self.new_label();
-        self.push(Step::Head(head, counter.map(|(_, range)| Box::new([range.start, range.end]))));
+        self.push(Step::Head(head, bounds.map(Box::new)));
         self.scopes.push(ControlScope {
             kind: ScopeKind::Loop { head, next_iteration: None, counter },
             end,

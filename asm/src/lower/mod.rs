@@ -16,6 +16,7 @@ mod invoke;
 mod objects;
 mod print;
 mod reduction;
+mod scatter;
 mod unroll;
 mod values;
 
@@ -25,12 +26,21 @@ pub use import::lower_import;
 use crate::optimise::optimise;
 pub use crate::plan::Settings;
 use crate::plan::{Module, Plan};
-use crate::program::Function;
+use crate::program::{ArrayId, ExternId, Function};
 use crate::{Program, Verified};
 use flatten::flatten_script;
 
 /// A library has no top-level code, so its plan does nothing.
 pub fn lower(script: &Verified, settings: Settings) -> Plan {
+    lower_for_bodies(script, settings, &[])
+}
+
+/// As [`lower`], for bodies that have these [`PackedChunk::float_targets`] under each extern.
+pub fn lower_for_bodies(
+    script: &Verified,
+    settings: Settings,
+    float_targets: &[(ExternId, ArrayId)],
+) -> Plan {
     if script.is_library {
         let nothing = Program { functions: vec![Function::default()], ..Program::default() };
         return Plan::new(flatten_script(nothing, settings));
@@ -41,8 +51,17 @@ pub fn lower(script: &Verified, settings: Settings) -> Plan {
         program.functions.iter_mut().for_each(unroll::unroll);
     }
     optimise(&mut program);
+    let accumulators = match settings.fast_math {
+        true => Vec::new(),
+        false => scatter::lower(&mut program, &externs, float_targets),
+    };
     let tries_bodies = script.tried_externs().next().is_some();
-    Plan::new(checked(Module { externs, tries_bodies, ..flatten_script(program, settings) }))
+    Plan::new(checked(Module {
+        externs,
+        tries_bodies,
+        accumulators,
+        ..flatten_script(program, settings)
+    }))
 }
 
 /// The first step of lowering, before the optimiser: each reduction becomes a total, and each access

@@ -3,7 +3,7 @@
 use gpuvm_kernel::{Op, Scalar};
 
 use super::body::{bare, mov};
-use crate::program::{Function, FunctionId, Instr, Reg};
+use crate::program::{Function, FunctionId, Operand, Reg};
 
 /// A function this short is inlined wherever it is called.
 const SMALL: usize = 64;
@@ -49,7 +49,7 @@ impl Inliner {
                 && let Some(left) = self.budget.checked_sub(callees[id].code.len())
             {
                 self.budget = left;
-                expand(&instr, &callees[id], caller);
+                expand(&callees[id], &instr.operands[1..], &instr.results, instr.line, caller);
             } else {
                 caller.code.push(instr);
             }
@@ -72,15 +72,20 @@ fn returns_from_block(function: &Function) -> bool {
 }
 
 /// Appends `callee`'s code to `caller`, in a `block` that each `return` leaves.
-fn expand(call: &Instr, callee: &Function, caller: &mut Function) {
-    let line = call.line;
+pub fn expand(
+    callee: &Function,
+    arguments: &[Operand],
+    to: &[Reg],
+    line: u32,
+    caller: &mut Function,
+) {
     let base = caller.register_count;
     let relocate = |reg: Reg| Reg { index: base + reg.index, ..reg };
     caller.register_count += callee.register_count;
     let results: Vec<Reg> = callee.results.iter().map(|&ty| caller.new_register(ty)).collect();
 
     let code = &mut caller.code;
-    let arguments = callee.params.iter().zip(&call.operands[1..]);
+    let arguments = callee.params.iter().zip(arguments);
     code.extend(arguments.map(|(&param, &argument)| mov(relocate(param), argument, line)));
     code.extend(results.iter().map(|&result| mov(result, Scalar::zero(result.ty), line)));
     code.push(bare(Op::Block, line));
@@ -94,5 +99,5 @@ fn expand(call: &Instr, callee: &Function, caller: &mut Function) {
         code.push(instr);
     }
     code.push(bare(Op::End, line));
-    code.extend(call.results.iter().zip(results).map(|(&to, result)| mov(to, result, line)));
+    code.extend(to.iter().zip(results).map(|(&to, result)| mov(to, result, line)));
 }

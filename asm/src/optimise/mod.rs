@@ -33,7 +33,7 @@ mod coalesce;
 mod dead;
 mod facts;
 mod hoist;
-mod inline;
+pub(crate) mod inline;
 mod interval;
 mod recompute;
 mod schedule;

@@ -95,6 +95,16 @@ pub struct Module {
     pub sites: Vec<TrapSite>,
     /// Where stages put what they print, if any does.
     pub log: Option<Log>,
+    /// A script's, in the order of their targets.
+    pub accumulators: Vec<Accumulator>,
+}
+
+/// The scratch arrays in which items add up floats for `target`, so that their order does not matter.
+#[derive(Clone, Copy, Debug)]
+pub struct Accumulator {
+    pub target: ArrayId,
+    pub words: ArrayId,
+    pub marks: ArrayId,
 }
 
 /// A `parallel` loop. Each of its iterations is an item.
@@ -264,7 +274,7 @@ pub enum Step {
     /// Goes forward to a label.
     Jump(Label),
     Label(Label),
-    /// The top of a loop, and the bounds of its counter if it has one.
+    /// The top of a loop, and the bounds of its counter or a guess at its iterations.
     Head(Label, Option<Box<[Value; 2]>>),
     /// Goes back to a head. The loop's exit, if it has one, is the next step.
     Repeat(Label),
@@ -362,6 +372,12 @@ impl Module {
     /// A stage's line in its own file.
     pub fn line_of(&self, stage: usize) -> u32 {
         crate::program::source::locate(&self.sources, self.stages[stage].line).1
+    }
+
+    /// Whether lowering has added this shared array, whose items cannot race.
+    pub fn is_internal(&self, id: ArrayId) -> bool {
+        self.log.as_ref().is_some_and(|log| log.array == id)
+            || self.accumulators.iter().any(|it| it.words == id || it.marks == id)
     }
 
     pub fn is_private(&self, id: ArrayId) -> bool {

@@ -209,13 +209,8 @@ impl Compiler<'_> {
                 }
             }
         }
-        for access in accesses {
-            if needs_atomics {
-                self.make_atomic(access);
-            }
-            if needs_atomics || matches!(access.action, Action::Atomic { .. }) {
-                self.check_order(access);
-            }
+        if needs_atomics {
+            accesses.iter().for_each(|access| self.make_atomic(access));
         }
         may_race
     }
@@ -266,18 +261,6 @@ impl Compiler<'_> {
             instr.operands.pop();
             instr.operands.push(value);
             instr.operands.insert(0, Operand::Combiner(with));
-        }
-    }
-
-    fn check_order(&mut self, atomic: &Access) {
-        let array = &self.program[atomic.array];
-        if atomic.action.combiner() == Some(Op::Add) && array.element.value_type().is_float() {
-            let message = format!(
-                "the order of this atomic float sum varies, so `{}` may differ from run to run",
-                array.name
-            );
-            let help = "sum integers, or index it only by the first loop variables and constants";
-            self.warnings.add(Diagnostic::warning(atomic.site.span(), message).with_help(help));
         }
     }
 }

@@ -205,9 +205,9 @@ impl Instance {
         self.step(|this| {
             let (start, stage) = (Instant::now(), this.waiting_stage());
             let (job, on_race) = (&stage.job, this.context.options.on_race.as_ref());
-            let is_log = |array| job.plan.log.as_ref().is_some_and(|log| log.array == array);
             let shared = job.plan.shared_arrays(job.stage());
-            let written = shared.filter(|&(array, is_written)| is_written && !is_log(array));
+            let written =
+                shared.filter(|&(array, is_written)| is_written && !job.plan.is_internal(array));
             let written = written.map(|(array, _)| (array, this.arrays[array].len()));
             let races = on_race.map(|_| RaceDetector::new(written)).transpose()?;
             let (outcome, was_abandoned) = this.under_review(|review| {

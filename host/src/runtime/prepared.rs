@@ -1,13 +1,14 @@
 //! What a script keeps from one run to the next: its plans, and each tier's code for their stages.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gpuvm_asm::Verified;
-use gpuvm_asm::lower::{PackedChunk, Settings, lower, lower_chunk, lower_import};
+use gpuvm_asm::lower::{PackedChunk, Settings, lower_chunk, lower_for_bodies, lower_import};
 use gpuvm_asm::plan::{Chunk, Command, ExternUse, Plan, Step};
-use gpuvm_asm::program::library;
+use gpuvm_asm::program::{ArrayId, ExternId, library};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -113,7 +114,8 @@ impl PreparedPlan {
     }
 }
 
-/// A plan's key, and the ids of the bodies that its externs have been linked with.
+/// A plan's key, and the ids of the bodies that its externs have been linked with. For a script's own
+/// plan, the float targets that it was lowered for instead.
 type CacheKey = (PlanKey, SmallVec<[u64; 1]>);
 
 /// The plans of a script, or of some bodies with their script. A forked child starts with none.
@@ -123,11 +125,22 @@ pub struct PlanCache(PerProcess<Mutex<LruCache<CacheKey, Arc<PreparedPlan>, FxBu
 impl PlanCache {
     /// The script's own plan, without bodies.
     pub fn get(&self, program: &Verified, key: PlanKey) -> Arc<PreparedPlan> {
-        self.find((key, SmallVec::new()), || {
+        self.get_for_bodies(program, key, &[])
+    }
+
+    fn get_for_bodies(
+        &self,
+        program: &Verified,
+        key: PlanKey,
+        float_targets: &[(ExternId, ArrayId)],
+    ) -> Arc<PreparedPlan> {
+        let words =
+            float_targets.iter().map(|(id, array)| u64::from(id.0) << 32 | u64::from(array.0));
+        self.find((key, words.collect()), || {
             // These are cached, and lowering the script would make them one by one.
             let reached = library::reached(&program.imports);
             parallel::compile(&reached, |import| drop(lower_import(import, key.settings)));
-            let plan = Arc::new(lower(program, key.settings));
+            let plan = Arc::new(lower_for_bodies(program, key.settings, float_targets));
             let is_shape = |step: &&Step| matches!(step, Step::Command(it) if matches!(**it, Command::Shape { .. }));
             PreparedPlan {
                 key,
@@ -150,9 +163,15 @@ impl PlanCache {
         // A `try` costs nothing unless some body can fail.
         let may_fail =
             |it: &ExternUse| given(it).chunks(it.source).iter().any(PackedChunk::may_fail);
-        if script.plan.tries_bodies && script.plan.externs.iter().any(may_fail) {
-            key.settings.bodies_may_fail = true;
-            script = self.get(program, key);
+        key.settings.bodies_may_fail =
+            script.plan.tries_bodies && script.plan.externs.iter().any(may_fail);
+        let mut float_targets = BTreeSet::new();
+        for it in &script.plan.externs {
+            let arrays = given(it).chunks(it.source).iter().flat_map(PackedChunk::float_targets);
+            float_targets.extend(arrays.map(|&array| (it.source, array)));
+        }
+        if key.settings.bodies_may_fail || !float_targets.is_empty() {
+            script = self.get_for_bodies(program, key, &Vec::from_iter(float_targets));
         }
         let given: Vec<&Bodies> = script.plan.externs.iter().map(given).collect();
         let Some(first) = given.first() else { return script };
@@ -160,7 +179,9 @@ impl PlanCache {
             let lower = |(&ExternUse { source, catch, .. }, bodies): (&ExternUse, &&Bodies)| {
                 let settings = Settings { catch, ..key.settings };
                 let chunks = bodies.chunks(source);
-                parallel::compile_by(chunks, grain(chunks), |chunk| lower_chunk(chunk, settings))
+                parallel::compile_by(chunks, grain(chunks), |chunk| {
+                    lower_chunk(chunk, settings, &script.plan.accumulators)
+                })
             };
             let plan =
                 script.plan.link(script.plan.externs.iter().zip(&given).map(lower).collect());

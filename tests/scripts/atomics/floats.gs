@@ -8,6 +8,6 @@ out double: f64[2]      # expect: double = [-62250, -62500]
 
 parallel i in 0..n { least[i // 2] min= x[i]; most[i // 2] max= f64(x[i]) }
 parallel i in 0..500 {
-    single[i % 2] += 0.5        # warning: order
-    double[i % 2] -= f64(i)     # warning: order
+    single[i % 2] += 0.5
+    double[i % 2] -= f64(i)
 }

@@ -15,5 +15,5 @@ parallel i in 0..n {
     each[i, 1] = x[i] * 0.5
     positive[i] = x[i] * 0.5 > 0
     total += x[i] / 4
-    atomic[bin[i]] += x[i] / 4      # warning: order
+    atomic[bin[i]] += x[i] / 4
 }

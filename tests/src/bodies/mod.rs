@@ -146,9 +146,9 @@ fn diagnostics() -> Outcome {
         ensure!(stored.is_ok(), "{text} is refused when stored");
     }
 
-    let texts = ["k^2", "{ sums[k % 4] += 0.5; return k }"];
+    let texts = ["k^2", "{ sums[k % 4] += 0.5; sums[k % 3] max= 1; return k }"];
     let bodies = script.bodies("f", &texts)?;
-    let heading = "warning: in f[1]: the order of this atomic float sum varies";
+    let heading = "warning: in f[1]: one stage combines into `sums` in two ways";
     ensure!(
         matches!(bodies.warnings(), [only] if only.starts_with(heading)),
         "{:?}",

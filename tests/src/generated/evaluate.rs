@@ -84,6 +84,7 @@ struct Stage {
     counters: Vec<i128>,
     /// By cell and position in it.
     totals: BTreeMap<(Slot, usize), Total>,
+    scattered: BTreeMap<(Slot, usize), Vec<Scalar>>,
 }
 
 struct Total {
@@ -139,6 +140,12 @@ impl Machine<'_> {
                         value[number % value.len()],
                     );
                     *own = Some(own.map_or(new, |old| reference::apply(op, &[old, new])));
+                }
+            }
+            Action::Scatter { place, parts, value } => {
+                let (value, View { cell, start, .. }) = (self.value(value)?, self.locate(place)?);
+                for (part, &term) in parts.iter().zip(value.iter().cycle()) {
+                    self.stage.scattered.entry((cell, start + part)).or_default().push(term);
                 }
             }
             Action::Clear(slot) => self.cells[*slot].data.iter_mut().for_each(|item| item.bits = 0),
@@ -221,7 +228,11 @@ impl Machine<'_> {
             }
         }
         self.burnt = top_level;
-        let Stage { extents, totals, .. } = std::mem::take(&mut self.stage);
+        let Stage { extents, totals, scattered, .. } = std::mem::take(&mut self.stage);
+        for ((cell, position), terms) in scattered {
+            let old = &mut self.cells[cell].data[position];
+            *old = reference::scattered_sum(*old, &terms);
+        }
         for ((cell, position), Total { op, kept, items }) in totals {
             let total = reference::pairwise(op, &items, &extents[kept..]).expect("an item gave");
             let old = &mut self.cells[cell].data[position];

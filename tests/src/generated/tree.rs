@@ -109,6 +109,12 @@ pub enum Action {
         value: Expr,
         kept: usize,
     },
+    /// Contributes to an atomic float sum.
+    Scatter {
+        place: Place,
+        parts: Vec<usize>,
+        value: Expr,
+    },
     Clear(Slot),
     Swap(Slot, Slot),
     Evaluate(Expr),

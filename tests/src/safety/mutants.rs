@@ -203,12 +203,10 @@ fn stage_may_race(program: &Program, head: &Instr, rest: &[Instr]) -> bool {
         let (array, first) = (&program[id], uses[0]);
         let all_are = |op| uses.iter().all(|(instr, _)| instr.op == op);
         let combiner = first.0.operands[0];
-        let commutes =
-            array.element.value_type().is_integer() || combiner != Operand::Combiner(Op::Add);
         array.role == program::Role::Private
             || all_are(Op::Load)
             || all_are(Op::Reduce)
-            || all_are(Op::Atomic) && commutes && uses.iter().all(|it| it.0.operands[0] == combiner)
+            || all_are(Op::Atomic) && uses.iter().all(|it| it.0.operands[0] == combiner)
             || uses.iter().all(|it| owned_axes(it).is_some() && owned_axes(it) == owned_axes(first))
     };
     !code.iter().filter_map(|(instr, _)| instr.array()).all(is_orderly)

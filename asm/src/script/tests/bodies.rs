@@ -151,7 +151,7 @@ fn a_packed_body_is_lowered_as_any_other_is() {
         let packed = PackedChunk::new(chunk.clone());
         for (fuel, fast_math) in [(None, false), (Some(5), true), (Some(u64::MAX), false)] {
             let settings = Settings { fuel, fast_math, ..Settings::default() };
-            let (unpacked, mut traits) = (lower_chunk(&packed, settings), Traits::default());
+            let (unpacked, mut traits) = (lower_chunk(&packed, settings, &[]), Traits::default());
             let flattened = flatten_chunk(&chunk, &[0, 1, 2], settings);
             for (index, code) in flattened.bodies.iter().enumerate() {
                 assert_eq!(unpacked.with_code(index, |it| format!("{it:?}")), format!("{code:?}"));

@@ -35,6 +35,7 @@ pub fn arrays(plan: &Plan, stage: &Stage) -> Vec<(ArrayId, Op)> {
         if let &Step::Update { with, place, value, .. } = step
             && !depends_on_order(plan, with, value.ty())
             && !plan.is_private(place.array)
+            && !plan.is_internal(place.array)
             && found.len() < MAX_ARRAYS
             && !found.contains(&(place.array, with))
         {

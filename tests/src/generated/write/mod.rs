@@ -105,6 +105,8 @@ enum Access {
     /// Only combined into, at these first indices.
     Reduced(Op, Vec<Code>),
     Atomic(Op),
+    /// Floats that are only added to, at indices that depend on this counter and so need atomics.
+    Scattered(Code),
     /// An `Rng`.
     Drawn,
 }

@@ -39,6 +39,11 @@ impl Writer {
                     Code::number(Type::I32, self.random.i128(0..extent.size as i128))
                 }
                 Access::Atomic(_) => self.wrapped(extent, 1),
+                Access::Scattered(ref counter) => {
+                    let offset = self.wrapped(extent, 1).cast(Type::I32);
+                    let sum = counter.clone().cast(Type::I32).binary(Op::Add, offset);
+                    sum.binary(Op::Mod, extent.code.clone())
+                }
                 // Which name and axis a trap gives for a field or an argument is left open.
                 _ if !matches!(name.ty, Ty::Struct(..))
                     && !name.text.starts_with("arg")

@@ -126,7 +126,7 @@ impl Writer {
             _ if name.extents.is_empty() || number == Type::Bool || self.random.bool() => {
                 Access::Read
             }
-            // An atomic float sum has no promised order.
+            _ if number.is_float() && self.chance(70) => Access::Scattered(counters[0].clone()),
             _ if number.is_float() => Access::Atomic(self.one_of(&[Op::Min, Op::Max])),
             _ => Access::Atomic(self.combiner(number)),
         }

@@ -115,7 +115,8 @@ impl Writer {
             return;
         }
         let wanted = if self.random.bool() { name.ty.clone() } else { self.any_type() };
-        let is_shared = matches!(name.access, Access::Reduced(..) | Access::Atomic(_));
+        let is_shared =
+            matches!(name.access, Access::Reduced(..) | Access::Atomic(_) | Access::Scattered(_));
         let mut choices = [wanted, name.ty.clone(), Ty::Scalar(name.ty.parts()[0])].into_iter();
         let (path, ty) = choices
             .find_map(|ty| {
@@ -130,6 +131,7 @@ impl Writer {
                 Some(Op::Sub)
             }
             Access::Reduced(op, _) | Access::Atomic(op) => Some(op),
+            Access::Scattered(_) => Some(self.one_of(&[Op::Add, Op::Add, Op::Sub])),
             _ if matches!(ty, Ty::Struct(..)) || self.chance(45) => None,
             _ if number.is_integer() && self.chance(15) => {
                 Some(self.one_of(&[Op::Mul, Op::FloorDiv, Op::Mod]))
@@ -152,15 +154,13 @@ impl Writer {
         let text =
             format!("{target}{} {}= {}", path.text, op.map_or("", |op| operator(op).0), value.text);
         let (parts, value) = (path.parts, value.expr);
-        let action = match (&name.access, op) {
-            (&Access::Reduced(op, ref counters), written) => {
-                let value = if written == Some(Op::Sub) {
-                    Expr::Apply(Op::Neg, vec![value])
-                } else {
-                    value
-                };
-                Action::Reduce { place, parts, op, value, kept: counters.len() }
+        let is_negated = op == Some(Op::Sub);
+        let term = |value| if is_negated { Expr::Apply(Op::Neg, vec![value]) } else { value };
+        let action = match name.access {
+            Access::Reduced(op, ref counters) => {
+                Action::Reduce { place, parts, op, value: term(value), kept: counters.len() }
             }
+            Access::Scattered(_) => Action::Scatter { place, parts, value: term(value) },
             _ => Action::Assign { place, parts, op, value },
         };
         self.simple(text, action, block);
