@@ -36,8 +36,8 @@ def axes_of(value: Any) -> list[Axis] | None:
 
 
 def check_formula(operands: list[tuple[str, list[Axis], list[tuple[int, int]], bool]]) -> None:
-    """Each operand has its name, its axes, pairs of one of those with the result's axis that it runs
-    along, and whether the formula never indexes it."""
+    """Each operand has its name, its axes, pairs of one of those with a number that the axes it is
+    paired with share, and whether the formula never indexes it."""
     indexes: dict[int, tuple[str, Any]] = {}
     dimensions: dict[int, tuple[str, Hashable]] = {}
     for name, axes, alignments, is_elementwise in operands:

@@ -10,8 +10,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
+from dask.delayed import delayed
 
-from . import _labels, _native, _numbers, _tables
+from . import _labels, _native, _numbers, _subtotals, _tables
 from ._errors import InputError, Trap
 from ._native import DeviceArray
 from ._shard import shard
@@ -23,19 +24,48 @@ def eval(formula: str, operands: Any, **options: Any) -> Any:
     """`gpuvm.eval`, lazily and block by block.
 
     `operands` is a Dask frame, or a mapping to Dask arrays or series, ordinary arrays and numbers.
-    The result is a Dask series if an operand is a series or frame, and else a Dask array.
+    The result is a Dask series if it has the rows of a series or frame, and else a Dask array.
     """
-    operands, matrix, needed = _native.needs(formula, operands, **options)
-    needs, options = dict(needed), options | {"_matrix": matrix}
+    table, matrix, needed, may_reduce = _native.needs(formula, operands, **options)
+    options = options | {"_matrix": matrix}
+    operands = {
+        name: value if is_dask_collection(value) else _in_memory(name, value)
+        for name, value in _tables.columns(table, [name for name, _ in needed]).items()
+    }
+    if not may_reduce:
+        return _elementwise(formula, operands, {}, options)
+
+    samples = {name: _sample(name, value) for name, value in operands.items()}
+    steps, rest, alignments = _native.split(formula, samples, **options)
+    # The results of the steps have no labels, so the whole formula's are checked here.
+    _labels.check_formula(
+        [
+            (name, labels, [it[1:] for it in alignments if it[0] == name], indexed == 0)
+            for name, indexed in needed
+            if (labels := _labels_of(operands[name]))
+        ]
+    )
+    totals: dict[str, Any] = {}
+    for step in steps:
+        elements = _elementwise(step.argument, operands, totals, options)
+        totals[step.name] = _reduce(step, elements, options)
+    return _elementwise(rest, operands, totals, options)
+
+
+def _elementwise(
+    formula: str, operands: dict[str, Any], totals: dict[str, Any], options: dict[str, Any]
+) -> Any:
+    """A formula that each block can compute alone, given the `totals` of its reductions."""
+    operands = operands | totals
     split, whole = {}, {}
-    for name, value in _tables.columns(operands, list(needs)).items():
-        indexed = needs[name]
-        if not is_dask_collection(value):
-            value = _in_memory(name, value)
+    for name, indexed in _native.needs(formula, operands, **options)[2]:
+        value = operands[name]
         if indexed is not None and _broadcast_axes(value.ndim if _has_axes(value) else 0, indexed):
             split[name] = (value, indexed)
         elif indexed == 0 and is_dask_collection(value):
             split[name] = (value, 0)
+        elif indexed is not None and name in totals and not _is_partitioned(value):
+            split[name] = (value, indexed)
         elif is_dask_collection(value):
             raise InputError(
                 f"the formula indexes `{name}`, so it cannot be a Dask collection, unless every "
@@ -45,11 +75,46 @@ def eval(formula: str, operands: Any, **options: Any) -> Any:
             whole[name] = value
     if not split:
         return da.asarray(_native.eval(formula, whole, **options))
-
-    evaluate = partial(_evaluate, formula, list(split), whole)
     if any(_is_partitioned(value) for value, _ in split.values()):
-        return _over_partitions(evaluate, {name: it for name, (it, _) in split.items()}, options)
-    return _over_blocks(evaluate, split, options)
+        return _over_partitions(formula, whole, split, set(totals), options)
+    return _over_blocks(partial(_evaluate, formula, list(split), whole), split, options)
+
+
+def _sample(name: str, value: Any) -> Any:
+    """What has the type and the rank of an operand's blocks, and needs no computing."""
+    if _is_partitioned(value):
+        return _with_fixed_type(name, value._meta)
+    if is_dask_collection(value):
+        return _with_fixed_type(name, np.ones([0] * value.ndim, value.dtype))
+    return _with_fixed_type(name, value) if hasattr(value, "iloc") else value
+
+
+def _labels_of(value: Any) -> list[_labels.Axis] | None:
+    """Those that are known now. A partition's rows are checked when it is computed."""
+    if not _is_partitioned(value):
+        return _labels.axes_of(value)
+    return [_labels.Axis(None), _labels.Axis(value.columns)] if value.ndim == 2 else None
+
+
+def _reduce(step: _native.Step, elements: Any, options: dict[str, Any]) -> Any:
+    own = ("dialect", "inputs", "definitions", "_matrix")
+    options = {name: value for name, value in options.items() if name not in own}
+    if not step.axes or (_is_partitioned(elements) and 0 not in step.axes):
+        return _elementwise(step.whole, {"elements": elements}, {}, options)
+    if _is_partitioned(elements):
+        if elements.ndim == 1 and _is_nullable(elements.dtype):
+            elements = elements.map_partitions(_without_gaps, meta=_without_gaps(elements._meta))
+        elements = elements.to_dask_array()
+    return _subtotals.reduce_array(step, elements, options)
+
+
+def _without_gaps(series: Any) -> Any:
+    if series.isna().any():
+        raise InputError(
+            "a reduction has met a missing integer: drop those with `dropna`, fill them with "
+            "`fillna`, or make them NaN with `astype(float)`"
+        )
+    return series.astype(series.dtype.numpy_dtype)
 
 
 def _has_axes(value: Any) -> bool:
@@ -171,14 +236,36 @@ def _over_blocks(
     )
 
 
-def _over_partitions(evaluate: partial[Any], split: dict[str, Any], options: dict[str, Any]) -> Any:
-    for name, value in split.items():
-        if not _is_partitioned(value):
+def _over_partitions(
+    formula: str,
+    whole: dict[str, Any],
+    split: dict[str, tuple[Any, int]],
+    total_names: set[str],
+    options: dict[str, Any],
+) -> Any:
+    axes = {name: _broadcast_axes(it.ndim, indexed) for name, (it, indexed) in split.items()}
+    parts = {name: it for name, (it, _) in split.items() if _is_partitioned(it)}
+    # Every partition gets these whole, so none may have an element for each row.
+    totals = {name: it for name, (it, _) in split.items() if name not in parts}
+    rank = max(map(len, axes.values()))
+    for name, value in totals.items():
+        has_rows = len(axes[name]) == rank and value.shape[axes[name][0]] != 1
+        if name not in total_names or has_rows:
             raise InputError(f"`{name}` must be a Dask series, since another operand is one")
+    for name in parts:
+        if len(axes[name]) < rank:
+            raise InputError(f"the rows of `{name}` would be paired with another operand's columns")
+
+    labelled = partial(_labelled, formula, {name: name in total_names for name in parts}, whole)
     # Empty partitions find the result's type, and any mistake, now and with no GPU.
-    meta = _labelled(evaluate, options | {"tier": "cpu"}, *(it._meta for it in split.values()))
-    labelled = partial(_labelled, evaluate, options)
-    return sys.modules["dask.dataframe"].map_partitions(labelled, *_partitioned(split), meta=meta)
+    samples = {name: np.ones(it.shape, it.dtype) for name, it in totals.items()}
+    meta = labelled(options | {"tier": "cpu"}, *(it._meta for it in parts.values()), samples)
+    return sys.modules["dask.dataframe"].map_partitions(
+        partial(labelled, options),
+        *_partitioned(parts),
+        delayed(totals) if totals else {},
+        meta=meta,
+    )
 
 
 def _partitioned(split: dict[str, Any]) -> list[Any]:
@@ -196,12 +283,26 @@ def _partitioned(split: dict[str, Any]) -> list[Any]:
     return operands
 
 
-def _labelled(evaluate: partial[Any], options: dict[str, Any], *parts: Any) -> Any:
-    """The result for one partition, with the index that all its operands have."""
-    first = parts[0]
-    if gaps := [it.isna().to_numpy() for it in parts if it.ndim == 1 and _is_nullable(it.dtype)]:
-        if not all(it.index.equals(first.index) for it in parts):
-            raise InputError("the operands' labels differ: take them from one frame, or align them")
+def _labelled(
+    formula: str,
+    is_total: dict[str, bool],
+    whole: dict[str, Any],
+    options: dict[str, Any],
+    *given: Any,
+) -> Any:
+    """The result for one partition, with the index that all its operands have.
+
+    It is `given` a part for each name in `is_total`, and then the totals that have no rows.
+    """
+    *parts, totals = given
+    first, evaluate = parts[0], partial(_evaluate, formula, list(is_total), whole | totals)
+    gaps = [it.isna().to_numpy() for it in parts if it.ndim == 1 and _is_nullable(it.dtype)]
+    if (gaps or any(is_total.values())) and not all(it.index.equals(first.index) for it in parts):
+        raise InputError("the operands' labels differ: take them from one frame, or align them")
+    # A total's columns are only numbered, so their labels are not to be compared.
+    pairs = zip(parts, is_total.values(), strict=True)
+    parts = [it.to_numpy() if is_bare and it.ndim == 2 else it for it, is_bare in pairs]
+    if gaps:
         # As a NaN, a missing integer would make floats of the others in its partition alone.
         is_present = ~np.logical_or.reduce(gaps)
         result = _with_gaps(evaluate(options, *(it[is_present] for it in parts)), is_present)

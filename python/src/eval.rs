@@ -2,7 +2,10 @@
 
 use std::iter::zip;
 
-use gpuvm::internal::{Context, Evaluator, Formula, Need, Notation, Operand, Typing, Variant};
+use gpuvm::Tier;
+use gpuvm::internal::{
+    Context, Evaluator, Formula, Need, Notation, Operand, Split, Typing, Variant,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use smallvec::SmallVec;
@@ -66,9 +69,9 @@ pub fn evaluate<'py>(
     call.last_result()
 }
 
-/// For [`evaluate`]'s own arguments: the operands as a table, the name of their matrix, and what the
-/// formula needs of them. Each need has a bit for every axis that it indexes, or `None` if it
-/// indexes them in several ways.
+/// For [`evaluate`]'s own arguments: the operands as a table, the name of their matrix, what the
+/// formula needs of them, and whether it may have reductions. Each need has a bit for every axis
+/// that it indexes, or `None` if it indexes them in several ways.
 #[pyfunction]
 #[pyo3(signature = (formula, operands, **options))]
 #[allow(clippy::type_complexity)]
@@ -76,15 +79,60 @@ pub fn needs<'py>(
     formula: &str,
     operands: Bound<'py, PyAny>,
     options: Option<&Bound<PyDict>>,
-) -> PyResult<(Bound<'py, PyAny>, Option<String>, Vec<(String, Option<u64>)>)> {
+) -> PyResult<(Bound<'py, PyAny>, Option<String>, Vec<(String, Option<u64>)>, bool)> {
     let (table, context) = take_context(operands, options)?;
     let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
-    formula.check_syntax().or_raise()?;
+    let may_reduce = formula.may_reduce().or_raise()?;
     let offered = names(&table)?;
     let offered: Vec<&str> = offered.iter().map(String::as_str).collect();
     let needs = formula.needs(&offered).map_err(|it| diagnosed::<UnknownName>(&it))?;
     let needs = needs.into_iter().map(|need| (need.name.into(), need.indexed_axes)).collect();
-    Ok((table, context.matrix.clone(), needs))
+    Ok((table, context.matrix.clone(), needs, may_reduce))
+}
+
+/// A reduction that has been taken out of a formula. See [`gpuvm::internal::Step`].
+#[pyclass(frozen, get_all, module = "gpuvm._native")]
+pub struct Step {
+    name: String,
+    argument: String,
+    axes: Vec<usize>,
+    keeps_axes: bool,
+    /// The formula for its result, from `elements`.
+    whole: String,
+    /// For each of the `axes`, the formulas for the subtotals of `elements` along it.
+    subtotals: Vec<Vec<String>>,
+    /// The formula for its result, from `subtotals`, `estimates` and `count`.
+    total: String,
+}
+
+/// The reductions of a formula, the rest of it, and the dimension of each axis of each operand.
+/// Only the types and ranks of the `operands` matter.
+#[pyfunction]
+#[pyo3(signature = (formula, operands, **options))]
+#[allow(clippy::type_complexity)]
+pub fn split(
+    formula: &str,
+    operands: Bound<PyAny>,
+    options: Option<&Bound<PyDict>>,
+) -> PyResult<(Vec<Step>, String, Vec<(String, usize, usize)>)> {
+    let (table, context) = take_context(operands, options)?;
+    let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
+    let (needs, values) = read_operands(&formula, &table)?;
+    let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
+    let variant = formula.prepare(&operands, &needs, Tier::Jit).or_raise()?.variant;
+    let Split { steps, rest } = formula.split(variant.axes.reductions.iter());
+    let step = |step: gpuvm::internal::Step| Step {
+        whole: step.whole(gpuvm::internal::Step::ELEMENTS),
+        subtotals: step.reduction.axes.iter().map(|&axis| step.subtotals(&[axis])).collect(),
+        total: step.total(),
+        name: step.name,
+        argument: step.argument,
+        axes: step.reduction.axes,
+        keeps_axes: step.reduction.keeps_axes,
+    };
+    let alignments = variant.axes.alignments.iter();
+    let alignments = alignments.map(|it| (needs[it.input].name.into(), it.axis, it.dimension));
+    Ok((steps.into_iter().map(step).collect(), rest, alignments.collect()))
 }
 
 /// The `operands` as a table, and the formula's context, whose keywords it removes from `options`.
@@ -172,7 +220,7 @@ fn describe<'a>((need, value): (&Need<'a>, &'a Value)) -> Operand<'a> {
     Operand { name: need.name, dtype: element.dtype(), typing, shape }
 }
 
-/// Refuses pandas and xarray operands whose labels differ along an axis of the result.
+/// Refuses pandas and xarray operands whose labels differ along axes that are paired.
 fn check_labels(
     py: Python,
     variant: &Variant<Signature>,
@@ -185,9 +233,9 @@ fn check_labels(
     let mut labelled = Vec::new();
     for (input, (need, value)) in zip(needs, values).enumerate() {
         let Some(labels) = value.labels() else { continue };
-        let first = variant.alignments.partition_point(|it| it.input < input);
-        let own = variant.alignments[first..].iter().take_while(|it| it.input == input);
-        let axes: Vec<_> = own.map(|it| (it.axis, it.from_last)).collect();
+        let first = variant.axes.alignments.partition_point(|it| it.input < input);
+        let own = variant.axes.alignments[first..].iter().take_while(|it| it.input == input);
+        let axes: Vec<_> = own.map(|it| (it.axis, it.dimension)).collect();
         labelled.push((need.name, labels, axes, need.is_elementwise));
     }
     imported!(py, "gpuvm._labels", "check_formula").call1((labelled,)).map(drop)

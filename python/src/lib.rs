@@ -84,7 +84,7 @@ mod _native {
     use super::{
         command,
         device_array::DeviceArray,
-        eval::{evaluate, needs},
+        eval::{Step, evaluate, needs, split},
         primitives::Primitives,
         printable,
         script::{Bodies, Script, compile, load, restore, run_batch},

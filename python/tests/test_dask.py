@@ -42,6 +42,14 @@ def test_arrays_broadcast_across_unlike_chunks(client):
         assert_same(result.compute(), expected)
 
 
+def test_reductions_pass_between_workers(client):
+    formula, frame = "(a - mean(a)) / sum(b * b)", pd.DataFrame(DATA)
+    arrays = {name: da.from_array(it, 700) for name, it in DATA.items()}
+    for lazy in [arrays, dd.from_pandas(frame, npartitions=3)]:
+        result = gpuvm.dask.eval(formula, lazy).compute()
+        assert_same(np.asarray(result), gpuvm.eval(formula, frame))
+
+
 def test_a_frame_keeps_its_index(client):
     frame = pd.DataFrame(DATA | {"note": "text"}, index=2 * np.arange(3001))
     lazy = dd.from_pandas(frame, npartitions=5)

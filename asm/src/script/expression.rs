@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::Result;
 use super::arithmetic::Rule;
 use super::compiler::Compiler;
+use super::formula::Purpose;
 use super::overflow::Wrapping;
 use super::syntax::{Binary, ExprId, ExprKind, SourceRange, Unary};
 use super::types::Ty;
@@ -36,6 +37,10 @@ impl<'s> Compiler<'s> {
             }
             ExprKind::If(condition, ref arms) => self.choice(condition, arms, site),
             ExprKind::Try { fuel, call, fallback } => self.attempt(fuel, call, fallback, site),
+            ExprKind::Call(..) if let Some(reducer) = self.reducer(id) => {
+                let totals = self.reduction(reducer, id, Purpose::Broadcast)?;
+                self.broadcast_element(totals, site)
+            }
             ExprKind::Call(callee, args) => match self.call(callee, &tree[args], site)? {
                 Some(value) => Ok(value),
                 None => self.fail(site, "this call gives no value"),

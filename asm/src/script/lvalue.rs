@@ -9,6 +9,7 @@ use super::builtin::Builtin;
 use super::code::{type_of, whole};
 use super::compiler::Compiler;
 use super::external::elements;
+use super::formula::Purpose;
 use super::scope::{Symbol, nearest};
 use super::sharing::Action;
 use super::syntax::{ExprId, ExprKind, Name, SourceRange};
@@ -137,6 +138,9 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn place(&mut self, id: ExprId) -> Result<Lvalue> {
+        if let Some(reducer) = self.reducer(id) {
+            return self.reduction(reducer, id, Purpose::Indexed);
+        }
         match self.target(id)? {
             Target::Lvalue(place) => Ok(place),
             Target::Value(value) => {
@@ -157,6 +161,9 @@ impl<'s> Compiler<'s> {
         }
         Ok(Target::Value(match self.resolve(name)? {
             Symbol::Local(place, _) | Symbol::Stored(place) => return Ok(Target::Lvalue(place)),
+            Symbol::Column(matrix, column) => {
+                return self.column_element(matrix, column, site).map(Target::Lvalue);
+            }
             Symbol::Constant(value) => Value { site, ..value },
             Symbol::Size(array, axis) => Value::scalar(self.size(array, axis), site),
             Symbol::Builtin(Builtin::Number(value)) => {

@@ -279,7 +279,8 @@ impl Compiler<'_> {
         operand.scalar().or_else(|| self.body.known.get(&operand.reg()?).copied())
     }
 
-    fn is_masked(&mut self, site: SourceRange) -> bool {
+    /// Whether an `&` drops the high bits of the result at `site`.
+    pub fn is_masked(&mut self, site: SourceRange) -> bool {
         self.lints.masked.get_or_insert_with(|| masked_operations(self.tree)).contains(&site)
     }
 

@@ -22,6 +22,8 @@ pub enum Symbol {
     Local(Lvalue, Mutability),
     /// An array, param or result.
     Stored(Lvalue),
+    /// In a formula, a column of an operand of two axes.
+    Column(Lvalue, i32),
     /// The size of an input along an axis.
     Size(ArrayId, u32),
     Struct(StructId),

@@ -37,7 +37,8 @@ const EVAL_EXAMPLES: &str = "\
 Examples:
   gpuvm eval 'sqrt(x**2 + y**2)' -i points.csv -o r.csv
   gpuvm eval '`Unit price` * (1 + rate)' -i sales.parquet -p rate=0.2 --json
-  gpuvm eval 'a - mean' -i a=samples.npy -i mean=mean.npy -o centred.npy
+  gpuvm eval 'sqrt(mean((x - y)**2))' -i points.csv
+  gpuvm eval 'a - mean(a, axis=0)' -i a=samples.npy -o centred.npy
   gpuvm eval '1 - photo' -i photo=cat.png -o negative.png";
 
 /// Runs scripts and formulas on the GPU, or on the CPU, with the same bits.

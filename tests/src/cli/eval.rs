@@ -13,7 +13,7 @@ pub fn register(suite: &mut Suite) {
         formulas_read_columns_and_params, formulas_broadcast, formulas_take_images,
         formula_mistakes_are_explained, chunks_add_up_to_the_whole, a_late_trap_names_its_row,
         concrete_reads_alike_however_saved, ambiguous_formulas_are_refused,
-        other_tools_formulas_are_read,
+        other_tools_formulas_are_read, formulas_reduce, streamed_reductions_have_the_same_bits,
     );
 }
 
@@ -57,6 +57,45 @@ fn formulas_broadcast(folder: &Folder) -> Outcome {
     gives(folder, "'x0 + x1' -i v.npy", json!(3.5))?;
     gives(folder, "'x * v' -i x.csv -i v.npy", json!([1.0, 6.25]))?;
     folder.fails("eval 'column1 + v' -i m.csv -i v.npy", 2, "do not broadcast")
+}
+
+fn formulas_reduce(folder: &Folder) -> Outcome {
+    folder.write("t.csv", "x,mean\n1,2\n5,4\n")?;
+    folder.write("empty.csv", "x\n")?;
+    folder.write("n.csv", "n\n9223372036854775807\n1\n")?;
+    folder.prints("eval 'sum((x - mean)**2)' -i t.csv", "result = 2.0\n")?;
+    gives(folder, "'mean - mean(x)' -i t.csv", json!([-1.0, 1.0]))?;
+    gives(folder, "'x * sum(v) + max(v)' -i t.csv -p v=1,2,3", json!([9.0, 33.0]))?;
+    gives(folder, "'sum(x * v)' -i t.csv -p v=1,2", json!(11.0))?;
+    // These pair the rows with the columns, or pick a row, so they cannot be streamed.
+    gives(folder, "'t - sum(t, axis=1)' -i t=t.csv", json!([[-2.0, -7.0], [2.0, -5.0]]))?;
+    gives(folder, "'sum(t, axis=1)[1]' -i t=t.csv", json!(9.0))?;
+    gives(folder, "'sum(x)' -i empty.csv", json!(0.0))?;
+    folder.fails("eval 'max(x)' -i empty.csv", 2, "`max` needs at least one element")?;
+    folder.fails("eval '1 + sum(x, axis=1)' -i t.csv", 2, "formula:1:17")?;
+    folder.fails("eval 'sum(n)' -i n.csv --integers i64", 1, "beyond the range of `i64`")?;
+    gives(folder, "'sum(n) & 0xF' -i n.csv --integers i64", json!(0))
+}
+
+/// The table has more text than a chunk takes, and more elements than a block of subtotals.
+fn streamed_reductions_have_the_same_bits(folder: &Folder) -> Outcome {
+    let (mut text, mut random) = (String::from("a,b,note\n"), fastrand::Rng::with_seed(1));
+    let mut number = || (random.f64() - 0.5) * f64::from(1 << random.u32(..20));
+    let note = "x".repeat(90);
+    (0..70_001).try_for_each(|_| writeln!(text, "{},{},{note}", number(), number()))?;
+    folder.write("t.csv", text)?;
+    folder.prints("eval t -i t=t.csv:a,b -o t.npy", "")?;
+    for formula in [
+        "mean((t - mean(t, axis=0))**2, axis=0) + sum(t) * prod(1 + t / 1e7) + sum(i64(t))",
+        "sum(t / max(t), axis=1)",
+    ] {
+        let [streamed, whole] = ["t=t.csv:a,b", "t.npy"].map(|input| {
+            let line = format!("eval '{formula}' -i {input} -o r.npy --tier cpu");
+            folder.prints(&line, "").and_then(|()| Ok(std::fs::read(folder.path("r.npy"))?))
+        });
+        ensure!(streamed? == whole?, "the bits of {formula} differ");
+    }
+    Ok(())
 }
 
 fn formulas_take_images(folder: &Folder) -> Outcome {

@@ -1,4 +1,4 @@
-//! The stage around a formula, whose axes come from the arrays that it reads.
+//! The stages of a formula, whose axes come from the arrays that they read.
 //!
 //! The arrays broadcast as in NumPy: their last axes line up, and an axis of size 1 repeats. An
 //! axis that is given an index takes no part in that.
@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 
 use gpuvm_kernel::{Op, Type};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::names::Referent;
 use super::promotion::held_as;
-use super::{Compiled, Input, RESULT, Typing};
+use super::{Compiled, Input, RESULT, Reduction, Typing};
 use crate::program::{ArrayId, Operand, Reg, Role, Size};
 use crate::script::Result;
 use crate::script::code::{Class, Mark, whole};
@@ -24,51 +25,173 @@ use crate::script::types::{Stored, Ty};
 use crate::script::value::Value;
 use crate::{Diagnostic, stack};
 
-/// An axis of an input that runs along an axis of the result.
+/// An axis of an input that runs along an axis of a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Alignment {
     /// The input's position.
     pub input: usize,
     pub axis: usize,
-    /// The result's axis, counted back from its last, which is 0.
-    pub from_last: usize,
+    /// A number that all the axes whose elements are paired have in common.
+    pub dimension: usize,
 }
 
-/// The stage's axes, found as the formula is compiled.
-#[derive(Default)]
+/// How a formula pairs and reduces the axes of its inputs.
+#[derive(Clone, Debug, Default)]
+pub struct Axes {
+    /// In order of input and axis. The caller checks that the sizes of aligned axes agree.
+    pub alignments: Vec<Alignment>,
+    /// The dimension of each of the result's axes, other than those of a vector.
+    pub result: Vec<usize>,
+    pub reductions: Vec<Reduction>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct StageAxis {
+    pub counter: Reg,
+    /// `None` if it is 1.
+    pub size: Option<Operand>,
+    pub dimension: usize,
+}
+
+/// The stages' axes, found as the formula is compiled.
 pub struct Broadcast {
     inputs: Vec<(Lvalue, Typing)>,
-    /// From the last axis to the first: its counter, and its size unless that is 1.
-    axes: Vec<(Reg, Option<Operand>)>,
+    /// Those of the open stage, from the last to the first.
+    axes: Vec<StageAxis>,
+    /// The stages that the open one waits for go before this.
+    earlier: Mark,
+    /// The bindings from this one on are the formula's own `let`s.
+    first_local: usize,
+    /// For each dimension, its size in its own stage, and another that it is paired with, or itself.
+    dimensions: Vec<(Option<Operand>, usize)>,
     alignments: BTreeSet<Alignment>,
+    /// The dimension of each axis of a reduction's result, unless it is one that was reduced.
+    totals: FxHashMap<ArrayId, Vec<Option<usize>>>,
+    reductions: Vec<Reduction>,
     /// How many times an axis has been broadcast, which tells an array of indices from one index.
     uses: usize,
 }
 
+const OUTSIDE: [&str; 2] =
+    ["is declared outside this reduction, which cannot see it", "write its value out here"];
+
+impl StageAxis {
+    pub fn extent(&self) -> Extent {
+        self.size.map_or(Extent::fixed(1), |value| Extent { size: Size::Named("n".into()), value })
+    }
+}
+
+impl Broadcast {
+    fn new_dimension(&mut self) -> usize {
+        self.dimensions.push((None, self.dimensions.len()));
+        self.dimensions.len() - 1
+    }
+
+    /// The one that stands for all the dimensions that `dimension` is paired with.
+    fn leader(&self, mut dimension: usize) -> usize {
+        while self.dimensions[dimension].1 != dimension {
+            dimension = self.dimensions[dimension].1;
+        }
+        dimension
+    }
+
+    fn finish(mut self, mut result: Vec<usize>) -> Axes {
+        let mut reductions = std::mem::take(&mut self.reductions);
+        let all = reductions.iter_mut().flat_map(|it| &mut it.dimensions).chain(&mut result);
+        all.for_each(|dimension| *dimension = self.leader(*dimension));
+        let lead = |it: &Alignment| Alignment { dimension: self.leader(it.dimension), ..*it };
+        let alignments: BTreeSet<_> = self.alignments.iter().map(lead).collect();
+        Axes { alignments: alignments.into_iter().collect(), result, reductions }
+    }
+}
+
 impl<'s> Compiler<'s> {
-    /// The program that stores, for each item, the value that `element` compiles.
+    /// The program that stores, for each item, the value that `element` compiles. If that gives
+    /// none, it has compiled a reduction into the result.
     pub(super) fn program_of(
         mut self,
         inputs: &[Input<'s>],
         site: SourceRange,
-        element: impl FnOnce(&mut Self) -> Result<Value>,
+        element: impl FnOnce(&mut Self) -> Result<Option<Value>>,
     ) -> Result<Compiled, Vec<Diagnostic>> {
-        let alignments = stack::with_room(|| -> Result<_> {
+        let axes = stack::with_room(|| -> Result<_> {
             let declare =
                 |input: &Input<'s>| Ok((self.declare_operand(input, site)?, input.ty.typing));
             let inputs = inputs.iter().map(declare).collect::<Result<_>>()?;
-            self.broadcast = Some(Broadcast { inputs, ..Broadcast::default() });
-            let start = self.code.mark();
-            let value = element(&mut self)?;
-            let broadcast = self.broadcast.take().expect("it was set above");
+            let (earlier, start, first_local) = (self.code.mark(), self.code.mark(), 0);
+            let (axes, dimensions, alignments, totals, reductions, uses) = Default::default();
+            self.broadcast = Some(Broadcast {
+                inputs,
+                axes,
+                earlier,
+                first_local,
+                dimensions,
+                alignments,
+                totals,
+                reductions,
+                uses,
+            });
+            let (value, axes) = (element(&mut self)?, self.take_axes());
+            let mut broadcast = self.broadcast.take().expect("it was set above");
             self.shape_inputs(&broadcast);
-            self.store_result(value, broadcast.axes.into_iter().rev().collect(), start)?;
-            Ok(broadcast.alignments.into_iter().collect())
+            let result = match value {
+                Some(value) => {
+                    self.store_result(value, &axes, start)?;
+                    axes.iter().map(|axis| axis.dimension).collect()
+                }
+                None => {
+                    let mut totals = std::mem::take(&mut broadcast.totals).into_iter();
+                    let result = totals.find(|&(id, _)| self.program[id].role == Role::Out);
+                    let dimensions = result.into_iter().flat_map(|(_, dimensions)| dimensions);
+                    dimensions.map(|it| it.unwrap_or_else(|| broadcast.new_dimension())).collect()
+                }
+            };
+            Ok(broadcast.finish(result))
         });
         // Linking compiles the definitions that were called, which follow a script's rules.
         (self.promotion, self.defaults) = (None, DefaultTypes::SCRIPT);
         let crate::script::Compiled { program, warnings } = self.link()?;
-        Ok(Compiled { program, alignments: alignments.unwrap_or_default(), warnings })
+        Ok(Compiled { program, axes: axes.unwrap_or_default(), warnings })
+    }
+
+    /// Notes that every operand and definition has been bound.
+    pub(super) fn end_operands(&mut self) {
+        self.stage_axes().first_local = self.scope.len();
+    }
+
+    /// Compiles another stage before the open one. `compile` is given the mark at its start.
+    pub(super) fn in_earlier_stage<T>(&mut self, compile: impl FnOnce(&mut Self, Mark) -> T) -> T {
+        let Broadcast { earlier, first_local, uses, .. } = *self.stage_axes();
+        let (axes, bound) = (std::mem::take(&mut self.stage_axes().axes), self.scope.len());
+        for position in first_local..bound {
+            self.scope.bind(self.scope.bindings()[position].name, Symbol::Unfinished(&OUTSIDE));
+        }
+        self.end_operands();
+        let outcome = self.at(earlier, |this| {
+            this.stage_axes().earlier = this.code.mark();
+            let start = this.code.mark();
+            compile(this, start)
+        });
+        self.scope.truncate(bound);
+        let open = self.stage_axes();
+        (open.axes, open.earlier, open.first_local, open.uses) = (axes, earlier, first_local, uses);
+        outcome
+    }
+
+    /// The open stage's axes, from the first, once all its code is compiled.
+    pub(super) fn take_axes(&mut self) -> Vec<StageAxis> {
+        self.stage_axes().axes.drain(..).rev().collect()
+    }
+
+    /// Notes a reduction, and the `dimensions` of the `array` that holds its result.
+    pub(super) fn note_reduction(
+        &mut self,
+        array: ArrayId,
+        dimensions: Vec<Option<usize>>,
+        reduction: Option<Reduction>,
+    ) {
+        self.stage_axes().totals.insert(array, dimensions);
+        self.stage_axes().reductions.extend(reduction);
     }
 
     fn stage_axes(&mut self) -> &mut Broadcast {
@@ -88,6 +211,7 @@ impl<'s> Compiler<'s> {
         let sizes: Vec<Size> = (0..ty.rank as u32).map(size).collect();
         let stored_as = Name { text: if name == RESULT { "result#2" } else { name }, site };
         let place = self.add_arrays(stored_as, role, Stored::of(ty.element), &sizes)?;
+        self.storage.interface.insert(stored_as.text.into(), site);
         self.scope.bind(Name { text: name, site }, Symbol::Stored(place));
         Ok(place)
     }
@@ -117,8 +241,8 @@ impl<'s> Compiler<'s> {
                 return self.fail_with(name.site, message, "give an array of rows and columns");
             }
             Referent::Column(_, column) => {
-                let row = self.broadcast_axis(array, 0, name.site)?;
-                self.index(row, index(column), name.site)?
+                self.scope.bind(name, Symbol::Column(array, column));
+                return Ok(());
             }
             // Regression tools mean a column by `x3`, where `x[3]` is a row.
             Referent::Element(_, number) if rank >= 2 => {
@@ -141,6 +265,17 @@ impl<'s> Compiler<'s> {
         };
         self.scope.bind(name, Symbol::Stored(place));
         Ok(())
+    }
+
+    /// The stage's element of a `column` of `matrix`.
+    pub(in crate::script) fn column_element(
+        &mut self,
+        matrix: Lvalue,
+        column: i32,
+        site: SourceRange,
+    ) -> Result<Lvalue> {
+        let row = self.broadcast_axis(matrix, 0, site)?;
+        self.index(row, Value::scalar(Operand::constant(column), site), site)
     }
 
     /// The stage's element of each input.
@@ -228,23 +363,29 @@ impl<'s> Compiler<'s> {
         let size = self.size(view.first, axis as u32);
         while self.stage_axes().axes.len() <= from_last {
             let counter = self.code.register(Type::I32, Class::Fixed);
-            self.stage_axes().axes.push((counter, None));
+            let dimension = self.stage_axes().new_dimension();
+            self.stage_axes().axes.push(StageAxis { counter, size: None, dimension });
         }
         let broadcast = self.stage_axes();
+        let StageAxis { counter, size: known, dimension } = broadcast.axes[from_last];
         broadcast.uses += 1;
         if input < broadcast.inputs.len() {
-            broadcast.alignments.insert(Alignment { input, axis, from_last });
+            broadcast.alignments.insert(Alignment { input, axis, dimension });
+        } else if let Some(own) = broadcast.totals.get(&view.first).and_then(|it| it[axis]) {
+            let own = broadcast.leader(own);
+            broadcast.dimensions[own].1 = broadcast.leader(dimension);
         }
-        let (counter, extent) = &mut broadcast.axes[from_last];
         let mut index = whole(Type::I32, 0);
         if size != whole(Type::I32, 1) {
-            (index, *extent) = ((*counter).into(), extent.or(Some(size)));
+            index = counter.into();
+            broadcast.axes[from_last].size = known.or(Some(size));
+            broadcast.dimensions[dimension].0 = known.or(Some(size));
         }
         self.index(array, Value::scalar(index, site), site)
     }
 
     /// Makes the prologue refuse an input whose size along an aligned axis is not the stage's.
-    fn shape_inputs(&mut self, Broadcast { inputs, axes, alignments, .. }: &Broadcast) {
+    fn shape_inputs(&mut self, Broadcast { inputs, dimensions, alignments, .. }: &Broadcast) {
         for (input, array) in (0..inputs.len()).zip((0..).map(ArrayId)) {
             if self.program[array].fixed_len().is_some() {
                 continue;
@@ -253,9 +394,9 @@ impl<'s> Compiler<'s> {
             for axis in 0..self.program[array].sizes.len() {
                 let own = self.size(array, axis as u32);
                 let [first, last] =
-                    [0, usize::MAX].map(|it| Alignment { input, axis, from_last: it });
-                let shared =
-                    alignments.range(first..=last).next().and_then(|it| axes[it.from_last].1);
+                    [0, usize::MAX].map(|dimension| Alignment { input, axis, dimension });
+                let mut sizes = alignments.range(first..=last).map(|it| dimensions[it.dimension].0);
+                let shared = sizes.find(|&size| size != Some(own)).flatten();
                 operands.push(shared.filter(|_| own.reg().is_some()).unwrap_or(own));
             }
             self.at(Mark::PROLOGUE, |this| this.code.emit(Op::Shape, operands));
@@ -263,37 +404,36 @@ impl<'s> Compiler<'s> {
     }
 
     /// Stores `value`, and puts a stage around all the code after `start`.
-    fn store_result(
-        &mut self,
-        value: Value,
-        axes: Vec<(Reg, Option<Operand>)>,
-        start: Mark,
-    ) -> Result<()> {
+    fn store_result(&mut self, value: Value, axes: &[StageAxis], start: Mark) -> Result<()> {
         let (ty, lanes, site) = (self.natural_type(value), self.settled(value)?, value.site);
         if ty == Ty::Rng {
             return self.fail_with(site, "an `Rng` cannot be stored", "draw from it: `.uniform()`");
         }
-        let named = |value| Extent { size: Size::Named("n".into()), value };
-        let extents: Vec<_> =
-            axes.iter().map(|axis| axis.1.map_or(Extent::fixed(1), named)).collect();
+        let extents: Vec<_> = axes.iter().map(StageAxis::extent).collect();
         let result = self.new_array(
             Name { text: RESULT, site },
             Role::Out,
             Stored { ty, narrow: None },
             &extents,
         )?;
-        let element = axes.iter().try_fold(result, |place, &(counter, _)| {
-            self.index(place, Value::scalar(counter.into(), site), site)
+        let element = axes.iter().try_fold(result, |place, axis| {
+            self.index(place, Value::scalar(axis.counter.into(), site), site)
         })?;
         self.write(element, &lanes, site);
+        self.enclose(start, axes);
+        Ok(())
+    }
+
+    /// Makes a stage over `axes`, if there are any, of the code after `start`.
+    pub(super) fn enclose(&mut self, start: Mark, axes: &[StageAxis]) {
         if !axes.is_empty() {
-            let range =
-                |extent: &Extent| [whole(Type::I32, 0), extent.value, Operand::constant(false)];
+            let range = |axis: &StageAxis| {
+                [whole(Type::I32, 0), axis.extent().value, Operand::constant(false)]
+            };
             let (counters, ranges) =
-                (axes.iter().map(|axis| axis.0), extents.iter().flat_map(range));
+                (axes.iter().map(|axis| axis.counter), axes.iter().flat_map(range));
             self.at(start, |this| this.code.push(Op::Parallel, counters, ranges));
             self.code.emit(Op::End, []);
         }
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The front end of `eval`: one expression over named arrays, as a program of one stage.
+//! The front end of `eval`: one expression over named arrays, as a program.
 //!
 //! A formula is compiled in one of two forms, by the same parser and the same typing rules:
 //!
@@ -15,6 +15,8 @@
 //! | [`names`] | Finds the free names, and matches them with those that a caller has. |
 //! | [`context`] | Brings in a caller's notation and definitions. |
 //! | [`broadcast`] | Lines the arrays' axes up with the stage's, as NumPy does. |
+//! | [`reduction`] | Gives `sum(x)` and its like stages of their own. |
+//! | [`split`] | Takes those out of a formula whose operands come in chunks. |
 //! | [`promotion`] | Gives each operation the type that NumPy 2 would. |
 //! | [`bitwise`] | Gives `~` and `<<` the width of an array that was widened to `i64`. |
 //! | [`overflow`] | Traps where 64-bit integers would wrap, if that is asked for. |
@@ -29,23 +31,27 @@ mod logic;
 mod names;
 mod overflow;
 mod promotion;
+mod reduction;
+mod split;
 
 use gpuvm_kernel::{Element, Op, Type};
 use rustc_hash::FxHashMap;
 
-pub use broadcast::Alignment;
 pub(super) use broadcast::Broadcast;
+pub use broadcast::{Alignment, Axes};
 pub use context::{Context, DEFINITIONS, NO_CONTEXT};
 use names::Referent;
 pub use names::{FreeNames, Need, is_built_in};
 pub(super) use promotion::Promotion;
 pub use promotion::Typing;
+pub(super) use reduction::Purpose;
+pub use reduction::{Reducer, Reduction};
+pub use split::{Split, Step};
 
 use super::Result;
 use super::bodies::{float_arithmetic, order::order};
 use super::code::{Class, type_of};
 use super::compiler::{Compiler, DefaultTypes};
-use super::masks::masked_operations;
 use super::notation::SUBSCRIPTS;
 use super::scope::Symbol;
 use super::syntax::{self, Block, ExprId, Name, SourceRange, Tree};
@@ -95,10 +101,9 @@ impl InputType {
 }
 
 pub struct Compiled {
-    /// It declares the inputs in order, then a wrapper's `extern fn`, and last the result.
+    /// Its interface is the inputs in order, then a wrapper's `extern fn`, and last the result.
     pub program: Program,
-    /// In order of input and axis. The caller checks that the sizes of aligned axes agree.
-    pub alignments: Vec<Alignment>,
+    pub axes: Axes,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -133,6 +138,12 @@ impl<'s> Formula<'s> {
         FreeNames::new(&self.tree, self.root, &self.definitions)
     }
 
+    /// Whether it has a call that is a [`Reduction`], unless a definition has taken the name.
+    pub fn may_reduce(&self) -> bool {
+        let own = &self.tree.exprs[..=self.root.position()];
+        own.iter().any(|expr| Reducer::called_by(&self.tree, &expr.kind).is_some())
+    }
+
     /// Compiles it for the inputs that it [needs](FreeNames::needs). `name` stands for it in traps.
     pub fn compile(&self, name: &str, inputs: &[Input]) -> Result<Compiled, Vec<Diagnostic>> {
         self.compile_with(self.compiler(name), inputs)
@@ -145,7 +156,7 @@ impl<'s> Formula<'s> {
         inputs: &[Input],
     ) -> Result<Compiled, Vec<Diagnostic>> {
         let mut compiler = self.compiler(name);
-        compiler.promotion().may_wrap = Some(masked_operations(&self.tree));
+        compiler.promotion().checks_overflow = true;
         self.compile_with(compiler, inputs)
     }
 
@@ -181,15 +192,20 @@ impl<'s> Formula<'s> {
             for (name, position, referent) in self.aliases(&names, inputs) {
                 this.bind_referent(name, position, referent)?;
             }
-            this.expression(self.root)
+            this.end_operands();
+            match this.reducer(self.root) {
+                Some(reducer) => this.reduction(reducer, self.root, Purpose::Result).map(|_| None),
+                None => this.expression(self.root).map(Some),
+            }
         })
     }
 
     /// Compiles it for inputs that it reads only [elementwise](Need::is_elementwise). Gives `None`
     /// if its value is not a scalar, or if [`compile`](Self::compile) has anything to report.
     pub fn compile_body(&self, inputs: &[Input]) -> Option<Body> {
-        // Definitions need functions of their own, and a subscript another name for an input.
-        if !self.definitions.is_empty() || self.source.contains(SUBSCRIPTS) {
+        // Definitions need functions of their own, reductions stages, and a subscript another name
+        // for an input.
+        if !self.definitions.is_empty() || self.source.contains(SUBSCRIPTS) || self.may_reduce() {
             return None;
         }
         let mut compiler = self.compiler("");
@@ -273,7 +289,7 @@ pub fn wrapper(name: &str, types: &[InputType], result: Type) -> Result<Compiled
         let value = this.code.register(result, Class::Fixed);
         let callee = [WRAPPED.into(), Operand::constant(0)];
         this.code.push(Op::Invoke, [value], callee.into_iter().chain(arguments));
-        Ok(Value::scalar(value.into(), site))
+        Ok(Some(Value::scalar(value.into(), site)))
     })
 }
 

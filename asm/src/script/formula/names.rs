@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::Context;
+use super::{Context, Reducer};
 use crate::Diagnostic;
 use crate::script::builtin::{self, Builtin};
 use crate::script::notation::{ROW, numbered, without_subscripts};
@@ -46,8 +46,8 @@ impl<'a> Referent<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need<'s> {
     pub name: &'s str,
-    /// Whether each element of the result needs only the matching element of this. If so, the
-    /// formula can be run on a part of it at a time.
+    /// Whether the formula never indexes it. But for reductions, each element of the result then
+    /// needs only the matching element of this.
     pub is_elementwise: bool,
     /// A bit for each axis that is given an index: 0b10 for `x[:, 0]`. The other axes broadcast.
     /// `None` if its uses differ in this, as in `x - x[0]`.
@@ -109,7 +109,8 @@ impl FreeNames {
     pub(super) fn new(tree: &Tree, root: ExprId, definitions: &[Stmt]) -> Self {
         #[derive(Clone, Copy)]
         enum Usage {
-            Called,
+            /// As the name of a function is.
+            Unread,
             Read(Option<u64>),
         }
         let exprs = &tree.exprs[..=root.position()];
@@ -134,11 +135,18 @@ impl FreeNames {
                     usages[base.position()] = Usage::Read(is_outermost.then_some(axes));
                 }
                 ExprKind::Call(callee, args) => {
-                    usages[callee.position()] = Usage::Called;
+                    usages[callee.position()] = Usage::Unread;
                     let ExprKind::Name(callee) = tree[*callee].kind else { continue };
                     for (at, arg) in tree[*args].iter().enumerate() {
                         if takes_array(callee, at) {
                             usages[arg.position()] = Usage::Read(None);
+                        }
+                        // The `None` of `axis=None` is no operand.
+                        if let ExprKind::Named(Name { text: "axis" | "keepdims", .. }, word) =
+                            tree[*arg].kind
+                            && !defined.contains_key(callee)
+                        {
+                            usages[word.position()] = Usage::Unread;
                         }
                     }
                 }
@@ -279,6 +287,9 @@ fn unknown_input(
     let inputs = notation.inputs.keys().map(|it| &**it);
     let offered: Vec<&str> = inputs.chain(offered.iter().copied()).collect();
     let (mut error, offered) = (unknown_name(name, offered.iter().copied()), &offered[..]);
+    if Reducer::named(name.text).is_some() {
+        return error.with_help(format!("to reduce an array, call it: `{}(x)`", name.text));
+    }
     let is_column = notation.input(name.text).is_some()
         || (!notation.is_standard() && numbered(name.text).is_some_and(|it| it.0 == ROW));
     if is_column && matrix.is_none() {

@@ -31,7 +31,7 @@ impl Compiler<'_> {
         else {
             return Ok(());
         };
-        if self.promotion().may_wrap.as_ref().is_none_or(|sites| sites.contains(&site)) {
+        if !self.promotion().checks_overflow || self.is_masked(site) {
             return Ok(());
         }
         let fits = match rule {

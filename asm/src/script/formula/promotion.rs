@@ -49,8 +49,7 @@ pub struct Promotion {
     dtypes: FxHashMap<u32, Dtype>,
     /// The shifts whose high bits the formula drops by itself, once a shift has asked.
     pub(super) masked_shifts: Option<FxHashSet<SourceRange>>,
-    /// If overflow is checked, the operations that may wrap all the same.
-    pub(super) may_wrap: Option<FxHashSet<SourceRange>>,
+    pub(super) checks_overflow: bool,
 }
 
 impl Dtype {
@@ -155,6 +154,11 @@ impl Compiler<'_> {
         }
         self.promotion().dtypes.insert(register.index, dtype);
         register.into()
+    }
+
+    /// The element type of the dtype of `operand`.
+    pub(super) fn element_of(&self, operand: Operand) -> Element {
+        self.dtype_of(operand).element
     }
 
     fn dtype_of(&self, operand: Operand) -> Dtype {

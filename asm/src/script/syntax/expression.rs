@@ -255,8 +255,22 @@ impl<'s> Parser<'s> {
     fn named(&mut self) -> Result<ExprId> {
         let name = self.name()?;
         self.advance();
-        let value = self.expression()?;
+        let value = if self.is_in_eval && name.text == "axis" && self.is_at_tuple() {
+            let (start, items) = (self.here(), self.list(Kind::CloseParen)?);
+            self.node(ExprKind::List(items), start)
+        } else {
+            self.expression()?
+        };
         Ok(self.node(ExprKind::Named(name, value), name.site))
+    }
+
+    /// Whether `()` comes next, or brackets that start with a number or a name and then a comma.
+    fn is_at_tuple(&self) -> bool {
+        let first = 1 + usize::from(self.ahead(1).kind == Kind::Minus);
+        self.peek() == Kind::OpenParen
+            && (self.ahead(1).kind == Kind::CloseParen
+                || (matches!(self.ahead(first).kind, Kind::Number | Kind::Name)
+                    && self.ahead(first + 1).kind == Kind::Comma))
     }
 
     /// `if c { a } else { b }`.

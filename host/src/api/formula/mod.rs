@@ -20,7 +20,9 @@ use gpuvm_asm::lower::PackedChunk;
 use gpuvm_asm::script::formula::{
     self, Body, DEFINITIONS, FreeNames, Input, InputType, NO_CONTEXT,
 };
-pub use gpuvm_asm::script::formula::{Alignment, Context, Need, Typing};
+pub use gpuvm_asm::script::formula::{
+    Alignment, Axes, Context, Need, Reduction, Split, Step, Typing,
+};
 pub use gpuvm_asm::script::notation::Notation;
 use gpuvm_kernel::Type;
 use lru::LruCache;
@@ -214,6 +216,21 @@ impl<'a, T> Formula<'a, T> {
         if self.parsed.is_some() { Ok(()) } else { parse(&self.source.0, self.context).map(drop) }
     }
 
+    /// Whether it may have reductions, which only compiling it can make sure of.
+    pub fn may_reduce(&self) -> Result<bool> {
+        Ok(parse(&self.source.0, self.context)?.may_reduce())
+    }
+
+    /// Takes out these of the `reductions` that compiling it has found.
+    pub fn split<'r>(&self, reductions: impl Iterator<Item = &'r Reduction>) -> Split {
+        Split::new(self.text, reductions)
+    }
+
+    /// That which the parts of a [`split`](Self::split) are in too.
+    pub fn context(&self) -> &'a Context {
+        self.context
+    }
+
     /// Every name that it might read, should the caller have it.
     pub fn candidates(&self) -> impl Iterator<Item = &str> {
         self.history.names.candidates(self.text, self.context)
@@ -299,23 +316,38 @@ impl<'a, T> Formula<'a, T> {
         FormulaKey::Whole(self.source.clone(), names, types)
     }
 
+    /// Compiles it for the operands that it [needs](Self::needs), unless it is cached, and checks
+    /// their shapes.
+    pub fn checked(&self, operands: &[Operand], needs: &[Need], tier: Tier) -> Result<Prepared<T>> {
+        self.check_columns(operands)?;
+        let prepare = || self.prepare(operands, needs, tier);
+        let prepared = self.cached(operands).map_or_else(prepare, Ok)?;
+        prepared.variant.check_shapes(operands).map(|()| prepared)
+    }
+
     /// Gives one result, named `result`. An operand that is not needed is ignored. One of 64 bits
     /// with no axes is a plain number, which takes the type of the array beside it.
     pub fn run(&self, operands: &[(&str, &Array)], options: &Options) -> Result<Outputs> {
-        let offered: Vec<&str> = operands.iter().map(|&(name, _)| name).collect();
-        let arrays: FxHashMap<&str, &Array> = operands.iter().copied().collect();
+        self.run_with_totals(operands, &[], options)
+    }
+
+    /// The same for a part of a [`Split`]. The `totals` of its steps are never plain numbers.
+    pub fn run_with_totals(
+        &self,
+        operands: &[(&str, &Array)],
+        totals: &[(&str, &Array)],
+        options: &Options,
+    ) -> Result<Outputs> {
+        let all = || operands.iter().chain(totals).copied();
+        let offered: Vec<&str> = all().map(|(name, _)| name).collect();
+        let arrays: FxHashMap<&str, &Array> = all().collect();
         let needs = self.needs(&offered)?;
         let operands = needs.iter().map(|&Need { name, .. }| {
-            let (dtype, shape) = (arrays[name].dtype(), arrays[name].shape());
-            let is_number = shape.is_empty() && dtype.size() == 8;
-            let typing = if is_number { Typing::Weak } else { Typing::Strong };
-            Operand { name, dtype, typing, shape }
+            let operand = Operand::of(name, arrays[name]);
+            let is_total = totals.iter().any(|it| it.0 == name);
+            if is_total { Operand { typing: Typing::Strong, ..operand } } else { operand }
         });
-        let operands: Vec<Operand> = operands.collect();
-        self.check_columns(&operands)?;
-        let prepare = || self.prepare(&operands, &needs, options.tier);
-        let prepared = self.cached(&operands).map_or_else(prepare, Ok)?;
-        prepared.variant.check_shapes(&operands)?;
+        let prepared = self.checked(&operands.collect::<Vec<_>>(), &needs, options.tier)?;
 
         let script = &prepared.variant.script;
         self.warnings.get_or_init(|| script.warnings().to_vec());
@@ -357,7 +389,14 @@ fn refusal(source: &str, context: &Context, errors: Vec<Diagnostic>) -> Error {
     Error::Compile(CompileError::new(shown.join("\n\n"), data))
 }
 
-impl Operand<'_> {
+impl<'a> Operand<'a> {
+    /// `array`, which is a plain number if it has 64 bits and no axes.
+    pub fn of(name: &'a str, array: &'a Array) -> Self {
+        let (dtype, shape) = (array.dtype(), array.shape());
+        let is_number = shape.is_empty() && dtype.size() == 8;
+        Self { name, dtype, typing: if is_number { Typing::Weak } else { Typing::Strong }, shape }
+    }
+
     fn input_type(&self) -> InputType {
         InputType::new(self.dtype.element(), self.typing, self.shape)
     }

@@ -3,6 +3,8 @@
 mod alpha;
 mod operands;
 mod rows;
+mod stream;
+mod subtotals;
 
 use gpuvm_files::{Format, Head, Integers};
 
@@ -10,12 +12,12 @@ use super::args::{Data, Job};
 use super::deliver::{self, Delivery};
 use super::overwrite::ReadFiles;
 use super::run::repeat;
-use super::terminal::{self, Progress};
+use super::terminal;
 use crate::api::formula::{Context, Formula};
 use crate::{Array, Dialect, Error, Options, Outputs, Result, Stats};
 use alpha::Alpha;
 use operands::Operands;
-use rows::Rows;
+use stream::Stream;
 
 const RESULT: &str = "result";
 
@@ -35,21 +37,25 @@ pub fn eval(
     let makes_an_image = delivery.formats().any(Format::is_image);
     let mut alpha = Alpha::default();
     let mut whole = operands.arrays(makes_an_image.then_some(&mut alpha))?;
-    let mut tables = operands.tables(integers)?;
+    let tables = operands.tables(integers)?;
     delivery.image_depth = operands.image_depth()?;
     let options = job.limits.options(job.tier);
-    let mut evaluator = Evaluator { formula, job, options, stats: Stats::default() };
+    let mut evaluator = Evaluator { job, options, stats: Stats::default() };
 
-    match tables.pop_if(|table| !makes_an_image && table.can_stream_beside(&whole)) {
-        Some(table) if tables.is_empty() => evaluator.stream(table, &whole, &mut delivery)?,
-        last => {
-            for table in tables.into_iter().chain(last) {
-                whole.extend(table.whole()?);
-            }
-            let result = evaluator.evaluate(whole.iter(), 0)?;
-            let can_have_alpha = delivery.formats().all(|format| format != Format::Jpeg);
-            deliver_whole(&alpha.restore(result.0, can_have_alpha)?, &mut delivery)?;
+    let stream = match &tables[..] {
+        [table] if !makes_an_image => Stream::plan(formula, table, &whole, job.tier)?,
+        _ => None,
+    };
+    if let Some(stream) = stream {
+        stream.run(&mut evaluator, &mut delivery)?;
+    } else {
+        for table in &tables {
+            whole.extend(table.whole()?);
         }
+        let result = evaluator.evaluate(formula, &Vec::from_iter(&whole), &[], 0);
+        formula.warnings().iter().for_each(|warning| terminal::diagnose(warning));
+        let can_have_alpha = delivery.formats().all(|format| format != Format::Jpeg);
+        deliver_whole(&alpha.restore(result?.0, can_have_alpha)?, &mut delivery)?;
     }
     delivery.finish()?;
     if job.stats {
@@ -66,63 +72,32 @@ fn deliver_whole(result: &gpuvm_files::Array, delivery: &mut Delivery) -> Result
 /// A free name, and its value.
 type Operand<'a> = (&'a str, Array);
 
-/// Evaluates a formula over one chunk after another, as if they were one run.
+/// Evaluates the parts and the chunks of a formula one after another, as if they were one run.
 struct Evaluator<'a> {
-    formula: &'a Formula<'a>,
     job: &'a Job,
     options: Options,
     stats: Stats,
 }
 
 impl Evaluator<'_> {
-    fn stream(&mut self, table: Rows, whole: &[Operand], delivery: &mut Delivery) -> Result<()> {
-        // Rows that have been shown or piped cannot be taken back if the table is then refused.
-        if self.job.json || delivery.has_stream() {
-            table.check()?;
-        }
-        let (rows, mut done) = (table.len(), 0);
-        let progress = Progress::start("evaluating".into(), rows as u64);
-        let mut is_whole = false;
-        table.each_chunk(|chunk| {
-            if is_whole {
-                return Ok(());
-            }
-            let result = self.evaluate(chunk.iter().chain(whole), done)?;
-            if done == 0 {
-                // A formula can name a column and yet never read it.
-                if !result.shape().starts_with(chunk[0].1.shape()) {
-                    (is_whole, done) = (true, rows);
-                    return deliver_whole(&result.0, delivery);
-                }
-                let mut head = Head::of(RESULT, &result.0);
-                head.shape[0] = rows;
-                delivery.begin(&[head])?;
-            }
-            done += result.shape()[0];
-            progress.reach(done as u64);
-            delivery.append(&[&result.0])
-        })?;
-        if done == rows { Ok(()) } else { Err(mistake!("the table changed while it was read")) }
-    }
-
-    fn evaluate<'o>(
+    /// `totals` are the results of earlier parts.
+    fn evaluate(
         &mut self,
-        operands: impl Iterator<Item = &'o Operand<'o>>,
+        formula: &Formula,
+        operands: &[&Operand],
+        totals: &[Operand],
         first_row: usize,
     ) -> Result<Array> {
-        let operands: Vec<(&str, &Array)> = operands.map(|(name, array)| (*name, array)).collect();
+        let operands: Vec<_> = operands.iter().map(|(name, array)| (*name, array)).collect();
+        let totals: Vec<_> = totals.iter().map(|(name, array)| (*name, array)).collect();
         let spent = self.stats.elapsed.div_f64(self.job.repeat.get() as f64);
         let timeout = self.options.timeout;
         let options = Options {
             timeout: timeout.map(|all| all.saturating_sub(spent)),
             ..self.options.clone()
         };
-        let outcome =
-            repeat(self.job, "evaluating".into(), || self.formula.run(&operands, &options));
-        if first_row == 0 {
-            self.formula.warnings().iter().for_each(|warning| terminal::diagnose(warning));
-        }
-        match outcome {
+        let run = || formula.run_with_totals(&operands, &totals, &options);
+        match repeat(self.job, "evaluating".into(), run) {
             Ok(Outputs { mut arrays, stats, .. }) => {
                 self.stats.merge(&stats);
                 Ok(arrays.remove(0).1)

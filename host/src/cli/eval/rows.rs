@@ -2,7 +2,7 @@
 
 use gpuvm_base::number::Number;
 use gpuvm_files::arrays;
-use gpuvm_files::{Array, Error, Integers, Table, each_chunk, join_chunks};
+use gpuvm_files::{Array, Error, Head, Integers, Table, each_chunk, join_chunks};
 
 use super::Operand;
 use crate::{DType, Result};
@@ -12,7 +12,7 @@ pub struct Use<'a> {
     pub name: &'a str,
     /// Its columns, or its one array; none if the file has no members.
     pub members: Vec<usize>,
-    /// Whether each row of the result needs only the same row of this.
+    /// Whether the formula never indexes it.
     pub is_elementwise: bool,
 }
 
@@ -43,23 +43,33 @@ impl<'a> Rows<'a> {
         Ok(self.table.check()?)
     }
 
-    /// Whether the result's rows are the table's, and none of the `others` has a row for each.
-    pub fn can_stream_beside(&self, others: &[Operand]) -> bool {
-        self.uses.iter().all(|used| {
-            let axes = if used.members.len() == 1 { 1 } else { 2 };
-            used.is_elementwise && others.iter().all(|(_, other)| other.shape().len() < axes)
-        })
+    /// Whether the formula indexes one of them.
+    pub fn is_indexed(&self) -> bool {
+        self.uses.iter().any(|used| !used.is_elementwise)
     }
 
-    pub fn whole(self) -> Result<Vec<Operand<'a>>> {
+    /// The name, type and shape of each operand.
+    pub fn heads(&self) -> Vec<Head> {
+        let mut dtypes = self.wanted.iter().map(|&(_, dtype)| dtype);
+        let head = |Use { name, members, .. }: &Use| Head {
+            name: (*name).into(),
+            dtype: dtypes.by_ref().take(members.len()).reduce(common_type).unwrap_or(DType::F64),
+            shape: if members.len() == 1 { vec![self.len] } else { vec![self.len, members.len()] },
+        };
+        self.uses.iter().map(head).collect()
+    }
+
+    pub fn whole(&self) -> Result<Vec<Operand<'a>>> {
         self.assemble(join_chunks(self.table, &self.wanted)?)
     }
 
-    /// Visits at least one chunk, so that even an empty table's result has a type.
-    pub fn each_chunk(self, mut visit: impl FnMut(Vec<Operand>) -> Result<()>) -> Result<()> {
-        if self.len == 0 {
-            return visit(self.whole()?);
-        }
+    /// The operands with no rows.
+    pub fn none(&self) -> Result<Vec<Operand<'a>>> {
+        let columns = self.wanted.iter().map(|&(_, dtype)| Array::zeros(dtype, &[0]));
+        self.assemble(columns.collect::<Result<_, _>>()?)
+    }
+
+    pub fn each_chunk(&self, mut visit: impl FnMut(Vec<Operand>) -> Result<()>) -> Result<()> {
         each_chunk(self.table, &self.wanted, |columns| match columns[0].shape() {
             // Leaving out summary rows may empty a chunk.
             [0] => Ok(()),
