@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicI8, AtomicI16, AtomicU8, AtomicU16, AtomicU32, Ato
 
 use gpuvm_kernel::{Bits, Element};
 
-use super::column::{CHUNK, TileColumn, TileView, any, each};
+use super::column::{CHUNK, TileColumn, TileView, any, each, for_lanes};
 
 /// Moves values between a column and an array.
 pub type Transfer = unsafe fn(TileView, &Columns, u64);
@@ -101,11 +101,11 @@ pub fn write_for(element: Element, position: TileColumn) -> Transfer {
     with_element_type!(element, E => if is_wide { write::<E, u64> } else { write::<E, u32> })
 }
 
-/// Loads one element of an array that the stage does not write.
+/// Loads one element.
 #[inline(always)]
 pub unsafe fn load(array: u64, element: Element, position: u64) -> u64 {
     // SAFETY: as the module requires.
-    with_element_type!(element, E => unsafe { at::<E>(array, position).read() }.widen().to_word())
+    with_element_type!(element, E => unsafe { E::load(at(array, position)) }.widen().to_word())
 }
 
 /// Updates one element atomically, and returns its old value.
@@ -124,11 +124,14 @@ fn at<E>(array: u64, position: u64) -> *mut E {
     std::ptr::with_exposed_provenance_mut::<E>(array as usize).wrapping_add(position as usize)
 }
 
-/// Whether every item of a chunk is active, and their positions count up by one.
+/// The first position in a chunk, if every item is active and their positions count up by one.
 #[inline(always)]
-fn is_contiguous<P: Bits>(active: [u32; CHUNK], positions: [P; CHUNK]) -> bool {
-    let expected = |i: usize| P::from_word(positions[0].to_word().wrapping_add(i as u64)).to_word();
-    !any(|i| (active[i] == 0) | (positions[i].to_word() != expected(i)))
+fn contiguous<P: Bits>(tile: &TileView, columns: &Columns, chunk: usize) -> Option<u64> {
+    let (active, positions) =
+        (tile.get::<u32>(columns.active, chunk), tile.get::<P>(columns.position, chunk));
+    let first = tile.lane::<P>(columns.position, chunk, 0).to_word();
+    let starts = each(|i| P::from_word(positions[i].to_word().wrapping_sub(i as u64)));
+    (!any(|i| starts[i].to_word() != first) && !any(|i| active[i] == 0)).then_some(first)
 }
 
 vectorised! {
@@ -147,34 +150,31 @@ vectorised! {
 
     // Items that are not active keep their values.
     unsafe fn read<E: MemoryElement, P: Bits, const RACY: bool>(mut tile: TileView, columns: &Columns, array: u64) {
-        let Columns { active, position, value } = *columns;
+        let columns @ Columns { active, position, value } = *columns;
         // SAFETY: called only with the positions of active items.
         let load = |position: u64| unsafe {
             if RACY { E::load(at(array, position)) } else { at::<E>(array, position).read() }.widen()
         };
         for chunk in 0..tile.chunks {
-            let (active, positions) = (tile.get::<u32>(active, chunk), tile.get::<P>(position, chunk));
-            let words = if is_contiguous(active, positions) {
-                each(|i| load(positions[0].to_word() + i as u64))
-            } else {
-                let old = tile.get::<E::Word>(value, chunk);
-                each(|i| if active[i] != 0 { load(positions[i].to_word()) } else { old[i] })
-            };
-            tile.set(value, chunk, words);
+            match contiguous::<P>(&tile, &columns, chunk) {
+                Some(first) => tile.set(value, chunk, each(|i| load(first + i as u64))),
+                None => for_lanes(tile.get(active, chunk), |i| {
+                    tile.set_lane(value, chunk, i, load(tile.lane::<P>(position, chunk, i).to_word()))
+                }),
+            }
         }
     }
 
     unsafe fn write<E: MemoryElement, P: Bits>(tile: TileView, columns: &Columns, array: u64) {
-        let Columns { active, position, value } = *columns;
-        // SAFETY: called only with the positions of active items.
-        let store = |position: u64, word: E::Word| unsafe { E::store(at(array, position), word.to_word()) };
+        let columns @ Columns { active, position, value } = *columns;
         for chunk in 0..tile.chunks {
-            let (active, positions) = (tile.get::<u32>(active, chunk), tile.get::<P>(position, chunk));
-            let words = tile.get::<E::Word>(value, chunk);
-            if is_contiguous(active, positions) {
-                (0..CHUNK).for_each(|i| store(positions[0].to_word() + i as u64, words[i]));
-            } else {
-                (0..CHUNK).filter(|&i| active[i] != 0).for_each(|i| store(positions[i].to_word(), words[i]));
+            // SAFETY: called only with the positions of active items.
+            let store = |position: u64, i| unsafe {
+                E::store(at(array, position), tile.lane::<E::Word>(value, chunk, i).to_word())
+            };
+            match contiguous::<P>(&tile, &columns, chunk) {
+                Some(first) => (0..CHUNK).for_each(|i| store(first + i as u64, i)),
+                None => for_lanes(tile.get(active, chunk), |i| store(tile.lane::<P>(position, chunk, i).to_word(), i)),
             }
         }
     }

@@ -96,6 +96,22 @@ impl TileView<'_> {
         unsafe { self.lines.as_mut_ptr().add(line).cast::<[W; CHUNK]>().write(words) }
     }
 
+    /// One value of a chunk. The read is volatile, as LLVM would otherwise take a whole chunk apart
+    /// to serve it, which makes the vector code around it several times slower.
+    #[inline(always)]
+    pub fn lane<W: Bits>(&self, column: TileColumn, chunk: usize, lane: usize) -> W {
+        let line = self.line::<W>(column, chunk);
+        // SAFETY: as for `get`, and the lane is in the chunk.
+        unsafe { self.lines.as_ptr().add(line).cast::<W>().add(lane % CHUNK).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set_lane<W: Bits>(&mut self, column: TileColumn, chunk: usize, lane: usize, word: W) {
+        let line = self.line::<W>(column, chunk);
+        // SAFETY: as for `set`, and the lane is in the chunk.
+        unsafe { self.lines.as_mut_ptr().add(line).cast::<W>().add(lane % CHUNK).write(word) }
+    }
+
     #[inline(always)]
     fn line<W>(&self, column: TileColumn, chunk: usize) -> usize {
         let line = column.start() + chunk * column.stride();
@@ -111,6 +127,15 @@ impl TileView<'_> {
         } else {
             self.get::<u32>(column, 0)[0].into()
         }
+    }
+
+    /// As [`first`](Self::first) with no branch, for an operation, which ignores the upper half of a
+    /// narrow value.
+    #[inline(always)]
+    pub fn operand(&self, column: TileColumn) -> u64 {
+        debug_assert!(column.start() < self.lines.len());
+        // SAFETY: the column fits, by `Tile`'s rule, and takes a line at least.
+        unsafe { self.lines.as_ptr().add(column.start()).cast::<u64>().read() }
     }
 
     /// Sets a column that all the items share.
@@ -154,6 +179,19 @@ pub fn each<W: Bits>(mut word: impl FnMut(usize) -> W) -> [W; CHUNK] {
         lane += 1;
     }
     words
+}
+
+/// Calls `work` for each lane that is `active`, with no branch for each that is not.
+#[inline(always)]
+pub fn for_lanes(active: [u32; CHUNK], mut work: impl FnMut(usize)) {
+    let mut left = each(|i| active[i] << i).into_iter().fold(0, |all, bit| all | bit);
+    if left == (1 << CHUNK) - 1 {
+        return (0..CHUNK).for_each(work);
+    }
+    while left != 0 {
+        work(left.trailing_zeros() as usize);
+        left &= left - 1;
+    }
 }
 
 /// Whether `test` holds in any lane, with no branch.

@@ -41,7 +41,7 @@ impl TileCode {
         let fitting = |tile_bytes: u32| (tile_bytes / item_bytes).max(1).ilog2();
         let tile_bits = match plan.traits(&stage.code).has_loops {
             // Dispatch costs the same for any tile, and each iteration touches few of the columns.
-            true if is_by_row => fitting(ROW_TILE_BYTES).clamp(7, 10),
+            true if is_by_row => fitting(ROW_TILE_BYTES).clamp(7, 11),
             // A loop runs until its slowest item is done, so there a smaller tile wastes less.
             true => fitting(TILE_BYTES).clamp(7, 8),
             false => fitting(TILE_BYTES).clamp(7, 10),
@@ -214,13 +214,26 @@ impl<'a> OpBuilder<'a> {
             match step {
                 Step::Label(_) if is_direct => {}
                 Step::Branch { to, .. } | Step::Jump(to) if is_direct => {
-                    let (condition, when) = match *step {
-                        Step::Branch { condition, when, .. } => (condition, when),
-                        _ => (Scalar::new(true).into(), true),
-                    };
-                    let (condition, idle) =
-                        (self.column(routine, condition), liveness.when_idle(at));
-                    ops.push(VectorOp::Direct { condition, when, to: labels[to], idle });
+                    let (mut test, mut operands, mut when) =
+                        (None, [TileColumn::default(); 2], true);
+                    if let Step::Branch { condition, when: sense, .. } = *step {
+                        let (mut op, mut values) = (Op::Mov, &[condition][..]);
+                        // The branch takes over a comparison that nothing else reads.
+                        if let Some(Step::Compute { op: last, result, operands }) =
+                            steps[..at].last()
+                            && condition == (*result).into()
+                            && liveness.last_needed(*result) == at
+                            && operands.len() == 2
+                        {
+                            ops.pop();
+                            (op, values) = (*last, operands);
+                        }
+                        let [a, b, _] = self.operands(routine, values);
+                        (test, operands, when) =
+                            (Some(combine_for(op, values[values.len() - 1].ty())), [a, b], sense);
+                    }
+                    let [to, idle] = [labels[to], liveness.when_idle(at)].map(|step| step as u32);
+                    ops.push(VectorOp::Direct { test, operands, when, to, idle });
                 }
                 _ if is_scalar => ops.push(self.scalar(routine, step)),
                 Step::Head(label, _) => drop(heads.insert(label, ops.len())),
@@ -247,12 +260,21 @@ impl<'a> OpBuilder<'a> {
             }
         }
         op_of.push(ops.len());
-        for vector_op in &mut ops {
+        // Backwards, so that a branch to a jump can go straight to where that leads.
+        for at in (0..ops.len()).rev() {
+            let (vector_op, later) = ops[at..].split_first_mut().expect("it is in range");
             match vector_op {
                 VectorOp::Branch { idle, .. } | VectorOp::Label { idle, .. } => {
                     *idle = op_of[*idle]
                 }
-                VectorOp::Direct { to, idle, .. } => (*to, *idle) = (op_of[*to], op_of[*idle]),
+                VectorOp::Direct { to, idle, .. } => {
+                    [*to, *idle] = [*to, *idle].map(|step| op_of[step as usize] as u32);
+                    if let Some(&VectorOp::Direct { test: None, to: end, .. }) =
+                        later.get(*to as usize - at - 1)
+                    {
+                        *to = end;
+                    }
+                }
                 _ => {}
             }
         }
@@ -367,8 +389,7 @@ impl<'a> OpBuilder<'a> {
             ),
             false => access::write_for(element, columns.position),
         };
-        let (offset, element_bytes) = (place.offset, element.size() as u8);
-        VectorOp::Transfer { transfer, columns, array, offset, element_bytes, is_read }
+        VectorOp::Transfer { transfer, columns, array, offset: place.offset, element, is_read }
     }
 
     fn total(&mut self, reduction: &plan::Reduction, total: Value) -> TileReduction {

@@ -57,6 +57,12 @@ vectorised! {
         }
     }
 
+    pub fn fill(mut tile: TileView, column: TileColumn, word: u64) {
+        for chunk in 0..tile.chunks {
+            tile.set_words(column, chunk, [word; CHUNK]);
+        }
+    }
+
     // A column holds at least two chunks, and whatever lies past the live values is ignored.
     fn halve<O: Operation>(mut tile: TileView, column: TileColumn, levels: u32) {
         for level in 1..=levels {

@@ -75,12 +75,14 @@ vectorised! {
 
     /// Whether any active item's `index` is not below its `size`.
     pub fn any_outside<W: Bits>(tile: TileView, active: TileColumn, index: TileColumn, size: TileColumn) -> bool {
-        let mut outside = [0; CHUNK];
         for chunk in 0..tile.chunks {
             let [active, size] = [active, size].map(|column| tile.get::<u32>(column, chunk));
             let index = tile.get::<W>(index, chunk);
-            outside = each(|i| outside[i] | active[i] & u32::from(index[i].to_word() >= size[i].into()));
+            let outside = each(|i| active[i] & u32::from(index[i].to_word() >= size[i].into()));
+            if any(|i| outside[i] != 0) {
+                return true;
+            }
         }
-        any(|i| outside[i] != 0)
+        false
     }
 }

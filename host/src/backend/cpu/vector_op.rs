@@ -72,7 +72,7 @@ pub(super) enum VectorOp {
         columns: Columns,
         array: ArrayId,
         offset: u32,
-        element_bytes: u8,
+        element: Element,
         is_read: bool,
     },
     Update {
@@ -105,12 +105,14 @@ pub(super) enum VectorOp {
         label: u32,
         idle: usize,
     },
-    /// A branch that all the active items take, or none, so that no mask changes.
+    /// A branch that all the active items take, or none, so that no mask changes. It works out its
+    /// own condition, and with no `test` is always taken.
     Direct {
-        condition: TileColumn,
+        test: Option<Combine>,
+        operands: [TileColumn; 2],
         when: bool,
-        to: usize,
-        idle: usize,
+        to: u32,
+        idle: u32,
     },
     Label {
         label: u32,

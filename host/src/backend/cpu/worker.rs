@@ -9,10 +9,10 @@ use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Stack;
 
 use super::access::{self, Columns};
-use super::column::{CHUNK, Tile, TileColumn};
+use super::column::{CHUNK, Tile, TileColumn, for_lanes};
 use super::races::AccessKind;
 use super::vector_op::{CpuCode, VectorOp};
-use super::{Execution, masks, out_of_memory};
+use super::{Execution, compute, masks, out_of_memory};
 use crate::Result;
 
 /// Tiles, iterations and calls between polls of the watchdog.
@@ -107,8 +107,7 @@ impl<'a> Worker<'a> {
 
     fn enter_tile(&mut self) {
         let Execution { grid, code, .. } = self.shared;
-        let mut tile = self.tile.view();
-        (0..tile.chunks).for_each(|chunk| tile.set(code.masks.active, chunk, [1u32; CHUNK]));
+        compute::fill(self.tile.view(), code.masks.active, 1);
         for (axis, &counter) in grid.axes().iter().zip(&code.counters) {
             let enter = if counter.is_wide() { masks::enter::<u64> } else { masks::enter::<u32> };
             self.active =
@@ -120,8 +119,8 @@ impl<'a> Worker<'a> {
     /// Recursion is as deep as calls nest, which the verifier limits.
     fn run(&mut self, program: &CpuCode, routine: usize) -> Result<(), Stopped> {
         let Execution { code, job, tile_bits, races, .. } = *self.shared;
-        let mut next = 0;
-        while let Some(vector_op) = program.routines[routine].get(next) {
+        let (ops, mut next) = (&*program.routines[routine], 0);
+        while let Some(vector_op) = ops.get(next) {
             next += 1;
             match *vector_op {
                 VectorOp::Compute { apply, ref operands, result, is_masked } => {
@@ -135,8 +134,8 @@ impl<'a> Worker<'a> {
                 }
                 VectorOp::Scalar { apply, operands, result } => {
                     let mut tile = self.tile.view();
-                    let [a, b, c] = operands;
-                    tile.set_shared(result, apply(tile.first(a), tile.first(b), tile.first(c)));
+                    let [a, b, c] = operands.map(|column| tile.operand(column));
+                    tile.set_shared(result, apply(a, b, c));
                 }
                 VectorOp::ReadScalar { .. } if self.active == 0 => {}
                 VectorOp::ReadScalar { position, result, array, offset, element } => {
@@ -148,21 +147,27 @@ impl<'a> Worker<'a> {
                         access::load(job.address(array), element, position)
                     });
                 }
-                VectorOp::Direct { idle, .. } if self.active == 0 => next = idle,
-                VectorOp::Direct { condition, when, to, .. } => {
-                    if (self.tile.view().first(condition) != 0) == when {
-                        next = to;
+                VectorOp::Direct { idle, .. } if self.active == 0 => next = idle as usize,
+                VectorOp::Direct { test, operands, when, to, .. } => {
+                    let [a, b] = operands.map(|column| self.tile.view().operand(column));
+                    if test.is_none_or(|test| (test(a, b, 0) != 0) == when) {
+                        next = to as usize;
                     }
                 }
                 VectorOp::Transfer {
-                    transfer,
-                    ref columns,
-                    array,
-                    offset,
-                    element_bytes,
-                    is_read,
-                } => {
-                    let byte_offset = u64::from(offset) * u64::from(element_bytes);
+                    is_read: true, ref columns, array, offset, element, ..
+                } if columns.position.is_shared()
+                    && self.active == self.inside
+                    && races.is_none() =>
+                {
+                    let tile = self.tile.view();
+                    let position = tile.first(columns.position) + u64::from(offset);
+                    // SAFETY: as for `ReadScalar`.
+                    let word = unsafe { access::load(job.address(array), element, position) };
+                    compute::fill(tile, columns.value, word);
+                }
+                VectorOp::Transfer { transfer, ref columns, array, offset, element, is_read } => {
+                    let byte_offset = u64::from(offset) * element.size() as u64;
                     if let Some(record) = races.and_then(|races| races.recorder(array)) {
                         let access = if is_read { AccessKind::Read } else { AccessKind::Change };
                         self.record_accesses(record, *columns, array, offset, access);
@@ -240,9 +245,8 @@ impl<'a> Worker<'a> {
                     self.run(program, callee)?;
                 }
                 VectorOp::Leader { value, result } => {
-                    let (leader, mut tile) = (self.leader(value).unwrap_or(0), self.tile.view());
-                    (0..tile.chunks)
-                        .for_each(|chunk| tile.set_words(result, chunk, [leader; CHUNK]));
+                    let leader = self.leader(value).unwrap_or(0);
+                    compute::fill(self.tile.view(), result, leader);
                 }
                 VectorOp::Invoke { table, index } => {
                     if let Some(index) = self.leader(index) {
@@ -316,9 +320,9 @@ impl<'a> Worker<'a> {
             let (positions, values) =
                 (tile.words(columns.position, chunk), tile.words(columns.value, chunk));
             let mut results = tile.words(result.unwrap_or_default(), chunk);
-            for i in (0..CHUNK).filter(|&i| active[i] != 0) {
+            for_lanes(active, |i| {
                 results[i] = access(&mut self.private, chunk * CHUNK + i, positions[i], values[i]);
-            }
+            });
             if let Some(result) = result {
                 tile.set_words(result, chunk, results);
             }
@@ -328,6 +332,9 @@ impl<'a> Worker<'a> {
     fn clear(&mut self, elements: std::ops::Range<usize>) {
         let Execution { code, tile_bits, .. } = *self.shared;
         let words = &mut self.private[elements.start << tile_bits..elements.end << tile_bits];
+        if self.active == self.inside {
+            return words.fill(0);
+        }
         let tile = self.tile.view();
         let elements = words.chunks_exact_mut(1 << tile_bits);
         for (words, chunk) in elements.flat_map(|it| it.chunks_exact_mut(CHUNK).zip(0..tile.chunks))
