@@ -4,6 +4,7 @@ use gpuvm_asm::plan::{Code, Part, Plan, Step, Value};
 use gpuvm_kernel::Scalar;
 use gpuvm_kernel::grid::Counter;
 
+use super::policy::Work;
 use crate::backend::Uniforms;
 
 /// The iterations of a loop of which nothing is known.
@@ -12,37 +13,39 @@ const HEAVY_OPERATION: f64 = 12.0;
 const ARRAY_ACCESS: f64 = 3.0;
 const SAMPLED_BODIES: usize = 16;
 
-/// The simple operations of an item, as though every branch were taken, and whether the bounds of
-/// any loop had to be guessed.
-pub fn operations_an_item(
+/// The work of one item, as though every branch were taken.
+pub fn item(
     plan: &Plan,
     Part { module, code, .. }: Part,
     uniforms: &Uniforms,
     counters: &[Counter],
-) -> (f64, bool) {
-    let (mut costs, mut is_open) = (Vec::<f64>::with_capacity(code.routines.len()), false);
+) -> Work {
+    let mut routines = Vec::<Work>::with_capacity(code.routines.len());
     let samples = std::cell::LazyCell::new(|| sample_variables(code, uniforms, counters));
     for (number, routine) in code.routines.iter().enumerate() {
-        let (mut cost, mut repeats) = (1.0, 1.0);
-        let mut outer_repeats = Vec::new();
+        let mut work = Work { items: 1.0, operations: 1.0, ..Work::default() };
+        let (mut repeats, mut outer_repeats) = (1.0, Vec::new());
         for step in &routine.steps {
-            cost += repeats
-                * match step {
-                    Step::Compute { op, .. } if op.is_heavy() => HEAVY_OPERATION,
-                    Step::Read { .. } | Step::Write { .. } | Step::Update { .. } => ARRAY_ACCESS,
-                    Step::Clear(array) => module.array(*array).fixed_len().unwrap_or(1) as f64,
-                    Step::Call(call) => costs[call.routine],
-                    Step::Invoke(invoke) => {
-                        let table = plan.body_table(invoke.table);
-                        let costs: Vec<f64> = table
-                            .sample(SAMPLED_BODIES)
-                            .map(|body| operations_an_item(plan, body, uniforms, &[]).0)
-                            .collect();
-                        is_open |= table.traits.has_loops;
-                        costs.iter().sum::<f64>() / costs.len().max(1) as f64
-                    }
-                    _ => 1.0,
-                };
+            let mut call = |callee: Work, share: f64| {
+                work.iterations += repeats * share * callee.iterations;
+                work.is_open |= callee.is_open;
+                share * callee.operations
+            };
+            let operations = match step {
+                Step::Compute { op, .. } if op.is_heavy() => HEAVY_OPERATION,
+                Step::Read { .. } | Step::Write { .. } | Step::Update { .. } => ARRAY_ACCESS,
+                Step::Clear(array) => module.array(*array).fixed_len().unwrap_or(1) as f64,
+                Step::Call(callee) => call(routines[callee.routine], 1.0),
+                Step::Invoke(invoke) => {
+                    let table = plan.body_table(invoke.table);
+                    let (bodies, is_open) =
+                        (Vec::from_iter(table.sample(SAMPLED_BODIES)), table.traits.has_loops);
+                    let each = bodies.iter().map(|&body| item(plan, body, uniforms, &[]));
+                    each.map(|body| call(Work { is_open, ..body }, 1.0 / bodies.len() as f64)).sum()
+                }
+                _ => 1.0,
+            };
+            work.operations += repeats * operations;
             match step {
                 Step::Head(_, bounds) => {
                     let bounds = bounds.as_deref();
@@ -50,21 +53,25 @@ pub fn operations_an_item(
                         Some(var) => samples[number][var.index as usize],
                         None => uniforms.known(code, end),
                     };
-                    is_open |= bounds.is_none_or(|ends| ends.iter().any(|it| it.var().is_some()));
+                    work.is_open |=
+                        bounds.is_none_or(|ends| ends.iter().any(|it| it.var().is_some()));
                     outer_repeats.push(repeats);
                     repeats *= match bounds.map(|ends| ends.map(|end| value(end)?.as_integer())) {
                         Some([Some(start), Some(end)]) => (end - start).max(1) as f64,
                         _ => UNKNOWN_ITERATIONS,
                     };
                     repeats = repeats.min(1e30);
+                    work.iterations += repeats;
                 }
                 Step::Repeat(_) => repeats = outer_repeats.pop().unwrap_or(1.0),
                 _ => {}
             }
         }
-        costs.push(cost.min(1e30));
+        [work.operations, work.iterations] =
+            [work.operations, work.iterations].map(|it| it.min(1e30));
+        routines.push(work);
     }
-    (costs.pop().unwrap_or(1.0), is_open)
+    routines.pop().expect("code has an entry")
 }
 
 /// For each routine, the first value that each variable has in the stage's middle item, where that

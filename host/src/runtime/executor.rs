@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::context::RunContext;
 use super::instance::{Completion, Instance, Request};
 use super::policy::Round;
+use super::tiering::record_cpu_time;
 use super::timer::Timer;
 use super::{Options, Outputs, Tier, printer};
 use crate::Result;
@@ -119,11 +120,13 @@ impl Executor {
                 return;
             }
             let mut on_cpu = select(&mut running, |it| it.placed_on() == Some(Tier::Cpu));
+            let is_auto = self.context.options.tier == Tier::Auto;
+            if let Some(first) = on_cpu.first().filter(|_| is_auto) {
+                first.open_gpu_if_worth_it(&round);
+            }
             let spent = run_on_cpu(&mut on_cpu);
-            if let Some(first) = on_cpu.iter().find(|it| it.stage.is_some())
-                && self.context.options.tier == Tier::Auto
-            {
-                first.open_gpu_if_worth_it(&round, spent);
+            if is_auto {
+                record_cpu_time(&round, spent);
             }
             let completed = select(&mut running, |instance| instance.completion.is_some());
             parallel::map(completed, HEAVY, Instance::resume);

@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 
 use super::arrays::{Arrays, Outputs};
 use super::context::RunContext;
-use super::policy::{Choice, Conditions, LAUNCH_IN_GRAPH, Round, SUBMISSION, Slicing};
+use super::policy::{Choice, Conditions, LAUNCH_IN_GRAPH, Round, SUBMISSION, Slicing, Work};
 use super::prepared::{PlanCache, PlanKey, PreparedPlan};
 use super::printer::Printer;
 use super::slices::can_be_sliced;
@@ -184,9 +184,12 @@ impl Instance {
         };
         let (index, forecast, can_be_undone) =
             (stage.job.index, stage.forecast, stage.can_be_undone());
-        let expected = forecast.times[tier.rank()] * stage.work().items / forecast.work.items;
-        let should_abandon = |elapsed: Duration| {
-            let times = [expected, elapsed.as_secs_f64()];
+        let Work { items, iterations, is_open, .. } = stage.work();
+        let expected = forecast.times[tier.rank()] * items / forecast.work.items;
+        let most_progress = if is_open { f64::INFINITY } else { items * (1.0 + iterations) };
+        let should_abandon = |elapsed: Duration, progress: u64| {
+            let elapsed = elapsed.as_secs_f64();
+            let times = [expected, elapsed, elapsed * most_progress / progress as f64];
             (tiering.context.options.tuning.abandons
                 || tiering.review(index, &forecast, tier, times))
                 && can_be_undone
@@ -234,9 +237,10 @@ impl Instance {
         self.step(|this| this.place_on_cpu_instead(error));
     }
 
-    /// For the first instance of a round that has `spent` some time on the CPU.
-    pub fn open_gpu_if_worth_it(&self, round: &Round, spent: Duration) {
-        self.tiering().open_gpu_if_worth_it(self.waiting_stage().job.index, round, spent);
+    /// For the first instance of a round that is about to run on the CPU.
+    pub fn open_gpu_if_worth_it(&self, round: &Round) {
+        let stage = self.waiting_stage();
+        self.tiering().open_gpu_if_worth_it(stage.job.index, round, stage.pace.items_done == 0.0);
     }
 
     /// Deals with the completion of the waiting stage's job, and goes on.

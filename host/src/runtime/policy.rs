@@ -69,9 +69,10 @@ const LONGEST_IN_GRAPH: f64 = 50e-3;
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     pub items: f64,
-    /// The simple operations of each item.
+    /// The simple operations of each item, and the iterations of all its loops.
     pub operations: f64,
-    /// Whether that is only a guess, since the bounds of a loop are not known.
+    pub iterations: f64,
+    /// Whether those are only a guess, since the bounds of a loop are not known.
     pub is_open: bool,
 }
 
@@ -183,6 +184,8 @@ pub struct Forecast {
     /// Whether those rest on a measurement, and on one that was made on a GPU.
     pub is_timed: bool,
     pub is_timed_on_gpu: bool,
+    /// What its earlier slices have taken.
+    pub spent: f64,
     /// [`SUBMISSION`] or [`LAUNCH_IN_GRAPH`].
     pub gpu_overhead: f64,
     /// How many more bytes would be copied to run it on a GPU than on the CPU.
@@ -349,6 +352,18 @@ impl Round {
         cheapest(|tier| self.cost(stage, tier, scale) + code[tier.rank()].wait() * count(tier))
     }
 
+    /// As [`best`](Self::best), for code to be made once the slice has run for `elapsed`. The process
+    /// cannot end while the GPU opens, so a young stage must repay so long a wait beyond doubt.
+    fn worth_making(&self, stage: &Forecast, code: [Code; 3], scale: f64, elapsed: f64) -> Tier {
+        let best = self.best(stage, code, scale);
+        let is_young = stage.spent + elapsed < MARGIN * OPEN_THE_GPU;
+        let is_slow = matches!(code[best.rank()], Code::Missing(wait) if wait >= OPEN_THE_GPU);
+        match is_young && is_slow && self.stages == 1 && !self.total.is_resident {
+            true => self.best(stage, code, scale / DOUBT[0]),
+            false => best,
+        }
+    }
+
     /// For a `stage` of this round, given its `code` for each tier.
     pub fn choose(&self, stage: &Forecast, code: [Code; 3]) -> Choice {
         let stays_on_gpu = self.total.is_resident && code[1..].contains(&Code::Ready);
@@ -365,7 +380,7 @@ impl Round {
         let hoped = code.map(|it| if let Code::Coming(_) = it { Code::Ready } else { it });
         let rival = higher(self.best(stage, hoped, doubt));
         let may_gain = rival != now && doubt * self.total.times[now.rank()] > PROBE;
-        let best = higher(self.best(stage, code, 1.0));
+        let best = higher(self.worth_making(stage, code, 1.0, 0.0));
         let fetching = WORTH_STAYING - self.total.extra_bytes * BYTE_COPIED;
         Choice {
             now,
@@ -376,20 +391,21 @@ impl Round {
     }
 
     /// For the only stage of a round, whose slice on `running` was `expected` to take some time and
-    /// has not ended after `elapsed`. Gives the tier that now seems best, and whether that is worth
-    /// losing the slice for.
+    /// has not ended after `elapsed`, but will by `at_most`. Gives the tier that now seems best, and
+    /// whether that is worth losing the slice for.
     pub fn review(
         &self,
         stage: &Forecast,
         code: [Code; 3],
         running: Tier,
-        [expected, elapsed]: [f64; 2],
+        [expected, elapsed, at_most]: [f64; 3],
     ) -> (Tier, bool) {
         let scale = match elapsed > DOUBT[1] * expected {
             true => (elapsed / expected).max(DOUBT[0] * elapsed / stage.times[running.rank()]),
             false => 1.0,
         };
-        let best = self.best(stage, code, scale);
+        let scale = scale.min(at_most / expected);
+        let best = self.worth_making(stage, code, scale, elapsed);
         let cost = |tier| self.cost(stage, tier, scale);
         (best, best != running && WORTH_ABANDONING * cost(best) < cost(running) - elapsed)
     }
@@ -443,7 +459,7 @@ mod tests {
 
     /// A stage that has never run.
     fn forecast(items: f64, operations: f64) -> Forecast {
-        let work = Work { items, operations, is_open: false };
+        let work = Work { items, operations, ..Work::default() };
         Forecast { gpu_overhead: SUBMISSION, ..History::default().forecast(work, ALONE) }
     }
 
@@ -532,11 +548,25 @@ mod tests {
         let stage = open(forecast(4096.0, 300.0));
         let whole = Slicing { items: None, is_reviewed: true, has_checkpoint: true };
         assert_eq!(slice(stage, UNOPENED, ON_CPU), whole);
-        let review =
-            |code, elapsed| alone(stage).review(&stage, code, Tier::Cpu, [stage.times[0], elapsed]);
+        let review = |code, elapsed| {
+            alone(stage).review(&stage, code, Tier::Cpu, [stage.times[0], elapsed, f64::INFINITY])
+        };
         assert_eq!(review(UNOPENED, 0.01), (Tier::Cpu, false));
         assert_eq!(review(UNOPENED, 0.05), (Tier::Jit, true));
         assert_eq!(review([Ready, Ready, Never], 10.0), (Tier::Cpu, false));
+    }
+
+    #[test]
+    fn the_gpu_is_opened_for_a_narrow_gain_only_if_progress_confirms_it() {
+        let stage = forecast(4096.0, 1.2e7);
+        assert_eq!(choose(stage, UNOPENED), (Tier::Cpu, Tier::Cpu, true));
+        let best = |elapsed, at_most| {
+            alone(stage).review(&stage, UNOPENED, Tier::Cpu, [stage.times[0], elapsed, at_most]).0
+        };
+        assert_eq!(
+            [best(0.003, 0.5), best(0.02, 0.2), best(0.02, 0.5)],
+            [Tier::Cpu, Tier::Cpu, Tier::Jit]
+        );
     }
 
     #[test]
@@ -554,7 +584,7 @@ mod tests {
     #[test]
     fn a_batch_moves_as_one_and_only_its_large_stages_leave_the_shared_launch() {
         let [small, large] = [1e3, 1e6].map(|items| {
-            let work = Work { items, operations: 10.0, is_open: false };
+            let work = Work { items, operations: 10.0, ..Work::default() };
             History::default().forecast(work, Machine { is_shared: true, ..ALONE })
         });
         let round = Round::new([small; 1000].into_iter(), 0.0);

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::arrays::ArrayNames;
 use super::bodies::grain;
 use super::coverage::Coverage;
-use super::policy::History;
+use super::policy::{History, Work};
 use super::{Bodies, Inputs, Options, Tier};
 use crate::Result;
 use crate::backend::GpuStage;
@@ -72,9 +72,9 @@ pub struct PreparedStage {
     pub effort: OnceLock<Effort>,
     pub profile: Mutex<Profile>,
     /// These two take a walk over its code, which would slow each run of a long stage. The
-    /// operations of an item are kept only if there is no loop, whose bounds might change.
+    /// work of an item is kept only if there is no loop, whose bounds might change.
     pub coverage: OnceLock<Coverage>,
-    pub operations: OnceLock<f64>,
+    pub item: OnceLock<Work>,
 }
 
 #[derive(Default)]

@@ -107,6 +107,7 @@ impl ReadyStage {
         let Job { plan, index, .. } = &self.job;
         let history = lock(&prepared.stages[*index].profile).history;
         self.forecast = history.forecast(self.forecast.work, context.machine());
+        self.forecast.spent = self.pace.spent;
         self.forecast.gpu_overhead = if is_in_graph { LAUNCH_IN_GRAPH } else { SUBMISSION };
         for (array, is_written) in plan.shared_arrays(self.job.stage()) {
             let buffer = &arrays[array];
@@ -336,11 +337,10 @@ fn new_job(
     let uniforms = stage.code.uniforms.iter().copied().chain(plan.body_uniforms(&stage.code));
     let uniforms = uniforms.map(|uniform| Ok((uniform, scope.uniform(uniform)?)));
     let uniforms = Uniforms(uniforms.collect::<Result<_>>()?);
-    let estimate =
-        || estimate::operations_an_item(plan, plan.part(&stage.code), &uniforms, &counters);
-    let (operations, is_open) = match plan.traits(&stage.code).has_loops {
+    let estimate = || estimate::item(plan, plan.part(&stage.code), &uniforms, &counters);
+    let item = match plan.traits(&stage.code).has_loops {
         true => estimate(),
-        false => (*prepared.stages[index].operations.get_or_init(|| estimate().0), false),
+        false => *prepared.stages[index].item.get_or_init(estimate),
     };
     let job = Job {
         plan: plan.clone(),
@@ -350,12 +350,12 @@ fn new_job(
         uniforms,
         addresses: vec![0; plan.arrays.len()],
         inline_buffers: Vec::new(),
-        work: items as f64 * operations,
+        work: items as f64 * item.operations,
         units: context.units(),
         scratch_bytes: 0,
         split_axis: None,
     };
-    Ok((job, Work { items: items as f64, operations, is_open }))
+    Ok((job, Work { items: items as f64, ..item }))
 }
 
 fn counters_of(intervals: &[Interval]) -> Vec<Counter> {

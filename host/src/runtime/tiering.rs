@@ -29,6 +29,17 @@ pub struct Tiering<'a> {
     pub watchdog: Watchdog<'a>,
 }
 
+/// The time of the rounds that ran on the CPU and would have been faster on a GPU: in all, and when
+/// that last called for the interpreter. It is counted over the process, as each of its scripts and
+/// bodies may run only once.
+static CPU_TIME: PerProcess<Mutex<[f64; 2]>> = PerProcess::new();
+
+pub fn record_cpu_time(round: &Round, spent: Duration) {
+    if round.prefers_gpu() {
+        lock(CPU_TIME.get())[0] += spent.as_secs_f64();
+    }
+}
+
 /// A stage's code for one tier, to be made in the background.
 struct Order {
     prepared: Arc<PreparedPlan>,
@@ -72,7 +83,7 @@ impl<'a> Tiering<'a> {
     }
 
     /// For a slice on `running` that has not ended; see [`Round::review`]. Says whether to abandon it.
-    pub fn review(self, index: usize, stage: &Forecast, running: Tier, times: [f64; 2]) -> bool {
+    pub fn review(self, index: usize, stage: &Forecast, running: Tier, times: [f64; 3]) -> bool {
         let round = Round::new([*stage].into_iter(), 0.0);
         let code = self.code(index, &round, stage.times[running.rank()].max(times[1]));
         let (best, is_worth_it) = round.review(stage, code, running, times);
@@ -129,19 +140,17 @@ impl<'a> Tiering<'a> {
         [Code::Ready, interp, jit]
     }
 
-    /// For a stage of a round that has `spent` some time on the CPU. Making its code opens the GPU
-    /// and loads the interpreter, for all the others too.
-    pub fn open_gpu_if_worth_it(self, index: usize, round: &Round, spent: Duration) {
-        // Counted over the process, as each of its scripts and bodies may run only once.
-        static CPU_TIME: PerProcess<Mutex<[f64; 2]>> = PerProcess::new();
-        if round.prefers_gpu() && self.context.device.gpu.error().is_none() {
+    /// For a stage of a round that is about to run on the CPU. Making its code opens the GPU and loads
+    /// the interpreter, for all the others too. Only a stage that `is_new` shows that there are others.
+    pub fn open_gpu_if_worth_it(self, index: usize, round: &Round, is_new: bool) {
+        let gpu = self.context.device.gpu;
+        if round.prefers_gpu() && gpu.error().is_none() && (is_new || gpu.ready().is_some()) {
             let [in_all, when_due] = &mut *lock(CPU_TIME.get());
-            *in_all += spent.as_secs_f64();
             let is_due = *in_all > *when_due + WORTH_OPENING;
             if (is_due || *when_due == 0.0 && round.total.is_resident)
                 && self.needs_kernel(index, Tier::Interp)
             {
-                *when_due = *in_all;
+                *when_due = in_all.max(f64::MIN_POSITIVE);
                 self.order(index, Tier::Interp, *in_all > WORTH_HOLDING_EXIT);
             }
         }

@@ -128,15 +128,17 @@ pub struct Review<'a> {
     start: Instant,
     /// The microseconds after `start` at which to ask next.
     due: AtomicU64,
-    /// Is given the time so far.
-    should_abandon: &'a (dyn Fn(Duration) -> bool + Sync),
+    /// The items that have begun and the iterations that they have run, if the tier counts them.
+    pub progress: AtomicU64,
+    /// Is given the time and the progress so far.
+    should_abandon: &'a (dyn Fn(Duration, u64) -> bool + Sync),
     has_abandoned: AtomicBool,
 }
 
 impl<'a> Review<'a> {
-    pub fn new(should_abandon: &'a (dyn Fn(Duration) -> bool + Sync)) -> Self {
+    pub fn new(should_abandon: &'a (dyn Fn(Duration, u64) -> bool + Sync)) -> Self {
         let (start, due) = (Instant::now(), (REVIEW_INTERVAL.as_micros() as u64).into());
-        Self { start, due, should_abandon, has_abandoned: false.into() }
+        Self { start, due, progress: 0.into(), should_abandon, has_abandoned: false.into() }
     }
 
     pub fn has_abandoned(&self) -> bool {
@@ -149,7 +151,8 @@ impl<'a> Review<'a> {
         if elapsed.as_micros() as u64 >= due
             && self.due.compare_exchange(due, next, Relaxed, Relaxed).is_ok()
         {
-            self.has_abandoned.fetch_or((self.should_abandon)(elapsed), Relaxed);
+            let progress = self.progress.load(Relaxed);
+            self.has_abandoned.fetch_or((self.should_abandon)(elapsed, progress), Relaxed);
         }
         self.has_abandoned()
     }

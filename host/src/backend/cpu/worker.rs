@@ -32,6 +32,8 @@ pub struct Worker<'a> {
     inside: u32,
     active: u32,
     ticks: u32,
+    /// What it has yet to add to the [review's](crate::sys::cancel::Review::progress).
+    progress: u64,
 }
 
 struct Stopped;
@@ -55,6 +57,7 @@ impl<'a> Worker<'a> {
             inside: 0,
             active: 0,
             ticks: 0,
+            progress: 0,
         })
     }
 
@@ -114,6 +117,7 @@ impl<'a> Worker<'a> {
                 enter(self.tile.view(), code.masks.active, counter, axis, self.unit, self.number);
         }
         self.inside = self.active;
+        self.progress += u64::from(self.active);
     }
 
     /// Recursion is as deep as calls nest, which the verifier limits.
@@ -236,6 +240,7 @@ impl<'a> Worker<'a> {
                     next = if self.active == 0 { idle } else { next };
                 }
                 VectorOp::Repeat(head) => {
+                    self.progress += u64::from(self.active);
                     self.tick()?;
                     next = if self.active == 0 { next } else { head };
                 }
@@ -403,6 +408,10 @@ impl<'a> Worker<'a> {
             return Ok(());
         }
         self.drop_items_past_trap();
+        // Threads would contend for the count if each added to it every time.
+        if let Some(review) = self.shared.watchdog.review.filter(|_| self.progress >= 1 << 16) {
+            review.progress.fetch_add(std::mem::take(&mut self.progress), Relaxed);
+        }
         if self.shared.watchdog.must_stop() { Err(Stopped) } else { Ok(()) }
     }
 
