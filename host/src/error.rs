@@ -170,18 +170,25 @@ pub struct Trap {
     pub line: u32,
     /// The loop variables of the stage's lowest failing item; empty in top-level code.
     pub item: Vec<i128>,
-    /// What went wrong, with the values at fault.
+    /// The iteration of each of the script's top-level loops that it was in, outermost first. That is
+    /// the loop variable, or for a `while` or a range with `by`, a count from 0.
+    pub iteration: Vec<i128>,
+    /// What went wrong, with the values at fault and, in a library, the line that called it.
     pub message: String,
 }
 
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}: {}", printable(&self.script), self.line, printable(&self.message))?;
-        let item: Vec<String> = self.item.iter().map(i128::to_string).collect();
-        match &item[..] {
+        let describe = |(noun, numbers): (&str, &Vec<i128>)| match numbers[..] {
+            [] => None,
+            [only] => Some(format!("{noun} {only}")),
+            _ => Some(format!("{noun} {numbers:?}")),
+        };
+        let parts = [("item", &self.item), ("iteration", &self.iteration)];
+        match Vec::from_iter(parts.into_iter().filter_map(describe))[..] {
             [] => Ok(()),
-            [only] => write!(f, " (item {only})"),
-            all => write!(f, " (item [{}])", all.join(", ")),
+            ref all => write!(f, " ({})", all.join(", ")),
         }
     }
 }

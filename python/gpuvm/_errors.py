@@ -70,6 +70,8 @@ class Trap(Error):
     """The line, from 1."""
     item: tuple[int, ...] = ()
     """The loop variables of the lowest failing item; empty in top-level code."""
+    iteration: tuple[int, ...] = ()
+    """The iteration of each top-level loop that it was in, outermost first."""
 
 
 class Timeout(Trap):

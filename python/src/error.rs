@@ -71,6 +71,7 @@ fn located(py: Python, trap: gpuvm::Trap) -> PyResult<PyErr> {
     error.value(py).setattr("script", trap.script)?;
     error.value(py).setattr("line", trap.line)?;
     error.value(py).setattr("item", PyTuple::new(py, trap.item)?)?;
+    error.value(py).setattr("iteration", PyTuple::new(py, trap.iteration)?)?;
     Ok(error)
 }
 

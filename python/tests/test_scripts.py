@@ -137,9 +137,16 @@ def test_a_compile_error_is_rendered_and_the_same_twice():
     assert len(texts) == 1
 
 
+def test_a_trap_names_its_iteration(tier):
+    source = "for t in 3..9 { parallel i in 0..2 { assert(t + i < 6) } }"
+    with pytest.raises(gpuvm.Trap, match=r"\(item 1, iteration 5\)") as caught:
+        gpuvm.compile(source, tier=tier)()
+    assert caught.value.iteration == (5,)
+
+
 def test_warnings_and_printing_go_through_python(capsys):
     with pytest.warns(gpuvm.CompileWarning, match="order"):
-        gpuvm.compile("in k: i32[n]; out h: f32[4]; parallel i in 0..n { h[k[i]] += 0.5 }")
+        gpuvm.compile("out h: i32[2]; parallel i in 0..9 { h[i % 2] += 1; h[i % 2] max= 1 }")
     gpuvm.compile('param k = 1; print("k = {}", k)')(k=7)
     assert capsys.readouterr().out == "k = 7\n"
 

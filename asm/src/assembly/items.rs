@@ -12,6 +12,7 @@ use super::spans::{FunctionSpans, Spans};
 use crate::Program;
 use crate::program::library::Library;
 use crate::program::primitives::{Primitive, PrimitiveKind, PrimitiveSet};
+use crate::program::source::Source;
 use crate::program::{
     Array, ArrayId, Extern, ExternId, Function, FunctionId, Given, Operand, Passing, Reg, Role,
     Size, TextId,
@@ -90,7 +91,9 @@ impl<'a> Assembler<'a> {
             let library = self.library(cursor)?;
             self.program.uses.push(library);
         } else if cursor.eat(".file") {
-            self.program.sources.push(cursor.string()?);
+            let name = cursor.string()?;
+            let caller = cursor.eat("@").then(|| unsigned(cursor)).transpose()?;
+            self.program.sources.push(Source { name, caller: caller.filter(|&line| line > 0) });
         } else {
             cursor.expect(".source")?;
             self.program.source_name = cursor.string()?;

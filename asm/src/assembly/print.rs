@@ -44,7 +44,10 @@ fn unit(f: &mut Formatter, program: &Program, libraries: &[Arc<Library>]) -> fmt
         writeln!(f, ".library")?;
     }
     writeln!(f, ".source {}", quoted(&program.source_name, '"'))?;
-    program.sources.iter().try_for_each(|name| writeln!(f, ".file {}", quoted(name, '"')))?;
+    for source in &program.sources {
+        let caller = source.caller.map(|line| format!(" @{line}")).unwrap_or_default();
+        writeln!(f, ".file {}{caller}", quoted(&source.name, '"'))?;
+    }
     program.uses.iter().try_for_each(|it| writeln!(f, ".use {}", position(libraries, it)))?;
     scope(f, &program.scope)?;
     program.primitive_sets.iter().try_for_each(|set| primitive_set(f, set))?;

@@ -7,8 +7,8 @@ use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::wire::{Decoded, Reader};
 use super::{
-    ARRAYS, DecodeError, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, OLDEST_VERSION,
-    PRIMITIVES, TEXTS, USES, VERSION, lead,
+    ARRAYS, CALLERS, DecodeError, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC,
+    OLDEST_VERSION, PRIMITIVES, TEXTS, USES, VERSION, lead,
 };
 use crate::Program;
 use crate::program::fields::arity;
@@ -47,6 +47,7 @@ struct Sections<'a> {
     required: [Reader<'a>; 4],
     externs: Option<Reader<'a>>,
     uses: Option<Reader<'a>>,
+    callers: Option<Reader<'a>>,
     primitives: Option<Reader<'a>>,
     exports: Option<Reader<'a>>,
     libraries: Option<Reader<'a>>,
@@ -54,7 +55,7 @@ struct Sections<'a> {
 
 /// It may refer to these `libraries`.
 fn program(sections: Sections, libraries: &[Arc<Library>]) -> Decoded<Program> {
-    let Sections { required, externs, uses, primitives, exports, .. } = sections;
+    let Sections { required, externs, uses, callers, primitives, exports, .. } = sections;
     let [mut arrays, mut texts, mut functions, mut lines] = required;
     let mut program = Program {
         source_name: lines.string()?,
@@ -76,8 +77,14 @@ fn program(sections: Sections, libraries: &[Arc<Library>]) -> Decoded<Program> {
         program.imports = uses.list(|input| {
             Ok(Import { library: library(input)?, function: FunctionId(input.unsigned()?) })
         })?;
-        program.sources = uses.list(Reader::string)?;
+        program.sources = uses.list(|input| input.string().map(Into::into))?;
         uses.finish()?;
+    }
+    if let Some(mut callers) = callers {
+        for source in &mut program.sources {
+            source.caller = Some(callers.unsigned()?).filter(|&line| line > 0);
+        }
+        callers.finish()?;
     }
     if let Some(mut sets) = primitives {
         program.primitive_sets = sets.list(primitive_set)?;
@@ -117,7 +124,8 @@ fn contents(file: &[u8]) -> Decoded<Reader<'_>> {
 
 /// They may stand in any order.
 fn sections(mut file: Reader) -> Decoded<Sections> {
-    let tags = [ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS, USES, PRIMITIVES, EXPORTS, LIBRARIES];
+    let tags =
+        [ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS, USES, CALLERS, PRIMITIVES, EXPORTS, LIBRARIES];
     let mut known = tags.map(|tag| (tag, None));
     while !file.is_empty() {
         let tag = file.bytes(ARRAYS.len())?;
@@ -129,13 +137,20 @@ fn sections(mut file: Reader) -> Decoded<Sections> {
             None => return Err(file.unknown(format!("section (`{name}`)"))),
         }
     }
-    let [required @ .., (_, externs), (_, uses), (_, primitives), (_, exports), (_, libraries)] =
-        known;
+    let [
+        required @ ..,
+        (_, externs),
+        (_, uses),
+        (_, callers),
+        (_, primitives),
+        (_, exports),
+        (_, libraries),
+    ] = known;
     let [arrays, texts, functions, lines] = required.map(|(tag, section)| {
         section.ok_or_else(|| file.malformed(format!("no `{}` section", tag.escape_ascii())))
     });
     let required = [arrays?, texts?, functions?, lines?];
-    Ok(Sections { required, externs, uses, primitives, exports, libraries })
+    Ok(Sections { required, externs, uses, callers, primitives, exports, libraries })
 }
 
 fn array(input: &mut Reader) -> Decoded<Array> {

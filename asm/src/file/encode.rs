@@ -6,8 +6,8 @@ use gpuvm_kernel::{Element, Scalar, Type};
 
 use super::wire::Writer;
 use super::{
-    ARRAYS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, PRIMITIVES, TEXTS, Tag, USES,
-    VERSION, lead,
+    ARRAYS, CALLERS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, PRIMITIVES, TEXTS, Tag,
+    USES, VERSION, lead,
 };
 use crate::program::library::{self, Library};
 use crate::program::primitives::PrimitiveSet;
@@ -55,7 +55,12 @@ fn sections(file: &mut Writer, program: &Program, libraries: &[Arc<Library>]) {
                 refer(out, &import.library);
                 out.unsigned(import.function.0);
             });
-            out.list(&program.sources, |out, name| out.sized(name));
+            out.list(&program.sources, |out, source| out.sized(&source.name));
+        });
+    }
+    if program.sources.iter().any(|source| source.caller.is_some()) {
+        section(file, CALLERS, |out| {
+            program.sources.iter().for_each(|source| out.unsigned(source.caller.unwrap_or(0)));
         });
     }
     if !program.primitive_sets.is_empty() {

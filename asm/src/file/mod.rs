@@ -37,6 +37,8 @@ const LINES: Tag = *b"LINE";
 const EXTERNS: Tag = *b"EXTS";
 /// Only in a program that has uses, imports or other sources.
 const USES: Tag = *b"USES";
+/// Only in a program that has a source with a caller. Earlier releases skip it.
+const CALLERS: Tag = *b"call";
 /// Only in a library.
 const EXPORTS: Tag = *b"EXPO";
 /// Only in a script that has sets of primitives.

@@ -4,7 +4,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::flatten::Flattener;
 use crate::plan::{Fault, Label, Range, Step, Value, Var};
-use crate::program::{Function, Instr, Reg};
+use crate::program::{Function, Instr, Reg, source};
 
 /// An open block. Its labels are made when a branch first needs them.
 pub(super) struct ControlScope {
@@ -16,7 +16,18 @@ enum ScopeKind {
     Routine,
     Block,
     If,
-    Loop { head: Label, next_iteration: Option<Label>, counter: Option<(Var, Range)> },
+    Loop {
+        head: Label,
+        next_iteration: Option<Label>,
+        counter: Option<(Var, Range)>,
+        /// What a trap names the iteration by, if the loop is top-level code of the script's own.
+        iteration: Option<Var>,
+    },
+}
+
+fn may_trap(step: &Step) -> bool {
+    use Step::*;
+    matches!(step, Check { .. } | Assert { .. } | Call(_) | Invoke(_) | Command(_))
 }
 
 impl Flattener<'_, '_> {
@@ -92,8 +103,17 @@ impl Flattener<'_, '_> {
 
     pub fn close_scope(&mut self) {
         let ControlScope { kind, end } = self.scopes.pop().expect("the verifier matches blocks");
-        if let ScopeKind::Loop { head, next_iteration, counter } = kind {
+        if let ScopeKind::Loop { head, next_iteration, counter, iteration } = kind {
             next_iteration.into_iter().for_each(|label| self.push(Step::Label(label)));
+            let steps = self.routine.labels[&head]..self.routine.steps.len();
+            if let Some(iteration) = iteration
+                && self.routine.steps[steps.clone()].iter().any(may_trap)
+            {
+                self.routine.loops.push((steps, iteration));
+                if counter.is_none() {
+                    self.assign(iteration, Op::Add, [iteration.into(), Scalar::new(1i64).into()]);
+                }
+            }
             if let Some(((counter, range), to)) = counter.zip(end) {
                 let condition = self.count(counter, range);
                 self.push(Step::Branch { condition, when: false, to });
@@ -129,10 +149,16 @@ impl Flattener<'_, '_> {
         counter: Option<(Var, Range)>,
         end: Option<Label>,
     ) {
+        let is_own = source::find(&self.shared.program.sources, self.line).is_none();
+        let iteration = match counter {
+            _ if self.builder.is_stage || !is_own => None,
+            Some((counter, _)) => Some(counter),
+            None => self.compute(Op::Mov, [Scalar::new(0i64).into()]).var(),
+        };
         let head = self.new_label();
         self.push(Step::Head(head, bounds.map(Box::new)));
         self.scopes.push(ControlScope {
-            kind: ScopeKind::Loop { head, next_iteration: None, counter },
+            kind: ScopeKind::Loop { head, next_iteration: None, counter, iteration },
             end,
         });
     }

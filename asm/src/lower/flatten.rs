@@ -2,12 +2,12 @@
 
 use gpuvm_kernel::{Op, Scalar, Type};
 
-use super::builder::CodeBuilder;
+use super::builder::{Callee, CodeBuilder};
 use super::control::ControlScope;
 use super::objects::Additions;
 use super::values::RegisterValues;
 use crate::plan::*;
-use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role, TextId};
+use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role, TextId, source};
 use crate::stack;
 
 pub fn flatten_script(program: Program, settings: Settings) -> Module {
@@ -83,6 +83,8 @@ pub(super) struct Shared<'p> {
     pub fuel: Option<Scalar>,
     /// For each function, whether its calls cost fuel. Empty if the run has no limit on fuel.
     pays_for_calls: Vec<bool>,
+    /// For each function, whether all its code is a library's.
+    is_of_library: Vec<bool>,
     /// For each function and register, how many instructions write it.
     write_counts: Vec<Vec<u8>>,
     stages: Vec<Stage>,
@@ -94,8 +96,14 @@ pub(super) struct Shared<'p> {
 
 impl<'p> Shared<'p> {
     fn new(program: &'p Program, settings @ Settings { fuel, .. }: Settings) -> Self {
+        let is_of_library = |it: &Instr| source::own_line(&program.sources, it.line).is_none();
         Self {
             program,
+            is_of_library: program
+                .functions
+                .iter()
+                .map(|it| it.code.iter().all(is_of_library))
+                .collect(),
             settings,
             additions: Additions::new(program),
             is_object: false,
@@ -136,6 +144,8 @@ pub(super) struct Flattener<'a, 'p> {
     /// The item's remaining fuel, which calls pass in and hand back.
     pub fuel: Option<Var>,
     pub line: u32,
+    /// See [`TrapSite::caller`].
+    caller: Option<u32>,
     /// How many of the params are a stage's counters: all or none.
     pub counters: usize,
     function: FunctionId,
@@ -160,6 +170,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
             scopes: Vec::new(),
             fuel: None,
             line: 0,
+            caller: None,
             counters: 0,
             function,
             values: RegisterValues::default(),
@@ -323,31 +334,35 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     fn call(&mut self, callee: Operand, arguments: &[Operand], results: &[Reg]) -> Step {
+        let is_own =
+            matches!(callee, Operand::Function(id) if !self.shared.is_of_library[id.0 as usize]);
+        let line = source::own_line(&self.shared.program.sources, self.line).or(self.caller);
+        let line = line.filter(|_| !is_own);
+        // Top-level code has a stack, in which the runtime finds the call.
+        let (of_sites, caller) = if self.builder.is_stage { (line, None) } else { (None, line) };
         let routine = match callee {
-            Operand::Function(id) => self.routine_for(id),
+            Operand::Function(id) => self.routine_for(id, of_sites),
             Operand::Import(id) if self.shared.is_object => id.0 as usize,
-            Operand::Import(id) => self.link(&self.shared.program[id]),
+            Operand::Import(id) => self.link(&self.shared.program[id], of_sites),
             _ => unreachable!("the verifier checks operands"),
         };
         let mut arguments = self.values(arguments);
         let mut results: Vec<Var> = results.iter().map(|&reg| self.variable(reg)).collect();
         arguments.extend(self.fuel.map(Value::Var));
         results.extend(self.fuel);
-        Step::Call(Box::new(Call { routine, arguments, results }))
+        Step::Call(Box::new(Call { routine, caller, arguments, results }))
     }
 
     /// Recursion is as deep as calls nest, which the verifier limits.
-    fn routine_for(&mut self, id: FunctionId) -> usize {
-        if let Some(&routine) = self.builder.routine_of.get(&id) {
-            return routine;
-        }
-        let routine = stack::with_room(|| {
-            Flattener::new(self.shared, self.builder, id, None).function(false)
-        });
-        let routines = &mut self.builder.code.routines;
-        routines.push(routine);
-        self.builder.routine_of.insert(id, routines.len() - 1);
-        routines.len() - 1
+    fn routine_for(&mut self, id: FunctionId, caller: Option<u32>) -> usize {
+        let callee = Callee::Function(id);
+        self.builder.find_routine(callee, caller).unwrap_or_else(|caller| {
+            let routine = stack::with_room(|| {
+                Flattener { caller, ..Flattener::new(self.shared, self.builder, id, None) }
+                    .function(false)
+            });
+            self.builder.add_routine(callee, caller, routine)
+        })
     }
 
     /// Flattens a whole function. A body of an `extern fn` may be given its caller's own variables
@@ -460,7 +475,8 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     pub fn site(&mut self, ty: Type, fault: Fault) -> u32 {
-        self.shared.sites.push(TrapSite { line: self.line, body: self.shared.body, ty, fault });
+        let (line, caller, body) = (self.line, self.caller, self.shared.body);
+        self.shared.sites.push(TrapSite { line, caller, body, ty, fault });
         self.shared.sites.len() as u32 - 1
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::builder::Callee;
 use super::flatten::Flattener;
 use super::lower_import;
 use crate::plan::{Fault, Label, Linked, Module, Routine, Step, TrapSite};
@@ -18,7 +19,7 @@ pub(super) struct Additions {
     pub arrays: Vec<Array>,
     pub texts: Vec<String>,
     /// The names of the source files, starting with the program's own.
-    pub sources: Vec<String>,
+    pub sources: Vec<source::Source>,
     /// Each library that has been linked so far, once.
     libraries: Vec<Arc<Library>>,
     ids: FxHashMap<(usize, ArrayId), ArrayId>,
@@ -56,16 +57,18 @@ impl Additions {
 impl Flattener<'_, '_> {
     /// The position of a library function's routine, which is added after its callees' if it is new.
     /// Recursion is as deep as calls nest, which the verifier limits.
-    pub fn link(&mut self, import: &Import) -> usize {
+    pub fn link(&mut self, import: &Import, caller: Option<u32>) -> usize {
         let (library, function) = (self.shared.additions.number(&import.library), import.function);
-        if let Some(&routine) = self.builder.linked.get(&(library, function)) {
-            return routine;
-        }
+        let callee = Callee::Import(library, function);
+        let caller = match self.builder.find_routine(callee, caller) {
+            Ok(routine) => return routine,
+            Err(caller) => caller,
+        };
         let import = Import { library: self.shared.additions.libraries[library].clone(), function };
         let object = lower_import(&import, self.shared.settings);
         let callees = object.callees.iter().map(|(library, function)| {
             let library = library.upgrade().expect("a library keeps those that it calls");
-            stack::with_room(|| self.link(&Import { library, function: *function }))
+            stack::with_room(|| self.link(&Import { library, function: *function }, caller))
         });
         let callees = callees.collect();
 
@@ -75,19 +78,16 @@ impl Flattener<'_, '_> {
         for access in &object.code().arrays {
             self.builder.access(arrays[access.array.0 as usize], access.is_written);
         }
-        let first_site = self.adopt_sites(&object.module, &arrays);
+        let first_site = self.adopt_sites(&object.module, &arrays, caller);
         let last_label = self.builder.labels;
         self.builder.labels +=
             object.code().entry().labels.keys().map(|it| it.0).max().unwrap_or(0);
         let routine = Linked { object, first_site, last_label, arrays, callees }.copy();
-        let routines = &mut self.builder.code.routines;
-        routines.push(routine);
-        self.builder.linked.insert((library, function), routines.len() - 1);
-        routines.len() - 1
+        self.builder.add_routine(callee, caller, routine)
     }
 
     /// Adds an object's trap sites to the module, and gives the number of the first.
-    fn adopt_sites(&mut self, object: &Module, arrays: &[ArrayId]) -> u32 {
+    fn adopt_sites(&mut self, object: &Module, arrays: &[ArrayId], caller: Option<u32>) -> u32 {
         let shared = &mut *self.shared;
         let (first_site, additions) = (shared.sites.len() as u32, &mut shared.additions);
         let first_text = (shared.program.texts.len() + additions.texts.len()) as u32;
@@ -105,7 +105,7 @@ impl Flattener<'_, '_> {
                 }
                 Fault::OutOfFuel => Fault::OutOfFuel,
             };
-            shared.sites.push(TrapSite { line, body: shared.body, fault, ..site });
+            shared.sites.push(TrapSite { line, caller, body: shared.body, fault, ..site });
         }
         first_site
     }

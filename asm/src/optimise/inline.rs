@@ -3,6 +3,7 @@
 use gpuvm_kernel::{Op, Scalar};
 
 use super::body::{bare, mov};
+use crate::program::source::{self, Source};
 use crate::program::{Function, FunctionId, Operand, Reg};
 
 /// A function this short is inlined wherever it is called.
@@ -34,8 +35,14 @@ impl Inliner {
         Self { is_called_once, is_wanted: Vec::new(), budget }
     }
 
-    /// `callees` are all the functions before `caller`, in their final form.
-    pub fn inline_calls(&mut self, caller: &mut Function, callees: &[Function]) {
+    /// `callees` are all the functions before `caller`, in their final form. With
+    /// `sources`, a library's code remembers the line that it is inlined at, for its traps to name.
+    pub fn inline_calls(
+        &mut self,
+        caller: &mut Function,
+        callees: &[Function],
+        mut sources: Option<&mut Vec<Source>>,
+    ) {
         for (id, callee) in callees.iter().enumerate().skip(self.is_wanted.len()) {
             let is_worth_it = callee.code.len() <= SMALL || self.is_called_once[id];
             self.is_wanted.push(is_worth_it && !returns_from_block(callee) && !callee.has_try());
@@ -49,12 +56,27 @@ impl Inliner {
                 && let Some(left) = self.budget.checked_sub(callees[id].code.len())
             {
                 self.budget = left;
+                let start = caller.code.len();
                 expand(&callees[id], &instr.operands[1..], &instr.results, instr.line, caller);
+                if let Some(sources) = &mut sources
+                    && let Some(line) = source::own_line(sources, instr.line)
+                {
+                    for copy in caller.code[start..].iter_mut().filter(|it| may_trap(it.op)) {
+                        copy.line = source::inlined(sources, copy.line, line);
+                    }
+                }
             } else {
                 caller.code.push(instr);
             }
         }
     }
+}
+
+/// Loops may, since they use fuel.
+fn may_trap(op: Op) -> bool {
+    use Op::*;
+    !op.is_operation()
+        && !matches!(op, If | Else | Loop | Block | End | Break | Continue | Leave | Dim | Clear)
 }
 
 /// Whether a `return` stands in a `block`, which a `leave` in its place would not get out of.

@@ -75,7 +75,8 @@ fn optimise_with(program: &mut Program, speculation: Speculation) {
     for index in 0..count {
         let (callees, rest) = program.functions.split_at_mut(index);
         let function = &mut rest[0];
-        inliner.inline_calls(function, callees);
+        let sources = (!program.is_library).then_some(&mut program.sources);
+        inliner.inline_calls(function, callees, sources);
         blocks::flatten(function, spare_depth);
         if index + 1 < count {
             arrays.unify_dims(&mut function.code);

@@ -33,6 +33,7 @@ pub(crate) use tables::BodyForm;
 pub use tables::{BodyTable, Chunk, Part, Plan};
 pub use uniformity::Uniformity;
 
+use crate::program::source::Source;
 use crate::program::{Array, ArrayId, ExternId, Role, TextId};
 
 /// Everything about a run that changes its code.
@@ -76,7 +77,7 @@ pub struct Module {
     pub settings: Settings,
     pub source_name: String,
     /// The other files that lines may be in; see [`source`](crate::program::source).
-    pub sources: Vec<String>,
+    pub sources: Vec<Source>,
     /// See [`Module::array`].
     pub arrays: Vec<Array>,
     /// The id of each array, in ascending order, if that is not its position. A chunk holds only
@@ -196,6 +197,9 @@ pub struct Routine {
     pub prelude: usize,
     /// The position of each [`Step::Label`] and [`Step::Head`].
     pub labels: FxHashMap<Label, usize>,
+    /// In top-level code, the steps of each of the script's own loops, and the variable that holds
+    /// its iteration. A loop comes after those inside it.
+    pub loops: Vec<(std::ops::Range<usize>, Var)>,
     /// For a copy of a library's function.
     pub linked: Option<Linked>,
 }
@@ -293,6 +297,8 @@ pub enum Step {
 pub struct Call {
     /// A position in [`Code::routines`].
     pub routine: usize,
+    /// In top-level code, the script's line, if it is here that a library is entered.
+    pub caller: Option<u32>,
     pub arguments: Vec<Value>,
     pub results: Vec<Var>,
 }
@@ -329,6 +335,8 @@ pub struct Range {
 #[derive(Clone, Copy, Debug)]
 pub struct TrapSite {
     pub line: u32,
+    /// In a library's function that a stage or a body calls, the line that does so.
+    pub caller: Option<u32>,
     /// In a chunk, the body that it belongs to.
     pub body: u32,
     /// The type of the value that a trap here reports.

@@ -39,7 +39,7 @@ pub struct Program {
     /// The file that line numbers refer to.
     pub source_name: String,
     /// The other files that its code comes from; see [`source`].
-    pub sources: Vec<String>,
+    pub sources: Vec<source::Source>,
     pub arrays: Vec<Array>,
     /// Messages and formats. `{}` stands for a value, and `{{` and `}}` for braces.
     pub texts: Vec<String>,

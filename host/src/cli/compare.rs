@@ -127,7 +127,13 @@ mod tests {
     }
 
     fn trap(line: u32) -> Ending {
-        Err(Trap { script: "a.gs".into(), line, item: vec![3], message: "out of fuel".into() })
+        Err(Trap {
+            script: "a.gs".into(),
+            line,
+            item: vec![3],
+            iteration: Vec::new(),
+            message: "out of fuel".into(),
+        })
     }
 
     #[test]

@@ -5,7 +5,7 @@ use super::stage::ReadyStage;
 use super::tiering::Tiering;
 use super::top_level::TopLevel;
 use crate::Result;
-use crate::backend::GpuStage;
+use crate::backend::{GpuStage, Outcome};
 use crate::launch::Launch;
 use crate::launch::graph::{Attempt, HostWord, ScriptGraph, Slice, address_slot};
 
@@ -63,8 +63,12 @@ pub fn run_slice(
     let attempt = graph.run(context.stream, slice)?;
     if let Attempt::Ran(end) = &attempt {
         arrays.permute(&end.moves);
-        if end.failure.is_none() {
-            top_level.load(plan, &graph.top, end.next, &end.words);
+        match end.failure.as_ref().map(|failure| &failure.outcome) {
+            None => top_level.load(plan, &graph.top, end.next, &end.words),
+            Some(Outcome::Trapped(_)) => {
+                top_level.load_trapped(plan, &graph.top, end.next, &end.words)
+            }
+            Some(_) => {}
         }
     }
     Ok(attempt)

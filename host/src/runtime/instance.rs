@@ -331,7 +331,10 @@ impl Instance {
     /// Does `work` with the timer running, and ends the instance if it fails.
     fn step(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
         let was_paused = self.timer.resume();
-        if let Err(error) = work(self) {
+        if let Err(mut error) = work(self) {
+            if let Error::Trap(trap) = &mut error {
+                self.top_level.trace(&self.prepared.plan, trap);
+            }
             self.end(Err(error));
         }
         if was_paused {

@@ -11,9 +11,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::arrays::{Arrays, Buffer};
 use super::trap;
-use crate::Result;
 use crate::launch::graph::EncodedTopLevel;
 use crate::sys::cancel::Watchdog;
+use crate::{Result, Trap};
 
 /// The loop iterations and calls between polls of the watchdog.
 const POLL_INTERVAL: u32 = 256;
@@ -160,6 +160,35 @@ impl TopLevel {
     pub fn is_at_end(&self, plan: &Plan) -> bool {
         let mut rest = self.stack.iter().flat_map(|it| &it.routine(plan).steps[it.next..]);
         rest.all(|step| matches!(step, Step::Label(_)))
+    }
+
+    /// Adds to a trap of the step that was last taken, or of its stage, the way that led there.
+    pub fn trace(&self, plan: &Plan, trap: &mut Trap) {
+        for activation in &self.stack {
+            let (routine, at) = (activation.routine(plan), activation.next - 1);
+            for (_, var) in routine.loops.iter().rev().filter(|(steps, _)| steps.contains(&at)) {
+                let bits = activation.variables[var.index as usize];
+                trap.iteration.extend(Scalar { ty: var.ty, bits }.as_integer());
+            }
+            if let Step::Call(call) = &routine.steps[at]
+                && let Some(line) = call.caller
+            {
+                trap::add_caller(trap, &plan.source_name, line);
+            }
+        }
+    }
+
+    /// As [`load`](Self::load), for a control kernel that has stopped after a group of stages, of which
+    /// one has trapped. It is left at a step of that group, and is good only for a [`trace`](Self::trace).
+    pub fn load_trapped(
+        &mut self,
+        plan: &Plan,
+        encoded: &EncodedTopLevel,
+        next: u32,
+        words: &[u64],
+    ) {
+        self.load(plan, encoded, next - 1, words);
+        self.stack.last_mut().expect("it has not ended").next += 1;
     }
 
     /// Writes its state, at the launch of a stage, into a control program's `words`. Gives the

@@ -21,7 +21,7 @@ impl From<Trap> for Error {
 
 /// `intervals` are those of the stage that failed. Top-level code has none.
 pub fn of_failure(plan: &Plan, failure: Failure, intervals: &[Interval]) -> Trap {
-    let (TrapSite { line, body, ty, fault }, module, origin) = plan.site(failure.site);
+    let (TrapSite { line, caller, body, ty, fault }, module, origin) = plan.site(failure.site);
     let (value, item) =
         (Scalar { ty, bits: failure.value }, loop_variables(failure.item, intervals));
     let message = match fault {
@@ -38,24 +38,44 @@ pub fn of_failure(plan: &Plan, failure: Failure, intervals: &[Interval]) -> Trap
         Fault::OutOfFuel => "out of fuel".into(),
     };
     let Some((id, first_body)) = origin else {
-        return Trap { item, ..at_line(plan, line, message) };
+        let mut trap = Trap { item, ..at_line(plan, line, message) };
+        caller.into_iter().for_each(|line| add_caller(&mut trap, &plan.source_name, line));
+        return trap;
     };
 
     let table = plan.array(plan.externs[id.0 as usize].table);
     let (name, index) = (&table.name, first_body + body as usize);
-    let script = if table.sizes.is_empty() { name.clone() } else { format!("{name}[{index}]") };
-    let (file, line) = match source::locate(&module.sources, line) {
+    let body = if table.sizes.is_empty() { name.clone() } else { format!("{name}[{index}]") };
+    let locate = |line: u32| match source::locate(&module.sources, line) {
         _ if line & SCRIPT_LINE != 0 => (&*plan.source_name, line & !SCRIPT_LINE),
-        (Some(library), line) => (library, line),
-        (None, line) => return Trap { script, line, item, message },
+        (library, line) => (library.unwrap_or(&body), line),
     };
-    Trap { script: file.into(), line, item, message: format!("{message}, called from {script}") }
+    let (file, line_in_file) = locate(line);
+    let mut trap =
+        Trap { script: file.into(), line: line_in_file, item, iteration: Vec::new(), message };
+    let own_line = source::own_line(&module.sources, line).or(caller);
+    if let Some((file, line)) = own_line.filter(|&own| own != line).map(locate) {
+        add_caller(&mut trap, file, line);
+    }
+    if own_line.is_none_or(|line| line & SCRIPT_LINE != 0) {
+        trap.message += &format!(", called from {body}");
+    }
+    trap
 }
 
 /// A trap of no item, at a line of the script or of one of its libraries.
 pub fn at_line(plan: &Plan, line: u32, message: String) -> Trap {
+    let caller = source::find(&plan.sources, line).and_then(|source| source.caller);
     let (library, line) = source::locate(&plan.sources, line);
-    Trap { script: library.unwrap_or(&plan.source_name).into(), line, item: Vec::new(), message }
+    let script = library.unwrap_or(&plan.source_name).into();
+    let mut trap = Trap { script, line, item: Vec::new(), iteration: Vec::new(), message };
+    caller.into_iter().for_each(|line| add_caller(&mut trap, &plan.source_name, line));
+    trap
+}
+
+/// Names the line that called the library in which `trap` lies.
+pub fn add_caller(trap: &mut Trap, file: &str, line: u32) {
+    trap.message += &format!(", called from {file}:{line}");
 }
 
 /// The values that nested loops over `intervals` would have after `item` iterations.

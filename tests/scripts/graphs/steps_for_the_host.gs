@@ -10,7 +10,7 @@ for iteration in 0..3 {
     parallel i in 0..2 { if i == iteration { print("item {}", i) } }
     sum = f(sum)
     for step in 0..10000 { if (mixed ^ u32(step)) != 0xFFFFFFFF { mixed += 1 } }
-    assert(sum < limit, "too much")     # trap[trap]: too much
+    assert(sum < limit, "too much")     # trap[trap]: too much (iteration 2)
 }
 # prints[fine]: top 1
 # prints[fine]: item 0

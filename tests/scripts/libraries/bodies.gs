@@ -15,6 +15,6 @@ parallel j in 0..m { y[j] = f[j](left(j) - 11, x) }
 # expect[fine]: y = [5, 7, 51, 2, 9]
 
 # body[copied]: f = prime(k)
-# trap[copied]: in lib/inner/base.gs:9: index 5 is outside axis 0 of `PRIMES`, whose size is 5, called from f[5] (item 5)
+# trap[copied]: in lib/inner/base.gs:9: index 5 is outside axis 0 of `PRIMES`, whose size is 5, called from f[5]:1 (item 5)
 # body[called]: f = checked(10000, k)
-# trap[called]: in lib/large.gs:46: too many digits, called from f[5] (item 5)
+# trap[called]: in lib/large.gs:46: too many digits, called from f[5]:1 (item 5)

@@ -22,8 +22,8 @@ parallel i in 0..2 {
 top = checked(x[0], k)
 
 # given[assertion]: x = [1, 10000, 10000]
-# trap[assertion]: in lib/large.gs:46: too many digits (item 1)
+# trap[assertion]: in lib/large.gs:46: too many digits, called from large.gs:12 (item 1)
 # given[table]: k = 6
-# trap[table]: in lib/inner/base.gs:9: index 5 is outside axis 0 of `PRIMES`, whose size is 5 (item 0)
+# trap[table]: in lib/inner/base.gs:9: index 5 is outside axis 0 of `PRIMES`, whose size is 5, called from large.gs:12 (item 0)
 # fuel[fuel]: 5
-# trap[fuel]: in lib/large.gs:38: out of fuel (item 0)
+# trap[fuel]: in lib/large.gs:38: out of fuel, called from large.gs:12 (item 0)

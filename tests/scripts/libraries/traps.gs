@@ -11,6 +11,6 @@ scale(x, by)
 x[0] = third(x)
 assert(x[0] < 3, "the script's own")    # trap[own]: the script's own
 
-# trap[copied]: in lib/inner/base.gs:9: index 5 is outside axis 0 of `PRIMES`, whose size is 5 (item 1)
-# trap[stage]: in lib/arrays.gs:14: no scale (item 0)
-# trap[array]: in lib/arrays.gs:9: index 2 is outside axis 0 of `x`, whose size is 2
+# trap[copied]: in lib/inner/base.gs:9: index 5 is outside axis 0 of `PRIMES`, whose size is 5, called from traps.gs:9 (item 1)
+# trap[stage]: in lib/arrays.gs:14: no scale, called from traps.gs:10 (item 0)
+# trap[array]: in lib/arrays.gs:9: index 2 is outside axis 0 of `x`, whose size is 2, called from traps.gs:11

@@ -61,7 +61,10 @@ fn check_locates_faults(folder: &Folder) -> Outcome {
     folder.write("bad.gs", "out r: i32\nr = nope\n")?;
     folder.fails("check bad.gs", 2, "bad.gs:2:5")?;
     folder.fails("run bad.gs", 2, "bad.gs:2:5")?;
-    folder.write("racy.gs", "out h: f32[2]\nparallel i in 0..9 { h[i % 2] += 0.1 }")?;
+    folder.write(
+        "racy.gs",
+        "out h: f32[2]\nparallel i in 0..9 { h[i % 2] += 0.1; h[i % 2] max= 1 }",
+    )?;
     let Printed { stdout, stderr } = folder.run("check racy.gs", 0)?;
     ensure!(stderr.starts_with("warning:"), "{stderr}");
     same(&*stdout, "racy.gs: ok, with 1 warning\n")?;

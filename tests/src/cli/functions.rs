@@ -75,10 +75,10 @@ fn a_body_s_warnings_are_shown(folder: &Folder) -> Outcome {
         "s.gs",
         "out y: f32[2]\nextern fn f(i: i32, y: f32[2])\nparallel i in 0..4 { f(i, y) }",
     )?;
-    folder.write("f.txt", "{ y[i % 2] += 1 }\n")?;
+    folder.write("f.txt", "{ y[i % 2] += 1; y[i % 2] max= 1 }\n")?;
     let report = folder.run("run s.gs -f f=@f.txt", 0)?.stderr;
     ensure!(
-        report.starts_with("warning: in f: the order") && report.contains("f.txt:1:3"),
+        report.starts_with("warning: in f: one stage combines") && report.contains("f.txt:1:18"),
         "{report}"
     );
     Ok(())

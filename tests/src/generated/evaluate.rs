@@ -21,6 +21,7 @@ pub struct Answer {
 pub struct Trap {
     pub line: u32,
     pub item: Vec<i128>,
+    pub iteration: Vec<i128>,
     pub message: String,
 }
 
@@ -35,6 +36,8 @@ pub fn evaluate(program: &Program, fuel: Option<u64>, steps: usize) -> Option<An
         views: (0..program.cells.len()).map(whole_cell).collect(),
         stage: Stage::default(),
         printed: Vec::new(),
+        iteration: Vec::new(),
+        is_in_body: false,
         line: 0,
         steps,
         fuel,
@@ -59,6 +62,9 @@ struct Machine<'a> {
     views: Vec<View>,
     stage: Stage,
     printed: Vec<String>,
+    /// Of each open loop, if that is top-level code of the script's own.
+    iteration: Vec<Option<i128>>,
+    is_in_body: bool,
     line: u32,
     steps: usize,
     fuel: Option<u64>,
@@ -169,12 +175,18 @@ impl Machine<'_> {
                 self.block(if holds { then } else { otherwise })?;
             }
             Action::While(condition, body) => {
-                while self.holds(condition)? && self.iterate(line, body)? {}
+                for count in 0.. {
+                    let work =
+                        |this: &mut Self| Ok(this.holds(condition)? && this.iterate(line, body)?);
+                    if !self.in_iteration(count, work)? {
+                        break;
+                    }
+                }
             }
             Action::For(counter, body) => {
                 for value in self.range(counter)? {
                     self.count(counter, value);
-                    if !self.iterate(line, body)? {
+                    if !self.in_iteration(value, |this| this.iterate(line, body))? {
                         break;
                     }
                 }
@@ -187,6 +199,17 @@ impl Machine<'_> {
             }
         }
         Ok(())
+    }
+
+    fn in_iteration(
+        &mut self,
+        number: i128,
+        work: impl FnOnce(&mut Self) -> Flow<bool>,
+    ) -> Flow<bool> {
+        self.iteration.push((self.stage.counters.is_empty() && !self.is_in_body).then_some(number));
+        let goes_on = work(self);
+        self.iteration.pop();
+        goes_on
     }
 
     /// Runs the body of the loop on `line` once, and says whether the loop goes on.
@@ -325,9 +348,12 @@ impl Machine<'_> {
         }
         values.into_iter().for_each(|(param, value)| self.cells[param].data = value);
         views.into_iter().for_each(|(param, view)| self.views[param] = view);
-        let line = self.line;
+        let (line, was_in_body) = (self.line, self.is_in_body);
+        let mut bodies = self.program.externs.iter().flat_map(|(_, bodies)| bodies);
+        let first_line = body.first().map(|statement| statement.lines.start);
+        self.is_in_body |= first_line.is_some_and(|line| bodies.any(|it| it.contains(&line)));
         let flow = self.block(body);
-        self.line = line;
+        (self.line, self.is_in_body) = (line, was_in_body);
         match flow {
             Ok(()) => Ok(Vec::new()),
             Err(Exit::Return(value)) => Ok(value),
@@ -361,6 +387,7 @@ impl Machine<'_> {
     }
 
     fn trap(&self, message: String) -> Exit {
-        Exit::Trap(Trap { line: self.line, item: self.stage.counters.clone(), message })
+        let iteration = self.iteration.iter().flatten().copied().collect();
+        Exit::Trap(Trap { line: self.line, item: self.stage.counters.clone(), iteration, message })
     }
 }

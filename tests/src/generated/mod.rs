@@ -147,10 +147,13 @@ impl Sample {
         let printed = capture_printing(&mut options);
         let (outputs, results) = match (script.run(&inputs, &options), &self.answer.ending) {
             (Ok(outputs), Ok(results)) => (outputs, results),
-            (Err(Error::Trap(gpuvm::Trap { line, item, message, .. })), Err(expected)) => {
+            (
+                Err(Error::Trap(gpuvm::Trap { line, item, iteration, message, .. })),
+                Err(expected),
+            ) => {
                 // The evaluator does not follow which body led to a function of the script.
                 let message = message.split(", called from ").next().unwrap_or_default().into();
-                let trap = Trap { line, item, message };
+                let trap = Trap { line, item, iteration, message };
                 ensure!(trap == *expected, "{trap:?}, not {expected:?}");
                 return Ok(());
             }

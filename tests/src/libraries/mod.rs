@@ -35,6 +35,7 @@ pub fn register(suite: &mut Suite) {
         arithmetic_in_a_stored_library_may_wrap,
         any_text_encoding_will_do,
         files_are_counted_and_measured,
+        past_its_limits_a_trap_leaves_out_the_caller,
     );
     suite.add_on(Target::ALL, "libraries/a long chain of calls", a_long_chain);
 }
@@ -184,6 +185,24 @@ fn a_long_chain(target: Target) -> Outcome {
         (1..LINKS).fold(scramble(i + LINKS - 1, 1), outer)
     };
     expect_on(&target.options()?, &script, [0, 1].map(chain))
+}
+
+fn past_its_limits_a_trap_leaves_out_the_caller(folder: &Folder) -> Outcome {
+    for (rounds, calls) in [(1, 2200), (100, 200)] {
+        let work = "; x = x * 3 ^ 5".repeat(rounds);
+        folder.write(
+            "lib.gs",
+            format!("fn f(x: i32) -> i32 {{\nassert(x != 0, \"no\"){work}; return x }}"),
+        )?;
+        let lines = String::from_iter((3..3 + calls).map(|line| format!("y += f(k - {line})\n")));
+        folder.write(
+            "a.gs",
+            format!("use \"lib.gs\"; param k: i32; out y: i32\nparallel i in 0..1 {{\n{lines}}}"),
+        )?;
+        folder.fails("run a.gs -p k=9", 1, "lib.gs:2: no, called from a.gs:9 (item 0)")?;
+        folder.fails(&format!("run a.gs -p k={calls}"), 1, "lib.gs:2: no (item 0)")?;
+    }
+    Ok(())
 }
 
 fn source_and_bytecode_of_one_library_do_not_clash(folder: &Folder) -> Outcome {

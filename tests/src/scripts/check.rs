@@ -215,6 +215,10 @@ fn run(
 
 fn ending(result: gpuvm::Result<Outputs>, expected: &Ending) -> Result<Option<Outputs>, String> {
     let got = result.as_ref().map_or_else(Error::to_string, |_| "the run ended well".into());
+    // A directive names a calling script without its folder.
+    let mut parts = Vec::from_iter(got.split(", called from "));
+    parts[1..].iter_mut().for_each(|part| *part = part.rsplit('/').next().unwrap_or(part));
+    let got = parts.join(", called from ");
     match (result, expected) {
         (Ok(outputs), Ending::Done) => Ok(Some(outputs)),
         (Err(Error::Timeout(_)), Ending::Timeout(_)) => Ok(None),

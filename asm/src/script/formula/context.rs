@@ -72,7 +72,7 @@ impl<'s> Compiler<'s> {
         if statements.is_empty() {
             return Ok(());
         }
-        self.program.sources = vec![DEFINITIONS.into()];
+        self.program.sources = vec![DEFINITIONS.to_owned().into()];
         (self.top_level, self.has_definitions) = (statements, true);
         let operands = std::mem::take(&mut self.scope);
         let formula_state = (

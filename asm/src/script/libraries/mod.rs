@@ -18,7 +18,7 @@ use super::scope::{Scope, Symbol};
 use super::selection::{Selection, append_parts};
 use super::syntax::{Block, Parsed, SourceRange, Stmt, StmtKind};
 use crate::program::library::{self, Import, Library};
-use crate::program::source::FILE_LINES;
+use crate::program::source::{FILE_LINES, Source};
 use crate::program::{Names, Role};
 use crate::{Diagnostic, Program};
 
@@ -79,14 +79,14 @@ impl Libraries<'_> {
 
     /// For each of a program's `sources`, whether it is a library that was not compiled from its
     /// source. Those after the appendix's own came with bytecode from the `linked` libraries.
-    pub fn stored_files(&self, sources: &[String], linked: &[Arc<Library>]) -> Vec<bool> {
+    pub fn stored_files(&self, sources: &[Source], linked: &[Arc<Library>]) -> Vec<bool> {
         let from_source: FxHashSet<&String> =
             linked.iter().filter(|it| it.is_from_source).map(|it| &it.source_name).collect();
         let is_stored = |(file, name)| match self.all.get::<usize>(file) {
             Some(library) => !library.is_from_source,
             None => !from_source.contains(name),
         };
-        sources.iter().enumerate().map(is_stored).collect()
+        sources.iter().map(|it| &it.name).enumerate().map(is_stored).collect()
     }
 
     /// The libraries that have been declared.
@@ -130,7 +130,8 @@ impl<'s> Compiler<'s> {
         Appendix { libraries: all, parts, is_partial, .. }: &'s Appendix,
         interfaces: &'s [Parsed<Block<'s>>],
     ) {
-        self.program.sources = all.iter().map(|library| library.source_name.clone()).collect();
+        self.program.sources =
+            all.iter().map(|library| library.source_name.clone().into()).collect();
         let declared = all.iter().map(|_| None).collect();
         let (declared_ids, is_partial) =
             (all.iter().map(|it| &**it).zip(0..).collect(), *is_partial);
