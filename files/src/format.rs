@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::names::{counted, list};
 use crate::table::MOST_COLUMNS;
-use crate::{Depth, Head, Result, Sink, Source, Writer, csv, image, npy, parquet};
+use crate::{Depth, Head, Result, Sink, Source, Timing, Writer, csv, image, npy, parquet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -16,6 +16,8 @@ pub enum Format {
     Parquet,
     Png,
     Jpeg,
+    /// It is only written.
+    Gif,
 }
 
 /// A result's name, and those of its sizes that are known.
@@ -27,7 +29,8 @@ pub fn extension(path: &Path) -> String {
 }
 
 impl Format {
-    pub const ENDINGS: &str = ".npy, .npz, .csv, .tsv, .parquet, .png or .jpg";
+    const READ: &str = ".npy, .npz, .csv, .tsv, .parquet, .png or .jpg";
+    pub const WRITTEN: &str = ".npy, .npz, .csv, .tsv, .parquet, .png, .jpg or .gif";
 
     pub fn of_path(path: &Path) -> Option<Self> {
         Some(match &*extension(path) {
@@ -36,7 +39,8 @@ impl Format {
             "csv" => Self::Csv,
             "tsv" => Self::Tsv,
             "parquet" => Self::Parquet,
-            "png" => Self::Png,
+            "png" | "apng" => Self::Png,
+            "gif" => Self::Gif,
             "jpg" | "jpeg" => Self::Jpeg,
             _ => return None,
         })
@@ -54,6 +58,9 @@ impl Format {
             [b'P', b'A', b'R', b'1', 0..=8 | 14..=31, ..] => Some(Self::Parquet),
             [0x89, b'P', b'N', b'G', ..] => Some(Self::Png),
             [0xff, 0xd8, 0xff, ..] => Some(Self::Jpeg),
+            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if start.iter().any(is_binary) => {
+                return Err(source.error("a GIF can be written, but not read; save it as .png"));
+            }
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some(Self::Csv),
             _ => (!start.iter().any(is_binary)).then_some(Self::Csv),
         };
@@ -65,7 +72,7 @@ impl Format {
                 Err(source.error(format_args!("it is named as {named}, but it is {found}")))
             }
             (Some(named), None) => Err(source.error(format_args!("this is not {}", named.noun()))),
-            (None, None) => Err(source.error(format_args!("expected a {} file", Self::ENDINGS))),
+            (None, None) => Err(source.error(format_args!("expected a {} file", Self::READ))),
         }
     }
 
@@ -75,12 +82,12 @@ impl Format {
             Self::Npz => "a zip archive (.npz)",
             Self::Csv | Self::Tsv => "text (.csv or .tsv)",
             Self::Parquet => "a Parquet table (.parquet)",
-            Self::Png | Self::Jpeg => "an image (.png or .jpg)",
+            Self::Png | Self::Jpeg | Self::Gif => "an image (.png or .jpg)",
         }
     }
 
     pub fn is_image(self) -> bool {
-        matches!(self, Self::Png | Self::Jpeg)
+        matches!(self, Self::Png | Self::Jpeg | Self::Gif)
     }
 
     /// Says why one file of this format cannot hold `results`, if it cannot.
@@ -99,6 +106,24 @@ impl Format {
         }
     }
 
+    /// Says why it cannot hold an animation with this `timing`, if it cannot.
+    pub fn check_timing(self, timing: Timing) -> Result<(), String> {
+        timing.check(self)
+    }
+
+    /// A writer that takes one frame at a time, each like `head`.
+    pub fn animation(
+        self,
+        head: &Head,
+        depth: Depth,
+        timing: Timing,
+        out: Sink,
+    ) -> Result<Box<dyn Writer>, String> {
+        self.check_timing(timing)?;
+        self.check(&[(&head.name, head.shape.iter().copied().map(Some).collect())])?;
+        image::animation::writer(self, head, depth, timing, out).map_err(|error| error.to_string())
+    }
+
     pub fn writer(
         self,
         heads: Vec<Head>,
@@ -113,6 +138,7 @@ impl Format {
             Self::Csv => csv::writer(&heads, ',', out),
             Self::Tsv => csv::writer(&heads, '\t', out),
             Self::Parquet => parquet::writer(&heads, out),
+            Self::Gif => return self.animation(&heads[0], depth, Timing::STILL, out),
             Self::Png | Self::Jpeg => Ok(image::writer(self, depth, out)),
         };
         writer.map_err(|error| error.to_string())

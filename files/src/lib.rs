@@ -32,6 +32,7 @@ use std::path::{Path, PathBuf};
 pub use csv::read_text_table;
 pub use format::{Format, extension};
 pub use gpuvm_base::{Array, DType, Error, Result, Value};
+pub use image::animation::Timing;
 pub use image::{Depth, Picture};
 use names::NameIndex;
 pub use options::{Integers, TableOptions};
@@ -81,7 +82,7 @@ pub fn read(path: &Path, options: TableOptions, sought: &NameIndex) -> Result<Co
             Content::Table(Box::new(csv::Csv::open(source, options, sought)?))
         }
         Format::Parquet => parquet()?,
-        Format::Png | Format::Jpeg => Content::Image(image::Image::new(source)),
+        Format::Png | Format::Jpeg | Format::Gif => Content::Image(image::Image::new(source)),
     })
 }
 

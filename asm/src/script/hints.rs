@@ -35,6 +35,7 @@ pub fn translation(name: &str) -> Option<&'static str> {
         "rand" | "random" => "draw from a generator: `rng(seed, i).uniform()`",
         "sum" => "only a script's stage totals an array: `total += x[i]`",
         "mean" => "only a script's stage averages an array: `total += x[i] / n`",
+        "frame" => "declare it: `param frame = 0`",
         "lerp" => "write `mix`",
         "mod" => "write `a % b`, which has the sign of `b`",
         "fmod" => "write `sign(a) * (abs(a) % abs(b))`; `a % b` has the sign of `b`, not of `a`",

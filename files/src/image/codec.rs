@@ -1,7 +1,7 @@
 //! PNG and JPEG, to and from rows of samples.
 
 use std::error::Error;
-use std::io::{Cursor, Write};
+use std::io::{self, Cursor, Write};
 
 use jpeg_encoder::{ImageBuffer, JpegColorType, rgb_to_ycbcr};
 use png::{BitDepth, ColorType};
@@ -62,14 +62,21 @@ impl Raster {
         y * self.width + x
     }
 
-    pub fn write_png(&self, out: &mut dyn Write) -> Result<()> {
+    /// For images of its size and kind.
+    pub fn png_encoder<W: Write>(&self, out: W) -> io::Result<png::Encoder<'static, W>> {
         use ColorType::*;
-        let mut encoder = png::Encoder::new(out, self.width.try_into()?, self.height.try_into()?);
+        let [width, height] =
+            [self.width, self.height].map(|it| it.try_into().map_err(io::Error::other));
+        let mut encoder = png::Encoder::new(out, width?, height?);
         encoder.set_color([Grayscale, GrayscaleAlpha, Rgb, Rgba][self.channels - 1]);
         encoder.set_depth(if self.bits == 16 { BitDepth::Sixteen } else { BitDepth::Eight });
         encoder.set_compression(png::Compression::Fast);
         encoder.set_filter(png::Filter::Adaptive);
-        let mut writer = encoder.write_header()?;
+        Ok(encoder)
+    }
+
+    pub fn write_png(&self, out: &mut dyn Write) -> Result<()> {
+        let mut writer = self.png_encoder(out)?.write_header()?;
         writer.write_image_data(&self.bytes)?;
         Ok(writer.finish()?)
     }

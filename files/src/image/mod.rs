@@ -1,5 +1,6 @@
-//! PNG and JPEG files.
+//! PNG, JPEG and GIF files.
 
+pub mod animation;
 mod codec;
 
 use std::cell::OnceCell;
@@ -166,13 +167,7 @@ pub fn check(format: Format, shape: &[Option<usize>]) -> Result<(), String> {
 pub fn writer(format: Format, depth: Depth, out: Sink) -> Box<dyn Writer> {
     let mut out = BufWriter::new(out);
     Box::new(move |arrays: &[&Array]| {
-        let samples = samples(arrays[0], format, depth).map_err(io::Error::other)?;
-        let (bits, bytes) = match samples.as_slice::<u16>() {
-            Some(samples) => (16, samples.iter().flat_map(|it| it.to_be_bytes()).collect()),
-            None => (8, samples.as_bytes().into()),
-        };
-        let [height, width, channels] = [0, 1, 2].map(|at| *samples.shape().get(at).unwrap_or(&1));
-        let raster = Raster { height, width, channels, bits, bytes, orientation: 1 };
+        let raster = raster(arrays[0], format, depth)?;
         let written = match format {
             Format::Jpeg => raster.write_jpeg(&mut out),
             _ => raster.write_png(&mut out),
@@ -180,6 +175,16 @@ pub fn writer(format: Format, depth: Depth, out: Sink) -> Box<dyn Writer> {
         written.map_err(io::Error::other)?;
         out.flush()
     })
+}
+
+fn raster(array: &Array, format: Format, depth: Depth) -> io::Result<Raster> {
+    let samples = samples(array, format, depth).map_err(io::Error::other)?;
+    let (bits, bytes) = match samples.as_slice::<u16>() {
+        Some(samples) => (16, samples.iter().flat_map(|it| it.to_be_bytes()).collect()),
+        None => (8, samples.as_bytes().into()),
+    };
+    let [height, width, channels] = [0, 1, 2].map(|at| *samples.shape().get(at).unwrap_or(&1));
+    Ok(Raster { height, width, channels, bits, bytes, orientation: 1 })
 }
 
 /// `array` as `u8`s, or as `u16`s if its values or `depth` need them and `format` has them.
@@ -195,7 +200,7 @@ fn samples(array: &Array, format: Format, depth: Depth) -> Result<Array> {
         (DType::F32, _) => levels::<f32>(array, is_deep),
         (DType::F64, _) => levels::<f64>(array, is_deep),
         (DType::Bool, _) => levels::<bool>(array, false),
-        (_, Format::Jpeg) => exactly(DType::U8, 255),
+        (_, Format::Jpeg | Format::Gif) => exactly(DType::U8, 255),
         (DType::U8 | DType::U16, _) => Ok(array.clone()),
         _ if depth == Depth::Sixteen => exactly(DType::U16, 65535),
         _ => exactly(DType::U8, 255).or_else(|_| exactly(DType::U16, 65535)),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueHint};
 use gpuvm_base::number::Numeric;
-use gpuvm_files::{Integers, TableOptions};
+use gpuvm_files::{Integers, TableOptions, Timing};
 
 use super::{interrupt, terminal};
 use crate::{Dialect, OnError, Options, Tier};
@@ -30,8 +30,9 @@ Examples:
   gpuvm run fitness.gs -i data.csv -f model=@formulas.txt -o loss.npy
   gpuvm run heat.gs -i plate.npy --repeat 100 --stats
   gpuvm run a.gs b.gs -i x.npy -o '{}.npy'         # a batch; {} is each script's stem
+  gpuvm run ripples.gs --frames 120 -o ripples.gif
 
-Files: .npy, .npz, .csv, .tsv, .parquet, .png, .jpg; `-` is standard input or output.";
+Files: .npy, .npz, .csv, .tsv, .parquet, .png, .jpg, and to write .gif; `-` is standard input or output.";
 
 const EVAL_EXAMPLES: &str = "\
 Examples:
@@ -57,6 +58,8 @@ pub enum Command {
         functions: Functions,
         #[command(flatten)]
         job: Job,
+        #[command(flatten)]
+        animation: Animation,
     },
     /// Run a script, and again whenever it, a library, a file of formulas or an input changes
     #[command(after_help = "Example:\n  gpuvm watch blur.gs -i photo=cat.png -o soft.png")]
@@ -216,6 +219,25 @@ pub struct Job {
     pub stats: bool,
 }
 
+// How `run` renders an animation.
+#[derive(Args)]
+#[command(next_help_heading = "Animation")]
+pub struct Animation {
+    /// Run once for each frame, counting in `param frame` and carrying inout arrays. -o takes a
+    /// .gif, a .png, or numbered files such as %04d.png
+    #[arg(long, value_name = "N", value_parser = frames, conflicts_with = "repeat")]
+    frames: Option<u32>,
+    /// Frames a second
+    #[arg(long, value_name = "RATE", default_value = "25", value_parser = rate, requires = "frames")]
+    fps: f64,
+}
+
+impl Animation {
+    pub fn timing(&self) -> Option<Timing> {
+        self.frames.map(|frames| Timing { frames, rate: self.fps })
+    }
+}
+
 // The settings that every tier shares.
 #[derive(Args)]
 pub struct Limits {
@@ -281,6 +303,17 @@ fn bytes(text: &str) -> Result<u64, &'static str> {
 
 fn repeats(text: &str) -> Result<NonZeroU64, &'static str> {
     NonZeroU64::new(count(text)?).ok_or("expected at least 1")
+}
+
+fn frames(text: &str) -> Result<u32, &'static str> {
+    // An animated PNG numbers two chunks for each frame, in 31 bits.
+    let frames = u32::try_from(repeats(text)?.get()).ok().filter(|&frames| frames <= 1_000_000_000);
+    frames.ok_or("expected at most 1000000000")
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate| (0.01..=1000.0).contains(rate));
+    rate.ok_or("expected a number from 0.01 to 1000, such as 30 or 12.5")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

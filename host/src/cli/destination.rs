@@ -16,6 +16,12 @@ pub struct Destination {
     place: Sink,
 }
 
+/// A file that is written and closed. Dropping it leaves a regular file as it was.
+pub struct Complete {
+    name: String,
+    place: Sink,
+}
+
 enum Sink {
     Stdout,
     Null,
@@ -75,20 +81,10 @@ impl Destination {
         self.place().is_some() && self.place() == other.place()
     }
 
-    /// Puts written files in place. All else that can fail comes before the first rename.
-    pub fn commit(mut all: Vec<Self>) -> Result<()> {
-        for destination in &mut all {
-            destination.prepare().map_err(|error| destination.error(error))?;
-        }
-        for Self { name, file, place } in all {
-            drop(file);
-            if let Sink::File { path, temporary: Some(temporary) } = place {
-                temporary
-                    .persist(path)
-                    .map_err(|why| mistake!("cannot write {name}: {}", why.error))?;
-            }
-        }
-        Ok(())
+    /// Does all that can fail but the rename, so close every output before the first is committed.
+    pub fn close(mut self) -> Result<Complete> {
+        self.prepare().map_err(|error| self.error(error))?;
+        Ok(Complete { name: self.name, place: self.place })
     }
 
     fn prepare(&mut self) -> io::Result<()> {
@@ -111,6 +107,14 @@ impl Destination {
             *temporary = Some(nameless::name(&self.file, folder(path))?);
         }
         Ok(())
+    }
+}
+
+impl Complete {
+    /// Puts the file in place.
+    pub fn commit(self) -> Result<()> {
+        let Sink::File { path, temporary: Some(temporary) } = self.place else { return Ok(()) };
+        temporary.persist(path).map_err(|why| mistake!("cannot write {}: {}", self.name, why.error))
     }
 }
 
@@ -241,9 +245,9 @@ mod tests {
         let [real, link] = ["real.csv", "link.csv"].map(|name| folder.path().join(name));
         symlink("real.csv", &link).unwrap();
         assert!(write(&real).is_same(&write(&link)));
-        Destination::commit(vec![write(&link)]).unwrap();
+        write(&link).close().unwrap().commit().unwrap();
         fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
-        Destination::commit(vec![write(&link)]).unwrap();
+        write(&link).close().unwrap().commit().unwrap();
 
         assert!(link.is_symlink());
         assert_eq!(fs::read(&real).unwrap(), b"new");

@@ -33,7 +33,7 @@ pub fn asm(path: &Path, output: Option<PathBuf>) -> Result<()> {
     }
     read.check(&destination)?;
     destination.outlet()?.write_all(&bytes).map_err(|error| destination.error(error))?;
-    Destination::commit(vec![destination])
+    destination.close()?.commit()
 }
 
 pub fn disasm(path: &Path) -> Result<()> {

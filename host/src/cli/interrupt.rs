@@ -28,7 +28,12 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     }
     let result = work();
     handle(before);
-    if TOKEN.is_cancelled() { Err(Error::Cancelled) } else { result }
+    check().and(result)
+}
+
+/// Fails if Ctrl-C has been caught.
+pub fn check() -> Result<()> {
+    if TOKEN.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
 }
 
 /// Ends the process by the signal, if one was caught. That tells a shell to stop its script too.

@@ -17,6 +17,7 @@ mod compare;
 mod deliver;
 mod destination;
 mod eval;
+mod frames;
 mod functions;
 mod input;
 mod inspect;
@@ -75,10 +76,16 @@ fn exit_status(error: &Error) -> u8 {
 fn execute(command: Command) -> Result<u8> {
     gpuvm_files::budget::set_budget(command.memory_budget());
     match command {
-        Command::Run { scripts, data, functions, job } => match &scripts[..] {
-            [script] => run::run(script, &data, &functions, &job)?,
-            scripts => return batch::run(scripts, &data, &functions, &job),
-        },
+        Command::Run { scripts, data, functions, job, animation } => {
+            match (&scripts[..], animation.timing()) {
+                ([script], None) => run::run(script, &data, &functions, &job)?,
+                ([script], Some(timing)) => {
+                    frames::render(script, &data, &functions, &job, timing)?
+                }
+                (scripts, None) => return batch::run(scripts, &data, &functions, &job),
+                (_, Some(_)) => return Err(mistake!("--frames takes one script")),
+            }
+        }
         Command::Watch { script, data, functions, job } => {
             watch::watch(&script, &data, &functions, &job)?;
         }

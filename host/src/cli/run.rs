@@ -11,7 +11,7 @@ use super::deliver::{self, Delivery, OutputArgument};
 use super::overwrite::ReadFiles;
 use super::terminal::{self, Progress};
 use super::{interrupt, script};
-use crate::{Declaration, Options, Outputs, Result, Role, Script};
+use crate::{Array, Declaration, Options, Outputs, Result, Role, Script};
 
 pub fn run(path: &Path, data: &Data, functions: &Functions, job: &Job) -> Result<()> {
     let mut read = ReadFiles::of_inputs(data).with_formulas(functions);
@@ -35,7 +35,7 @@ pub fn run(path: &Path, data: &Data, functions: &Functions, job: &Job) -> Result
     Ok(())
 }
 
-fn results(declarations: &[Declaration]) -> impl Iterator<Item = &Declaration> {
+pub fn results(declarations: &[Declaration]) -> impl Iterator<Item = &Declaration> {
     declarations.iter().filter(|declaration| matches!(declaration.role, Role::Out | Role::InOut))
 }
 
@@ -70,10 +70,19 @@ pub fn options(job: &Job, stdout_is_taken: bool) -> Options {
     options
 }
 
-pub fn deliver(mut delivery: Delivery, outputs: &Outputs) -> Result<()> {
-    let heads: Vec<Head> = outputs.iter().map(|(name, array)| Head::of(name, &array.0)).collect();
+pub fn deliver(delivery: Delivery, outputs: &Outputs) -> Result<()> {
+    deliver_all(delivery, outputs.iter())
+}
+
+/// `results` are in the script's order.
+pub fn deliver_all<'a>(
+    mut delivery: Delivery,
+    results: impl Iterator<Item = (&'a str, &'a Array)>,
+) -> Result<()> {
+    let (heads, arrays): (Vec<Head>, Vec<_>) =
+        results.map(|(name, array)| (Head::of(name, &array.0), &array.0)).unzip();
     delivery.begin(&heads)?;
-    delivery.append(&outputs.iter().map(|(_, array)| &array.0).collect::<Vec<_>>())?;
+    delivery.append(&arrays)?;
     delivery.finish()
 }
 

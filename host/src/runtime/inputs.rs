@@ -9,6 +9,8 @@ pub struct Inputs<'a> {
     pub(crate) views: Vec<(&'a str, View<'a>)>,
     pub(crate) bodies: Vec<(&'a str, &'a Bodies)>,
     pub(crate) left_on_device: Vec<&'a str>,
+    /// The `inout` arrays that are not given, but sized as results are and zero.
+    pub(crate) zeroed: Vec<&'a str>,
 }
 
 impl<'a> Inputs<'a> {

@@ -26,10 +26,12 @@ fn interrupt_writes(
     folder.write("noise.gs", format!("{NOISE}\nprint(\"{}\")", " ".repeat(5_000)))?;
     folder.write("long.csv", format!("x\n{}", "1.25\n".repeat(3_000)))?;
     folder.write("small.csv", "old")?;
-    let extensions = ["npy", "npz", "csv", "parquet", "png", "jpg"];
+    let extensions = ["npy", "npz", "csv", "parquet", "png", "jpg", "gif"];
     let runs = extensions.map(|it| ("run noise.gs -o small=small.csv -o a=", format!("a.{it}")));
+    let animations = ["png", "gif"]
+        .map(|it| ("run noise.gs --frames 3 -o small=small.csv -o a=", format!("a.{it}")));
     let others = [("asm noise.gs -o ", "a.gvm".into()), ("eval x -i long.csv -o ", "b.csv".into())];
-    for (start, file) in runs.into_iter().chain(others) {
+    for (start, file) in runs.into_iter().chain(animations).chain(others) {
         folder.write(&file, "old")?;
         let count = fs::read_dir(folder.path(""))?.count();
         let mut command = folder.command_after(setup, &format!("{start}{file}"));

@@ -5,6 +5,7 @@ mod commands;
 mod eval;
 #[cfg(target_os = "linux")]
 mod faults;
+mod frames;
 mod functions;
 mod images;
 mod inputs;
@@ -37,6 +38,7 @@ pub fn register(suite: &mut Suite) {
     outputs::register(suite);
     overwriting::register(suite);
     eval::register(suite);
+    frames::register(suite);
     functions::register(suite);
     #[cfg(unix)]
     text::register(suite);

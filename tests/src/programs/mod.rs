@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         ("blur.gs blurs a photograph", pictures::blur),
         ("sharpen.gs matches a round Gaussian", pictures::sharpen),
         ("heat.gs matches plain relaxation", pictures::heat),
+        ("ripples.gs matches a plain wave equation", pictures::ripples),
         ("life.gs matches a plain count of neighbours", pictures::life),
         ("histogram.gs matches plain counting", pictures::histogram),
         ("kmeans.gs finds planted clusters", pictures::kmeans),

@@ -103,6 +103,28 @@ pub fn heat(target: Target) -> Outcome {
     results.expect("heat", &heat, 1e-5)
 }
 
+pub fn ripples(target: Target) -> Outcome {
+    let size = 19;
+    let (pond, still) = (Picture::noise(&[size, size]), Picture::new(&[size, size], |_| 0.0));
+    let (mut height, mut speed) = (pond.samples.clone(), still.samples.clone());
+    for _ in 0..4 {
+        for (at, speed) in speed.iter_mut().enumerate() {
+            let near =
+                |(down, right)| height[(at / size + down) % size * size + (at + right) % size];
+            let around: f64 = [(1, 0), (size - 1, 0), (0, 1), (0, size - 1)].map(near).iter().sum();
+            *speed = 0.995 * *speed + around / 4.0 - height[at];
+        }
+        height.iter_mut().zip(&speed).for_each(|(height, speed)| *height += speed);
+    }
+    let inputs = [
+        ("frame", Array::scalar(1)),
+        ("size", Array::scalar(size as i32)),
+        ("height", pond.to_array()?),
+        ("speed", still.to_array()?),
+    ];
+    run("ripples.gs", target, &inputs)?.expect("height", &height, 1e-5)
+}
+
 pub fn life(target: Target) -> Outcome {
     let (height, width, mut random) = (17, 35, fastrand::Rng::with_seed(1));
     let picture = Picture::new(&[height, width], |_| random.bool().into());

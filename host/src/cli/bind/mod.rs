@@ -82,6 +82,17 @@ impl Arguments {
         self.arrays.from_files.iter().map(|value| value.depth).max().unwrap_or_default()
     }
 
+    /// The value that a file has given for `name`.
+    pub fn array(&self, name: &str) -> Option<&Array> {
+        let mut values = self.arrays.from_files.iter();
+        values.find(|value| value.origin.declaration.name == name).map(|value| &value.array)
+    }
+
+    /// See [`BoundArrays::keep_on_gpu`].
+    pub fn keep_on_gpu(&self, device: usize) {
+        self.arrays.keep_on_gpu(device);
+    }
+
     pub fn inputs(&self) -> Inputs<'_> {
         let params = self.arrays.params.iter().map(|(name, array)| (name.as_str(), array));
         let inputs =

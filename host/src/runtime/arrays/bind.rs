@@ -70,6 +70,7 @@ impl Arrays {
             claims: Vec::new(),
             budget: Budget::new(context.options.memory),
             is_detached: false,
+            zeroed: inputs.zeroed.iter().filter_map(|name| names.find(plan, name)).collect(),
         };
         for ((id, array), given) in (0..).map(ArrayId).zip(&plan.arrays).zip(given) {
             let buffer = match given {
@@ -83,6 +84,9 @@ impl Arrays {
                         DType::U32,
                         array.sizes.iter().map(|_| count).collect(),
                     )?
+                }
+                None if arrays.zeroed.contains(&id) => {
+                    arrays.initial(&program::Array { role: Role::Out, ..array.clone() })?
                 }
                 None => arrays.initial(array)?,
             };
@@ -171,7 +175,8 @@ impl Arrays {
     pub fn set_shape(&mut self, id: ArrayId, sizes: &[i32]) -> Result<bool> {
         let (array, destination) = (self.plan.array(id), self.destinations.get(&id));
         let is_resident = matches!(destination, Some(ResultDestination::NewOnDevice));
-        let is_given = array.role.is_argument() || destination.is_some() && !is_resident;
+        let is_argument = array.role.is_argument() && !self.zeroed.contains(&id);
+        let is_given = is_argument || destination.is_some() && !is_resident;
         let (name, present) = (&array.name, self[id].shape());
         for ((size, &value), &actual) in array.sizes.iter().zip(sizes).zip(present) {
             let is_settled = is_given || size.fixed().is_some();

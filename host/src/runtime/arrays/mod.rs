@@ -36,6 +36,8 @@ pub struct Arrays {
     claims: Vec<Claim>,
     pub budget: Budget,
     is_detached: bool,
+    /// See [`Inputs::zeroed`](super::Inputs).
+    zeroed: Vec<ArrayId>,
 }
 
 impl Index<ArrayId> for Arrays {

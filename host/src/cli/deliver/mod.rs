@@ -1,5 +1,7 @@
 //! Sends each result where `-o` says, and prints the others.
 
+mod frames;
+
 use std::collections::HashSet;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
@@ -8,12 +10,13 @@ use gpuvm_files::{Array, Depth, Format, Head, Writer, show};
 
 use super::args::Job;
 use super::bind::InPlace;
-use super::destination::Destination;
+use super::destination::{Complete, Destination};
 use super::names;
 use super::names::NameIndex;
 use super::overwrite::{ReadFiles, is_same_file};
 use super::terminal::{self, Outlet, Printable, Progress};
 use crate::{Declaration, Error, Result};
+pub use frames::FrameDelivery;
 
 /// Writes or prints a run's results: [`plan`](Self::plan) it before the run, [`begin`](Self::begin)
 /// when the shapes are known, [`append`](Self::append) the rows, and [`finish`](Self::finish).
@@ -28,12 +31,16 @@ pub struct Delivery {
     /// The names of all the results.
     names: Vec<String>,
     writers: Vec<Started>,
+    /// The numbered files of earlier frames.
+    earlier: Vec<Complete>,
 }
 
 /// An `-o` argument.
 pub struct OutputArgument<'a> {
     pub name: Option<&'a str>,
     pub path: PathBuf,
+    /// The one result that it takes if it has no name. Others with no name may take that too.
+    pub implied: Option<&'a str>,
 }
 
 /// Each `-o`, for results with the `known` names. `{}` stands for the stem of `script`.
@@ -48,7 +55,7 @@ pub fn arguments<'a>(
         let is_name = |name: &str| !name.contains('/') || known.contains(&name);
         let (name, path) = names::split(argument).filter(|(name, _)| is_name(name)).unzip();
         let path = path.unwrap_or(argument).replace("{}", stem.as_deref().unwrap_or("{}"));
-        OutputArgument { name, path: path.into() }
+        OutputArgument { name, path: path.into(), implied: None }
     };
     job.outputs.iter().map(parse).collect()
 }
@@ -78,19 +85,22 @@ impl Delivery {
         let all: Vec<String> = results.iter().map(|&(name, _)| name.into()).collect();
         let known = NameIndex::new(&all);
         let mut requests = Vec::new();
-        for OutputArgument { name, path } in arguments {
-            let named = name.map(|name| names::select(&known, name, "result"));
-            requests.push((named.transpose()?, path));
+        for OutputArgument { name, path, implied } in arguments {
+            let select = |name: &Option<&str>| {
+                name.map(|name| names::select(&known, name, "result")).transpose()
+            };
+            requests.push((select(name)?, select(implied)?, path));
         }
         let named: HashSet<&usize> =
-            requests.iter().flat_map(|(named, _)| named).flatten().collect();
+            requests.iter().flat_map(|(named, ..)| named).flatten().collect();
         let others = (0..results.len()).filter(|index| !named.contains(&index));
         let (arrays, scalars): (Vec<_>, Vec<_>) = others.partition(|&index| results[index].1);
         let unnamed = if arrays.is_empty() { scalars } else { arrays };
 
         let mut targets: Vec<OutputFile> = Vec::new();
-        for (named, path) in requests {
-            let target = OutputFile::open(path, named.unwrap_or_else(|| unnamed.clone()))?;
+        for (named, implied, path) in requests {
+            let results = named.or(implied).unwrap_or_else(|| unnamed.clone());
+            let target = OutputFile::open(path, results)?;
             let destination = &target.destination;
             if targets.iter().any(|other| other.destination.is_same(destination)) {
                 return Err(
@@ -112,6 +122,7 @@ impl Delivery {
             image_depth: Depth::default(),
             names: all,
             writers: Vec::new(),
+            earlier: Vec::new(),
         })
     }
 
@@ -215,7 +226,9 @@ impl Delivery {
         for Started { writer, name, .. } in self.writers {
             writer.finish().map_err(|error| failure(&name, error))?;
         }
-        Destination::commit(self.targets.into_iter().map(|target| target.destination).collect())
+        let closed = self.targets.into_iter().map(|target| target.destination.close());
+        let closed: Vec<Complete> = closed.collect::<Result<_>>()?;
+        self.earlier.into_iter().chain(closed).try_for_each(Complete::commit)
     }
 }
 
@@ -233,7 +246,7 @@ impl OutputFile {
             Some(format) => Some(format),
             None if destination.is_stream() => Some(Format::Csv),
             None => {
-                return Err(destination.error(format_args!("end its name in {}", Format::ENDINGS)));
+                return Err(destination.error(format_args!("end its name in {}", Format::WRITTEN)));
             }
         };
         Ok(Self { destination, format, results })
