@@ -210,7 +210,6 @@ impl<'a> OpBuilder<'a> {
             let is_masked = |var: Var| liveness.needs_mask(at, var);
             let uniformity = &self.uniformity[routine];
             let is_direct = uniformity.is_direct(at);
-            let is_scalar = matches!(*step.writes(), [var] if uniformity.is_uniform(var.into()));
             match step {
                 Step::Label(_) if is_direct => {}
                 Step::Branch { to, .. } | Step::Jump(to) if is_direct => {
@@ -235,7 +234,17 @@ impl<'a> OpBuilder<'a> {
                     let [to, idle] = [labels[to], liveness.when_idle(at)].map(|step| step as u32);
                     ops.push(VectorOp::Direct { test, operands, when, to, idle });
                 }
-                _ if is_scalar => ops.push(self.scalar(routine, step)),
+                Step::Compute { op, result, operands }
+                    if uniformity.is_uniform((*result).into()) =>
+                {
+                    let apply = combine_for(*op, operands[operands.len() - 1].ty());
+                    let result = self.variable(routine, *result);
+                    ops.push(VectorOp::Scalar {
+                        apply,
+                        operands: self.operands(routine, operands),
+                        result,
+                    });
+                }
                 Step::Head(label, _) => drop(heads.insert(label, ops.len())),
                 Step::Repeat(label) => ops.push(VectorOp::Repeat(heads[label])),
                 Step::Compute { op, result, operands } => {
@@ -279,23 +288,6 @@ impl<'a> OpBuilder<'a> {
             }
         }
         ops
-    }
-
-    fn scalar(&mut self, routine: usize, step: &Step) -> VectorOp {
-        let result = self.variable(routine, step.writes()[0]);
-        match *step {
-            Step::Compute { op, ref operands, .. } => VectorOp::Scalar {
-                apply: combine_for(op, operands[operands.len() - 1].ty()),
-                operands: self.operands(routine, operands),
-                result,
-            },
-            Step::Read { place: ElementRef { array, position, offset }, .. } => {
-                let (position, element) =
-                    (self.column(routine, position), self.part.module.array(array).element);
-                VectorOp::ReadScalar { position, result, array, offset, element }
-            }
-            _ => unreachable!("{step:?} gives nothing uniform"),
-        }
     }
 
     fn operands(&mut self, routine: usize, values: &[Value]) -> [TileColumn; 3] {

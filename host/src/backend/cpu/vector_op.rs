@@ -59,14 +59,6 @@ pub(super) enum VectorOp {
         operands: [TileColumn; 3],
         result: TileColumn,
     },
-    /// Likewise, a load.
-    ReadScalar {
-        position: TileColumn,
-        result: TileColumn,
-        array: ArrayId,
-        offset: u32,
-        element: Element,
-    },
     Transfer {
         transfer: Transfer,
         columns: Columns,

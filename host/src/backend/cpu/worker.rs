@@ -141,16 +141,6 @@ impl<'a> Worker<'a> {
                     let [a, b, c] = operands.map(|column| tile.operand(column));
                     tile.set_shared(result, apply(a, b, c));
                 }
-                VectorOp::ReadScalar { .. } if self.active == 0 => {}
-                VectorOp::ReadScalar { position, result, array, offset, element } => {
-                    let mut tile = self.tile.view();
-                    let position = tile.first(position) + u64::from(offset);
-                    // SAFETY: the job holds the array, and the plan has checked the position for the
-                    // active items, which all have the same.
-                    tile.set_shared(result, unsafe {
-                        access::load(job.address(array), element, position)
-                    });
-                }
                 VectorOp::Direct { idle, .. } if self.active == 0 => next = idle as usize,
                 VectorOp::Direct { test, operands, when, to, .. } => {
                     let [a, b] = operands.map(|column| self.tile.view().operand(column));
@@ -158,17 +148,22 @@ impl<'a> Worker<'a> {
                         next = to as usize;
                     }
                 }
-                VectorOp::Transfer {
-                    is_read: true, ref columns, array, offset, element, ..
-                } if columns.position.is_shared()
-                    && self.active == self.inside
-                    && races.is_none() =>
+                VectorOp::Transfer { .. } if self.active == 0 => {}
+                VectorOp::Transfer { is_read: true, columns, array, offset, element, .. }
+                    if columns.value.is_shared()
+                        || columns.position.is_shared()
+                            && self.active == self.inside
+                            && races.is_none() =>
                 {
-                    let tile = self.tile.view();
+                    let mut tile = self.tile.view();
                     let position = tile.first(columns.position) + u64::from(offset);
-                    // SAFETY: as for `ReadScalar`.
+                    // SAFETY: the job holds the array, and the plan has checked the position for the
+                    // active items, which all have the same.
                     let word = unsafe { access::load(job.address(array), element, position) };
-                    compute::fill(tile, columns.value, word);
+                    match columns.value.is_shared() {
+                        true => tile.set_shared(columns.value, word),
+                        false => compute::fill(tile, columns.value, word),
+                    }
                 }
                 VectorOp::Transfer { transfer, ref columns, array, offset, element, is_read } => {
                     let byte_offset = u64::from(offset) * element.size() as u64;
