@@ -35,7 +35,14 @@ const DIGIT: i64 = 0xFFFFFFFF
 # neighbouring groups read neighbouring words. A small array has small groups, to fill a GPU.
 fn group_bits(row_count: i32) -> i32 { return clamp(19 - clz(row_count), 0, 5) }
 
-fn word_of(plane: i32, target: i64) -> i64 { return i64(plane) * i64(rows()) * 32 + target }
+# An `f64` reaches three planes at once, so four are interleaved, for one access to memory to fetch.
+const INTERLEAVED_f32 = 1
+const INTERLEAVED_f64 = 4
+
+fn word_of(plane: i32, target: i64) -> i64 {
+    let within = plane & INTERLEAVED_number - 1
+    return i64(plane - within) * i64(rows()) * 32 + target * INTERLEAVED_number + within
+}
 
 fn add_to_plane(plane: i32, target: i64, amount: i64) -> i64 {
     let old = add_word(word_of(plane, target), amount)
