@@ -15,6 +15,7 @@ use crate::{ensure, reference};
 pub fn register(suite: &mut Suite) {
     suite.add_on(Target::ALL, "runs/sums of small grids", |target| sums(target, SMALL_GRIDS));
     suite.add_on(Target::NATIVE, "runs/sums of large grids", |target| sums(target, LARGE_GRIDS));
+    suite.add_on(Target::NATIVE, "runs/sums along slow axes", sums_along_slow_axes);
     suite.add_on(Target::ALL, "runs/random words", random_words);
     suite.add("runs/philox known answers", philox_known_answers);
     suite.add_on(Target::ALL, "runs/doubling calls", doubling_calls);
@@ -83,6 +84,49 @@ fn sums(target: Target, grids: &[[usize; 3]]) -> Outcome {
                 values::expect(&outputs, name, values)
                     .map_err(|why| format!("{why}, for {shape:?} in {units:?} units"))?;
             }
+        }
+    }
+    Ok(())
+}
+
+/// They have the bits of the same sums of a transposed copy, whose order [`sums`] checks.
+fn sums_along_slow_axes(target: Target) -> Outcome {
+    let script = Script::compile(
+        "slow.gs",
+        "in x: f32[a, b, c]
+         var t: f32[c, b, a]
+         var u: f32[c, a, b]
+         var firsts: f32[b, c]
+         var copied: f32[c, b]
+         var both: f64[2, c]
+         var most: f32[2, c]
+         var counts: i32[c]
+         parallel i in 0..a, j in 0..b, k in 0..c { t[k, j, i] = x[i, j, k]; u[k, i, j] = x[i, j, k] }
+         parallel j in 0..b, k in 0..c, i in 0..a { firsts[j, k] += x[i, j, k] }
+         parallel k in 0..c, j in 0..b, i in 0..a { copied[k, j] += t[k, j, i] }
+         parallel k in 0..c, i in 0..a, j in 0..b {
+             if x[i, j, k] > -1 { both[0, k] += f64(x[i, j, k]) * 0.1 }
+             most[0, k] max= x[i, j, k]
+             counts[k] += 1
+         }
+         parallel k in 0..c, i in 0..a, j in 0..b {
+             if u[k, i, j] > -1 { both[1, k] += f64(u[k, i, j]) * 0.1 }
+             most[1, k] max= u[k, i, j]
+         }
+         parallel j in 0..b, k in 0..c { assert(firsts[j, k] == copied[k, j]) }
+         parallel k in 0..c {
+             assert(both[0, k] == both[1, k] and most[0, k] == most[1, k] and counts[k] == a * b)
+         }",
+    )?;
+    let mut random = fastrand::Rng::with_seed(1);
+    for shape in [[1, 1, 9], [5, 3, 16], [300, 1, 33], [37, 41, 3], [3, 11, 300], [9, 1, 2049]] {
+        let spread = |_| (random.f32() - 0.5) * (1 << random.u32(..20)) as f32;
+        let x = Array::new(&shape, &Vec::from_iter((0..shape.iter().product()).map(spread)))?;
+        for units in [None, Some(1), Some(7)] {
+            let mut options = target.options()?;
+            options.tuning.units = units;
+            let outcome = script.run(&Inputs::new().with("x", &x), &options);
+            outcome.map_err(|why| format!("{why}, for {shape:?} in {units:?} units"))?;
         }
     }
     Ok(())

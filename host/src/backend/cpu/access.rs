@@ -108,6 +108,13 @@ pub unsafe fn load(array: u64, element: Element, position: u64) -> u64 {
     with_element_type!(element, E => unsafe { E::load(at(array, position)) }.widen().to_word())
 }
 
+/// Stores one element.
+#[inline(always)]
+pub unsafe fn store(array: u64, element: Element, position: u64, word: u64) {
+    // SAFETY: as the module requires.
+    with_element_type!(element, E => unsafe { E::store(at(array, position), word) })
+}
+
 /// Updates one element atomically, and returns its old value.
 pub unsafe fn update(
     array: u64,

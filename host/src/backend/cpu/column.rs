@@ -32,6 +32,16 @@ impl TileColumn {
         Self(Self::shared(start, ty).0 | 2)
     }
 
+    /// A column of the same kind that starts at this line.
+    pub fn at_line(self, start: usize) -> Self {
+        Self((start as u32) << 2 | self.0 & 3)
+    }
+
+    /// What is left of it after so many chunks.
+    pub fn after(self, chunks: usize) -> Self {
+        self.at_line(self.start() + chunks * self.stride())
+    }
+
     #[inline(always)]
     pub fn is_wide(self) -> bool {
         self.0 & 1 != 0
@@ -55,8 +65,8 @@ impl TileColumn {
 }
 
 /// A worker's columns. The accessors rely on this rule: a tile is made for one
-/// [`TileCode`](super::vector_op::TileCode), is only ever given that stage's columns, and each of those is
-/// used with its own word size.
+/// [`TileCode`](super::vector_op::TileCode), is only ever given that stage's columns, or
+/// [rows](super::target_per_lane) of them and of its stacks, and each of those is used with its own word size.
 pub struct Tile {
     lines: Vec<CacheLine>,
     /// The chunks in use, which are no more than a column holds.

@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::access::{self, Columns};
 use super::column::{CHUNK, TileColumn};
-use super::compute;
 use super::masks::Masks;
 use super::vector_op::{Combine, CpuCode, CpuStage, TileCode, TileReduction, VectorOp};
+use super::{compute, target_per_lane};
 use crate::sys::parallel;
 
 /// The bytes of columns to aim for, so that a tile stays in the first-level cache.
@@ -28,7 +28,8 @@ const BODIES_PER_BATCH: usize = 1 << 14;
 impl CpuStage {
     pub fn new(plan: &Plan, stage: &Stage) -> Self {
         let by_row = stage.has_dispatch_loop.then(|| TileCode::new(plan, stage, true));
-        Self { general: TileCode::new(plan, stage, false), by_row }
+        let kept_axes = target_per_lane::kept_axes(plan, stage);
+        Self { general: TileCode::new(plan, stage, false), by_row, kept_axes }
     }
 }
 
@@ -394,6 +395,8 @@ impl<'a> OpBuilder<'a> {
             column: self.spare(ty),
             halve: compute::halve_for(reduction.with, ty),
             combine: combine_for(reduction.with, ty),
+            apply: compute::apply_for(reduction.with, ty),
+            copy: compute::apply_for(Op::Mov, ty),
         }
     }
 

@@ -7,8 +7,9 @@ use super::column::{CHUNK, TileColumn, TileView, any, each};
 
 /// Applies an operation to three columns, of which it may ignore the last, and fills a fourth.
 pub type Apply = fn(TileView, &[TileColumn; 3], TileColumn);
-/// Does some levels of a pairwise reduction in place. The results fill the start of the column.
-pub type Halve = fn(TileView, TileColumn, u32);
+/// Does at least one level of a pairwise reduction of a column. The results fill the start of a
+/// second, which may be the same.
+pub type Halve = fn(TileView, TileColumn, TileColumn, u32);
 
 type Word<T> = <T as Bits>::Word;
 
@@ -64,14 +65,30 @@ vectorised! {
     }
 
     // A column holds at least two chunks, and whatever lies past the live values is ignored.
-    fn halve<O: Operation>(mut tile: TileView, column: TileColumn, levels: u32) {
+    fn halve<O: Operation>(mut tile: TileView, mut from: TileColumn, to: TileColumn, levels: u32) {
+        let combine = |a: Word<O::A>, b: Word<O::A>| -> Word<O::A> {
+            recast(O::apply(recast(a), recast(b), recast(a)))
+        };
+        let is_ordered = const { matches!(O::OP, Op::Add | Op::Mul) && O::A::TYPE.unwrap().is_float() };
         for level in 1..=levels {
-            for chunk in 0..(tile.chunks >> level).max(1) {
-                let pairs = [0, 1].map(|half| tile.get::<Word<O::A>>(column, 2 * chunk + half));
-                let word = |index: usize| pairs[index / CHUNK][index % CHUNK].to_word();
-                let total = |i| Bits::from_word(O::apply_words(word(2 * i), word(2 * i + 1), 0));
-                tile.set::<Word<O::A>>(column, chunk, each(total));
+            let chunks = 0..(tile.chunks >> level).max(1);
+            let pair = |tile: &TileView, chunk: usize| {
+                [0, 1].map(|half| tile.get::<Word<O::A>>(from, 2 * chunk + half))
+            };
+            // Where order cannot change the result, whole chunks of one total need no shuffles.
+            if !is_ordered && levels - level >= CHUNK.ilog2() {
+                for chunk in chunks {
+                    let [a, b] = pair(&tile, chunk);
+                    tile.set(to, chunk, each(|i| combine(a[i], b[i])));
+                }
+            } else {
+                for chunk in chunks {
+                    let pair = pair(&tile, chunk);
+                    let word = |index: usize| pair[index / CHUNK][index % CHUNK];
+                    tile.set(to, chunk, each(|i| combine(word(2 * i), word(2 * i + 1))));
+                }
             }
+            from = to;
         }
     }
 }

@@ -45,6 +45,17 @@ vectorised! {
         counts.iter().sum()
     }
 
+    /// As [`enter`], for a tile that lies wholly inside the stage.
+    pub fn count<W: Bits>(mut tile: TileView, counter: TileColumn, axis: &Axis, unit: u32, number: u32) {
+        let (axis, first) = (*axis, axis.counter.start.wrapping_add(axis.origin(unit)));
+        // The numbers of a chunk's first item and of its lanes have no bit in common.
+        let lanes = each(|i| W::from_word(first.wrapping_add(axis.offset(i as u32).into())));
+        for chunk in 0..tile.chunks {
+            let offset = u64::from(axis.offset(number + (chunk * CHUNK) as u32));
+            tile.set(counter, chunk, each(|i| W::from_word(lanes[i].to_word().wrapping_add(offset))));
+        }
+    }
+
     /// Makes the active items whose `condition` equals `when` wait at `label`.
     pub fn branch(mut tile: TileView, masks: Masks, condition: TileColumn, when: bool, label: u32) -> u32 {
         let mut counts = [0; CHUNK];

@@ -21,6 +21,7 @@ mod compile;
 mod compute;
 mod masks;
 mod races;
+mod target_per_lane;
 mod vector_op;
 mod worker;
 
@@ -32,6 +33,7 @@ use gpuvm_kernel::launch::Failure;
 use gpuvm_kernel::reduction::Fold;
 
 pub use races::{Race, RaceDetector};
+use target_per_lane::Rows;
 pub use vector_op::CpuStage;
 use vector_op::TileCode;
 use worker::Worker;
@@ -77,6 +79,8 @@ struct Execution<'a> {
     races: Option<&'a RaceDetector>,
     grid: Grid,
     tile_bits: u32,
+    /// If the grid is numbered for a reduction along a slow axis.
+    rows: Option<Rows>,
     next_unit: AtomicU32,
     /// For each reduction, its fold and its partials.
     folds: Vec<(Fold, Vec<AtomicU64>)>,
@@ -106,6 +110,8 @@ pub fn run(
     threads = threads.min((job.scratch_bytes / private_bytes.max(1)) as u32);
     let units = job.units.unwrap_or(threads * UNITS_PER_THREAD);
     let innermost = job.counters.len() - 1;
+    let kept_axes =
+        code.kept_axes.filter(|_| code.by_row.is_none() && job.stage().flat_axis.is_none());
     let (code, flat_axis) = match &code.by_row {
         Some(code) if job.counters[innermost].count >= MIN_ROW => (code, innermost.checked_sub(1)),
         _ => (&code.general, job.stage().flat_axis),
@@ -119,8 +125,18 @@ pub fn run(
     let row = job.counters[innermost].count.min(1 << code.tile_bits);
     let is_ragged = row > LONG_ROW && 4 * row < 3 * row.next_power_of_two();
     let most_bits = if is_ragged { row.next_power_of_two().ilog2() } else { code.tile_bits };
-    let tile_bits = most_bits.min(reach);
-    let grid = Grid::new(&job.counters, shape, tile_bits, units);
+    let by_rows = kept_axes
+        .and_then(|kept| Some((kept, Rows::cut(&job.counters, kept, code.tile_bits, units)?)));
+    let (grid, walk, tile_bits, rows) = match by_rows {
+        Some((kept, (grid, rows))) => {
+            (grid, rows.renumber(grid, kept), code.tile_bits.min(grid.unit_bits), Some(rows))
+        }
+        None => {
+            let tile_bits = most_bits.min(reach);
+            let grid = Grid::new(&job.counters, shape, tile_bits, units);
+            (grid, grid, tile_bits, None)
+        }
+    };
     let folds = job.stage().reductions.iter().zip(&job.targets).map(|(reduction, &targets)| {
         let fold = Fold { grid, targets, identity: reduction.identity.bits };
         Ok((fold, partials(fold.partial_count())?))
@@ -130,8 +146,9 @@ pub fn run(
         code,
         watchdog,
         races,
-        grid,
+        grid: walk,
         tile_bits,
+        rows,
         next_unit: AtomicU32::new(0),
         folds: folds.collect::<Result<_>>()?,
         failure: Mutex::new(None),
@@ -171,13 +188,20 @@ impl Execution<'_> {
             (&self.folds[index], &self.job.stage().reductions[index]);
         let (tree, combine) = (fold.tree(), self.code.totals[index].combine);
         let element = self.job.plan.array(reduction.array).element;
+        let array = self.job.address(self.job.destination(reduction));
         let finish = |target: u64| {
             let (first, position) = fold.locate(target);
             let partial = |offset: u64| partials[(first + offset) as usize].load(Relaxed);
-            let total = tree.total(fold.identity, partial, |a, b| combine(a, b, 0));
-            let array = self.job.address(self.job.destination(reduction));
-            // SAFETY: the job holds the array, and its targets lie inside it.
-            unsafe { access::update(array, element, position, |old| combine(total, old, 0)) };
+            let total = match tree.levels {
+                0 => partial(0),
+                _ => tree.total(fold.identity, partial, |a, b| combine(a, b, 0)),
+            };
+            // SAFETY: the job holds the array, and its targets lie inside it. Each is another
+            // element, so the update need not be atomic.
+            unsafe {
+                let old = access::load(array, element, position);
+                access::store(array, element, position, combine(total, old, 0));
+            }
         };
         let (count, next) = (fold.targets.count, AtomicU64::new(0));
         let threads = (count / TARGETS_PER_THREAD).min(cores() as u64) as u32;

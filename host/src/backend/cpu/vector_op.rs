@@ -16,6 +16,8 @@ pub struct CpuStage {
     pub(super) general: TileCode,
     /// For a stage with a dispatch loop, the code for tiles that each lie in one row.
     pub(super) by_row: Option<TileCode>,
+    /// If it reduces [along a slow axis](super::target_per_lane), the axes that pick its targets.
+    pub(super) kept_axes: Option<usize>,
 }
 
 pub(super) struct TileCode {
@@ -131,4 +133,7 @@ pub(super) struct TileReduction {
     pub column: TileColumn,
     pub halve: Halve,
     pub combine: Combine,
+    /// Combine two columns, and copy one.
+    pub apply: Apply,
+    pub copy: Apply,
 }

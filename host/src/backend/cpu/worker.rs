@@ -41,8 +41,9 @@ struct Stopped;
 impl<'a> Worker<'a> {
     pub(super) fn new(shared: &'a Execution) -> Result<Self> {
         let code = shared.code;
-        let tile =
-            Tile::new(code.lines, (1 << shared.tile_bits) / CHUNK).ok_or_else(out_of_memory)?;
+        let stack_lines = shared.rows.map_or(0, |rows| rows.stack_lines() * code.totals.len());
+        let tile = Tile::new(code.lines + stack_lines, (1 << shared.tile_bits) / CHUNK)
+            .ok_or_else(out_of_memory)?;
         let private_words = (code.private_elements as usize) << shared.tile_bits;
         let private =
             bytemuck::allocation::try_zeroed_vec(private_words).map_err(|()| out_of_memory())?;
@@ -76,13 +77,15 @@ impl<'a> Worker<'a> {
     }
 
     fn run_unit(&mut self) -> Result<(), Stopped> {
-        let Execution { grid, code, tile_bits, lowest_failing, .. } = self.shared;
+        let Execution { grid, code, tile_bits, rows, lowest_failing, .. } = self.shared;
         for number in (0..1 << grid.unit_bits).step_by(1 << tile_bits) {
             self.number = number;
             self.tick()?;
             // A tile may hang over the stage's edge. Only a reduction needs a power of two of it.
             let chunks = (self.reach() as usize).div_ceil(CHUNK).max(1);
-            self.tile.chunks = chunks.next_power_of_two();
+            let whole =
+                if rows.is_some() { (1 << tile_bits) / CHUNK } else { chunks.next_power_of_two() };
+            self.tile.chunks = whole;
             self.enter_tile();
             self.tile.chunks = chunks;
             if self.active > 0 {
@@ -91,7 +94,7 @@ impl<'a> Worker<'a> {
                 }
                 self.run(&code.script, code.script.routines.len() - 1)?;
             }
-            self.tile.chunks = chunks.next_power_of_two();
+            self.tile.chunks = whole;
             (0..code.totals.len()).for_each(|reduction| self.total(reduction));
         }
         Ok(())
@@ -109,12 +112,26 @@ impl<'a> Worker<'a> {
     }
 
     fn enter_tile(&mut self) {
-        let Execution { grid, code, .. } = self.shared;
-        compute::fill(self.tile.view(), code.masks.active, 1);
+        let Execution { grid, code, tile_bits, .. } = self.shared;
+        let (unit, number, items) = (self.unit, self.number, 1 << tile_bits);
+        // The last tile may have left every item active.
+        if self.active < items {
+            compute::fill(self.tile.view(), code.masks.active, 1);
+        }
+        let fits = |axis: &Axis| axis.offset(number + items - 1) < axis.extent(axis.origin(unit));
+        let is_full = grid.axes().iter().all(fits);
+        self.active = items;
         for (axis, &counter) in grid.axes().iter().zip(&code.counters) {
-            let enter = if counter.is_wide() { masks::enter::<u64> } else { masks::enter::<u32> };
-            self.active =
-                enter(self.tile.view(), code.masks.active, counter, axis, self.unit, self.number);
+            if is_full {
+                let count =
+                    if counter.is_wide() { masks::count::<u64> } else { masks::count::<u32> };
+                count(self.tile.view(), counter, axis, unit, number);
+            } else {
+                let enter =
+                    if counter.is_wide() { masks::enter::<u64> } else { masks::enter::<u32> };
+                self.active =
+                    enter(self.tile.view(), code.masks.active, counter, axis, unit, number);
+            }
         }
         self.inside = self.active;
         self.progress += u64::from(self.active);
@@ -374,17 +391,28 @@ impl<'a> Worker<'a> {
     }
 
     fn total(&mut self, reduction: usize) {
-        let Execution { grid, code, folds, tile_bits, .. } = self.shared;
+        let Execution { grid, code, folds, tile_bits, rows, .. } = self.shared;
         let (total, (fold, partials)) = (&code.totals[reduction], &folds[reduction]);
+        let (items, mut column) = (self.tile.chunks * CHUNK, total.operands[1]);
+        if (self.active as usize) < items {
+            (total.select)(self.tile.view(), &total.operands, total.column);
+            column = total.column;
+        }
+        if let Some(rows) = rows {
+            let (place, stack) =
+                ((self.unit, self.number), code.lines + reduction * rows.stack_lines());
+            return rows.reduce(&mut self.tile, (total, column), place, stack, partials);
+        }
         let levels = fold.levels_in_unit();
         let in_tile = levels.min(*tile_bits);
-        (total.select)(self.tile.view(), &total.operands, total.column);
-        let items = self.tile.chunks * CHUNK;
-        (total.halve)(self.tile.view(), total.column, in_tile.min(items.ilog2()));
+        if in_tile > 0 {
+            (total.halve)(self.tile.view(), column, total.column, in_tile.min(items.ilog2()));
+            column = total.column;
+        }
 
         let first = ((u64::from(self.unit) << grid.unit_bits) + u64::from(self.number)) >> levels;
         let (tile, tile_index) = (self.tile.view(), u64::from(self.number >> tile_bits));
-        let values = (0..).flat_map(|chunk| tile.words(total.column, chunk));
+        let values = (0..).flat_map(|chunk| tile.words(column, chunk));
         let values = values.take((items >> in_tile).max(1)).chain(std::iter::repeat(fold.identity));
         for (partial, value) in
             partials[first as usize..].iter().zip(values).take(1 << (tile_bits - in_tile))
