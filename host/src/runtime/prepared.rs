@@ -21,7 +21,7 @@ use super::{Bodies, Inputs, Options, Tier};
 use crate::Result;
 use crate::backend::GpuStage;
 use crate::backend::cpu::CpuStage;
-use crate::backend::interp::{EncodedBodies, InterpStage};
+use crate::backend::interp::{InterpStage, StageEncoder};
 use crate::backend::jit::{Effort, JitStage};
 use crate::device::Device;
 use crate::launch::graph::{self, ScriptGraph};
@@ -65,8 +65,8 @@ pub struct PreparedPlan {
 pub struct PreparedStage {
     cpu: OnceLock<CpuStage>,
     pub interp: Lazy<InterpStage>,
-    /// Until that is made, what has been encoded for [segments](super::segments).
-    pub bodies: Mutex<EncodedBodies>,
+    /// Until that is made, the encoder of its [segments](super::segments).
+    pub encoder: Mutex<Option<Arc<StageEncoder>>>,
     pub jit: Lazy<JitStage>,
     /// What making its compiled code would have taken, when that was asked.
     pub effort: OnceLock<Effort>,
@@ -98,19 +98,13 @@ impl PreparedPlan {
             let gpu = || Device::numbered(self.key.device).open();
             return code.jit.get_or_retry(|| JitStage::new(gpu()?, plan, stage)).map(GpuStage::Jit);
         }
-        let bodies = || std::mem::take(&mut *lock(&code.bodies));
-        code.interp.get_or_retry(|| self.encode(index, None, &mut bodies())).map(GpuStage::Interp)
+        code.interp.get_or_retry(|| self.encode(index, None)).map(GpuStage::Interp)
     }
 
     /// See [`InterpStage::new`].
-    pub fn encode(
-        &self,
-        index: usize,
-        values: Option<Range<usize>>,
-        bodies: &mut EncodedBodies,
-    ) -> Result<InterpStage> {
-        let (gpu, stage) = (Device::numbered(self.key.device).open()?, &self.plan.stages[index]);
-        InterpStage::new(gpu, &self.plan, stage, self.key.shared_slots, values, bodies)
+    pub fn encode(&self, index: usize, values: Option<Range<usize>>) -> Result<InterpStage> {
+        let (gpu, kept) = (Device::numbered(self.key.device).open()?, &self.stages[index].encoder);
+        InterpStage::new(gpu, &self.plan, index, self.key.shared_slots, values, kept)
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Where a stage's first counter picks the body, a [slice](super::slices) needs only a **segment** of
 //! the code: the stage's own, and the bodies for its values of that counter. So the stage runs in
-//! slices, and the host encodes each segment while the GPU runs the one before. A later run joins the
-//! same bodies into the whole code.
+//! slices, while other threads encode the bodies in order, and this one links each segment as the GPU
+//! runs the one before. A later run links the same bodies into the whole code.
 
 use gpuvm_asm::plan::Step;
 
@@ -59,7 +59,7 @@ impl Segments {
             && !plan.traits(code).has_loops
             && !code.steps().any(picks_otherwise);
         let made = &prepared.stages[job.index];
-        let is_new = made.interp.ready().is_none() && lock(&made.bodies).is_empty();
+        let is_new = made.interp.ready().is_none() && lock(&made.encoder).is_none();
         (is_new && (gains || forced.is_some()) && can_be_sliced(job)).then(|| Self {
             len: len.into(),
             items: items as f64,
@@ -85,8 +85,7 @@ impl Segments {
         if !self.latest.as_ref().is_some_and(serves) {
             // No body is called for a value outside its table.
             let [start, end] = [values.start, values.end].map(|it| it.clamp(0, 1 << 31) as usize);
-            let bodies = &mut lock(&prepared.stages[index].bodies);
-            self.latest = Some((values, prepared.encode(index, Some(start..end), bodies)?));
+            self.latest = Some((values, prepared.encode(index, Some(start..end))?));
         }
         Ok(())
     }

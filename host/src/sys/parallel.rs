@@ -1,5 +1,6 @@
 //! Work that is spread over all cores if there is enough of it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -13,6 +14,8 @@ use super::lock;
 pub const HEAVY: usize = 1;
 /// A `grain` for work of about a microsecond.
 pub const LIGHT: usize = 8;
+
+static COMPILERS: PerProcess<ThreadPool> = PerProcess::new();
 
 fn new_pool() -> ThreadPool {
     let alone = |_| ThreadPoolBuilder::new().num_threads(1).use_current_thread().build();
@@ -137,10 +140,21 @@ pub fn compile_by<T: Send, U: Send>(
     grain: usize,
     work: impl Fn(T) -> U + Send + Sync,
 ) -> Vec<U> {
-    static COMPILERS: PerProcess<ThreadPool> = PerProcess::new();
     let items: Vec<T> = items.into_iter().collect();
     match items.len() > grain && rayon::current_thread_index().is_none() {
         true => COMPILERS.get_or_init(new_pool).install(|| map(items, grain, work)),
         false => items.into_iter().map(work).collect(),
+    }
+}
+
+/// Has the threads of [`compile`] each do `help`, for so many `tasks` in all, and returns at once. One
+/// core is left for the caller, which must itself do any task that they leave.
+pub fn help_to_compile(tasks: usize, help: impl Fn() + Clone + Send + 'static) {
+    if tasks > 1 && rayon::current_thread_index().is_none() {
+        let pool = COMPILERS.get_or_init(new_pool);
+        for help in std::iter::repeat_n(help, tasks.min(pool.current_num_threads()) - 1) {
+            // A panic here would abort the process. The caller meets it again, and unwinds.
+            pool.spawn(move || drop(catch_unwind(AssertUnwindSafe(help))));
+        }
     }
 }

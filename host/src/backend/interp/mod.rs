@@ -14,14 +14,15 @@ mod routine;
 mod select;
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use gpuvm_asm::plan::{Plan, Stage};
 use gpuvm_kernel::Record as _;
 use gpuvm_kernel::encoding::{Instruction, MAX_SHARED_SLOTS};
 use gpuvm_kernel::launch::InterpreterSetup;
 
-pub use encode::EncodedBodies;
-use encode::{CodeMetadata, encode};
+use encode::CodeMetadata;
+pub use encode::StageEncoder;
 pub use group::LaunchGroup;
 
 use super::{KernelArg, preload_fold};
@@ -29,6 +30,7 @@ use crate::Result;
 use crate::device::builtin::Interpreter;
 use crate::device::driver::Address;
 use crate::device::{Gpu, Memory, Stream};
+use crate::sys::lock;
 
 /// Code up to this size is uploaded with each launch, so that loading it takes no driver call.
 const INLINE_BYTES: usize = 64 << 10;
@@ -59,22 +61,26 @@ impl InterpStage {
     ///
     /// With `values`, the code serves only jobs whose first counter keeps to those. It is then made
     /// with no call of the driver once the kernels are loaded, and is uploaded with its launch.
+    /// The stage's encoder is `kept` from then until the whole code is made.
     pub fn new(
         gpu: &'static Gpu,
-        plan: &Plan,
-        stage: &Stage,
+        plan: &Arc<Plan>,
+        index: usize,
         shared_slots: Option<u32>,
         values: Option<Range<usize>>,
-        bodies: &mut EncodedBodies,
+        kept: &Mutex<Option<Arc<StageEncoder>>>,
     ) -> Result<Self> {
+        let stage = &plan.stages[index];
         let is_wide = plan.traits(&stage.code).is_wide;
         let interpreter = gpu.interpreter(is_wide)?;
         preload_fold(gpu, stage)?;
 
         let max_slots = (interpreter.resident_blocks.len() as u32 - 1).min(MAX_SHARED_SLOTS);
         let max_slots = shared_slots.map_or(max_slots, |slots| slots.min(max_slots));
-        let (instructions, metadata) =
-            encode(plan, stage, max_slots, values.clone().unwrap_or(0..usize::MAX), bodies);
+        let started = lock(kept).clone();
+        let encoder = started.unwrap_or_else(|| StageEncoder::start(plan, index, max_slots));
+        *lock(kept) = values.is_some().then(|| encoder.clone());
+        let (instructions, metadata) = encoder.link(plan, values.clone().unwrap_or(0..usize::MAX));
         let bytes = Instruction::all_as_bytes(&instructions);
         let instructions = if bytes.len() <= INLINE_BYTES || values.is_some() {
             Instructions::Inline(instructions)
