@@ -76,6 +76,7 @@ INSIDE_FORMULAS = [
     "max(sum(x * w, axis=1)) - min(mean(y, axis=0))",
     "sum(x * w, axis=1) / sum(w)",
     "mean(x > y) * x",
+    "y - mean((x - mean(x)) * (y - mean(y)), axis=0) * w",
     "sum(x > 0, axis=0)",
     "where(any(x > 2, axis=1), max(y, axis=1), 0)",
     "all(x < 9) & any(y > 0, axis=0)",
@@ -191,6 +192,9 @@ def test_names_and_other_meanings():
         ("sum(x, axis=0, axis=1)", "`axis` is given twice"),
         ("sum(x, axis=k)", "an axis must be a whole number"),
         ("sum(x, 0)", "give an axis by name"),
+        ("max(x, x, axis=0)", "`max` takes one array"),
+        ("x.mean()", "it is a function: `mean\\(x\\)`"),
+        ("maximum(x)", "to reduce an array, write"),
         ("sum()", "takes an array"),
         ("mean(x, dtype=1)", "convert the elements"),
         ("max(x, keepdims=1)", "must be `True` or `False`"),
@@ -222,6 +226,15 @@ def test_labels_are_followed_through_reductions():
                 gpuvm.InputError, match="different labels|another operand's columns"
             ):
                 dask.compute(evaluate(formula, operands))
+
+
+def test_xarray_dimensions_are_followed_through_reductions():
+    xr = pytest.importorskip("xarray")
+    x = xr.DataArray(np.arange(9.0).reshape(3, 3), dims=["time", "place"])
+    for evaluate, given in [(gpuvm.eval, x), (gpuvm.dask.eval, x.chunk(2))]:
+        assert_same(np.asarray(evaluate("x - mean(x, axis=0)", {"x": given})), x - x.mean("time"))
+        with pytest.raises(gpuvm.InputError, match="would be paired with"):
+            evaluate("x - mean(x, axis=1)", {"x": given})
 
 
 def random_chunks(rng, shape):

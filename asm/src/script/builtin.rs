@@ -252,11 +252,14 @@ impl<'s> Compiler<'s> {
                 (Rule::Op(Op::Atan), 2) => Some("write `atan2(y, x)`"),
                 (Rule::Op(Op::Log), 2) => Some("write `log(x) / log(base)`"),
                 (Rule::Op(Op::Round), 2) => Some("for two decimals, write `round(x * 100) / 100`"),
+                (Rule::Op(Op::Min | Op::Max), 1) if self.broadcast.is_some() => {
+                    Some("to reduce an array, write `min(x)` or `max(x)`")
+                }
                 (Rule::Op(Op::Min), 1) => {
-                    Some("only a script's stage goes over an array: `least min= x[i]`")
+                    Some("outside `eval`, a stage goes over an array: `least min= x[i]`")
                 }
                 (Rule::Op(Op::Max), 1) => {
-                    Some("only a script's stage goes over an array: `best max= x[i]`")
+                    Some("outside `eval`, a stage goes over an array: `best max= x[i]`")
                 }
                 _ => None,
             };

@@ -5,6 +5,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::code::{Class, CodeBuffer, type_of, whole};
 use super::compiler::Compiler;
+use super::formula::Reducer;
 use super::function::Instance;
 use super::lvalue::{LvalueKind, Target};
 use super::scope::nearest;
@@ -112,11 +113,12 @@ impl<'s> Compiler<'s> {
         let Name { text, .. } = method;
         if !METHODS.contains(&text) {
             self.target(base)?;
-            let help = match builtin::find(text) {
-                Some(_) => {
+            let is_reducer = self.broadcast.is_some() && Reducer::named(text).is_some();
+            let help = match is_reducer || builtin::find(text).is_some() {
+                true => {
                     format!("it is a function: `{text}({})`", self.quote(self.tree[base].site))
                 }
-                None => nearest(text, METHODS)
+                false => nearest(text, METHODS)
                     .unwrap_or(format!("an `Rng` has `{}`", METHODS.join("`, `"))),
             };
             return self.fail_with(method.site, format!("there is no method `{text}`"), help);

@@ -62,8 +62,10 @@ pub struct Broadcast {
     earlier: Mark,
     /// The bindings from this one on are the formula's own `let`s.
     first_local: usize,
-    /// For each dimension, its size in its own stage, and another that it is paired with, or itself.
-    dimensions: Vec<(Option<Operand>, usize)>,
+    /// For each dimension, another that it is paired with, or itself.
+    dimensions: Vec<usize>,
+    /// For some sizes, an earlier one that must be the same.
+    equal_sizes: FxHashMap<Operand, Operand>,
     alignments: BTreeSet<Alignment>,
     /// The dimension of each axis of a reduction's result, unless it is one that was reduced.
     totals: FxHashMap<ArrayId, Vec<Option<usize>>>,
@@ -83,16 +85,33 @@ impl StageAxis {
 
 impl Broadcast {
     fn new_dimension(&mut self) -> usize {
-        self.dimensions.push((None, self.dimensions.len()));
+        self.dimensions.push(self.dimensions.len());
         self.dimensions.len() - 1
     }
 
     /// The one that stands for all the dimensions that `dimension` is paired with.
     fn leader(&self, mut dimension: usize) -> usize {
-        while self.dimensions[dimension].1 != dimension {
-            dimension = self.dimensions[dimension].1;
+        while self.dimensions[dimension] != dimension {
+            dimension = self.dimensions[dimension];
         }
         dimension
+    }
+
+    /// The one that stands for all the sizes that must equal `size`.
+    fn common_size(&self, mut size: Operand) -> Operand {
+        while let Some(&earlier) = self.equal_sizes.get(&size) {
+            size = earlier;
+        }
+        size
+    }
+
+    fn equate(&mut self, sizes: [Operand; 2]) {
+        let mut sizes = sizes.map(|size| self.common_size(size));
+        // The prologue has read the lower register first.
+        sizes.sort_by_key(|size| size.reg().map(|register| register.index));
+        if sizes[0] != sizes[1] && sizes[1].reg().is_some() {
+            self.equal_sizes.insert(sizes[1], sizes[0]);
+        }
     }
 
     fn finish(mut self, mut result: Vec<usize>) -> Axes {
@@ -126,6 +145,7 @@ impl<'s> Compiler<'s> {
                 earlier,
                 first_local,
                 dimensions,
+                equal_sizes: FxHashMap::default(),
                 alignments,
                 totals,
                 reductions,
@@ -133,7 +153,6 @@ impl<'s> Compiler<'s> {
             });
             let (value, axes) = (element(&mut self)?, self.take_axes());
             let mut broadcast = self.broadcast.take().expect("it was set above");
-            self.shape_inputs(&broadcast);
             let result = match value {
                 Some(value) => {
                     self.store_result(value, &axes, start)?;
@@ -146,6 +165,7 @@ impl<'s> Compiler<'s> {
                     dimensions.map(|it| it.unwrap_or_else(|| broadcast.new_dimension())).collect()
                 }
             };
+            self.share_sizes(&broadcast);
             Ok(broadcast.finish(result))
         });
         // Linking compiles the definitions that were called, which follow a script's rules.
@@ -373,31 +393,33 @@ impl<'s> Compiler<'s> {
             broadcast.alignments.insert(Alignment { input, axis, dimension });
         } else if let Some(own) = broadcast.totals.get(&view.first).and_then(|it| it[axis]) {
             let own = broadcast.leader(own);
-            broadcast.dimensions[own].1 = broadcast.leader(dimension);
+            broadcast.dimensions[own] = broadcast.leader(dimension);
         }
         let mut index = whole(Type::I32, 0);
         if size != whole(Type::I32, 1) {
             index = counter.into();
             broadcast.axes[from_last].size = known.or(Some(size));
-            broadcast.dimensions[dimension].0 = known.or(Some(size));
+            broadcast.equate([known.unwrap_or(size), size]);
         }
         self.index(array, Value::scalar(index, site), site)
     }
 
-    /// Makes the prologue refuse an input whose size along an aligned axis is not the stage's.
-    fn shape_inputs(&mut self, Broadcast { inputs, dimensions, alignments, .. }: &Broadcast) {
-        for (input, array) in (0..inputs.len()).zip((0..).map(ArrayId)) {
+    /// Makes all the stages and arrays name equal sizes by one register, so that no index needs a
+    /// check. The prologue refuses an input that has another size.
+    fn share_sizes(&mut self, broadcast: &Broadcast) {
+        let sized = self.code.instructions().into_iter();
+        let sized = sized.filter(|(_, instr)| matches!(instr.op, Op::Parallel | Op::Shape));
+        for mark in Vec::from_iter(sized.map(|(mark, _)| mark)) {
+            let operands = self.code.slot(mark).iter_mut().flat_map(|instr| &mut instr.operands);
+            operands.for_each(|operand| *operand = broadcast.common_size(*operand));
+        }
+        for array in (0..broadcast.inputs.len() as u32).map(ArrayId) {
             if self.program[array].fixed_len().is_some() {
                 continue;
             }
             let mut operands = SmallVec::<[Operand; 4]>::from_slice(&[array.into()]);
             for axis in 0..self.program[array].sizes.len() {
-                let own = self.size(array, axis as u32);
-                let [first, last] =
-                    [0, usize::MAX].map(|dimension| Alignment { input, axis, dimension });
-                let mut sizes = alignments.range(first..=last).map(|it| dimensions[it.dimension].0);
-                let shared = sizes.find(|&size| size != Some(own)).flatten();
-                operands.push(shared.filter(|_| own.reg().is_some()).unwrap_or(own));
+                operands.push(broadcast.common_size(self.size(array, axis as u32)));
             }
             self.at(Mark::PROLOGUE, |this| this.code.emit(Op::Shape, operands));
         }

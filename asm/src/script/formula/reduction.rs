@@ -87,7 +87,7 @@ impl Reducer {
         ["sum", "mean", "prod", "min", "max", "any", "all"][self as usize]
     }
 
-    pub(super) fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|it| it.name() == name)
     }
 
@@ -95,8 +95,10 @@ impl Reducer {
     pub(super) fn called_by(tree: &Tree, kind: &ExprKind) -> Option<Self> {
         let &ExprKind::Call(callee, args) = kind else { return None };
         let ExprKind::Name(name) = tree[callee].kind else { return None };
-        let values = tree[args].iter().filter(|&&it| !matches!(tree[it].kind, ExprKind::Named(..)));
-        Self::named(name).filter(|it| !it.needs_elements() || values.count() == 1)
+        // `min` and `max` of several values have no keywords.
+        let is_named = |&arg: &ExprId| matches!(tree[arg].kind, ExprKind::Named(..));
+        let is_of_one = tree[args].len() == 1 || tree[args].iter().any(is_named);
+        Self::named(name).filter(|it| is_of_one || !it.needs_elements())
     }
 
     /// Whether it has no value for an empty array.
