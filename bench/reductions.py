@@ -5,13 +5,11 @@ Each library evaluates the same text, and every result is checked against the ot
 """
 
 import argparse
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from measure import median_seconds
 
 import gpuvm
 
@@ -54,15 +52,6 @@ def operands(bits: int) -> dict[str, Any]:
     } | wide
 
 
-def milliseconds(call: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.02:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
-
-
 def by_library(library: Any, formula: str, arrays: dict[str, Any]) -> Any:
     result = eval(formula, vars(library).copy(), arrays)
     if library is not np:
@@ -77,7 +66,7 @@ def compare(library: Any, tier: Any, formula: str, arrays: dict[str, Any]) -> li
     tolerance = 0.1 if formula == "sum(t, axis=0)" else 1e-3
     if not library.allclose(ours(), theirs(), tolerance, 1e-5):
         raise SystemExit(f"{formula} on {tier} is wrong")
-    own, other = milliseconds(ours), milliseconds(theirs)
+    own, other = 1e3 * median_seconds(ours), 1e3 * median_seconds(theirs)
     return [f"{own:.3g}", f"{other:.3g}", f"{own / other:.2f}"]
 
 
