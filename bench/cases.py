@@ -83,9 +83,8 @@ class Case:
         """Room for the result, which shows any element that is left unwritten."""
         first = next(iter(self.inputs.values()), None)
         xp = np if isinstance(first, np.ndarray) else importlib.import_module("cupy")
-        return xp.full(
-            self.shape, {np.int32: -1, np.uint8: 255}.get(self.dtype, np.nan), self.dtype
-        )
+        marks: dict[type, float] = {np.int32: -1, np.uint8: 255}
+        return xp.full(self.shape, marks.get(self.dtype, np.nan), self.dtype)
 
     def script(self) -> str:
         text = (KERNELS / f"{self.kernel}.gs").read_text()

@@ -33,10 +33,10 @@ INVOKE = f"model[k]({', '.join(f'x[i, {column}]' for column in range(len(VARIABL
 
 
 def median_ms(script: gpuvm.Script, arguments: list[dict[str, Any]]) -> float:
-    """Over half a second, after as long again for the stage to be promoted."""
-    for _ in range(2):
+    """Over a fifth of a second, after a second and a half for the stages to be promoted."""
+    for seconds in (1.5, 0.2):
         times: list[float] = []
-        while len(times) < 3 or sum(times) < 0.5:
+        while len(times) < 3 or sum(times) < seconds:
             start = time.perf_counter()
             script(**arguments[len(times) % len(arguments)])
             times.append(time.perf_counter() - start)

@@ -209,6 +209,18 @@ impl<'a> Checker<'a> {
             }
             Op::Assert => self.require_invariant(&operands[..1])?,
             Op::Print => {}
+            op if op.is_collective() || matches!(op, Op::List | Op::Push) => {
+                let is_cut = |it: &Operand| {
+                    it.array().is_some_and(|id| self.cut_axes[id.0 as usize].is_some())
+                };
+                if self.is_in_row() || operands.iter().any(is_cut) {
+                    return Err(format!(
+                        "has a `{}` that would mix rows along `{size}`",
+                        op.mnemonic()
+                    ));
+                }
+                self.require_invariant(operands)?;
+            }
             _ if instr.array().is_some() => result = self.access(instr)?,
             _ => self.require_invariant(operands)?,
         }

@@ -51,7 +51,7 @@ pub fn formula(source: &str) {
     }
 
     static TREES: LazyLock<Program> = LazyLock::new(|| {
-        let source = "primitives P = [+, -, *, /, **, neg, <, sin, fma]; out y: f32";
+        let source = "primitives P = [+, -, *, /, **, neg, <, sin, fma]";
         gpuvm_asm::script::compile("set.gs", source).expect("it compiles").program
     });
     check_codec(&TREES.primitive_sets[0], source);

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use gpuvm::internal::Number;
 use gpuvm::{Array, Declaration, Inputs, Outputs, Role};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyList, PySlice, PyTuple};
 use smallvec::SmallVec;
 
 use crate::convert;
+use crate::device_array::DeviceArray;
 use crate::error::{OrRaise, blame};
 use crate::layout::{ANY_DEVICE, Axes, DEFAULT_STREAM, Gpu, Layout};
 use crate::library::{self, Library, Tensor, Value};
@@ -367,25 +369,44 @@ impl<'a, 'py> Call<'a, 'py> {
     }
 
     /// After the run, every result by name.
-    pub fn results(&self) -> PyResult<Bound<'py, PyDict>> {
+    pub fn results(&self, outputs: &Outputs) -> PyResult<Bound<'py, PyDict>> {
         let results = PyDict::new(self.py);
         for member in self.signature.members.iter().filter(|member| is_result(member.role)) {
             let first = member.declarations.start;
             let passed = self.passed.iter().find(|it| it.0 == first).map(|it| &it.1);
+            let len = outputs.len_of(&self.signature.declarations[first].name);
+            let passed = passed.filter(|_| len.is_none());
             let made = match member.is_struct {
-                true => self.struct_result(member, passed.is_some())?,
-                false => self.result(first)?,
+                true => self.struct_result(member, passed.is_some(), len)?,
+                false => self.first_rows(first, len)?,
             };
             results.set_item(&member.key, passed.unwrap_or(&made))?;
         }
         Ok(results)
     }
 
-    fn struct_result(&self, member: &Member, is_passed: bool) -> PyResult<Bound<'py, PyAny>> {
+    /// A result, or of a list the part that is in use.
+    fn first_rows(&self, index: usize, len: Option<usize>) -> PyResult<Bound<'py, PyAny>> {
+        let result = self.result(index)?;
+        let Some(len) = len else { return Ok(result) };
+        match result.cast::<DeviceArray>() {
+            Ok(own) => {
+                DeviceArray(own.get().0.first_rows(len).or_raise()?).into_bound_py_any(self.py)
+            }
+            Err(_) => result.get_item(PySlice::new(self.py, 0, len as isize, 1)),
+        }
+    }
+
+    fn struct_result(
+        &self,
+        member: &Member,
+        is_passed: bool,
+        len: Option<usize>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let fields = PyDict::new(self.py);
         for index in member.declarations.clone() {
             let path = &self.signature.declarations[index].name[member.name.len() + 1..];
-            fields.set_item(path, self.result(index)?)?;
+            fields.set_item(path, self.first_rows(index, len)?)?;
         }
         if is_passed {
             return Ok(fields.into_any());

@@ -47,7 +47,7 @@ impl Script {
 
     fn finish<'py>(&self, call: &Call<'_, 'py>, outputs: &Outputs) -> PyResult<Bound<'py, PyDict>> {
         *lock(&self.last_tier) = Some(outputs.stats().tier().unwrap_or(Tier::Cpu));
-        call.results()
+        call.results(outputs)
     }
 }
 

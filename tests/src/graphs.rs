@@ -213,7 +213,7 @@ fn an_old_driver() -> Outcome {
 
 fn a_long_run_is_promoted() -> Outcome {
     let source = r#"out y: f32[8]
-        for iteration in 0..40 {
+        for iteration in 0..72 {
             parallel i in 0..8 { y[i] = sin(y[i] + i) }
             if iteration % 8 == 3 { print("{}", iteration) }
         }"#;

@@ -40,6 +40,24 @@ const CASES: &[[&str; 4]] = &[
         "parallel r in 1..n, c in 1..n { grid[r, c] = image[r, c] + image[r - 1, c] }",
     ],
     [
+        "addressing/neighbouring writes become a vector",
+        "st.global.v4.f32",
+        "parallel i in 0..n // 4 { for j in 0..4 { y[4 * i + j] = a[i] } }",
+        "parallel i in 0..n // 4 { for j in 0..3 { y[4 * i + j] = a[i] } }",
+    ],
+    [
+        "loops/a walk of constant length is strip-mined",
+        "STRIP",
+        "parallel i in 0..n - 64 { var s = 0.0; for j in 0..64 { s += a[i + j] }; total += s }",
+        "var s = a[i]\n for j in 0..64 { s *= s }\n y[i] = s",
+    ],
+    [
+        "radix/a sort of 32-bit keys has kernels of its own",
+        "vote.sync.ballot",
+        "parallel i in 0..n { z[i] = k[i] }; sort(z, y)",
+        "var narrow: u8[n]; parallel i in 0..n { narrow[i] = k[i] }; sort(narrow)",
+    ],
+    [
         "kernel/a full tile has no guards",
         "bra GUARDED",
         "y[i] = a[i]",
@@ -206,8 +224,13 @@ fn kernel_of(stage: &str) -> Outcome<String> {
         false => format!("{DECLARATIONS}parallel i in 0..n {{\n{stage}\n}}"),
     };
     let modules = Script::compile("jit.gs", &source)?.ptx(&Options::default());
-    // The stages that prepare for `interpret` come first.
-    let module = &modules[if stage.contains("interpret") { modules.len() - 1 } else { 0 }];
+    let module = &modules[match stage {
+        // The stages that prepare for `interpret` come first.
+        _ if stage.contains("interpret") => modules.len() - 1,
+        // A sort's last stage copies the keys back.
+        _ if stage.contains("sort") => modules.len() - 2,
+        _ => 0,
+    }];
     let (_helpers, kernel) = module.split_once(".entry").ok_or("there is no kernel")?;
     Ok(kernel.to_owned())
 }

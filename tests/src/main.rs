@@ -6,6 +6,7 @@ mod awkward;
 mod batches;
 mod bodies;
 mod cli;
+mod collectives;
 mod emulator;
 mod folder;
 mod formulas;
@@ -52,6 +53,7 @@ fn main() -> ExitCode {
     api::register(&mut suite);
     bodies::register(&mut suite);
     trees::register(&mut suite);
+    collectives::register(&mut suite);
     formulas::register(&mut suite);
     libraries::register(&mut suite);
     batches::register(&mut suite);

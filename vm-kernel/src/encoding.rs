@@ -188,6 +188,12 @@ pub mod statement {
         /// As a write, but atomically combines by the [`handler`](super::handler) in `c`'s head,
         /// and gives the old values. With the flag, an element has 64 bits.
         UPDATE
+        /// Gives the addresses of the accumulator's positions in the array at argument `b`. With the
+        /// flag, here and in the next, an element has 64 bits. Only the wide interpreter has these two.
+        LOCATE
+        /// Atomically writes `b` at those addresses, and gives the old values. With the flag of `c`, it
+        /// writes only where those equal `c`.
+        EXCHANGE
         /// Zeroes `b` rows from row `c`.
         CLEAR
         /// Traps at site `c` unless the accumulator is below `b`.

@@ -62,6 +62,41 @@ pub struct InterpreterSetup {
     pub end_unit: u64,
 }
 
+macro_rules! radix_arguments {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// The arguments of the kernels for a step of a radix sort, in order.
+        pub struct RadixArguments<Word = u64> {
+            $($(#[$doc])* pub $name: Word,)*
+        }
+
+        impl<Word> RadixArguments<Word> {
+            pub fn from_words([$($name),*]: [Word; 9]) -> Self {
+                Self { $($name),* }
+            }
+
+            pub fn into_words(self) -> [Word; 9] {
+                [$(self.$name),*]
+            }
+        }
+    };
+}
+
+radix_arguments! {
+    /// The number of keys, the length of a chunk, the number of chunks, and the digit's shift.
+    count, length, chunks, shift,
+    /// The addresses. The table has a count or a start for each digit and chunk.
+    keys, table, to_keys, values, to_values,
+}
+
+impl RadixArguments {
+    /// A block has a thread for each digit. A chunk's length is a multiple of this.
+    pub const THREADS: u32 = 256;
+    /// The most that a chunk may have.
+    pub const KEYS_PER_THREAD: usize = 15;
+    /// The shared memory that a block needs, besides that for its keys.
+    pub const TABLE_BYTES: u32 = 4 * (Self::THREADS / WARP * (Self::THREADS + 1) + Self::THREADS);
+}
+
 /// What kernels and the host tell each other during a stage.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

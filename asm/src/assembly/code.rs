@@ -187,7 +187,10 @@ impl<'a> Assembler<'a> {
             OperandKind::Combiner => {
                 draft.push(Operand::Combiner(mnemonic(cursor, "a combiner")?), span)
             }
-            OperandKind::Condition | OperandKind::Integer | OperandKind::Constant => {
+            OperandKind::Condition
+            | OperandKind::Integer
+            | OperandKind::Count
+            | OperandKind::Constant => {
                 draft.push_value(self.value(cursor)?, None)?;
             }
             OperandKind::Element => {
@@ -256,6 +259,11 @@ impl<'a> Assembler<'a> {
         match results {
             Results::None => Vec::new(),
             Results::Element => self.element_type(instr).into_iter().collect(),
+            Results::Total => instr.operands[1]
+                .array()
+                .map(|id| self.program[id].element.value_type())
+                .into_iter()
+                .collect(),
             Results::Size => vec![Type::I32],
             Results::Counters => {
                 instr.operands.iter().step_by(RANGE_WIDTH).filter_map(|start| start.ty()).collect()

@@ -23,7 +23,10 @@ pub fn usage(op: Op) -> String {
     };
     let results = match results {
         Results::None => "",
+        Results::Element if op.is_fetching() => "old = ",
         Results::Element => "element = ",
+        Results::Total => "total = ",
+        Results::Size if op.is_collective() => "index = ",
         Results::Size => "size = ",
         Results::Counters if operands[0].1 == OperandKind::Range => "counter = ",
         Results::Counters => "counters = ",

@@ -5,13 +5,13 @@
 //! ```
 //!
 //! A section is a four-letter tag, a length, and that many bytes. A reader skips an unknown section
-//! whose tag starts in lower case and refuses any other, so sections, opcodes and roles can be
-//! added within a version. The version rises only if what is already written down changes its
-//! layout.
+//! whose tag starts in lower case and refuses any other, so sections can be added within a
+//! version. The version rises with each release that adds instructions.
 //!
 //! | Version | Change |
 //! |---|---|
 //! | 1 | The first. |
+//! | 2 | Adds `try`, the atomics that give the old value, lists and the collectives. |
 //!
 //! A file states no count that its bytes do not back up, not even of registers, so decoding and
 //! verifying take memory in proportion to its length.
@@ -26,7 +26,7 @@ pub use encode::encode;
 /// Like PNG's, it is not text, and shows up a transfer that changes line ends or clears high bits.
 const MAGIC: [u8; 8] = *b"\x89GVM\r\n\x1a\n";
 const OLDEST_VERSION: u32 = 1;
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 type Tag = [u8; 4];
 const ARRAYS: Tag = *b"ARRS";

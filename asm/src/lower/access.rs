@@ -1,4 +1,4 @@
-//! Splits `load`, `store` and `atomic` into index checks, a flat position and an unchecked access.
+//! Splits `load`, `store` and the atomics into index checks, a flat position and an unchecked access.
 
 use gpuvm_kernel::{Op, Scalar, Type};
 use smallvec::SmallVec;
@@ -12,7 +12,9 @@ pub fn lower(function: &mut Function, arrays: &[Array], externs: &[Extern], huge
             let table = externs[id.0 as usize].table;
             code.check_invoke(table, &arrays[table.0 as usize], instr.operands[1]);
         }
-        let (Op::Load | Op::Store | Op::Atomic, Some(id)) = (instr.op, instr.array()) else {
+        let is_access =
+            matches!(instr.op, Op::Load | Op::Store | Op::Atomic) || instr.op.is_fetching();
+        let Some(id) = instr.array().filter(|_| is_access) else {
             return code.keep(instr);
         };
         let array = &arrays[id.0 as usize];
@@ -33,12 +35,19 @@ pub fn lower(function: &mut Function, arrays: &[Array], externs: &[Extern], huge
                 let value = code.saturate(*value, array);
                 code.emit(Op::Write, [], [id.into(), position, offset, value]);
             }
-            (_, [with, _, indices @ .., value]) => {
+            (op, operands) => {
+                let (with, operands) = match operands {
+                    [with @ Operand::Combiner(_), _, rest @ ..] => (*with, rest),
+                    _ => (Operand::Combiner(op), &operands[1..]),
+                };
+                let (indices, values) = operands.split_at(array.sizes.len());
                 let (position, _) = locate(indices, false);
-                let operands = [*with, id.into(), position, *value];
-                code.value(Op::Update, array.element.value_type(), operands);
+                let unused = || code.function.new_register(array.element.value_type());
+                let old = instr.results.first().copied().unwrap_or_else(unused);
+                let operands =
+                    [with, id.into(), position].into_iter().chain(values.iter().rev().copied());
+                code.emit(Op::Update, [old], operands);
             }
-            _ => unreachable!("the verifier checks operands"),
         }
     });
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuvm_kernel::Type;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::plan::{Access, Code, Routine, Step, Traits, Uniform, Value};
+use crate::plan::{Access, Code, RadixStep, Routine, Step, Traits, Uniform, Value};
 use crate::program::{ArrayId, ExternId, FunctionId};
 
 /// Once so many steps have been copied for the sake of traps' messages, further calls share one routine,
@@ -26,6 +26,7 @@ pub(super) struct CodeBuilder {
     /// Whether it may run for many items at once.
     pub is_stage: bool,
     pub flat_axis: Option<usize>,
+    pub radix_step: Option<RadixStep>,
     /// The position of each function's routine, for each line that its traps name as their caller.
     routine_of: FxHashMap<(Callee, Option<u32>), usize>,
     first_routine_of: FxHashMap<Callee, usize>,

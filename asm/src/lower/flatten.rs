@@ -19,7 +19,7 @@ pub fn flatten_script(program: Program, settings: Settings) -> Module {
     let entry = entry.body(&mut program[main].code.iter()).routine;
     let top = top.finish(entry);
 
-    let Shared { stages, sites, log, additions, .. } = shared;
+    let Shared { stages, lists, sites, log, additions, .. } = shared;
     let Program { source_name, mut arrays, mut texts, .. } = program;
     arrays.extend(additions.arrays);
     texts.extend(additions.texts);
@@ -31,6 +31,7 @@ pub fn flatten_script(program: Program, settings: Settings) -> Module {
         texts,
         top,
         stages,
+        lists,
         sites,
         log,
         ..Module::default()
@@ -88,6 +89,7 @@ pub(super) struct Shared<'p> {
     /// For each function and register, how many instructions write it.
     write_counts: Vec<Vec<u8>>,
     stages: Vec<Stage>,
+    lists: Vec<List>,
     pub sites: Vec<TrapSite>,
     pub log: Option<Log>,
     /// In a chunk, the body being flattened.
@@ -111,6 +113,7 @@ impl<'p> Shared<'p> {
             pays_for_calls: fuel.map_or_else(Vec::new, |_| super::fuel::pays_for_calls(program)),
             write_counts: program.functions.iter().map(write_counts).collect(),
             stages: Vec::new(),
+            lists: Vec::new(),
             sites: Vec::new(),
             log: None,
             body: 0,
@@ -223,6 +226,18 @@ impl<'a, 'p> Flattener<'a, 'p> {
                 let value = self.value(value);
                 Step::Update { with, result: self.variable(instr.results[0]), place, value }
             }
+            (Op::Update, &[Combiner(with), Array(array), position, value, expected]) => {
+                let place = self.place(array, position, Scalar::new(0), true);
+                let [value, expected] = [value, expected].map(|operand| self.value(operand));
+                let old = self.temporary(value.ty());
+                self.assign(old, Op::Mov, [expected]);
+                self.push(Step::Update { with, result: old, place, value });
+                return self.alias(instr.results[0], old.into());
+            }
+            (Op::List, &[Array(array), Array(length)]) => {
+                return self.shared.lists.push(List { array, length });
+            }
+            (Op::RadixStep, description) => return self.describe_radix_step(description),
             (Op::Clear, &[Array(array)]) => {
                 self.builder.access(array, true);
                 Step::Clear(array)
@@ -278,6 +293,21 @@ impl<'a, 'p> Flattener<'a, 'p> {
         self.push(step);
     }
 
+    /// The operands are those of `note_step` in `sort.gs`, and then the arrays.
+    fn describe_radix_step(&mut self, description: &[Operand]) {
+        let (numbers, arrays) = description.split_at(5);
+        let [moves, count, length, chunks, shift] =
+            std::array::from_fn(|at| self.value(numbers[at]));
+        let array = |at: usize| arrays.get(at).and_then(|it| it.array());
+        let [keys, counts, starts, to_keys] =
+            std::array::from_fn(|at| array(at).expect("each step has these"));
+        let to_keys = (moves == Scalar::new(true).into()).then_some(to_keys);
+        let (numbers, table) =
+            ([count, length, chunks, shift], if to_keys.is_some() { starts } else { counts });
+        let values = array(4).zip(array(5)).filter(|_| to_keys.is_some());
+        self.builder.radix_step = Some(RadixStep { numbers, keys, table, to_keys, values });
+    }
+
     /// A check reports two values, and fails for any two in one order or the other.
     fn assert_pair(&mut self, condition: Operand, text: TextId, values: [Operand; 2]) {
         let (condition, to) = (self.value(condition), self.new_label());
@@ -298,9 +328,10 @@ impl<'a, 'p> Flattener<'a, 'p> {
         body.counters = head.results.len();
         body.initialise_fuel();
         let Flattener { routine, reductions, .. } = body.body(code);
-        let (line, flat_axis) = (head.line, builder.flat_axis);
+        let (line, flat_axis, radix_step) = (head.line, builder.flat_axis, builder.radix_step);
         let code = builder.finish(routine);
-        let mut stage = Stage { line, code, reductions, flat_axis, has_dispatch_loop: false };
+        let mut stage =
+            Stage { line, code, reductions, flat_axis, has_dispatch_loop: false, radix_step };
         stage.gather_prelude(&self.shared.program.arrays);
         stage.find_dispatch_loop();
         let stages = &mut self.shared.stages;

@@ -8,6 +8,7 @@ mod access;
 mod builder;
 mod catch;
 mod chunk;
+mod collective;
 mod control;
 pub(crate) mod flatten;
 mod fuel;
@@ -45,7 +46,12 @@ pub fn lower_for_bodies(
         let nothing = Program { functions: vec![Function::default()], ..Program::default() };
         return Plan::new(flatten_script(nothing, settings));
     }
-    let mut program = expand(script, settings);
+    let mut program = Program::clone(script);
+    if collective::lower(&mut program, settings.fuel.is_some()) {
+        // The templates' functions must be inlined before their loops can be unrolled.
+        optimise(&mut program);
+    }
+    let mut program = expand(program, settings);
     let externs = catch::lower(&mut program, settings);
     if settings.fuel.is_none() {
         program.functions.iter_mut().for_each(unroll::unroll);
@@ -66,8 +72,7 @@ pub fn lower_for_bodies(
 
 /// The first step of lowering, before the optimiser: each reduction becomes a total, and each access
 /// becomes its index checks and an unchecked read or write.
-pub fn expand(program: &Program, settings: Settings) -> Program {
-    let mut program = program.clone();
+pub fn expand(mut program: Program, settings: Settings) -> Program {
     for function in &mut program.functions {
         reduction::lower(function, &program.arrays);
         access::lower(function, &program.arrays, &program.externs, settings.huge_arrays);
@@ -76,7 +81,7 @@ pub fn expand(program: &Program, settings: Settings) -> Program {
 }
 
 fn expand_and_optimise(program: &Program, settings: Settings) -> Program {
-    let mut program = expand(program, settings);
+    let mut program = expand(program.clone(), settings);
     catch::lower(&mut program, settings);
     optimise(&mut program);
     program

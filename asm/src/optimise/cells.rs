@@ -18,8 +18,10 @@ pub enum Cell {
 pub fn written_by(instr: &Instr) -> impl Iterator<Item = Cell> {
     use Op::*;
     let memory = match instr.op {
-        Store | Atomic | Reduce | Clear | Write | Update | Total => instr.array().map(Cell::Array),
-        Call | Invoke | Swap => Some(Cell::Memory),
+        Store | Atomic | Fetch | Exchange | Cas | Reduce | Clear | Write | Update | Total => {
+            instr.array().map(Cell::Array)
+        }
+        Call | Invoke | Swap | Push | Scan | Sort | SortPairs => Some(Cell::Memory),
         _ => None,
     };
     instr.results.iter().copied().map(Cell::Register).chain(memory)

@@ -172,8 +172,22 @@ impl<'a> Analysis<'a> {
                 Interval::of_operation(instr.op, &bounds)
             }
         };
+        // These are facts about the true result, so they can show that it has not wrapped.
+        let ceiling = match (instr.op, &instr.operands[..]) {
+            (Op::Mul, &[a, Operand::Const(factor)]) => {
+                self.facts.ceiling_of_product(a, factor.as_integer()?)
+            }
+            (Op::Add, &[a, b @ Operand::Reg(_)]) => {
+                self.facts.ceiling_of_sum(a, b).or_else(|| self.facts.ceiling_of_sum(b, a))
+            }
+            _ => None,
+        };
+        let high = ceiling
+            .map_or(i128::MAX, |(value, gap)| self.facts.bounds(value).high.saturating_sub(gap));
+        let bounds = bounds.map(|it| Interval::new(it.low, it.high.min(high.max(it.low))));
         let bounds = bounds.filter(|bounds| bounds.is_within(Interval::of_type(result.ty)))?;
         self.facts.learn_bounds(result.into(), bounds);
+        ceiling.into_iter().for_each(|(value, gap)| self.facts.learn(result.into(), gap, value));
         let same = match instr.operands[..] {
             [a, b] if result.ty.is_integer() => self.relate(instr.op, result.into(), a, b),
             _ => None,

@@ -8,6 +8,7 @@
 
 use gpuvm_kernel::{Op, Type};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::body::PerRegister;
 use super::interval::Interval;
@@ -17,6 +18,8 @@ use crate::program::{Instr, Operand, Reg};
 const SEARCH_STEPS: u32 = 48;
 /// The most casts and additions of constants that are looked through.
 const OFFSET_DEPTH: u32 = 3;
+/// The most ceilings of one value whose definitions are looked at.
+const DEFINED_CEILINGS: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Knowledge {
@@ -199,6 +202,50 @@ impl<'a> Facts<'a> {
             }
             _ => {}
         }
+    }
+
+    /// The operations that `value` is known to be at most, each with its operands and the gap.
+    fn defined_ceilings(&self, value: Operand) -> SmallVec<[(Op, [Operand; 2], i128); 4]> {
+        let ceiling = |index: Option<u32>| Some(self.ceilings[index? as usize]);
+        let latest = ceiling(value.reg().and_then(|reg| self.knowledge[reg].ceiling));
+        let all = std::iter::successors(latest, |it| ceiling(it.earlier)).take(DEFINED_CEILINGS);
+        let bases = all.flat_map(|it| {
+            self.bases(it.value)
+                .into_iter()
+                .flatten()
+                .map(move |(base, offset)| (base, it.gap - offset))
+        });
+        let defined = |(base, gap)| {
+            let (op, operands) = self.definition(base)?;
+            Some((op, operands.try_into().ok()?, gap))
+        };
+        bases.filter_map(defined).collect()
+    }
+
+    /// A value that `a * factor` plus a gap is at most, since `a` lies below that value's quotient by
+    /// `factor`. That proves `x[4 * i + 3]` for `i in 0..n // 4`.
+    pub fn ceiling_of_product(&self, a: Operand, factor: i128) -> Option<(Operand, i128)> {
+        self.defined_ceilings(a).into_iter().find_map(|(op, [whole, by], gap)| {
+            let divisor = match (op, by.scalar()?.as_integer()?) {
+                (Op::FloorDiv, divisor) => divisor,
+                (Op::Shr, shift @ 0..32) => 1 << shift,
+                _ => return None,
+            };
+            (divisor == factor && factor > 0).then(|| Some((whole, gap.checked_mul(factor)?)))?
+        })
+    }
+
+    /// The same for `a + b`, since `a` lies below that value less another, which `b` lies below. That
+    /// proves `x[i + j]` for `i in 0..=n - width` and `j in 0..width`.
+    pub fn ceiling_of_sum(&mut self, a: Operand, b: Operand) -> Option<(Operand, i128)> {
+        self.defined_ceilings(a).into_iter().find_map(|(op, [whole, part], gap)| {
+            // The difference of two values that are not negative has not wrapped, if it is signed.
+            let is_signed = Interval::of_type(whole.ty().filter(|it| it.is_integer())?).low < 0;
+            let is_exact = op == Op::Sub
+                && is_signed
+                && [whole, part].iter().all(|&it| self.bounds(it).low >= 0);
+            (is_exact && self.proves(b, 1, part)).then_some((whole, gap + 1))
+        })
     }
 
     /// Whether `a + gap <= b` is certain.

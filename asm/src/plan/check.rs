@@ -146,7 +146,11 @@ impl Checker<'_> {
             Step::Read { result, place } => self.access(place, result.ty, false)?,
             Step::Write { place, value } => self.access(place, value.ty(), true)?,
             Step::Update { with, result, place, value } => {
-                operation(*with, &[*value; 2], result.ty)?;
+                operation(
+                    if with.is_fetching() { Op::Xor } else { *with },
+                    &[*value; 2],
+                    result.ty,
+                )?;
                 self.access(place, value.ty(), true)?;
             }
             Step::Clear(array) => {

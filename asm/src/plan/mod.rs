@@ -87,6 +87,7 @@ pub struct Module {
     /// What runs outside the stages.
     pub top: Code,
     pub stages: Vec<Stage>,
+    pub lists: Vec<List>,
     pub externs: Vec<ExternUse>,
     /// Whether [`Settings::bodies_may_fail`] matters to it.
     pub tries_bodies: bool,
@@ -120,6 +121,28 @@ pub struct Stage {
     pub flat_axis: Option<usize>,
     /// Whether it has a [dispatch loop](dispatch), which the items of a row can run in lockstep.
     pub has_dispatch_loop: bool,
+    pub radix_step: Option<RadixStep>,
+}
+
+/// An array of which only the first `length` rows are in use.
+#[derive(Clone, Copy, Debug)]
+pub struct List {
+    pub array: ArrayId,
+    pub length: ArrayId,
+}
+
+/// What a stage of `sort.gs` does, for a tier that has a kernel of its own for that.
+#[derive(Clone, Copy, Debug)]
+pub struct RadixStep {
+    /// The number of keys, the length of a chunk, the number of chunks, and the digit's shift.
+    pub numbers: [Value; 4],
+    pub keys: ArrayId,
+    /// By digit and chunk: the counts to write, or else where the keys go.
+    pub table: ArrayId,
+    /// `None` for the step that counts.
+    pub to_keys: Option<ArrayId>,
+    /// From where to where values move with the keys.
+    pub values: Option<(ArrayId, ArrayId)>,
 }
 
 #[derive(Debug)]
@@ -248,7 +271,8 @@ pub enum Step {
         place: ElementRef,
         value: Value,
     },
-    /// An atomic update, which gives the old value.
+    /// An atomic update, which gives the old value. `with` is a combiner, [`Op::Exchange`] or
+    /// [`Op::Cas`], for which `result` must first hold the expected value.
     Update {
         with: Op,
         result: Var,
@@ -372,6 +396,10 @@ impl Module {
         self.arrays.get(position)
     }
 
+    pub fn result_lists(&self) -> impl Iterator<Item = &List> {
+        self.lists.iter().filter(|list| self.array(list.array).role.is_result())
+    }
+
     /// Whether it holds bodies, and not a script.
     pub fn is_chunk(&self) -> bool {
         self.top.routines.is_empty()
@@ -453,6 +481,8 @@ impl Traits {
                 traits.heavy_steps += usize::from(op.is_heavy());
             } else {
                 traits.is_wide |= step.reads().any(|value| value.ty().is_wide());
+                // Only the wide interpreter can hold an address.
+                traits.is_wide |= matches!(step, Step::Update { with: Op::Exchange | Op::Cas, .. });
                 traits.can_trap |= matches!(step, Step::Check { .. } | Step::Assert { .. });
                 traits.has_loops |= matches!(step, Step::Head(..));
             }
@@ -538,7 +568,11 @@ impl Step {
             Self::Invoke(invoke) => (&invoke.arguments, Some(&invoke.index), None),
             _ => (&[], None, None),
         };
-        list.iter().chain(first).chain(second).copied()
+        let expected = match *self {
+            Self::Update { with: Op::Cas, result, .. } => Some(result.into()),
+            _ => None,
+        };
+        list.iter().chain(first).chain(second).copied().chain(expected)
     }
 
     #[inline]

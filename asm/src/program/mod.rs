@@ -19,6 +19,7 @@ pub mod limits;
 pub mod primitives;
 pub mod source;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpuvm_kernel::{Bits, Element, Op, Scalar, Type};
@@ -273,6 +274,19 @@ impl Program {
         externs.into_iter()
     }
 
+    /// For the length of each list, its arrays in order.
+    pub fn lists(&self) -> BTreeMap<ArrayId, Vec<ArrayId>> {
+        let mut lists = BTreeMap::<_, Vec<_>>::new();
+        for instr in self.functions.last().into_iter().flat_map(|main| &main.code) {
+            if let (Op::List, &[Operand::Array(array), Operand::Array(length)]) =
+                (instr.op, &instr.operands[..])
+            {
+                lists.entry(length).or_default().push(array);
+            }
+        }
+        lists
+    }
+
     /// The file that an instruction's line is in, and the line there.
     pub fn locate(&self, line: u32) -> (&str, u32) {
         let (file, line) = source::locate(&self.sources, line);
@@ -367,6 +381,19 @@ impl Array {
     pub fn fixed_len(&self) -> Option<u64> {
         self.sizes.iter().try_fold(1u64, |len, size| Some(len.saturating_mul(size.fixed()?.into())))
     }
+
+    /// Every index along the axes after the first `leading`, whose sizes are fixed, in row-major order.
+    pub fn indices_below(&self, leading: usize) -> Vec<Vec<Operand>> {
+        self.sizes[leading..].iter().filter_map(Size::fixed).fold(
+            vec![Vec::new()],
+            |outer, size| {
+                let along = |outer: Vec<Operand>| {
+                    (0..size as i32).map(move |it| [&outer[..], &[Operand::constant(it)]].concat())
+                };
+                outer.into_iter().flat_map(along).collect()
+            },
+        )
+    }
 }
 
 impl Function {
@@ -435,6 +462,10 @@ impl Operand {
 
     pub fn reg(self) -> Option<Reg> {
         if let Self::Reg(reg) = self { Some(reg) } else { None }
+    }
+
+    pub fn array(self) -> Option<ArrayId> {
+        if let Self::Array(id) = self { Some(id) } else { None }
     }
 
     pub fn scalar(self) -> Option<Scalar> {

@@ -5,7 +5,7 @@ use gpuvm_kernel::Op;
 use super::arithmetic::Rule;
 use super::code::{type_of, whole};
 use super::compiler::Compiler;
-use super::lvalue::{ElementRef, Lvalue, LvalueKind, View};
+use super::lvalue::{ElementRef, Lvalue, LvalueKind};
 use super::scope::{Mutability, Symbol};
 use super::sharing::Action;
 use super::syntax::{ExprId, ExprKind, Name, SourceRange};
@@ -20,7 +20,10 @@ impl<'s> Compiler<'s> {
     pub fn assign(&mut self, target: ExprId, op: Option<Op>, value: ExprId) -> Result<()> {
         let site = self.tree[target].site;
         let changed = self.changed_param(target);
-        let place = self.writable_place(target)?;
+        let place = self.writable_target(target)?;
+        if let Some(view) = place.array() {
+            return self.assign_all((place, view), op, value, site);
+        }
         let outer = self.body.updated.len();
         self.body.updated.extend(op.map(|_| place));
         let value = self.expression(value);
@@ -81,7 +84,13 @@ impl<'s> Compiler<'s> {
         Err(self.report_about(name, Diagnostic::error(value.site.span(), message).with_help(help)))
     }
 
+    /// A place for one value.
     pub fn writable_place(&mut self, target: ExprId) -> Result<Lvalue> {
+        let place = self.writable_target(target)?;
+        place.array().map_or(Ok(place), |view| self.is_no_value(view, self.tree[target].site))
+    }
+
+    fn writable_target(&mut self, target: ExprId) -> Result<Lvalue> {
         let site = self.tree[target].site;
         let Some(root) = self.tree.root(target) else {
             return self.fail(site, "only a variable or an element can be assigned to");
@@ -91,9 +100,6 @@ impl<'s> Compiler<'s> {
         }
         let place = self.place(target)?;
         let lanes = match place.kind {
-            LvalueKind::Memory(view @ View { rank: 1.., .. }) => {
-                return self.is_no_value(view, site);
-            }
             LvalueKind::Memory(view) => {
                 self.check_writable(view.first, site)?;
                 view.components.unwrap_or_default()

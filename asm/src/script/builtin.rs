@@ -38,6 +38,11 @@ pub enum Builtin {
     Interpret,
     Rng,
     Swap,
+    Len,
+    /// By its instruction.
+    Collective(Op),
+    /// By what it updates with.
+    Atomic(Op),
     Assert,
     Print,
 }
@@ -174,6 +179,16 @@ builtins! {
     "interpret" => Interpret,
     "rng" => Rng,
     "swap" => Swap,
+    "len" => Len,
+    "scan" => Collective(Op::Scan),
+    "sort" => Collective(Op::Sort),
+    "argmin" => Collective(Op::Argmin),
+    "argmax" => Collective(Op::Argmax),
+    "atomic_add" => Atomic(Op::Add),
+    "atomic_min" => Atomic(Op::Min),
+    "atomic_max" => Atomic(Op::Max),
+    "atomic_exchange" => Atomic(Op::Exchange),
+    "atomic_cas" => Atomic(Op::Cas),
     "assert" => Assert,
     "print" => Print,
 }
@@ -203,6 +218,9 @@ impl<'s> Compiler<'s> {
             Builtin::Interpret => self.interpret(name, args, site),
             Builtin::Rng => self.new_generator(name, args, site),
             Builtin::Swap => return self.swap(name, args, site).map(|()| None),
+            Builtin::Len => self.ask_len(name, args, site),
+            Builtin::Collective(op) => return self.collective(op, name, args, site),
+            Builtin::Atomic(with) => self.atomic(with, name, args, site),
             Builtin::Assert => return self.assert(args, site).map(|()| None),
             Builtin::Print => return self.print(args, site).map(|()| None),
             Builtin::RngType => {
@@ -403,8 +421,12 @@ impl<'s> Compiler<'s> {
         let [first, second] = self.exactly(name, args, site)?;
         self.bar("`swap`", None, site)?;
         self.sequential("`swap`", site, "swap")?;
-        let (place, view) = self.any_array(first)?;
+        let (place, view) = self.array_or_list(first)?;
         let other = self.array_argument(second, self.stored_of(place, view), view.rank)?;
+        let lengths = [view, other].map(|view| self.length_of(Lvalue::in_memory(place.ty, view)));
+        if lengths[0].is_some() != lengths[1].is_some() {
+            return self.fail(site, "`swap` takes two lists or two arrays, not one of each");
+        }
         for (arg, view) in [(first, view), (second, other)] {
             let site = self.tree[arg].site;
             self.check_writable(view.first, site)?;
@@ -423,6 +445,9 @@ impl<'s> Compiler<'s> {
         for (array, offset) in self.arrays_of(place).zip(0..) {
             let partner = Operand::Array(ArrayId(other.first.0 + offset));
             self.code.emit(Op::Swap, [array.into(), partner]);
+        }
+        if let [Some(first), Some(second)] = lengths {
+            self.code.emit(Op::Swap, [first.into(), second.into()]);
         }
         Ok(())
     }

@@ -30,6 +30,9 @@ impl<'s> Compiler<'s> {
             ExprKind::Field(base, method) if let Some(set) = self.set_named(base) => {
                 return self.ask_set(set, method, Some(args), site).map(Some);
             }
+            ExprKind::Field(base, method @ Name { text: "push" | "clear", .. }) => {
+                return self.list_method(base, method, args, site).map(|()| None);
+            }
             ExprKind::Field(base, method) => {
                 return self.method(base, method, args, site).map(Some);
             }
@@ -105,6 +108,12 @@ impl<'s> Compiler<'s> {
                 }
                 Param::Array(stored, rank) => {
                     let view = self.array_argument(arg, stored, rank)?;
+                    self.check_list_argument(
+                        function,
+                        position,
+                        Lvalue::in_memory(stored.ty, view),
+                        arg,
+                    )?;
                     self.lend(function, position, view.first, self.tree[arg].site)?;
                     let indices = self.operands(view.indices);
                     key.arrays.push((view.first, indices.iter().map(|&it| type_of(it)).collect()));
@@ -302,8 +311,36 @@ impl<'s> Compiler<'s> {
         Ok(lanes)
     }
 
+    /// A parameter that is a list needs one, and that of an `extern fn` cannot take one.
+    fn check_list_argument(
+        &mut self,
+        function: usize,
+        position: usize,
+        place: Lvalue,
+        arg: ExprId,
+    ) -> Result<()> {
+        let (declared, site) = (&self.functions.declared[function], self.tree[arg].site);
+        match self.length_of(place) {
+            None if declared.syntax.params[position].1.is_list => {
+                self.fail(site, format!("expected a list, but `{}` is an array", self.quote(site)))
+            }
+            Some(_) if declared.table.is_some() => {
+                self.fail(site, "an `extern fn` cannot take a list")
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// An array or a row, of any type.
     pub fn any_array(&mut self, arg: ExprId) -> Result<(Lvalue, View)> {
+        let (place, view) = self.array_or_list(arg)?;
+        match self.length_of(place) {
+            Some(_) => self.fail(self.tree[arg].site, "expected an array, found a list"),
+            None => Ok((place, view)),
+        }
+    }
+
+    pub fn array_or_list(&mut self, arg: ExprId) -> Result<(Lvalue, View)> {
         let place = self.place(arg)?;
         match place.array() {
             Some(view) => Ok((place, view)),
@@ -323,7 +360,7 @@ impl<'s> Compiler<'s> {
     }
 
     pub fn array_argument(&mut self, arg: ExprId, stored: Stored, rank: u8) -> Result<View> {
-        let (place, view) = self.any_array(arg)?;
+        let (place, view) = self.array_or_list(arg)?;
         let found = self.stored_of(place, view);
         if (found, view.rank) == (stored, rank) {
             return Ok(view);

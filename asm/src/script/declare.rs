@@ -20,6 +20,7 @@ struct Contents {
     stored: Stored,
     extents: Vec<Extent>,
     lanes: Vec<Operand>,
+    is_list: bool,
 }
 
 impl<'s> Compiler<'s> {
@@ -138,8 +139,8 @@ impl<'s> Compiler<'s> {
     }
 
     fn interface_array(&mut self, declaration: &Declaration<'s>, role: Role) -> Result<Symbol> {
-        let Contents { stored, extents, lanes } = self.contents(declaration, role)?;
-        let place = self.new_array(declaration.name, role, stored, &extents)?;
+        let Contents { stored, extents, lanes, is_list } = self.contents(declaration, role)?;
+        let place = self.new_array_or_list(declaration.name, role, stored, &extents, is_list)?;
         if let Some(default) = declaration.value {
             self.set_values(place, &lanes, self.tree[default].site)?;
         }
@@ -166,7 +167,7 @@ impl<'s> Compiler<'s> {
             self.forbid_writes(place, name);
             return Ok(Symbol::Local(place, Mutability::Let));
         }
-        let Contents { stored, extents, lanes } = contents;
+        let Contents { stored, extents, lanes, .. } = contents;
         let place = self.new_array(declaration.name, Role::Const, stored, &extents)?;
         let list = declaration.value.expect("the parser saw to that");
         self.set_values(place, &lanes, self.tree[list].site)?;
@@ -203,7 +204,7 @@ impl<'s> Compiler<'s> {
     fn filled_array(
         &mut self,
         name: Name<'s>,
-        Contents { stored, extents, lanes }: Contents,
+        Contents { stored, extents, lanes, is_list }: Contents,
     ) -> Result<Lvalue> {
         let is_outermost = self.body.depth == 0;
         let is_sequential =
@@ -212,7 +213,7 @@ impl<'s> Compiler<'s> {
         let role = if is_shared { Role::Scratch } else { Role::Private };
         let place = match self.storage.in_functions.get(&name.site) {
             Some(&place) => place,
-            None => self.new_array(name, role, stored, &extents)?,
+            None => self.new_array_or_list(name, role, stored, &extents, is_list)?,
         };
         if !is_outermost {
             self.clear(place);
@@ -247,6 +248,7 @@ impl<'s> Compiler<'s> {
     fn contents(&mut self, declaration: &Declaration<'s>, role: Role) -> Result<Contents> {
         let written = match declaration.ty {
             Some(ty) => {
+                self.check_list_type(ty, role)?;
                 let stored = self.stored_type(ty.name).and_then(|stored| match stored.narrow {
                     Some(element) if self.tree[ty.sizes].is_empty() => {
                         self.narrow_is_no_value(element, ty.name)
@@ -258,10 +260,18 @@ impl<'s> Compiler<'s> {
             }
             None => None,
         };
+        let is_list = declaration.ty.is_some_and(|ty| ty.is_list);
         let Some(id) = declaration.value else {
             let (stored, extents) = written.expect("the parser saw to that");
-            return Ok(Contents { stored, extents, lanes: Vec::new() });
+            return Ok(Contents { stored, extents, lanes: Vec::new(), is_list });
         };
+        if is_list {
+            return self.fail_with(
+                self.tree[id].site,
+                "a list starts empty",
+                "`push` its elements",
+            );
+        }
         let extents = match &written {
             Some((_, extents)) => extents.clone(),
             None => self.extents_of_list(id),
@@ -279,7 +289,7 @@ impl<'s> Compiler<'s> {
         for element in elements {
             lanes.extend(self.coerce(element, stored.ty)?);
         }
-        Ok(Contents { stored, extents, lanes })
+        Ok(Contents { stored, extents, lanes, is_list })
     }
 
     fn extents_of_list(&self, mut id: ExprId) -> Vec<Extent> {

@@ -78,8 +78,11 @@ pub fn elements(array: ArrayId, leading: &[Operand], sizes: &[u32]) -> Vec<Eleme
 impl<'s> Compiler<'s> {
     pub fn declare_table(&mut self, syntax: &syntax::Function<'s>, size: List) -> Result<Table> {
         let name = syntax.name;
-        let extents =
-            self.extents(TypeExpr { name, sizes: size, site: name.site }, Role::Table, true)?;
+        let extents = self.extents(
+            TypeExpr { name, sizes: size, is_list: false, site: name.site },
+            Role::Table,
+            true,
+        )?;
         let array = ArrayId(self.program.arrays.len() as u32);
         self.new_array(name, Role::Table, Stored::of(Element::U32), &extents)?;
         let sizes = syntax.params.iter().map(|(_, ty)| {

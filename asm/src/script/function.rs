@@ -202,6 +202,10 @@ impl<'s> Compiler<'s> {
                 return self
                     .fail(name.site, format!("there is already a parameter `{}`", name.text));
             }
+            self.check_list_type(
+                ty,
+                if syntax.external.is_some() { Role::In } else { Role::Scratch },
+            )?;
             params.push(match self.tree[ty.sizes].len() {
                 0 => Param::Value(self.value_type(ty)?),
                 rank => Param::Array(self.stored_type(ty.name)?, rank.min(u8::MAX.into()) as u8),
@@ -271,7 +275,10 @@ impl<'s> Compiler<'s> {
                 {
                     sizes[2] = Size::Fixed(channels as u32);
                 }
-                self.add_arrays(name, Role::Scratch, stored, &sizes)?;
+                let place = self.add_arrays(name, Role::Scratch, stored, &sizes)?;
+                if written.is_list {
+                    self.add_length(name, place);
+                }
             }
         }
         Ok(key)

@@ -42,7 +42,6 @@ pub fn translation(name: &str) -> Option<&'static str> {
         "sinc" => "NumPy's is `sin(pi * x) / (pi * x)` and SymPy's `sin(x) / x`; both are 1 at 0",
         "bitwise_xor" | "logical_xor" => "write `xor(a, b)`, for integers or for `bool`s",
         "np" | "numpy" | "math" => "functions need no prefix: write `sin(x)`",
-        "len" => "a size has the name that the array's declaration gives it: the `n` of `f32[n]`",
         _ => return None,
     })
 }
@@ -97,10 +96,9 @@ mod tests {
 
     #[test]
     fn functions_of_numpy_c_and_glsl_are_not_taken_for_slips() {
-        let names =
-            "sort sqr erfc erfinv cot coth acot arccot sec sech sinc sind cosd isin amin amax
+        let names = "sqr erfc erfinv cot coth acot arccot sec sech sinc sind cosd isin amin amax
             exp1 exp10 expm logb logm modf fdim fact uvec2 dvec3 dmat3 f16 i128 fix norm
-            isnat frexp ldexp nanmin argmax ceil2 round_ sinpi cospi tanpi lrint print2 dog vdot";
+            isnat frexp ldexp nanmin ceil2 round_ sinpi cospi tanpi lrint print2 dog vdot";
         for name in names.split_whitespace() {
             assert_eq!(mistyped_builtin(name), None, "{name}");
         }

@@ -5,7 +5,7 @@ use gpuvm_kernel::Op;
 use super::compiler::Compiler;
 use super::function::Instance;
 use super::stage::Origins;
-use super::{Compiled, Result, attempt, bounds, totals};
+use super::{Compiled, Result, attempt, bounds, totals, waiting};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::link::splice;
 use crate::program::limits::{MAX_CALL_DEPTH, MAX_NESTING};
@@ -39,6 +39,7 @@ impl Compiler<'_> {
     }
 
     fn assemble_program(&mut self) {
+        self.declare_lists();
         self.expand_clears();
         self.name_arrays();
         if self.program.is_library {
@@ -47,6 +48,14 @@ impl Compiler<'_> {
             self.assemble_script();
         }
         self.check_depth();
+        if let Some(line) = waiting::find(&self.program) {
+            let error = Diagnostic::error(
+                self.span_of(line),
+                "this loop waits for another item, which may be waiting for it",
+            );
+            let help = "neighbouring items leave a loop together; do the locked work, and unlock, inside the loop";
+            self.errors.add(error.with_help(help));
+        }
     }
 
     fn assemble_script(&mut self) {

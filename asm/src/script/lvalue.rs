@@ -189,9 +189,8 @@ impl<'s> Compiler<'s> {
         }
         let index = self.integer(index, "an index")?;
         if let Some(view) = base.array() {
-            let view =
-                View { indices: self.extended(view.indices, index), rank: view.rank - 1, ..view };
-            return Ok(Lvalue { kind: LvalueKind::Memory(view), ..base });
+            self.check_in_use(base, index, site);
+            return Ok(self.row(base, view, index));
         }
         let Some(&len) = base.ty.axes().first() else {
             let text = self.quote(site);
@@ -250,6 +249,13 @@ impl<'s> Compiler<'s> {
             }
         };
         Ok(Lvalue { ty, kind })
+    }
+
+    /// The row or the element at `index` along an array's first axis.
+    pub fn row(&mut self, array: Lvalue, view: View, index: Operand) -> Lvalue {
+        let view =
+            View { indices: self.extended(view.indices, index), rank: view.rank - 1, ..view };
+        Lvalue::in_memory(array.ty, view)
     }
 
     fn extended(&mut self, indices: Lanes, index: Operand) -> Lanes {

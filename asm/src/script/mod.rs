@@ -13,7 +13,8 @@
 //! together, with the [`totals`] that go through calls and the overflow checks of its [`bounds`].
 //! [`lints`] refuse likely mistakes along the way.
 //!
-//! `try` is an [`attempt`], and `interpret` walks [`trees`].
+//! `try` is an [`attempt`], and `interpret` walks [`trees`]. Whole arrays have [`collective`]
+//! operations. A loop around [`atomics`] is refused if it is [`waiting`] for another item.
 //!
 //! An `extern fn` is called as [`external`] says, and its [`bodies`] are compiled later. A
 //! `use` declares the interface of one of the [`libraries`]. Both compile only a [`selection`] of
@@ -24,6 +25,7 @@
 
 mod arithmetic;
 mod assign;
+mod atomics;
 mod attempt;
 pub mod bodies;
 mod bounds;
@@ -31,6 +33,7 @@ mod builtin;
 mod call;
 mod choice;
 mod code;
+mod collective;
 mod compiler;
 mod constant;
 mod declare;
@@ -45,6 +48,7 @@ mod hints;
 mod libraries;
 mod link;
 mod lints;
+mod lists;
 mod lvalue;
 mod masks;
 mod matrix;
@@ -73,6 +77,7 @@ mod totals;
 pub mod trees;
 mod types;
 mod value;
+mod waiting;
 mod writes;
 
 use std::sync::Arc;
@@ -190,12 +195,12 @@ impl File<'_> {
         compiler.offer(self.uses, appendix, &parts.interfaces);
         compiler.top_level = &parts.script;
         compiler.statements(&parts.script);
+        compiler.program.primitive_sets = compiler.describe_sets();
         if self.is_library {
             compiler.program.uses = self.uses.to_vec();
             compiler.export(self.source.len());
         } else {
             let (scope, uses) = external::scope(self.source, &parts.script);
-            compiler.program.primitive_sets = compiler.describe_sets();
             (compiler.program.scope, compiler.program.uses) = (scope, self.uses[..uses].to_vec());
             libraries::adopt_tables(&mut compiler.program);
         }

@@ -8,7 +8,7 @@ use super::Result;
 use super::code::Class;
 use super::compiler::Compiler;
 use super::function::{CallingStage, Declared, Key, Param};
-use super::lvalue::{Lvalue, LvalueKind, View};
+use super::lvalue::{Lvalue, View};
 use super::scope::{Binding, Mutability, Symbol};
 use super::stage::Stage;
 use super::storage::ANY_SIZE;
@@ -16,7 +16,7 @@ use super::syntax::{ExprId, ExprKind, Mode, Name};
 use super::types::Ty;
 use super::value::Operands;
 use crate::program::format::escape;
-use crate::program::{Operand, Reg};
+use crate::program::{ArrayId, Operand, Reg};
 
 /// One axis of an array parameter.
 #[derive(Clone, Copy)]
@@ -26,6 +26,8 @@ struct Axis<'s> {
     /// Counted from the parameter's first axis, which need not be its array's.
     position: u32,
     written: ExprId,
+    /// The length of a list that is given for an array.
+    length: Option<ArrayId>,
 }
 
 impl<'s> Compiler<'s> {
@@ -52,10 +54,16 @@ impl<'s> Compiler<'s> {
                     let indices = self.receive(indices, &mut params);
                     self.receive_copy(first, stored, &mut params);
                     let view = View { first, indices: self.keep(&indices), rank, components: None };
-                    let axis =
-                        |(position, &written)| Axis { parameter: name, view, position, written };
+                    let place = Lvalue::in_memory(stored.ty, view);
+                    let length = self.length_of(place).filter(|_| !written.is_list);
+                    let axis = |(position, &written)| Axis {
+                        parameter: name,
+                        view,
+                        position,
+                        written,
+                        length,
+                    };
                     axes.extend((0..).zip(&self.tree[written.sizes]).map(axis));
-                    let place = Lvalue { ty: stored.ty, kind: LvalueKind::Memory(view) };
                     if declared.syntax.modes[position] == Mode::In {
                         self.mark_read_only(place, name);
                     }
@@ -104,8 +112,11 @@ impl<'s> Compiler<'s> {
         Symbol::Local(self.in_registers(ty, &lanes), Mutability::Variable)
     }
 
-    fn size_along(&mut self, Axis { view, position, .. }: Axis) -> Operand {
-        self.size(view.first, view.indices.len() as u32 + position)
+    fn size_along(&mut self, Axis { view, position, length, .. }: Axis) -> Operand {
+        match length {
+            Some(length) => self.code.define(Op::Load, Type::I32, [length.into()]),
+            None => self.size(view.first, view.indices.len() as u32 + position),
+        }
     }
 
     /// Binds an axis's name, unless that is a constant or from this signature, and says whether

@@ -4,7 +4,8 @@
 //!
 //! | When this meets | this | |
 //! |---|---|---|
-//! | a reduction or atomic | a load or store | error |
+//! | an atomic that gives the old value | a load | allowed |
+//! | any other reduction or atomic | a load or store | error |
 //! | a reduction or atomic | an update of another of the three kinds | all become atomic |
 //! | a reduction | one with another combiner | error |
 //! | a plain write | any access, unless the bare counters give both one owner | left to [`races`](super::races) |
@@ -68,6 +69,8 @@ pub enum Action {
     Atomic {
         with: Op,
     },
+    /// An atomic that gives the old value.
+    Fetch,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -92,7 +95,7 @@ pub enum Index {
 impl Action {
     fn combiner(self) -> Option<Op> {
         match self {
-            Self::Load | Self::Store => None,
+            Self::Load | Self::Store | Self::Fetch => None,
             Self::Owned { with, .. } | Self::Reduce { with, .. } | Self::Atomic { with } => {
                 Some(with)
             }
@@ -100,7 +103,7 @@ impl Action {
     }
 
     fn is_shared_update(self) -> bool {
-        matches!(self, Self::Reduce { .. } | Self::Atomic { .. })
+        matches!(self, Self::Reduce { .. } | Self::Atomic { .. } | Self::Fetch)
     }
 }
 
@@ -222,8 +225,10 @@ impl Compiler<'_> {
         let is_mixed = update.action.combiner() != other.action.combiner();
         let mixture = || two_combiners(name, [update.site, other.site]);
         let error = match (update.action, other.action) {
+            (Action::Fetch, Action::Load | Action::Fetch) => return false,
             (_, Action::Load) => read_of_total(name, other.site, update.site),
             (_, Action::Store) => store_to_total(name, other.site, update.site),
+            (Action::Fetch, _) | (_, Action::Fetch) => return true,
             (Action::Reduce { .. }, Action::Reduce { .. }) if is_mixed => mixture(),
             (first, second) => {
                 if is_mixed {

@@ -342,6 +342,13 @@ impl<'s> Compiler<'s> {
         value: Operand,
         site: SourceRange,
     ) -> Result<()> {
+        let array = self.stand_in_for(variable, with, site)?;
+        self.code.emit(Op::Reduce, [Operand::Combiner(with), array.into(), value]);
+        Ok(())
+    }
+
+    /// The array that holds an outer variable during the stage, which updates it `with` one operation.
+    pub fn stand_in_for(&mut self, variable: Reg, with: Op, site: SourceRange) -> Result<ArrayId> {
         let fresh = Total { array: ArrayId(self.program.arrays.len() as u32), with, site };
         let edge = self.edge_mut().expect("an outer variable is outside an edge");
         let total = *edge.totals.entry(variable).or_insert(fresh);
@@ -356,8 +363,7 @@ impl<'s> Compiler<'s> {
         } else if total.with != with {
             return Err(self.report(sharing::two_combiners(self.quote(site), [site, total.site])));
         }
-        self.code.emit(Op::Reduce, [Operand::Combiner(with), total.array.into(), value]);
-        Ok(())
+        Ok(total.array)
     }
 
     fn contribute_to_cell(

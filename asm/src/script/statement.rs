@@ -3,6 +3,7 @@
 use gpuvm_kernel::Op;
 
 use super::Result;
+use super::builtin::{self, Builtin};
 use super::code::Class;
 use super::compiler::Compiler;
 use super::syntax::{
@@ -93,7 +94,10 @@ impl<'s> Compiler<'s> {
     pub fn effect(&mut self, id: ExprId) -> Result<()> {
         let (tree, site) = (self.tree, self.tree[id].site);
         let help = match tree[id].kind {
-            ExprKind::Call(callee, args) if self.call(callee, &tree[args], site)?.is_none() => {
+            ExprKind::Call(callee, args)
+                if self.call(callee, &tree[args], site)?.is_none()
+                    || self.has_own_effect(callee) =>
+            {
                 self.body.effects.note_effect();
                 return Ok(());
             }
@@ -107,6 +111,12 @@ impl<'s> Compiler<'s> {
             _ => "assign it to something, or drop it with `let _ = …`",
         };
         self.fail_with(site, "this value is not used", help)
+    }
+
+    /// Whether `callee` is a built-in that is worth calling even if its result is not used.
+    fn has_own_effect(&self, callee: ExprId) -> bool {
+        matches!(self.tree[callee].kind, ExprKind::Name(name) if self.scope.find(name).is_none()
+            && matches!(builtin::find(name), Some(Builtin::Atomic(_) | Builtin::Collective(Op::Scan))))
     }
 
     fn starts_with_sign(&self, mut id: ExprId) -> bool {

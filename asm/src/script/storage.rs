@@ -29,6 +29,8 @@ pub struct Storage {
     pub computed_lists: FxHashSet<SourceRange>,
     /// The arrays declared in no block, which the bodies of an `extern fn` find by their names.
     pub outermost: Vec<ArrayId>,
+    /// The arrays of each list, and that of its length.
+    pub lists: Vec<(Vec<ArrayId>, ArrayId)>,
     /// Shared arrays of which the body of an `extern fn` is given only what its item owns.
     pub owned: Vec<ArrayId>,
     /// The messages of the assertions that check the size of an array argument.
@@ -196,10 +198,26 @@ impl<'s> Compiler<'s> {
         stored: Stored,
         extents: &[Extent],
     ) -> Result<Lvalue> {
+        self.new_array_or_list(name, role, stored, extents, false)
+    }
+
+    pub fn new_array_or_list(
+        &mut self,
+        name: Name<'s>,
+        role: Role,
+        stored: Stored,
+        extents: &[Extent],
+        is_list: bool,
+    ) -> Result<Lvalue> {
         let sizes: Vec<Size> = extents.iter().map(|extent| extent.size.clone()).collect();
         let place = self.add_arrays(name, role, stored, &sizes)?;
-        for id in self.arrays_of(place) {
-            if role.is_interface() {
+        if is_list {
+            let list = (self.arrays_of(place).collect(), self.add_length(name, place));
+            let is_kept = !self.is_only_checking();
+            self.storage.lists.extend(is_kept.then_some(list));
+        }
+        for id in self.all_arrays_of(place) {
+            if self.program[id].role.is_interface() {
                 self.claim_name(id, name.site)?;
             } else if role == Role::Private && !self.is_only_checking() {
                 self.claim_private(id, name.site)?;
@@ -210,15 +228,11 @@ impl<'s> Compiler<'s> {
                     .iter()
                     .map(|it| it.value)
                     .chain(own.map(|it| whole(Type::I32, it.into())));
-                match (sizes.collect::<Operands>(), &self.body.returns) {
-                    (sizes, None) => self.shape(id, &sizes),
-                    (sizes, Some(_)) if !self.is_only_checking() => self.defer_shape(id, &sizes),
-                    _ => {}
-                }
+                self.give_shape(id, &sizes.collect::<Operands>());
             }
         }
         if self.body.depth == 0 {
-            self.storage.outermost.extend(self.arrays_of(place));
+            self.storage.outermost.extend(self.all_arrays_of(place));
         } else if self.body.instance.is_some() && sizes.iter().all(|it| it.fixed().is_some()) {
             self.storage.in_functions.insert(name.site, place);
         }
@@ -229,6 +243,20 @@ impl<'s> Compiler<'s> {
     pub fn arrays_of(&self, place: Lvalue) -> impl Iterator<Item = ArrayId> + use<> {
         let first = if let LvalueKind::Memory(view) = place.kind { view.first.0 } else { 0 };
         (first..).take(self.leaves(place.ty).len()).map(ArrayId)
+    }
+
+    /// The same, and that of a list's length.
+    fn all_arrays_of(&self, place: Lvalue) -> impl Iterator<Item = ArrayId> + use<> {
+        self.arrays_of(place).chain(self.length_of(place))
+    }
+
+    /// Has `main` size a new array, unless its sizes are fixed. `sizes` are derived values.
+    pub fn give_shape(&mut self, id: ArrayId, sizes: &[Operand]) {
+        match self.body.returns {
+            _ if self.program[id].fixed_len().is_some() || self.is_only_checking() => {}
+            None => self.shape(id, sizes),
+            Some(_) => self.defer_shape(id, sizes),
+        }
     }
 
     fn claim_name(&mut self, id: ArrayId, site: SourceRange) -> Result<()> {
@@ -269,7 +297,10 @@ impl<'s> Compiler<'s> {
 
     /// Sets an array to zero, each time that its declaration is reached.
     pub fn clear(&mut self, place: Lvalue) {
-        for id in self.arrays_of(place) {
+        // A list's elements are out of reach until they are written again.
+        let is_scratch = |&length: &ArrayId| self.program[length].role == Role::Scratch;
+        let length_alone = self.length_of(place).filter(is_scratch);
+        for id in self.all_arrays_of(place).filter(|&id| length_alone.is_none_or(|it| it == id)) {
             let at = self.code.emit(Op::Clear, [id.into()]);
             if !self.is_only_checking() {
                 self.storage.clears.push((self.body.instance, at));
@@ -279,7 +310,7 @@ impl<'s> Compiler<'s> {
 
     /// Turns a private array into scratch, since a stage or `swap` needs it to be shared.
     pub fn make_shared(&mut self, place: Lvalue) {
-        for id in self.arrays_of(place) {
+        for id in self.all_arrays_of(place) {
             let role = &mut self.program.arrays[id.0 as usize].role;
             if *role == Role::Private {
                 *role = Role::Scratch;
@@ -298,6 +329,10 @@ impl<'s> Compiler<'s> {
             let (array, target) =
                 (&self.program[clear.array().expect("a clear has one")], clear.operands[0]);
             (code.cursor, code.line) = (at, clear.line);
+            if array.sizes.is_empty() {
+                code.emit(Op::Store, [target, whole(array.element.value_type(), 0)]);
+                continue;
+            }
             let mut ranges = Vec::new();
             for axis in 0..array.sizes.len() {
                 let size =

@@ -47,7 +47,16 @@ pub(super) fn check_instructions(chunk: &Program, borrowed: usize) -> Checked {
         for (site, instr) in sites(chunk, id).filter(|(_, instr)| !instr.op.is_operation()) {
             let (place, op) = (Location::Instr(site), instr.op);
             ensure!(
-                !matches!(op, Op::Parallel | Op::Swap | Op::Shape | Op::Print | Op::Invoke),
+                !matches!(
+                    op,
+                    Op::Parallel
+                        | Op::Swap
+                        | Op::Shape
+                        | Op::Print
+                        | Op::Invoke
+                        | Op::List
+                        | Op::Push
+                ) && !op.is_collective(),
                 place,
                 "`{}` cannot stand in a body",
                 op.mnemonic()

@@ -26,7 +26,10 @@ pub(super) fn check(library: &Program) -> Checked {
     for (id, _) in with_ids(&library.functions, FunctionId) {
         for (site, instr) in sites(library, id) {
             ensure!(
-                !matches!(instr.op, Op::Parallel | Op::Swap | Op::Shape | Op::Print | Op::Try),
+                !matches!(
+                    instr.op,
+                    Op::Parallel | Op::Swap | Op::Shape | Op::Print | Op::Try | Op::List | Op::Push
+                ) && !instr.op.is_collective(),
                 Location::Instr(site),
                 "`{}` cannot stand in a library's bytecode",
                 instr.op.mnemonic()

@@ -10,7 +10,8 @@
 //!    into, swapped, shaped or cleared only as its role and type allow; formats match their values.
 //! 4. [`structure`]: blocks nest; registers and private arrays are used in scope; counters, and
 //!    registers from outside a stage, are not written; jumps have a target and cross no stage's
-//!    edge; stages do not nest, through calls either, and hold no `swap`; reductions are indexed by
+//!    edge; stages do not nest, through calls either, and hold no `swap` or collective; only a stage
+//!    reaches a `push`; reductions are indexed by
 //!    the first counters, with one combiner an element.
 //! 5. [`prologue`]: `main` gives each array its shape, once, before anything else happens.
 //! 6. [`copies`]: the stages together do not reach too much code.

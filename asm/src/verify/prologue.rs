@@ -9,8 +9,15 @@ use crate::program::{ArrayId, FunctionId, Role};
 pub(super) fn check(program: &Program) -> Checked {
     let main = FunctionId(program.functions.len() as u32 - 1);
     for (site, instr) in (0..main.0).flat_map(|id| sites(program, FunctionId(id))) {
-        ensure!(instr.op != Op::Shape, Location::Instr(site), "`shape` can stand only in `main`");
+        let (op, place) = (instr.op, Location::Instr(site));
+        ensure!(
+            !matches!(op, Op::Shape | Op::List),
+            place,
+            "`{}` can stand only in `main`",
+            op.mnemonic()
+        );
     }
+    check_lists(program, main)?;
 
     let last_shape = program[main].code.iter().rposition(|instr| instr.op == Op::Shape);
     let mut is_shaped = vec![false; program.arrays.len()];
@@ -33,7 +40,7 @@ pub(super) fn check(program: &Program) -> Checked {
                 "before the last `shape`, only params and constants can be loaded"
             ),
             _ => ensure!(
-                op.is_operation() || op == Op::Assert,
+                op.is_operation() || matches!(op, Op::Assert | Op::List),
                 place,
                 "`{}` cannot stand before the last `shape`",
                 op.mnemonic()
@@ -48,6 +55,24 @@ pub(super) fn check(program: &Program) -> Checked {
             "`{}` has a size that is not fixed, so `main` must give it a `shape`",
             array.name
         );
+    }
+    Ok(())
+}
+
+/// A `list` is a declaration, so nothing may skip or repeat it.
+fn check_lists(program: &Program, main: FunctionId) -> Checked {
+    let (mut is_listed, mut is_certain) = (vec![false; program.arrays.len()], true);
+    for (site, instr) in sites(program, main) {
+        is_certain &= !instr.opens_block() && instr.op != Op::Return;
+        if let Some(array) = instr.array().filter(|_| instr.op == Op::List) {
+            let (place, name) = (Location::Instr(site), &program[array].name);
+            ensure!(is_certain, place, "`list` must come before any block or `return`");
+            ensure!(
+                !std::mem::replace(&mut is_listed[array.0 as usize], true),
+                place,
+                "`{name}` is in a list already"
+            );
+        }
     }
     Ok(())
 }

@@ -46,8 +46,10 @@ pub(super) fn check(program: &Program) -> Checked<Vec<Summary>> {
 /// What a function does, with all that it calls.
 #[derive(Default)]
 pub(super) struct Summary {
-    /// A `parallel` or `swap`, which keeps it from being called in a stage.
+    /// A `parallel`, `swap` or collective, which keeps it from being called in a stage.
     sequential: Option<Op>,
+    /// Whether it has a `push` outside its own stages, so that only a stage may call it.
+    pushes: bool,
     /// The private arrays that its caller must have cleared.
     needs: Set,
     nesting: usize,
@@ -216,7 +218,8 @@ impl<'a> Walk<'a> {
                 if self.stage.is_some() { ", inside the stage" } else { "" }
             ),
             Op::Return => ensure!(self.stage.is_none(), place, "`return` cannot leave a stage"),
-            Op::Swap => self.sequential(place, op)?,
+            _ if op == Op::Swap || op.is_collective() => self.sequential(place, op)?,
+            Op::Push => self.push(site)?,
             Op::Try => self.attempt(site)?,
             Op::Call => self.call(site, instr)?,
             Op::Reduce => self.reduce(site, instr)?,
@@ -278,6 +281,13 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    fn push(&mut self, site: InstrId) -> Checked {
+        self.summary.pushes |= self.stage.is_none();
+        let is_in_stage = !(self.summary.pushes && self.is_in_main(site));
+        ensure!(is_in_stage, Location::Instr(site), "only a stage can reach a `push`");
+        Ok(())
+    }
+
     fn attempt(&mut self, site: InstrId) -> Checked {
         let place = Location::Instr(site);
         ensure!(!self.is_in_main(site), place, "`try` cannot stand in `main`");
@@ -311,6 +321,9 @@ impl<'a> Walk<'a> {
                 op.mnemonic()
             );
             self.summary.sequential = Some(op);
+        }
+        if callee.pushes {
+            self.push(site)?;
         }
         let depth = callee.call_depth + 1;
         ensure!(depth <= MAX_CALL_DEPTH, place, "calls may nest at most {MAX_CALL_DEPTH} deep");

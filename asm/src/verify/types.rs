@@ -1,5 +1,6 @@
 //! The rules for each instruction taken alone: its row in the table, and its arrays' roles.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gpuvm_kernel::isa::{OpClass, OperandKind, Results};
@@ -11,14 +12,18 @@ use crate::diagnostic::counted;
 use crate::program::fields::{RANGE_WIDTH, fields};
 use crate::program::format;
 use crate::program::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES, assert_can_show};
-use crate::program::{Array, FunctionId, Instr, Operand, Role};
+use crate::program::{Array, ArrayId, FunctionId, Instr, Operand, Role, Size};
+
+/// The most elements in a row of a list's array: those of a `mat4`.
+const MAX_ROW: u32 = 16;
 
 pub(super) fn check(program: &Program) -> Checked {
     let count_holes = |text: &String| Some(format::split(text)?.len() - 1);
     let holes: Vec<_> = program.texts.iter().map(count_holes).collect();
+    let lists = program.lists();
     for (id, _) in with_ids(&program.functions, FunctionId) {
         for (site, instr) in sites(program, id) {
-            let checker = Checker { program, holes: &holes, site, instr };
+            let checker = Checker { program, holes: &holes, lists: &lists, site, instr };
             match instr.op.info().form {
                 OpClass::Operation { .. } => checker.operation()?,
                 OpClass::Statement { operands, results } => checker.statement(operands, results)?,
@@ -32,6 +37,7 @@ struct Checker<'a> {
     program: &'a Program,
     /// For each text, its number of `{}`s, unless it has a stray brace.
     holes: &'a [Option<usize>],
+    lists: &'a BTreeMap<ArrayId, Vec<ArrayId>>,
     site: InstrId,
     instr: &'a Instr,
 }
@@ -78,6 +84,7 @@ impl Checker<'_> {
         match results {
             Results::None => self.results([].into_iter()),
             Results::Element => self.results([self.array().element.value_type()].into_iter()),
+            Results::Total => self.results([self.second_array().element.value_type()].into_iter()),
             Results::Size => self.results([Type::I32].into_iter()),
             Results::Counters => {
                 let starts = self.instr.operands.iter().step_by(RANGE_WIDTH);
@@ -110,6 +117,7 @@ impl Checker<'_> {
             OperandKind::Combiner => name("a combiner", |it| matches!(it, Operand::Combiner(_))),
             OperandKind::Condition => self.value_of(first, Type::Bool),
             OperandKind::Integer => self.integer(first).map(drop),
+            OperandKind::Count => self.value_of(first, Type::I32),
             OperandKind::Constant => self.constant(first, Type::I32),
             OperandKind::Element => self.value_of(first, self.array().element.value_type()),
             OperandKind::Indices => {
@@ -155,6 +163,16 @@ impl Checker<'_> {
             };
             ensure!(holes == count, place, "the text has {holes} `{{}}` for {}", values(count));
             positions.try_for_each(|index| self.value(index).map(drop))
+        } else if let (Op::Push, Some(length)) = (self.instr.op, self.instr.array()) {
+            let Some(arrays) = self.lists.get(&length) else {
+                return Err(Violation::new(self.at(0), "no `list` has this length"));
+            };
+            let row = |&id: &ArrayId| {
+                let Array { element, sizes, .. } = &self.program[id];
+                let len = sizes.iter().skip(1).filter_map(Size::fixed).fold(1, u32::saturating_mul);
+                std::iter::repeat_n(element.value_type(), len.min(MAX_ROW + 1) as usize)
+            };
+            self.values(positions, arrays.iter().flat_map(row))
         } else if self.instr.op == Op::Try {
             let count = positions.len().min(1);
             self.values(positions, std::iter::repeat_n(Type::I32, count))
@@ -187,6 +205,13 @@ impl Checker<'_> {
             (Op::Atomic | Op::Reduce, &[Operand::Combiner(with), ..]) => {
                 self.combine(array, with)?
             }
+            (Op::Fetch, &[Operand::Combiner(with), ..]) => {
+                self.combine(array, with)?;
+                self.whole_numbers(array)?;
+            }
+            (Op::Exchange | Op::Cas, _) => self.whole_numbers(array)?,
+            (Op::List, _) => self.list_part(array, self.second_array())?,
+            _ if op.is_collective() => self.collective()?,
             (Op::Swap, &[_, Operand::Array(other)]) => self.swap(array, &self.program[other])?,
             _ => {}
         }
@@ -217,6 +242,67 @@ impl Checker<'_> {
         let combines = with.signature(element.value_type()).is_some();
         ensure!(combines, self.at(0), "`{}` cannot combine `{element}` values", with.mnemonic());
         Ok(())
+    }
+
+    /// What an atomic that gives the old value needs.
+    fn whole_numbers(&self, array: &Array) -> Checked {
+        let (op, element) = (self.instr.op.mnemonic(), array.element);
+        let suits = element.size() >= 4 && element.value_type().is_integer();
+        ensure!(suits, self.whole(), "`{op}` cannot update `{element}` elements");
+        self.shared(array)
+    }
+
+    fn list_part(&self, array: &Array, length: &Array) -> Checked {
+        let (place, name) = (self.whole(), &array.name);
+        let is_own = matches!(array.role, Role::Out | Role::Scratch);
+        ensure!(is_own, place, "a list must be `out` or `scratch`, which `{name}` is not");
+        let row = array
+            .sizes
+            .get(1..)
+            .and_then(|sizes| sizes.iter().try_fold(1u32, |len, it| len.checked_mul(it.fixed()?)));
+        let suits =
+            row.is_some_and(|len| (1..=MAX_ROW).contains(&len)) && array.sizes.len() < MAX_AXES;
+        ensure!(
+            suits,
+            place,
+            "a list needs fewer than {MAX_AXES} axes, and rows of a fixed size from 1 to {MAX_ROW}"
+        );
+        let suits = (length.role, length.element) == (Role::Scratch, Element::I32)
+            && length.sizes.is_empty();
+        ensure!(suits, self.at(1), "a list's length must be a `scratch` `i32` with no axes");
+        Ok(())
+    }
+
+    fn collective(&self) -> Checked {
+        let (op, mnemonic) = (self.instr.op, self.instr.op.mnemonic());
+        for (position, id) in self.instr.operands.iter().filter_map(|it| it.array()).enumerate() {
+            let array @ Array { name, role, sizes, .. } = &self.program[id];
+            let suits = sizes.len() == 1 && !matches!(role, Role::Private | Role::Table);
+            ensure!(
+                suits,
+                self.at(position),
+                "`{mnemonic}` needs a shared array of one axis, which `{name}` is not"
+            );
+            if position == 1 || matches!(op, Op::Sort | Op::SortPairs) {
+                self.writable(array)?;
+            }
+        }
+        let are_same = self.instr.operands[0] == self.instr.operands[1];
+        ensure!(
+            op != Op::SortPairs || !are_same,
+            self.whole(),
+            "the keys cannot be the values too"
+        );
+        ensure!(
+            op != Op::Scan || self.second_array().element != Element::Bool,
+            self.at(1),
+            "sums cannot be `bool`s"
+        );
+        Ok(())
+    }
+
+    fn second_array(&self) -> &Array {
+        &self.program[self.instr.operands[1].array().expect("its row has one")]
     }
 
     fn swap(&self, first: &Array, second: &Array) -> Checked {

@@ -31,7 +31,7 @@ macro_rules! cases {
     )*};
 }
 
-cases!(syntax declarations types arrays blocks stages private prologue externs libraries catching);
+cases!(syntax declarations types arrays blocks stages private prologue externs libraries catching collectives);
 
 #[test]
 fn an_error_points_at_the_operand_at_fault() {

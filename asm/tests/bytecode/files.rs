@@ -7,7 +7,7 @@ use crate::{SAMPLE, assembled, check_round_trips, sealed, unsealed};
 
 const VERSION_1: &[u8] = include_bytes!("version-1.gvm");
 
-const HEADER: &[u8] = b"\x89GVM\r\n\x1a\n\x01\0\0\0";
+const HEADER: &[u8] = b"\x89GVM\r\n\x1a\n\x02\0\0\0";
 
 #[test]
 fn a_version_1_file_opens_whole() {
@@ -27,8 +27,20 @@ fn a_version_1_file_with_externs_opens_whole() {
 fn a_version_1_file_with_libraries_opens_whole() {
     let file = include_bytes!("version-1-libraries.gvm");
     let program = verify(decode(file).unwrap()).unwrap();
-    assert_eq!(encode(&assembled(include_str!("version-1-libraries.gasm"))), file);
-    assert_eq!(encode(&program), file);
+    // Libraries are compared by identity, so compare the bytes that follow the version.
+    let sections = |file: &[u8]| unsealed(file).split_off(HEADER.len());
+    assert_eq!(
+        sections(&encode(&assembled(include_str!("version-1-libraries.gasm")))),
+        sections(file)
+    );
+    assert_eq!(sections(&encode(&program)), sections(file));
+    check_round_trips(&program);
+}
+
+#[test]
+fn a_version_2_file_opens_whole() {
+    let program = verify(decode(include_bytes!("version-2.gvm")).unwrap()).unwrap();
+    assert_eq!(program, assembled(include_str!("version-2.gasm")));
     check_round_trips(&program);
 }
 
@@ -44,7 +56,7 @@ fn the_layout_is_as_the_manual_says() {
         b"\x11\x01\x03\x01",
         b"\x93\x03\x0c\x00\x01\x02\x14\x00",
         b"LINE\x0c\x09test.gasm\x0a\x01",
-        b"\x36\x3f\x84\xb7",
+        b"\x9f\x15\x37\xfb",
     ];
     assert_eq!(encode(&assembled(source)), expected.concat());
 }
@@ -52,10 +64,10 @@ fn the_layout_is_as_the_manual_says() {
 #[test]
 fn another_version_is_named() {
     let mut file = VERSION_1.to_vec();
-    file[8] = 2;
+    file[8] = 3;
     assert_eq!(
         decode(&file).unwrap_err().to_string(),
-        "this file has format version 2, but this gpuvm reads versions 1 to 1"
+        "this file has format version 3, but this gpuvm reads versions 1 to 2"
     );
 }
 

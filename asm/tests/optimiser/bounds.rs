@@ -23,7 +23,7 @@ fn instrs(program: &Program) -> impl Iterator<Item = &Instr> {
 
 /// Gives the optimised program, and how many of its runs stop at an index check.
 fn compare(program: &Program, seed: u64) -> (Program, usize) {
-    let unoptimised = expand(program, Settings::default());
+    let unoptimised = expand(program.clone(), Settings::default());
     let mut optimised = unoptimised.clone();
     optimise(&mut optimised);
     let mut traps = 0;

@@ -118,3 +118,21 @@ fn a_divisor_is_not_tested_where_it_cannot_be_zero() {
     };
     assert_eq!([asserts(1), asserts(0), asserts(-1)], [0, 1, 1]);
 }
+
+#[test]
+fn blocks_and_windows_are_proved_to_their_last_element() {
+    let proves = |code: &str, last: i32| {
+        assert!(!keeps_check(&code.replace("LAST", &last.to_string())), "{code}");
+        assert!(keeps_check(&code.replace("LAST", &(last + 1).to_string())), "{code}");
+    };
+    proves("q = floor_div n, 4; k = parallel 0..q; at = mul k, 4; i = add at, LAST; check i", 3);
+    proves("q = floor_div n, 3; k = parallel 0..q; at = mul k, 3; i = add at, LAST; check i", 2);
+    proves("q = floor_div n, 4; k = parallel 0..q; i = mul k, LAST; check i", 4);
+    proves(
+        "d = sub n, m; e = add d, LAST; k = parallel 0..e; j = for 0..m; i = add k, j; check i",
+        1,
+    );
+    // A width that may be negative, and a difference that may wrap.
+    assert!(keeps_check("d = sub n, a; k = parallel 0..d; j = for b..a; i = add k, j; check i"));
+    assert!(keeps_check("q = floor_div n, 4; k = parallel 0..=q; i = mul k, 4; check i"));
+}

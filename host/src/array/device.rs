@@ -70,6 +70,13 @@ impl DeviceArray {
         })
     }
 
+    /// A copy of its first `rows` along its first axis, which has so many.
+    #[doc(hidden)]
+    pub fn first_rows(&self, rows: usize) -> Result<Self> {
+        let shape = [&[rows.min(self.shape[0])], &self.shape[1..]].concat();
+        Self::new(self.device, self.dtype, &shape, |to| to.copy_from(Stream::OWN, &self.memory))
+    }
+
     /// A copy in host memory.
     pub fn download(&self) -> Result<Array> {
         let mut array = Array::zeros(self.dtype, &self.shape)?;

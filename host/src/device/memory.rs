@@ -115,7 +115,7 @@ impl Memory {
         self.bytes
     }
 
-    /// `other` has as many bytes, and is not `self`.
+    /// `other` has at least as many bytes, and is not `self`.
     pub fn copy_from(&self, stream: Stream, other: &Self) -> Result<()> {
         let spans = self.span(0, self.bytes).zip(other.span(0, self.bytes));
         // SAFETY: `span` has checked the bounds.

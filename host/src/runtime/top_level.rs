@@ -286,10 +286,11 @@ impl OperandScope<'_> {
             }
             Step::Write { place, .. } => self.buffer(place.array).write(position(place), b)?,
             Step::Update { with, result, place, .. } => {
-                let combine = with.function(result.ty).expect("the verifier checks combiners");
+                let combine =
+                    with.update_function(result.ty).expect("the verifier checks combiners");
                 let buffer = self.buffer(place.array);
                 let old = buffer.read(position(place))?;
-                buffer.write(position(place), combine(old, b, 0))?;
+                buffer.write(position(place), combine(old, b, c))?;
                 self.variables[result.index as usize] = old;
             }
             Step::Clear(array) if self.is_in_body() => {

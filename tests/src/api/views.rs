@@ -222,6 +222,8 @@ fn device_mistakes(target: Target) -> Outcome {
 fn auto_goes_to_the_arrays(target: Target) -> Outcome {
     let (script, mut options) = (Script::compile("copy.gs", COPY)?, target.options()?);
     let x = DeviceArray::upload(options.device, &vector(&[5])?)?;
+    // Until a GPU has code for it, the CPU tier takes the call.
+    script.run(&Inputs::new().with("x", &x), &options)?;
     options.tier = Tier::Auto;
     let outputs = script.run(&Inputs::new().with("x", &x), &options)?;
     ensure!(outputs.get("y") == Some(&vector(&[5])?), "the copy is wrong");

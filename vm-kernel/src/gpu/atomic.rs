@@ -30,6 +30,26 @@ pub unsafe fn update_by(handler: u32, at: u64, value: u64) -> u64 {
     dispatch!(handler, give!(handle(at, value)) {})
 }
 
+/// Writes `value` at `at`, unless it `compares` and finds another than `expected`. Gives the old value.
+/// It is not inlined for the same reason.
+#[inline(never)]
+pub unsafe fn exchange_by(
+    is_wide: bool,
+    compares: bool,
+    at: u64,
+    value: u64,
+    expected: u64,
+) -> u64 {
+    match (is_wide, compares) {
+        (true, true) => value!(reg64 u64, "atom.global.cas.b64 {}, [{}], {}, {};", reg64 at, reg64 expected, reg64 value),
+        (true, false) => value!(reg64 u64, "atom.global.exch.b64 {}, [{}], {};", reg64 at, reg64 value),
+        (false, true) => {
+            value!(reg32 u32, "atom.global.cas.b32 {}, [{}], {}, {};", reg64 at, reg32 expected as u32, reg32 value as u32).into()
+        }
+        (false, false) => value!(reg32 u32, "atom.global.exch.b32 {}, [{}], {};", reg64 at, reg32 value as u32).into(),
+    }
+}
+
 /// Combines `value` into the element at `at`, and gives its old value.
 #[inline(always)]
 unsafe fn update<O: Operation>(at: u64, value: u64) -> u64 {

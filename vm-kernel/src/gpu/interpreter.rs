@@ -182,6 +182,8 @@ impl<I: Items> Warp<'_, I> {
                         READ_PRIVATE => then!(Store: self.read_private(b)),
                         WRITE_PRIVATE => then!(Next: self.write_private(instruction)),
                         UPDATE => then!(Store: self.update(instruction)),
+                        LOCATE if I::IS_WIDE => then!(Store: self.locate(instruction)),
+                        EXCHANGE if I::IS_WIDE => then!(Store: self.exchange(instruction)),
                         CLEAR => then!(Next: self.clear(b)),
                         CHECK => {
                             let (indices, sizes) = (I::accumulator(), self.b(instruction));

@@ -130,6 +130,35 @@ impl<I: Items> Warp<'_, I> {
         I::forget_x_and_y();
     }
 
+    pub unsafe fn locate(&mut self, instruction: Instruction) {
+        let (array, words) = (self.argument(instruction.b), 1 + u64::from(instruction.has_flag()));
+        let positions = I::accumulator();
+        I::each(|j| element::<u32>(array, positions.get(j).wrapping_mul(words))).to_accumulator();
+    }
+
+    pub unsafe fn exchange(&mut self, instruction: Instruction) {
+        let (mut addresses, mut values) = (I::accumulator(), self.b(instruction));
+        let ((mut expected, compares), mut active) = (self.c(), self.active);
+        for _ in 0..ptx::opaque(I::COUNT) {
+            let operands = (addresses.get(0), values.get(0), expected.get(0));
+            let old = match active & 1 {
+                0 => 0,
+                _ => atomic::exchange_by(
+                    instruction.has_flag(),
+                    compares,
+                    operands.0,
+                    operands.1,
+                    operands.2,
+                ),
+            };
+            (addresses, values) = (addresses.shift_in([0]), values.shift_in([old]));
+            (expected, active) = (expected.shift_in([0]), active >> 1);
+        }
+        ptx::sync_warp();
+        values.to_accumulator();
+        I::forget_x_and_y();
+    }
+
     pub unsafe fn read_private(&mut self, row: u32) {
         let (first, positions) = (self.private(row), I::accumulator());
         I::each(|j| {

@@ -25,6 +25,7 @@ mod interpreter;
 mod items;
 mod memory;
 mod operands;
+mod radix;
 mod status;
 mod tiles;
 mod total;
@@ -51,6 +52,22 @@ unsafe extern "ptx-kernel" fn fold(batch: *const Batch) {
 #[unsafe(no_mangle)]
 unsafe extern "ptx-kernel" fn control(parameter: u64) {
     control_kernel::run(ControlParameter(parameter));
+}
+
+macro_rules! radix_kernels {
+    ($($name:ident $step:ident $key:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "ptx-kernel" fn $name(frame: u64) {
+            radix::$step::<$key>(frame);
+        }
+    )*};
+}
+
+radix_kernels! {
+    radix_count_32 count u32;
+    radix_count_64 count u64;
+    radix_scatter_32 scatter u32;
+    radix_scatter_64 scatter u64;
 }
 
 /// Saying that no path leads here takes out the code that would, and with it PTX's `trap`, which

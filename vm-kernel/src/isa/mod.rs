@@ -62,6 +62,8 @@ pub enum OperandKind {
     Condition,
     /// An integer value of any type.
     Integer,
+    /// An `i32` value.
+    Count,
     /// A constant `i32`.
     Constant,
     /// A value of the type that the array is read as.
@@ -85,6 +87,8 @@ pub enum Results {
     None,
     /// One, of the type that the array is read as.
     Element,
+    /// One, of the type that the second array is read as.
+    Total,
     /// One `i32`.
     Size,
     /// One for each range, of that range's type. Nothing else may write a counter.
@@ -197,6 +201,16 @@ impl Op {
         matches!(self.info().form, OpClass::Operation { cost: Cost::Heavy, .. })
     }
 
+    /// Whether it works on whole arrays, by stages of its own.
+    pub const fn is_collective(self) -> bool {
+        matches!(self, Op::Scan | Op::Argmin | Op::Argmax | Op::Sort | Op::SortPairs)
+    }
+
+    /// Whether it updates an element atomically, and gives the old value.
+    pub const fn is_fetching(self) -> bool {
+        matches!(self, Op::Fetch | Op::Exchange | Op::Cas)
+    }
+
     /// Whether only the loader may produce this instruction. The verifier refuses it.
     pub const fn is_internal(self) -> bool {
         self as u8 >= 0xE0
@@ -244,6 +258,15 @@ impl Op {
             }
         }
         self.visit(ty, Pointer)
+    }
+
+    /// What an atomic update with this makes of the old value, its operand and any expected value.
+    pub fn update_function(self, ty: Type) -> Option<fn(u64, u64, u64) -> u64> {
+        match self {
+            Op::Exchange => Some(|_, value, _| value),
+            Op::Cas => Some(|old, value, expected| if old == expected { value } else { old }),
+            _ => self.function(ty),
+        }
     }
 
     /// The value that this combiner leaves every `ty` unchanged by. For a float sum that is -0.

@@ -366,6 +366,18 @@ instructions! {
         0x96 Swap "swap" (first: Array, second: Array) -> None;
         /// Sets a private array to zero, which brings it into scope.
         0x97 Clear "clear" (array: Array) -> None;
+        /// As `atomic`, on integers. Gives the element's old value.
+        0x98 Fetch "fetch" (with: Combiner, array: Array, indices: Indices, value: Element) -> Element;
+        /// Writes an integer of 32 or 64 bits, and gives the old one, as one indivisible step.
+        0x99 Exchange "exchange" (array: Array, indices: Indices, value: Element) -> Element;
+        /// As `exchange`, but writes only if the element is `expected`.
+        0x9A Cas "cas" (array: Array, indices: Indices, expected: Element, value: Element) -> Element;
+        /// Declares `array` to be part of a list, whose first `length` rows are in use. The caller
+        /// gets only those of a result.
+        0x9B List "list" (array: Array, length: Array) -> None;
+        /// Appends a row to each array of the list with this `length`, when the stage ends. Rows come
+        /// in the order of their items. It traps if the list has no room.
+        0x9C Push "push" (length: Array, values: Values) -> None;
 
         /// Traps unless `condition` holds. One value, or two `i32`s, may be given for `{}`s in the
         /// message.
@@ -373,17 +385,33 @@ instructions! {
         /// Prints a line, with a value for each `{}` in `format`.
         0xA1 Print "print" (format: Text, values: Values) -> None;
 
+        /// Writes the exclusive prefix sums of the first `count` elements, and gives their total. A
+        /// `count` that an array does not hold traps, here and in the next four.
+        0xB0 Scan "scan" (array: Array, sums: Array, count: Count) -> Total;
+        /// The index of the first least of `count` elements, or of the first NaN. It traps if there
+        /// are none.
+        0xB1 Argmin "argmin" (array: Array, count: Count) -> Size;
+        /// The same for the greatest.
+        0xB2 Argmax "argmax" (array: Array, count: Count) -> Size;
+        /// Sorts the first `count` keys into ascending order, stably, with NaNs last.
+        0xB3 Sort "sort" (keys: Array, count: Count) -> None;
+        /// As `sort`, and moves each value with its key.
+        0xB4 SortPairs "sort_pairs" (keys: Array, values: Array, count: Count) -> None;
+
         /// Traps unless `index`, of any integer type, is at least 0 and below `size`, an `i32`.
         0xE0 Check "check" (array: Array, axis: Constant, index: Integer, size: Integer) -> None;
         /// Reads the element at the flat position `index + offset`, unchecked.
         0xE1 Read "read" (array: Array, index: Integer, offset: Constant) -> Element;
         /// Writes the element at the flat position `index + offset`, unchecked and unsaturated.
         0xE2 Write "write" (array: Array, index: Integer, offset: Constant, value: Element) -> None;
-        /// As `atomic`, at a flat position, unchecked. Gives the element's old value.
-        0xE3 Update "update" (with: Combiner, array: Array, index: Integer, value: Element) -> Element;
+        /// As `fetch`, at a flat position, unchecked. `with` may also be `exchange`, or `cas`, whose
+        /// `expected` comes last.
+        0xE3 Update "update" (with: Combiner, array: Array, index: Integer, value: Element, expected: Values) -> Element;
         /// Hands this item's total to a reduction, at the end of a stage; operands as for `reduce`.
         0xE4 Total "total" (with: Combiner, array: Array, indices: Indices, value: Element) -> None;
         /// Adds `units`, 1 or -1, to the item's fuel. Gives the fuel before that. Both saturate.
         0xE5 Refuel "refuel" (units: Constant) -> Size;
+        /// Does nothing, but describes its stage as a step of a radix sort.
+        0xE6 RadixStep "radix_step" (description: Values) -> None;
     }
 }

@@ -305,7 +305,7 @@ impl Walk<'_> {
                         NodeKind::named((instr.op, name, lane)),
                         result.ty,
                         &args,
-                        false,
+                        instr.op.is_fetching(),
                     )
                 };
                 instr.results.iter().map(unknown).collect()

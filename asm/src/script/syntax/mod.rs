@@ -258,11 +258,13 @@ pub enum Keyword {
     Var,
 }
 
-/// `f32`, or `vec3[h, w]`.
+/// `f32`, `vec3[h, w]` or `i32[..n]`.
 #[derive(Clone, Copy, Debug)]
 pub struct TypeExpr<'s> {
     pub name: Name<'s>,
     pub sizes: List,
+    /// Whether `..` stands before its size.
+    pub is_list: bool,
     pub site: SourceRange,
 }
 

@@ -146,8 +146,13 @@ impl<'s> Parser<'s> {
         }
         let name = self.name()?;
         let is_array = self.peek_on_line() == Kind::OpenBracket;
+        let is_list = is_array && self.ahead(1).kind == Kind::Until;
+        if is_list {
+            // The dots then stand for the bracket.
+            self.advance();
+        }
         let sizes = if is_array { self.filled_list("a size")? } else { List::default() };
-        Ok(TypeExpr { name, sizes, site: name.site.to(self.behind()) })
+        Ok(TypeExpr { name, sizes, is_list, site: name.site.to(self.behind()) })
     }
 
     fn typed_name(&mut self) -> Result<(Name<'s>, TypeExpr<'s>)> {

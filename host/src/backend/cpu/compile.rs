@@ -447,5 +447,5 @@ impl<'a> OpBuilder<'a> {
 }
 
 fn combine_for(with: Op, ty: Type) -> Combine {
-    with.function(ty).expect("the verifier checks types")
+    with.update_function(ty).expect("the verifier checks types")
 }

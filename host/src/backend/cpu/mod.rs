@@ -21,6 +21,7 @@ mod compile;
 mod compute;
 mod masks;
 mod races;
+mod radix;
 mod target_per_lane;
 mod vector_op;
 mod worker;
@@ -105,6 +106,9 @@ pub fn run(
     let mut threads = (job.work / WORK_PER_THREAD) as u32;
     if uses_threads(job) {
         threads = threads.min(parallel::pool_size() as u32);
+    }
+    if let Some(outcome) = radix::run(job, threads, watchdog) {
+        return Ok(outcome);
     }
     let private_bytes = (8 * u64::from(code.general.private_elements)) << code.general.tile_bits;
     threads = threads.min((job.scratch_bytes / private_bytes.max(1)) as u32);

@@ -199,8 +199,8 @@ impl<'a> Worker<'a> {
                     if let Some(record) = races.and_then(|races| races.recorder(array)) {
                         self.record_accesses(record, columns, array, 0, AccessKind::Update);
                     }
-                    self.for_active(columns, Some(result), |_, _, position, value| {
-                        let change = |old| combine(old, value, 0);
+                    self.for_active(columns, Some(result), |_, _, [position, value, expected]| {
+                        let change = |old| combine(old, value, expected);
                         // SAFETY: the job holds the array, and the plan has checked the position.
                         unsafe { access::update(job.address(array), element, position, change) }
                     });
@@ -220,12 +220,16 @@ impl<'a> Worker<'a> {
                     );
                 }
                 VectorOp::ReadPrivate { columns, first } => {
-                    self.for_active(columns, Some(columns.value), |private, item, position, _| {
-                        private[((first as usize + position as usize) << tile_bits) + item]
-                    });
+                    self.for_active(
+                        columns,
+                        Some(columns.value),
+                        |private, item, [position, ..]| {
+                            private[((first as usize + position as usize) << tile_bits) + item]
+                        },
+                    );
                 }
                 VectorOp::WritePrivate { columns, first } => {
-                    self.for_active(columns, None, |private, item, position, value| {
+                    self.for_active(columns, None, |private, item, [position, value, _]| {
                         private[((first as usize + position as usize) << tile_bits) + item] = value;
                         value
                     });
@@ -291,7 +295,7 @@ impl<'a> Worker<'a> {
         let (Execution { job, grid, .. }, unit, first) = (self.shared, self.unit, self.number);
         let element = job.plan.array(array).element;
         let element_bits = u64::MAX >> (64 - 8 * element.size());
-        self.for_active(columns, None, |_, lane, position, value| {
+        self.for_active(columns, None, |_, lane, [position, value, _]| {
             let position = position + u64::from(offset);
             // SAFETY: the job holds the array, and the plan has checked the position.
             let store =
@@ -323,13 +327,13 @@ impl<'a> Worker<'a> {
     }
 
     /// For each active item, calls `access` with the private arrays, the item's index in the tile,
-    /// its position and its value. The return values go into `result`.
+    /// and its position, value and present `result`. The return values go into `result`.
     #[inline(always)]
     fn for_active(
         &mut self,
         columns: Columns,
         result: Option<TileColumn>,
-        mut access: impl FnMut(&mut [u64], usize, u64, u64) -> u64,
+        mut access: impl FnMut(&mut [u64], usize, [u64; 3]) -> u64,
     ) {
         let mut tile = self.tile.view();
         for chunk in 0..tile.chunks {
@@ -338,7 +342,11 @@ impl<'a> Worker<'a> {
                 (tile.words(columns.position, chunk), tile.words(columns.value, chunk));
             let mut results = tile.words(result.unwrap_or_default(), chunk);
             for_lanes(active, |i| {
-                results[i] = access(&mut self.private, chunk * CHUNK + i, positions[i], values[i]);
+                results[i] = access(
+                    &mut self.private,
+                    chunk * CHUNK + i,
+                    [positions[i], values[i], results[i]],
+                );
             });
             if let Some(result) = result {
                 tile.set_words(result, chunk, results);

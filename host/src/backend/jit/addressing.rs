@@ -1,14 +1,16 @@
-//! Address folding, redundant load elimination and load vectorisation, for straight-line code that
+//! Address folding, redundant load elimination and vectorisation, for straight-line code that
 //! has been unrolled or interleaved.
 //!
 //! `ptxas` cannot tell that `a[i + 1]` lies next to `a[i]`, since `i + 1` might wrap. Here every
 //! position is known to be in bounds. So each `i32` is tracked as a base plus a constant, and the
-//! constant becomes the instruction's offset. Reads of a read-only array at one base can then be
+//! constant becomes the instruction's offset. Reads at one base, of an array that the code does not write, can then be
 //! compared: equal ones share a load, and aligned neighbours become a vector load.
 //!
 //! ```text
 //! a[4*i], a[4*i + 1], a[4*i + 2], a[4*i + 3], a[4*i]  =>  ld.global.nc.v4.f32 {x, y, z, w}, [base]
 //! ```
+//!
+//! A write that may be part of a vector waits for its neighbours in the same way.
 //!
 //! In a full tile, the checks of indices at one base likewise become tests of the least and the
 //! greatest. A thread that fails one runs its items again in the guarded tile, which traps.
@@ -18,7 +20,7 @@ use std::collections::BTreeMap;
 use gpuvm_asm::plan::{ElementRef, Step, Value};
 use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Op, Scalar, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::emitter::{Emitter, load};
 use super::shared_tile::{self, StridedRead};
@@ -53,7 +55,7 @@ struct Affine {
     zeros: u32,
 }
 
-/// A read of a read-only array, whose instruction is not yet chosen.
+/// A read of an array that is not written here, whose instruction is not yet chosen.
 struct Read {
     /// The position in the text at which the value is first needed.
     at: usize,
@@ -63,6 +65,17 @@ struct Read {
     address: PtxValue,
     distance: i32,
     to: PtxValue,
+}
+
+/// A write that is held back, in case its neighbours follow.
+struct Write {
+    /// Which of a coarsened loop's items makes it.
+    item: u32,
+    array: ArrayId,
+    base: Affine,
+    address: PtxValue,
+    distance: i32,
+    value: PtxValue,
 }
 
 /// The checks of `base + constant` against one size, for all the `constants` at once.
@@ -78,12 +91,16 @@ struct RangeCheck {
 pub struct AddressCombiner {
     /// The routine's earlier text, set aside until [`end`](Self::end).
     before: String,
+    written: FxHashSet<ArrayId>,
     affines: FxHashMap<PtxValue, Affine>,
     bases: FxHashMap<(Op, Affine, Affine), PtxValue>,
     addresses: FxHashMap<(ArrayId, PtxValue), PtxValue>,
     /// For a base that is the counter times a constant, that constant.
     strides: FxHashMap<PtxValue, i32>,
     reads: Vec<Read>,
+    writes: Vec<Write>,
+    /// The bytes that each array must be aligned to, for its vector accesses.
+    alignments: BTreeMap<ArrayId, usize>,
     /// By array, base and distance: the register that gets each element, and how many `tests` must
     /// pass before it is known to exist.
     elements: FxHashMap<(ArrayId, PtxValue, i32), (PtxValue, u32)>,
@@ -93,7 +110,7 @@ pub struct AddressCombiner {
     tests_acted_on: u32,
 }
 
-/// Code whose vector loads need some arrays to be aligned.
+/// Code whose vector accesses need some arrays to be aligned.
 pub struct AlignedCode {
     pub text: String,
     alignments: BTreeMap<ArrayId, usize>,
@@ -127,8 +144,17 @@ impl Affine {
 }
 
 impl AddressCombiner {
-    pub fn begin(out: &mut Emitter) -> Self {
-        Self { before: std::mem::take(&mut out.text), ..Self::default() }
+    /// `steps` are all that it will be given, perhaps many times over.
+    pub fn begin(out: &mut Emitter, steps: &[Step]) -> Self {
+        let written = steps.iter().filter_map(|step| match step {
+            Step::Write { place, .. } | Step::Update { place, .. } => Some(place.array),
+            _ => None,
+        });
+        Self {
+            before: std::mem::take(&mut out.text),
+            written: written.collect(),
+            ..Self::default()
+        }
     }
 
     /// Records a loop's counter, and how many of its low bits are 0.
@@ -149,8 +175,19 @@ impl AddressCombiner {
 
     pub fn step(&mut self, out: &mut Emitter, step: &Step) {
         let mut affine = None;
-        if matches!(step, Step::Read { .. } | Step::Write { .. } | Step::Update { .. }) {
+        let mut found = None;
+        if let Step::Read { place, .. } | Step::Write { place, .. } | Step::Update { place, .. } =
+            *step
+        {
             self.act_on_tests(out);
+            found = is_straight_line(step).then(|| self.locate(out, place)).flatten();
+            // The writes of different items have no order.
+            let writer = matches!(step, Step::Write { .. }).then_some(out.item);
+            let is_apart = |it: &Write| {
+                writer.is_some_and(|item| item != it.item)
+                    || found.is_some_and(|(base, _, at)| it.base == base && it.distance != at)
+            };
+            self.release(out, |it| it.array == place.array && !is_apart(it));
         }
         match *step {
             Step::Check { index, size, .. } => self.check(out, index, size),
@@ -168,13 +205,11 @@ impl AddressCombiner {
                 affine = (result.ty == Type::I32).then(|| self.follow(out, op, operands)).flatten();
                 out.step(step);
             }
-            Step::Read { result, place } if let Some(found) = self.locate(out, place) => {
+            Step::Read { result, place } if let Some(found) = found => {
                 self.read(out, place.array, found, out.register(result))
             }
-            Step::Write { place, value }
-                if let Some((_, address, distance)) = self.locate(out, place) =>
-            {
-                out.write(place.array, value, &displaced(out, place.array, address, distance))
+            Step::Write { place, value } if let Some(found) = found => {
+                self.write(out, place.array, found, value)
             }
             _ => out.step(step),
         }
@@ -332,7 +367,7 @@ impl AddressCombiner {
         to: PtxValue,
     ) {
         let (base, address, distance) = found;
-        if !out.is_read_only(array) {
+        if self.written.contains(&array) {
             return out.read(array, to, &displaced(out, array, address, distance));
         }
         let (element, _) =
@@ -342,6 +377,51 @@ impl AddressCombiner {
                 (to, self.tests)
             });
         ptx!(out.text, "mov.{} {to}, {element}", typed(to.ty()));
+    }
+
+    fn write(
+        &mut self,
+        out: &mut Emitter,
+        array: ArrayId,
+        found: (Affine, PtxValue, i32),
+        value: Value,
+    ) {
+        let ((base, address, distance), size) = (found, out.element_size(array));
+        let width = (VECTOR_BYTES / size).min(1 << base.zeros.min(2));
+        if size < 4 || width < 2 {
+            return out.write(array, value, &displaced(out, array, address, distance));
+        }
+        let (value, item) = (out.operand(value), out.item);
+        self.writes.push(Write { item, array, base, address, distance, value: out.copy_of(value) });
+        let first = distance & -(width as i32);
+        let is_part = |it: &Write| {
+            (it.item, it.array) == (item, array)
+                && (first..first + width as i32).contains(&it.distance)
+        };
+        if self.writes.iter().filter(|it| is_part(it)).count() < width {
+            return;
+        }
+        let mut parts = Vec::from_iter(self.writes.extract_if(.., |it| is_part(it)));
+        parts.sort_by_key(|it| it.distance);
+        let values = Vec::from_iter(parts.iter().map(|it| it.value.to_string())).join(", ");
+        let (suffix, to) = (out.stored_as(array), displaced(out, array, address, first));
+        ptx!(out.text, "st.global.v{width}.{suffix} [{to}], {{{values}}}");
+        self.align(array, size * width);
+    }
+
+    /// Emits some of the writes that are held back, each by itself.
+    fn release(&mut self, out: &mut Emitter, mut is_due: impl FnMut(&Write) -> bool) {
+        for Write { array, address, distance, value, .. } in
+            self.writes.extract_if(.., |it| is_due(it))
+        {
+            let (suffix, to) = (out.stored_as(array), displaced(out, array, address, distance));
+            ptx!(out.text, "st.global.{suffix} [{to}], {value}");
+        }
+    }
+
+    fn align(&mut self, array: ArrayId, bytes: usize) {
+        let alignment = self.alignments.entry(array).or_default();
+        *alignment = bytes.max(*alignment);
     }
 
     /// The arrays that `iterations` iterations read densely, as many as fit a shared-memory tile.
@@ -359,6 +439,7 @@ impl AddressCombiner {
             let iteration_bytes = stride as u32 * size;
             let taken: u32 = strided.iter().map(|access| access.iteration_bytes).sum();
             if size >= 4
+                && out.is_read_only(array)
                 && taken + iteration_bytes <= shared_tile::BYTES_PER_ITERATION
                 && strided.iter().all(|access| access.array != array)
                 && at_base().all(|read| (0..count).contains(&read.distance))
@@ -380,6 +461,7 @@ impl AddressCombiner {
         iterations: u32,
     ) -> AlignedCode {
         self.act_on_tests(out);
+        self.release(out, |_| true);
         let (text, mut copied) = (std::mem::take(&mut out.text), 0);
         let mut ranges = std::mem::take(&mut self.ranges).into_iter().peekable();
         let mut copy_until = |out: &mut Emitter, end: usize| {
@@ -393,7 +475,6 @@ impl AddressCombiner {
             }
             out.text += &text[std::mem::replace(&mut copied, end)..end];
         };
-        let mut alignments = BTreeMap::new();
         for mut read in std::mem::take(&mut self.reads) {
             copy_until(out, read.at);
             let (array, size) = (read.array, out.element_size(read.array));
@@ -407,19 +488,22 @@ impl AddressCombiner {
                 read.address = access.cursor;
                 read.base.zeros = (access.stride * iterations).trailing_zeros();
             }
-            let (space, suffix) = (access.map_or("global.nc", |_| "shared"), out.stored_as(array));
+            let (space, suffix) =
+                (access.map_or(out.space_to_read(array), |_| "shared"), out.stored_as(array));
             let Some((first, registers)) = self.take_vector(&read, size) else {
                 let from = displaced(out, array, read.address, read.distance);
                 load(&mut out.text, space, suffix, read.to, &from);
                 continue;
             };
-            let alignment = alignments.entry(array).or_default();
-            *alignment = (size * registers.len()).max(*alignment);
+            self.align(array, size * registers.len());
             let (width, from) = (registers.len(), displaced(out, array, read.address, first));
             ptx!(out.text, "ld.{space}.v{width}.{suffix} {{{}}}, [{from}]", registers.join(", "));
         }
         copy_until(out, text.len());
-        AlignedCode { text: std::mem::replace(&mut out.text, self.before), alignments }
+        AlignedCode {
+            text: std::mem::replace(&mut out.text, self.before),
+            alignments: self.alignments,
+        }
     }
 
     /// Takes the widest aligned vector around `read` of which every element is needed. Returns the

@@ -95,7 +95,7 @@ impl KernelConfig {
         let items = match coarsening {
             Coarsening::Loops => COARSENING_FACTOR,
             _ if has_target_per_lane => target_per_lane::ITEMS,
-            _ => items_per_thread(stage, coarsening),
+            _ => items_per_thread(plan, stage, coarsening),
         };
         let registers = registers(stage, items);
         let shares_updates = !shared_updates::arrays(plan, stage).is_empty();
@@ -276,15 +276,18 @@ fn can_be_predicated(plan: &Plan, stage: &Stage) -> bool {
     entry.steps.iter().enumerate().all(suits) && !entry.steps.iter().all(is_straight_line)
 }
 
-fn items_per_thread(stage: &Stage, coarsening: Coarsening) -> u32 {
+fn items_per_thread(plan: &Plan, stage: &Stage, coarsening: Coarsening) -> u32 {
     let steps = &stage.code.entry().steps;
     let interleaves = coarsening == Coarsening::Predicated || steps.iter().all(is_straight_line);
     if !interleaves || stage.reductions.len() > reduction::MAX_IN_REGISTERS {
         return 1;
     }
     let size = size_of_all(steps) << u32::from(stage.code.traits.is_wide);
+    let is_image = stage.code.entry().params.len() > 1;
     // A reduction spends time on shuffles, which more items share.
     match (size, stage.reductions.len()) {
+        // More items would push each other's rows out of the cache, half read or half written.
+        (..=640, 0) if writes_rows(plan, stage) && !(is_image && is_stencil(stage)) => 2,
         (..=4, 1) if coarsening == Coarsening::Straight => 16,
         (..=16, _) | (..=192, 1) => 8,
         (..=48, 0) if coarsening == Coarsening::Straight => 8,
@@ -309,6 +312,17 @@ fn unit_shape(plan: &Plan, stage: &Stage) -> UnitShape {
         }
         unit_shape => unit_shape,
     }
+}
+
+/// Whether an item writes over 8 bytes of one array.
+fn writes_rows(plan: &Plan, stage: &Stage) -> bool {
+    let mut bytes = FxHashMap::<_, usize>::default();
+    for step in &stage.code.entry().steps {
+        if let Step::Write { place, .. } = step {
+            *bytes.entry(place.array).or_default() += plan.array(place.array).element.size();
+        }
+    }
+    bytes.values().any(|&bytes| bytes > 8)
 }
 
 /// Whether an item reads an array at three places or more.

@@ -203,7 +203,7 @@ impl Emitter<'_> {
         let number = self.number_of_item();
         self.set_counters(axes, number);
         let firsts: Vec<PtxValue> = entry.params.iter().map(|&it| self.register(it)).collect();
-        let mut combiner = AddressCombiner::begin(self);
+        let mut combiner = AddressCombiner::begin(self, &entry.steps);
         for item in 1..config.items {
             self.item = item;
             for (axis, (&counter, &first)) in entry.params.iter().zip(&firsts).enumerate() {

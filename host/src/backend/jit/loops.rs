@@ -2,7 +2,7 @@
 //!
 //! | Loop | Becomes |
 //! |---|---|
-//! | Constant bounds, little work | Itself, for `ptxas` to unroll as it likes. |
+//! | Constant bounds and little work, unless it is a longer walk over shared arrays | Itself, for `ptxas` to unroll as it likes. |
 //! | Counted, with a short, straight-line body | Strip-mined: an outer loop [polls](super::polling) once a **strip**, and an inner one runs a **group** of unrolled iterations with no exit tests. Single iterations do the remainder. Reads may come from a [shared-memory tile](super::shared_tile). |
 //! | Short, with no branch but exits | Unrolled with its exit tests. If it only computes, a [speculative](super::speculation) version follows. |
 //! | Any other | Itself, with a poll in each iteration. |
@@ -86,6 +86,21 @@ impl Emitter<'_> {
             }
         }
         costs.once
+    }
+
+    /// Whether the loop that `steps` begin is treated as a long one, though it has only `count`
+    /// iterations. `ptxas` would leave it rolled, and each read would wait for the last.
+    pub fn should_strip_mine(&self, steps: &[Step], count: u64) -> bool {
+        let Some((body, _)) = unrollable(steps, self.coarsening.0) else { return false };
+        let arrays = || {
+            body.iter().filter_map(|step| match step {
+                Step::Read { place, .. } | Step::Write { place, .. } => Some(place.array),
+                _ => None,
+            })
+        };
+        count > 2 * u64::from(MAX_COPIES)
+            && arrays().next().is_some()
+            && !arrays().any(|it| self.is_private(it))
     }
 
     fn head(&mut self, head: Label) {
@@ -221,7 +236,7 @@ impl Emitter<'_> {
         uses_shared_tile: bool,
     ) -> (AlignedCode, Vec<StridedRead>) {
         let (counter, mut combiner) =
-            (self.register(counted.counter), AddressCombiner::begin(self));
+            (self.register(counted.counter), AddressCombiner::begin(self, counted.body));
         let zeros = match counted.bounds[0] {
             Value::Const(Scalar { bits: start, .. }) => {
                 (start as u32 | iterations).trailing_zeros()

@@ -19,6 +19,7 @@ mod objects;
 mod polling;
 mod predication;
 mod private;
+mod radix;
 mod reduction;
 mod reduction_table;
 mod shared_tile;
@@ -31,7 +32,7 @@ mod value_numbering;
 mod workarounds;
 
 use gpuvm_asm::plan::{Plan, Stage};
-use gpuvm_kernel::grid::Partitioner;
+use gpuvm_kernel::grid::{Partitioner, UnitShape};
 use gpuvm_kernel::launch::WARP;
 
 use self::config::{Coarsening, KernelConfig};
@@ -50,7 +51,18 @@ pub struct PtxModule {
     pub ptx: String,
     pub objects: Objects,
     arguments: Vec<KernelArg>,
-    config: KernelConfig,
+    geometry: Geometry,
+}
+
+/// What runs a unit of the grid.
+#[derive(Clone, Copy)]
+enum Geometry {
+    WarpPerUnit(KernelConfig),
+    /// A unit is then one item, unless there are too many.
+    BlockPerUnit {
+        threads: u32,
+        shared_bytes: u32,
+    },
 }
 
 /// A stage's kernel, loaded on one GPU.
@@ -58,18 +70,26 @@ pub struct JitStage {
     pub(super) gpu: &'static Gpu,
     kernel: LoadedKernel,
     pub(super) arguments: Vec<KernelArg>,
-    config: KernelConfig,
+    geometry: Geometry,
     /// For large private arrays.
     scratch_per_unit: u64,
 }
 
 pub fn emit(plan: &Plan, stage: &Stage, architecture: u32) -> PtxModule {
+    if let Some(module) = radix::emit(plan, stage, architecture) {
+        return module;
+    }
     let objects = Objects::of(plan, stage, architecture);
     let (coarsening, shared) = Coarsening::of(plan, stage);
     let config = KernelConfig::of(plan, stage, architecture, objects.registers(), coarsening);
     let (code, arguments) =
         kernel::emit(plan, stage, architecture, config, shared, objects.clone());
-    PtxModule { ptx: ptx_library::module(architecture, &code), objects, arguments, config }
+    PtxModule {
+        ptx: ptx_library::module(architecture, &code),
+        objects,
+        arguments,
+        geometry: Geometry::WarpPerUnit(config),
+    }
 }
 
 /// How much compilation [`JitStage::new`] would have to do.
@@ -95,18 +115,25 @@ pub fn effort(gpu: &Gpu, plan: &Plan, stage: &Stage) -> Effort {
 impl JitStage {
     pub fn new(gpu: &'static Gpu, plan: &Plan, stage: &Stage) -> Result<Self> {
         let architecture = gpu.info().architecture;
-        let PtxModule { ptx, objects, arguments, config } = emit(plan, stage, architecture);
+        let PtxModule { ptx, objects, arguments, geometry } = emit(plan, stage, architecture);
         preload_fold(gpu, stage)?;
         let kernel =
             gpu.load(KernelSource::Module { ptx, entry: ENTRY, objects: objects.sources() })?;
         objects.note_cached(&gpu.cache);
         let scratch_per_unit = u64::from(WARP * large_private_bytes(plan, stage));
-        Ok(Self { gpu, kernel, arguments, config, scratch_per_unit })
+        Ok(Self { gpu, kernel, arguments, geometry, scratch_per_unit })
     }
 
     /// `units` overrides the number of units to aim for.
     pub fn partitioner(&self, units: Option<u32>) -> Partitioner {
-        self.config.partitioner(self.gpu.info().multiprocessors, units)
+        match self.geometry {
+            Geometry::WarpPerUnit(config) => {
+                config.partitioner(self.gpu.info().multiprocessors, units)
+            }
+            Geometry::BlockPerUnit { .. } => {
+                Partitioner::new(UnitShape::RowMajor, 0, units.unwrap_or(u32::MAX))
+            }
+        }
     }
 
     /// As [`partitioner`](Self::partitioner), with no more units than `job` has scratch memory for.
@@ -126,6 +153,14 @@ impl JitStage {
 
     /// The kernel and the launch shape for a grid of at most `units` units.
     pub fn launch(&self, units: u32) -> (&dyn Function, LaunchConfig) {
-        (&*self.kernel, self.config.launch_config(self.gpu.info().multiprocessors, units))
+        let config = match self.geometry {
+            Geometry::WarpPerUnit(config) => {
+                config.launch_config(self.gpu.info().multiprocessors, units)
+            }
+            Geometry::BlockPerUnit { threads, shared_bytes } => {
+                LaunchConfig { blocks: units, threads, shared_bytes }
+            }
+        };
+        (&*self.kernel, config)
     }
 }

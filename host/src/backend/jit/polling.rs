@@ -38,10 +38,14 @@ impl Emitter<'_> {
         let (mut iterations, mut cost) = (FxHashMap::default(), 0u64);
         // For each open loop, the cost before it and its trip count.
         let mut open = Vec::new();
-        for step in &routine.steps {
+        for (at, step) in routine.steps.iter().enumerate() {
             match step {
-                Step::Head(_, bounds) => open
-                    .push((std::mem::take(&mut cost), bounds.as_deref().and_then(max_iterations))),
+                Step::Head(_, bounds) => {
+                    let count = bounds.as_deref().and_then(max_iterations);
+                    let count =
+                        count.filter(|&it| !self.should_strip_mine(&routine.steps[at + 1..], it));
+                    open.push((std::mem::take(&mut cost), count));
+                }
                 Step::Repeat(head) => {
                     let ((before, count), iteration) =
                         (open.pop().expect("it has a head"), cost + 1);

@@ -33,6 +33,7 @@ pub fn arrays(plan: &Plan, stage: &Stage) -> Vec<(ArrayId, Op)> {
     let (mut found, entry) = (Vec::new(), stage.code.entry());
     for step in &entry.steps {
         if let &Step::Update { with, place, value, .. } = step
+            && with.is_combiner()
             && !depends_on_order(plan, with, value.ty())
             && !plan.is_private(place.array)
             && !plan.is_internal(place.array)

@@ -5,7 +5,7 @@ use gpuvm_asm::program::ArrayId;
 use gpuvm_kernel::{Element, Op, Scalar, Type};
 
 use super::emitter::Emitter;
-use super::text::{PtxValue, label, ptx, typed};
+use super::text::{PtxValue, bits, label, ptx, typed};
 use crate::backend::KernelArg;
 
 impl Emitter<'_> {
@@ -28,8 +28,16 @@ impl Emitter<'_> {
                     ptx!(self.text, "@!{guard} bra {done}");
                 }
                 self.update_shared_copy(place, value, &done);
-                let arguments = [self.element(place), value];
-                self.inline("atomic", with, result.ty, &arguments, self.register(result));
+                let (at, old, bits) = (self.element(place), self.register(result), bits(result.ty));
+                match with {
+                    Op::Exchange => {
+                        ptx!(self.text, "atom.global.exch.{bits} {old}, [{at}], {value}")
+                    }
+                    Op::Cas => {
+                        ptx!(self.text, "atom.global.cas.{bits} {old}, [{at}], {old}, {value}")
+                    }
+                    _ => self.inline("atomic", with, result.ty, &[at, value], old),
+                }
                 label!(self.text, "{done}");
             }
             Step::Clear(array) => self.clear(array),
@@ -75,8 +83,12 @@ impl Emitter<'_> {
             && (self.links.inside.is_some() || !self.plan.writes(&self.stage.code, array))
     }
 
+    pub fn space_to_read(&self, array: ArrayId) -> &'static str {
+        if self.is_read_only(array) { "global.nc" } else { self.space(array) }
+    }
+
     pub fn read(&mut self, array: ArrayId, to: PtxValue, address: &str) {
-        let space = if self.is_read_only(array) { "global.nc" } else { self.space(array) };
+        let space = self.space_to_read(array);
         let (suffix, guard) = (self.stored_as(array), self.guard_prefix());
         let word = if to.ty() == Type::Bool { "%word".into() } else { to.to_string() };
         ptx!(self.text, "{guard}ld.{space}.{suffix} {word}, [{address}]");

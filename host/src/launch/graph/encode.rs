@@ -173,7 +173,19 @@ impl Encoder<'_> {
             Step::Update { with, result, place, .. } => {
                 let (old, new) = (self.top.new_slots(1), self.top.new_slots(1));
                 self.read(old, place, slots[0]);
-                self.push(words::number(with, result.ty), new, &[old, slots[1]], 0);
+                match with {
+                    Op::Exchange => self.copy(new, slots[1]),
+                    Op::Cas => {
+                        self.push(words::number(Op::Eq, result.ty), new, &[old, slots[2]], 0);
+                        self.push(
+                            words::number(Op::Select, result.ty),
+                            new,
+                            &[new, slots[1], old],
+                            0,
+                        );
+                    }
+                    _ => self.push(words::number(with, result.ty), new, &[old, slots[1]], 0),
+                }
                 self.write(place, slots[0], new);
                 self.copy(self.variable(result), old);
             }

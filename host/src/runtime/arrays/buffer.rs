@@ -252,17 +252,25 @@ impl Buffer {
     }
 
     fn to_array(&self) -> Result<Array> {
-        let mut array = Array::zeros(self.dtype, &self.shape)?;
+        self.first_elements(&self.shape)
+    }
+
+    pub fn first_rows(&self, rows: usize) -> Result<Array> {
+        self.first_elements(&[&[rows], &self.shape[1..]].concat())
+    }
+
+    fn first_elements(&self, shape: &[usize]) -> Result<Array> {
+        let mut array = Array::zeros(self.dtype, shape)?;
         if self.host.is_some() || self.device_is_current {
             self.copy_to_host(array.bytes_mut())?;
         }
         Ok(array)
     }
 
-    /// `to` has as many bytes.
+    /// `to` has no more bytes.
     pub fn copy_to_host(&self, to: &mut [u8]) -> Result<()> {
         match (&self.host, self.current_device()) {
-            (Some(host), _) => to.copy_from_slice(host.bytes()),
+            (Some(host), _) => to.copy_from_slice(&host.bytes()[..to.len()]),
             (None, Some(device)) => device.download(self.stream, 0, to)?,
             (None, None) => to.fill(0),
         }

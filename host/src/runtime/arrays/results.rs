@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use gpuvm_asm::plan::List;
 use gpuvm_asm::program::ArrayId;
 
 use super::{Arrays, Buffer};
@@ -17,6 +18,7 @@ use crate::runtime::Stats;
 pub struct Outputs {
     pub(crate) arrays: Vec<(String, Array)>,
     pub(crate) on_device: Vec<(String, DeviceArray)>,
+    pub(crate) lengths: Vec<(String, usize)>,
     pub(crate) stats: Stats,
 }
 
@@ -29,6 +31,12 @@ impl Outputs {
     /// The result called `name`, if it was [left on the GPU](crate::Inputs::leave_on_device).
     pub fn get_on_device(&self, name: &str) -> Option<&DeviceArray> {
         self.on_device.iter().find_map(|(other, array)| (other == name).then_some(array))
+    }
+
+    /// The length of the result `name`, if it is a list. A view that was given for it has so many
+    /// elements at its start, and the rest is unspecified.
+    pub fn len_of(&self, name: &str) -> Option<usize> {
+        self.lengths.iter().find_map(|(other, len)| (other == name).then_some(*len))
     }
 
     /// Every result on the host, in the script's order.
@@ -64,11 +72,26 @@ impl Arrays {
     pub fn take_results(&mut self) -> Result<Outputs> {
         self.deliver_on_device()?;
         let mut outputs = Outputs { on_device: self.new_device_arrays(), ..Outputs::default() };
+        for &List { array, length } in self.plan.clone().result_lists() {
+            let len = (self[length].read(0)? as i32).max(0) as usize;
+            outputs
+                .lengths
+                .push((self.plan.array(array).name.clone(), len.min(self[array].shape()[0])));
+        }
+        for (name, len) in &outputs.lengths {
+            if let Some((_, array)) = outputs.on_device.iter_mut().find(|it| it.0 == *name) {
+                *array = array.first_rows(*len)?;
+            }
+        }
         for ((id, array), buffer) in
             (0..).map(ArrayId).zip(&self.plan.arrays).zip(&mut self.buffers)
         {
             if array.role.is_result() && !self.destinations.contains_key(&id) {
-                outputs.arrays.push((array.name.clone(), buffer.take_array()?));
+                let taken = match outputs.len_of(&array.name) {
+                    Some(len) => buffer.first_rows(len)?,
+                    None => buffer.take_array()?,
+                };
+                outputs.arrays.push((array.name.clone(), taken));
             }
         }
         self.deliver_on_host()?;
@@ -101,7 +124,9 @@ impl Arrays {
             ResultDestination::Device(memory) => self[id].has(memory),
             ResultDestination::NewOnDevice => !is_callers(&self[id]),
         };
-        let are_in_place = self.destinations.iter().all(is_in_place);
+        // A list's shape is not known until the run ends.
+        let are_in_place =
+            self.destinations.iter().all(is_in_place) && self.plan.result_lists().next().is_none();
         let mut all = self.plan.arrays.iter().zip(&mut self.buffers);
         // Inputs go last, in case a result cannot be copied and the run must be waited for after all.
         self.is_detached = are_in_place

@@ -350,6 +350,21 @@ impl<'a> Selector<'a> {
                 let write = self.with_symbol(instr(write, []), C, array);
                 self.on(value, write, &[place.position])
             }
+            Step::Update { with: with @ (Op::Exchange | Op::Cas), place, value, result } => {
+                let is_wide = value.ty().is_wide();
+                let array = LinkSymbol::Argument(KernelArg::Array(place.array, 0));
+                let locate = self.with_symbol(instr(LOCATE, []).flagged(is_wide), B, array);
+                let locate = self.on(place.position, locate, &[]);
+                self.push(locate);
+                self.held = None;
+                let c = Some(Instruction::default().plus(BitField::FLAG, (with == Op::Cas).into()));
+                let exchange = MachineInstr { c, ..instr(EXCHANGE, []).flagged(is_wide) };
+                self.with_operands(
+                    exchange,
+                    &[value, if with == Op::Cas { result.into() } else { value }],
+                    false,
+                )
+            }
             Step::Update { with, place, value, .. } => {
                 let c = Some(Instruction::new(operation(with, value.ty(), HandlerForm::Atomic), 0));
                 let update = MachineInstr { c, ..instr(UPDATE, []).flagged(value.ty().is_wide()) };
