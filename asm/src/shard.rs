@@ -214,10 +214,8 @@ impl<'a> Checker<'a> {
                     it.array().is_some_and(|id| self.cut_axes[id.0 as usize].is_some())
                 };
                 if self.is_in_row() || operands.iter().any(is_cut) {
-                    return Err(format!(
-                        "has a `{}` that would mix rows along `{size}`",
-                        op.mnemonic()
-                    ));
+                    let name = op.mnemonic();
+                    return Err(format!("would mix rows along `{size}` in its `{name}`"));
                 }
                 self.require_invariant(operands)?;
             }

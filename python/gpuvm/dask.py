@@ -68,8 +68,8 @@ def _elementwise(
             split[name] = (value, indexed)
         elif is_dask_collection(value):
             raise InputError(
-                f"the formula indexes `{name}`, so it cannot be a Dask collection, unless every "
-                f"use keeps the same axes whole, as `{name}[:, 0]` does"
+                f"the formula indexes `{name}` or takes it whole, so it cannot be a Dask collection, "
+                f"unless every use keeps the same axes whole, as `{name}[:, 0]` does"
             )
         else:
             whole[name] = value

@@ -67,14 +67,17 @@ impl Signature {
         Self { script, declarations, members, sizing, last_shapes: Mutex::default() }
     }
 
-    /// The axes of a struct's array. Its vector fields have one more.
+    /// The axes of a struct's array. A file of version 1 does not say, but of its fields only
+    /// vectors of `f32`s have more.
     pub fn rank(&self, member: &Member) -> usize {
         let own_rank = |field: &Declaration| {
             let is_vector =
                 field.dtype == DType::F32 && matches!(field.shape.last(), Some(Some(2..=4)));
             field.shape.len() - usize::from(is_vector)
         };
-        self.declarations[member.declarations.clone()].iter().map(own_rank).max().unwrap_or(0)
+        let fields = &self.declarations[member.declarations.clone()];
+        let guess = || fields.iter().map(own_rank).max().unwrap_or(0);
+        self.script.rank_of_struct(&member.name).unwrap_or_else(guess)
     }
 
     pub fn unknown(&self, name: &str) -> PyErr {

@@ -1,6 +1,7 @@
 """The simulations in `programs/`, and the operations on whole arrays, beside NumPy and SciPy."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -127,3 +128,38 @@ def test_a_caller_gets_only_what_was_pushed(tier):
     given = np.zeros_like(x)
     kept = script(x=x, kept=given)["kept"]
     assert np.shares_memory(kept, given) and list(kept) == list(x[x > 0])
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (5,), (2, 3)])
+@pytest.mark.parametrize(
+    "fields, shapes",
+    [
+        ("x: vec2, y: mat2", [(2,), (2, 2)]),
+        ("x: f32, y: mat3", [(), (3, 3)]),
+        ("x: ivec2, y: bvec3", [(2,), (3,)]),
+        ("x: f32, y: f32", [(), ()]),
+    ],
+)
+def test_a_struct_result_has_its_declared_axes(fields, shapes, shape):
+    script = gpuvm.compile(f"struct P {{ {fields} }}; out p: P{list(shape) or ''}")
+    for each in (script, pickle.loads(pickle.dumps(script))):
+        records = each()["p"]
+        assert records.shape == shape
+        assert [records.dtype[name].shape for name in "xy"] == shapes
+
+
+def test_len_in_a_formula_is_never_that_of_a_chunk():
+    import dask.array
+
+    import gpuvm.dask
+
+    x = np.arange(6.0)
+    assert gpuvm.eval("sum(x) / len(x)", {"x": x}) == 2.5
+    with pytest.raises(gpuvm.InputError, match="takes it whole"):
+        gpuvm.dask.eval("x / len(x)", {"x": dask.array.from_array(x, chunks=2)})
+
+
+@pytest.mark.parametrize("formula", ["argmin(x)", "x - argmax(x)", "sort(x)"])
+def test_a_formula_refuses_what_holds_stages(formula):
+    with pytest.raises(gpuvm.CompileError, match="cannot run inside a formula"):
+        gpuvm.eval(formula, {"x": np.arange(6.0)})

@@ -85,6 +85,9 @@ impl<'a> Assembler<'a> {
             self.program.scope += &cursor.string()?;
         } else if cursor.eat(".primitives") {
             self.program.primitive_sets.push(primitive_set(cursor)?);
+        } else if cursor.eat(".struct") {
+            let name = cursor.name("the struct's name")?.text.into();
+            self.program.structs.push((name, unsigned(cursor)?));
         } else if cursor.eat(".library") {
             self.program.is_library = true;
         } else if cursor.eat(".use") {

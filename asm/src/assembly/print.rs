@@ -51,6 +51,7 @@ fn unit(f: &mut Formatter, program: &Program, libraries: &[Arc<Library>]) -> fmt
     program.uses.iter().try_for_each(|it| writeln!(f, ".use {}", position(libraries, it)))?;
     scope(f, &program.scope)?;
     program.primitive_sets.iter().try_for_each(|set| primitive_set(f, set))?;
+    program.structs.iter().try_for_each(|(it, rank)| writeln!(f, ".struct {} {rank}", name(it)))?;
     if !program.arrays.is_empty() || !program.imports.is_empty() {
         writeln!(f)?;
     }

@@ -8,7 +8,7 @@ use gpuvm_kernel::{Element, Op, Scalar, Type};
 use super::wire::{Decoded, Reader};
 use super::{
     ARRAYS, CALLERS, DecodeError, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC,
-    OLDEST_VERSION, PRIMITIVES, TEXTS, USES, VERSION, lead,
+    OLDEST_VERSION, PRIMITIVES, STRUCTS, TEXTS, USES, VERSION, lead,
 };
 use crate::Program;
 use crate::program::fields::arity;
@@ -49,13 +49,14 @@ struct Sections<'a> {
     uses: Option<Reader<'a>>,
     callers: Option<Reader<'a>>,
     primitives: Option<Reader<'a>>,
+    structs: Option<Reader<'a>>,
     exports: Option<Reader<'a>>,
     libraries: Option<Reader<'a>>,
 }
 
 /// It may refer to these `libraries`.
 fn program(sections: Sections, libraries: &[Arc<Library>]) -> Decoded<Program> {
-    let Sections { required, externs, uses, callers, primitives, exports, .. } = sections;
+    let Sections { required, externs, uses, callers, primitives, structs, exports, .. } = sections;
     let [mut arrays, mut texts, mut functions, mut lines] = required;
     let mut program = Program {
         source_name: lines.string()?,
@@ -89,6 +90,10 @@ fn program(sections: Sections, libraries: &[Arc<Library>]) -> Decoded<Program> {
     if let Some(mut sets) = primitives {
         program.primitive_sets = sets.list(primitive_set)?;
         sets.finish()?;
+    }
+    if let Some(mut structs) = structs {
+        program.structs = structs.list(|input| Ok((input.string()?, input.unsigned()?)))?;
+        structs.finish()?;
     }
     if let Some(mut exports) = exports {
         program.exports = exports.list(|input| input.unsigned().map(FunctionId))?;
@@ -124,8 +129,10 @@ fn contents(file: &[u8]) -> Decoded<Reader<'_>> {
 
 /// They may stand in any order.
 fn sections(mut file: Reader) -> Decoded<Sections> {
-    let tags =
-        [ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS, USES, CALLERS, PRIMITIVES, EXPORTS, LIBRARIES];
+    let tags = [
+        ARRAYS, TEXTS, FUNCTIONS, LINES, EXTERNS, USES, CALLERS, PRIMITIVES, STRUCTS, EXPORTS,
+        LIBRARIES,
+    ];
     let mut known = tags.map(|tag| (tag, None));
     while !file.is_empty() {
         let tag = file.bytes(ARRAYS.len())?;
@@ -143,6 +150,7 @@ fn sections(mut file: Reader) -> Decoded<Sections> {
         (_, uses),
         (_, callers),
         (_, primitives),
+        (_, structs),
         (_, exports),
         (_, libraries),
     ] = known;
@@ -150,7 +158,7 @@ fn sections(mut file: Reader) -> Decoded<Sections> {
         section.ok_or_else(|| file.malformed(format!("no `{}` section", tag.escape_ascii())))
     });
     let required = [arrays?, texts?, functions?, lines?];
-    Ok(Sections { required, externs, uses, callers, primitives, exports, libraries })
+    Ok(Sections { required, externs, uses, callers, primitives, structs, exports, libraries })
 }
 
 fn array(input: &mut Reader) -> Decoded<Array> {

@@ -6,8 +6,8 @@ use gpuvm_kernel::{Element, Scalar, Type};
 
 use super::wire::Writer;
 use super::{
-    ARRAYS, CALLERS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, PRIMITIVES, TEXTS, Tag,
-    USES, VERSION, lead,
+    ARRAYS, CALLERS, EXPORTS, EXTERNS, FUNCTIONS, LIBRARIES, LINES, MAGIC, PRIMITIVES, STRUCTS,
+    TEXTS, Tag, USES, VERSION, lead,
 };
 use crate::program::library::{self, Library};
 use crate::program::primitives::PrimitiveSet;
@@ -65,6 +65,14 @@ fn sections(file: &mut Writer, program: &Program, libraries: &[Arc<Library>]) {
     }
     if !program.primitive_sets.is_empty() {
         section(file, PRIMITIVES, |out| out.list(&program.primitive_sets, primitive_set));
+    }
+    if !program.structs.is_empty() {
+        section(file, STRUCTS, |out| {
+            out.list(&program.structs, |out, (name, rank)| {
+                out.sized(name);
+                out.unsigned(*rank);
+            });
+        });
     }
     if program.is_library {
         section(file, EXPORTS, |out| out.list(&program.exports, |out, id| out.unsigned(id.0)));

@@ -39,6 +39,8 @@ const EXTERNS: Tag = *b"EXTS";
 const USES: Tag = *b"USES";
 /// Only in a program that has a source with a caller. Earlier releases skip it.
 const CALLERS: Tag = *b"call";
+/// Only in a script of which a result is a struct.
+const STRUCTS: Tag = *b"stru";
 /// Only in a library.
 const EXPORTS: Tag = *b"EXPO";
 /// Only in a script that has sets of primitives.

@@ -37,6 +37,8 @@ pub const MAX_PRINT_BYTES: usize = 16 << 10;
 
 /// Instructions in the functions that stages call, counted again for each stage that reaches them.
 pub const MAX_COPIED_INSTRUCTIONS: usize = 1 << 23;
+/// Collective instructions, and for each stage the lists that it pushes to. Each becomes several stages.
+pub const MAX_COLLECTIVES: usize = 1024;
 
 /// Libraries that a program reaches, directly or not. Their private arrays count as its own.
 pub const MAX_LIBRARIES: usize = 256;

@@ -59,6 +59,9 @@ pub struct Program {
     pub uses: Vec<Arc<Library>>,
     pub imports: Vec<Import>,
     pub primitive_sets: Vec<primitives::PrimitiveSet>,
+    /// The name of each result that is a struct, and its number of axes. Its fields do not show that,
+    /// since a vector's components are an axis too. Only callers read it.
+    pub structs: Vec<(String, u32)>,
     /// A chunk's bodies, or the functions that a library offers, in order. A script has none.
     pub exports: Vec<FunctionId>,
     pub is_library: bool,

@@ -49,12 +49,15 @@ impl<'s> Compiler<'s> {
                 return self
                     .fail(from, format!("expected `{wanted}` or one value, found `{found}`"));
             }
+            if let (None, Ty::Scalar(wanted), Ty::Scalar(found)) = (op, place.ty, source.place.ty)
+                && !widens(found, wanted)
+            {
+                let help =
+                    format!("cast each element in a loop: `{wanted}({}[i])`", self.quote(from));
+                return self.fail_with(from, format!("expected `{wanted}`, found `{found}`"), help);
+            }
             let given = self.sizes_of(source);
-            if let Some(length) = self.length_of(place).filter(|_| op.is_none()) {
-                let capacity = self.size(view.first, 0);
-                let has_room = self.code.op(Op::Le, [given[0], capacity]);
-                self.require_room(has_room, site, capacity);
-                self.set_length(length, given[0], "an assignment", site)?;
+            if op.is_none() && self.resize_list(to, given[0])? {
                 sizes[0] = given[0];
             }
             for (&size, given) in sizes.iter().zip(given) {
@@ -115,7 +118,13 @@ impl<'s> Compiler<'s> {
             .map(|id| self.expression(id).and_then(|it| self.coerce_scalar(it, Type::I32)))
             .transpose()?;
         self.code.line = site.line;
-        let count = self.count_of(first, second, count)?;
+        if second.is_some_and(|it| {
+            op == Op::Sort && it.view.first == first.view.first && it.view.rank > 1
+        }) {
+            let help = "copy the keys to an array of their own";
+            return self.fail_with(first.site, "the keys cannot be part of the values", help);
+        }
+        let count = self.count_of(op, first, second, count)?;
         let array = self.as_whole_array(first, count, true)?;
         let result = match (op, second) {
             (Op::Scan, Some(sums)) => self.scan(first, array, sums, count)?,
@@ -132,8 +141,8 @@ impl<'s> Compiler<'s> {
         sums: Argument,
         count: Operand,
     ) -> Result<Operand> {
-        let [from, to] = [array, sums.view.first].map(|id| self.program[id].element.value_type());
-        if to == Type::Bool || from != Type::Bool && !widens(from, to) {
+        let [from, to] = [array, sums.view.first].map(|id| self.program[id].element);
+        if !holds(to, from) {
             let message = format!(
                 "`{}` cannot hold the sums of `{}`",
                 self.type_of_argument(sums),
@@ -146,7 +155,8 @@ impl<'s> Compiler<'s> {
             );
         }
         let written = self.as_whole_array(sums, count, false)?;
-        let total = self.code.define(Op::Scan, to, [array.into(), written.into(), count]);
+        let total =
+            self.code.define(Op::Scan, to.value_type(), [array.into(), written.into(), count]);
         self.copy_back(written, sums, count).map(|()| total)
     }
 
@@ -198,14 +208,18 @@ impl<'s> Compiler<'s> {
     }
 
     /// How many elements a call takes: the `count` that it gives, or else all. Beside a list, another
-    /// array need only be long enough.
+    /// array need only be long enough. A list of sums takes that length, as in an assignment.
     fn count_of(
         &mut self,
+        op: Op,
         first: Argument,
         second: Option<Argument>,
         count: Option<Operand>,
     ) -> Result<Operand> {
         let all = self.len(first.place, first.view);
+        if let Some(sums) = second.filter(|_| op == Op::Scan && count.is_none()) {
+            self.resize_list(sums, all)?;
+        }
         let takes_part = count.is_some() || self.length_of(first.place).is_some();
         for argument in count.map(|_| first).into_iter().chain(second) {
             let (count, size) = (count.unwrap_or(all), self.len(argument.place, argument.view));
@@ -222,6 +236,19 @@ impl<'s> Compiler<'s> {
             }
         }
         Ok(count.unwrap_or(all))
+    }
+
+    /// Says whether it is a list.
+    fn resize_list(
+        &mut self,
+        Argument { place, view, site }: Argument,
+        len: Operand,
+    ) -> Result<bool> {
+        let Some(length) = self.length_of(place) else { return Ok(false) };
+        let capacity = self.size(view.first, 0);
+        let has_room = self.code.op(Op::Le, [len, capacity]);
+        self.require_room(has_room, site, capacity);
+        self.set_length(length, len, "an assignment", site).map(|()| true)
     }
 
     fn require_same_size(&mut self, arrays: [Argument; 2], sizes: [Operand; 2]) -> Result<()> {
@@ -382,5 +409,17 @@ impl<'s> Compiler<'s> {
     ) -> Result<()> {
         let (value, element) = (self.read_at(from.0, from.1)?, self.indexed_by(to.0, to.1));
         self.assign_to(element, None, value, to.0.site)
+    }
+}
+
+/// Whether an array of `sums` can take the scan of such `elements`.
+fn holds(sums: Element, elements: Element) -> bool {
+    use Element::{Bool, I8, I16, I32, I64};
+    let [is_float, is_of_floats] = [sums, elements].map(|it| it.value_type().is_float());
+    let [is_signed, is_of_signed] = [sums, elements].map(|it| matches!(it, I8 | I16 | I32 | I64));
+    match (sums, elements) {
+        (Bool, _) => false,
+        _ if sums == elements || elements == Bool || is_float && !is_of_floats => true,
+        _ => sums.size() > elements.size() && is_float == is_of_floats && is_signed >= is_of_signed,
     }
 }

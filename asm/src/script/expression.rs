@@ -55,7 +55,7 @@ impl<'s> Compiler<'s> {
             ExprKind::Named(..) => self.fail(site, "only a struct is built from named values"),
             ExprKind::List(_) => self.fail_with(
                 site,
-                "a list can only be the value of a `const`, `param`, `let` or `var`",
+                "values in `[…]` can only initialise a `const`, `param`, `let` or `var`",
                 "a vector is written `vec3(x, y, z)`",
             ),
         }

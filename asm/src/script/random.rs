@@ -112,7 +112,12 @@ impl<'s> Compiler<'s> {
     ) -> Result<Value> {
         let Name { text, .. } = method;
         if !METHODS.contains(&text) {
-            self.target(base)?;
+            if let Target::Lvalue(place) = self.target(base)?
+                && self.length_of(place).is_some()
+            {
+                let help = "a list has `push` and `clear`, and its length is `len(…)`";
+                return self.fail_with(method.site, format!("there is no method `{text}`"), help);
+            }
             let is_reducer = self.broadcast.is_some() && Reducer::named(text).is_some();
             let help = match is_reducer || builtin::find(text).is_some() {
                 true => {

@@ -175,6 +175,13 @@ impl<'s> Compiler<'s> {
         site: SourceRange,
         keyword: &'static str,
     ) -> Result<()> {
+        if self.body.writes.is_tried {
+            return self.fail(site, format!("{what} cannot run inside a `try`"));
+        }
+        if self.broadcast.is_some() && self.body.returns.is_none() {
+            let help = "write a script, which can call it between its stages";
+            return self.fail_with(site, format!("{what} cannot run inside a formula"), help);
+        }
         let Some(edge) = self.edge() else {
             self.body.sequential.get_or_insert(keyword);
             return Ok(());

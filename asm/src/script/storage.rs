@@ -8,7 +8,7 @@ use super::compiler::Compiler;
 use super::lvalue::{Lvalue, LvalueKind};
 use super::scope::Symbol;
 use super::syntax::{ExprId, ExprKind, Name, SourceRange, TypeExpr};
-use super::types::Stored;
+use super::types::{Stored, Ty};
 use super::value::Operands;
 use super::{Failed, Result};
 use crate::Diagnostic;
@@ -187,6 +187,9 @@ impl<'s> Compiler<'s> {
                 "an array may have at most {MAX_AXES} axes, those of a vector or a matrix included"
             );
             return self.fail(name.site, message);
+        }
+        if matches!((role, stored.ty), (Role::Out | Role::InOut, Ty::Struct(_))) {
+            self.program.structs.push((name.text.into(), sizes.len() as u32));
         }
         Ok(Lvalue::whole_array(stored.ty, first, sizes.len()))
     }

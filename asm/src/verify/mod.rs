@@ -115,7 +115,7 @@ pub enum Location {
 }
 
 /// Where an instruction stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct InstrId {
     pub function: FunctionId,
     pub position: usize,

@@ -144,6 +144,8 @@ impl<'a> Walk<'a> {
             let message = format!("a function with a `try` cannot reach a `{}`", op.mnemonic());
             return Err(Violation::new(place, message));
         }
+        let catches_push = self.is_trying && self.summary.pushes;
+        ensure!(!catches_push, place, "a function with a `try` cannot reach a `push`");
         ensure!(is_complete, place, "a function with results must end with `return`");
         Ok(self.summary)
     }

@@ -120,3 +120,14 @@ fn copied_instructions() {
         format!("fn f()\n{long}fn g()\ncall f()\nfn main()\n{}", stage.repeat(stages))
     });
 }
+
+#[test]
+fn collectives_and_pushes_are_counted_together() {
+    let message =
+        "there may be at most 1024 scans, sorts, searches and lists that a stage pushes to";
+    check(MAX_COLLECTIVES, message, |count| {
+        let head =
+            "out a: i32[2]\nscratch n: i32\nfn f()\npush n, 1\nfn main()\nlist a, n\nsort a, 2\n";
+        head.to_owned() + &"i = parallel 0..2\ncall f()\npush n, 2\nend\n".repeat(count - 1)
+    });
+}

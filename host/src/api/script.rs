@@ -205,6 +205,12 @@ impl Script {
         array.iter().flat_map(|array| &array.sizes).map(runtime::size_text).collect()
     }
 
+    /// The number of axes of the result `name`, if it is a struct and its bytecode says.
+    #[doc(hidden)]
+    pub fn rank_of_struct(&self, name: &str) -> Option<usize> {
+        self.0.program.structs.iter().find(|it| it.0 == name).map(|it| it.1 as usize)
+    }
+
     /// Whether the value of the param `name` may bear on the size of an array.
     #[doc(hidden)]
     pub fn is_sized_by(&self, name: &str) -> bool {

@@ -19,3 +19,8 @@ let _ = argmax(image)       # error: `argmax` takes numbers along one axis
 parallel i in 0..n { sort(b) }      # error: `sort` cannot run inside a stage
 fn least(x: f32[_]) -> i32 { return argmin(x) }
 parallel i in 0..n { k[i] = least(a) }      # error: cannot run inside a stage
+out square: f32[n, n]
+sort(square[0], square)     # error: the keys cannot be part of the values
+out bytes: u8[n]
+scan(k, bytes)              # error: `u8[_]` cannot hold the sums of `i32[_]`
+let _ = try argmin(a) else 0        # error: `argmin` cannot run inside a `try`

@@ -12,3 +12,4 @@ let _ = add(plain)                  # error: expected a list
 let _ = try add(list) else 0        # error: cannot write the shared array `list`
 extern fn f(a: i32[_]) -> i32
 let _ = f(list)                     # error: an `extern fn` cannot take a list
+list.append(1)                      # error: there is no method `append`

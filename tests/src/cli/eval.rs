@@ -126,6 +126,7 @@ fn ambiguous_formulas_are_refused(folder: &Folder) -> Outcome {
     folder.fails("eval 'k > 0 & k < 2' -p k=5", 2, "write `(k > 0) & (k < 2)`")?;
     folder.fails("eval 'x0 + x1' -i x=m.csv", 2, "write `x[:, 0]` for a column")?;
     gives(folder, "'x[:, 0] + x[:, 1]' -i x=m.csv", json!([3.0, 7.0, 11.0]))?;
+    gives(folder, "'x[:, 0] * len(x)' -i x=m.csv", json!([3.0, 9.0, 15.0]))?;
     same(&*folder.run("eval 'x[0] + x[1] * 10^20' -i x=m.csv", 0)?.stderr, "")
 }
 

@@ -33,8 +33,21 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Target::ALL[4..], "collectives/64-bit keys", |target| sorts(target, float));
     suite.add_on(Target::ALL, "collectives/a scan of floats has a fixed order", float_order);
     suite.add_on(&Target::NATIVE[1..], "collectives/tens of millions", large);
+    suite.add("collectives/scratch memory is shared and small", scratch);
     lists::register(suite);
     atomics::register(suite);
+}
+
+fn scratch() -> Outcome {
+    let mut options = Target::CPU.options()?;
+    options.memory = Some(2 << 20);
+    let sorts = format!("var a: i32[100_000]{}", "; sort(a)".repeat(8));
+    let pushes = "var a: u8[100_000]; out few: mat4[..4]
+                  parallel i in 0..100_000 { if i == 7 { few.push(mat4(f32(a[i]))) } }";
+    for source in [&*sorts, pushes] {
+        Script::compile("scratch.gs", source)?.run(&Inputs::new(), &options)?;
+    }
+    Ok(())
 }
 
 fn float(rng: &mut Rng) -> f64 {

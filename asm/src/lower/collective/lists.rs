@@ -3,7 +3,7 @@
 //!
 //! | The stage | Leaves an element | Appended by |
 //! |---|---|---|
-//! | Has an item for each element of some array, and pushes at most once in each | In its item's own **slot** | `compact.gs` |
+//! | Has an item for each element of some array, and pushes at most one small element in each | In its item's own **slot** | `compact.gs` |
 //! | Any other | Under the next **ticket**, with its item's number | `reorder.gs` |
 //!
 //! Slots need no atomic, but take memory for each item. Tickets take it only for each element.
@@ -23,6 +23,8 @@ use crate::program::{Array, ArrayId, Function, Instr, Operand, Reg, Role, TextId
 
 /// As in `compact.gs`.
 const BLOCK_BITS: i32 = 10;
+/// The most that an item's slot may take.
+const SLOT_BYTES: usize = 16;
 
 /// A list is known by the array that holds its length.
 pub struct Lists {
@@ -124,7 +126,9 @@ impl Expander<'_> {
 
         let mut slots = BTreeMap::new();
         for &list in lines.keys() {
-            match spanned.filter(|_| self.lists.is_pushed_once(list, &stage)) {
+            match spanned
+                .filter(|_| self.fits_a_slot(list) && self.lists.is_pushed_once(list, &stage))
+            {
                 Some(array) => {
                     _ = slots.insert(list, self.add_slots(code, list, (array, ranges.len()), item))
                 }
@@ -203,6 +207,13 @@ impl Expander<'_> {
         });
         let length = code.value(Op::Call, Type::I32, [callee.into()].into_iter().chain(arguments));
         code.emit(Op::Store, [], [list.into(), length]);
+    }
+
+    fn fits_a_slot(&self, list: ArrayId) -> bool {
+        let bytes = |id: &ArrayId| {
+            self.program[*id].element.size() * self.program[*id].indices_below(1).len()
+        };
+        self.lists.arrays[&list].iter().map(bytes).sum::<usize>() <= SLOT_BYTES
     }
 
     /// Slots for a stage that has an item for each position along the first `axes` of `array`.

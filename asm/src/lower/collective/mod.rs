@@ -30,7 +30,7 @@ pub fn lower(program: &mut Program, has_fuel: bool) -> bool {
     let lists = Lists::of(program);
     let (functions, instances, prologue) =
         (std::mem::take(&mut program.functions), <_>::default(), <_>::default());
-    let mut expander = Expander { program, has_fuel, instances, prologue, lists };
+    let mut expander = Expander { program, has_fuel, instances, prologue, lists, empty: None };
     let mut ids = Vec::new();
     for function in functions {
         ids.push(expander.add_function(function, &ids));
@@ -47,6 +47,7 @@ struct Expander<'p> {
     /// The code that sizes the added arrays.
     prologue: Function,
     lists: Lists,
+    empty: Option<ArrayId>,
 }
 
 impl Expander<'_> {
@@ -83,7 +84,7 @@ impl Expander<'_> {
 
     fn sort(&mut self, keys: ArrayId, values: Option<ArrayId>, line: u32) -> FunctionId {
         let key = self.program[keys].element;
-        let given = values.unwrap_or_else(|| self.add_empty());
+        let given = values.unwrap_or_else(|| self.empty_array());
         let words = [
             ("ORDERED", &*ordered(key)),
             ("KeyNumber", &key.value_type().to_string()),
@@ -102,9 +103,12 @@ impl Expander<'_> {
         })
     }
 
-    /// An array with no elements.
-    fn add_empty(&mut self) -> ArrayId {
-        self.add_scratch("nothing".into(), Element::U32, &[Operand::constant(0)])
+    /// An array with no elements. There is only one, so that sorts of one array share their scratch.
+    fn empty_array(&mut self) -> ArrayId {
+        let id = self.empty.unwrap_or_else(|| {
+            self.add_scratch("nothing".into(), Element::U32, &[Operand::constant(0)])
+        });
+        *self.empty.insert(id)
     }
 
     /// `sizes` are constants, or values of [`prologue`](Self::prologue).

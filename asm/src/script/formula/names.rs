@@ -120,7 +120,7 @@ impl FreeNames {
             Some(Stmt { kind: StmtKind::Function(function), .. }) => {
                 function.params.get(position).is_some_and(|(_, ty)| !tree[ty.sizes].is_empty())
             }
-            _ => (callee, position) == ("sample", 0),
+            _ => matches!((callee, position), ("sample" | "len", 0)),
         };
         let mut usages = vec![Usage::Read(Some(0)); exprs.len()];
         let mut declared = FxHashSet::default();
@@ -207,7 +207,10 @@ impl FreeNames {
                 continue;
             }
             let text = &source[start..end];
-            if text == "sample" || keyword(text).is_some() || names.len() == MOST_NAMES {
+            if matches!(text, "sample" | "len")
+                || keyword(text).is_some()
+                || names.len() == MOST_NAMES
+            {
                 return None;
             }
             if !is_called(end) {
