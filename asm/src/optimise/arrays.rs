@@ -30,7 +30,7 @@ fn integer(operand: Operand) -> Option<i128> {
 impl<'a> ArrayFacts<'a> {
     pub fn new(declarations: &'a [Array], functions: &[Function]) -> Self {
         let same_size = match functions {
-            [_, .., main] => equal_axes(&main.code),
+            [_, .., main] => equal_axes(main.prologue()),
             _ => FxHashMap::default(),
         };
         Self { declarations, same_size, element_ranges: vec![OnceCell::new(); declarations.len()] }
@@ -125,11 +125,10 @@ impl std::ops::Index<ArrayId> for ArrayFacts<'_> {
 }
 
 /// Follows the results of `dim`s through `main`'s prologue, which is straight-line code.
-fn equal_axes(main: &[Instr]) -> FxHashMap<Axis, Axis> {
-    let prologue = main.iter().rposition(|instr| instr.op == Op::Shape).map_or(0, |last| last + 1);
+fn equal_axes(prologue: &[Instr]) -> FxHashMap<Axis, Axis> {
     let mut measured = FxHashMap::<Operand, Option<Axis>>::default();
     let mut same_size = FxHashMap::default();
-    for instr in &main[..prologue] {
+    for instr in prologue {
         let result = match (instr.op, &instr.operands[..]) {
             (Op::Dim, &[array, axis]) => {
                 Some(*same_size.get(&[array, axis]).unwrap_or(&[array, axis]))

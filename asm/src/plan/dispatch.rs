@@ -118,13 +118,3 @@ fn count_inner_branches(routine: &Routine, shared: &Uniformity) -> [usize; 2] {
     }
     counts
 }
-
-impl Step {
-    /// The array whose element it reads or writes.
-    fn accessed(&self) -> Option<ArrayId> {
-        match self {
-            Self::Read { place, .. } | Self::Write { place, .. } => Some(place.array),
-            _ => None,
-        }
-    }
-}

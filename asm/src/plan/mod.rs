@@ -541,6 +541,14 @@ impl From<Scalar> for Value {
 }
 
 impl Step {
+    /// The array whose element it reads or writes.
+    pub fn accessed(&self) -> Option<ArrayId> {
+        match self {
+            Self::Read { place, .. } | Self::Write { place, .. } => Some(place.array),
+            _ => None,
+        }
+    }
+
     /// The array that this step of a stage accesses.
     pub(crate) fn array_mut(&mut self) -> Option<&mut ArrayId> {
         match self {
@@ -590,6 +598,12 @@ impl Step {
 }
 
 impl Routine {
+    /// Each use of a variable, by a step or as a result.
+    pub fn reads(&self) -> impl Iterator<Item = Var> {
+        let values = self.steps.iter().flat_map(Step::reads).chain(self.results.iter().copied());
+        values.filter_map(Value::var)
+    }
+
     pub(crate) fn new_var(&mut self, ty: Type) -> Var {
         self.types.push(ty);
         Var { index: self.types.len() as u32 - 1, ty }

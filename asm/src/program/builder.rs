@@ -2,7 +2,7 @@
 
 use gpuvm_kernel::{Op, Type};
 
-use crate::program::{Function, Instr, Operand, Reg};
+use crate::program::{ArrayId, Function, Instr, Operand, Reg};
 
 /// Appends to a function's code, on behalf of the instruction that is being replaced.
 pub struct Builder<'f> {
@@ -64,6 +64,15 @@ impl Builder<'_> {
         let result = self.function.new_register(ty);
         self.emit(op, [result], operands);
         result.into()
+    }
+
+    /// The number of positions along the first `axes` of an array, as an `i64`.
+    pub fn positions(&mut self, array: ArrayId, axes: usize) -> Operand {
+        (0..axes as i32).fold(Operand::constant(1i64), |outer, axis| {
+            let size = self.value(Op::Dim, Type::I32, [array.into(), Operand::constant(axis)]);
+            let size = self.convert(size, Type::I64);
+            self.value(Op::Mul, Type::I64, [outer, size])
+        })
     }
 
     /// `ty` is `i32` or `i64`.

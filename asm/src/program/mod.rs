@@ -404,6 +404,12 @@ impl Function {
         self.code.iter().any(|instr| instr.op == Op::Try)
     }
 
+    /// The prologue of `main`: its code as far as the last `shape`.
+    pub fn prologue(&self) -> &[Instr] {
+        let last = self.code.iter().rposition(|instr| instr.op == Op::Shape);
+        &self.code[..last.map_or(0, |last| last + 1)]
+    }
+
     pub fn new_register(&mut self, ty: Type) -> Reg {
         self.register_count += 1;
         Reg { index: self.register_count - 1, ty }

@@ -10,7 +10,7 @@ use super::geometry::Geometry;
 use super::lvalue::{Lvalue, LvalueKind, Target};
 use super::matrix::MatrixFunction;
 use super::prelude::COMMON;
-use super::syntax::{ExprId, Name, Relation, SourceRange};
+use super::syntax::{ExprId, ExprKind, Name, Relation, SourceRange};
 use super::types::Ty;
 use super::value::{Form, Value};
 use crate::Diagnostic;
@@ -238,6 +238,21 @@ impl<'s> Compiler<'s> {
         site: SourceRange,
     ) -> Result<[ExprId; N]> {
         args.try_into().map_err(|_| self.report(Self::wrong_count(name.text, N, args.len(), site)))
+    }
+
+    /// Takes a last argument `name = value` off `args`, if they have one.
+    pub fn split_named<'a>(
+        &self,
+        args: &'a [ExprId],
+        name: &str,
+    ) -> (&'a [ExprId], Option<ExprId>) {
+        if let [rest @ .., last] = args
+            && let ExprKind::Named(given, value) = self.tree[*last].kind
+            && given.text == name
+        {
+            return (rest, Some(value));
+        }
+        (args, None)
     }
 
     pub fn only_value(

@@ -9,7 +9,7 @@ use super::Result;
 use super::code::{Class, whole};
 use super::compiler::Compiler;
 use super::lvalue::{Lvalue, LvalueKind, Target, View};
-use super::syntax::{ExprId, ExprKind, Name, SourceRange};
+use super::syntax::{ExprId, Name, SourceRange};
 use super::types::{Stored, Ty, widens};
 use super::value::{Operands, Value};
 use crate::program::format::escape;
@@ -85,15 +85,7 @@ impl<'s> Compiler<'s> {
     ) -> Result<Option<Value>> {
         self.bar("a stage", Some(name.text), site)?;
         self.sequential(&format!("`{}`", name.text), site, "parallel")?;
-        let (args, count) = match args {
-            [rest @ .., last]
-                if let ExprKind::Named(Name { text: "count", .. }, count) =
-                    self.tree[*last].kind =>
-            {
-                (rest, Some(count))
-            }
-            _ => (args, None),
-        };
+        let (args, count) = self.split_named(args, "count");
         let (first, second) = match (op, args) {
             (Op::Scan, _) | (Op::Sort, [_, _, ..]) => {
                 self.exactly(name, args, site).map(|[a, b]| (a, Some(b)))?

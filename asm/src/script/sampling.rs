@@ -8,7 +8,7 @@ use super::arithmetic::Rule;
 use super::code::{type_of, whole};
 use super::compiler::Compiler;
 use super::lvalue::{Lvalue, View};
-use super::syntax::{ExprId, ExprKind, Name, SourceRange};
+use super::syntax::{ExprId, Name, SourceRange};
 use super::types::Ty;
 use super::value::{Operands, Value};
 use crate::program::Operand;
@@ -16,14 +16,7 @@ use crate::program::Operand;
 impl<'s> Compiler<'s> {
     /// `sample(image, uv)` or `sample(image, uv, wrap = true)`, where `uv.x` runs along a row.
     pub fn sample(&mut self, name: Name<'s>, args: &[ExprId], site: SourceRange) -> Result<Value> {
-        let (args, wrap) = match *args {
-            [.., last]
-                if let ExprKind::Named(Name { text: "wrap", .. }, wrap) = self.tree[last].kind =>
-            {
-                (&args[..args.len() - 1], Some(wrap))
-            }
-            _ => (args, None),
-        };
+        let (args, wrap) = self.split_named(args, "wrap");
         let [image, uv] = self.exactly(name, args, site)?;
         let (image, view, ty) = self.image(image)?;
         let uv = self.expression(uv)?;

@@ -19,9 +19,8 @@ pub(super) fn check(program: &Program) -> Checked {
     }
     check_lists(program, main)?;
 
-    let last_shape = program[main].code.iter().rposition(|instr| instr.op == Op::Shape);
     let mut is_shaped = vec![false; program.arrays.len()];
-    for (site, instr) in sites(program, main).take(last_shape.map_or(0, |last| last + 1)) {
+    for (site, instr) in sites(program, main).take(program[main].prologue().len()) {
         let (place, op) = (Location::Instr(site), instr.op);
         match (op, instr.array().map(|id| (&program[id], &mut is_shaped[id.0 as usize]))) {
             (Op::Shape, Some((array, is_shaped))) => {

@@ -215,8 +215,7 @@ impl Script {
     #[doc(hidden)]
     pub fn is_sized_by(&self, name: &str) -> bool {
         let program = &self.0.program;
-        let main = program.functions.last().into_iter().flat_map(|main| &main.code);
-        let mut prologue = main.rev().skip_while(|instr| instr.op != Op::Shape);
+        let mut prologue = program.functions.last().into_iter().flat_map(|main| main.prologue());
         prologue
             .any(|it| it.op == Op::Load && it.array().is_some_and(|id| program[id].name == name))
     }

@@ -42,6 +42,10 @@ impl Job {
         &self.plan.stages[self.index]
     }
 
+    pub fn items(&self) -> u64 {
+        self.counters.iter().map(|counter| counter.count).product()
+    }
+
     /// Whether later slices have items for the same target.
     pub fn leaves_subtotal(&self, reduction: &Reduction) -> bool {
         self.split_axis.is_some_and(|axis| reduction.kept_axes() <= axis)

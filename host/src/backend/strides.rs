@@ -51,11 +51,17 @@ pub fn transposing_width(plan: &Plan, stage: &Stage) -> Option<u32> {
     }
 }
 
-/// Whether lanes should differ along `axis`, and not along the innermost, to share their sectors.
-pub fn suits_lanes(plan: &Plan, stage: &Stage, axis: usize) -> bool {
-    let (innermost, accesses) = (stage.code.entry().params.len() - 1, accesses(plan, stage));
-    accesses.iter().any(|it| it.prefers(axis, innermost))
-        && accesses.iter().all(|it| it.is_close_along(axis) || !it.varies_along(axis))
+/// If the stage reduces along a slow axis, how many of its axes pick its targets. Lanes should then
+/// differ along the last of those, and not along the innermost, to share their sectors.
+pub fn target_axes(plan: &Plan, stage: &Stage) -> Option<usize> {
+    let (kept, rank) = (stage.reductions.first()?.kept_axes(), stage.code.entry().params.len());
+    if !(1..rank).contains(&kept) || stage.reductions.iter().any(|it| it.kept_axes() != kept) {
+        return None;
+    }
+    let (axis, accesses) = (kept - 1, accesses(plan, stage));
+    let suits = accesses.iter().any(|it| it.prefers(axis, rank - 1))
+        && accesses.iter().all(|it| it.is_close_along(axis) || !it.varies_along(axis));
+    suits.then_some(kept)
 }
 
 fn accesses(plan: &Plan, stage: &Stage) -> Vec<Access> {

@@ -120,8 +120,7 @@ impl ReadyStage {
 
     /// The work of the present job.
     pub fn work(&self) -> Work {
-        let items = self.job.counters.iter().map(|counter| counter.count as f64).product();
-        Work { items, ..self.forecast.work }
+        Work { items: self.job.items() as f64, ..self.forecast.work }
     }
 
     pub fn is_sliced(&self) -> bool {
@@ -162,8 +161,7 @@ impl ReadyStage {
             let (next, axis) = slicer.cut(stage, slicing.items.map_or(u64::MAX, |it| it as u64));
             (job.counters, job.split_axis) = (counters_of(&next), Some(axis));
             job.targets = targets_of(stage, &job.counters, &job.uniforms, arrays);
-            let items: f64 = job.counters.iter().map(|counter| counter.count as f64).product();
-            (*intervals, job.work) = (next, items * forecast.work.operations);
+            (*intervals, job.work) = (next, job.items() as f64 * forecast.work.operations);
             slicer.redirect(job);
         }
         let save = |array| Ok((array, arrays[array].snapshot()?));

@@ -225,11 +225,7 @@ impl Expander<'_> {
         item: Operand,
     ) -> Slots {
         let mut prologue = self.in_prologue();
-        let items = (0..axes as i32).fold(Operand::constant(1i64), |outer, axis| {
-            let size = prologue.value(Op::Dim, Type::I32, [array.into(), Operand::constant(axis)]);
-            let size = prologue.convert(size, Type::I64);
-            prologue.value(Op::Mul, Type::I64, [outer, size])
-        });
+        let items = prologue.positions(array, axes);
         let [full_blocks, _] = split(&mut prologue, items);
         let blocks = prologue.value(Op::Add, Type::I32, [full_blocks, Operand::constant(1)]);
         let sizes = [blocks, Operand::constant(1 << BLOCK_BITS)];

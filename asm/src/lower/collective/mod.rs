@@ -150,8 +150,7 @@ impl Expander<'_> {
         let (first, code) = (main.register_count, &mut self.prologue.code);
         code.iter_mut().for_each(|it| it.rename(|reg| Reg { index: first + reg.index, ..reg }));
         main.register_count += self.prologue.register_count;
-        let end =
-            main.code.iter().rposition(|instr| instr.op == Op::Shape).map_or(0, |last| last + 1);
+        let end = main.prologue().len();
         main.code.splice(end..end, code.drain(..));
     }
 }

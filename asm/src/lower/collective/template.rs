@@ -84,9 +84,8 @@ impl Expander<'_> {
         let instance = Instance { arrays: program.arrays.iter().map(array).collect(), program };
 
         let top_level = instance.program.functions.last().expect("a script has top-level code");
-        let shapes = top_level.code.iter().rposition(|instr| instr.op == Op::Shape);
         let mut registers = FxHashMap::<Reg, Reg>::default();
-        for instr in &top_level.code[..shapes.map_or(0, |last| last + 1)] {
+        for instr in top_level.prologue() {
             if instr.op == Op::Shape
                 && instr.array().is_some_and(|id| instance.program[id].role != Role::Scratch)
             {

@@ -166,16 +166,10 @@ impl Lowering<'_> {
     /// Extends the prologue of `main`.
     fn shape_accumulators(&mut self) {
         let mut main = self.program.functions.pop().expect("a script has a `main`");
-        let end = main.code.iter().rposition(|it| it.op == Op::Shape).map_or(0, |last| last + 1);
-        let rest = main.code.split_off(end);
+        let rest = main.code.split_off(main.prologue().len());
         let code = &mut Builder { function: &mut main, line: 1 };
         for target in Vec::from_iter(self.accumulators.keys().copied()) {
-            let mut len = Operand::constant(1i64);
-            for axis in 0..self.program[target].sizes.len() as i32 {
-                let size = code.value(Op::Dim, Type::I32, [target.into(), Operand::constant(axis)]);
-                let size = code.convert(size, Type::I64);
-                len = code.value(Op::Mul, Type::I64, [len, size]);
-            }
+            let len = code.positions(target, self.program[target].sizes.len());
             inline(code, &self.instance(Entry::Shape, target, code.line), [len]);
         }
         main.code.extend(rest);

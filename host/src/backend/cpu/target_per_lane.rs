@@ -20,14 +20,9 @@ const MAX_BITS: u32 = 30;
 
 /// If the stage suits this, how many of its axes pick its targets.
 pub fn kept_axes(plan: &Plan, stage: &Stage) -> Option<usize> {
-    let kept = stage.reductions.first()?.kept_axes();
     // With a loop, an item that never ends could keep a lower one from running, and trapping.
-    let suits = (1..stage.code.entry().params.len()).contains(&kept)
-        && stage.reductions.len() <= MAX_REDUCTIONS
-        && stage.reductions.iter().all(|it| it.kept_axes() == kept)
-        && !plan.traits(&stage.code).has_loops
-        && strides::suits_lanes(plan, stage, kept - 1);
-    suits.then_some(kept)
+    let suits = stage.reductions.len() <= MAX_REDUCTIONS && !plan.traits(&stage.code).has_loops;
+    suits.then(|| strides::target_axes(plan, stage))?
 }
 
 /// The size of a unit, in rows and lanes.

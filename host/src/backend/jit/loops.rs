@@ -92,12 +92,7 @@ impl Emitter<'_> {
     /// iterations. `ptxas` would leave it rolled, and each read would wait for the last.
     pub fn should_strip_mine(&self, steps: &[Step], count: u64) -> bool {
         let Some((body, _)) = unrollable(steps, self.coarsening.0) else { return false };
-        let arrays = || {
-            body.iter().filter_map(|step| match step {
-                Step::Read { place, .. } | Step::Write { place, .. } => Some(place.array),
-                _ => None,
-            })
-        };
+        let arrays = || body.iter().filter_map(Step::accessed);
         count > 2 * u64::from(MAX_COPIES)
             && arrays().next().is_some()
             && !arrays().any(|it| self.is_private(it))

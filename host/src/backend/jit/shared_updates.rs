@@ -49,16 +49,13 @@ pub fn arrays(plan: &Plan, stage: &Stage) -> Vec<(ArrayId, Op)> {
     }
     for routine in &stage.code.routines {
         let mut is_read = vec![false; routine.types.len()];
-        let reads =
-            routine.steps.iter().flat_map(Step::reads).chain(routine.results.iter().copied());
-        reads.filter_map(|value| value.var()).for_each(|var| is_read[var.index as usize] = true);
+        routine.reads().for_each(|var| is_read[var.index as usize] = true);
         for step in &routine.steps {
             found.retain(|&(array, op)| match *step {
                 Step::Update { with, place, result, .. } if place.array == array => {
                     with == op && !is_read[result.index as usize]
                 }
-                Step::Read { place, .. } | Step::Write { place, .. } => place.array != array,
-                _ => true,
+                _ => step.accessed() != Some(array),
             });
         }
     }

@@ -24,14 +24,11 @@ const MAX_REDUCTIONS: usize = 4;
 
 /// If the stage suits this, the innermost of the axes that pick its targets.
 pub fn axis(plan: &Plan, stage: &Stage) -> Option<usize> {
-    let (entry, kept) = (stage.code.entry(), stage.reductions.first()?.kept_axes());
-    let suits = (1..entry.params.len()).contains(&kept)
-        && stage.reductions.len() <= MAX_REDUCTIONS
-        && stage.reductions.iter().all(|it| it.kept_axes() == kept)
-        && entry.steps.iter().all(is_straight_line)
-        && size_of_all(&entry.steps) <= LIGHT_BODY
-        && strides::suits_lanes(plan, stage, kept - 1);
-    suits.then(|| kept - 1)
+    let (kept, steps) = (strides::target_axes(plan, stage)?, &stage.code.entry().steps);
+    let suits = stage.reductions.len() <= MAX_REDUCTIONS
+        && steps.iter().all(is_straight_line)
+        && size_of_all(steps) <= LIGHT_BODY;
+    suits.then_some(kept - 1)
 }
 
 /// The registers that place a thread in its unit. `%tile` counts its items of the current target.

@@ -63,10 +63,9 @@ impl Budget {
         if each == 0 {
             return Ok(MOST_SCRATCH);
         }
-        let items: u64 = job.counters.iter().map(|counter| counter.count).product();
         let cause = || format!("the private arrays of the stage on line {}", job.stage().line);
         self.check(
-            TARGET_BYTES * targets + u128::from(items.min(FEWEST_AT_ONCE) * u64::from(each)),
+            TARGET_BYTES * targets + u128::from(job.items().min(FEWEST_AT_ONCE) * u64::from(each)),
             cause,
         )?;
         Ok(MOST_SCRATCH.min(limit - (self.used + TARGET_BYTES * targets) as u64))

@@ -36,10 +36,8 @@ impl Conditions {
             return found;
         }
         let mut mentions = vec![0u32; routine.types.len()];
-        let reads =
-            routine.steps.iter().flat_map(Step::reads).chain(routine.results.iter().copied());
         let writes = routine.steps.iter().flat_map(Step::writes).chain(&routine.params).copied();
-        reads.filter_map(Value::var).chain(writes).for_each(|it| mentions[it.index as usize] += 1);
+        routine.reads().chain(writes).for_each(|it| mentions[it.index as usize] += 1);
         found.is_tested = vec![false; mentions.len()];
 
         for (at, step) in routine.steps.iter().enumerate() {
