@@ -45,7 +45,6 @@ def last_before(times: list[float]) -> list[int]:
 
 
 def with_gpuvm(x: Floats, y: Floats, seconds: int, seed: int) -> Fit:
-    import gpuvm
     from gpuvm.sklearn import SymbolicRegressor
 
     seen: list[tuple[float, Any, Any]] = []
@@ -60,9 +59,8 @@ def with_gpuvm(x: Floats, y: Floats, seconds: int, seed: int) -> Fit:
     def finished(seconds: float, front: Any, finisher: Any) -> tuple[float, Predictor]:
         """What a fit that ended then would have given, and when."""
         start = time.perf_counter()
-        text = model._text(finisher(front.best)[1].formula, model._names())
-        seconds += time.perf_counter() - start
-        return seconds, lambda x: np.broadcast_to(gpuvm.eval(text, x, tier="cpu"), len(x))
+        formula = finisher(front.best)[1].formula
+        return seconds + time.perf_counter() - start, lambda x: finisher.problem.values(formula, x)
 
     def history() -> list[tuple[float, Predictor]]:
         return [finished(*seen[index]) for index in last_before([it[0] for it in seen])]

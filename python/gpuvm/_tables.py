@@ -26,8 +26,11 @@ def names(table: Any) -> list[str]:
 def with_matrix(operands: Any, is_wanted: bool) -> tuple[Any, str | None]:
     """`operands` as a table, and the one of two axes whose columns a formula may name or number.
 
-    An array by itself is that matrix, and is called `X`. A mapping has one only if it `is_wanted`.
+    An array by itself is that matrix, and is called `X`. So is a frame whose columns have no names.
+    A mapping has one only if it `is_wanted`.
     """
+    if hasattr(operands, "columns") and len(operands.columns) and not names(operands):
+        operands = np.asarray(operands)
     is_table = any(hasattr(operands, it) for it in ("keys", "columns", "column_names"))
     if not is_table and _rank(operands) == 2 and not _has_fields(operands):
         return {"X": operands}, "X"

@@ -65,6 +65,49 @@ def test_a_weight_is_a_number_of_copies_and_order_does_not_matter():
     assert weighted.pareto_front_ == repeated.pareto_front_
 
 
+def test_large_whole_weights_are_not_taken_for_so_many_observations():
+    x = rows(40, 2)
+    y = x[:, 0] + noise(40, 0.5)
+    whole, other = (small(generations=3).fit(x, y, 1e5 + it * np.arange(40)) for it in (1, 1.001))
+    assert whole.size_ == other.size_ == 1
+
+
+def test_a_failed_fit_leaves_the_last_one_as_it_was():
+    frame = pd.DataFrame(rows(12, 2), columns=["a", "b"])
+    model = small().fit(frame, frame.a)
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(frame[["b", "a"]] * np.nan, frame.a)
+    assert model.sympy() == sympy.Symbol("a") and np.array_equal(model.predict(frame), frame.a)
+
+
+def test_eval_reads_the_formula_on_any_frame_that_was_fitted():
+    large = rows(24, 2, 3e9, 4e9).astype(np.int64)
+    for columns, formula in [(large, "f64(x0)*f64(x1)"), (large % 100, "x0*x1")]:
+        frame, y = pd.DataFrame(columns), columns.astype(float).prod(axis=1)
+        assert small(generations=4).fit(frame, y).formula_ == formula
+        assert np.array_equal(gpuvm.eval(formula, frame), y)
+    flags = pd.DataFrame(large % 2 == 0, columns=["p", "q"])
+    model = small().fit(flags, 1.0 * flags.p + flags.q)
+    assert np.array_equal(gpuvm.eval(model.formula_, flags), model.predict(flags))
+
+
+def test_a_warm_start_drops_what_the_new_primitives_cannot_write():
+    x = rows(24, 2)
+    model = small(generations=4, warm_start=True).fit(x, x[:, 0] / x[:, 1])
+    assert model.formula_ == "x0/x1"
+    assert "/x" not in model.set_params(primitives="+").fit(x, x[:, 0] / x[:, 1]).formula_
+
+
+def test_extreme_numbers():
+    x = rows(24, 2)
+    model = small(generations=4, loss="square(prediction-y)").fit(
+        x, 1e25 * x[:, 0], x[:, 1] * 1e307
+    )
+    assert model.formula_ == "1e+25*x0"
+    with pytest.warns(UserWarning, match="rescale X"):
+        small(generations=4).fit(x * 1e-200, x.prod(axis=1))
+
+
 def test_constant_tables():
     assert small().fit(rows(5, 2), np.full(5, 0.25)).predict(rows(2, 2)).tolist() == [0.25, 0.25]
     assert small().fit(np.ones((4, 1)), [1, 2, 3, 6]).formula_ == "3.0"
@@ -117,6 +160,12 @@ def test_bad_tables():
         small().fit(frame[["a"]], [1e-200, 0, 0])
     with pytest.raises(ValueError, match="y contains NaN"):
         small().fit(frame[["a"]], [1, np.nan, 3])
+    with pytest.raises(ValueError, match="missing value|contains NaN"):
+        small().fit(frame[["a"]], np.array([1, None, 3]))
+    with pytest.raises(ValueError, match="extreme for this loss"):
+        small(loss="log1p(abs(y - prediction))").fit(frame[["a"]], [1e20, 2e20, 4e20])
+    with pytest.raises(ValueError, match="name of a primitive"):
+        small(primitives=["fn a(x: f32) -> f32 { return x }"]).fit(frame[["a"]], [1, 2, 3])
 
 
 def test_every_tier_gives_the_same_formulas(gpu, tier):
@@ -165,6 +214,17 @@ def test_a_robust_loss_ignores_outliers(speed):
     model = large(loss="abs(y - prediction)", max_size=5).fit(x, y)
     assert model.predict([[1], [5]]) == pytest.approx([3, 11], abs=0.02)
     assert model.loss_ == pytest.approx(np.abs(model.predict(x) - y).mean())
+
+
+def test_another_loss_on_an_extreme_target(speed):
+    x = rows(60, 2)
+    assert large(loss="abs(y - prediction)").fit(x, 1e25 * x.prod(axis=1)).formula_ == "1e+25*x0*x1"
+
+
+def test_a_variable_far_from_zero_keeps_its_digits(speed):
+    t = np.arange(60.0)
+    model = large().fit(np.c_[1.7e12 + t], t**2)
+    assert model.loss_ < 1e-12
 
 
 def test_own_primitives(speed):

@@ -129,3 +129,15 @@ def test_sympy_gets_exact_numbers_and_expands_simple_functions():
     a, b, c = sympy.symbols("E, lambda, x_1")
     wanted = 2 * a / sympy.sqrt(1 + b**2) * sympy.Function("long")(c) / 3
     assert _printing.to_sympy(formula, ["E", "lambda", "x_1"], own) == wanted
+
+
+def test_sympy_expands_nothing_that_it_would_misread():
+    for source in [
+        "const E = 3.0\nfn g(p: f32) -> f32 { return sin(E * p) }",
+        "fn g(p: f32) -> f32 { return p + f32(p > 3) }",
+        "fn g(p: f32) -> f32 { return where(p == 3, 1, p) }",
+    ]:
+        found = _printing.to_sympy(_formula.call("g", INPUTS[0]), NAMES, {"g": source})
+        assert found == sympy.Function("g")(sympy.Symbol("a"))
+    equal = _printing.to_sympy(_formula.call("==", *INPUTS[:2]), NAMES, {})
+    assert [equal.subs({"a": 1, "b": b}) for b in (1, 2)] == [1, 0]

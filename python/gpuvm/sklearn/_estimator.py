@@ -5,7 +5,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.utils import check_random_state
+from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
@@ -122,6 +122,16 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Searches until a limit, an exact fit or Ctrl-C, and keeps the best that it has found."""
+        before = dict(vars(self))
+        try:
+            self._fit(X, y, sample_weight)
+        except BaseException:
+            # An earlier formula must not be left with the names of another table.
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         start = time.perf_counter()
         self._validate_params()
         problem = Problem.read(self.primitives, self.loss, int(self.max_size), self.search)
@@ -140,12 +150,14 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("sample_weight must have a weight that is not zero")
         seed = int(check_random_state(self.random_state).randint(1 << 31))
         names = [_printing.quoted(name) for name in self._names()]
+        problem.check_names(self._names())
         table = Table.read(x, np.asarray(y), weights, names, seed)
         problem.check_loss(table.y)
         units = Units.of(table, problem)
         finisher = Finisher(problem, table, units)
 
-        earlier = [it for it in self._formulas if problem.can_write(it)] if resumes else []
+        earlier = self._formulas if resumes else []
+        earlier = [it for it in earlier if problem.can_write(it, self._problem)]
         generation = self.generations_ if resumes else 0
         trees = _migrants([units.inward(it, table) for it in earlier], problem)
         if units.columns and np.ptp(table.y) > 0:
@@ -158,16 +170,17 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         front, chosen = finisher(trees, earlier)
         self._formulas: list[Sum] = [model.formula for model in front]
-        self._chosen, self._problem = chosen.formula, replace(problem, files=())
+        self._chosen = chosen.formula
+        self._problem: Problem = replace(problem, files=())
+        integers = _integer_types(X)
         self.pareto_front_ = [
-            {"size": it.size, "loss": it.loss, "formula": self._text(it.formula, names)}
-            for it in front
+            {"size": size, "loss": loss, "formula": problem.text(it, names, table.x, integers)}
+            for it, size, loss, _ in front
         ]
-        self.formula_ = self._text(chosen.formula, names)
+        self.formula_ = problem.text(chosen.formula, names, table.x, integers)
         self.size_, self.loss_ = chosen.size, chosen.loss
         self.definitions_ = problem.definitions
         self.generations_: int = generation
-        return self
 
     def _run(
         self, runner: Search | Cluster, finisher: Finisher, trees: Trees, start: float
@@ -200,7 +213,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 if runner.generation >= min(last, give_up) or time.perf_counter() >= deadline:
                     break
         except KeyboardInterrupt:
-            warnings.warn("The search was interrupted, and has kept its best so far.", stacklevel=3)
+            warnings.warn("The search was interrupted, and has kept its best so far.", stacklevel=4)
         if shows:
             print(file=sys.stderr)
         return trees
@@ -223,9 +236,6 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         numbered = (f"x{column}" for column in range(self.n_features_in_))
         return list(getattr(self, "feature_names_in_", numbered))
 
-    def _text(self, formula: Sum, names: Sequence[str]) -> str:
-        return _printing.text(formula, names, self._problem.has_squares)
-
     def __getstate__(self) -> dict[str, Any]:
         # A connection cannot be stored.
         return {**super().__getstate__(), "client": None}
@@ -241,13 +251,20 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def _integer_types(X: Any) -> dict[int, np.dtype[Any]]:
+    """The type of each column that holds integers or booleans."""
+    X = X if hasattr(X, "columns") else np.asarray(X)
+    columns = (np.asarray(_safe_indexing(X, index, axis=1)) for index in range(X.shape[1]))
+    return {index: it.dtype for index, it in enumerate(columns) if it.dtype.kind in "biu"}
+
+
 def _migrants(formulas: Iterable[Sum], problem: Problem) -> Trees:
     trees = (_trees.to_nodes(formula, problem) for formula in formulas)
     return _trees.stack([it for it in trees if len(it) < problem.length], problem.length)
 
 
 def _show(front: Front, finisher: Finisher, generation: int, seconds: float) -> None:
-    loss = float(front.losses.min()) * float(finisher.units.target.scale) ** 2
+    loss = float(front.losses.min()) * finisher.units.loss_scale
     line = f"{seconds:.1f} s, generation {generation}: loss {loss:.4g}"
     print(
         f"\r{line} with {front.losses.argmin()} nodes".ljust(70),

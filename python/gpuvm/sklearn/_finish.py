@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -117,7 +119,7 @@ class Finisher:
 
         inward = self.units.inward(chosen.formula, self.table)
         better = self._polished([inward], 4 * self.steps, len(self.table.y))
-        (better_model,) = self.raw(better, 0, _SCORED_ROWS)
+        (better_model,) = self.raw(better or [chosen.formula], 0, _SCORED_ROWS)
         if better_model.size <= chosen.size and better_model.loss < math.inf:
             chosen = better_model
         if chosen.loss <= max(1e-6 * front[0].loss, self.raw.exact):
@@ -129,8 +131,17 @@ class Finisher:
 
     def _polished(self, formulas: Sequence[Sum], steps: int, rows: int) -> list[Sum]:
         """Fits in the search's units, where that is best conditioned, and gives the caller's."""
-        models = self.scaled(formulas, steps, rows)
-        return [self.raw.tidy(self.units.outward(model.formula)) for model in models]
+        models, polished = self.scaled(formulas, steps, rows), []
+        for model in models:
+            with suppress(OverflowError):
+                formula = self.raw.tidy(self.units.outward(model.formula))
+                if all(0 < abs(float(it)) < math.inf for it in coefficients(formula)):
+                    polished.append(formula)
+                    continue
+            if model.loss == min(it.loss for it in models) < math.inf:
+                why = "The best formula is left out, as its constants are out of range; rescale X."
+                warnings.warn(why, stacklevel=5)
+        return polished
 
     def _front(self, models: Iterable[Model]) -> list[Model]:
         front: list[Model] = []

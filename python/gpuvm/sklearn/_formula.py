@@ -205,10 +205,16 @@ def coefficients(formula: Sum) -> Iterator[Number]:
                 yield from coefficients(inner)
 
 
-def functions(formula: Sum) -> set[str]:
-    bases = [base for term in formula.terms for base, _ in term.factors]
-    inside = (name for base in bases for it in _inner_sums(base) for name in functions(it))
-    return {base.name for base in bases if isinstance(base, Call)}.union(inside)
+def operations(formula: Sum) -> set[str]:
+    """The primitives that it uses. A square counts as a product."""
+    used = {"+"} if len(formula.terms) > 1 else set()
+    for _, factors in formula.terms:
+        for base, power in factors:
+            used.update(*map(operations, _inner_sums(base)))
+            used |= {base.name} if isinstance(base, Call) else set()
+            used |= {"inv"} if power < 0 else set()
+            used |= {"*"} if abs(power) > 1 or len(factors) > 1 else set()
+    return used
 
 
 def count_fitted(formula: Sum) -> int:
@@ -290,8 +296,14 @@ def _pivot(formula: Sum, keeps_sign: bool) -> tuple[Number, Sum]:
     def rank(term: Term) -> tuple[bool, bool, bool]:
         # The best is one that is exact already, then one that takes nodes, and then an offset.
         is_free = _has_variable(term) or all(power < 0 for _, power in term.factors)
-        return isinstance(term.coefficient, float), is_free, bool(term.factors)
+        return isinstance(term.coefficient, float), is_free, bool(term.factors) != is_shift
 
+    # Not `1 + c*x`, which loses the digits of a variable that is far from 0.
+    match formula.terms:
+        case (Term(_, ((Input(), 1),)), Term(_, ())):
+            is_shift = True
+        case _:
+            is_shift = False
     chosen = min(formula.terms, key=rank)
     sign = -ONE if keeps_sign and chosen.coefficient < 0 else ONE
     pivot = sign * chosen.coefficient

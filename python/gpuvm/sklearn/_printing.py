@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from ._formula import Base, Call, Input, Number, Pi, Sum, Term
+from ._formula import Base, Call, Factors, Input, Number, Pi, Sum, Term
 
 _KEYWORDS = re.compile(
     "and|break|const|continue|else|false|fn|for|if|in|let|not|or|parallel|return|struct|true|var"
@@ -15,6 +15,9 @@ _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 
 # The built-ins that SymPy lacks, or has under another name.
 _IN_SYMPY = {
+    **{it: f"Piecewise((1, Rel(a, b, {it!r})), (0, True))" for it in _COMPARISONS},
+    "%": "Mod(a, b)",
+    "//": "floor(a / b)",
     "abs": "Abs(a)",
     "cbrt": "real_root(a, 3)",
     "ceil": "ceiling(a)",
@@ -23,12 +26,12 @@ _IN_SYMPY = {
     "cube": "a**3",
     "exp2": "2**a",
     "expm1": "exp(a) - 1",
-    "f64": "Piecewise((1, a), (0, True))",
     "fma": "a * b + c",
     "fmax": "Max(a, b)",
     "fmin": "Min(a, b)",
     "fract": "frac(a)",
     "hypot": "sqrt(a**2 + b**2)",
+    "lgamma": "loggamma(a)",
     "log10": "log(a, 10)",
     "log1p": "log(1 + a)",
     "log2": "log(a, 2)",
@@ -42,6 +45,8 @@ _IN_SYMPY = {
     "trunc": "sign(a) * floor(Abs(a))",
     "where": "Piecewise((b, a), (c, True))",
 }
+# Those that mean the same there.
+_SHARED = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp floor gamma log sign sin sinh sqrt tan tanh"
 
 
 def quoted(name: str) -> str:
@@ -99,7 +104,7 @@ def _split(value: Number) -> tuple[list[str], list[str]]:
 
 
 def to_sympy(formula: Sum, names: Sequence[str], own: Mapping[str, str]) -> Any:
-    """`own` has the source of the caller's functions. Those that are one `return` are expanded."""
+    """`own` has the source of the caller's functions. Those of one plain `return` are expanded."""
     import sympy
 
     def function(parameters: Sequence[str], body: str, known: dict[str, Any]) -> Any:
@@ -109,11 +114,33 @@ def to_sympy(formula: Sum, names: Sequence[str], own: Mapping[str, str]) -> Any:
         return apply
 
     known = {name: function("abc", body, {}) for name, body in _IN_SYMPY.items()}
+    known |= {name: getattr(sympy, name) for name in _SHARED.split()}
     for name, source in own.items():
-        parts = re.fullmatch(r"[^(]*\(([^)]*)\)[^{]*\{\s*return\b([^{}#;]*)\}\s*", source)
-        if parts and not re.search(r"\b(and|or|not)\b", parts[2]):
-            known[name] = function(re.findall(r"(\w+)\s*:", parts[1]), parts[2], dict(known))
-        else:
-            known[name] = sympy.Function(name)
-    symbols = {f"_{index}": sympy.Symbol(name) for index, name in enumerate(names)}
-    return sympy.sympify(text(formula, list(symbols), True), known | symbols)
+        known.pop(name, None)
+        # SymPy would read `==` as a test of form, and any other name as one of its own.
+        simple = r"fn[^(]*\(([^)]*)\)[^{]*\{\s*return\b((?:[^{}#;=]|[<>]=)*)\}"
+        if parts := re.fullmatch(simple, source):
+            parameters = re.findall(r"(\w+)\s*:", parts[1])
+            if {*re.findall(r"\b[^\W\d]\w*", parts[2])} <= {*parameters, *known, "pi"}:
+                known[name] = function(parameters, parts[2], dict(known))
+
+    def whole(formula: Sum) -> Any:
+        return sympy.Add(*(product(*term) for term in formula.terms))
+
+    def product(coefficient: Number, factors: Factors) -> Any:
+        above, below = _split(max(coefficient, -coefficient))
+        magnitude = sympy.Number(*above or ["1"]) / sympy.Number(*below or ["1"])
+        powers = (factor(base) ** power for base, power in factors)
+        return sympy.Mul(-magnitude if coefficient < 0 else magnitude, *powers)
+
+    def factor(base: Base) -> Any:
+        match base:
+            case Input(column):
+                return sympy.Symbol(names[column])
+            case Pi():
+                return sympy.pi
+            case Call(name, operands):
+                return known.get(name, sympy.Function(name))(*map(whole, operands))
+        return whole(base)
+
+    return whole(formula)

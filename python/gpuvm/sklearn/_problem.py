@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 import gpuvm
 
-from ._formula import KNOWN_FUNCTIONS, Sum, functions
+from ._formula import KNOWN_FUNCTIONS, Sum, operations
 from ._printing import text
 
 SOURCES = Path(__file__).with_name("search")
@@ -31,7 +32,12 @@ _SYNONYMS = {
     "neg": (),
 }
 # Formulas are simplified by what these names usually mean.
-_RESERVED = {*KNOWN_FUNCTIONS, *ARITHMETIC, "loss"}
+_RESERVED = {*KNOWN_FUNCTIONS, *ARITHMETIC, "loss", "y", "prediction"}
+_SPELLINGS_OF_SQUARED_ERROR = {
+    form.format(error)
+    for error in ("y-prediction", "prediction-y")
+    for form in ("({})**2", "({})**2.0", "square({})", "pow({},2)", "({0})*({0})")
+}
 # A formula knows these, and a script does not.
 _PRELUDE = """fn inv(a: f32) -> f32 { return 1 / a }
 fn square(a: f32) -> f32 { return a * a }
@@ -85,7 +91,8 @@ class Problem:
 
         loss = SQUARED_ERROR if loss is None else loss.strip().replace("^", "**")
         gpuvm.compile(f"{definitions}\n{_loss_function(loss)}", name="loss")
-
+        if "".join(loss.split()) in _SPELLINGS_OF_SQUARED_ERROR:
+            loss = SQUARED_ERROR
         if not re.search(r"\bprediction\b", loss):
             raise ValueError(f"the loss must depend on `prediction`, and `{loss}` does not")
 
@@ -121,10 +128,30 @@ class Problem:
         return 24 if self.max_size <= 64 else 32
 
     def values(self, formula: Sum, x: NDArray[np.float64]) -> NDArray[np.float64]:
-        names = [f"x[:, {column}]" for column in range(x.shape[1])]
+        names = [f"`the table`[:, {column}]" for column in range(x.shape[1])]
         source = text(formula, names, self.has_squares)
-        values = gpuvm.eval(source, {"x": x}, definitions=self.definitions, tier="cpu")
+        values = gpuvm.eval(source, {"the table": x}, definitions=self.definitions, tier="cpu")
         return np.array(np.broadcast_to(values, len(x)), np.float64)
+
+    def text(
+        self, formula: Sum, names: list[str], x: NDArray[np.float64], integers: dict[int, Any]
+    ) -> str:
+        """The columns in `integers` have those types. They are cast if `eval` would otherwise
+        refuse them, or overflow on the rows `x`."""
+        plain = text(formula, names, self.has_squares)
+        if not integers:
+            return plain
+        x = x[[*x.argmin(axis=0), *x.argmax(axis=0), *range(min(len(x), 1024))]]
+        typed = {
+            name.strip("`"): x[:, column].astype(integers.get(column, np.float64))
+            for column, name in enumerate(names)
+        }
+        with suppress(gpuvm.Error):
+            values = gpuvm.eval(plain, typed, definitions=self.definitions, tier="cpu")
+            if np.allclose(values, self.values(formula, x), rtol=1e-9, atol=0):
+                return plain
+        cast = [f"f64({name})" if column in integers else name for column, name in enumerate(names)]
+        return text(formula, cast, self.has_squares)
 
     def losses(self, y: NDArray[Any], prediction: NDArray[Any]) -> NDArray[np.float64]:
         operands = {"y": y, "prediction": prediction}
@@ -140,8 +167,19 @@ class Problem:
         if not np.isfinite(losses).any():
             raise ValueError(f"the loss `{self.loss}` is not finite for any of these targets")
 
-    def can_write(self, formula: Sum) -> bool:
-        return functions(formula) <= self.chosen
+    def check_names(self, columns: Iterable[str]) -> None:
+        """Unlike the built-ins, these functions cannot share a name with an operand."""
+        own = (name for _, source in self.own for name in _declared(source))
+        if taken := {*own, *self.chosen & {"cube"}}.intersection(columns):
+            raise ValueError(f"the column `{min(taken)}` has the name of a primitive; rename one")
+
+    def can_write(self, formula: Sum, earlier: Self) -> bool:
+        """Whether it still has all that a formula of an `earlier` problem needs."""
+        kept = set(zip(self.primitives, self.arities)) & set(
+            zip(earlier.primitives, earlier.arities)
+        )
+        removed = earlier.chosen - {name for name, _ in kept if name in self.chosen}
+        return not removed & operations(formula)
 
     def script(
         self, name: str, tier: str, length: int, coefficients: int, real: str = "f32"

@@ -64,7 +64,9 @@ class Table:
         for column in np.flatnonzero(~(np.isfinite(low) & np.isfinite(high))).tolist():
             what = "a missing value (NaN)" if np.isnan(low[column]) else "an infinity"
             raise ValueError(f"X has {what} in column {names[column]}; drop or fill those rows")
-        if 0 < (largest := float(np.abs(y.astype(np.float64)).max())) < 1e-120 or largest > 1e150:
+        if np.isnan(largest := float(np.abs(y.astype(np.float64)).max())):
+            raise ValueError("y has a missing value; drop those rows")
+        if 0 < largest < 1e-120 or largest > 1e150:
             raise ValueError(f"y reaches {largest:g}, whose square is out of range; rescale it")
         margin = _MARGIN * high - _MARGIN * low
         below = np.where(low >= 0, np.maximum(low - margin, low / 2), low - margin)
@@ -77,13 +79,16 @@ class Table:
         # matter, and a weight of 2 is the same as a second copy.
         rows = np.column_stack([x, y]).astype(np.float64) + 0.0
         _, first, group = np.unique(_hashes(rows, seed), return_index=True, return_inverse=True)
+        if not 1e-100 < weights.max() < 1e100:
+            weights = weights / weights.max()
         rows, weights = rows[first], np.bincount(group, weights).astype(np.float64)
         with np.errstate(over="ignore"):
             is_single = (rows[:, -1].astype(np.float32) == rows[:, -1]).all() or x.dtype == "f4"
         shares = weights / weights.sum()
         box = np.column_stack([below, above])
         precision = 1e-7 if is_single else 1e-12
-        return cls(rows[:, :-1], rows[:, -1], shares, box, _observations(weights), precision)
+        observations = _observations(rows[:, -1], weights)
+        return cls(rows[:, :-1], rows[:, -1], shares, box, observations, precision)
 
     def window(self, start: int, count: int) -> Self:
         """`count` rows from `start`, wrapping around at the end; or all, if that is no more."""
@@ -117,11 +122,33 @@ def _hashes(rows: Floats, seed: int) -> NDArray[np.uint64]:
     return hashes
 
 
-def _observations(weights: Floats) -> float:
-    """Whole numbers count repeats. For other weights, this is Kish's effective sample size."""
-    if (weights == weights.round()).all() and weights.sum() < 2**53:
+def _observations(y: Floats, weights: Floats) -> float:
+    """Kish's effective sample size. Only where `y` has few values do rows coincide by chance, so
+    only there is each copy of a row evidence of its own."""
+    is_discrete = 2 * len(np.unique(y)) <= len(y)
+    if is_discrete and (weights == weights.round()).all() and weights.sum() < 2**53:
         return float(weights.sum() / np.gcd.reduce(weights.astype(np.int64)))
     return float(1 / ((weights / weights.sum()) ** 2).sum())
+
+
+def _target_unit(y: Floats, problem: Problem) -> tuple[Unit, float]:
+    """A unit that only multiplies the loss by some number, and that number."""
+    largest = float(np.abs(y).max())
+    best = Unit.of(float(y.min()), float(y.max()))
+    if problem.loss == SQUARED_ERROR or best == Unit():
+        return best, float(best.scale) ** 2
+    some = y[:1024]
+    pairs = np.tile(some, 3), np.ravel(some + np.outer([1, 1e-2, 1e-4], np.roll(some, 1) - some))
+    losses = problem.losses(*pairs)
+    for unit in (best, Unit.of(-largest, largest)):
+        scaled = problem.losses(*((it - float(unit.shift)) / float(unit.scale) for it in pairs))
+        with np.errstate(all="ignore"):
+            ratio = float(losses.sum() / scaled.sum())
+            if np.allclose(ratio * scaled, losses, rtol=1e-3, atol=1e-12 * losses.max()):
+                return unit, ratio
+    if not 1e-15 < largest < 1e15:
+        raise ValueError(f"y reaches {largest:g}, which is extreme for this loss; rescale both")
+    return Unit(), 1.0
 
 
 @dataclass(frozen=True)
@@ -131,14 +158,13 @@ class Units:
     columns: tuple[int, ...]
     inputs: tuple[Unit, ...]
     target: Unit
+    loss_scale: float  # A loss in the caller's units, over the same in these.
 
     @classmethod
     def of(cls, table: Table, problem: Problem) -> Self:
         columns = np.flatnonzero(table.x.min(axis=0) < table.x.max(axis=0)).tolist()
         inputs = tuple(Unit.of(*table.box[column].tolist()) for column in columns)
-        # Any other loss may depend on the target's units.
-        target = Unit.of(float(table.y.min()), float(table.y.max()))
-        return cls(tuple(columns), inputs, target if problem.loss == SQUARED_ERROR else Unit())
+        return cls(tuple(columns), inputs, *_target_unit(table.y, problem))
 
     def of_table(self, table: Table) -> Table:
         shifts, scales = np.array(self.inputs, np.float64).reshape(-1, 2).T
