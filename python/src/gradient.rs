@@ -1,10 +1,8 @@
 //! `Script.vjp`, and the pullback that it gives.
 //!
-//! A pullback is an ordinary call of the script's [`Adjoint`], with the first call's arguments.
+//! A pullback is an ordinary call of the script's [`Adjoint`](gpuvm::internal::Adjoint), with the first call's arguments.
 
-use std::sync::{Arc, Mutex};
-
-use gpuvm::internal::{Adjoint, COTANGENT, GRADIENT};
+use gpuvm::internal::{COTANGENT, GRADIENT};
 use gpuvm::{Array, Role};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -14,11 +12,7 @@ use crate::convert;
 use crate::error::OrRaise;
 use crate::library::{Library, Tensor, Value};
 use crate::script::Script;
-use crate::settings::lock;
 use crate::signature::Signature;
-
-/// How many adjoints of one script keep their signatures.
-const KEPT: usize = 8;
 
 /// An argument as it was when the script ran.
 pub enum Kept {
@@ -49,24 +43,6 @@ impl Kept {
 
 fn version_of(tensor: &Bound<PyAny>) -> PyResult<u64> {
     tensor.getattr(intern!(tensor.py(), "_version"))?.extract()
-}
-
-/// The signatures of a script's adjoints, the newest first.
-#[derive(Default)]
-pub struct Signatures(Mutex<Vec<Arc<Signature>>>);
-
-impl Signatures {
-    fn of(&self, py: Python, adjoint: Adjoint) -> Arc<Signature> {
-        let is_it = |it: &&Arc<Signature>| it.adjoint.as_ref().is_some_and(|it| it.is(&adjoint));
-        let known = lock(&self.0).iter().find(is_it).cloned();
-        known.unwrap_or_else(|| {
-            let new = Arc::new(Signature::of_adjoint(py, adjoint));
-            let mut all = lock(&self.0);
-            all.insert(0, new.clone());
-            all.truncate(KEPT);
-            new
-        })
-    }
 }
 
 /// From `Script.vjp`. Call it with a cotangent for some results, by name, for a `dict` of gradients.
@@ -153,7 +129,7 @@ impl Pullback {
         let script = self.script.get();
         let adjoint =
             py.detach(|| script.signature.script.adjoint(&by, &seeded, &bodies)).or_raise()?;
-        let signature = script.adjoints.of(py, adjoint);
+        let signature = Signature::of_adjoint(py, adjoint);
 
         let mut call = Call::new(py, &signature);
         self.give_arguments(py, &mut call, &signature)?;

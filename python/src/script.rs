@@ -10,7 +10,7 @@ use pyo3::types::{PyBytes, PyDict, PyMapping, PyString, PyTuple};
 
 use crate::call::Call;
 use crate::error::{self, OrRaise, blame};
-use crate::gradient::{Pullback, Signatures};
+use crate::gradient::Pullback;
 use crate::layout::type_code;
 use crate::notation;
 use crate::pending::Pending;
@@ -25,7 +25,6 @@ use crate::signature::Signature;
 #[pyclass(frozen, weakref, module = "gpuvm")]
 pub struct Script {
     pub(crate) signature: Signature,
-    pub(crate) adjoints: Signatures,
     /// As given, which is how they are pickled.
     given: Settings,
     pub(crate) settings: Settings,
@@ -43,7 +42,6 @@ impl Script {
         error::warn(py, script.warnings())?;
         Ok(Self {
             signature: Signature::new(py, script),
-            adjoints: Signatures::default(),
             given,
             settings,
             last_tier: <_>::default(),

@@ -101,6 +101,34 @@ def test_decompositions_where_singular_values_are_equal(tier):
     np.testing.assert_allclose(slopes[:, 3], (after - before) / 2e-6, atol=1e-4)
 
 
+def test_svd3_of_columns_that_are_orthogonal_and_equally_long(tier):
+    script = gpuvm.compile(
+        """use "std/linear"
+        in m: mat3[n]; out y: f32[n]
+        parallel i in 0..n { let it = svd3(m[i]); y[i] = it.sigma.x + it.u[1, 0] * it.v[2, 0] }""",
+        tier=tier,
+    )
+
+    def twin(m):
+        u, sigma, back = np.linalg.svd(m)
+        return sigma[..., 0] + u[..., 1, 0] * back[..., 0, 2]
+
+    m = np.linalg.qr(uniform(8, 3, 3))[0] @ [[1, 0, 0.5], [0, 1, 0.3], [0, 0, 1]]
+    steps = 1e-6 * np.eye(9).reshape(3, 3, 3, 3)
+    expected = (twin(m[:, None, None] + steps) - twin(m[:, None, None] - steps)) / 2e-6
+    np.testing.assert_allclose(script.vjp(m=m)[1](y=np.ones(8))["m"], expected, atol=1e-4)
+
+
+def test_a_large_private_array_gets_fewer_checkpoints_and_then_an_error_at_its_line():
+    source = """param k: f64 = 0; param turns = 9; out y: f64
+        parallel i in 0..1 {
+            var w: f64[SIZE]; for j in 0..turns { w[j + 1] = sin(w[j] + k) }; y += w[turns]
+        }"""
+    assert gpuvm.compile(source.replace("SIZE", "3600")).vjp()[1](y=1.0)["k"] == 9
+    with pytest.raises(gpuvm.CompileError, match=":3: .* private arrays"):
+        gpuvm.compile(source.replace("SIZE", "12000")).vjp()[1](y=1.0)
+
+
 def test_fmod_passes_through_zero():
     assert gpuvm.eval("grad(fmod(x, 3), x)", {"x": [-1.0, 0, 1]}).tolist() == [1, 1, 1]
 
@@ -331,6 +359,19 @@ def test_ties_share_evenly_and_stores_of_one_value_count_once(tier):
     _, pullback = gpuvm.compile(source, tier=tier).vjp(x=[3, 1, 3, 3, 3], k=1)
     gradients = pullback(most=1.0, y=[10, 100])
     assert (gradients["x"].tolist(), gradients["k"]) == ([0.25, 0, 0.25, 0.25, 0.25], 100)
+
+
+@pytest.mark.parametrize("target", ["most[0]", "most[i32(x[0]) - 3]"], ids=["reduced", "atomic"])
+def test_a_nan_is_the_extreme(target, tier):
+    source = f"in x: f32[n]; inout most: f32[1]; parallel i in 0..n {{ {target} max= x[i] }}"
+    script, nan = gpuvm.compile(source, tier=tier), np.nan
+    for x, most, by_x, by_most in [
+        ([3, nan, 5, nan], 9, [0, 0.5, 0, 0.5], 0),
+        ([3, nan], nan, [0, 0.5], 0.5),
+        ([3, 4], nan, [0, 0], 1),
+    ]:
+        gradients = script.vjp(x=x, most=np.float32([most]))[1](most=[1])
+        assert (gradients["x"].tolist(), gradients["most"][0]) == (by_x, by_most)
 
 
 # Each is linear, and gives `y` from `x: f64[n]`, where `n` is 40.

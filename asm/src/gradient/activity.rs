@@ -21,8 +21,10 @@ impl Activity {
     ) -> Result<Self> {
         let mut edges = Vec::new();
         tree::all(&source.code).for_each(|node| add_flows(source, node, &mut edges));
-        let varied = reach(inputs, edges.iter().copied());
-        let useful = reach(outputs, edges.iter().map(|&(from, to)| (to, from)));
+        let forward = Flows::new(edges.iter().copied());
+        let varied = forward.reach(inputs.iter().copied());
+        let backward = Flows::new(edges.iter().map(|&(from, to)| (to, from)));
+        let useful = backward.reach(outputs.iter().copied());
         let is_float = |it: &Operand| match *it {
             Operand::Array(id) => program[id].element.value_type().is_float(),
             _ => it.reg().is_some_and(|reg| reg.ty.is_float()),
@@ -32,7 +34,7 @@ impl Activity {
             tree::all(&source.code).map(|node| &node.instr).filter(|it| it.op == Op::Invoke);
         let calls = calls.filter(|call| call.operands.iter().any(|it| varied.contains(it)));
         let given = calls.flat_map(|call| &call.results).filter(|it| it.ty.is_integer());
-        let unknown = reach(&Vec::from_iter(given.map(|&it| it.into())), edges.iter().copied());
+        let unknown = forward.reach(given.map(|&it| it.into()));
         for Node { instr, .. } in tree::all(&source.code) {
             // An integer varies only if it comes from `to_bits`.
             let takes_bits = matches!(instr.op, Op::F32FromBits | Op::F64FromBits);
@@ -102,14 +104,23 @@ fn add_flows(source: &Source, node: &Node, edges: &mut Vec<(Operand, Operand)>) 
     }
 }
 
-fn reach(roots: &[Operand], edges: impl Iterator<Item = (Operand, Operand)>) -> FxHashSet<Operand> {
-    let mut successors = FxHashMap::<_, Vec<_>>::default();
-    edges.for_each(|(from, to)| successors.entry(from).or_default().push(to));
-    let (mut reached, mut pending) = (FxHashSet::default(), roots.to_vec());
-    while let Some(name) = pending.pop() {
-        if reached.insert(name) {
-            pending.extend(successors.remove(&name).unwrap_or_default());
-        }
+/// The successors of each register or array.
+struct Flows(FxHashMap<Operand, Vec<Operand>>);
+
+impl Flows {
+    fn new(edges: impl Iterator<Item = (Operand, Operand)>) -> Self {
+        let mut successors = FxHashMap::<_, Vec<_>>::default();
+        edges.for_each(|(from, to)| successors.entry(from).or_default().push(to));
+        Self(successors)
     }
-    reached
+
+    fn reach(&self, roots: impl Iterator<Item = Operand>) -> FxHashSet<Operand> {
+        let (mut reached, mut pending) = (FxHashSet::default(), Vec::from_iter(roots));
+        while let Some(name) = pending.pop() {
+            if reached.insert(name) {
+                pending.extend(self.0.get(&name).into_iter().flatten());
+            }
+        }
+        reached
+    }
 }

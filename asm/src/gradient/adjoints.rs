@@ -3,7 +3,8 @@
 //! The adjoint of such a value is zero, but it may meet an infinite slope, as in
 //! `where(x > 0, sqrt(x), 0)` at 0. To test each product for that would double the work. So a product
 //! only remembers its **sources**: the adjoints that it is linear in, and that came from a branch, an
-//! array or a seed. It is **settled**, to zero if they all are, when it meets others or is stored.
+//! array, a seed or a `straight_through`. It is **settled**, to zero if they all are, when it meets others
+//! or is stored.
 
 use std::cell::RefCell;
 
@@ -98,6 +99,7 @@ impl Code<'_> {
         operands: &[Operand],
         result: Operand,
     ) -> Vec<Option<Operand>> {
+        let adjoint = if op == Op::StraightThrough { self.settle(adjoint) } else { adjoint };
         let values = [adjoint, result].into_iter().chain(operands.iter().copied()).collect();
         let writer = Writer { ty: type_of(result), state: RefCell::new((self, values)) };
         let operands = [2, 3, 4].map(|id| Term::Value(&writer, id));
@@ -146,8 +148,17 @@ impl Algebra for Writer<'_, '_> {
     }
 
     fn scale(&self, op: Op, operands: &[usize]) -> usize {
-        self.write(operands, |code, operands| {
-            let (sources, scaled) = (code.sources(operands[0]), code.apply(op, &operands));
+        self.write(operands, |code, mut operands| {
+            let sources = code.sources(operands[0]);
+            // A factor is unused too if the adjoint is. This gives it a source of its own in a second
+            // derivative, and is only a move in any run.
+            if let [_, factor @ Operand::Reg(_)] = &mut operands[..]
+                && code.may_be_differentiated
+                && sources.iter().all(|it| it.reg().is_some())
+            {
+                *factor = code.op(Op::StraightThrough, [*factor; 2]);
+            }
+            let scaled = code.apply(op, &operands);
             // A constant that is a normal number keeps a zero as it is.
             let is_tame = |factor: &Operand| {
                 let factor = factor.scalar().map(|it| Op::ToF64.evaluate(&[it]).unwrap_or(it));

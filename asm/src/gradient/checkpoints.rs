@@ -11,10 +11,10 @@ use rustc_hash::FxHashSet;
 
 use super::code::{Code, int};
 use super::forward::Sweep;
-use super::loops::assigned_in;
 use super::tree::{Block, Node};
 use super::undo::{Footprint, Measure, Saved};
 use super::{Result, refuse};
+use crate::program::limits::MAX_PRIVATE_BYTES;
 use crate::program::{ArrayId, MAX_AXES, Operand, Reg, Role, Size};
 
 /// How many checkpoints a loop in an item has. Between these, as many as fit `ITEM_BYTES`, since a
@@ -128,7 +128,7 @@ impl Sweep<'_> {
             iterations: self.code.is_top_level.then(|| self.measure(node.id, None)),
             known_iterations: iterations.scalar().map(|count| count.get()),
         };
-        let (count, assigned) = (checkpoints.count, assigned_in(node));
+        let (count, assigned) = (checkpoints.count, node.assigned());
         let role = if self.code.is_top_level { Role::Scratch } else { Role::Private };
         let mut new = |code: &mut Code, name: &str, element, sizes: &[Operand]| {
             let sizes = [&[count.into()], sizes].concat();
@@ -212,7 +212,9 @@ impl Checkpoints {
     /// For a loop in an item, of whose checkpoints each takes a constant number of `bytes`.
     fn fix_count(&self, code: &mut Code, bytes: Operand) -> Operand {
         let bytes = bytes.scalar().map_or(0, |bytes| bytes.get::<f32>() as u64);
-        let count = (ITEM_BYTES / bytes.max(1)).clamp(*IN_ITEM.start(), *IN_ITEM.end()) as i32;
+        let count = (ITEM_BYTES / bytes.max(1)).clamp(*IN_ITEM.start(), *IN_ITEM.end());
+        // The state, its adjoint and its copies need room too.
+        let count = count.min((MAX_PRIVATE_BYTES / 2 / bytes.max(1)).max(2)) as i32;
         let count = self.known_iterations.map_or(count, |known| count.min(known.max(1)));
         for array in &self.arrays {
             code.program.arrays[array.0 as usize].sizes[0] = Size::Fixed(count as u32);

@@ -7,10 +7,10 @@ use gpuvm_kernel::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::Activity;
-use super::code::{Code, type_of, zero};
+use super::code::{Code, int, type_of, zero};
 use super::forward::Sweep;
 use super::source::Source;
-use super::tree::{self, Block, Node};
+use super::tree::{self, Block, Need, Node};
 use super::{Result, liveness, refuse};
 use crate::optimise::inline;
 use crate::optimise::unused::compact;
@@ -221,6 +221,11 @@ fn differentiate(
     }
     sweep.backward(&source.code)?;
     sweep.code.line = request.line;
+    if replays_try(&source, is_primal) {
+        // A replay may have caught a lack of fuel that the call did not meet. If so, this traps.
+        sweep.code.open_for(int(0), int(1));
+        sweep.code.close().need = Need::Always;
+    }
     changed.iter().for_each(|&(array, after)| sweep.code.copy(after, array));
     // Adding zero turns -0 into 0.
     for param in by {
@@ -274,6 +279,13 @@ impl Sweep<'_> {
             arrays.filter(|&array| self.code.is_private(array) && !outer.contains(&array)).collect()
         }))
     }
+}
+
+fn replays_try(source: &Source, is_primal: bool) -> bool {
+    let is_try = |node: &Node| node.instr.op == Op::Call;
+    let holds_try =
+        |node: &Node| (node.is_loop() || is_try(node)) && node.all().skip(1).any(is_try);
+    tree::all(&source.code).any(|node| holds_try(node) || !is_primal && is_try(node))
 }
 
 /// Refuses what cannot be replayed.
@@ -352,7 +364,8 @@ pub(super) fn check_private_memory(program: &Program, line: u32) -> Result {
         return Ok(());
     }
     let message = format!(
-        "with this derivative's adjoints and checkpoints, private arrays would pass the limit of {} KiB",
+        "with this derivative's adjoints and checkpoints, private arrays would pass the limit of \
+         {} KiB or {MAX_PRIVATE_ARRAYS} arrays",
         MAX_PRIVATE_BYTES >> 10
     );
     refuse(line, message, "use smaller private arrays in the loops that are differentiated")

@@ -235,7 +235,7 @@ impl<'a> Gather<'_, 'a> {
                 false
             }
             Op::For if self.pins(node.instr.results[0]) => {
-                let assigned = super::loops::assigned_in(node);
+                let assigned = node.assigned();
                 let inputs = slice_of(&node.blocks[0]).inputs;
                 let ids = node.id..=node.last_id();
                 let outside = tree::all(&slice.code).filter(|other| !ids.contains(&other.id));

@@ -124,7 +124,7 @@ impl<'a> Indices<'a> {
         accesses: &Accesses,
         variables: FxHashSet<Reg>,
     ) -> Self {
-        let inner = stage.all().flat_map(|node| node.instr.results.iter().copied()).collect();
+        let inner = stage.assigned();
         let written = stage.all().flat_map(|node| accesses.written(&node.instr)).collect();
         let (counters, (definitions, uniform, forms, none)) =
             (&stage.instr.results[..], Default::default());

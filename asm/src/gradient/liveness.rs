@@ -157,7 +157,7 @@ impl Marker<'_> {
 
     fn compound(&mut self, node: &Node, live: &mut Live) -> bool {
         let key = std::ptr::from_ref(node);
-        let mut is_kept = self.kept.contains(&key);
+        let mut is_kept = self.kept.contains(&key) || matches!(node.need, Need::Always);
         if node.is_loop() {
             let mut head = self.at_heads.remove(&key).unwrap_or_default();
             live.unite(&head);

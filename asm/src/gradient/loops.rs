@@ -5,7 +5,7 @@
 //! and the loop is replayed from first to last. Any other needs [`checkpoints`](super::checkpoints).
 
 use gpuvm_kernel::Op;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::Result;
 use super::code::{int, zero};
@@ -14,7 +14,7 @@ use super::index::Indices;
 use super::tree::{Block, Need, Node};
 use super::undo::{Height, Saved};
 use crate::optimise::body::mov;
-use crate::program::{Instr, Reg};
+use crate::program::Instr;
 
 const TOO_LONG: &str = "a loop that is differentiated must have fewer than 2147483647 iterations";
 
@@ -99,7 +99,7 @@ impl Sweep<'_> {
 
     /// Whether two iterations may store to one active element, whose adjoint belongs to the later.
     fn may_store_twice(&self, node: &Node) -> bool {
-        let mut variables = assigned_in(node);
+        let mut variables = node.assigned();
         variables.retain(|&reg| self.source.is_variable(reg));
         let indices =
             Indices::with_variables(node, self.code.program, &self.source.accesses, variables);
@@ -114,7 +114,7 @@ impl Sweep<'_> {
     /// The code that replays one iteration and sweeps it backwards. Says whether that leaves the
     /// adjoints of the loop's variables as they were.
     fn backward_iteration(&mut self, node: &Node, saved: &Saved) -> Result<(Block, bool)> {
-        let assigned = assigned_in(node);
+        let assigned = node.assigned();
         let (mut carried, mut read) = (Vec::new(), Vec::new());
         for reg in self.active_outer_registers(node) {
             let after = self.take_adjoint(reg);
@@ -151,8 +151,4 @@ impl Sweep<'_> {
         }
         Ok((body, is_sum))
     }
-}
-
-pub fn assigned_in(node: &Node) -> FxHashSet<Reg> {
-    node.all().flat_map(|inner| inner.instr.results.iter().copied()).collect()
 }

@@ -128,8 +128,15 @@ fn derive(program: &mut Program, request: &Request) -> Result<(Vec<[String; 2]>,
         measures.iter().map(|it| [it.param, it.needs].map(|id| program[id].name.clone())).collect();
     let main = Function { name: "main".into(), register_count, code, ..Function::default() };
     tidy(program, main, &interface, &originals);
-    check_private_memory(program, 1)?;
+    check_private_memory(program, line_of_largest_private(program))?;
     Ok((measures, needs_exact_maths))
+}
+
+fn line_of_largest_private(program: &Program) -> u32 {
+    let code = program.functions.iter().flat_map(|function| &function.code);
+    let uses = code.filter_map(|instr| Some((&program[instr.array()?], instr.line)));
+    let uses = uses.filter(|(array, _)| array.role == Role::Private);
+    uses.max_by_key(|&(array, line)| (array.fixed_len(), line)).map_or(1, |(_, line)| line)
 }
 
 /// Makes scratch arrays of the results. Gives each `inout` with the input that now has its name.

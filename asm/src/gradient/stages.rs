@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuvm_kernel::{Element, Op, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::{int, zero};
+use super::code::{Code, int, zero};
 use super::forward::Sweep;
 use super::index::{Affine, Indices};
 use super::tree::Node;
@@ -49,6 +49,12 @@ struct Total {
 
 fn is_extreme(node: &Node) -> bool {
     matches!(node.instr.operands[0], Operand::Combiner(Op::Min | Op::Max))
+}
+
+/// Whether `value` is the `extreme` of all that were offered with it. A NaN always is.
+fn attains(code: &mut Code, value: Operand, extreme: Operand) -> Operand {
+    let tests = [code.op(Op::Eq, [value, extreme]), code.op(Op::Ne, [value, value])];
+    code.op(Op::Or, tests)
 }
 
 /// Whether the indices show that no two items make any of these loads and stores to one element.
@@ -292,7 +298,7 @@ impl Sweep<'_> {
                 let [old, new, winners, adjoint] =
                     [array, after, ties, adjoints].map(|it| code.load(it, at));
                 let (has_tied, is_unbeaten) =
-                    (code.op(Op::Eq, [old, new]), code.op(Op::Eq, [winners, int(0)]));
+                    (attains(code, old, new), code.op(Op::Eq, [winners, int(0)]));
                 let takes_part = code.op(Op::Or, [has_tied, is_unbeaten]);
                 let own = code.convert(takes_part, Type::I32);
                 let count = code.op(Op::Add, [winners, own]);
@@ -333,8 +339,8 @@ impl Sweep<'_> {
     }
 
     fn has_won(&mut self, update: &Node, after: ArrayId, indices: &[Operand]) -> Operand {
-        let extreme = self.code.load(after, indices);
-        self.code.op(Op::Eq, [self.name(update.value()), extreme])
+        let (value, extreme) = (self.name(update.value()), self.code.load(after, indices));
+        attains(&mut self.code, value, extreme)
     }
 
     /// Opens an `if` for the item that stores to this element, unless that must be the present one.

@@ -43,6 +43,11 @@ impl From<Instr> for Node {
 }
 
 impl Node {
+    /// The registers that it, or any node in it, writes.
+    pub fn assigned(&self) -> FxHashSet<Reg> {
+        self.all().flat_map(|inner| inner.instr.results.iter().copied()).collect()
+    }
+
     pub fn with_blocks(instr: Instr, blocks: impl Into<Vec<Block>>) -> Self {
         Self { blocks: blocks.into(), ..instr.into() }
     }

@@ -168,7 +168,7 @@ impl<'s> Compiler<'s> {
             scope: Scope::default(),
             libraries: Libraries::default(),
             structs: Vec::new(),
-            functions: Functions::new(source.len()),
+            functions: Functions::new(source),
             trees: Trees::default(),
             derived: Derived::default(),
             stages: Vec::new(),

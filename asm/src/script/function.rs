@@ -39,7 +39,7 @@ pub struct Functions<'s> {
     pub externs: FxHashMap<ArrayId, Vec<ExternId>>,
     queue: Vec<(FunctionId, Key, SourceRange)>,
     allowance: usize,
-    /// Whether any has an `inout` parameter.
+    /// Whether any has an `inout` parameter, as `value_and_grad` has.
     pub have_inout: bool,
     /// The block function of Philox, once something has needed it.
     pub philox: Option<FunctionId>,
@@ -140,15 +140,15 @@ impl Declared<'_> {
 const OWN_NAME: [&str; 2] = ["cannot call itself", "there is no recursion; use a loop"];
 
 impl Functions<'_> {
-    pub fn new(source_len: usize) -> Self {
+    pub fn new(source: &str) -> Self {
         Self {
             declared: Vec::new(),
             instances: Vec::new(),
             ids: FxHashMap::default(),
             externs: FxHashMap::default(),
             queue: Vec::new(),
-            allowance: INSTANCE_ALLOWANCE.saturating_add(source_len.saturating_mul(16)),
-            have_inout: false,
+            allowance: INSTANCE_ALLOWANCE.saturating_add(source.len().saturating_mul(16)),
+            have_inout: source.contains("value_and_grad"),
             philox: None,
         }
     }
@@ -375,6 +375,9 @@ impl<'s> Compiler<'s> {
         for expr in &self.tree.exprs[exprs] {
             let ExprKind::Call(callee, args) = expr.kind else { continue };
             let Some(callee) = self.tree.root(callee) else { continue };
+            if let ("value_and_grad", &[_, _, slope]) = (callee.text, &self.tree[args]) {
+                names.to_mut().extend(self.tree.root(slope).map(|it| it.text));
+            }
             // A later function may have the same name, which at worst adds a needless copy.
             for symbol in self.scope.all_called(callee.text) {
                 let Symbol::Function(function) = symbol else { continue };

@@ -15,7 +15,6 @@ use std::borrow::Cow;
 
 use gpuvm_kernel::{Op, Type};
 
-use super::Result;
 use super::builtin::{self, Builtin};
 use super::code::{Class, type_of, whole};
 use super::compiler::Compiler;
@@ -28,6 +27,7 @@ use super::syntax::{self, ExprId, ExprKind, Mode, Name, SourceRange};
 use super::trees::Leaves;
 use super::types::Ty;
 use super::value::{Form, Operands, Value};
+use super::{Result, random};
 use crate::Diagnostic;
 use crate::program::format::escape;
 use crate::program::{ArrayId, Operand, Reg, Role};
@@ -40,7 +40,13 @@ pub struct Substitution {
     target: Target,
     /// How many names were bound around the `grad`. A later one may give the text another meaning.
     bindings: usize,
-    is_used: bool,
+    first_use: Option<ExprId>,
+}
+
+impl Substitution {
+    fn occurs_in(&self, tokens: &[impl AsRef<str>]) -> bool {
+        tokens.windows(self.tokens.len()).any(|run| run.iter().map(AsRef::as_ref).eq(&self.tokens))
+    }
 }
 
 /// Code that is differentiated, and is not yet closed.
@@ -201,9 +207,30 @@ impl<'s> Compiler<'s> {
                 && later.all(|binding| it.tokens.iter().all(|token| token != binding.name.text))
         };
         let position = self.body.substitutions.iter().rposition(matches)?;
-        let found = &mut self.body.substitutions[position];
-        found.is_used = true;
-        Some(found.target)
+        let is_repeated = *self.body.substitutions[position].first_use.get_or_insert(id) != id;
+        let (found, inner) = self.body.substitutions[position..].split_first()?;
+        let why = if inner.iter().any(|it| it.occurs_in(&found.tokens)) {
+            "holds what an inner `grad` differentiates by, and cannot vary with both"
+        } else if is_repeated && self.changes_state(&found.tokens) {
+            "gives another value each time, and so can stand only once in the call"
+        } else {
+            return Some(found.target);
+        };
+        let (target, site) = (found.target, self.tree[id].site);
+        let error = Diagnostic::error(site.span(), format!("`{}` {why}", self.quote(site)));
+        self.report(error.with_help("give it a name with `let`, or move the code into a function"));
+        Some(target)
+    }
+
+    /// Whether these tokens call something that draws, updates atomically or has an `inout` parameter.
+    fn changes_state(&self, tokens: &[String]) -> bool {
+        let mut callees = tokens.windows(2).filter(|it| it[1] == "(").map(|it| &*it[0]);
+        callees.any(|name| match self.scope.find(name).map(|it| it.symbol) {
+            Some(Symbol::Function(function)) => {
+                self.functions.declared[function].syntax.modes.contains(&Mode::InOut)
+            }
+            _ => random::METHODS.contains(&name) || name.starts_with("atomic_"),
+        })
     }
 
     /// Refuses a reduction of what is being varied, whose elements are not the item's alone.
@@ -212,9 +239,7 @@ impl<'s> Compiler<'s> {
             return Ok(());
         }
         let tokens = Vec::from_iter(self.tokens_of(call));
-        let occurs =
-            |it: &Substitution| tokens.windows(it.tokens.len()).any(|run| run == it.tokens);
-        if self.body.substitutions.iter().any(occurs) {
+        if self.body.substitutions.iter().any(|it| it.occurs_in(&tokens)) {
             let help = "`grad` works on each element by itself; write a script, and use its `vjp`";
             return self.fail_with(
                 self.tree[call].site,
@@ -242,10 +267,10 @@ impl<'s> Compiler<'s> {
             tokens,
             target,
             bindings,
-            is_used: false,
+            first_use: None,
         });
         let value = compile(self);
-        let is_used = self.body.substitutions.pop().is_some_and(|it| it.is_used);
+        let is_used = self.body.substitutions.pop().is_some_and(|it| it.first_use.is_some());
         let value = value?;
         if !is_used {
             let message =

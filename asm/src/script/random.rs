@@ -19,7 +19,7 @@ use crate::program::{Operand, Reg};
 /// the last block are left, and that block, shifted so that the word last drawn is first (4).
 pub const LANES: usize = 10;
 
-const METHODS: [&str; 5] = ["bits", "uniform", "normal", "uniform64", "normal64"];
+pub const METHODS: [&str; 5] = ["bits", "uniform", "normal", "uniform64", "normal64"];
 
 fn word(value: u32) -> Operand {
     Operand::constant(value)

@@ -75,7 +75,7 @@ It is defined for every input, never traps, and has no other effect.
 ### Derivatives
 
 `y` is the result, and `g` its adjoint. Each operand receives one of these, in order. `share` is all of `g`
-for the operand that was chosen, or half in a tie.
+for the operand that was chosen, half in a tie, and all for both if `y` is NaN.
 
 | Operation | Receives |
 |---|---|

@@ -115,11 +115,6 @@ pub(super) fn floats(
 }
 
 impl Adjoint {
-    /// Whether the two are clones.
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
     /// A script with the same arguments and results, and some more that [`run`](Self::run) sees to.
     pub fn script(&self) -> &Script {
         &self.0.fast.script

@@ -22,6 +22,10 @@ print("{} {}", grad(early(zero), zero), grad(floored(minus), minus))    # prints
 print("{}", grad(shifted(zero, one), one))                              # prints: 1.0
 print("{} {}", grad(sign(zero), zero), grad(step(zero, zero), zero))    # prints: 0.0 0.0
 
+let nan = zero / zero
+print("{} {}", grad(max(nan, one), nan), grad(min(one, nan), one))      # prints: 1.0 1.0
+print("{} {}", grad(fmax(nan, one), nan), grad(fmax(nan, one), one))    # prints: 0.0 1.0
+
 fn held(x: f32) -> f32 { return x * stop_gradient(x) }
 fn rounded(x: f32) -> f32 { return straight_through(round(x), x * x) }
 param near = 2.75

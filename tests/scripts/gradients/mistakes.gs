@@ -24,3 +24,10 @@ parallel i in 0..1 {
     let _ = value_and_grad(first(row), row, few)    # error: has room for 3
     let _ = value_and_grad(reset(row), row, four)   # error: read-only
 }
+
+fn product(a: f32, b: f32) -> f32 { return a * b }
+fn scaled(p: vec2, b: f32) -> f32 { return p.x * b }
+let p = vec2(x, y)
+var r = rng(1, 0)
+let _ = grad(product(p.x, grad(scaled(p, p.x), p).x), p.x)      # error: cannot vary with both
+let _ = grad(product(r.uniform(), r.uniform()), r.uniform())    # error: another value each time

@@ -37,8 +37,9 @@ pub fn register(suite: &mut Suite) {
             .add_on(Target::ALL, format!("generated/{seed}"), move |target| check(seed, target));
     }
     let count = setting("GPUVM_TEST_PROGRAMS").unwrap_or(DEFAULT_PROGRAMS);
+    let first = setting("GPUVM_TEST_FIRST_SEED").unwrap_or(0);
     for test in 0..count.div_ceil(SEEDS_A_TEST) {
-        let seeds = test * SEEDS_A_TEST..count.min((test + 1) * SEEDS_A_TEST);
+        let seeds = first + test * SEEDS_A_TEST..first + count.min((test + 1) * SEEDS_A_TEST);
         let emulated = if test % 2 == 0 { &Target::ALL[3..] } else { Target::SM_80 };
         suite.add_on(
             &[Target::NATIVE, emulated].concat(),

@@ -119,8 +119,9 @@ pub fn sign(a: Term) -> Term {
 }
 
 /// The part of `g` that goes to `a`, if `y` was chosen from it and `b`: all, none, or half in a tie.
+/// If `y` is NaN both get all, so that a NaN in `g` is not lost.
 pub fn share<'a>(g: Term<'a>, a: Term<'a>, b: Term<'a>, y: Term<'a>) -> Term<'a> {
-    select(eq(a, y), select(eq(b, y), g * 0.5, g), 0.0)
+    select(eq(b, y), select(eq(a, y), g * 0.5, 0.0), g)
 }
 
 /// An [`Algebra`] that writes nothing.

@@ -62,18 +62,15 @@ fn _orthogonalise(inout a: vec3, inout b: vec3, inout p: vec3, inout q: vec3) {
     _rotate(p, q, by)
 }
 
-# By one-sided Jacobi rotations (Hestenes, 1958), which keep small singular values accurate.
-fn svd3(m: mat3) -> Svd3 {
-    let sizes = max(abs(m[0]), abs(m[1]), abs(m[2]))
-    let scale = max(sizes.x, sizes.y, sizes.z, 1e-37)
-    # The rows of these are the columns of `m @ v`, and of `v`.
-    var b = transpose(m) / scale
-    var v = mat3(1)
-    for _ in 0..5 {
-        _orthogonalise(b[0], b[1], v[0], v[1])
-        _orthogonalise(b[0], b[2], v[0], v[2])
-        _orthogonalise(b[1], b[2], v[1], v[2])
-    }
+# The rows of `b` and `v` are the columns of `m @ v`, and of `v`.
+fn _sweep(inout b: mat3, inout v: mat3) {
+    _orthogonalise(b[0], b[1], v[0], v[1])
+    _orthogonalise(b[0], b[2], v[0], v[2])
+    _orthogonalise(b[1], b[2], v[1], v[2])
+}
+
+# Once the rows of `b` are orthogonal.
+fn _decomposition(b: mat3, v: mat3, scale: f32) -> Svd3 {
     # Where `m` is singular, any direction at right angles to those before will do.
     let first = where(length(b[0]) == 0, vec3(1, 0, 0), normalize(b[0]))
     let normal = cross(first, b[1])
@@ -81,14 +78,32 @@ fn svd3(m: mat3) -> Svd3 {
     let second = normalize(cross(where(length(normal) < 1e-12, other, normal), first))
     let u = mat3(first, second, cross(first, second))
     let sigma = scale * vec3(dot(u[0], b[0]), dot(u[1], b[1]), dot(u[2], b[2]))
-    var svd = Svd3(u = transpose(u), sigma = sigma, v = transpose(v))
+    return Svd3(u = transpose(u), sigma = sigma, v = transpose(v))
+}
 
+# By one-sided Jacobi rotations (Hestenes, 1958), which keep small singular values accurate.
+fn svd3(m: mat3) -> Svd3 {
+    let fixed = stop_gradient(m)
+    let sizes = max(abs(fixed[0]), abs(fixed[1]), abs(fixed[2]))
+    let scale = max(sizes.x, sizes.y, sizes.z, 1e-37)
+    var b = transpose(fixed) / scale
+    var v = mat3(1)
+    for _ in 0..5 { _sweep(b, v) }
+    var svd = _decomposition(b, v, scale)
+
+    # The first rotations may turn wildly with `m`. Two sweeps from the answer are smooth, and have its
+    # first three derivatives.
+    b = v @ (transpose(m) / scale)
+    _sweep(b, v)
+    _sweep(b, v)
+    let smooth = _decomposition(b, v, scale)
+    let sigma = svd.sigma
     let is_tie = min(sigma.x - sigma.y, sigma.y - abs(sigma.z)) <= _TIE * sigma.x
     let undefined = outer(vec3(nan), vec3(dot(m @ vec3(1), vec3(1))))
-    svd.u = straight_through(svd.u, where(is_tie, undefined, svd.u))
-    svd.v = straight_through(svd.v, where(is_tie, undefined, svd.v))
-    let change = transpose(svd.u) @ (m - stop_gradient(m)) @ svd.v
-    svd.sigma = straight_through(sigma, where(is_tie, vec3(change[0, 0], change[1, 1], change[2, 2]), sigma))
+    svd.u = straight_through(svd.u, where(is_tie, undefined, smooth.u))
+    svd.v = straight_through(svd.v, where(is_tie, undefined, smooth.v))
+    let change = transpose(svd.u) @ (m - fixed) @ svd.v
+    svd.sigma = straight_through(sigma, where(is_tie, vec3(change[0, 0], change[1, 1], change[2, 2]), smooth.sigma))
     return svd
 }
 

@@ -65,7 +65,7 @@ pub struct Tree<'s> {
     lists: Vec<ExprId>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct ExprId(u32);
 
 impl ExprId {
