@@ -4,6 +4,7 @@ import gc
 import signal
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,6 +126,20 @@ def test_torch_is_not_waited_for(torch, code, gpu_tier):
     assert str(caught.value) == trap_on_cpu(code)
     for k, results in enumerate(copies, 1):
         assert_as_on_cpu(results, code, GOOD, k=k)
+
+
+def test_torch_is_not_waited_for_while_a_script_is_dropped_or_another_compiled(torch):
+    script, dropped, x = script_of(), script_of("a loop"), torch.tensor(GOOD, device="cuda")
+    hot = script_of("parallel i in 0..n { y[i] = x[i] * 77 }", tier="jit")
+    script.submit(x=x).wait(), dropped.submit(x=x).wait()
+    torch.cuda._sleep(4 * CYCLES)
+    script.submit(x=x)
+    del dropped
+    gc.collect()
+    with ThreadPoolExecutor(1) as another_thread:
+        another_thread.submit(hot, x=GOOD)
+        time.sleep(0.2)
+        assert not script.submit(x=x).done()
 
 
 def test_conversions_are_queued_and_captured_with_torch(torch):

@@ -249,7 +249,8 @@ impl Script {
         for stage in &plan.stages {
             let module = jit::emit(plan, stage, OLDEST_ARCHITECTURE);
             objects.extend(module.objects.sources().into_iter().map(|it| (it.name.clone(), it)));
-            modules.push(module.ptx);
+            // What is compiled has no line, so that a stage which has moved is found in the cache.
+            modules.push(format!("// The stage at line {}.\n{}", stage.line, module.ptx));
         }
         modules.extend(objects.values().map(|object| object.ptx.clone()));
         modules

@@ -172,6 +172,8 @@ pub trait Signal: Send + Sync {
     /// # Safety
     /// It must not be dropped until then.
     unsafe fn queue_raise(&mut self, stream: Stream) -> Result<()>;
+    /// Notes that the host goes on without waiting for the raise, and may queue more work.
+    fn leave(&self) {}
     /// Waits for a queued raise, and says whether it came before `deadline`.
     fn wait(&self, deadline: Option<Instant>) -> Result<bool>;
 }

@@ -301,6 +301,11 @@ impl StagingBuffer {
         std::mem::replace(&mut self.allocation.device, Memory::empty(gpu)).free_on(stream);
     }
 
+    /// For a caller who goes on without waiting for the work that has been enqueued.
+    pub fn leave(&self) {
+        self.allocation.signals.end.leave();
+    }
+
     /// Tells the kernels to stop, and returns at once.
     pub fn stop(&self) {
         self.allocation.signals.stop.set(true);

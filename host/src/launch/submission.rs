@@ -104,6 +104,7 @@ impl Submission {
     /// kernel can tell when its time is up.
     pub fn leave(&mut self) {
         self.deadline = None;
+        self.buffer.leave();
         if self.buffer.is_large() {
             self.buffer.free_after_work();
         }

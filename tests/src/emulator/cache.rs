@@ -32,6 +32,7 @@ pub fn register(suite: &mut Suite) {
         threads_and_scripts_share_one_compile,
         idle_kernels_are_bounded_and_unloaded_elsewhere,
         a_second_gpu_compiles_nothing,
+        a_stage_on_another_line_is_not_compiled_again,
         whatever_changes_the_code_changes_the_key,
         a_damaged_entry_is_a_miss_and_is_mended,
         a_refused_image_is_compiled_again,
@@ -96,6 +97,14 @@ fn adding(addend: i32) -> String {
 
 fn script(addend: i32) -> gpuvm::Result<Script> {
     Script::compile("add.gs", &adding(addend))
+}
+
+fn a_stage_on_another_line_is_not_compiled_again(folder: &Path) -> Outcome {
+    let gpu = Gpu::on(folder);
+    let moved = Script::compile("add.gs", &format!("# A comment.\n{}", adding(1)))?;
+    let (first, second) = (gpu.run(&script(1)?, 1)?, gpu.run(&moved, 1)?);
+    ensure!((first.compiled, second.compiled) == (1, 1), "{first:?}, and then {second:?}");
+    Ok(())
 }
 
 fn files(folder: &Path) -> Outcome<Vec<PathBuf>> {

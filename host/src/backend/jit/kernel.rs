@@ -52,10 +52,7 @@ pub fn emit(
     let mut emitter = Emitter::new(plan, stage, architecture);
     emitter.links.objects = objects;
     let entry = stage.code.routines.len() - 1;
-    let mut code = format!("// The stage at line {}.\n", stage.line);
-    if plan.settings.fast_math {
-        code += "// fast-math\n";
-    }
+    let mut code = String::from(if plan.settings.fast_math { "// fast-math\n" } else { "" });
     code += &emitter.bodies();
     code.extend((0..entry).map(|routine| emitter.function(routine)));
 

@@ -83,6 +83,13 @@ impl PrimaryContext {
         })
     }
 
+    /// As [`stall`](Self::stall), for a call that always waits for the GPU. It lets a chain of runs that
+    /// no one waits for end first, since it would block the thread that is queuing them.
+    pub fn stall_when_idle<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.signals.wait_for_left_runs();
+        self.stall(work)
+    }
+
     /// Whether the stream's work ends before `deadline`.
     pub fn wait(&self, stream: Stream, deadline: Option<Instant>) -> Result<bool> {
         // SAFETY: the stream is this context's own, or one that the caller has promised is valid.

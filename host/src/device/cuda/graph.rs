@@ -230,7 +230,7 @@ impl Drop for CudaGraph {
 }
 
 fn destroy_unwanted(context: &PrimaryContext) -> Result<()> {
-    context.stall(|| {
+    context.stall_when_idle(|| {
         let unwanted = std::mem::take(&mut *lock(&context.unwanted_graphs));
         for Handles { graph, executable } in unwanted {
             background::check_wanted()?;

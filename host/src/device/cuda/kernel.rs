@@ -25,7 +25,8 @@ impl CudaKernel {
         // SAFETY: `image` is a cubin, which states its own length, and the pointers are valid.
         cuda.context.enter(|| unsafe {
             let mut module = null_mut();
-            cuda.context.stall(|| call!(cuModuleLoadData(&mut module, image.as_ptr().cast())))?;
+            cuda.context
+                .stall_when_idle(|| call!(cuModuleLoadData(&mut module, image.as_ptr().cast())))?;
             let mut kernel =
                 CudaKernel { context: cuda.context.clone(), module, function: null_mut() };
             cuda.context.stall(|| {
@@ -92,6 +93,6 @@ impl Function for CudaKernel {
 impl Drop for CudaKernel {
     fn drop(&mut self) {
         // SAFETY: the module is ours, and the driver lets its queued launches finish first.
-        let _ = self.context.stall(|| unsafe { call!(cuModuleUnload(self.module)) });
+        let _ = self.context.stall_when_idle(|| unsafe { call!(cuModuleUnload(self.module)) });
     }
 }

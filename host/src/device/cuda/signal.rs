@@ -22,6 +22,9 @@ const PAGE_BYTES: usize = 4096;
 const SPACING: usize = 64;
 /// How long a wait lasts before the driver is asked whether the context has faulted.
 const FAULT_POLL_DELAY: Duration = Duration::from_secs(1);
+/// How many more runs may be queued ahead of a call that stalls, and for how long.
+const MOST_RUNS_AHEAD: u64 = 128;
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(10);
 
 /// What the signals of a context share.
 #[derive(Default)]
@@ -29,6 +32,28 @@ pub struct SignalPool {
     spare: Mutex<Vec<&'static AtomicU32>>,
     /// The sticky error that has ended the context, after which the GPU raises no signal.
     fault: OnceLock<Error>,
+    left: Mutex<LeftRuns>,
+}
+
+/// The runs that have been queued, and that their callers have not stayed to wait for.
+#[derive(Default)]
+struct LeftRuns {
+    count: u64,
+    /// The signal of the last, until that is used again.
+    newest: Option<&'static AtomicU32>,
+}
+
+impl SignalPool {
+    /// Waits until the runs that were left have ended, unless more keep coming.
+    pub fn wait_for_left_runs(&self) {
+        let (start, first) = (Instant::now(), lock(&self.left).count);
+        let _ = poll(start, Some(start + LONGEST_DEFERRAL), |_| {
+            let LeftRuns { count, newest } = *lock(&self.left);
+            background::check_wanted()?;
+            let has_ended = newest.is_none_or(|word| word.load(Ordering::Relaxed) != 0);
+            Ok(has_ended || count - first > MOST_RUNS_AHEAD)
+        });
+    }
 }
 
 pub struct CudaSignal {
@@ -91,7 +116,15 @@ impl driver::Signal for CudaSignal {
     }
 
     fn set(&self, is_raised: bool) {
+        if !is_raised {
+            lock(&self.context.signals.left).newest.take_if(|it| std::ptr::eq(*it, self.word));
+        }
         self.word.store(is_raised.into(), Ordering::SeqCst);
+    }
+
+    fn leave(&self) {
+        let left = &mut *lock(&self.context.signals.left);
+        *left = LeftRuns { count: left.count + 1, newest: Some(self.word) };
     }
 
     unsafe fn queue_raise(&mut self, stream: Stream) -> Result<()> {

@@ -167,6 +167,7 @@ impl ScriptGraph {
         if !is_captured {
             // The next run is then likely to get the same address, and to change no launch.
             buffer.free_after_work();
+            buffer.leave();
             instantiation.queued = Some((Arc::downgrade(&claim), stream, thread::current().id()));
             lock(&self.idle).push(instantiation);
         }
