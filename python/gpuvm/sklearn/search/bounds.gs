@@ -48,7 +48,7 @@ fn _image(token: i32, a: Interval, b: Interval, c: Interval) -> Interval {
 }
 
 # How far a tree is from deserving trust, in nats. That is infinite unless every subtree is finite for
-# all inputs in `box`, and the whole lies within `limits`. Otherwise it is the price of its sines,
+# all inputs in `box`, and the whole lies within `limits`. Otherwise it is the penalty of its sines,
 # since one that has many periods can fit any noise.
 fn risk(in tree: Node[LEN], in box: Interval[_], limits: Interval) -> f32 {
     var stack: Interval[DEPTH]

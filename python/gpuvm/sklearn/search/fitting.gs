@@ -6,7 +6,7 @@ use "trees.gs"
 # The tokens of a tree for `interpret`, in which a coefficient is a product with a constant.
 const TOKENS = LEN + 2 * COEFFICIENTS
 
-fn express(in tree: Node[LEN], inputs: i32, code: i16[TOKENS], constants: f32[COEFFICIENTS]) {
+fn encode(in tree: Node[LEN], inputs: i32, code: i16[TOKENS], constants: f32[COEFFICIENTS]) {
     var length = 0
     var count = 0
     for at in 0..end_of(tree, 0) {
@@ -22,7 +22,7 @@ fn express(in tree: Node[LEN], inputs: i32, code: i16[TOKENS], constants: f32[CO
     }
 }
 
-# The reverse of `express`, for constants that have changed since.
+# The reverse of `encode`, for constants that have changed since.
 fn take_constants(tree: Node[LEN], in constants: f32[COEFFICIENTS]) {
     var count = 0
     for at in 0..end_of(tree, 0) {

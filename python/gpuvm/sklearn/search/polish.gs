@@ -16,7 +16,7 @@ out risks: f32[count]
 var code: i16[count, TOKENS]
 var constants: f32[count, COEFFICIENTS]
 
-parallel k in 0..count { express(trees[k], inputs, code[k], constants[k]) }
+parallel k in 0..count { encode(trees[k], inputs, code[k], constants[k]) }
 fit(code, constants, losses, x, y, weights, iterations)
 parallel k in 0..count {
     take_constants(trees[k], constants[k])

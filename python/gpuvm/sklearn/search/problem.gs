@@ -11,6 +11,6 @@ const FIRST_OWN = 9
 const IS_LEAST_SQUARES = true
 fn loss(y: f32, prediction: f32) -> f32 { return (y - prediction) ** 2 }
 
-# The most nodes and coefficients that a tree has room for.
+# The most nodes and coefficients that a tree can hold.
 const LEN = 64
 const COEFFICIENTS = 24

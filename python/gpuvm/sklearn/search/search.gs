@@ -37,15 +37,15 @@ param scales = true                 # Whether a child is scaled to the target be
 
 # The elites from the last run, and any other trees that are to join them.
 in founders: Node[islands, max_size + 1, LEN]
-in migrants: Node[arrivals, LEN]
+in migrants: Node[migrant_count, LEN]
 out elites: Node[islands, max_size + 1, LEN]
 out front: Node[max_size + 1, LEN]
 out front_losses: f32[max_size + 1]
 
 const FRONT = 0
-const NO_BID: i64 = 0x7FFF_FFFF_FFFF_FFFF
+const NO_KEY: i64 = 0x7FFF_FFFF_FFFF_FFFF
 let sizes = max_size + 1
-assert(islands * sizes + arrivals <= population, "the population is too small to score its founders")
+assert(islands * sizes + migrant_count <= population, "the population is too small to score its founders")
 
 var losses: f32[islands, sizes]
 
@@ -55,24 +55,24 @@ var losses: f32[islands, sizes]
 fn life_of(island: i32) -> i32 { return lifespan << island % 4 }
 
 # In each life an island has only some of the functions, so that islands try different things.
-fn parts_of(island: i32, generation: i32) -> Parts {
+fn primitives_of(island: i32, generation: i32) -> PrimitiveSet {
     var r = rng(seed - 1, i64(island) << 32 | generation // life_of(island))
     let functions = i64(r.bits()) << 32 | i64(r.bits())
     let arithmetic: i64 = (2 << SQUARE) - 1
-    return Parts(inputs = inputs, primitives = allowed & where(island == FRONT, -1, arithmetic | functions))
+    return PrimitiveSet(inputs = inputs, primitives = allowed & where(island == FRONT, -1, arithmetic | functions))
 }
 
-# The size of a parent: the best elite up to a random size, at a random price for each node. At times
-# the price is negative, so that elites which smaller ones beat have children too. No tree has
+# The size of a parent: the best elite up to a random size, at a random penalty for each node. At times
+# the penalty is negative, so that elites which smaller ones beat have children too. No tree has
 # size 0, so that stands for none.
 fn pick(island: i32, r: Rng) -> i32 {
     let limit = sizes * r.uniform() ** bias
-    let price = if chance(r, 0.25) { -1 } else { parsimony * r.uniform() ** 2 }
+    let penalty = if chance(r, 0.25) { -1 } else { parsimony * r.uniform() ** 2 }
     var winner = 0
     var least = inf
     for size in 1..sizes {
         if size > limit and winner > 0 { break }
-        let score = log(losses[island, size]) + price * size
+        let score = log(losses[island, size]) + penalty * size
         if score < least { winner = size; least = score }
     }
     return winner
@@ -81,32 +81,32 @@ fn pick(island: i32, r: Rng) -> i32 {
 # ---- Breeding
 
 # Many trees that are bred are too large, or have been tried. So each child is the best of several.
-struct Draft { island: i32, size: i32, hash: i32, flaws: i32 }
+struct Candidate { island: i32, size: i32, hash: i32, flaws: i32 }
 const MAY_HAVE_POLE = 1
 const TRIED = 2
 const UNUSABLE = 4
-var draft_trees: Node[population, attempts, LEN]
-var drafts: Draft[population, attempts]
+var candidate_trees: Node[population, attempts, LEN]
+var candidates: Candidate[population, attempts]
 var tried: bool[256 * population]
 
 # Gives a number that stands for the parent.
 fn breed(tree: Node[LEN], island: i32, generation: i32, r: Rng) -> u32 {
     let size = pick(island, r)
     copy(tree, elites[island, size])
-    let abroad = if island == FRONT or chance(r, mixing) { below(r, islands) } else { island }
-    let donor = elites[abroad, pick(abroad, r)]
-    vary(tree, donor, parts_of(island, generation), size + 4 > max_size, x[below(r, rows)], r)
+    let donor_island = if island == FRONT or chance(r, mixing) { below(r, islands) } else { island }
+    let donor = elites[donor_island, pick(donor_island, r)]
+    vary(tree, donor, primitives_of(island, generation), size + 4 > max_size, x[below(r, rows)], r)
     return to_bits(losses[island, size]) + u32(island)
 }
 
 # The founders and the migrants are the first children, since the rows may have changed.
-fn admit(tree: Node[LEN], k: i32) -> i32 {
+fn load_initial(tree: Node[LEN], k: i32) -> i32 {
     let migrant = k - islands * sizes
     if migrant < 0 {
         copy(tree, founders[k // sizes, k % sizes])
         return k // sizes
     }
-    if migrant < arrivals { copy(tree, migrants[migrant]) } else { tree[0].token = END }
+    if migrant < migrant_count { copy(tree, migrants[migrant]) } else { tree[0].token = END }
     return islands - 1
 }
 
@@ -125,53 +125,53 @@ fn hash_of(in tree: Node[LEN], parent: u32) -> i32 {
 # ---- The search
 
 var children: Node[population, LEN]
-var births: Draft[population]
+var chosen: Candidate[population]
 var code: i16[population, TOKENS]
 var constants: f32[population, COEFFICIENTS]
 var means: Moments[population]
 var child_losses: f32[population]
-# For each elite's place, the best child's loss in the high word and its number in the low one.
-var bids: i64[islands, sizes]
+# For each island and size, the best child's loss in the high word and its number in the low one.
+var best_keys: i64[islands, sizes]
 
 parallel island in 0..islands, size in 0..sizes {
     elites[island, size, 0].token = END
     losses[island, size] = inf
-    bids[island, size] = NO_BID
+    best_keys[island, size] = NO_KEY
 }
 
 for generation in first - 1..first + generations {
     let is_founding = generation < first
     let tries = where(is_founding, 1, attempts)
 
-    # Breed some drafts of each child.
+    # Breed some candidates of each child.
     parallel k in 0..population, attempt in 0..tries {
         var r = rng(seed, (i64(generation) * population + k) * attempts + attempt)
         var island = if k < focus * population { FRONT } else { k % islands }
         var tree: Node[LEN]
         var parent: u32 = 0
-        if is_founding { island = admit(tree, k) } else { parent = breed(tree, island, generation, r) }
-        var draft = Draft(island = island, size = TOO_LARGE, hash = 0, flaws = UNUSABLE)
+        if is_founding { island = load_initial(tree, k) } else { parent = breed(tree, island, generation, r) }
+        var candidate = Candidate(island = island, size = TOO_LARGE, hash = 0, flaws = UNUSABLE)
         if tree[0].token != END {
             gather_weights(tree)
-            draft.hash = hash_of(tree, parent)
-            draft.flaws = where(tried[draft.hash], TRIED, 0)
-            if not isfinite(value(tree, 0, x[k % rows])) { draft.flaws = TRIED | MAY_HAVE_POLE }
+            candidate.hash = hash_of(tree, parent)
+            candidate.flaws = where(tried[candidate.hash], TRIED, 0)
+            if not isfinite(value(tree, 0, x[k % rows])) { candidate.flaws = TRIED | MAY_HAVE_POLE }
         }
-        drafts[k, attempt] = draft
-        copy(draft_trees[k, attempt], tree)
+        candidates[k, attempt] = candidate
+        copy(candidate_trees[k, attempt], tree)
     }
 
     # Measure them.
     parallel k in 0..population, attempt in 0..tries {
-        if drafts[k, attempt].flaws == UNUSABLE { continue }
-        let tree = draft_trees[k, attempt]
+        if candidates[k, attempt].flaws == UNUSABLE { continue }
+        let tree = candidate_trees[k, attempt]
         let size = measure(tree, has_squares)
-        drafts[k, attempt].size = size
+        candidates[k, attempt].size = size
         if size > max_size or count_coefficients(tree) > most_coefficients {
-            drafts[k, attempt].flaws = UNUSABLE
+            candidates[k, attempt].flaws = UNUSABLE
         } else if k % 4 != 0 and risk(tree, box, Interval(low = -inf, high = inf)) == inf {
             # A law may have a pole, so not every child is judged by this.
-            drafts[k, attempt].flaws |= MAY_HAVE_POLE
+            candidates[k, attempt].flaws |= MAY_HAVE_POLE
         }
     }
 
@@ -179,17 +179,17 @@ for generation in first - 1..first + generations {
     parallel k in 0..population {
         var best = 0
         for attempt in 1..tries {
-            if drafts[k, attempt].flaws < drafts[k, best].flaws { best = attempt }
+            if candidates[k, attempt].flaws < candidates[k, best].flaws { best = attempt }
         }
-        births[k] = drafts[k, best]
-        if births[k].flaws != UNUSABLE {
-            copy(children[k], draft_trees[k, best])
-            tried[births[k].hash] = true
+        chosen[k] = candidates[k, best]
+        if chosen[k].flaws != UNUSABLE {
+            copy(children[k], candidate_trees[k, best])
+            tried[chosen[k].hash] = true
         } else {
             children[k, 0] = Node(token = ONE, weight = nan)
             children[k, 1].token = END
         }
-        express(children[k], inputs, code[k], constants[k])
+        encode(children[k], inputs, code[k], constants[k])
         means[k] = Moments(f = 0, e = 0, ff = 0, fe = 0)
     }
 
@@ -204,33 +204,33 @@ for generation in first - 1..first + generations {
         }
         parallel k in 0..population {
             rescale(children[k], means[k])
-            express(children[k], inputs, code[k], constants[k])
+            encode(children[k], inputs, code[k], constants[k])
         }
     }
     fit(code, constants, child_losses, x, y, weights, where(is_founding, 0, iterations))
 
-    # Each bids for the place of its size. Unless it is exact, its risk counts against it, and one that
+    # Each competes with the others of its size. Unless it is exact, its risk counts against it, and one that
     # may have a pole cannot enter the front.
     parallel k in 0..population {
         if not child_losses[k] < inf { continue }
         take_constants(children[k], constants[k])
         let loss = max(child_losses[k], exact)
         let nats = if loss == exact { 0 } else { risk(children[k], box, Interval(low = low, high = high)) }
-        let bid = i64(to_bits(loss * min(exp(2 * nats / rows), 4))) << 32 | k
-        if nats < inf { bids[FRONT, births[k].size] min= bid }
-        if births[k].island != FRONT { bids[births[k].island, births[k].size] min= bid }
+        let key = i64(to_bits(loss * min(exp(2 * nats / rows), 4))) << 32 | k
+        if nats < inf { best_keys[FRONT, chosen[k].size] min= key }
+        if chosen[k].island != FRONT { best_keys[chosen[k].island, chosen[k].size] min= key }
     }
 
-    # Give each place to its best bidder, unless the island's life is over.
+    # The best child of each size replaces a worse elite, unless the island's life is over.
     parallel island in 0..islands, size in 0..sizes {
-        let bid = bids[island, size]
-        let loss = f32_from_bits(u32(bid >> 32))
-        bids[island, size] = NO_BID
+        let key = best_keys[island, size]
+        let loss = f32_from_bits(u32(key >> 32))
+        best_keys[island, size] = NO_KEY
         if island != FRONT and not is_founding and (generation + 1) % life_of(island) == 0 {
             elites[island, size, 0].token = END
             losses[island, size] = inf
         } else if loss < losses[island, size] {
-            copy(elites[island, size], children[i32(bid)])
+            copy(elites[island, size], children[i32(key)])
             losses[island, size] = loss
         }
     }

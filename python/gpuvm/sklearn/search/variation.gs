@@ -6,7 +6,7 @@
 use "trees.gs"
 
 # What a tree may be made of: a number of inputs, and a bit for each primitive.
-struct Parts { inputs: i32, primitives: i64 }
+struct PrimitiveSet { inputs: i32, primitives: i64 }
 
 # The most nodes in a new subtree, and the most that one mutation adds.
 const _PIECE = 10
@@ -16,18 +16,18 @@ fn below(r: Rng, end: i32) -> i32 { return i32(r.bits() % u32(end)) }
 fn chance(r: Rng, probability: f32) -> bool { return r.uniform() < probability }
 fn _either_sign(r: Rng) -> f32 { return where(chance(r, 0.5), 1, -1) }
 
-fn _allows(parts: Parts, token: i32) -> bool { return (parts.primitives >> token & 1) != 0 }
+fn _allows(set: PrimitiveSet, token: i32) -> bool { return (set.primitives >> token & 1) != 0 }
 
 # One of the allowed primitives from `first` on, or `END` if there is none.
-fn _any_primitive(parts: Parts, first: i32, r: Rng) -> i32 {
-    var bits = parts.primitives >> first << first
+fn _any_primitive(set: PrimitiveSet, first: i32, r: Rng) -> i32 {
+    var bits = set.primitives >> first << first
     if bits == 0 { return END }
     for _ in 0..below(r, i32(popcount(bits))) { bits &= bits - 1 }
     return i32(ctz(bits))
 }
 
 fn _plain(token: i32) -> Node { return Node(token = token, weight = 1) }
-fn _any_input(parts: Parts, r: Rng) -> Node { return _plain(P.size + below(r, parts.inputs)) }
+fn _any_input(set: PrimitiveSet, r: Rng) -> Node { return _plain(P.size + below(r, set.inputs)) }
 
 # Makes room for `count` nodes before `at`.
 fn _open(tree: Node[LEN], at: i32, count: i32) {
@@ -61,7 +61,7 @@ fn _match(tree: Node[LEN], at: i32, wanted: f32, in row: f32[_]) {
 }
 
 # Makes the subtree at `at` an operand of `token`, whose other operands are new leaves.
-fn _wrap(tree: Node[LEN], at: i32, token: i32, parts: Parts, in row: f32[_], r: Rng) {
+fn _wrap(tree: Node[LEN], at: i32, token: i32, set: PrimitiveSet, in row: f32[_], r: Rng) {
     if token == END { return }
     # Whatever the inputs' units, a function is most useful on numbers that are near 1.
     if token > SQUARE and chance(r, 0.6) {
@@ -69,7 +69,7 @@ fn _wrap(tree: Node[LEN], at: i32, token: i32, parts: Parts, in row: f32[_], r: 
         _match(tree, at, sign * exp(r.normal()), row)
     }
     for _ in 1..P.arity(token) {
-        var leaf = _any_input(parts, r)
+        var leaf = _any_input(set, r)
         if token != MUL and chance(r, 0.4) { leaf = Node(token = ONE, weight = 2 * r.uniform()) }
         if token == ADD { leaf.weight *= _either_sign(r) }
         _insert(tree, where(token <= MUL or chance(r, 0.3), at, end_of(tree, at)), leaf)
@@ -77,22 +77,22 @@ fn _wrap(tree: Node[LEN], at: i32, token: i32, parts: Parts, in row: f32[_], r: 
     if token == ADD and chance(r, 0.5) {
         _match(tree, at, _either_sign(r) * value(tree, at + 1, row), row)
     }
-    if token == MUL and _allows(parts, INV) and chance(r, 0.4) { _insert(tree, at, _plain(INV)) }
+    if token == MUL and _allows(set, INV) and chance(r, 0.4) { _insert(tree, at, _plain(INV)) }
     _insert(tree, at, _plain(token))
 }
 
 # Inserts a small random subtree before `at`.
-fn _sprout(tree: Node[LEN], at: i32, parts: Parts, in row: f32[_], r: Rng) {
-    _insert(tree, at, _any_input(parts, r))
+fn _grow(tree: Node[LEN], at: i32, set: PrimitiveSet, in row: f32[_], r: Rng) {
+    _insert(tree, at, _any_input(set, r))
     for _ in 0..(_PIECE - 1) // 3 {
         if chance(r, 0.42) { break }
-        let token = if _allows(parts, MUL) and chance(r, 0.3) { MUL } else { _any_primitive(parts, 0, r) }
-        _wrap(tree, at, token, parts, row, r)
+        let token = if _allows(set, MUL) and chance(r, 0.3) { MUL } else { _any_primitive(set, 0, r) }
+        _wrap(tree, at, token, set, row, r)
     }
 }
 
 # Inserts a new subtree before `at`: one of the donor's of up to `most` nodes, or a random one.
-fn _graft(tree: Node[LEN], at: i32, in donor: Node[LEN], most: i32, parts: Parts, in row: f32[_], r: Rng) {
+fn _graft(tree: Node[LEN], at: i32, in donor: Node[LEN], most: i32, set: PrimitiveSet, in row: f32[_], r: Rng) {
     if donor[0].token != END and chance(r, 0.45) {
         let start = below(r, end_of(donor, 0))
         let count = end_of(donor, start) - start
@@ -103,13 +103,13 @@ fn _graft(tree: Node[LEN], at: i32, in donor: Node[LEN], most: i32, parts: Parts
             for j in 0..count {
                 tree[at + j] = donor[start + j]
                 if donor[start + j].token >= P.size and chance(r, share) {
-                    tree[at + j].token = _any_input(parts, r).token
+                    tree[at + j].token = _any_input(set, r).token
                 }
             }
             return
         }
     }
-    _sprout(tree, at, parts, row, r)
+    _grow(tree, at, set, row, r)
 }
 
 # The node at `at` gives way to one of its operands.
@@ -123,10 +123,10 @@ fn _prune(tree: Node[LEN], at: i32, r: Rng) {
 }
 
 # Another input for a leaf, or another primitive of the same arity.
-fn _swap_token(tree: Node[LEN], at: i32, parts: Parts, r: Rng) {
+fn _swap_token(tree: Node[LEN], at: i32, set: PrimitiveSet, r: Rng) {
     let arity = P.arity(tree[at].token)
     for _ in 0..4 {
-        let token = if arity == 0 { _any_input(parts, r).token } else { _any_primitive(parts, 0, r) }
+        let token = if arity == 0 { _any_input(set, r).token } else { _any_primitive(set, 0, r) }
         if token != END and token != tree[at].token and P.arity(token) == arity {
             tree[at].token = token
             return
@@ -145,8 +145,8 @@ fn _restart_weights(tree: Node[LEN], at: i32, r: Rng) {
 }
 
 # Turns the subtree `g` at `at` into a factor that is constant at first, such as `1 + 0 * g`.
-fn _flatten(tree: Node[LEN], at: i32, parts: Parts, r: Rng) {
-    let function = if chance(r, 0.35) { _any_primitive(parts, SQUARE, r) } else { END }
+fn _make_neutral_factor(tree: Node[LEN], at: i32, set: PrimitiveSet, r: Rng) {
+    let function = if chance(r, 0.35) { _any_primitive(set, SQUARE, r) } else { END }
     tree[at].weight = 0
     if function != P.token("exp") { _add_constant(tree, at, 1) }
     if P.arity(function) == 1 { _insert(tree, at, _plain(function)) }
@@ -154,8 +154,8 @@ fn _flatten(tree: Node[LEN], at: i32, parts: Parts, r: Rng) {
 
 # Turns the subtree `a` at `at` into one that is nearly proportional to it, such as `log(1 + a / 4)`
 # or `exp(a / 4) - 1`.
-fn _bend(tree: Node[LEN], at: i32, before: f32, parts: Parts, r: Rng) {
-    let function = _any_primitive(parts, INV, r)
+fn _wrap_near_linear(tree: Node[LEN], at: i32, before: f32, set: PrimitiveSet, r: Rng) {
+    let function = _any_primitive(set, INV, r)
     if P.arity(function) != 1 { return }
     let needs_shift = function <= SQUARE or not isfinite(P.apply(function, -1.0))
     tree[at].weight *= 0.5 * r.normal() / before
@@ -178,7 +178,7 @@ fn _shrink(tree: Node[LEN], in row: f32[_], r: Rng) {
 
 # Changes a random subtree `a`. New material `g` may come from `donor`, which is crossover. `row` is
 # any row of the inputs, at which scales are compared.
-fn _mutate(tree: Node[LEN], in donor: Node[LEN], parts: Parts, in row: f32[_], r: Rng) {
+fn _mutate(tree: Node[LEN], in donor: Node[LEN], set: PrimitiveSet, in row: f32[_], r: Rng) {
     let length = end_of(tree, 0)
     let at = if chance(r, 0.1) { 0 } else { below(r, length) }
     let before = value(tree, at, row)
@@ -190,14 +190,14 @@ fn _mutate(tree: Node[LEN], in donor: Node[LEN], parts: Parts, in row: f32[_], r
         _restart_weights(tree, at, r)
         return
     } else if roll < 14 {
-        _swap_token(tree, at, parts, r)
+        _swap_token(tree, at, set, r)
     } else if roll < 22 {
         # f(a)
-        _wrap(tree, at, _any_primitive(parts, INV, r), parts, row, r)
-    } else if roll < 27 and _allows(parts, ADD) {
-        _bend(tree, at, before, parts, r)
+        _wrap(tree, at, _any_primitive(set, INV, r), set, row, r)
+    } else if roll < 27 and _allows(set, ADD) {
+        _wrap_near_linear(tree, at, before, set, r)
         keeps_scale = true
-    } else if roll < 31 and _allows(parts, ADD) {
+    } else if roll < 31 and _allows(set, ADD) {
         # a + c
         _add_constant(tree, at, where(chance(r, 0.6), 0, before * r.normal()))
     } else if roll < 33 {
@@ -206,17 +206,17 @@ fn _mutate(tree: Node[LEN], in donor: Node[LEN], parts: Parts, in row: f32[_], r
         tree[at] = _plain(ONE)
     } else {
         let removed = end_of(tree, at) - at
-        let replaces = roll < 47 or not _allows(parts, where(roll < 69, ADD, MUL))
+        let replaces = roll < 47 or not _allows(set, where(roll < 69, ADD, MUL))
         if replaces { _remove(tree, at, at + removed) }
-        _graft(tree, at, donor, _PIECE + spare + where(replaces, removed, 0), parts, row, r)
+        _graft(tree, at, donor, _PIECE + spare + where(replaces, removed, 0), set, row, r)
         if not replaces and roll < 69 {
             # a + 0 * g, or at times a + g or a - g
             if chance(r, 0.75) { tree[at].weight = 0 } else { _match(tree, at, before * r.normal(), row) }
             _insert(tree, at, _plain(ADD))
         } else if not replaces {
             # a * g or a / g, or the same with 1 + 0 * g
-            if roll < 85 and _allows(parts, ADD) { _flatten(tree, at, parts, r); keeps_scale = true }
-            if _allows(parts, INV) and chance(r, 0.45) { _insert(tree, at, _plain(INV)) }
+            if roll < 85 and _allows(set, ADD) { _make_neutral_factor(tree, at, set, r); keeps_scale = true }
+            if _allows(set, INV) and chance(r, 0.45) { _insert(tree, at, _plain(INV)) }
             _insert(tree, at, _plain(MUL))
         }
     }
@@ -224,15 +224,15 @@ fn _mutate(tree: Node[LEN], in donor: Node[LEN], parts: Parts, in row: f32[_], r
 }
 
 # Makes a child of `tree`, by one to four changes. With no parent, it starts from one input.
-fn vary(tree: Node[LEN], in donor: Node[LEN], parts: Parts, is_large: bool, in row: f32[_], r: Rng) {
+fn vary(tree: Node[LEN], in donor: Node[LEN], set: PrimitiveSet, is_large: bool, in row: f32[_], r: Rng) {
     if tree[0].token == END {
         tree[1].token = END
-        tree[0] = _any_input(parts, r)
-        if _allows(parts, ADD) and chance(r, 0.4) { _add_constant(tree, 0, 1) }
+        tree[0] = _any_input(set, r)
+        if _allows(set, ADD) and chance(r, 0.4) { _add_constant(tree, 0, 1) }
     }
     for _ in 0..where(chance(r, 0.25), 2, 1) {
         let shrinks = chance(r, where(is_large, 0.7, 0.22))
         if shrinks { _shrink(tree, row, r) }
-        if not shrinks or chance(r, 0.6) { _mutate(tree, donor, parts, row, r) }
+        if not shrinks or chance(r, 0.6) { _mutate(tree, donor, set, row, r) }
     }
 }
