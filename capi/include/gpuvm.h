@@ -10,6 +10,8 @@
 //   are copied; text is UTF-8. An array's memory is only borrowed: see gpuvm_args_bind. What a call
 //   points the caller at belongs to the handle that it came from.
 //
+// Floats.  During a call, a printer's included, the thread is in the default floating-point mode.
+//
 // Threads.  Any number of threads may use a handle at once through a const pointer, so they may all
 //   run one script. A call that takes a pointer which is not const needs that handle to itself.
 
@@ -31,7 +33,8 @@ typedef enum {
     GPUVM_OK = 0,
     // A bad script, formula, body or bytecode file.
     GPUVM_ERROR_COMPILE = 1,
-    // An argument is null, missing, unknown, or of the wrong type or shape. Nothing has been written.
+    // An argument is null, missing, unknown, or of the wrong type or shape, and nothing has been written.
+    // Or a stage would pass the memory budget, perhaps after earlier ones have run.
     GPUVM_ERROR_INPUT = 2,
     // The script did something that it must not. After this and the rest, results are unspecified.
     GPUVM_ERROR_TRAP = 3,
@@ -65,7 +68,9 @@ typedef struct gpuvm_cancel gpuvm_cancel;
 // The settings of a run. Wherever a call takes a const pointer to them, null stands for the defaults.
 typedef struct gpuvm_options gpuvm_options;
 
-// A run that has been submitted. Only `gpuvm_pending_finish` frees it, so no trap goes unseen.
+// A run that has been submitted. Only `gpuvm_pending_finish` frees it, so no trap goes unseen. Keep
+// one that was captured until after the last replay: to finish it waits for the whole GPU, which CUDA
+// does not allow during a capture.
 typedef struct gpuvm_pending gpuvm_pending;
 
 // The results of a run, but for those that went to memory that was bound as writable.
@@ -95,7 +100,7 @@ typedef struct {
 // What runs a script's stages, such as GPUVM_TIER_AUTO. All give the same bits.
 typedef uint32_t gpuvm_tier;
 
-// Takes each line that a script prints, without its end. The text lasts only during the call.
+// Takes the text of each `print`, without a line end after it. The text lasts only during the call.
 typedef void (*gpuvm_printer)(const char *line, void *user);
 
 // A row-major array that gpuvm has made, as `gpuvm_args_bind` would take it.
@@ -167,7 +172,8 @@ gpuvm_status gpuvm_args_new(gpuvm_args **args);
 // GPUVM_ON_DEVICE, or 0.
 //
 // Nothing is copied. Host memory must last, and be left alone, during each call that runs with these
-// arguments, and device memory until that run has ended.
+// arguments, and device memory until that run, or its last replay, has ended. Earlier work on device
+// memory must have ended, or be ahead on the options' stream.
 gpuvm_status gpuvm_args_bind(gpuvm_args *args,
                              const char *name,
                              const void *data,
@@ -177,7 +183,9 @@ gpuvm_status gpuvm_args_bind(gpuvm_args *args,
                              uint32_t flags);
 
 // The same for a `const DLTensor *` of any version of dlpack.h, on the host or a CUDA device. `flags`
-// is GPUVM_WRITABLE or 0. The caller keeps the tensor, of which only the elements must last.
+// is GPUVM_WRITABLE or 0. The caller keeps the tensor, of which only the elements must last. It must
+// have one lane. For a DLManagedTensorVersioned, pass its `dl_tensor` after checking its version, and its
+// read-only flag, which this cannot see.
 gpuvm_status gpuvm_args_bind_dlpack(gpuvm_args *args,
                                     const char *name,
                                     const void *tensor,
@@ -196,8 +204,12 @@ gpuvm_status gpuvm_args_set_integer(gpuvm_args *args, const char *name, int64_t 
 gpuvm_status gpuvm_args_set_bodies(gpuvm_args *args, const char *name, const gpuvm_bodies *bodies);
 
 // Asks for a result as a new array on the GPU. One that is neither bound nor asked for so becomes a
-// new array on the host. `gpuvm_results_get` gives either.
-gpuvm_status gpuvm_args_leave_on_device(gpuvm_args *args, const char *name);
+// new array on the host. `gpuvm_results_get` gives either. An `inout` is bound too, but not as writable.
+gpuvm_status gpuvm_args_leave_on_device(gpuvm_args *args,
+                                        const char *name);
+
+// Takes back all that has been set or asked for under this name, if anything has.
+gpuvm_status gpuvm_args_remove(gpuvm_args *args, const char *name);
 
 void gpuvm_args_free(gpuvm_args *args);
 
@@ -277,8 +289,8 @@ gpuvm_status gpuvm_run(const gpuvm_script *script,
                        const gpuvm_options *options,
                        gpuvm_results **results);
 
-// The same for a formula, whose arrays broadcast as in NumPy. Its one result is called "result".
-// Arguments that it does not name are ignored.
+// The same for a formula, whose arrays broadcast as in NumPy. Its one result is called "result",
+// which it cannot also read. Arguments that it does not name are ignored.
 gpuvm_status gpuvm_eval(const char *formula,
                         const gpuvm_args *args,
                         const gpuvm_options *options,
@@ -304,14 +316,16 @@ gpuvm_status gpuvm_submit_formula(const char *formula,
 gpuvm_status gpuvm_pending_get(const gpuvm_pending *pending, const char *name, gpuvm_array *array);
 
 // Gives the run's error if it has failed by now, and does not wait. `is_done` may be null. For a run
-// that was captured, the error is that of the first replay to fail since the last was given.
+// that was captured, the error is that of the first replay to fail since the last was given, and it is
+// done only once its graph has been destroyed.
 gpuvm_status gpuvm_pending_check(gpuvm_pending *pending,
                                  bool *is_done);
 
 // Waits for the run, or for the whole GPU if it was captured, and then checks it.
 gpuvm_status gpuvm_pending_wait(gpuvm_pending *pending);
 
-// Stops the run unless it is done, and all later replays, and returns at once.
+// Stops the run unless it is done, and all later replays, and returns at once. To stop a run that another
+// thread waits for, use a gpuvm_cancel.
 gpuvm_status gpuvm_pending_cancel(const gpuvm_pending *pending);
 
 // Waits, and frees `pending` however the run has ended. `results` may be null.

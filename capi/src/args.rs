@@ -1,6 +1,6 @@
 //! The arguments of a run, by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_char, c_void};
 
 use gpuvm::internal::Number;
@@ -51,13 +51,15 @@ const MOST_AXES: usize = 64;
 
 /// Arguments by name, for any number of runs. To set a name again replaces what it had.
 #[derive(Default)]
-pub struct gpuvm_args(pub BTreeMap<String, Argument>);
+pub struct gpuvm_args {
+    pub given: BTreeMap<String, Argument>,
+    pub left_on_device: BTreeSet<String>,
+}
 
 pub enum Argument {
     View(View<'static>),
     Number(Number),
     Bodies(Bodies),
-    LeftOnDevice,
 }
 
 pub fn code_of(dtype: DType) -> gpuvm_dtype {
@@ -88,36 +90,24 @@ fn check_flags(flags: u32, allowed: u32) -> Result<u32> {
     (flags & !allowed == 0).then_some(flags).ok_or_else(unknown)
 }
 
-/// `number` as a value for a declaration. It spreads over a vector.
-pub fn convert(
-    Declaration { name, dtype, shape, .. }: &Declaration,
-    number: Number,
-) -> Result<Array> {
-    let (shape, count): (&[usize], _) = match shape[..] {
-        [Some(ref size @ 2..=4)] => (std::slice::from_ref(size), *size),
-        _ => (&[], 1),
-    };
-    let misfit =
-        |number| Error::Input(format!("`{name}` must be {dtype}, which cannot hold {number}"));
-    Array::from_numbers(*dtype, shape, &[number; 4][..count]).map_err(misfit)
-}
-
 /// Does `work` with `arguments`, each under the name of one of the `declarations`.
 pub fn with_inputs<'a, T>(
     declarations: &[Declaration],
     arguments: impl Iterator<Item = (&'a str, &'a Argument)>,
+    left_on_device: impl Iterator<Item = &'a String>,
     work: impl FnOnce(&Inputs) -> Result<T>,
 ) -> Result<T> {
-    let (mut numbers, mut inputs) = (Vec::new(), Inputs::new());
+    let mut inputs = left_on_device.fold(Inputs::new(), |all, name| all.leave_on_device(name));
+    let mut numbers = Vec::new();
     for (name, argument) in arguments {
         match argument {
             Argument::View(view) => inputs = inputs.with(name, view.clone()),
             Argument::Bodies(bodies) => inputs = inputs.with_bodies(name, bodies),
-            Argument::LeftOnDevice => inputs = inputs.leave_on_device(name),
             &Argument::Number(number) => {
                 let declared = declarations.iter().find(|it| it.name == name);
                 // The run refuses an unknown name, and lists the known ones.
-                let array = declared.map_or(Ok(Array::scalar(0)), |it| convert(it, number))?;
+                let value = |it: &Declaration| it.value_of(name, &[], &[number]);
+                let array = declared.map_or(Ok(Array::scalar(0)), value)?;
                 numbers.push((name, array));
             }
         }
@@ -132,7 +122,7 @@ unsafe fn set(
 ) -> gpuvm_status {
     guard(|| {
         let (args, name) = (exclusive("args", args)?, text("name", name)?);
-        args.0.insert(name.into(), make(name)?);
+        args.given.insert(name.into(), make(name)?);
         Ok(())
     })
 }
@@ -148,7 +138,8 @@ pub unsafe extern "C" fn gpuvm_args_new(args: *mut *mut gpuvm_args) -> gpuvm_sta
 /// GPUVM_ON_DEVICE, or 0.
 ///
 /// Nothing is copied. Host memory must last, and be left alone, during each call that runs with these
-/// arguments, and device memory until that run has ended.
+/// arguments, and device memory until that run, or its last replay, has ended. Earlier work on device
+/// memory must have ended, or be ahead on the options' stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuvm_args_bind(
     args: *mut gpuvm_args,
@@ -172,7 +163,9 @@ pub unsafe extern "C" fn gpuvm_args_bind(
 }
 
 /// The same for a `const DLTensor *` of any version of dlpack.h, on the host or a CUDA device. `flags`
-/// is GPUVM_WRITABLE or 0. The caller keeps the tensor, of which only the elements must last.
+/// is GPUVM_WRITABLE or 0. The caller keeps the tensor, of which only the elements must last. It must
+/// have one lane. For a DLManagedTensorVersioned, pass its `dl_tensor` after checking its version, and its
+/// read-only flag, which this cannot see.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuvm_args_bind_dlpack(
     args: *mut gpuvm_args,
@@ -218,13 +211,30 @@ pub unsafe extern "C" fn gpuvm_args_set_bodies(
 }
 
 /// Asks for a result as a new array on the GPU. One that is neither bound nor asked for so becomes a
-/// new array on the host. `gpuvm_results_get` gives either.
+/// new array on the host. `gpuvm_results_get` gives either. An `inout` is bound too, but not as writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuvm_args_leave_on_device(
     args: *mut gpuvm_args,
     name: *const c_char,
 ) -> gpuvm_status {
-    set(args, name, |_| Ok(Argument::LeftOnDevice))
+    guard(|| {
+        exclusive("args", args)?.left_on_device.insert(text("name", name)?.into());
+        Ok(())
+    })
+}
+
+/// Takes back all that has been set or asked for under this name, if anything has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuvm_args_remove(
+    args: *mut gpuvm_args,
+    name: *const c_char,
+) -> gpuvm_status {
+    guard(|| {
+        let (args, name) = (exclusive("args", args)?, text("name", name)?);
+        args.given.remove(name);
+        args.left_on_device.remove(name);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -14,6 +14,9 @@ pub unsafe fn view_of(name: &str, tensor: *const DLTensor, flags: u32) -> Result
         DLDeviceType::kDLCUDA | DLDeviceType::kDLCUDAManaged => GPUVM_ON_DEVICE,
         _ => return Err(refusal("is neither on the host nor on a CUDA device")),
     };
+    if tensor.dtype.lanes != 1 {
+        return Err(refusal("has several lanes; give those as a last axis"));
+    }
     let dtype = dtype_of(tensor.dtype).ok_or_else(|| refusal("has a type that scripts lack"))?;
     let sizes = slice("shape", tensor.shape, check_rank(name, tensor.ndim.into())?)?;
     let shape = sizes.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>();
@@ -44,7 +47,7 @@ fn is_row_major(sizes: &[i64], strides: &[i64]) -> bool {
     sizes.iter().zip(strides).rev().try_fold(1, follows).is_some()
 }
 
-fn dtype_of(DLDataType { code, bits, lanes }: DLDataType) -> Option<DType> {
+fn dtype_of(DLDataType { code, bits, .. }: DLDataType) -> Option<DType> {
     let kind: &[DType] = match Code(code.into()) {
         Code::kDLBool => &[DType::Bool],
         Code::kDLInt => &[DType::I8, DType::I16, DType::I32, DType::I64],
@@ -52,5 +55,5 @@ fn dtype_of(DLDataType { code, bits, lanes }: DLDataType) -> Option<DType> {
         Code::kDLFloat => &[DType::F32, DType::F64],
         _ => &[],
     };
-    kind.iter().copied().find(|dtype| lanes == 1 && 8 * dtype.size() == usize::from(bits))
+    kind.iter().copied().find(|dtype| 8 * dtype.size() == usize::from(bits))
 }

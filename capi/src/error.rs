@@ -1,10 +1,11 @@
 //! Statuses, each thread's last error, and the guard that keeps a panic from reaching C.
 
 use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
 
+use gpuvm::internal::with_default_float_mode;
 use gpuvm::{Error, Result, Severity};
 
 use self::gpuvm_status::*;
@@ -17,7 +18,8 @@ pub enum gpuvm_status {
     GPUVM_OK = 0,
     /// A bad script, formula, body or bytecode file.
     GPUVM_ERROR_COMPILE = 1,
-    /// An argument is null, missing, unknown, or of the wrong type or shape. Nothing has been written.
+    /// An argument is null, missing, unknown, or of the wrong type or shape, and nothing has been written.
+    /// Or a stage would pass the memory budget, perhaps after earlier ones have run.
     GPUVM_ERROR_INPUT = 2,
     /// The script did something that it must not. After this and the rest, results are unspecified.
     GPUVM_ERROR_TRAP = 3,
@@ -48,20 +50,23 @@ pub struct gpuvm_error {
 /// A [`gpuvm_error`], with what it points to.
 struct Owned(gpuvm_error, #[expect(dead_code)] (CString, CString, Vec<i64>));
 
-struct Nothing(gpuvm_error);
+struct Constant(gpuvm_error);
 
 // SAFETY: it points only to constants.
-unsafe impl Sync for Nothing {}
+unsafe impl Sync for Constant {}
 
-static NOTHING: Nothing = Nothing(gpuvm_error {
-    status: GPUVM_OK,
-    message: c"".as_ptr(),
-    file: c"".as_ptr(),
-    line: 0,
-    column: 0,
-    item: null(),
-    item_ndim: 0,
-});
+impl Constant {
+    const fn new(status: gpuvm_status, message: &'static CStr) -> Self {
+        let (message, file) = (message.as_ptr(), c"".as_ptr());
+        Self(gpuvm_error { status, message, file, line: 0, column: 0, item: null(), item_ndim: 0 })
+    }
+}
+
+static NOTHING: Constant = Constant::new(GPUVM_OK, c"");
+static LOST: Constant = Constant::new(
+    GPUVM_ERROR_INTERNAL,
+    c"errors are not kept once a thread or the process is ending",
+);
 
 thread_local!(static LAST: RefCell<Option<Owned>> = const { RefCell::new(None) });
 
@@ -70,12 +75,12 @@ thread_local!(static LAST: RefCell<Option<Owned>> = const { RefCell::new(None) }
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuvm_last_error() -> *const gpuvm_error {
     let last = LAST.try_with(|last| last.borrow().as_ref().map(|it| &raw const it.0));
-    last.ok().flatten().unwrap_or(&NOTHING.0)
+    last.map_or(&LOST.0, |last| last.unwrap_or(&NOTHING.0))
 }
 
 /// Does the work of a call, and keeps its error.
 pub fn guard(work: impl FnOnce() -> Result<()>) -> gpuvm_status {
-    let owned = match catch_unwind(AssertUnwindSafe(work)) {
+    let owned = match catch_unwind(AssertUnwindSafe(|| with_default_float_mode(work))) {
         Ok(Ok(())) => return GPUVM_OK,
         Ok(Err(error)) => Owned::of(&error),
         Err(panic) => {
@@ -85,7 +90,6 @@ pub fn guard(work: impl FnOnce() -> Result<()>) -> gpuvm_status {
         }
     };
     let status = owned.0.status;
-    // A thread that is ending has nowhere to keep it.
     let _ = LAST.try_with(|last| last.replace(Some(owned)));
     status
 }

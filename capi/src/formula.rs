@@ -1,7 +1,7 @@
 //! Makes a script and its inputs of a formula and the caller's arguments.
 
-use gpuvm::internal::{Evaluator, Need, Number, Operand, Typing};
-use gpuvm::{DType, Declaration, Error, Inputs, Options, Result, Script};
+use gpuvm::internal::{Evaluator, Need, Number, Operand, Prepared, Typing};
+use gpuvm::{DType, Declaration, Error, Inputs, Options, Result, Script, Tier};
 
 use crate::args::{Argument, gpuvm_args, with_inputs};
 
@@ -12,23 +12,35 @@ static EVALUATOR: Evaluator<Vec<Declaration>> = Evaluator::new();
 
 pub fn with_script<T>(
     text: &str,
-    gpuvm_args(args): &gpuvm_args,
+    gpuvm_args { given, left_on_device }: &gpuvm_args,
     options: &Options,
-    work: impl FnOnce(&Script, &Inputs) -> Result<T>,
+    work: impl Fn(&Script, &Inputs) -> Result<T>,
 ) -> Result<T> {
     let formula = EVALUATOR.formula(text)?;
-    let offered: Vec<&str> = args.keys().map(String::as_str).collect();
+    let offered: Vec<&str> = given.keys().map(String::as_str).collect();
     let needs = formula.needs(&offered).or_else(|error| formula.check_syntax().and(Err(error)))?;
-    let operands = needs.iter().map(|need| operand(need, &args[need.name]));
-    let prepared = formula.checked(&operands.collect::<Result<Vec<_>>>()?, &needs, options.tier)?;
-
-    let script = &prepared.variant.script;
-    let declarations = prepared.variant.attachment.get_or_init(|| script.declarations());
-    let bodies = prepared.bodies().cloned().map(Argument::Bodies);
-    let result = args.get(RESULT).filter(|_| needs.iter().all(|need| need.name != RESULT));
-    let given = needs.iter().map(|need| &args[need.name]).chain(&bodies).chain(result);
-    let names = declarations.iter().map(|it| it.name.as_str());
-    with_inputs(declarations, names.zip(given), |inputs| work(script, inputs))
+    if needs.iter().any(|need| need.name == RESULT) {
+        return Err(Error::Input(format!("a formula cannot read `{RESULT}`, which it writes")));
+    }
+    let operands = needs.iter().map(|need| operand(need, &given[need.name]));
+    let operands = operands.collect::<Result<Vec<_>>>()?;
+    let run = |prepared: &Prepared<Vec<Declaration>>| {
+        let script = &prepared.variant.script;
+        let declarations = prepared.variant.attachment.get_or_init(|| script.declarations());
+        let bodies = prepared.bodies().cloned().map(Argument::Bodies);
+        let values = needs.iter().map(|it| &given[it.name]).chain(&bodies).chain(given.get(RESULT));
+        let names = declarations.iter().map(|it| it.name.as_str());
+        let left = left_on_device.get(RESULT).into_iter();
+        with_inputs(declarations, names.zip(values), left, |inputs| work(script, inputs))
+    };
+    let prepared = formula.checked(&operands, &needs, options.tier)?;
+    match run(&prepared) {
+        // Only a formula that is compiled whole knows its operands' names.
+        Err(Error::Input(_)) if prepared.bodies().is_some() => {
+            run(&formula.checked(&operands, &needs, Tier::Jit)?)
+        }
+        outcome => outcome,
+    }
 }
 
 fn operand<'a>(&Need { name, .. }: &Need<'a>, argument: &'a Argument) -> Result<Operand<'a>> {

@@ -32,7 +32,7 @@ pub struct gpuvm_options(pub Options);
 /// Stops the runs whose options have it. Once cancelled, it stays so.
 pub struct gpuvm_cancel(CancelToken);
 
-/// Takes each line that a script prints, without its end. The text lasts only during the call.
+/// Takes the text of each `print`, without a line end after it. The text lasts only during the call.
 pub type gpuvm_printer = Option<unsafe extern "C" fn(line: *const c_char, user: *mut c_void)>;
 
 pub fn code_of(tier: Tier) -> gpuvm_tier {

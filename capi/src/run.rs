@@ -12,7 +12,9 @@ use crate::pointers::{exclusive, give, optional, place, shared, take, text};
 use crate::results::{gpuvm_array, gpuvm_results};
 use crate::script::gpuvm_script;
 
-/// A run that has been submitted. Only `gpuvm_pending_finish` frees it, so no trap goes unseen.
+/// A run that has been submitted. Only `gpuvm_pending_finish` frees it, so no trap goes unseen. Keep
+/// one that was captured until after the last replay: to finish it waits for the whole GPU, which CUDA
+/// does not allow during a capture.
 pub struct gpuvm_pending(Pending);
 
 /// What is to be run.
@@ -25,15 +27,17 @@ unsafe fn call<T>(
     code: Code,
     args: *const gpuvm_args,
     options: *const gpuvm_options,
-    work: impl FnOnce(&Script, &Inputs, &Options) -> Result<T>,
+    work: impl Fn(&Script, &Inputs, &Options) -> Result<T>,
 ) -> Result<T> {
     let (args, defaults) = (shared("args", args)?, Options::default());
     let options = optional("options", options)?.map_or(&defaults, |it| &it.0);
     match code {
         Code::Script(script) => {
             let gpuvm_script { script, declarations, .. } = shared("script", script)?;
-            let given = args.0.iter().map(|(name, argument)| (name.as_str(), argument));
-            with_inputs(declarations, given, |inputs| work(script, inputs, options))
+            let given = args.given.iter().map(|(name, argument)| (name.as_str(), argument));
+            with_inputs(declarations, given, args.left_on_device.iter(), |inputs| {
+                work(script, inputs, options)
+            })
         }
         Code::Formula(it) => {
             formula::with_script(text("formula", it)?, args, options, |it, inputs| {
@@ -108,8 +112,8 @@ pub unsafe extern "C" fn gpuvm_run(
     deliver(results, || call(Code::Script(script), args, options, Script::run))
 }
 
-/// The same for a formula, whose arrays broadcast as in NumPy. Its one result is called "result".
-/// Arguments that it does not name are ignored.
+/// The same for a formula, whose arrays broadcast as in NumPy. Its one result is called "result",
+/// which it cannot also read. Arguments that it does not name are ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuvm_eval(
     formula: *const c_char,
@@ -162,7 +166,8 @@ pub unsafe extern "C" fn gpuvm_pending_get(
 }
 
 /// Gives the run's error if it has failed by now, and does not wait. `is_done` may be null. For a run
-/// that was captured, the error is that of the first replay to fail since the last was given.
+/// that was captured, the error is that of the first replay to fail since the last was given, and it is
+/// done only once its graph has been destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuvm_pending_check(
     pending: *mut gpuvm_pending,
@@ -183,7 +188,8 @@ pub unsafe extern "C" fn gpuvm_pending_wait(pending: *mut gpuvm_pending) -> gpuv
     guard(|| exclusive("pending", pending)?.0.synchronize())
 }
 
-/// Stops the run unless it is done, and all later replays, and returns at once.
+/// Stops the run unless it is done, and all later replays, and returns at once. To stop a run that another
+/// thread waits for, use a gpuvm_cancel.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuvm_pending_cancel(pending: *const gpuvm_pending) -> gpuvm_status {
     guard(|| shared("pending", pending).map(|it| it.0.cancel()))

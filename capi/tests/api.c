@@ -1,6 +1,7 @@
 // Calls every function of gpuvm.h, rightly and wrongly. Run it from the repository's root.
 
 #include <dlpack.h>
+#include <fenv.h>
 #include <gpuvm.h>
 #include <math.h>
 #include <pthread.h>
@@ -86,6 +87,8 @@ static void runs_and_submits(void) {
     OK(gpuvm_submit(script, args, NULL, &pending));
     OK(gpuvm_args_set_integer(args, "kk", 1));
     FAILS(gpuvm_run(script, args, NULL, NULL), INPUT, "no input or param `kk`");
+    OK(gpuvm_args_remove(args, "kk"));
+    OK(gpuvm_run(script, args, NULL, NULL));
     gpuvm_args_free(args);
     gpuvm_script_free(script);
     OK(gpuvm_pending_wait(pending));
@@ -176,6 +179,22 @@ static void formulas(void) {
     FAILS(gpuvm_eval("a + c", args, NULL, NULL), COMPILE, "`c`");
     FAILS(gpuvm_eval("a +", args, NULL, NULL), COMPILE, "expected");
     FAILS(gpuvm_eval("b", args, NULL, NULL), INPUT, "`result` must be");
+    FAILS(gpuvm_eval("2 * result", args, NULL, NULL), INPUT, "cannot read `result`");
+    OK(gpuvm_args_bind(args, "b", (char *)row + 1, GPUVM_F32, 1, (size_t[]){2}, 0));
+    FAILS(gpuvm_eval("a - b * k", args, NULL, NULL), INPUT, "`b` is not aligned");
+    gpuvm_args_free(args);
+}
+
+static void the_callers_rounding_does_not_matter(void) {
+    gpuvm_args *args = new_args();
+    float one = 1, sum;
+    OK(gpuvm_args_bind(args, "x", &one, GPUVM_F32, 0, NULL, 0));
+    OK(gpuvm_args_bind(args, "result", &sum, GPUVM_F32, 0, NULL, GPUVM_WRITABLE));
+    fesetround(FE_UPWARD);
+    OK(gpuvm_eval("x + 1e-10", args, NULL, NULL));
+    volatile float tiny = 1e-10f, own = one + tiny;
+    fesetround(FE_TONEAREST);
+    EXPECT(sum == 1 && own > 1);
     gpuvm_args_free(args);
 }
 
@@ -282,6 +301,7 @@ static void nulls_and_nonsense(void) {
         gpuvm_args_bind(args, "x", X, GPUVM_I32, 2, SHAPE, 4),
         gpuvm_args_bind_dlpack(args, "x", NULL, 0),
         gpuvm_args_set_bodies(args, "f", NULL),
+        gpuvm_args_remove(args, NULL),
         gpuvm_options_new(NULL),
         gpuvm_options_set_fuel(NULL, 1),
         gpuvm_cancel_new(NULL),
@@ -343,6 +363,7 @@ int main(void) {
     errors_have_places();
     files();
     formulas();
+    the_callers_rounding_does_not_matter();
     dlpack();
     limits();
     nulls_and_nonsense();

@@ -5,7 +5,7 @@
 use std::iter::zip;
 use std::sync::Arc;
 
-use gpuvm::internal::Number;
+use gpuvm::internal::{Number, with_default_float_mode};
 use gpuvm::{Array, Declaration, Inputs, Outputs, Role};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -149,16 +149,12 @@ impl<'a, 'py> Call<'a, 'py> {
         if is_written && !matches!(&value, Value::Tensor(tensor) if tensor.layout.is_writable) {
             return Err(mistake!("`{name}` is written, but is read-only"));
         }
-        self.given[index] = Some(match (value, declaration.role, &declaration.shape[..]) {
-            (Value::Tensor(tensor), ..) => {
+        self.given[index] = Some(match value {
+            Value::Tensor(tensor) => {
                 tensor.check_flags(is_written).map_err(|cause| blame(self.py, name, cause))?;
                 Given::Lent(Lent { name, tensor, stand_in: None })
             }
-            // A number spreads over a vector.
-            (Value::Number(number, _), Role::Param, &[Some(size @ 2..=4)]) => {
-                convert_numbers(name, declaration, &[size], &[number; 4][..size])?
-            }
-            (Value::Number(number, _), ..) => convert_numbers(name, declaration, &[], &[number])?,
+            Value::Number(number, _) => convert_numbers(name, declaration, &[], &[number])?,
         });
         Ok(())
     }
@@ -308,14 +304,14 @@ impl<'a, 'py> Call<'a, 'py> {
             return Ok(last);
         }
         let options = settings.options(self.py, self.gpus().next())?;
-        let results = script.result_shapes(&self.inputs(), &options).or_raise()?;
+        let results = with_default_float_mode(|| script.result_shapes(&self.inputs(), &options));
         let by_index = |(name, shape)| {
             Some((
                 declarations.iter().position(|it| it.role == Role::Out && it.name == name)?,
                 shape,
             ))
         };
-        let results = results.into_iter().filter_map(by_index).collect();
+        let results = results.or_raise()?.into_iter().filter_map(by_index).collect();
         let shapes = Arc::new(Shapes { key: key.unwrap_or_default(), results });
         *lock(last_shapes) = Some(shapes.clone());
         Ok(shapes)
@@ -501,12 +497,12 @@ fn short_list(value: &Bound<PyAny>) -> PyResult<Option<Axes<Number>>> {
 
 fn convert_numbers<'a, 'py>(
     name: &str,
-    &Declaration { dtype, .. }: &Declaration,
+    declaration: &Declaration,
     shape: &[usize],
     numbers: &[Number],
 ) -> PyResult<Given<'a, 'py>> {
-    let misfit = |number| mistake!("`{name}` must be {dtype}, which cannot hold {number}");
-    Array::from_numbers(dtype, shape, numbers).map(Given::Numbers).map_err(misfit)
+    let value = with_default_float_mode(|| declaration.value_of(name, shape, numbers));
+    value.map(Given::Numbers).or_raise()
 }
 
 fn overlap(py: Python, first: &Layout, second: &Layout) -> PyResult<bool> {

@@ -5,6 +5,7 @@ use std::iter::zip;
 use gpuvm::Tier;
 use gpuvm::internal::{
     Context, Evaluator, Formula, Need, Notation, Operand, Split, Typing, Variant,
+    with_default_float_mode,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -16,7 +17,7 @@ use crate::layout::Element;
 use crate::library::Value;
 use crate::notation;
 use crate::pending::Pending;
-use crate::settings::Settings;
+use crate::settings::{Settings, compute};
 use crate::signature::Signature;
 
 static EVALUATOR: Evaluator<Signature> = Evaluator::new();
@@ -67,7 +68,7 @@ fn with_call<'py, T>(
     let operands = operands.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
     let (table, context) = take_context(operands, options)?;
     let settings = Settings::read(options)?.resolved()?;
-    let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
+    let formula = with_default_float_mode(|| EVALUATOR.formula_in(formula, &context)).or_raise()?;
     let (needs, values) = read_operands(&formula, &table)?;
     let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
     formula.check_columns(&operands).or_raise()?;
@@ -75,7 +76,7 @@ fn with_call<'py, T>(
         Some(prepared) => prepared,
         None => {
             let tier = settings.tier.unwrap_or_default();
-            py.detach(|| formula.prepare(&operands, &needs, tier)).or_raise()?
+            compute(py, || formula.prepare(&operands, &needs, tier)).or_raise()?
         }
     };
     let variant = &*prepared.variant;
@@ -144,10 +145,11 @@ pub fn split(
     options: Option<&Bound<PyDict>>,
 ) -> PyResult<(Vec<Step>, String, Vec<(String, usize, usize)>)> {
     let (table, context) = take_context(operands, options)?;
-    let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
+    let formula = with_default_float_mode(|| EVALUATOR.formula_in(formula, &context)).or_raise()?;
     let (needs, values) = read_operands(&formula, &table)?;
     let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
-    let variant = formula.prepare(&operands, &needs, Tier::Jit).or_raise()?.variant;
+    let prepared = compute(table.py(), || formula.prepare(&operands, &needs, Tier::Jit));
+    let variant = prepared.or_raise()?.variant;
     let Split { steps, rest } = formula.split(variant.axes.reductions.iter());
     let step = |step: gpuvm::internal::Step| Step {
         whole: step.whole(gpuvm::internal::Step::ELEMENTS),

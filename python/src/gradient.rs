@@ -12,6 +12,7 @@ use crate::convert;
 use crate::error::OrRaise;
 use crate::library::{Library, Tensor, Value};
 use crate::script::Script;
+use crate::settings::compute;
 use crate::signature::Signature;
 
 /// An argument as it was when the script ran.
@@ -128,7 +129,7 @@ impl Pullback {
         }));
         let script = self.script.get();
         let adjoint =
-            py.detach(|| script.signature.script.adjoint(&by, &seeded, &bodies)).or_raise()?;
+            compute(py, || script.signature.script.adjoint(&by, &seeded, &bodies)).or_raise()?;
         let signature = Signature::of_adjoint(py, adjoint);
 
         let mut call = Call::new(py, &signature);

@@ -67,7 +67,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs the `gpuvm` command, and gives its exit status.
 #[pyfunction]
 fn command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| gpuvm::cli::main_with(arguments))
+    settings::compute(py, || gpuvm::cli::main_with(arguments))
 }
 
 /// Says how to start the `gpuvm` command in another process.

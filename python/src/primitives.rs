@@ -7,6 +7,7 @@ use pyo3::types::{PyBytes, PyString, PyTuple};
 
 use crate::error::{OrRaise, blame};
 use crate::library::numpy_dtype;
+use crate::settings::compute;
 
 /// A script's set of primitives, from `Script.primitives`.
 #[pyclass(frozen, module = "gpuvm")]
@@ -34,7 +35,7 @@ impl Primitives {
     ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
         let (py, texts, inputs) =
             (texts.py(), strings("texts", texts)?, strings("inputs", inputs)?);
-        let (code, constants) = py.detach(|| self.0.encode(&texts, &inputs)).or_raise()?;
+        let (code, constants) = compute(py, || self.0.encode(&texts, &inputs)).or_raise()?;
         Ok((to_numpy(py, &code)?, to_numpy(py, &constants)?))
     }
 
@@ -49,7 +50,7 @@ impl Primitives {
         let code = on_host("code", code, DType::I64)?;
         let constants =
             constants.map(|it| on_host("constants", it, self.0.dtypes().1)).transpose()?;
-        py.detach(|| self.0.decode(&code, constants.as_ref(), &inputs)).or_raise()
+        compute(py, || self.0.decode(&code, constants.as_ref(), &inputs)).or_raise()
     }
 
     fn __len__(&self) -> usize {

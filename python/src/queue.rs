@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::error::raised;
 use crate::library::Tensor;
-use crate::settings::{Caller, lock};
+use crate::settings::{Caller, compute, lock};
 
 /// With more runs on a stream, `submit` waits for the oldest. The driver's own queue is no longer.
 const MOST_RUNS: usize = 128;
@@ -167,7 +167,7 @@ impl Run {
     /// How it has ended. The outer error is that of a signal handler.
     fn synchronize(&self, py: Python) -> PyResult<gpuvm::Result<()>> {
         loop {
-            if let Some(outcome) = self.with(|pending| py.detach(|| pending.synchronize())) {
+            if let Some(outcome) = self.with(|pending| compute(py, || pending.synchronize())) {
                 let interruption = self.caller.take_raised();
                 self.is_reported.fetch_or(interruption.is_some(), Relaxed);
                 return interruption.map_or(Ok(outcome), Err);
@@ -220,7 +220,7 @@ fn check_captured(py: Python, occasion: Occasion, errors: &mut Vec<Error>) {
         let Some(entry) = lock(&QUEUE).captured.pop_front() else { return };
         let (run, is_done) = (&entry.run, entry.run.is_done());
         let is_due = run.is_for(occasion);
-        match is_due.then(|| run.with(|pending| py.detach(|| pending.check()))).flatten() {
+        match is_due.then(|| run.with(|pending| compute(py, || pending.check()))).flatten() {
             // It stays cancelled, which is news only once.
             Some(Err(Error::Cancelled)) if run.is_reported.swap(true, Relaxed) => {}
             Some(Err(error)) => errors.push(error),

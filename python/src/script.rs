@@ -16,7 +16,7 @@ use crate::notation;
 use crate::pending::Pending;
 use crate::primitives::Primitives;
 use crate::queue::{self, Occasion};
-use crate::settings::{Settings, lock};
+use crate::settings::{Settings, compute, lock};
 use crate::signature::Signature;
 
 /// A compiled script. Call it with its arguments by name, for a `dict` of its results.
@@ -38,7 +38,7 @@ impl Script {
         make: impl FnOnce() -> gpuvm::Result<gpuvm::Script> + Send,
     ) -> PyResult<Self> {
         let given = Settings::read(options)?;
-        let (settings, script) = (given.resolved()?, py.detach(make).or_raise()?);
+        let (settings, script) = (given.resolved()?, compute(py, make).or_raise()?);
         error::warn(py, script.warnings())?;
         Ok(Self {
             signature: Signature::new(py, script),
@@ -289,7 +289,7 @@ impl Bodies {
             Source::New => script.bodies_with(name, &each, options),
             Source::Stored(errors) => script.stored_bodies(name, &each, options, errors),
         };
-        let bodies = texts.py().detach(compile).or_raise()?;
+        let bodies = compute(texts.py(), compile).or_raise()?;
         error::warn(texts.py(), bodies.warnings())?;
         Ok(bodies)
     }

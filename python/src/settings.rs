@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gpuvm::internal::wait_for_stream;
+use gpuvm::internal::{wait_for_stream, with_default_float_mode};
 use gpuvm::{CancelToken, Options, Stream, Tier};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -16,6 +16,11 @@ use crate::queue;
 /// This module's locks are held with the GIL, and around no Python code, so no fork finds one held.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Does `work` that compiles or runs code: without the GIL, and whatever mode floats have been put in.
+pub fn compute<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> T {
+    py.detach(|| with_default_float_mode(work))
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -135,7 +140,7 @@ impl Settings {
             let line = gpuvm::internal::printable(line);
             printer.attend(|py| imported!(py, "builtins", "print").call1((&*line,)).map(drop));
         }));
-        let outcome = py.detach(|| {
+        let outcome = compute(py, || {
             others.into_iter().try_for_each(|other| wait_for_stream(options.device, other))?;
             Ok(work(&options))
         });

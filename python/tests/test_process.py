@@ -1,6 +1,8 @@
 """Life in a process: threads, signals, forks, imports, memory and the command."""
 
+import ctypes
 import json
+import platform
 import shutil
 import signal
 import subprocess
@@ -152,3 +154,21 @@ def test_ctrl_c_stops_the_command(tmp_path):
         assert process.stdout.readline() == b"started\n"
         process.send_signal(signal.SIGINT)
         assert process.wait() in (-signal.SIGINT, 128 + signal.SIGINT)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the constants are those of x86-64")
+def test_the_floating_point_mode_does_not_matter():
+    libm, upward, nearest = ctypes.CDLL("libm.so.6"), 0x800, 0
+    source = """in x: f32[n]; param k: f32; out y: f32[n]
+        parallel i in 0..n { y[i] = x[i] + 1e-10 + k }"""
+    x, k = np.zeros(1 << 20, np.float32), 1 + 1e-10
+    libm.fesetround(upward)
+    try:
+        results = (
+            gpuvm.compile(source, tier="cpu")(x=x, k=k)["y"],
+            gpuvm.eval("x + 1 + 1e-9", {"x": x}),
+        )
+        assert libm.fegetround() == upward
+    finally:
+        libm.fesetround(nearest)
+    assert all((it == 1).all() for it in results)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use gpuvm_asm::program::{self, Size};
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
+use gpuvm_base::number::Number;
 use gpuvm_kernel::Op;
 
 use super::adjoint::{Adjoint, Adjoints};
@@ -13,7 +14,9 @@ use super::bodies::{BodyOptions, Externs, Source};
 use crate::backend::jit;
 use crate::device::driver::OLDEST_ARCHITECTURE;
 use crate::runtime::{self, Pending, PlanCache, PlanKey, Request};
-use crate::{Bodies, CompileError, DType, Error, Inputs, Options, Outputs, Primitives, Result};
+use crate::{
+    Array, Bodies, CompileError, DType, Error, Inputs, Options, Outputs, Primitives, Result,
+};
 
 /// A compiled and verified script. Clones share compiled kernels, and may run on any thread.
 #[derive(Clone)]
@@ -335,6 +338,22 @@ pub struct Declaration {
     pub shape: Vec<Option<usize>>,
     /// Whether it is a param that may be left out.
     pub has_default: bool,
+}
+
+impl Declaration {
+    /// `numbers` as a value for it, which the caller knows by this `name`. With no `shape`, one number
+    /// spreads over a param that is a vector.
+    #[doc(hidden)]
+    pub fn value_of(&self, name: &str, shape: &[usize], numbers: &[Number]) -> Result<Array> {
+        let dtype = &self.dtype;
+        let made = match (self.role, &self.shape[..], shape, numbers) {
+            (Role::Param, &[Some(size @ 2..=4)], [], &[number]) => {
+                Array::from_numbers(*dtype, &[size], &[number; 4][..size])
+            }
+            _ => Array::from_numbers(*dtype, shape, numbers),
+        };
+        made.map_err(|it| Error::Input(format!("`{name}` must be {dtype}, which cannot hold {it}")))
+    }
 }
 
 /// The keyword of a [`Declaration`].

@@ -2,6 +2,7 @@
 
 pub mod background;
 pub mod cancel;
+pub mod float_mode;
 pub mod fork;
 pub mod helpers;
 mod lazy;
