@@ -8,6 +8,6 @@ const NEEDED_BYTES: usize = 7 << 18;
 const NEW_STACK_BYTES: usize = 8 << 20;
 
 /// Does `work` on this thread, and on a stack of its own if too little of the thread's is left.
-pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
+pub fn ensure_sufficient<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(NEEDED_BYTES, NEW_STACK_BYTES, work)
 }

@@ -98,6 +98,10 @@ impl DeviceArray {
         Ok(made.object.clone())
     }
 
+    fn __copy__(&self, py: Python) -> PyResult<Self> {
+        py.detach(|| self.0.copy()).map(Self).or_raise()
+    }
+
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         cuda::lend(py, &self.0)

@@ -118,6 +118,15 @@ def test_torch_and_cupy_share_a_device_array_s_memory(torch, cupy):
     assert_same(array, [[9, 3], [1, 4], [2, 5]], np.int32)
 
 
+def test_a_torch_function_leaves_a_device_array_as_it_is(torch):
+    import gpuvm.torch
+
+    array = gpuvm.DeviceArray(np.float32([1, 2]))
+    results = gpuvm.torch.function(gpuvm.compile("inout x: f32[2]; x[0] = 9"))(x=array)
+    assert_same(results["x"], [9, 2], np.float32)
+    assert_same(array, [1, 2], np.float32)
+
+
 def test_torch_s_tensors_are_not_copied(torch):
     x = torch.ones(1 << 24, device="cuda")
     y = torch.empty_like(x)

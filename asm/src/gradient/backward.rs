@@ -16,13 +16,13 @@ impl Sweep<'_> {
         for node in block.iter().rev() {
             self.code.line = node.instr.line;
             match node.instr.op {
-                Op::If => stack::with_room(|| {
+                Op::If => stack::ensure_sufficient(|| {
                     let condition = self.name(node.instr.operands[0]);
                     self.backward_branch(node, condition, |this, arm| {
                         this.backward(&node.blocks[arm])
                     })
                 })?,
-                Op::For | Op::While => stack::with_room(|| self.backward_loop(node))?,
+                Op::For | Op::While => stack::ensure_sufficient(|| self.backward_loop(node))?,
                 Op::Parallel => self.backward_stage(node)?,
                 _ => {
                     self.restore(node);

@@ -121,8 +121,10 @@ impl<'a> Sweep<'a> {
         for node in block {
             self.code.line = node.instr.line;
             match node.instr.op {
-                Op::If => stack::with_room(|| self.forward_branch(node, is_taped)),
-                Op::For | Op::While => stack::with_room(|| self.forward_loop(node, is_taped)),
+                Op::If => stack::ensure_sufficient(|| self.forward_branch(node, is_taped)),
+                Op::For | Op::While => {
+                    stack::ensure_sufficient(|| self.forward_loop(node, is_taped))
+                }
                 Op::Parallel => self.forward_stage(node, is_taped),
                 _ => self.forward_instruction(node, is_taped),
             }

@@ -71,7 +71,7 @@ pub fn expand(
                     .get(&array)
                     .is_some_and(|&(home, at)| home > id || home == id && at < opened_at)
             };
-            stack::with_room(|| call.replace(program, &mut function, caches, &is_outer))
+            stack::ensure_sufficient(|| call.replace(program, &mut function, caches, &is_outer))
                 .map_err(|refused| (refused, instr.line))?;
         }
         program.functions[id] = function;

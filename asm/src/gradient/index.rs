@@ -105,7 +105,8 @@ pub fn recompute<'a>(
         return names.get(&reg).copied().unwrap_or(value);
     };
     let operands = node.instr.operands.iter();
-    let operands = operands.map(|&it| stack::with_room(|| recompute(code, it, definitions, names)));
+    let operands =
+        operands.map(|&it| stack::ensure_sufficient(|| recompute(code, it, definitions, names)));
     let (operands, result) = (Vec::from_iter(operands), code.register(reg.ty));
     code.emit(node.instr.op, [result], operands);
     names.insert(reg, result.into());

@@ -137,7 +137,7 @@ impl Remover<'_> {
         out: &mut Block,
     ) -> Result<Exits> {
         if !exits.is_certain && rest.len() > 0 {
-            let (rest, later) = stack::with_room(|| self.block(rest, targets))?;
+            let (rest, later) = stack::ensure_sufficient(|| self.block(rest, targets))?;
             self.append_unless(&exits, rest, line, out);
             exits.add(&later);
             exits.is_certain = later.is_certain;
@@ -171,11 +171,11 @@ impl Remover<'_> {
             Op::Block => {
                 let (code, left) = (node.blocks.remove(0), self.flag());
                 let targets = Targets { left, ..targets };
-                return stack::with_room(|| self.scope(code, left, targets, line, out));
+                return stack::ensure_sufficient(|| self.scope(code, left, targets, line, out));
             }
-            Op::If => return stack::with_room(|| self.branch(node, targets, out)),
+            Op::If => return stack::ensure_sufficient(|| self.branch(node, targets, out)),
             Op::For | Op::While | Op::Parallel => {
-                return stack::with_room(|| self.repetition(node, targets, out));
+                return stack::ensure_sufficient(|| self.repetition(node, targets, out));
             }
             _ => {
                 out.extend((node.instr.op != Op::Try).then_some(node));

@@ -121,7 +121,7 @@ impl Marker<'_> {
         for node in block.iter().rev() {
             let is_kept = match node.blocks.is_empty() {
                 true => self.instruction(node, live),
-                false => stack::with_room(|| self.compound(node, live)),
+                false => stack::ensure_sufficient(|| self.compound(node, live)),
             };
             node.overwrites.iter().for_each(|&array| _ = live.set(array.into(), 0));
             self.kept.extend(is_kept.then_some(std::ptr::from_ref(node)));
@@ -204,7 +204,8 @@ impl Marker<'_> {
             // A copy may lose its first instructions, and keep others.
             overwrites.extend(&node.overwrites);
             if self.kept.contains(&std::ptr::from_ref(node)) {
-                let blocks = node.blocks.iter().map(|it| stack::with_room(|| self.sweep(it)));
+                let blocks =
+                    node.blocks.iter().map(|it| stack::ensure_sufficient(|| self.sweep(it)));
                 let (instr, overwrites) = (node.instr.clone(), std::mem::take(&mut overwrites));
                 new.push(Node { instr, blocks: blocks.collect(), overwrites, ..*node });
             }

@@ -59,7 +59,7 @@ pub fn differentiate(
 ) -> std::result::Result<Derived, (String, super::Refused)> {
     let mut program = Program::clone(script);
     link_bodies(&mut program, chunks, sizes);
-    match stack::with_room(|| derive(&mut program, request)) {
+    match stack::ensure_sufficient(|| derive(&mut program, request)) {
         Ok((measures, needs_exact_maths)) => Ok(Derived { program, measures, needs_exact_maths }),
         Err(refused) => {
             let (file, line) = program.locate(refused.line);

@@ -247,8 +247,8 @@ impl Search<'_, '_> {
                 if !is_single {
                     let is_possible = self.code.op(Op::Lt, [position, period]);
                     self.code.open_if(is_possible);
-                    let room = self.code.op(Op::Sub, [last, value]);
-                    let laps = self.code.op(Op::FloorDiv, [room, period]);
+                    let remaining = self.code.op(Op::Sub, [last, value]);
+                    let laps = self.code.op(Op::FloorDiv, [remaining, period]);
                     let lap = self.code.open_range(&[int(0), laps, inclusive]);
                     return self.code.op(Op::Fma, [lap, period, value]);
                 }

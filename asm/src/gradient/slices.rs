@@ -74,8 +74,10 @@ impl Finder<'_> {
     fn block(&mut self, block: &[Node]) {
         for node in block {
             match node.instr.op {
-                Op::For | Op::While => stack::with_room(|| self.top_level_loop(node)),
-                Op::If => node.blocks.iter().for_each(|it| stack::with_room(|| self.block(it))),
+                Op::For | Op::While => stack::ensure_sufficient(|| self.top_level_loop(node)),
+                Op::If => {
+                    node.blocks.iter().for_each(|it| stack::ensure_sufficient(|| self.block(it)))
+                }
                 _ if self.open.is_empty() => {}
                 Op::Parallel => {
                     let facts = Indices::of(node, self.program, &self.source.accesses);

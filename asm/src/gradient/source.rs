@@ -122,7 +122,7 @@ impl Inliner<'_> {
             Operand::Import(id) => self.adopter.adopt(&self.program[id].clone(), self.program),
             _ => unreachable!("a call names a function or an import"),
         };
-        let inlined = Rc::new(stack::with_room(|| self.inline(function))?);
+        let inlined = Rc::new(stack::ensure_sufficient(|| self.inline(function))?);
         if let Operand::Function(id) = callee
             && self.program[id].has_try()
         {

@@ -113,7 +113,9 @@ fn find_sites<'a>(
             found.push((node, path.clone()));
         }
         path.push(node);
-        node.blocks.iter().for_each(|block| stack::with_room(|| find_sites(block, path, found)));
+        node.blocks
+            .iter()
+            .for_each(|block| stack::ensure_sufficient(|| find_sites(block, path, found)));
         path.pop();
     }
 }
@@ -133,7 +135,7 @@ impl Sums<'_, '_> {
             node.blocks = node
                 .blocks
                 .drain(..)
-                .map(|it| stack::with_room(|| self.block(it, may_gather)))
+                .map(|it| stack::ensure_sufficient(|| self.block(it, may_gather)))
                 .collect();
             new.push(node);
         }

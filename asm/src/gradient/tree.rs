@@ -117,7 +117,8 @@ pub fn for_each_mut(block: &mut [Node], visit: &mut impl FnMut(&mut Node)) {
 pub fn rewrite(block: Block, replace: &mut impl FnMut(Node, &mut Block)) -> Block {
     let mut new = Block::with_capacity(block.len());
     for mut node in block {
-        let inner = node.blocks.drain(..).map(|it| stack::with_room(|| rewrite(it, replace)));
+        let inner =
+            node.blocks.drain(..).map(|it| stack::ensure_sufficient(|| rewrite(it, replace)));
         node.blocks = inner.collect();
         replace(node, &mut new);
     }
@@ -222,10 +223,10 @@ pub fn flatten(block: Block, code: &mut Vec<Instr>) {
         }
         code.push(instr);
         let Some(body) = blocks.next() else { continue };
-        stack::with_room(|| flatten(body, code));
+        stack::ensure_sufficient(|| flatten(body, code));
         if let Some(other) = blocks.next().filter(|it| !it.is_empty()) {
             code.push(bare(Op::Else, line));
-            stack::with_room(|| flatten(other, code));
+            stack::ensure_sufficient(|| flatten(other, code));
         }
         code.push(bare(Op::End, line));
     }

@@ -93,7 +93,7 @@ impl Lowering<'_> {
         if let Some(&known) = self.copies.get(&(callee, catch)) {
             return known;
         }
-        let copy = match stack::with_room(|| self.rewrite(callee, catch)) {
+        let copy = match stack::ensure_sufficient(|| self.rewrite(callee, catch)) {
             (_, false) if catch != Catch::Nothing => self.copy(callee, Catch::Nothing),
             (function, _) => (self.add(function).into(), catch),
         };

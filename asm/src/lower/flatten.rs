@@ -393,7 +393,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     fn routine_for(&mut self, id: FunctionId, caller: Option<u32>) -> usize {
         let callee = Callee::Function(id);
         self.builder.find_routine(callee, caller).unwrap_or_else(|caller| {
-            let routine = stack::with_room(|| {
+            let routine = stack::ensure_sufficient(|| {
                 Flattener { caller, ..Flattener::new(self.shared, self.builder, id, None) }
                     .function(false)
             });

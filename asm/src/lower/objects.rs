@@ -68,7 +68,7 @@ impl Flattener<'_, '_> {
         let object = lower_import(&import, self.shared.settings);
         let callees = object.callees.iter().map(|(library, function)| {
             let library = library.upgrade().expect("a library keeps those that it calls");
-            stack::with_room(|| self.link(&Import { library, function: *function }, caller))
+            stack::ensure_sufficient(|| self.link(&Import { library, function: *function }, caller))
         });
         let callees = callees.collect();
 

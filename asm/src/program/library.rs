@@ -94,7 +94,7 @@ impl Library {
             }
             self.imports.iter().for_each(|import| import.function.hash(&mut bytes));
             for library in self.uses.iter().chain(self.imports.iter().map(|it| &it.library)) {
-                bytes.write(stack::with_room(|| library.fingerprint()).as_bytes());
+                bytes.write(stack::ensure_sufficient(|| library.fingerprint()).as_bytes());
             }
             blake3::hash(&bytes.0)
         })
@@ -163,7 +163,7 @@ impl Import {
     }
 
     pub(crate) fn run_length(&self) -> u64 {
-        let measure = || stack::with_room(|| self.library.run_lengths());
+        let measure = || stack::ensure_sufficient(|| self.library.run_lengths());
         get_or_compute(&self.library.run_lengths, measure)[self.function.0 as usize]
     }
 

@@ -155,8 +155,9 @@ impl<'s> Compiler<'s> {
             return known;
         }
         let Node { op, ty, operands, line, .. } = self.derived.nodes[id as usize].clone();
-        let operands: Operands =
-            stack::with_room(|| operands.into_iter().map(|it| self.materialise(it)).collect());
+        let operands: Operands = stack::ensure_sufficient(|| {
+            operands.into_iter().map(|it| self.materialise(it)).collect()
+        });
         let value = self.at(Mark::PROLOGUE, |this| {
             this.code.line = line;
             match (op, &operands[..]) {

@@ -380,14 +380,14 @@ impl<'s> Compiler<'s> {
             let sizes = &this.program[view.first].sizes[view.indices.len()..][..view.rank.into()];
             Vec::from_iter(sizes.iter().map(|size| size.fixed()))
         };
-        let room = fixed(self, slopes)
+        let capacity = fixed(self, slopes)
             .into_iter()
             .collect::<Option<Vec<_>>>()
             .filter(|_| self.length_of(place).is_none());
         let is_private =
             self.program[slopes.first].role == Role::Private && slopes.indices.len() == 0;
-        let room = match room {
-            Some(room) if is_private => room,
+        let capacity = match capacity {
+            Some(capacity) if is_private => capacity,
             // The array that a function is given may yet turn out to suit.
             _ if self.is_only_checking() => {
                 return self
@@ -409,14 +409,16 @@ impl<'s> Compiler<'s> {
         let sizes = Vec::from_iter(
             known
                 .iter()
-                .zip(&room)
-                .map(|(known, &room)| known.filter(|_| !is_list).unwrap_or(room)),
+                .zip(&capacity)
+                .map(|(known, &capacity)| known.filter(|_| !is_list).unwrap_or(capacity)),
         );
         let [row_text, slope_text] = [by_site, slope_site].map(|it| self.quote(it));
-        if let Some((size, room)) = sizes.iter().zip(&room).find(|(size, room)| size > room) {
+        if let Some((size, capacity)) =
+            sizes.iter().zip(&capacity).find(|(size, capacity)| size > capacity)
+        {
             return self.fail(
                 slope_site,
-                format!("`{slope_text}` has room for {room}, but `{row_text}` has {size}"),
+                format!("`{slope_text}` has room for {capacity}, but `{row_text}` has {size}"),
             );
         }
         self.code.line = site.line;

@@ -152,7 +152,7 @@ fn compile_file(
     resolver: &mut Resolver,
     is_library: fn(&[Stmt]) -> Result<bool, Vec<Diagnostic>>,
 ) -> Result<Compiled, Vec<Diagnostic>> {
-    stack::with_room(|| {
+    stack::ensure_sufficient(|| {
         let (tree, script) = syntax::parse_script(source)?;
         let uses = libraries::resolve(&script, resolver)?;
         let file = File { name, source, is_library: is_library(&script)?, uses: &uses };

@@ -68,9 +68,9 @@ class Fitter:
         nodes = [_trees.to_nodes(formula, problem, exact) for formula in formulas]
         length = max(2 * problem.length, 1 << max(map(len, nodes)).bit_length())
         trees = _trees.stack(nodes, length, np.float64)
-        room = 8 * math.ceil(max(1, _trees.count_coefficients(trees).max()) / 8)
+        capacity = 8 * math.ceil(max(1, _trees.count_coefficients(trees).max()) / 8)
         box = np.concatenate([table.box, np.c_[numbers, numbers]])
-        results = problem.script("polish.gs", "cpu", length, room, "f64")(
+        results = problem.script("polish.gs", "cpu", length, capacity, "f64")(
             x=np.column_stack([table.x, np.tile(numbers, (len(table.y), 1))]),
             y=table.y,
             weights=table.weights,

@@ -69,17 +69,17 @@ class Population:
         self.problem, self.children, self.params = problem, children, params
         self.elites = _trees.empty(max(2, children // (2 * sizes)), sizes, problem.length)
 
-    def breed(self, rows: Table, migrants: Trees, tier: str, room: int, **params: Any) -> Front:
-        """Runs the script once, with `room` for that many coefficients in a tree."""
+    def breed(self, rows: Table, migrants: Trees, tier: str, capacity: int, **params: Any) -> Front:
+        """Runs the script once, with a `capacity` of that many coefficients in a tree."""
         exact = float(np.float32(max(rows.rounding_loss(self.problem, 1e-6), 1e-36)))
-        results = self.problem.script("search.gs", tier, self.problem.length, room)(
+        results = self.problem.script("search.gs", tier, self.problem.length, capacity)(
             x=rows.x,
             y=rows.y,
             weights=rows.weights,
             box={"low": rows.box[:, 0], "high": rows.box[:, 1]},
             exact=exact,
             allowed=self.problem.allowed,
-            most_coefficients=min(room, max(2, len(rows.y) // 2)),
+            most_coefficients=min(capacity, max(2, len(rows.y) // 2)),
             population=max(self.children, self.elites[..., 0].size + len(migrants)),
             founders=self.elites,
             migrants=migrants,
@@ -119,12 +119,12 @@ class Search:
         few = self._relative(table.window(self.generation * _SCOUT_ROWS, _SCOUT_ROWS))
         # Late in a long search, the gains are so small that it takes more rows to see them.
         rows = 2048 + 8 * self.age
-        many, room = table.window(self.generation * rows, rows), self._room(tier)
+        many, capacity = table.window(self.generation * rows, rows), self._capacity(tier)
         span = {"first": self.generation, "generations": count}
         with ThreadPoolExecutor(1) as pool:
             found = pool.submit(scouts.breed, few, migrants[:0], tier, _SCOUT_COEFFICIENTS, **span)
-            main.breed(many, migrants, tier, room, **span)
-        front = main.breed(many, found.result().best, tier, room, **span | {"generations": 0})
+            main.breed(many, migrants, tier, capacity, **span)
+        front = main.breed(many, found.result().best, tier, capacity, **span | {"generations": 0})
         self.generation, self.age = self.generation + count, self.age + count
         self.pace = (time.perf_counter() - start) / count
         return front
@@ -153,9 +153,9 @@ class Search:
         )
         return [scouts, main]
 
-    def _room(self, tier: str) -> int:
+    def _capacity(self, tier: str) -> int:
         """The coefficients that a main tree has room for. A CPU spends most of its time on their
-        square, used or not, so there the room grows only when the front needs it."""
+        square, used or not, so there the capacity grows only when the front needs it."""
         if tier == "cpu" and not self.population_size:
             elites = self.populations[1].elites
             if _trees.count_coefficients(elites).max() < _SCOUT_COEFFICIENTS - 1:

@@ -107,7 +107,7 @@ impl Lowering<'_> {
                 return self.add(code, target, instr.operands[2], instr.operands[3]);
             }
             if let Some(callee) = instr.function() {
-                let (copy, targets) = stack::with_room(|| self.copy(callee, depth > 0));
+                let (copy, targets) = stack::ensure_sufficient(|| self.copy(callee, depth > 0));
                 instr.operands[0] = copy.into();
                 unfinished.extend(targets);
             } else if let Some(ExternId(id)) = instr.external() {

@@ -69,7 +69,7 @@ pub(super) fn float_arithmetic<'a>(
     ty: Type,
 ) -> Option<Function> {
     let vocabulary = Vocabulary::of_floats(names, ty);
-    stack::with_room(|| Plain::new(&vocabulary, Mode::Arithmetic).compile(text))
+    stack::ensure_sufficient(|| Plain::new(&vocabulary, Mode::Arithmetic).compile(text))
 }
 
 /// Where bodies come from, which decides what is accepted.
@@ -190,8 +190,9 @@ impl BodyCompiler {
         let special = standard.filter(|_| !reading.notation.is_standard());
         let special = special.map(|it| it.in_notation(reading.notation));
         let mut plain = special.as_ref().or(standard).map(|it| Plain::new(it, reading.mode));
-        let functions: Vec<_> =
-            stack::with_room(|| given().map(|it| plain.as_mut()?.compile(it.text()?)).collect());
+        let functions: Vec<_> = stack::ensure_sufficient(|| {
+            given().map(|it| plain.as_mut()?.compile(it.text()?)).collect()
+        });
         let others = texts(bodies).filter(|&(at, _)| functions[at].is_none());
         let Translation { mut chunk, script_arrays, warnings } = match &Vec::from_iter(others)[..] {
             [] => Translation::default(),
@@ -241,7 +242,8 @@ impl BodyCompiler {
     fn translate(&self, script: &Program, request: Request) -> Result<Translation, Refusal> {
         let (scope, name) = ((&*script.scope, &self.declarations), &script[request.table].name);
         let texts = request.bodies.iter().map(|&(_, text)| text);
-        let needed = stack::with_room(|| Selection::for_bodies(scope, &script.uses, name, texts));
+        let needed =
+            stack::ensure_sufficient(|| Selection::for_bodies(scope, &script.uses, name, texts));
         let translation = needed.and_then(|it| self.translate_with(script, it, request).ok());
         translation.map(Ok).unwrap_or_else(|| {
             self.translate_with(script, Selection::everything(&script.scope, &script.uses), request)
@@ -372,7 +374,7 @@ fn in_scope<T>(
     let sites: Vec<SourceRange> = bodies.iter().map(append).collect();
     let appendix = Appendix::new(&mut text, selection);
 
-    stack::with_room(|| {
+    stack::ensure_sufficient(|| {
         let syntax::Parts { tree, script: statements, bodies, interfaces } =
             syntax::parse_parts(&text, &scope, &sites, &appendix.pieces)
                 .map_err(|errors| damaged(&errors))?;

@@ -133,7 +133,7 @@ impl<'s> Compiler<'s> {
         site: SourceRange,
         element: impl FnOnce(&mut Self) -> Result<Option<Value>>,
     ) -> Result<Compiled, Vec<Diagnostic>> {
-        let axes = stack::with_room(|| -> Result<_> {
+        let axes = stack::ensure_sufficient(|| -> Result<_> {
             let declare =
                 |input: &Input<'s>| Ok((self.declare_operand(input, site)?, input.ty.typing));
             let inputs = inputs.iter().map(declare).collect::<Result<_>>()?;

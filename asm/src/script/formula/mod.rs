@@ -121,14 +121,14 @@ impl<'s> Formula<'s> {
     /// Parses what [`Context::source`] has made. Diagnostics point into that.
     pub fn parse_in(source: &'s str, context: &'s Context) -> Result<Self, Vec<Diagnostic>> {
         let len = context.formula_len(source);
-        let (mut tree, root) = stack::with_room(|| syntax::parse_formula(&source[..len]))?;
+        let (mut tree, root) = stack::ensure_sufficient(|| syntax::parse_formula(&source[..len]))?;
         ambiguity::check_comparisons(source, &tree).map_err(|error| vec![error])?;
         let mut definitions = Block::new();
         if len < source.len() {
             let (start, line) = (len as u32 + 1, FILE_LINES + 1);
             let part = SourceRange { start, line, ..SourceRange::whole(source) };
             (tree, definitions) =
-                stack::with_room(|| syntax::parse_definitions(source, part, tree))?;
+                stack::ensure_sufficient(|| syntax::parse_definitions(source, part, tree))?;
             context::check_definitions(&definitions).map_err(|error| vec![error])?;
         }
         Ok(Self { source, tree, root, definitions, context })
@@ -218,7 +218,7 @@ impl<'s> Formula<'s> {
             compiler.scope.bind(Name { text: input.name, site }, Symbol::Constant(value));
             params.push(param);
         }
-        let value = stack::with_room(|| compiler.expression(self.root)).ok()?;
+        let value = stack::ensure_sufficient(|| compiler.expression(self.root)).ok()?;
         let Ty::Scalar(ty) = compiler.natural_type(value) else { return None };
         let result = compiler.coerce_scalar(value, ty).ok()?;
         compiler.code.emit(Op::Return, [result]);

@@ -67,7 +67,8 @@ impl<'a> LibrarySearch<'a> {
 
         let bytes = read(&path).map_err(unreadable)?;
         self.open.push((identity.clone(), name.clone()));
-        let found = stack::with_room(|| self.recall_or_make(form, name, bytes, folder_of(&path)));
+        let found =
+            stack::ensure_sufficient(|| self.recall_or_make(form, name, bytes, folder_of(&path)));
         self.open.pop();
         self.done.insert(identity, found.clone());
         found

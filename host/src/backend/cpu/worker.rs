@@ -70,7 +70,7 @@ impl<'a> Worker<'a> {
             if self.unit >= grid.units || grid.item(self.unit, 0) > lowest_failing.load(Relaxed) {
                 return;
             }
-            if stack::with_room(|| self.run_unit()).is_err() {
+            if stack::ensure_sufficient(|| self.run_unit()).is_err() {
                 return is_stopped.store(true, Relaxed);
             }
         }

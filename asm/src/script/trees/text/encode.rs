@@ -56,7 +56,8 @@ impl Codec<'_> {
     /// `text` is a formula, or a block of `let`s and a `return`.
     pub fn encode(&self, text: &str) -> Result<Encoded, Vec<Diagnostic>> {
         let whole = SourceRange::whole(text);
-        let mut parts = crate::stack::with_room(|| syntax::parse_parts(text, &[], &[whole], &[]))?;
+        let mut parts =
+            crate::stack::ensure_sufficient(|| syntax::parse_parts(text, &[], &[whole], &[]))?;
         let body = parts.bodies.remove(0)?;
         let is_block = matches!(body, Supplied::Block(_));
         let (lets, tasks, literals, tree) = Default::default();
