@@ -66,7 +66,8 @@ def tame_formula(nodes: int, data: Array) -> str:
 def check(name: str, ours: Array, single: Array, double: Array) -> None:
     is_tame = are_tame(single, double)
     is_right = np.isclose(ours, double, rtol=1e-2, atol=1e-4)[is_tame]
-    if not is_tame.any() or is_right.mean() < 0.99:
+    # Fast sines have an absolute error, which a pole magnifies.
+    if not is_tame.any() or is_right.mean() < (0.95 if "fast" in name else 0.99):
         sys.exit(f"{name}: only {is_right.sum()} of {is_tame.sum()} values agree with NumPy")
 
 

@@ -34,7 +34,7 @@ LOOPS = {
 }
 STAGE = """param n: i64; param turns: i32
 out total: f32
-parallel i in 0..n { var x = f32(i % 1000) * 1e-3; LOOP; total += x }"""
+parallel i in 0..n { var x = max(f32(i % 1000) * 1e-3, FLOOR); LOOP; total += x }"""
 # About a millisecond of 16 cores.
 ITERATIONS = 4_000_000
 SHAPES: dict[str, Callable[[int], tuple[int, int]]] = {
@@ -105,8 +105,8 @@ def sweep(is_fresh: bool, longest: float) -> None:
         for iterations in (ITERATIONS * 10**power for power in itertools.count()):
             salt, times, totals = next(SALTS), dict[str, float](), set[float | None]()
             for tier in tiers:
-                # Another line keeps one tier's kernel from serving the next.
-                source = "\n" * len(times) + STAGE.replace("LOOP", body)
+                # A floor that is never met keeps one tier's kernel from serving the next.
+                source = STAGE.replace("FLOOR", str(-1 - len(times))).replace("LOOP", body)
                 arguments = (source.replace("SALT", f"{salt}e-9"), *size(iterations), tier)
                 # A tier is stopped once it cannot be the best.
                 named = [seconds for name, seconds in times.items() if name != "auto"]

@@ -6,8 +6,9 @@ mod evaluate;
 mod tree;
 mod write;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpuvm::internal::Tuning;
@@ -22,6 +23,7 @@ use tree::Program;
 
 const DEFAULT_PROGRAMS: u64 = 100;
 const SEEDS_A_TEST: u64 = 10;
+const RECENT_SEEDS: u64 = 1000;
 /// Programs that take the evaluator more steps are passed over.
 const MOST_STEPS: usize = 400_000;
 /// A run may drop lines, if there are more than so many.
@@ -73,12 +75,16 @@ struct Sample {
 }
 
 impl Sample {
-    /// Evaluating a program takes longer than running it, so the tests share the usual ones.
+    /// Evaluating a program takes longer than running it, so the tests share the usual ones, and any
+    /// other while it is recent.
     fn shared(seed: u64) -> Arc<Self> {
-        static KEPT: [OnceLock<Arc<Sample>>; DEFAULT_PROGRAMS as usize] =
-            [const { OnceLock::new() }; _];
-        let make = || Arc::new(Self::new(seed));
-        KEPT.get(seed as usize).map_or_else(make, |kept| kept.get_or_init(make).clone())
+        type Shared = Arc<OnceLock<Arc<Sample>>>;
+        static KEPT: Mutex<BTreeMap<u64, Shared>> = Mutex::new(BTreeMap::new());
+        let mut kept = KEPT.lock().expect("nothing panics under it");
+        kept.retain(|&other, _| other < DEFAULT_PROGRAMS || other + RECENT_SEEDS > seed);
+        let sample = kept.entry(seed).or_default().clone();
+        drop(kept);
+        sample.get_or_init(|| Arc::new(Self::new(seed))).clone()
     }
 
     fn new(seed: u64) -> Self {
