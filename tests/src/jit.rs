@@ -187,6 +187,12 @@ const CASES: &[[&str; 4]] = &[
         "var s = a[i]\n while s < 4 { s = s * s + 1 }\n y[i] = s",
     ],
     ["workarounds/a signed minimum", "prmt.b32", "z[i] = min(k[i], i)", "z[i] = min(k[i], 7)"],
+    [
+        "workarounds/a wide shift",
+        "prmt.b32",
+        "z[i] = i32(i64(k[i]) << 64 >> 32)",
+        "z[i] = i32(i64(k[i]) << 63 >> 32)",
+    ],
     ["workarounds/a negation", "prmt.b32", "z[i] = -k[i]", "z[i] = 1 - k[i]"],
 ];
 

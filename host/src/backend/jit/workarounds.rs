@@ -1,9 +1,12 @@
-//! Works around a miscompilation in `ptxas`.
+//! Works around miscompilations in the `ptxas` of CUDA 13.0, by passing values through an identity
+//! `prmt`, which it cannot see through.
 //!
-//! For sm_90, CUDA 13.0 fuses `min(min(a, -b), c)` on signed 32-bit integers into one instruction,
-//! and drops the negation; likewise with `max`. It also recognises minima in selects, and negations
-//! in other arithmetic. So both a minimum's operand and a negation's result pass through an
-//! identity `prmt`, which `ptxas` cannot see through.
+//! - For sm_90 it fuses `min(min(a, -b), c)` on signed 32-bit integers into one instruction, and drops
+//!   the negation; likewise with `max`. It also recognises minima in selects, and negations in other
+//!   arithmetic. So both a minimum's operand and a negation's result are hidden.
+//! - It folds a 64-bit left shift into a product or a select of constants, as in `(3 * a) << 65`, and
+//!   then does not shift all the bits out. It may know a count that we do not, so any is hidden that
+//!   could be 64 or more.
 
 use gpuvm_asm::plan::Value;
 use gpuvm_kernel::{Op, Scalar, Type};
@@ -24,6 +27,18 @@ impl Emitter<'_> {
                 self.optimisation_barrier(operands[1]);
             }
             return self.inline("op", op, ty, &operands, result);
+        }
+
+        if let (Op::Shl, true, &[a, count]) = (op, ty.is_wide(), values)
+            && !matches!(count, Value::Uniform(..) | Value::Const(Scalar { bits: ..64, .. }))
+        {
+            let [a, count] = [a, count].map(|it| self.operand(it));
+            let (count, low, high) =
+                (self.copy_of(count), self.temporary(Type::U32), self.temporary(Type::U32));
+            ptx!(self.text, "mov.b64 {{{low}, {high}}}, {count}");
+            self.optimisation_barrier(low);
+            ptx!(self.text, "mov.b64 {count}, {{{low}, {high}}}");
+            return self.inline("op", op, ty, &[a, count], result);
         }
 
         self.compute(op, result, values);
