@@ -68,7 +68,7 @@ fn with_call<'py, T>(
     let operands = operands.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
     let (table, context) = take_context(operands, options)?;
     let settings = Settings::read(options)?.resolved()?;
-    let formula = with_default_float_mode(|| EVALUATOR.formula_in(formula, &context)).or_raise()?;
+    let formula = formula_in(formula, &context)?;
     let (needs, values) = read_operands(&formula, &table)?;
     let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
     formula.check_columns(&operands).or_raise()?;
@@ -110,7 +110,7 @@ pub fn needs<'py>(
     options: Option<&Bound<PyDict>>,
 ) -> PyResult<(Bound<'py, PyAny>, Option<String>, Vec<(String, Option<u64>)>, bool)> {
     let (table, context) = take_context(operands, options)?;
-    let formula = EVALUATOR.formula_in(formula, &context).or_raise()?;
+    let formula = formula_in(formula, &context)?;
     let may_reduce = formula.may_reduce().or_raise()?;
     let offered = names(&table)?;
     let offered: Vec<&str> = offered.iter().map(String::as_str).collect();
@@ -145,7 +145,7 @@ pub fn split(
     options: Option<&Bound<PyDict>>,
 ) -> PyResult<(Vec<Step>, String, Vec<(String, usize, usize)>)> {
     let (table, context) = take_context(operands, options)?;
-    let formula = with_default_float_mode(|| EVALUATOR.formula_in(formula, &context)).or_raise()?;
+    let formula = formula_in(formula, &context)?;
     let (needs, values) = read_operands(&formula, &table)?;
     let operands: Few<Operand> = zip(&needs, &values).map(describe).collect();
     let prepared = compute(table.py(), || formula.prepare(&operands, &needs, Tier::Jit));
@@ -193,6 +193,10 @@ fn take_context<'py>(
             .extract()?,
     };
     Ok((table, Context { notation, matrix, definitions: definitions.unwrap_or_default() }))
+}
+
+fn formula_in<'a>(source: &'a str, context: &'a Context) -> PyResult<Formula<'a, Signature>> {
+    with_default_float_mode(|| EVALUATOR.formula_in(source, context)).or_raise()
 }
 
 fn names(table: &Bound<PyAny>) -> PyResult<Vec<String>> {

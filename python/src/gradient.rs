@@ -1,6 +1,7 @@
 //! `Script.vjp`, and the pullback that it gives.
 //!
-//! A pullback is an ordinary call of the script's [`Adjoint`](gpuvm::internal::Adjoint), with the first call's arguments.
+//! A pullback is an ordinary call of the script's [`Adjoint`](gpuvm::internal::Adjoint), with the
+//! first call's arguments.
 
 use gpuvm::internal::{COTANGENT, GRADIENT};
 use gpuvm::{Array, Role};

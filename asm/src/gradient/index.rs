@@ -127,12 +127,11 @@ impl<'a> Indices<'a> {
     ) -> Self {
         let inner = stage.assigned();
         let written = stage.all().flat_map(|node| accesses.written(&node.instr)).collect();
-        let (counters, (definitions, uniform, forms, none)) =
-            (&stage.instr.results[..], Default::default());
-        let mut this =
-            Self { counters, inner, definitions, uniform, forms, variables: none, written };
+        let counters = &stage.instr.results[..];
+        let (definitions, uniform, forms) = Default::default();
+        let mut this = Self { counters, inner, definitions, uniform, forms, variables, written };
         for node in stage.all() {
-            for &result in node.instr.results.iter().filter(|it| !variables.contains(it)) {
+            for &result in node.instr.results.iter().filter(|it| !this.variables.contains(it)) {
                 this.definitions.insert(result, node);
                 let is_uniform =
                     is_movable(node, program) && node.instr.reads().all(|it| this.is_uniform(it));
@@ -143,7 +142,7 @@ impl<'a> Indices<'a> {
                 this.forms.extend(form.map(|form| (result, form)));
             }
         }
-        Self { variables, ..this }
+        this
     }
 
     fn form_of(&self, Node { instr, .. }: &Node) -> Option<Index> {

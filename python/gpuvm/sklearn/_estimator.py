@@ -173,11 +173,11 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._chosen = chosen.formula
         self._problem: Problem = replace(problem, files=())
         integers = _integer_types(X)
-        self.pareto_front_ = [
+        self.pareto_front_: list[dict[str, Any]] = [
             {"size": size, "loss": loss, "formula": problem.text(it, names, table.x, integers)}
             for it, size, loss, _ in front
         ]
-        self.formula_ = problem.text(chosen.formula, names, table.x, integers)
+        self.formula_ = self.pareto_front_[front.index(chosen)]["formula"]
         self.size_, self.loss_ = chosen.size, chosen.loss
         self.definitions_ = problem.definitions
         self.generations_: int = generation
