@@ -20,8 +20,11 @@ use crate::target::{Target, capture_printing};
 use crate::{ensure, values};
 use evaluate::{Answer, Trap, evaluate};
 use tree::Program;
+use write::Length;
 
 const DEFAULT_PROGRAMS: u64 = 100;
+/// This seed and all above it give short scripts.
+const FIRST_SHORT: u64 = 1_000_000_000;
 const SEEDS_A_TEST: u64 = 10;
 const RECENT_SEEDS: u64 = 1000;
 /// Programs that take the evaluator more steps are passed over.
@@ -39,7 +42,15 @@ pub fn register(suite: &mut Suite) {
             .add_on(Target::ALL, format!("generated/{seed}"), move |target| check(seed, target));
     }
     let count = setting("GPUVM_TEST_PROGRAMS").unwrap_or(DEFAULT_PROGRAMS);
-    let first = setting("GPUVM_TEST_FIRST_SEED").unwrap_or(0);
+    let first = setting("GPUVM_TEST_FIRST_SEED");
+    for first in first.map_or(vec![0, FIRST_SHORT], |first| vec![first]) {
+        add_seeds(suite, first, count);
+    }
+    suite.add("generated/variety", || variety(0));
+    suite.add("generated/variety of short scripts", || variety(FIRST_SHORT));
+}
+
+fn add_seeds(suite: &mut Suite, first: u64, count: u64) {
     for test in 0..count.div_ceil(SEEDS_A_TEST) {
         let seeds = first + test * SEEDS_A_TEST..first + count.min((test + 1) * SEEDS_A_TEST);
         let emulated = if test % 2 == 0 { &Target::ALL[3..] } else { Target::SM_80 };
@@ -49,7 +60,6 @@ pub fn register(suite: &mut Suite) {
             move |target| seeds.clone().try_for_each(|seed| check(seed, target)),
         );
     }
-    suite.add("generated/variety", variety);
 }
 
 /// The script of a seed, and the options that it runs with.
@@ -81,7 +91,9 @@ impl Sample {
         type Shared = Arc<OnceLock<Arc<Sample>>>;
         static KEPT: Mutex<BTreeMap<u64, Shared>> = Mutex::new(BTreeMap::new());
         let mut kept = KEPT.lock().expect("nothing panics under it");
-        kept.retain(|&other, _| other < DEFAULT_PROGRAMS || other + RECENT_SEEDS > seed);
+        kept.retain(|&other, _| {
+            other % FIRST_SHORT < DEFAULT_PROGRAMS || other + RECENT_SEEDS > seed
+        });
         let sample = kept.entry(seed).or_default().clone();
         drop(kept);
         sample.get_or_init(|| Arc::new(Self::new(seed))).clone()
@@ -89,8 +101,9 @@ impl Sample {
 
     fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
+        let length = if seed < FIRST_SHORT { &Length::LONG } else { &Length::SHORT };
         loop {
-            let program = write::program(random.fork());
+            let program = write::program(random.fork(), length);
             let Some(mut answer) = evaluate(&program, None, MOST_STEPS) else { continue };
             // Just enough fuel, or else too little: a tier that counts one unit amiss shows.
             let used = answer.fuel_used;
@@ -237,13 +250,12 @@ fn check(seed: u64, target: Target) -> Outcome {
 }
 
 /// The comparison is worth little if most programs trap, or most results are NaN or zero.
-fn variety() -> Outcome {
-    const PROGRAMS: usize = DEFAULT_PROGRAMS as usize;
+fn variety(first: u64) -> Outcome {
     let (mut traps, mut arrays, mut zero, mut nan, mut text) = (0, 0.0, 0.0, 0.0, String::new());
-    for seed in 0..PROGRAMS {
-        let Sample { program, answer, .. } = &*Sample::shared(seed as u64);
+    for seed in first..first + DEFAULT_PROGRAMS {
+        let Sample { program, answer, .. } = &*Sample::shared(seed);
         text += &program.lines.concat();
-        traps += usize::from(answer.ending.is_err());
+        traps += u64::from(answer.ending.is_err());
         for (_, array) in answer.ending.iter().flatten().filter(|(_, it)| !it.items.is_empty()) {
             let share = |is: fn(f64) -> bool| {
                 let count = array.items.iter().filter(|&&item| is(values::to_f64(item))).count();
@@ -253,7 +265,10 @@ fn variety() -> Outcome {
                 (arrays + 1.0, zero + share(|x| x == 0.0), nan + share(f64::is_nan));
         }
     }
-    ensure!((2..PROGRAMS / 3).contains(&traps), "{traps} of {PROGRAMS} programs trap");
+    ensure!(
+        (2..DEFAULT_PROGRAMS / 3).contains(&traps),
+        "{traps} of {DEFAULT_PROGRAMS} programs trap"
+    );
     let (zero, nan) = (zero / arrays, nan / arrays);
     ensure!(zero < 0.5 && nan < 0.05, "of the results, {zero:.2} are zero and {nan:.2} NaN");
     let features = "struct|extern|inout|const|while|break|continue|return|swap(|sample(|rng(|assert(|print(|min=|u8[|..=\

@@ -19,13 +19,13 @@ impl Writer {
             self.structure = Some(Ty::Struct("Pack".into(), fields.into()));
         }
         self.dimensions();
-        (0..self.random.usize(1..=3)).for_each(|_| self.array("in"));
+        (0..self.random.usize(self.length.inputs.clone())).for_each(|_| self.array("in"));
         (0..self.random.usize(1..=3)).for_each(|_| self.constant());
-        for _ in 0..self.random.usize(2..=4) {
+        for _ in 0..self.random.usize(self.length.written_arrays.clone()) {
             let keyword = self.one_of(&["out", "out", "out", "inout", "inout", "var"]);
             self.array(keyword);
         }
-        for _ in 0..self.random.usize(1..=2) {
+        for _ in 0..self.random.usize(self.length.totals.clone()) {
             let ty = self.any_type();
             let name = self.cell("t", ty, Vec::new(), Access::Write);
             self.global("out", name);
@@ -36,7 +36,7 @@ impl Writer {
         if self.chance(20) {
             self.declare_lists();
         }
-        (0..self.random.usize(0..=3)).for_each(|_| self.function());
+        (0..self.random.usize(self.length.functions.clone())).for_each(|_| self.function());
         self.declare_reducers();
         if self.chance(25) {
             self.declare_generic();
@@ -47,7 +47,7 @@ impl Writer {
         (self.scope.digest, self.scope.is_sequential) = (self.scope.names.pop(), true);
         let mut main = Block::new();
         self.stage(&mut main);
-        for _ in 0..self.one_of(&[0, 1, 1, 2]) {
+        for _ in 0..self.one_of(self.length.more_stages) {
             self.room = if self.steering > 0 { 7 } else { 4 };
             main.extend(self.statements(2));
             match self.chance(35) {
@@ -283,7 +283,7 @@ impl Writer {
     fn function_body(&mut self, Signature { params, result, is_fragile, .. }: &Signature) -> Block {
         let mut body = Block::new();
         self.digest(&mut body);
-        self.room = self.random.usize(1..8);
+        self.room = self.random.usize(1..=self.length.function_statements);
         body.extend(self.statements(4));
         for param in params.iter().filter(|param| matches!(param.access, Access::Write)) {
             self.assignment(param, &mut body);

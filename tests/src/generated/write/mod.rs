@@ -17,6 +17,8 @@ mod stage;
 mod statement;
 mod vectors;
 
+use std::ops::RangeInclusive;
+
 use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::tree::{Cell, Expr, Place, Program, Slot, Ty};
@@ -24,7 +26,46 @@ use crate::awkward::awkward;
 use crate::reference;
 use code::Code;
 
-pub fn program(mut random: fastrand::Rng) -> Program {
+/// How much of each thing a script has.
+pub struct Length {
+    inputs: RangeInclusive<usize>,
+    written_arrays: RangeInclusive<usize>,
+    totals: RangeInclusive<usize>,
+    functions: RangeInclusive<usize>,
+    function_statements: usize,
+    item_statements: usize,
+    /// One of these is the number of stages after the first.
+    more_stages: &'static [usize],
+    /// Whether every stage reduces its items' digests, which rules out most shapes of unit.
+    always_digests: bool,
+}
+
+impl Length {
+    /// About 150 lines, in which many features meet.
+    pub const LONG: Self = Self {
+        inputs: 1..=3,
+        written_arrays: 2..=4,
+        totals: 1..=2,
+        functions: 0..=3,
+        function_statements: 7,
+        item_statements: 12,
+        more_stages: &[0, 1, 1, 2],
+        always_digests: true,
+    };
+    /// The JIT interleaves and predicates only short stages, and compiles them far sooner.
+    pub const SHORT: Self = Self {
+        inputs: 1..=1,
+        written_arrays: 1..=2,
+        totals: 0..=1,
+        functions: 0..=1,
+        function_statements: 2,
+        item_statements: 3,
+        more_stages: &[0],
+        always_digests: false,
+    };
+}
+
+pub fn program(mut random: fastrand::Rng, length: &'static Length) -> Program {
     // Programs with no 64-bit values run on another interpreter kernel.
     let is_wide = random.bool();
     let mut writer = Writer {
@@ -35,6 +76,7 @@ pub fn program(mut random: fastrand::Rng) -> Program {
         collectives: if random.u32(..5) == 0 { 2 } else { 0 },
         interpretations: if random.u32(..12) == 0 { 2 } else { 0 },
         random,
+        length,
         program: Program::default(),
         structure: None,
         dims: Vec::new(),
@@ -54,6 +96,7 @@ pub fn program(mut random: fastrand::Rng) -> Program {
 
 struct Writer {
     random: fastrand::Rng,
+    length: &'static Length,
     program: Program,
     /// The numeric types that this program uses.
     numbers: Vec<Type>,
@@ -140,7 +183,7 @@ struct Extent {
 struct Within {
     extent: String,
     /// The offsets that keep the counter inside the axis.
-    slack: std::ops::RangeInclusive<i32>,
+    slack: RangeInclusive<i32>,
 }
 
 #[derive(Clone, Default)]

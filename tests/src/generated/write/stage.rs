@@ -84,7 +84,7 @@ impl Writer {
 
         let (mut body, room) = (Block::new(), self.room);
         let items: usize = axes.iter().map(|axis| axis.size).product();
-        self.room = if items > 500 { 3 } else { 12 };
+        self.room = if items > 500 { 3 } else { self.length.item_statements };
         let digest = self.digest(&mut body);
         if self.interpretations > 0 && self.random.bool() {
             let known = self.scope.names.len();
@@ -99,7 +99,8 @@ impl Writer {
         }
         self.room = room;
         // A product, so that the wrong values of two items do not cancel.
-        if let Some(mut total) = outer.digest {
+        let digests = self.length.always_digests || targets.is_empty() || self.random.bool();
+        if let Some(mut total) = outer.digest.filter(|_| digests) {
             let odd = counters[counters.len() - 1]
                 .variable()
                 .cast(Type::U32)
