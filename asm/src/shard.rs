@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::lower::PackedChunk;
 use crate::plan::{Code, Value};
-use crate::program::{ExternId, Function, Instr, Operand, Program, Role, Size};
+use crate::program::{CounterRange, ExternId, Function, Instr, Operand, Program, Role, Size};
 
 /// What a value has to do with the cut.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -242,11 +242,10 @@ impl<'a> Checker<'a> {
 
     fn open_loop(&mut self, instr: &Instr) -> Result<(), String> {
         self.blocks.push((instr.op, Vec::new()));
-        for (counter, range) in instr.results.iter().zip(instr.operands.chunks(3)) {
-            // A range is its start, its end, and whether the end is included.
-            let is_zero = |at: usize| range[at].scalar().is_some_and(|it| it.bits == 0);
-            if self.class(range[1]) != Class::Length || !is_zero(0) || !is_zero(2) {
-                self.require_invariant(range)?;
+        for (counter, range) in instr.results.iter().zip(CounterRange::all(&instr.operands)) {
+            let starts_at_zero = range.start.scalar().is_some_and(|it| it.bits == 0);
+            if self.class(range.end) != Class::Length || !starts_at_zero || range.is_inclusive {
+                self.require_invariant(&range.bounds())?;
                 self.assign(counter.index, Class::Invariant)?;
             } else if self.is_in_row() {
                 return Err(format!("loops over `{}` inside another such loop", self.size));

@@ -11,8 +11,7 @@ use super::scope::unknown;
 use super::spans::InstrSpans;
 use super::syntax::{gap, usage};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::program::fields::RANGE_WIDTH;
-use crate::program::{Instr, Operand, Reg, TextId};
+use crate::program::{CounterRange, Instr, Operand, Reg, TextId};
 
 /// A register that an instruction writes, and its type if that is given.
 type Target<'a> = (Name<'a>, Option<Type>);
@@ -265,9 +264,12 @@ impl<'a> Assembler<'a> {
                 .into_iter()
                 .collect(),
             Results::Size => vec![Type::I32],
-            Results::Counters => {
-                instr.operands.iter().step_by(RANGE_WIDTH).filter_map(|start| start.ty()).collect()
-            }
+            Results::Counters => instr
+                .operands
+                .iter()
+                .step_by(CounterRange::OPERANDS)
+                .filter_map(|start| start.ty())
+                .collect(),
             Results::Returned if let Some(id) = instr.external() => {
                 self.program[id].results.clone()
             }

@@ -10,11 +10,11 @@ use super::lexer::is_word;
 use super::literal;
 use super::syntax::gap;
 use crate::Program;
-use crate::program::fields::{RANGE_WIDTH, fields};
+use crate::program::fields::fields;
 use crate::program::library::{Import, Library, position};
 use crate::program::primitives::PrimitiveSet;
 use crate::program::{
-    Array, ArrayId, Extern, Function, FunctionId, Instr, Names, Operand, Reg, Size,
+    Array, ArrayId, CounterRange, Extern, Function, FunctionId, Instr, Names, Operand, Reg, Size,
 };
 
 const INDENT: usize = 4;
@@ -229,8 +229,8 @@ impl Listing<'_> {
                 write!(f, "[{}]", self.operands(operands, None))
             }
             OperandKind::Range | OperandKind::Ranges => {
-                let ranges = operands.as_chunks::<RANGE_WIDTH>().0.iter();
-                write!(f, "{gap}{}", commas(ranges.map(|&range| self.range(range))))
+                let ranges = CounterRange::all(operands);
+                write!(f, "{gap}{}", commas(ranges.map(|range| self.range(range))))
             }
             OperandKind::Element => {
                 let array = instr.array().and_then(|id| self.program.arrays.get(id.0 as usize));
@@ -241,8 +241,8 @@ impl Listing<'_> {
         }
     }
 
-    fn range(&self, [start, end, is_inclusive]: [Operand; RANGE_WIDTH]) -> impl Display {
-        let dots = if is_inclusive == Operand::constant(true) { "..=" } else { ".." };
+    fn range(&self, CounterRange { start, end, is_inclusive }: CounterRange) -> impl Display {
+        let dots = if is_inclusive { "..=" } else { ".." };
         let implied = type_of_registers(&[start, end]);
         let (start, end) = (self.operand(start, implied), self.operand(end, implied));
         fmt::from_fn(move |f| write!(f, "{start}{dots}{end}"))

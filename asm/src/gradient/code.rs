@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::adjoints::Arithmetic;
 use super::tree::{Block, Need, Node};
 use crate::Program;
-use crate::program::{Array, ArrayId, Instr, Operand, Reg, Role, Size, TextId};
+use crate::program::{Array, ArrayId, CounterRange, Instr, Operand, Reg, Role, Size, TextId};
 
 /// An array of up to so many elements is copied by straight-line code.
 pub const SMALL: u64 = 16;
@@ -220,13 +220,13 @@ impl<'p> Code<'p> {
 
     /// Opens a loop over `start..end`, and gives its counter.
     pub fn open_for(&mut self, start: Operand, end: Operand) -> Operand {
-        self.open_range(&[start, end, Operand::constant(false)])
+        self.open_range(CounterRange::exclusive(start, end))
     }
 
-    /// The same, with the operands of a `for`.
-    pub fn open_range(&mut self, range: &[Operand]) -> Operand {
-        let counter = self.register(type_of(range[0]));
-        self.open(Op::For, [counter], range.iter().copied());
+    /// The same, over any range.
+    pub fn open_range(&mut self, range: CounterRange) -> Operand {
+        let counter = self.register(type_of(range.start));
+        self.open(Op::For, [counter], range.operands());
         counter.into()
     }
 
@@ -239,26 +239,27 @@ impl<'p> Code<'p> {
         self.next_block().instr.operands.push(condition);
     }
 
-    /// Opens a stage with the operands of a `parallel`, and gives its counters.
-    pub fn open_stage(&mut self, ranges: &[Operand]) -> Vec<Operand> {
-        let counters = Vec::from_iter(ranges.chunks(3).map(|it| self.register(type_of(it[0]))));
-        self.open(Op::Parallel, counters.iter().copied(), ranges.iter().copied());
+    /// Opens a stage over `ranges`, and gives its counters.
+    pub fn open_stage(&mut self, ranges: &[CounterRange]) -> Vec<Operand> {
+        let counters = Vec::from_iter(ranges.iter().map(|it| self.register(type_of(it.start))));
+        self.open(
+            Op::Parallel,
+            counters.iter().copied(),
+            ranges.iter().flat_map(|it| it.operands()),
+        );
         self.is_top_level = false;
         counters.into_iter().map(Operand::Reg).collect()
     }
 
     /// Opens a stage with an item for each index below `sizes`.
     pub fn open_stage_over(&mut self, sizes: &[Operand]) -> Vec<Operand> {
-        let ranges = sizes.iter().flat_map(|&size| [int(0), size, Operand::constant(false)]);
+        let ranges = sizes.iter().map(|&size| CounterRange::exclusive(int(0), size));
         self.open_stage(&Vec::from_iter(ranges))
     }
 
     /// How many values a range has, as an `i32`. It saturates.
-    pub fn length(&mut self, range: &[Operand]) -> Operand {
-        let (&[start, end, is_inclusive], most) = (range, i128::from(i32::MAX)) else {
-            unreachable!("a range has three operands")
-        };
-        let is_inclusive = is_inclusive == Operand::constant(true);
+    pub fn length(&mut self, range: CounterRange) -> Operand {
+        let (CounterRange { start, end, is_inclusive }, most) = (range, i128::from(i32::MAX));
         let unsigned = if type_of(start).is_wide() { Type::U64 } else { Type::U32 };
         let span = self.op(Op::Sub, [end, start]);
         let span = self.convert(span, unsigned);
@@ -271,9 +272,9 @@ impl<'p> Code<'p> {
     }
 
     /// Whether `value` is in a range.
-    pub fn contains(&mut self, range: &[Operand], value: Operand) -> Operand {
-        let below = if range[2] == Operand::constant(true) { Op::Le } else { Op::Lt };
-        let sides = [self.op(Op::Le, [range[0], value]), self.op(below, [value, range[1]])];
+    pub fn contains(&mut self, range: CounterRange, value: Operand) -> Operand {
+        let below = if range.is_inclusive { Op::Le } else { Op::Lt };
+        let sides = [self.op(Op::Le, [range.start, value]), self.op(below, [value, range.end])];
         self.op(Op::And, sides)
     }
 
@@ -403,8 +404,8 @@ impl<'p> Code<'p> {
         let given = (0..).zip(slice).filter_map(|(axis, index)| Some((axis, index?)));
         given.fold(Operand::constant(true), |all, (axis, index)| {
             let (ty, size) = (type_of(index), self.size(array, axis));
-            let range = [zero(ty), self.convert(size, ty), Operand::constant(false)];
-            let is_inside = self.contains(&range, index);
+            let range = CounterRange::exclusive(zero(ty), self.convert(size, ty));
+            let is_inside = self.contains(range, index);
             self.op(Op::And, [all, is_inside])
         })
     }

@@ -24,7 +24,7 @@ use super::search::{Part, Search, offsets, reach};
 use super::sums::{Edits, Site, Sums};
 use super::tree::{self, Block, Need, Node};
 use crate::optimise::body::mov;
-use crate::program::{ArrayId, Instr, MAX_AXES, Operand, Reg, Role};
+use crate::program::{ArrayId, CounterRange, Instr, MAX_AXES, Operand, Reg, Role};
 
 /// The most instructions that are run again to save spilling one value.
 const MAX_RECOMPUTED: usize = 32;
@@ -78,9 +78,9 @@ pub fn plan<'s, 'a>(
             site.indices.iter().map(|it| it.as_ref().map(|it| (!facts.is_fixed(it)).then_some(it)));
         groups.entry(indices.collect::<Option<_>>()?).or_default().push(site);
     }
-    let lengths = stage.instr.operands.chunks(3).map(|range| {
-        let range = [sums.hoist(range[0])?, sums.hoist(range[1])?, range[2]];
-        Some(sums.code.in_prologue(|code| code.length(&range)))
+    let lengths = CounterRange::all(&stage.instr.operands).map(|range| {
+        let range = range.with_bounds([sums.hoist(range.start)?, sums.hoist(range.end)?]);
+        Some(sums.code.in_prologue(|code| code.length(range)))
     });
     let lengths = lengths.collect::<Option<Vec<_>>>().filter(|_| sums.may_spill);
     let plan = |(indices, sites): (Vec<_>, Vec<&'s Site<'a>>)| {
@@ -142,9 +142,9 @@ fn solve(
         rest.terms.remove(&counter);
         // The loops of the other counters are moved outside the code that uses them.
         let is_uniform = |bound: &Operand| bound.reg().is_none_or(|it| facts.is_uniform(it));
-        let can_move = |other: Reg| facts.range(other).iter().all(is_uniform);
+        let can_move = |other: Reg| facts.range(other).bounds().iter().all(is_uniform);
         let range = facts.range(counter);
-        let spans = range[0] == int(0) && range[1] == code.size(array, axis);
+        let spans = range.start == int(0) && range.end == code.size(array, axis);
         // Without these, the search could take far longer than the sums.
         let is_bounded = facts.varying(affine).all(|it| facts.ends(it).is_some())
             && (spans || !matches!(edge, Edge::Wrap(_)));
@@ -287,14 +287,13 @@ impl<'a> Gather<'_, 'a> {
                 };
                 Vec::from_iter(axes.iter().enumerate().map(along))
             });
-            let ranges =
-                Vec::from_iter(free.iter().map(|&at| &stage.instr.operands[3 * at..][..3]));
+            let ranges = Vec::from_iter(free.iter().map(|&at| facts.range(facts.counters[at])));
             let write_stage = |code: &mut Code, has_loops: bool| {
-                let (depth, mut bounds) = (code.depth(), reaches.concat());
-                bounds.extend(ranges.iter().filter(|_| !has_loops).copied().flatten());
+                let (depth, mut bounds) = (code.depth(), reaches.clone());
+                bounds.extend(ranges.iter().filter(|_| !has_loops));
                 let mut counters = code.open_stage(&bounds);
                 counters.extend(
-                    ranges.iter().filter(|_| has_loops).map(|range| code.open_range(range)),
+                    ranges.iter().filter(|_| has_loops).map(|&range| code.open_range(range)),
                 );
                 for (gather, part) in gathers.iter().zip(&parts) {
                     let free = free.iter().map(|&at| facts.counters[at]);
@@ -308,8 +307,7 @@ impl<'a> Gather<'_, 'a> {
                 if free.is_empty() {
                     return write_stage(code, false);
                 }
-                let suits_loops =
-                    suits_loops(code, &Vec::from_iter(reaches.iter().map(|it| &it[..])), &ranges);
+                let suits_loops = suits_loops(code, &reaches, &ranges);
                 code.open_if(suits_loops);
                 write_stage(code, true);
                 code.next_block();
@@ -383,12 +381,12 @@ impl<'a> Gather<'_, 'a> {
 
 /// Whether each element in the `reaches` should loop over the free counters' `ranges`. That lets
 /// neighbours share their reads, but needs enough elements to fill a GPU. Otherwise it is a reduction.
-fn suits_loops(code: &mut Code, reaches: &[&[Operand]], ranges: &[&[Operand]]) -> Operand {
+fn suits_loops(code: &mut Code, reaches: &[CounterRange], ranges: &[CounterRange]) -> Operand {
     const ELEMENTS: f32 = 4096.0;
     const SHORT: f32 = 32.0;
     const TERMS_FOR_EACH_ELEMENT: f32 = 8.0;
     let [elements, terms] = [reaches, ranges].map(|factors| {
-        factors.iter().fold(Operand::constant(1f32), |product, range| {
+        factors.iter().fold(Operand::constant(1f32), |product, &range| {
             let factor = code.length(range);
             let factor = code.convert(factor, Type::F32);
             code.op(Op::Mul, [product, factor])

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Code, int};
 use super::tree::{self, Accesses, Node};
-use crate::program::{ArrayId, Operand, Reg, Role};
+use crate::program::{ArrayId, CounterRange, Operand, Reg, Role};
 use crate::{Program, stack};
 
 const MAX_TERMS: usize = 8;
@@ -208,19 +208,17 @@ impl<'a> Indices<'a> {
         index.plain().is_some_and(|affine| self.varying(affine).next().is_none())
     }
 
-    /// The operands that give a counter its values.
-    pub fn range(&self, counter: Reg) -> &'a [Operand] {
+    pub fn range(&self, counter: Reg) -> CounterRange {
         let instr = &self.definitions[&counter].instr;
         let axis = instr.results.iter().position(|&it| it == counter).expect("that defines it");
-        &instr.operands[3 * axis..][..3]
+        CounterRange::first(&instr.operands[CounterRange::OPERANDS * axis..])
     }
 
     /// A counter's first and last value, if one is uniform and the other follows from the stage's counters.
     pub fn ends(&self, counter: Reg) -> Option<[Affine; 2]> {
         let range = self.range(counter);
-        let [first, end] = [self.index(range[0])?, self.index(range[1])?];
-        let excluded =
-            Affine { constant: (range[2] == Operand::constant(false)).into(), ..Affine::default() };
+        let [first, end] = [self.index(range.start)?, self.index(range.end)?];
+        let excluded = Affine { constant: (!range.is_inclusive).into(), ..Affine::default() };
         let ends = [first.plain()?.clone(), end.plain()?.clone().plus(-1, &excluded)];
         let is_known =
             ends.iter().flat_map(|it| self.varying(it)).all(|it| self.counters.contains(&it));

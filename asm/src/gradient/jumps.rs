@@ -19,7 +19,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use super::tree::{self, Block, Node};
 use super::{Result, refuse};
 use crate::optimise::body::mov;
-use crate::program::{Function, Instr, Operand, Reg};
+use crate::program::{CounterRange, Function, Instr, Operand, Reg};
 use crate::stack;
 
 /// What follows an early exit is nested in an `if`. The derivative adds a few levels for each loop,
@@ -242,7 +242,7 @@ impl Remover<'_> {
     /// the code that this gives, at the end of each.
     fn count(&mut self, head: &Instr, goes_on: Reg, out: &mut Block, start: &mut Block) -> Block {
         let (counter, line) = (head.results[0], head.line);
-        let is_inclusive = head.operands[2] == YES;
+        let is_inclusive = CounterRange::first(&head.operands).is_inclusive;
         let [next, end] =
             [0, 1].map(|at| self.compute(Op::Mov, &head.operands[at..=at], line, out));
         let test = if is_inclusive { Op::Le } else { Op::Lt };

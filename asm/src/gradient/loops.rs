@@ -14,6 +14,7 @@ use super::index::Indices;
 use super::tree::{Block, Need, Node};
 use super::undo::{Height, Saved};
 use crate::optimise::body::mov;
+use crate::program::CounterRange;
 use crate::program::Instr;
 
 const TOO_LONG: &str = "a loop that is differentiated must have fewer than 2147483647 iterations";
@@ -23,9 +24,9 @@ impl Sweep<'_> {
         let footprint = self.footprint(node);
         let mut saved = self.save(node, &footprint, is_taped);
         let count = if let &[counter] = &node.instr.results[..] {
-            let range = self.names(&node.instr.operands);
-            let (count, counter) = (self.code.length(&range), self.define(counter));
-            self.code.open(Op::For, [counter], range);
+            let range = CounterRange::first(&self.names(&node.instr.operands));
+            let (count, counter) = (self.code.length(range), self.define(counter));
+            self.code.open(Op::For, [counter], range.operands());
             self.iteration(&node.blocks, &saved, false);
             self.code.close();
             count

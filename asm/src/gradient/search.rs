@@ -13,7 +13,7 @@ use super::code::{Code, int};
 use super::gather::{Gather, Solved};
 use super::index::{Affine, Edge, Indices};
 use super::tree::{self, Block, Need, Node};
-use crate::program::{ArrayId, Operand, Reg};
+use crate::program::{ArrayId, CounterRange, Operand, Reg};
 
 type Names = FxHashMap<Reg, Operand>;
 
@@ -27,7 +27,7 @@ pub fn reach<'a>(
     indices: impl Iterator<Item = &'a Solved>,
     size: Operand,
     is_costly: bool,
-) -> [Operand; 3] {
+) -> CounterRange {
     let (names, mut is_whole, mut hull) = (Names::default(), false, [i32::MAX, -1].map(int));
     for index in indices {
         let is_near = index.rest.terms.is_empty() && i16::try_from(index.rest.constant).is_ok();
@@ -47,14 +47,10 @@ pub fn reach<'a>(
         is_whole |= index.spans || is_near && !is_costly && facts.counters.contains(&index.counter);
     }
     if is_whole {
-        return [int(0), size, Operand::constant(false)];
+        return CounterRange::exclusive(int(0), size);
     }
     let last = code.op(Op::Sub, [size, int(1)]);
-    [
-        code.op(Op::Max, [hull[0], int(0)]),
-        code.op(Op::Min, [hull[1], last]),
-        Operand::constant(true),
-    ]
+    CounterRange::inclusive(code.op(Op::Max, [hull[0], int(0)]), code.op(Op::Min, [hull[1], last]))
 }
 
 fn clamped(
@@ -72,8 +68,8 @@ fn clamped(
 
 /// The position of an item in its stage's spills.
 pub fn offsets(code: &mut Code, stage: &Node, name: impl Fn(Reg) -> Operand) -> Vec<Operand> {
-    let counters = stage.instr.results.iter().zip(stage.instr.operands.chunks(3));
-    counters.map(|(&counter, range)| code.op(Op::Sub, [name(counter), range[0]])).collect()
+    let counters = stage.instr.results.iter().zip(CounterRange::all(&stage.instr.operands));
+    counters.map(|(&counter, range)| code.op(Op::Sub, [name(counter), range.start])).collect()
 }
 
 /// The code that a gather runs for each item of the first stage that it finds.
@@ -115,10 +111,10 @@ impl Search<'_, '_> {
     }
 
     /// The first and the last value of one of the stage's counters.
-    fn ends(&mut self, counter: Reg) -> Option<[Operand; 2]> {
+    fn first_and_last(&mut self, counter: Reg) -> Option<[Operand; 2]> {
         let range = self.facts.counters.contains(&counter).then(|| self.facts.range(counter))?;
-        let excluded = int((range[2] == Operand::constant(false)).into());
-        Some([range[0], self.code.op(Op::Sub, [range[1], excluded])])
+        let excluded = int((!range.is_inclusive).into());
+        Some([range.start, self.code.op(Op::Sub, [range.end, excluded])])
     }
 
     /// The least and the greatest value of a clamped index.
@@ -140,7 +136,7 @@ impl Search<'_, '_> {
                 [[low, position], [position, high]]
             }
             Edge::Wrap(modulus) => {
-                let [first, last] = self.ends(axis.counter).expect("it is the stage's");
+                let [first, last] = self.first_and_last(axis.counter).expect("it is the stage's");
                 let period = self.period(modulus, names);
                 [[position, period], [self.code.op(Op::Sub, [last, first]), period]]
             }
@@ -160,11 +156,10 @@ impl Search<'_, '_> {
                         self.open_narrowed(axis, other, &names)
                     }
                     None => {
-                        let range = self.facts.range(other).iter();
-                        let range = Vec::from_iter(
-                            range.map(|&it| self.facts.recompute(self.code, it, &mut names)),
-                        );
-                        self.code.open_range(&range)
+                        let range = self.facts.range(other);
+                        let recompute = |it| self.facts.recompute(self.code, it, &mut names);
+                        let bounds = range.bounds().map(recompute);
+                        self.code.open_range(range.with_bounds(bounds))
                     }
                 };
                 names.insert(other, value);
@@ -190,12 +185,11 @@ impl Search<'_, '_> {
             self.code.op(Op::FloorDiv, [multiple, step])
         });
         let [first, last] = self.facts.extent(self.code, &other.into(), names);
-        let range = [
+        let range = CounterRange::inclusive(
             self.code.op(Op::Max, [low, first]),
             self.code.op(Op::Min, [high, last]),
-            Operand::constant(true),
-        ];
-        let value = self.code.open_range(&range);
+        );
+        let value = self.code.open_range(range);
         self.code.convert(value, Type::I32)
     }
 
@@ -205,8 +199,7 @@ impl Search<'_, '_> {
         let mut value =
             self.code.op(Op::Sub, if axis.sign == 1 { [position, rest] } else { [rest, position] });
         // A loop's bounds are tested where it stands.
-        let Some([first, last]) = self.ends(axis.counter) else { return value };
-        let inclusive = Operand::constant(true);
+        let Some([first, last]) = self.first_and_last(axis.counter) else { return value };
         match &axis.edge {
             Edge::Clamp(bounds) if !is_single => {
                 // Far from the items, the difference may not fit 32 bits.
@@ -223,7 +216,7 @@ impl Search<'_, '_> {
                 let wide = steps.into_iter().fold(wide, |it, (op, by)| self.code.op(op, [it, by]));
                 value = self.code.convert(wide, Type::I32);
                 let [low, high] = self.limits(bounds, names);
-                let is_possible = self.code.contains(&[low, high, inclusive], position);
+                let is_possible = self.code.contains(CounterRange::inclusive(low, high), position);
                 self.code.open_if(is_possible);
                 let ends =
                     [(low, Op::Max, first), (high, Op::Min, last)].map(|(limit, op, end)| {
@@ -233,7 +226,7 @@ impl Search<'_, '_> {
                         );
                         self.code.op(Op::Select, [is_at_limit, end, inside])
                     });
-                return self.code.open_range(&[ends[0], ends[1], inclusive]);
+                return self.code.open_range(CounterRange::inclusive(ends[0], ends[1]));
             }
             Edge::Wrap(modulus) => {
                 let period = self.period(modulus, names);
@@ -249,13 +242,13 @@ impl Search<'_, '_> {
                     self.code.open_if(is_possible);
                     let remaining = self.code.op(Op::Sub, [last, value]);
                     let laps = self.code.op(Op::FloorDiv, [remaining, period]);
-                    let lap = self.code.open_range(&[int(0), laps, inclusive]);
+                    let lap = self.code.open_range(CounterRange::inclusive(int(0), laps));
                     return self.code.op(Op::Fma, [lap, period, value]);
                 }
             }
             _ => {}
         }
-        let is_item = self.code.contains(&[first, last, inclusive], value);
+        let is_item = self.code.contains(CounterRange::inclusive(first, last), value);
         self.code.open_if(is_item);
         value
     }
@@ -287,7 +280,7 @@ impl Search<'_, '_> {
             let Some(value) = pinned else { return out.push(node) };
             self.code.aside(out, |code| {
                 code.set(node.instr.results[0], value);
-                let is_iteration = code.contains(&node.instr.operands, value);
+                let is_iteration = code.contains(CounterRange::first(&node.instr.operands), value);
                 code.open_if(is_iteration);
                 code.extend(node.blocks.remove(0));
                 code.close();

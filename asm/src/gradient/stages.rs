@@ -22,7 +22,7 @@ use super::index::{Affine, Indices};
 use super::tree::Node;
 use super::undo::LogContext;
 use super::{Result, refuse};
-use crate::program::{ArrayId, Operand, Role};
+use crate::program::{ArrayId, CounterRange, Operand, Role};
 
 /// How the items of a stage that is swept backwards treat its shared arrays.
 #[derive(Default)]
@@ -97,10 +97,10 @@ impl Sweep<'_> {
     /// Writes a stage over the ranges of `node`, with the code that `write` gives its items.
     fn run_items<T>(&mut self, node: &Node, write: impl FnOnce(&mut Self) -> T) -> T {
         self.code.line = node.instr.line;
-        let ranges = self.names(&node.instr.operands);
+        let ranges = Vec::from_iter(CounterRange::all(&self.names(&node.instr.operands)));
         let mut lengths = Vec::new();
         let mut count = Operand::constant(1i64);
-        for range in ranges.chunks(3) {
+        for &range in &ranges {
             let length = self.code.length(range);
             let length = *lengths.push_mut(self.code.convert(length, Type::I64));
             count = self.code.op(Op::Mul, [count, length]);
@@ -113,7 +113,7 @@ impl Sweep<'_> {
         let mut position = Operand::constant(0i64);
         for (axis, (&counter, &own)) in counters.iter().zip(&node.instr.results).enumerate() {
             self.rename(own, counter);
-            let offset = self.code.op(Op::Sub, [counter, ranges[3 * axis]]);
+            let offset = self.code.op(Op::Sub, [counter, ranges[axis].start]);
             let offset = self.code.convert(offset, Type::I64);
             position = self.code.op(Op::Fma, [position, lengths[axis], offset]);
         }

@@ -4,7 +4,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 
 use super::flatten::Flattener;
 use crate::plan::{Fault, Label, Range, Step, Value, Var};
-use crate::program::{Function, Instr, Reg, source};
+use crate::program::{CounterRange, Function, Instr, Reg, source};
 
 /// An open block. Its labels are made when a branch first needs them.
 pub(super) struct ControlScope {
@@ -131,7 +131,7 @@ impl Flattener<'_, '_> {
     /// Opens a `for`. Its test stands before the loop and again at its end, so that an iteration
     /// takes one branch.
     fn open_for(&mut self, instr: &Instr) {
-        let mut range = self.range(&instr.operands);
+        let mut range = self.range(CounterRange::first(&instr.operands));
         range.end = self.snapshot(instr.operands[1]);
         let counter = self.variable(instr.results[0]);
         self.assign(counter, Op::Mov, [range.start]);

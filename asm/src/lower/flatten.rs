@@ -7,7 +7,9 @@ use super::control::ControlScope;
 use super::objects::Additions;
 use super::values::RegisterValues;
 use crate::plan::*;
-use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role, TextId, source};
+use crate::program::{
+    ArrayId, CounterRange, FunctionId, Instr, Operand, Program, Reg, Role, TextId, source,
+};
 use crate::stack;
 
 pub fn flatten_script(program: Program, settings: Settings) -> Module {
@@ -321,7 +323,7 @@ impl<'a, 'p> Flattener<'a, 'p> {
     }
 
     fn stage(&mut self, head: &Instr, code: &mut std::slice::Iter<'p, Instr>) {
-        let ranges = head.operands.chunks(3).map(|range| self.range(range)).collect();
+        let ranges = CounterRange::all(&head.operands).map(|range| self.range(range)).collect();
         let mut builder = CodeBuilder::for_items(0);
         let mut body = Flattener::new(self.shared, &mut builder, self.function, Some(&self.values));
         body.routine.params = head.results.iter().map(|&counter| body.variable(counter)).collect();
@@ -492,9 +494,9 @@ impl<'a, 'p> Flattener<'a, 'p> {
         operands.iter().map(|&operand| self.value(operand)).collect()
     }
 
-    pub fn range(&mut self, operands: &[Operand]) -> Range {
-        let is_inclusive = operands[2] == Operand::constant(true);
-        Range { start: self.value(operands[0]), end: self.value(operands[1]), is_inclusive }
+    pub fn range(&mut self, range: CounterRange) -> Range {
+        let CounterRange { start, end, is_inclusive } = range;
+        Range { start: self.value(start), end: self.value(end), is_inclusive }
     }
 
     /// The variable that a write of `reg` goes to.

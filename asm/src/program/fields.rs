@@ -5,6 +5,8 @@ use std::ops::Range;
 use gpuvm_kernel::isa::OperandKind;
 use gpuvm_kernel::{Op, Type};
 
+use super::CounterRange;
+
 /// The positions that each of `kinds` takes among `count` operands, if that count is possible.
 ///
 /// A row has at most one list, which takes whatever the other kinds leave over.
@@ -14,7 +16,7 @@ pub fn fields(
 ) -> Option<impl Iterator<Item = (OperandKind, Range<usize>)>> {
     let spare = count.checked_sub(kinds.iter().filter_map(|&(_, kind)| width(kind)).sum())?;
     let fits = match kinds.iter().find(|&&(_, kind)| width(kind).is_none()) {
-        Some((_, OperandKind::Ranges)) => spare > 0 && spare.is_multiple_of(RANGE_WIDTH),
+        Some((_, OperandKind::Ranges)) => spare > 0 && spare.is_multiple_of(CounterRange::OPERANDS),
         Some(_) => true,
         None => spare == 0,
     };
@@ -27,16 +29,13 @@ pub fn fields(
     })
 }
 
-/// A range is its start, its end, and whether the end is included.
-pub const RANGE_WIDTH: usize = 3;
-
 /// How many operands a kind takes; `None` for a list.
 fn width(kind: OperandKind) -> Option<usize> {
     match kind {
         OperandKind::Indices | OperandKind::Sizes | OperandKind::Ranges | OperandKind::Values => {
             None
         }
-        OperandKind::Range => Some(RANGE_WIDTH),
+        OperandKind::Range => Some(CounterRange::OPERANDS),
         _ => Some(1),
     }
 }

@@ -17,12 +17,14 @@ pub mod format;
 pub mod library;
 pub mod limits;
 pub mod primitives;
+mod range;
 pub mod source;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpuvm_kernel::{Bits, Element, Op, Scalar, Type};
+pub use range::CounterRange;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 

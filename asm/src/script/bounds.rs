@@ -25,7 +25,7 @@ use smallvec::SmallVec;
 use super::code::type_of;
 use crate::program::format::escape;
 use crate::program::source::FILE_LINES;
-use crate::program::{Function, Instr, Operand, Program, Reg, Role, TextId};
+use crate::program::{CounterRange, Function, Instr, Operand, Program, Reg, Role, TextId};
 
 /// A value that may have a flag, in the function at this position.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -245,7 +245,7 @@ impl Flow {
                     new.is_uniform |= new.is_static;
                 }
                 (Op::For, _) => {
-                    let is_inclusive = instr.operands[2] == Operand::constant(true);
+                    let is_inclusive = CounterRange::first(&instr.operands).is_inclusive;
                     new.interval = Some([ranges[0][0], ranges[1][1] - i128::from(!is_inclusive)]);
                 }
                 (Op::Parallel, _) => new.is_uniform = false,

@@ -9,10 +9,10 @@ use gpuvm_kernel::{Element, Op, Type};
 use super::{Checked, InstrId, Location, Violation, sites, with_ids};
 use crate::Program;
 use crate::diagnostic::counted;
-use crate::program::fields::{RANGE_WIDTH, fields};
+use crate::program::fields::fields;
 use crate::program::format;
 use crate::program::limits::{MAX_AXES, MAX_PRINT_BYTES, MAX_PRINT_VALUES, assert_can_show};
-use crate::program::{Array, ArrayId, FunctionId, Instr, Operand, Role, Size};
+use crate::program::{Array, ArrayId, CounterRange, FunctionId, Instr, Operand, Role, Size};
 
 /// The most elements in a row of a list's array: those of a `mat4`.
 const MAX_ROW: u32 = 16;
@@ -87,7 +87,7 @@ impl Checker<'_> {
             Results::Total => self.results([self.second_array().element.value_type()].into_iter()),
             Results::Size => self.results([Type::I32].into_iter()),
             Results::Counters => {
-                let starts = self.instr.operands.iter().step_by(RANGE_WIDTH);
+                let starts = self.instr.operands.iter().step_by(CounterRange::OPERANDS);
                 self.results(starts.filter_map(|start| start.ty()))
             }
             Results::Returned if let Some(callee) = self.instr.external() => {
@@ -129,9 +129,9 @@ impl Checker<'_> {
                 positions.try_for_each(|index| self.value_of(index, Type::I32))
             }
             OperandKind::Range | OperandKind::Ranges => {
-                let fits = positions.len() <= MAX_AXES * RANGE_WIDTH;
+                let fits = positions.len() <= MAX_AXES * CounterRange::OPERANDS;
                 ensure!(fits, self.whole(), "a stage may have at most {MAX_AXES} axes");
-                positions.step_by(RANGE_WIDTH).try_for_each(|start| {
+                positions.step_by(CounterRange::OPERANDS).try_for_each(|start| {
                     self.value_of(start + 1, self.integer(start)?)?;
                     self.constant(start + 2, Type::Bool)
                 })

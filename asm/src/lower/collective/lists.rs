@@ -17,9 +17,8 @@ use super::Expander;
 use super::template::Template;
 use crate::Program;
 use crate::program::builder::Builder;
-use crate::program::fields::RANGE_WIDTH;
 use crate::program::format::escape;
-use crate::program::{Array, ArrayId, Function, Instr, Operand, Reg, Role, TextId};
+use crate::program::{Array, ArrayId, CounterRange, Function, Instr, Operand, Reg, Role, TextId};
 
 /// As in `compact.gs`.
 const BLOCK_BITS: i32 = 10;
@@ -116,9 +115,7 @@ impl Expander<'_> {
         let spanned = sizes.array_spanned_by(head, &self.program.arrays);
         // Most stages have one `i32` counter, and are spared 64-bit arithmetic.
         let ty = if spanned.is_some() && head.results.len() == 1 { Type::I32 } else { Type::I64 };
-        let ranges = head
-            .operands
-            .chunks(RANGE_WIDTH)
+        let ranges = CounterRange::all(&head.operands)
             .map(|range| extent(code, range, ty))
             .collect::<Vec<_>>();
         code.keep(head.clone());
@@ -344,9 +341,9 @@ struct Extent {
     count: Operand,
 }
 
-fn extent(code: &mut Builder, range: &[Operand], ty: Type) -> Extent {
-    let [start, end] = [range[0], range[1]].map(|it| code.convert(it, ty));
-    let more = Scalar::from_integer(ty, (range[2] == Operand::constant(true)).into());
+fn extent(code: &mut Builder, range: CounterRange, ty: Type) -> Extent {
+    let [start, end] = range.bounds().map(|it| code.convert(it, ty));
+    let more = Scalar::from_integer(ty, range.is_inclusive.into());
     let count = code.value(Op::Sub, ty, [end, start]);
     Extent { start, count: code.value(Op::Add, ty, [count, more.into()]) }
 }
@@ -400,12 +397,13 @@ impl Sizes {
     /// An array whose first axes are the ranges of the stage that `head` opens.
     fn array_spanned_by(&self, head: &Instr, arrays: &[Array]) -> Option<ArrayId> {
         let spans = |&id: &ArrayId| {
-            head.operands.chunks(RANGE_WIDTH).enumerate().all(|(axis, range)| {
+            CounterRange::all(&head.operands).enumerate().all(|(axis, range)| {
                 let Some(size) = arrays[id.0 as usize].sizes.get(axis) else { return false };
-                let is_size = size.fixed().map(|it| Operand::constant(it as i32)) == Some(range[1])
-                    || self.0.contains(&(range[1], id, axis));
-                let start = range[0].scalar().and_then(|it| it.as_integer());
-                is_size && start >= Some(0) && range[2] == Operand::constant(false)
+                let is_size = size.fixed().map(|it| Operand::constant(it as i32))
+                    == Some(range.end)
+                    || self.0.contains(&(range.end, id, axis));
+                let start = range.start.scalar().and_then(|it| it.as_integer());
+                is_size && start >= Some(0) && !range.is_inclusive
             })
         };
         (0..arrays.len() as u32).map(ArrayId).find(spans)

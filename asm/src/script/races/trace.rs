@@ -7,7 +7,7 @@ use gpuvm_kernel::{Op, Scalar, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::values::{Loop, NodeId, NodeIds, NodeKind, ValueGraph};
-use crate::program::{ArrayId, FunctionId, Instr, Operand, Program, Reg, Role};
+use crate::program::{ArrayId, CounterRange, FunctionId, Instr, Operand, Program, Reg, Role};
 use crate::script::code::{CodeBuffer, Mark};
 use crate::script::function::Instance;
 use crate::script::syntax::SourceRange;
@@ -446,7 +446,9 @@ impl Walk<'_> {
 
     fn open_stage(&mut self, frame: &mut WalkState, instr: &Instr, number: usize, outer: NodeId) {
         let (ranges, mut counters) = (self.arguments(frame, instr), NodeIds::new());
-        for ((axis, range), &register) in (0..).zip(ranges.chunks(3)).zip(&instr.results) {
+        for ((axis, range), &register) in
+            (0..).zip(ranges.chunks(CounterRange::OPERANDS)).zip(&instr.results)
+        {
             counters.push(self.counter(Loop::Stage(axis), range));
             self.assign(frame, register, counters[usize::from(axis)]);
         }

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::template::Entry;
 use super::{Population, Rows, element, number};
 use crate::Diagnostic;
-use crate::program::{ArrayId, FunctionId, Instr, Operand, Reg, Role};
+use crate::program::{ArrayId, CounterRange, FunctionId, Instr, Operand, Reg, Role};
 use crate::script::Result;
 use crate::script::code::{Class, CodeBuffer, Mark, type_of, whole};
 use crate::script::compiler::Compiler;
@@ -312,8 +312,8 @@ fn range_of(origin: Option<Origin>, head: Option<&Instr>) -> Option<Range> {
         (Origin::Stepped(_) | Origin::Bounded(_), _) => None,
         (Origin::Outside(index), _) => Some(([index; 2], true)),
         (Origin::Counter(axis), head) => {
-            let range = &head.operands[3 * usize::from(axis)..];
-            Some(([range[0], range[1]], range[2] == Operand::constant(true)))
+            let range = CounterRange::all(&head.operands).nth(axis.into())?;
+            Some((range.bounds(), range.is_inclusive))
         }
     }
 }
