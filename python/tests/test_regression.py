@@ -238,6 +238,14 @@ def test_own_primitives(speed):
     assert model.sympy() == sympy.sympify("x0 / sqrt(1 + x1**2)")
 
 
+def test_a_trap_names_the_primitive():
+    first = "fn first(a: f32) -> f32 {\n  return a\n}"
+    odd = 'fn odd(a: f32) -> f32 {\n  assert(a < 0, "big")\n  return a\n}'
+    with pytest.raises(gpuvm.Trap, match=r"^odd:2: big, called from search.gs:") as caught:
+        small(primitives=["+", first, odd]).fit(rows(4, 1), [1, 2, 3, 4])
+    assert (caught.value.script, caught.value.line) == ("odd", 2)
+
+
 def test_own_search(speed, tmp_path):
     shutil.copy(SOURCES / "search.gs", tmp_path)
     with open(tmp_path / "search.gs", "a") as script:

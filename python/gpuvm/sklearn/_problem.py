@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -183,7 +183,7 @@ class Problem:
 
     def script(
         self, name: str, tier: str, length: int, coefficients: int, real: str = "f32"
-    ) -> gpuvm.Script:
+    ) -> Callable[..., dict[str, Any]]:
         """The script `name`, for trees with this much room, whose floats are all of type `real`."""
         header = "\n".join(
             [
@@ -203,7 +203,28 @@ class Problem:
         files = dict(self.files) | {"problem.gs": _retyped(header, "f32")}
         if real != "f32":
             files = {file: _retyped(source, real) for file, source in files.items()}
-        return _load(name, tier, tuple(files.items()))
+        script, folder = _load(name, tier, tuple(files.items()))
+
+        def run(**arguments: Any) -> dict[str, Any]:
+            try:
+                return script(**arguments)
+            except gpuvm.Trap as trap:
+                self._relocate(trap, folder + os.sep)
+                raise
+
+        return run
+
+    def _relocate(self, trap: gpuvm.Trap, folder: str) -> None:
+        """Makes a trap name the caller's primitive, and no file in a `folder` that is gone."""
+        rest = str(trap).removeprefix(f"{trap.script}:{trap.line}").replace(folder, "")
+        trap.script = trap.script.removeprefix(folder)
+        line = trap.line - _PRELUDE.count("\n") - 1
+        for function, source in self.own:
+            lines = source.count("\n") + 1
+            if trap.script == "problem.gs" and 1 <= line <= lines:
+                trap.script, trap.line = function, line
+            line -= lines
+        trap.args = (f"{trap.script}:{trap.line}{rest}",)
 
 
 def _declared(source: str) -> list[str]:
@@ -219,8 +240,8 @@ def _loss_function(loss: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def _load(name: str, tier: Any, files: tuple[tuple[str, str], ...]) -> gpuvm.Script:
+def _load(name: str, tier: Any, files: tuple[tuple[str, str], ...]) -> tuple[gpuvm.Script, str]:
     with tempfile.TemporaryDirectory(prefix="gpuvm-search-") as folder:
         for file, source in files:
             Path(folder, file).write_text(source, encoding="utf-8")
-        return gpuvm.load(Path(folder, name), tier=tier)
+        return gpuvm.load(Path(folder, name), tier=tier), folder
