@@ -48,6 +48,11 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add("generated/variety", || variety(0));
     suite.add("generated/variety of short scripts", || variety(FIRST_SHORT));
+    suite.add("generated/variety of features", || {
+        has_every_feature((0..DEFAULT_PROGRAMS).map(|seed| Sample::shared(seed).program.script()))?;
+        let short = |seed| write::program(fastrand::Rng::with_seed(seed), &Length::SHORT).script();
+        has_every_feature((0..10 * DEFAULT_PROGRAMS).map(short))
+    });
 }
 
 fn add_seeds(suite: &mut Suite, first: u64, count: u64) {
@@ -251,10 +256,9 @@ fn check(seed: u64, target: Target) -> Outcome {
 
 /// The comparison is worth little if most programs trap, or most results are NaN or zero.
 fn variety(first: u64) -> Outcome {
-    let (mut traps, mut arrays, mut zero, mut nan, mut text) = (0, 0.0, 0.0, 0.0, String::new());
+    let (mut traps, mut arrays, mut zero, mut nan) = (0, 0.0, 0.0, 0.0);
     for seed in first..first + DEFAULT_PROGRAMS {
-        let Sample { program, answer, .. } = &*Sample::shared(seed);
-        text += &program.lines.concat();
+        let Sample { answer, .. } = &*Sample::shared(seed);
         traps += u64::from(answer.ending.is_err());
         for (_, array) in answer.ending.iter().flatten().filter(|(_, it)| !it.items.is_empty()) {
             let share = |is: fn(f64) -> bool| {
@@ -271,6 +275,11 @@ fn variety(first: u64) -> Outcome {
     );
     let (zero, nan) = (zero / arrays, nan / arrays);
     ensure!(zero < 0.5 && nan < 0.05, "of the results, {zero:.2} are zero and {nan:.2} NaN");
+    Ok(())
+}
+
+fn has_every_feature(scripts: impl Iterator<Item = String>) -> Outcome {
+    let text: String = scripts.collect();
     let features = "struct|extern|inout|const|while|break|continue|return|swap(|sample(|rng(|assert(|print(|min=|u8[|..=\
         | by |, inout |Float[|Integer[|try |try(|.push(|.clear(|scan(|sort(|argm|atomic_|interpret(|ivec| @ ";
     let missing: Vec<_> = features.split('|').filter(|word| !text.contains(word)).collect();

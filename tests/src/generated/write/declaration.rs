@@ -59,7 +59,7 @@ impl Writer {
             self.open_list(&mut main);
         }
         self.effectful(&mut main);
-        self.room = 2;
+        self.room = self.length.last_statements;
         main.extend(self.statements(2));
         self.program.main = main;
     }

@@ -34,6 +34,8 @@ pub struct Length {
     functions: RangeInclusive<usize>,
     function_statements: usize,
     item_statements: usize,
+    /// Those of top-level code after its last stage.
+    last_statements: usize,
     /// One of these is the number of stages after the first.
     more_stages: &'static [usize],
     /// Whether every stage reduces its items' digests, which rules out most shapes of unit.
@@ -49,6 +51,7 @@ impl Length {
         functions: 0..=3,
         function_statements: 7,
         item_statements: 12,
+        last_statements: 2,
         more_stages: &[0, 1, 1, 2],
         always_digests: true,
     };
@@ -60,6 +63,7 @@ impl Length {
         functions: 0..=1,
         function_statements: 2,
         item_statements: 3,
+        last_statements: 1,
         more_stages: &[0],
         always_digests: false,
     };
