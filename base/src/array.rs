@@ -84,6 +84,16 @@ impl fmt::Debug for Array {
     }
 }
 
+/// Whether axes of these sizes and strides are contiguous and row-major, if the stride between
+/// neighbouring elements is `unit`. An axis of one element may have any stride.
+#[inline]
+pub fn is_row_major(axes: impl DoubleEndedIterator<Item = (usize, isize)>, unit: isize) -> bool {
+    let follows = |step: isize, (size, stride): (usize, isize)| {
+        step.checked_mul(size as isize).filter(|_| stride == step)
+    };
+    axes.filter(|&(size, _)| size > 1).rev().try_fold(unit, follows).is_some()
+}
+
 /// The product of `shape`, unless it overflows.
 #[inline]
 pub fn element_count(shape: &[usize]) -> Option<usize> {

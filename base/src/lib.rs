@@ -6,7 +6,7 @@ mod memory;
 pub mod number;
 pub mod text;
 
-pub use array::{Array, Shape, byte_count, check_filled, element_count};
+pub use array::{Array, Shape, byte_count, check_filled, element_count, is_row_major};
 pub use dtype::{DType, Value};
 pub use memory::memory_bytes;
 

@@ -123,6 +123,8 @@ typedef struct {
     const int64_t *shape;
     // Whether it is a param that may be left out.
     bool has_default;
+    // Whether it is a list. Its first size is then its capacity; see `gpuvm_results_length`.
+    bool is_list;
 } gpuvm_declaration;
 
 // One byte, which must be 0 or 1.

@@ -1,6 +1,7 @@
 //! Reads a DLPack tensor.
 
 use dlpack_ffi::{DLDataType, DLDataTypeCode as Code, DLDeviceType, DLTensor};
+use gpuvm::internal::is_row_major;
 use gpuvm::{DType, Error, Result, View};
 
 use crate::args::{GPUVM_ON_DEVICE, check_rank, view};
@@ -25,10 +26,12 @@ pub unsafe fn view_of(name: &str, tensor: *const DLTensor, flags: u32) -> Result
         if tensor.data.is_null() {
             return Err(refusal("has no memory"));
         }
-        if !tensor.strides.is_null()
-            && !is_row_major(sizes, slice("strides", tensor.strides, sizes.len())?)
-        {
-            return Err(refusal("is not contiguous and row-major"));
+        if !tensor.strides.is_null() {
+            let strides = slice("strides", tensor.strides, sizes.len())?;
+            let axes = shape.iter().zip(strides).map(|(&size, &stride)| (size, stride as isize));
+            if !is_row_major(axes, 1) {
+                return Err(refusal("is not contiguous and row-major"));
+            }
         }
     }
     Ok(view(
@@ -37,14 +40,6 @@ pub unsafe fn view_of(name: &str, tensor: *const DLTensor, flags: u32) -> Result
         &shape,
         flags | place,
     ))
-}
-
-/// An axis of one element may have any stride.
-fn is_row_major(sizes: &[i64], strides: &[i64]) -> bool {
-    let follows = |step: i64, (&size, &stride): (&i64, &i64)| {
-        step.checked_mul(size).filter(|_| size == 1 || stride == step)
-    };
-    sizes.iter().zip(strides).rev().try_fold(1, follows).is_some()
 }
 
 fn dtype_of(DLDataType { code, bits, .. }: DLDataType) -> Option<DType> {

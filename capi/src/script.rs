@@ -46,6 +46,8 @@ pub struct gpuvm_declaration {
     pub shape: *const i64,
     /// Whether it is a param that may be left out.
     pub has_default: bool,
+    /// Whether it is a list. Its first size is then its capacity; see `gpuvm_results_length`.
+    pub is_list: bool,
 }
 
 impl gpuvm_script {
@@ -68,6 +70,7 @@ impl gpuvm_script {
                 ndim: shape.len(),
                 shape: shape.as_ptr(),
                 has_default: it.has_default,
+                is_list: it.is_list,
             });
         let (described, warnings) =
             (described.collect(), c_string(&script.warnings().join("\n\n")));

@@ -205,6 +205,9 @@ static void dlpack(void) {
     gpuvm_results *results;
     int32_t odd[4];
     size_t length;
+    const gpuvm_declaration *declared;
+    OK(gpuvm_script_declarations(script, &declared, &length));
+    EXPECT(length == 2 && !declared[0].is_list && declared[1].is_list);
     const DLTensor good = {.data = (void *)X, .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLInt, 32, 1},
                            .shape = (int64_t[]){1, 4}, .strides = (int64_t[]){99, 1}, .byte_offset = 8};
     OK(gpuvm_args_bind_dlpack(args, "x", &good, 0));

@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use gpuvm::internal::Number;
+use gpuvm::internal::{Number, is_row_major};
 use gpuvm::{DType, View};
 use smallvec::SmallVec;
 
@@ -134,10 +134,7 @@ impl Layout {
     }
 
     pub fn is_row_major(&self) -> bool {
-        let follows = |step: isize, (length, stride): (usize, isize)| {
-            step.checked_mul(length as isize).filter(|_| stride == step)
-        };
-        self.steps().rev().try_fold(self.element.size() as isize, follows).is_some()
+        is_row_major(self.steps(), self.element.size() as isize)
     }
 
     /// Whether each element can be loaded as it lies.

@@ -1,10 +1,10 @@
 //! A loaded script, and what it declares.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gpuvm_asm::program::{self, Size};
+use gpuvm_asm::program::{self, ArrayId, Size};
 use gpuvm_asm::{Diagnostic, Program, Verified, assembly, file, link, optimise, script};
 use gpuvm_base::number::Number;
 use gpuvm_kernel::Op;
@@ -207,7 +207,10 @@ impl Script {
 
     /// The script's inputs, params, `extern fn`s and results, in order.
     pub fn declarations(&self) -> Vec<Declaration> {
-        self.0.program.arrays.iter().filter_map(Declaration::of).collect()
+        let program = &self.0.program;
+        let lists: BTreeSet<ArrayId> = program.lists().into_values().flatten().collect();
+        let arrays = (0..).map(ArrayId).zip(&program.arrays);
+        arrays.filter_map(|(id, array)| Declaration::of(array, lists.contains(&id))).collect()
     }
 
     /// The sizes of the array `name` as they were declared, such as `3`, `n` or `h - 2`.
@@ -338,6 +341,8 @@ pub struct Declaration {
     pub shape: Vec<Option<usize>>,
     /// Whether it is a param that may be left out.
     pub has_default: bool,
+    /// Whether it is a list. Its first size is then its capacity.
+    pub is_list: bool,
 }
 
 impl Declaration {
@@ -373,7 +378,7 @@ pub enum Role {
 }
 
 impl Declaration {
-    fn of(array: &program::Array) -> Option<Self> {
+    fn of(array: &program::Array, is_list: bool) -> Option<Self> {
         let role = match array.role {
             program::Role::In => Role::In,
             program::Role::Out => Role::Out,
@@ -389,6 +394,7 @@ impl Declaration {
             dtype: DType::of(array.element),
             shape: array.sizes.iter().map(fixed).collect(),
             has_default: array.values.is_some(),
+            is_list,
         })
     }
 }

@@ -50,8 +50,14 @@ pub fn untyped(argument: &str) -> Result<(&str, Array)> {
         DType::F64
     };
     let shape = shape.into_iter().map(Some).collect();
-    let declaration =
-        Declaration { name: name.into(), role: Role::Param, dtype, shape, has_default: false };
+    let declaration = Declaration {
+        name: name.into(),
+        role: Role::Param,
+        dtype,
+        shape,
+        has_default: false,
+        is_list: false,
+    };
     Ok((name, parse(&declaration, text)?))
 }
 
@@ -133,7 +139,17 @@ mod tests {
     fn param(dtype: DType, shape: &[usize], text: &str) -> Result<Array> {
         let shape = shape.iter().copied().map(Some).collect();
         let name = "k".into();
-        parse(&Declaration { name, role: Role::Param, dtype, shape, has_default: false }, text)
+        parse(
+            &Declaration {
+                name,
+                role: Role::Param,
+                dtype,
+                shape,
+                has_default: false,
+                is_list: false,
+            },
+            text,
+        )
     }
 
     #[test]
