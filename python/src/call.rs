@@ -339,19 +339,23 @@ impl<'a, 'py> Call<'a, 'py> {
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
-        let mut inputs = Inputs::new();
-        for (Declaration { name, role, .. }, given) in
-            self.signature.declarations.iter().zip(&self.given)
-        {
-            inputs = match given {
-                None => inputs,
-                Some(Given::Numbers(array)) => inputs.with(name, array),
-                Some(Given::Bodies(bodies)) => inputs.with_bodies(name, bodies),
-                Some(Given::Made(tensor)) => inputs.with(name, tensor.view(true)),
-                Some(Given::Lent(Lent { tensor, stand_in, .. })) => {
-                    inputs.with(name, stand_in.as_deref().unwrap_or(tensor).view(is_result(*role)))
+        let all = || zip(&self.signature.declarations, &self.given);
+        let views = all().filter_map(|(Declaration { name, role, .. }, given)| {
+            let view = match given.as_ref()? {
+                Given::Bodies(_) => return None,
+                Given::Numbers(array) => array.into(),
+                Given::Made(tensor) => tensor.view(true),
+                Given::Lent(Lent { tensor, stand_in, .. }) => {
+                    stand_in.as_deref().unwrap_or(tensor).view(is_result(*role))
                 }
             };
+            Some((name.as_str(), view))
+        });
+        let mut inputs: Inputs = views.collect();
+        for (declaration, given) in all() {
+            if let Some(Given::Bodies(bodies)) = given {
+                inputs = inputs.with_bodies(&declaration.name, bodies);
+            }
         }
         inputs
     }

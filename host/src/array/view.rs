@@ -147,6 +147,11 @@ impl<'a> View<'a> {
         Some(self.address..self.address.checked_add(bytes as u64)?)
     }
 
+    /// 0 if it has no [`range`](Self::range).
+    pub(crate) fn byte_count(&self) -> usize {
+        self.range().map_or(0, |range| range.end - range.start) as usize
+    }
+
     /// Its contents, if they are on the host.
     pub(crate) fn host_bytes(&self) -> Option<&[u8]> {
         let Range { start, end } = self.range().filter(|_| self.is_on_host())?;

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::device::staging::InlineBuffer;
 
+#[derive(Clone)]
 pub struct Job {
     pub plan: Arc<Plan>,
     /// The stage's position in the plan.
@@ -70,6 +71,7 @@ impl Job {
 }
 
 /// The value of each uniform of a stage, and of the bodies that it may invoke.
+#[derive(Clone)]
 pub struct Uniforms(pub FxHashMap<Uniform, u64>);
 
 impl Uniforms {

@@ -34,11 +34,7 @@ pub struct RunContext {
 impl RunContext {
     pub fn new(options: Options, is_batch: bool, is_awaited: bool) -> Arc<Self> {
         Arc::new(Self {
-            monitor: Monitor::new(
-                options.timeout,
-                options.cancel.clone(),
-                options.progress.clone(),
-            ),
+            monitor: options.monitor(),
             device: Device::numbered(options.device),
             stream: options.stream.filter(|_| !is_batch).unwrap_or(Stream::OWN),
             is_batch,

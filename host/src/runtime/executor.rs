@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::context::RunContext;
 use super::instance::{Completion, Instance, Queued, Request};
+use super::launch_cache::{self, CachedRun};
 use super::policy::Round;
 use super::tiering::record_cpu_time;
 use super::timer::Timer;
@@ -30,6 +31,11 @@ pub struct Executor {
 
 /// The result of each request, in order.
 pub fn run(requests: &[Request], options: &Options) -> Vec<Result<Outputs>> {
+    if let &[only] = requests
+        && let Some(run) = launch_cache::launch(only, options, true)
+    {
+        return vec![run.and_then(CachedRun::wait)];
+    }
     Executor::submit(requests, options.clone(), true).wait()
 }
 
@@ -66,6 +72,9 @@ impl Executor {
             }
             if executor.queued.is_none() {
                 executor.run_rounds(instances.iter_mut().flatten().map(|it| &mut **it).collect());
+            }
+            if let (Some(Queued::Stage(_)), [Ok(only)]) = (&executor.queued, &instances[..]) {
+                only.cache_launch(requests[0].inputs);
             }
             executor.instances = instances;
         };

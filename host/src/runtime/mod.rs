@@ -11,6 +11,7 @@
 //! | [`policy`], [`tiering`] | Decide which tier runs a stage under `auto`, and act on that. |
 //! | [`pending`], [`replays`] | Are a run that has been left on a stream, or in the caller's CUDA graph. |
 //! | [`prepared`] | Keeps plans and each tier's code from one run to the next. |
+//! | [`launch_cache`] | Keeps a one-stage script's job too, so that a like call needs no instance. |
 
 mod arrays;
 mod bodies;
@@ -21,6 +22,7 @@ mod executor;
 mod graph;
 mod inputs;
 mod instance;
+mod launch_cache;
 mod options;
 mod pending;
 mod policy;

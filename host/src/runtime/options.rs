@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::device::Stream;
-use crate::sys::cancel::{CancelToken, ProgressCallback};
+use crate::sys::cancel::{CancelToken, Monitor, ProgressCallback};
 use crate::{Error, Trap};
 
 /// What runs a script's stages. All give the same bits.
@@ -95,6 +95,13 @@ pub struct Options {
     pub on_race: Option<Arc<dyn Fn(Trap) + Send + Sync>>,
     #[doc(hidden)]
     pub tuning: Tuning,
+}
+
+impl Options {
+    /// For a run that begins now.
+    pub(crate) fn monitor(&self) -> Monitor {
+        Monitor::new(self.timeout, self.cancel.clone(), self.progress.clone())
+    }
 }
 
 /// Overrides that make rare paths common, for tests. None changes a result.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::executor::Executor;
+use super::launch_cache::{self, CachedRun};
 use super::replays::Replays;
 use super::{Options, Outputs, Request, Tier};
 use crate::Result;
@@ -24,11 +25,17 @@ pub struct Pending {
 
 enum State {
     Queued(Box<Executor>),
+    Cached(Box<CachedRun>),
     Captured(Box<Replays>),
     Ended,
 }
 
 pub fn submit(request: Request, options: &Options) -> Result<Pending> {
+    if let Some(run) = launch_cache::launch(request, options, false) {
+        let run = Box::new(run?);
+        let (tier, outcome) = (Some(run.tier), Ok(Outputs::default()));
+        return Ok(Pending { state: State::Cached(run), outcome, tier });
+    }
     let (mut options, mut capture) = (options.clone(), None);
     if let Some(stream) = &mut options.stream
         && let Some(gpu) = Device::numbered(options.device).capturing(*stream)?
@@ -76,6 +83,7 @@ impl Pending {
     pub fn is_done(&self) -> bool {
         match &self.state {
             State::Queued(executor) => executor.queued.iter().all(|queued| queued.poll()),
+            State::Cached(run) => run.submission.poll(),
             State::Captured(replays) => replays.graph.is_gone(),
             State::Ended => true,
         }
@@ -89,6 +97,10 @@ impl Pending {
             State::Queued(executor) if !self.is_done() => {
                 executor.context.monitor.cancel();
                 executor.queued.iter().for_each(|queued| queued.stop());
+            }
+            State::Cached(run) if !self.is_done() => {
+                run.monitor.cancel();
+                run.submission.stop();
             }
             State::Captured(replays) => replays.cancel(),
             _ => {}
@@ -110,14 +122,19 @@ impl Pending {
     ///
     /// A graph may be replayed on any stream, so for a run that was captured it waits for the whole GPU.
     pub fn synchronize(&mut self) -> Result<()> {
-        match &mut self.state {
-            State::Captured(replays) => return replays.wait(),
-            State::Queued(executor) => {
+        if let State::Captured(replays) = &mut self.state {
+            return replays.wait();
+        }
+        match std::mem::replace(&mut self.state, State::Ended) {
+            State::Queued(mut executor) => {
                 executor.context.monitor.move_to_this_thread();
                 self.outcome = executor.wait().remove(0);
-                self.state = State::Ended;
             }
-            State::Ended => {}
+            State::Cached(run) => {
+                run.monitor.move_to_this_thread();
+                self.outcome = run.wait();
+            }
+            State::Captured(_) | State::Ended => {}
         }
         self.outcome.as_ref().map(drop).map_err(Clone::clone)
     }
@@ -131,8 +148,7 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        // A run whose own wait has panicked has nothing left in its queue.
-        if matches!(&self.state, State::Queued(executor) if executor.queued.is_some()) {
+        if !self.is_captured() {
             let _ = self.synchronize();
         }
     }

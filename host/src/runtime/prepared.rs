@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 use super::arrays::ArrayNames;
 use super::bodies::grain;
 use super::coverage::Coverage;
+use super::launch_cache::{self, LaunchCache};
 use super::policy::{History, Work};
 use super::{Bodies, Inputs, Options, Tier};
 use crate::Result;
@@ -60,6 +61,8 @@ pub struct PreparedPlan {
     graph: OnceLock<ScriptGraph>,
     host_steps: OnceLock<HostSteps>,
     pub stages: Vec<Arc<PreparedStage>>,
+    /// If the plan [suits](launch_cache::suits) one.
+    pub launch_cache: Option<LaunchCache>,
 }
 
 #[derive(Default)]
@@ -74,7 +77,7 @@ pub struct PreparedStage {
     pub profile: Mutex<Profile>,
     /// These two take a walk over its code, which would slow each run of a long stage. The
     /// work of an item is kept only if there is no loop, whose bounds might change.
-    pub coverage: OnceLock<Coverage>,
+    coverage: OnceLock<Coverage>,
     pub item: OnceLock<Work>,
 }
 
@@ -94,6 +97,11 @@ impl PreparedPlan {
 
     pub fn host_steps(&self) -> HostSteps {
         *self.host_steps.get_or_init(|| HostSteps::of(&self.plan))
+    }
+
+    pub fn coverage(&self, index: usize) -> &Coverage {
+        let (plan, kept) = (&self.plan, &self.stages[index].coverage);
+        kept.get_or_init(|| Coverage::of(plan, &plan.stages[index]))
     }
 
     pub fn cpu_code(&self, index: usize) -> &CpuStage {
@@ -131,6 +139,11 @@ impl PlanCache {
         self.get_for_bodies(program, key, &[])
     }
 
+    /// The same, if it has been made.
+    pub fn find_own(&self, key: PlanKey) -> Option<Arc<PreparedPlan>> {
+        lock(self.cache()).get(&(key, SmallVec::new())).cloned()
+    }
+
     fn get_for_bodies(
         &self,
         program: &Verified,
@@ -153,6 +166,7 @@ impl PlanCache {
                 graph: OnceLock::new(),
                 host_steps: OnceLock::new(),
                 stages: plan.stages.iter().map(|_| Arc::default()).collect(),
+                launch_cache: launch_cache::suits(&plan).then(LaunchCache::default),
                 plan,
             }
         })
@@ -196,8 +210,17 @@ impl PlanCache {
             });
             let (names, graph, stages) = (script.names.clone(), OnceLock::new(), stages.collect());
             let wants_a_graph = script.wants_a_graph && graph::is_wanted(&plan);
-            let (plan, host_steps) = (Arc::new(plan), OnceLock::new());
-            PreparedPlan { plan, wants_a_graph, names, graph, host_steps, stages, ..*script }
+            let (plan, host_steps, launch_cache) = (Arc::new(plan), OnceLock::new(), None);
+            PreparedPlan {
+                plan,
+                wants_a_graph,
+                names,
+                graph,
+                host_steps,
+                stages,
+                launch_cache,
+                ..*script
+            }
         })
     }
 

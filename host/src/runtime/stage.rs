@@ -7,7 +7,6 @@ use gpuvm_kernel::reduction::{Subscript, Targets};
 
 use super::arrays::{Arrays, Buffer, Snapshot};
 use super::context::RunContext;
-use super::coverage::Coverage;
 use super::policy::{
     BYTE_COPIED, BYTE_COPIED_ON_GPU, Forecast, LAUNCH_IN_GRAPH, Pace, SUBMISSION, Slicing, Work,
 };
@@ -264,8 +263,7 @@ impl ReadyStage {
         gpu: Option<&'static Gpu>,
     ) -> Result<(u64, Option<InlineBuffer>)> {
         let (job, buffer) = (&self.job, &mut arrays[array]);
-        let (len, cached) = (buffer.len(), &prepared.stages[job.index].coverage);
-        let coverage = || cached.get_or_init(|| Coverage::of(&job.plan, job.stage()));
+        let (len, coverage) = (buffer.len(), || prepared.coverage(job.index));
         let is_overwritten =
             |counters: &[Counter]| is_written && coverage().overwrites(job, counters, array, len);
         let section = gpu.and_then(|_| buffer.inline_section(is_written));

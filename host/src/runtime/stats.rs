@@ -28,6 +28,9 @@ pub struct Stats {
     pub instantiations: u64,
     #[doc(hidden)]
     pub kernels: KernelStats,
+    /// Whether the run came from the launch cache.
+    #[doc(hidden)]
+    pub was_cached: bool,
 }
 
 #[derive(Clone, Debug)]

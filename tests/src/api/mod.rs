@@ -4,6 +4,7 @@ mod capture;
 #[cfg(unix)]
 mod fork;
 mod queued;
+mod repeated;
 mod stopping;
 mod submit;
 mod views;
@@ -13,6 +14,7 @@ use crate::harness::Suite;
 pub fn register(suite: &mut Suite) {
     capture::register(suite);
     queued::register(suite);
+    repeated::register(suite);
     stopping::register(suite);
     submit::register(suite);
     #[cfg(unix)]

@@ -32,7 +32,7 @@ impl ArrayNames {
         Self(ids.into())
     }
 
-    fn find(&self, plan: &Plan, name: &str) -> Option<ArrayId> {
+    pub fn find(&self, plan: &Plan, name: &str) -> Option<ArrayId> {
         let first = self.0.partition_point(|&id| *plan.array(id).name < *name);
         self.0.get(first).copied().filter(|&id| plan.array(id).name == name)
     }
@@ -116,7 +116,7 @@ impl Arrays {
         array: &program::Array,
         view: &View,
     ) -> Result<Buffer> {
-        let bytes = view.range().map_or(0, |range| range.end - range.start) as usize;
+        let bytes = view.byte_count();
         let buffer = Buffer::new(self.stream, view.dtype(), view.shape().into(), bytes);
         let is_output = is_output(array, view);
         let mut buffer = if view.is_on_host() {
@@ -132,7 +132,7 @@ impl Arrays {
                 HostCopy::Input(memory)
             })
         } else {
-            let memory = device_memory(&array.name, view, bytes, self.device)?;
+            let memory = device_memory(&array.name, view, self.device)?;
             self.destinations
                 .extend(is_output.then(|| (id, ResultDestination::Device(memory.clone()))));
             let (gpu, mut buffer) = (memory.gpu(), buffer.with_device(memory.clone()));
@@ -223,7 +223,8 @@ fn is_output(array: &program::Array, view: &View) -> bool {
     array.role.is_result() && view.is_writable()
 }
 
-fn check_memory(array: &program::Array, view: &View) -> Result<()> {
+/// Checks the address of a view, and that it may be written if it must be.
+pub fn check_memory(array: &program::Array, view: &View) -> Result<()> {
     let (name, size) = (&array.name, view.dtype().size());
     let why = match view.range() {
         None => {
@@ -241,7 +242,7 @@ fn check_memory(array: &program::Array, view: &View) -> Result<()> {
 }
 
 /// Checks that no view which is written overlaps another, in one sweep in the order of addresses.
-fn check_overlaps(plan: &Plan, given: &[Option<&View>]) -> Result<()> {
+pub fn check_overlaps(plan: &Plan, given: &[Option<&View>]) -> Result<()> {
     let views = plan.arrays.iter().zip(given).filter_map(|(array, view)| {
         let (view, range) = ((*view)?, (*view)?.range().filter(|range| !range.is_empty())?);
         let [start, end] = [range.start, range.end].map(|address| (view.is_on_host(), address));
@@ -271,12 +272,12 @@ fn check_overlaps(plan: &Plan, given: &[Option<&View>]) -> Result<()> {
 }
 
 /// The memory of a view that is not on the host.
-fn device_memory(name: &str, view: &View, bytes: usize, device: Device) -> Result<Arc<Memory>> {
+pub fn device_memory(name: &str, view: &View, device: Device) -> Result<Arc<Memory>> {
     let found = match &view.side {
         Side::Ours(number, memory) if *number == device.number => Ok(memory.clone()),
         Side::Ours(number, _) => Err(Location::OtherGpu(*number)),
         // SAFETY: the view's maker has vouched for the memory, for longer than the run.
-        _ => unsafe { device.open()?.borrow(view.address, bytes)? }.map(Arc::new),
+        _ => unsafe { device.open()?.borrow(view.address, view.byte_count())? }.map(Arc::new),
     };
     found.map_err(|location| {
         Error::Input(match location {

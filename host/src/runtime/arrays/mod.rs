@@ -13,7 +13,7 @@ use std::sync::Arc;
 use gpuvm_asm::plan::Plan;
 use gpuvm_asm::program::ArrayId;
 
-pub use bind::{ArrayNames, size_text};
+pub use bind::{ArrayNames, check_memory, check_overlaps, device_memory, size_text};
 use budget::Budget;
 pub use buffer::{Buffer, SharedInputs, Snapshot};
 pub use results::Outputs;

@@ -32,7 +32,7 @@ use super::tiering::Tiering;
 use super::timer::Timer;
 use super::top_level::{Pause, TopLevel};
 use super::trap::{self, Interval};
-use super::{Inputs, StageStats, Stats, Tier, TierStats, graph};
+use super::{Inputs, StageStats, Stats, Tier, TierStats, graph, launch_cache};
 use crate::backend::cpu::{self, RaceDetector};
 use crate::backend::{GpuStage, Outcome};
 use crate::launch::graph::{Attempt, SliceEnd, StageFailure, StageRuns};
@@ -327,6 +327,11 @@ impl Instance {
             && stage.may_be_left()
             && !job.plan.prints(job.stage())
             && self.arrays.detach()
+    }
+
+    /// For one that has been detached from these `inputs`.
+    pub fn cache_launch(&self, inputs: &Inputs) {
+        launch_cache::insert(&self.prepared, self.waiting_stage(), inputs, &self.context.options);
     }
 
     /// Does `work` with the timer running, and ends the instance if it fails.
