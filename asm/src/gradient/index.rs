@@ -211,7 +211,7 @@ impl<'a> Indices<'a> {
     pub fn range(&self, counter: Reg) -> CounterRange {
         let instr = &self.definitions[&counter].instr;
         let axis = instr.results.iter().position(|&it| it == counter).expect("that defines it");
-        CounterRange::first(&instr.operands[CounterRange::OPERANDS * axis..])
+        CounterRange::of(&instr.operands[CounterRange::OPERANDS * axis..])
     }
 
     /// A counter's first and last value, if one is uniform and the other follows from the stage's counters.

@@ -242,7 +242,7 @@ impl Remover<'_> {
     /// the code that this gives, at the end of each.
     fn count(&mut self, head: &Instr, goes_on: Reg, out: &mut Block, start: &mut Block) -> Block {
         let (counter, line) = (head.results[0], head.line);
-        let is_inclusive = CounterRange::first(&head.operands).is_inclusive;
+        let is_inclusive = CounterRange::of(&head.operands).is_inclusive;
         let [next, end] =
             [0, 1].map(|at| self.compute(Op::Mov, &head.operands[at..=at], line, out));
         let test = if is_inclusive { Op::Le } else { Op::Lt };

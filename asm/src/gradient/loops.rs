@@ -24,7 +24,7 @@ impl Sweep<'_> {
         let footprint = self.footprint(node);
         let mut saved = self.save(node, &footprint, is_taped);
         let count = if let &[counter] = &node.instr.results[..] {
-            let range = CounterRange::first(&self.names(&node.instr.operands));
+            let range = CounterRange::of(&self.names(&node.instr.operands));
             let (count, counter) = (self.code.length(range), self.define(counter));
             self.code.open(Op::For, [counter], range.operands());
             self.iteration(&node.blocks, &saved, false);

@@ -280,7 +280,7 @@ impl Search<'_, '_> {
             let Some(value) = pinned else { return out.push(node) };
             self.code.aside(out, |code| {
                 code.set(node.instr.results[0], value);
-                let is_iteration = code.contains(CounterRange::first(&node.instr.operands), value);
+                let is_iteration = code.contains(CounterRange::of(&node.instr.operands), value);
                 code.open_if(is_iteration);
                 code.extend(node.blocks.remove(0));
                 code.close();

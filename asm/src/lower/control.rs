@@ -131,7 +131,7 @@ impl Flattener<'_, '_> {
     /// Opens a `for`. Its test stands before the loop and again at its end, so that an iteration
     /// takes one branch.
     fn open_for(&mut self, instr: &Instr) {
-        let mut range = self.range(CounterRange::first(&instr.operands));
+        let mut range = self.range(CounterRange::of(&instr.operands));
         range.end = self.snapshot(instr.operands[1]);
         let counter = self.variable(instr.results[0]);
         self.assign(counter, Op::Mov, [range.start]);

@@ -123,7 +123,7 @@ fn add_guards(Body { code, registers, .. }: &mut Body, places: &mut Vec<HoistPoi
         let Instr { op, ref operands, line, .. } = code[start];
         let mut guard = Vec::new();
         if op == Op::For {
-            let test = if CounterRange::first(operands).is_inclusive { Op::Le } else { Op::Lt };
+            let test = if CounterRange::of(operands).is_inclusive { Op::Le } else { Op::Lt };
             let runs = registers.new_value(Type::Bool);
             guard.push(Instr::new(test, [runs], [operands[0], operands[1]], line));
             guard.push(Instr::new(Op::If, [], [runs.into()], line));

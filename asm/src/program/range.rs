@@ -22,10 +22,11 @@ impl CounterRange {
 
     /// The ranges in the `operands` of a `for` or a `parallel`, outermost first.
     pub fn all(operands: &[Operand]) -> impl Iterator<Item = Self> + Clone {
-        operands.chunks(Self::OPERANDS).map(Self::first)
+        operands.chunks(Self::OPERANDS).map(Self::of)
     }
 
-    pub fn first(operands: &[Operand]) -> Self {
+    /// The range that `operands` begin with.
+    pub fn of(operands: &[Operand]) -> Self {
         let is_inclusive = operands[2] == Operand::constant(true);
         Self { start: operands[0], end: operands[1], is_inclusive }
     }

@@ -245,7 +245,7 @@ impl Flow {
                     new.is_uniform |= new.is_static;
                 }
                 (Op::For, _) => {
-                    let is_inclusive = CounterRange::first(&instr.operands).is_inclusive;
+                    let is_inclusive = CounterRange::of(&instr.operands).is_inclusive;
                     new.interval = Some([ranges[0][0], ranges[1][1] - i128::from(!is_inclusive)]);
                 }
                 (Op::Parallel, _) => new.is_uniform = false,

@@ -137,6 +137,11 @@ impl<'a> View<'a> {
         !matches!(self.access, ViewAccess::Read)
     }
 
+    /// Whether a run must [claim](Self::claim) it before reading it.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        matches!(self.access, ViewAccess::Exclusive(_))
+    }
+
     pub(crate) fn is_on_host(&self) -> bool {
         matches!(self.side, Side::Host)
     }

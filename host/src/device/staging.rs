@@ -334,7 +334,7 @@ impl StagingBuffer {
     /// the kernels are stopped.
     pub fn wait(&self, watchdog: Watchdog) -> Result<bool> {
         let Signals { stop, end } = &self.allocation.signals;
-        if !end.is_raised() && !watchdog.wait(|until| end.wait(until))? {
+        if !watchdog.wait(|until| end.wait(until))? {
             stop.set(true);
             end.wait(None)?;
         }

@@ -31,7 +31,8 @@ use crate::sys::lock;
 /// A script may be called from several places, each with shapes of its own.
 const MOST_ENTRIES: usize = 8;
 
-/// The entry that was used last comes last. A run takes its entry out while it enqueues.
+/// A plan's entries, least recently used first. A run takes its entry out, so that it can change the
+/// job and enqueue it without holding the lock.
 #[derive(Default)]
 #[allow(clippy::vec_box)]
 pub struct LaunchCache(Mutex<Vec<Box<Entry>>>);
@@ -43,7 +44,7 @@ struct Entry {
     job: Job,
     intervals: Arc<[Interval]>,
     /// The results that the stage does not overwrite whole.
-    zeroed: Vec<ArrayId>,
+    to_zero: Vec<ArrayId>,
 }
 
 /// All that the job depends on, besides the key of its plan.
@@ -64,8 +65,8 @@ struct Argument {
 enum Kind {
     /// On the GPU, at any address.
     Array,
-    /// On the host, with any value, as only items read it and a float is never a size or an index.
-    /// It has the uniforms that hold its elements, each with its position.
+    /// On the host, with any value. Top-level code only passes it on, so all that depends on it is these
+    /// uniforms, each of which holds the element at a position.
     FloatParam(Vec<(Uniform, usize)>),
     /// On the host, with these bytes.
     Param(Box<[u8]>),
@@ -73,18 +74,20 @@ enum Kind {
 
 /// A run that has been enqueued from the cache.
 pub struct CachedRun {
-    /// It comes first, so that dropping it waits before the code and the arrays are let go.
+    /// This field comes first, so that dropping it waits before the code and the arrays are let go.
     pub submission: Submission,
     pub monitor: Monitor,
     pub tier: Tier,
     gpu: &'static Gpu,
     prepared: Arc<PreparedPlan>,
     intervals: Arc<[Interval]>,
-    _arrays: SmallVec<[Arc<Memory>; 4]>,
+    _arrays: DeviceArrays,
 }
 
+type DeviceArrays = SmallVec<[(ArrayId, Arc<Memory>); 4]>;
+
 /// Whether top-level code has no loop, reads only params, and does nothing but launch its one stage.
-pub fn suits(plan: &Plan) -> bool {
+pub fn is_cacheable(plan: &Plan) -> bool {
     let is_plain = |step: &Step| match step {
         Step::Read { place, .. } => plan.array(place.array).role == Role::Param,
         Step::Command(it) => matches!(**it, Command::Shape { .. } | Command::Launch { .. }),
@@ -108,25 +111,27 @@ pub fn insert(prepared: &PreparedPlan, stage: &ReadyStage, inputs: &Inputs, opti
     let device = Device::numbered(options.device);
     // On `interp`, `auto` has to see each run, to know when compiling pays.
     let is_final = tier == Tier::Jit || tier == options.tier;
-    let has_limit = device.gpu.ready().is_none_or(|gpu| gpu.launch_limit().is_some());
-    if !is_final || has_limit || !is_plain(inputs, options) {
+    // On a GPU that drives a display, a launch may have to be undone and cut into slices.
+    let is_unlimited = device.gpu.ready().is_some_and(|gpu| gpu.launch_limit().is_none());
+    if !(is_final && is_unlimited && may_use_cache(inputs, options)) {
         return;
     }
     let Some(guard) = Guard::new(prepared, inputs, options) else { return };
-    let is_zeroed = |&Argument { array, ref shape, .. }: &Argument| {
+    let needs_zeros = |&Argument { array, ref shape, .. }: &Argument| {
         let (job, len) = (&stage.job, shape.iter().product());
         prepared.plan.array(array).role == Role::Out
             && !prepared.coverage(job.index).overwrites(job, &job.counters, array, len)
     };
-    let zeroed = guard.arguments.iter().filter(|it| is_zeroed(it)).map(|it| it.array).collect();
+    let to_zero = guard.arguments.iter().filter(|it| needs_zeros(it)).map(|it| it.array).collect();
     let (job, intervals) = (stage.job.clone(), stage.intervals[..].into());
-    push(entries, Box::new(Entry { guard, device, tier, job, intervals, zeroed }));
+    lock(entries).retain(|it| !it.guard.admits(&prepared.plan, inputs, options));
+    push(entries, Box::new(Entry { guard, device, tier, job, intervals, to_zero }));
 }
 
-/// Enqueues a run, if it passes the guard of some entry.
+/// Enqueues a run, if it passes the guard of some entry. With `None`, it must go the general way.
 pub fn launch(request: Request, options: &Options, is_awaited: bool) -> Option<Result<CachedRun>> {
     let Request { plans, inputs, .. } = request;
-    if !is_plain(inputs, options) || inputs.views.iter().all(|(_, view)| view.is_on_host()) {
+    if !may_use_cache(inputs, options) {
         return None;
     }
     let prepared = plans.find_own(PlanKey::of(options))?;
@@ -141,9 +146,12 @@ pub fn launch(request: Request, options: &Options, is_awaited: bool) -> Option<R
     run
 }
 
-fn is_plain(inputs: &Inputs, options: &Options) -> bool {
-    let Inputs { bodies, left_on_device, zeroed, .. } = inputs;
-    bodies.is_empty()
+/// A quick test, for what no guard provides for. An exclusive view may be another run's to write.
+fn may_use_cache(inputs: &Inputs, options: &Options) -> bool {
+    let Inputs { views, bodies, left_on_device, zeroed } = inputs;
+    views.iter().any(|(_, view)| !view.is_on_host())
+        && !views.iter().any(|(_, view)| view.is_exclusive())
+        && bodies.is_empty()
         && left_on_device.is_empty()
         && zeroed.is_empty()
         && options.tuning == Tuning::NONE
@@ -219,9 +227,8 @@ fn float_uniforms(plan: &Plan, param: ArrayId) -> Option<Vec<(Uniform, usize)>> 
 }
 
 impl Entry {
-    /// Gives the job the addresses and params of `inputs`, unless their memory is unfit. Returns the
-    /// memory of each array, in order.
-    fn bind(&mut self, plan: &Plan, inputs: &Inputs) -> Option<SmallVec<[Arc<Memory>; 4]>> {
+    /// Gives the job the addresses and params of `inputs`, unless their memory is unfit.
+    fn bind(&mut self, plan: &Plan, inputs: &Inputs) -> Option<DeviceArrays> {
         let mut given: SmallVec<[_; 8]> = smallvec![None; plan.arrays.len()];
         let mut arrays = SmallVec::new();
         for (&Argument { array, dtype, ref kind, .. }, (name, view)) in
@@ -231,7 +238,7 @@ impl Entry {
             check_memory(plan.array(array), view).ok()?;
             match kind {
                 Kind::Array => {
-                    arrays.push(device_memory(name, view, self.device).ok()?);
+                    arrays.push((array, device_memory(name, view, self.device).ok()?));
                     self.job.addresses[array.0 as usize] = view.address;
                 }
                 Kind::FloatParam(uniforms) => {
@@ -256,17 +263,17 @@ impl Entry {
     ) -> Option<Result<CachedRun>> {
         let (monitor, stream) = (options.monitor(), options.stream.unwrap_or(Stream::OWN));
         let is_captured = |stream| !matches!(self.device.capturing(stream), Ok(None));
-        if monitor.is_cancelled() || options.stream.is_some_and(is_captured) {
+        let deadline = Timer::new(monitor.start, options.timeout, false).deadline();
+        let watchdog = monitor.watchdog(deadline);
+        if watchdog.must_stop() || options.stream.is_some_and(is_captured) {
             return None;
         }
         let arrays = self.bind(&prepared.plan, inputs)?;
-        let Self { tier, ref guard, ref job, .. } = *self;
+        let Self { tier, ref job, .. } = *self;
         let code = prepared.gpu_code(job.index, tier).ok()?;
-        let deadline = Timer::new(monitor.start, options.timeout, false).deadline();
-        let limits = Limits::new(code.gpu(), monitor.watchdog(deadline), false, is_awaited);
+        let limits = Limits::new(code.gpu(), watchdog, false, is_awaited);
 
-        let on_gpu = guard.arguments.iter().filter(|it| matches!(it.kind, Kind::Array));
-        for (_, memory) in zip(on_gpu, &arrays).filter(|(it, _)| self.zeroed.contains(&it.array)) {
+        for (_, memory) in arrays.iter().filter(|(array, _)| self.to_zero.contains(array)) {
             memory.zero(stream).ok()?;
         }
         // SAFETY: the run keeps the code and the arrays until it has waited, and the job has no

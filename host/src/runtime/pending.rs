@@ -6,10 +6,10 @@ use super::executor::Executor;
 use super::launch_cache::{self, CachedRun};
 use super::replays::Replays;
 use super::{Options, Outputs, Request, Tier};
-use crate::Result;
 use crate::array::DeviceArray;
 use crate::device::Device;
 use crate::device::capture::Capture;
+use crate::{Error, Result};
 
 /// A run that [`Script::submit`](crate::Script::submit) has queued, or has recorded into a CUDA graph.
 ///
@@ -90,7 +90,7 @@ impl Pending {
     }
 
     /// Stops the run, unless it is done, and returns at once. It ends with
-    /// [`Error::Cancelled`](crate::Error::Cancelled). A run that was captured stays cancelled in all
+    /// [`Error::Cancelled`]. A run that was captured stays cancelled in all
     /// later replays.
     pub fn cancel(&self) {
         match &self.state {
@@ -124,6 +124,10 @@ impl Pending {
     pub fn synchronize(&mut self) -> Result<()> {
         if let State::Captured(replays) = &mut self.state {
             return replays.wait();
+        }
+        if !matches!(self.state, State::Ended) {
+            // This stands if a callback panics, as nothing can then tell how the run ends.
+            self.outcome = Err(Error::Cancelled);
         }
         match std::mem::replace(&mut self.state, State::Ended) {
             State::Queued(mut executor) => {

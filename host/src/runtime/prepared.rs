@@ -61,7 +61,7 @@ pub struct PreparedPlan {
     graph: OnceLock<ScriptGraph>,
     host_steps: OnceLock<HostSteps>,
     pub stages: Vec<Arc<PreparedStage>>,
-    /// If the plan [suits](launch_cache::suits) one.
+    /// Only for a plan that [is cacheable](launch_cache::is_cacheable).
     pub launch_cache: Option<LaunchCache>,
 }
 
@@ -139,7 +139,7 @@ impl PlanCache {
         self.get_for_bodies(program, key, &[])
     }
 
-    /// The same, if it has been made.
+    /// The script's own plan, if a run has made it already.
     pub fn find_own(&self, key: PlanKey) -> Option<Arc<PreparedPlan>> {
         lock(self.cache()).get(&(key, SmallVec::new())).cloned()
     }
@@ -166,7 +166,7 @@ impl PlanCache {
                 graph: OnceLock::new(),
                 host_steps: OnceLock::new(),
                 stages: plan.stages.iter().map(|_| Arc::default()).collect(),
-                launch_cache: launch_cache::suits(&plan).then(LaunchCache::default),
+                launch_cache: launch_cache::is_cacheable(&plan).then(LaunchCache::default),
                 plan,
             }
         })

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
     let targets = &Target::ALL[1..];
     suite.add_on(targets, "repeated/each run has its own arguments", has_its_own_arguments);
     suite.add_on(targets, "repeated/bad arguments are refused", bad_arguments_are_refused);
+    suite.add_on(targets, "repeated/a param is claimed", a_param_is_claimed);
     suite.add_on(targets, "repeated/can be stopped", can_be_stopped);
     suite.add("repeated/is recorded in a capture", is_recorded_in_a_capture);
     suite.add("repeated/auto still promotes", auto_still_promotes);
@@ -97,10 +98,25 @@ fn bad_arguments_are_refused(target: Target) -> Outcome {
         let error = run(x, y, is_writable, &options).err();
         ensure!(matches!(&error, Some(Error::Input(it)) if it.contains(why)), "{why}: {error:?}");
     }
-    options.memory = Some(31);
+    options.timeout = Some(Duration::ZERO);
+    same(run(start, start + 32, true, &options).err(), Some(Error::Timeout(Duration::ZERO)))?;
+    (options.timeout, options.memory) = (None, Some(31));
     let error = run(start, start + 32, true, &options).err();
     ensure!(matches!(&error, Some(Error::Input(it)) if it.contains("budget")), "{error:?}");
     same(both.download()?, before)
+}
+
+fn a_param_is_claimed(target: Target) -> Outcome {
+    let script =
+        script_of("param f: f32; param g: f32; parallel i in 0..n { b[i] = i32(f * f32(i) + g) }")?;
+    let (options, mut one) = (target.options()?, Array::scalar(1f32));
+    let mut arrays = Resident::new(options.device, &starting_with(1, 9)?)?;
+    script.run(&arrays.inputs().with("f", &one).with("g", &one), &options)?;
+    let view = View::from(&mut one);
+    let error =
+        script.run(&arrays.inputs().with("f", view.clone()).with("g", view), &options).err();
+    ensure!(matches!(&error, Some(Error::Input(it)) if it.contains("another run")), "{error:?}");
+    Ok(())
 }
 
 fn can_be_stopped(target: Target) -> Outcome {

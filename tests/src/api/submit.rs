@@ -1,7 +1,9 @@
 //! Runs that are left queued, and the caller's stream.
 
-use std::thread;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
+use std::{panic, thread};
 
 use gpuvm::{
     Array, CancelToken, DType, DeviceArray, Error, Inputs, Script, Stream, Tier, run_batch,
@@ -19,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         a_chain_outlives_its_parts,
     );
     suite.add_on(&Target::ALL[1..], "submit/can be stopped", can_be_stopped);
+    suite.add_on(&Target::ALL[3..], "submit/a panic is no success", a_panic_is_no_success);
     suite.add_on(&Target::NATIVE[1..], "submit/the stream orders runs", the_stream_orders_runs);
     suite.add_on(&Target::NATIVE[1..], "submit/threads come and go", threads_come_and_go);
 }
@@ -27,7 +30,7 @@ const MORE: &str = "inout x: i32[n]; out sum: i32; parallel i in 0..n { x[i] += 
 
 fn gives_what_run_does(target: Target) -> Outcome {
     let mut options = target.options()?;
-    options.print = Some(std::sync::Arc::new(|_| ()));
+    options.print = Some(Arc::new(|_| ()));
     let endings = [
         "",
         "parallel i in 0..9 { a[i] += i; t += a[i] }",
@@ -100,6 +103,25 @@ fn can_be_stopped(target: Target) -> Outcome {
         let error = script.submit(&Inputs::new(), &options).and_then(|it| it.wait()).err();
         ensure!(error == Some(Error::Timeout(limit)), "`{code}` gave {error:?}");
     }
+    Ok(())
+}
+
+fn a_panic_is_no_success(target: Target) -> Outcome {
+    let endless = "out a: u32[1]; parallel i in 0..1 { while a[i] != 1 { a[i] += 2 } }";
+    let mut options = target.options()?;
+    options.timeout = Some(Duration::from_secs(2));
+    let is_waiting = Arc::new(AtomicBool::new(false));
+    let panics = is_waiting.clone();
+    options.progress = Some(Arc::new(move |_| {
+        if panics.load(SeqCst) {
+            panic::resume_unwind(Box::new(()));
+        }
+    }));
+    let mut pending = Script::compile("endless.gs", endless)?.submit(&Inputs::new(), &options)?;
+    is_waiting.store(true, SeqCst);
+    let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| pending.synchronize()));
+    ensure!(outcome.is_err(), "the callback was not called: {outcome:?}");
+    ensure!(pending.wait().is_err(), "the run seems to have ended well");
     Ok(())
 }
 

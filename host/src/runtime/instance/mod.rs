@@ -329,7 +329,7 @@ impl Instance {
             && self.arrays.detach()
     }
 
-    /// For one that has been detached from these `inputs`.
+    /// Offers the launch cache the job that this instance has left queued, with the run's `inputs`.
     pub fn cache_launch(&self, inputs: &Inputs) {
         launch_cache::insert(&self.prepared, self.waiting_stage(), inputs, &self.context.options);
     }
