@@ -173,7 +173,9 @@ fn auto_still_promotes() -> Outcome {
     let script = script_of(
         "parallel i in 0..n { for j in 0..k * 2000 { if a[i] > 0 { break }; a[i] += j } }",
     )?;
-    script.run(&arrays.inputs(), &on_interp)?;
+    // Another script loads the interpreter. A timed run of this one would make its promotion depend
+    // on the speed of the machine.
+    script_of("parallel i in 0..n { b[i] = a[i] }")?.run(&arrays.inputs(), &on_interp)?;
     let mut seen = Vec::new();
     for _ in 0..200 {
         let outputs = script.submit(&arrays.inputs(), &gpu.options)?.wait()?;
