@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::adjoints::Arithmetic;
 use super::tree::{Block, Need, Node};
 use crate::Program;
+use crate::program::builder::conversion;
 use crate::program::{Array, ArrayId, CounterRange, Instr, Operand, Reg, Role, Size, TextId};
 
 /// An array of up to so many elements is copied by straight-line code.
@@ -102,16 +103,7 @@ impl<'p> Code<'p> {
     }
 
     pub fn convert(&mut self, value: Operand, ty: Type) -> Operand {
-        let op = match ty {
-            _ if type_of(value) == ty => return value,
-            Type::U32 => Op::ToU32,
-            Type::I64 => Op::ToI64,
-            Type::U64 => Op::ToU64,
-            Type::F32 => Op::ToF32,
-            Type::F64 => Op::ToF64,
-            _ => Op::ToI32,
-        };
-        self.op(op, [value])
+        if type_of(value) == ty { value } else { self.op(conversion(ty), [value]) }
     }
 
     /// A new register that holds `value`, and may be set again.

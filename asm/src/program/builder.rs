@@ -77,13 +77,20 @@ impl Builder<'_> {
 
     /// `ty` is an integer type.
     pub fn convert(&mut self, integer: Operand, ty: Type) -> Operand {
-        match ty {
-            _ if integer.ty() == Some(ty) => integer,
-            Type::I64 => self.value(Op::ToI64, ty, [integer]),
-            Type::U64 => self.value(Op::ToU64, ty, [integer]),
-            Type::U32 => self.value(Op::ToU32, ty, [integer]),
-            _ => self.value(Op::ToI32, ty, [integer]),
-        }
+        if integer.ty() == Some(ty) { integer } else { self.value(conversion(ty), ty, [integer]) }
+    }
+}
+
+/// The operation that converts a value to a type of number.
+pub fn conversion(ty: Type) -> Op {
+    match ty {
+        Type::I32 => Op::ToI32,
+        Type::U32 => Op::ToU32,
+        Type::I64 => Op::ToI64,
+        Type::U64 => Op::ToU64,
+        Type::F32 => Op::ToF32,
+        Type::F64 => Op::ToF64,
+        Type::Bool => unreachable!("a `bool` comes from a comparison"),
     }
 }
 

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::optimise::interval::Interval;
+use crate::program::builder::conversion;
 use crate::program::{Instr, Operand, Reg};
 
 /// An instruction, or an empty place between two. New code goes in before it.
@@ -148,17 +149,11 @@ impl CodeBuffer {
 
     /// `value` as a cast would give it.
     pub fn convert(&mut self, value: Operand, ty: Type) -> Operand {
-        let op = match ty {
-            _ if type_of(value) == ty => return value,
-            Type::Bool => return self.op(Op::Ne, [value, Scalar::zero(type_of(value)).into()]),
-            Type::I32 => Op::ToI32,
-            Type::U32 => Op::ToU32,
-            Type::I64 => Op::ToI64,
-            Type::U64 => Op::ToU64,
-            Type::F32 => Op::ToF32,
-            Type::F64 => Op::ToF64,
-        };
-        self.op(op, [value])
+        match ty {
+            _ if type_of(value) == ty => value,
+            Type::Bool => self.op(Op::Ne, [value, Scalar::zero(type_of(value)).into()]),
+            _ => self.op(conversion(ty), [value]),
+        }
     }
 
     /// A new register that holds `value`.
