@@ -90,6 +90,7 @@ mod _native {
         device_array::DeviceArray,
         eval::{Step, evaluate, needs, split, submit},
         gradient::Pullback,
+        notation::spelled,
         pending::Pending,
         primitives::Primitives,
         printable,

@@ -1,4 +1,4 @@
-//! Reads the keywords that say how a formula is written.
+//! How a formula is written: the keywords that say so, and the spelling of names.
 
 use gpuvm::Dialect;
 use pyo3::prelude::*;
@@ -23,4 +23,10 @@ pub fn inputs(value: Option<&Bound<PyAny>>) -> PyResult<Vec<String>> {
     }
     let names = value.try_iter().map_err(|cause| blame(value.py(), "inputs", cause))?;
     names.enumerate().map(|(index, name)| text(&format!("inputs[{index}]"), &name?)).collect()
+}
+
+/// `name`, in backticks if it needs them.
+#[pyfunction]
+pub fn spelled(name: &str) -> String {
+    gpuvm::internal::spelled(name)
 }

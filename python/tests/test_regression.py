@@ -41,6 +41,13 @@ def test_scikit_learns_checks():
     check_estimator(small(max_size=3), on_skip=None)
 
 
+def test_a_name_in_any_alphabet_needs_no_backticks():
+    frame = pd.DataFrame(rows(24, 2), columns=["θ", "2π"])
+    model = small(generations=4).fit(frame, frame["θ"] / frame["2π"])
+    assert model.formula_ == "θ/`2π`"
+    assert np.array_equal(gpuvm.eval(model.formula_, frame), model.predict(frame))
+
+
 def test_a_frame_in_any_units_gives_a_formula_in_its_names():
     a, b = rows(24, 2).T
     frame = pd.DataFrame({"fixed": 7.0, "Mass (kg)": 1e30 * a, "if": 1e-20 * b})

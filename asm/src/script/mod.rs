@@ -91,6 +91,7 @@ use compiler::{Compiler, DefaultTypes};
 pub use libraries::Resolver;
 use libraries::{Appendix, interface};
 use selection::Selection;
+pub use syntax::spelled;
 use syntax::{Parts, SourceRange, Stmt};
 
 use crate::optimise::optimise;

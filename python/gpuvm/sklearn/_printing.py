@@ -5,12 +5,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+from .._native import spelled
 from ._formula import Base, Call, Factors, Input, Number, Pi, Sum, Term
 
-_KEYWORDS = re.compile(
-    "and|break|const|continue|else|false|fn|for|if|in|let|not|or|parallel|return|struct|true|var"
-    "|while"
-)
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 
 # The built-ins that SymPy lacks, or has under another name.
@@ -53,8 +50,7 @@ def quoted(name: str) -> str:
     """A column's name as a formula spells it."""
     if not name or re.search(r"[`\x00-\x1f\x7f]", name):
         raise ValueError(f"a formula cannot name the column {name!r}; rename it")
-    is_plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not _KEYWORDS.fullmatch(name)
-    return name if is_plain else f"`{name}`"
+    return spelled(name)
 
 
 def text(formula: Sum, names: Sequence[str], has_squares: bool) -> str:

@@ -20,7 +20,7 @@ use crate::script::lvalue::{Lvalue, LvalueKind};
 use crate::script::notation::{Dialect, Notation, ROW, numbered, with_subscripts};
 use crate::script::prelude::{self, COMMON, Prelude, Template};
 use crate::script::scope::{Binding, Symbol};
-use crate::script::syntax::{Tree, keyword};
+use crate::script::syntax::{Tree, is_bare};
 use crate::script::types::Ty;
 use crate::script::value::{Form, Value};
 
@@ -162,13 +162,6 @@ fn builtin_meaning(builtin: Builtin) -> Option<Meaning> {
         }
         _ => None,
     }
-}
-
-/// Whether a formula can write `name` without backticks.
-fn is_bare(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-        && keyword(name).is_none()
 }
 
 impl Compiler<'_> {

@@ -83,6 +83,16 @@ pub fn keyword(word: &str) -> Option<Kind> {
     })
 }
 
+/// Whether `name` can be written without backticks.
+pub fn is_bare(name: &str) -> bool {
+    name.starts_with(starts_name) && name.chars().all(is_word) && keyword(name).is_none()
+}
+
+/// `name`, in backticks if it needs them.
+pub fn spelled(name: &str) -> String {
+    if is_bare(name) { name.into() } else { format!("`{name}`") }
+}
+
 /// Replaces `tokens` by those of a `part` of `source`, which is shorter than 4 GiB. The last is
 /// [`Kind::End`].
 pub fn tokenise(source: &str, part: SourceRange, tokens: &mut Vec<Token>) {
@@ -136,8 +146,12 @@ fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
+fn starts_name(c: char) -> bool {
+    c.is_alphabetic() || c == '_'
+}
+
 fn name(lexer: &mut Lexer<Kind>) -> bool {
-    let is_name = lexer.slice().starts_with(|c: char| c.is_alphabetic() || c == '_');
+    let is_name = lexer.slice().starts_with(starts_name);
     if is_name {
         take_while(lexer, is_word);
     }

@@ -14,7 +14,7 @@ use gpuvm_kernel::Op;
 use rustc_hash::FxHashSet;
 
 use crate::diagnostic::Span;
-pub use lexer::{keyword, tokens};
+pub use lexer::{is_bare, keyword, spelled, tokens};
 pub use parser::{Parsed, Parts, parse_definitions, parse_formula, parse_parts, parse_script};
 pub use primitives::OPERAND_NAMES;
 

@@ -7,7 +7,7 @@ use super::{Codec, Literal, Meaning};
 use crate::program::primitives::PrimitiveKind;
 use crate::script::arithmetic::Rule;
 use crate::script::operator;
-use crate::script::syntax::{MAX_NESTING, keyword};
+use crate::script::syntax::{MAX_NESTING, spelled};
 use crate::script::trees::MAX_NODES;
 
 /// The most of the parser's levels of nesting that one pair of brackets can take.
@@ -99,7 +99,7 @@ impl Codec<'_> {
             let mut piece = match token.checked_sub(self.first_constant()) {
                 Some(index) => self.constant(constants[index]),
                 None if token >= self.meanings.len() => {
-                    Piece::atom(written(self.inputs[token - self.meanings.len()]))
+                    Piece::atom(spelled(self.inputs[token - self.meanings.len()]))
                 }
                 None => {
                     let first = pieces.len() - self.set.primitives[token].arity as usize;
@@ -197,19 +197,11 @@ impl Codec<'_> {
                 };
                 Piece::infix(next(left), &primitive.name, next(right), level)
             }
-            _ => Piece::call(&written(&primitive.name), operands),
+            _ => Piece::call(&spelled(&primitive.name), operands),
         };
         match primitive.kind {
             PrimitiveKind::Predicate => Piece::call(ty.name(), [piece]),
             _ => Piece { literal, ..piece },
         }
     }
-}
-
-/// `name`, in backticks if it needs them.
-fn written(name: &str) -> String {
-    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let is_bare =
-        is_word && !name.starts_with(|c: char| c.is_ascii_digit()) && keyword(name).is_none();
-    if is_bare { name.into() } else { format!("`{name}`") }
 }
