@@ -202,6 +202,12 @@ impl<'py> Tensor<'py> {
     pub fn another(&self, dtype: DType, shape: &[usize]) -> PyResult<Self> {
         let (py, like) = (self.object.py(), &self.object);
         match (self.library, self.layout.gpu) {
+            // With no sizes or type to parse, this takes three quarters of the time of the next.
+            (Library::Torch(_), _)
+                if *self.layout.shape == *shape && self.layout.serves_as(dtype) =>
+            {
+                self.library.borrow(imported!(py, "torch", "empty_like").call1((like,))?)
+            }
             (Library::Torch(_), _) => {
                 // It reads sizes that are given one by one a microsecond sooner than a tuple.
                 let sizes = PyTuple::new(py, shape)?;

@@ -70,6 +70,16 @@ def test_empty_input(library):
     assert_same(results["least"], np.float32(7))
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_new_tensor_takes_neither_strides_nor_flags_from_an_argument(device, request):
+    torch = request.getfixturevalue("torch") if device == "cuda" else module("torch")
+    x = torch.tensor(MATRIX, device=device)
+    for given in [torch.nn.Parameter(x), x.T, x[:1].T, x[:1].expand(3, 7), x[:, :1], x[:0].T]:
+        y = copier(axes="h, w")(x=given)["y"]
+        assert type(y) is torch.Tensor and y.is_contiguous() and not y.requires_grad
+        assert torch.equal(y, given)
+
+
 def test_a_given_result_is_filled_and_returned(writable_library):
     script = gpuvm.compile("in x: f32[n]; out y: f32[n]; parallel i in 1..n { y[i] += x[i] }")
     y = writable_library.put(np.full(7, 99, np.float32))
