@@ -3,6 +3,8 @@
 //! Loading one library that was built with `-ffast-math` is enough to flush subnormals to zero. Rust
 //! code assumes the default mode, and so do the CPU tier and the folding of constants.
 
+use std::hint::black_box;
+
 /// Does `work` with rounding to nearest, subnormals kept and no traps. The threads that it starts
 /// inherit that mode.
 pub fn with_default_float_mode<T>(work: impl FnOnce() -> T) -> T {
@@ -12,17 +14,13 @@ pub fn with_default_float_mode<T>(work: impl FnOnce() -> T) -> T {
             set(self.0);
         }
     }
-    // A call keeps the arithmetic from being moved across the changes of mode.
-    #[inline(never)]
-    fn call<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
     let callers = get();
     let _restore = (callers & !FLAGS != DEFAULT).then(|| {
         set(DEFAULT);
         Restore(callers)
     });
-    call(work)
+    // The compiler does not know that arithmetic depends on the mode, and would move it past either change.
+    black_box(black_box(work)())
 }
 
 cfg_select! {
