@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,7 @@ QUICK_PARTS = ["start", "population", "first", "batch", "image", "scaling"]
 PARTS = [*QUICK_PARTS, "memory", "hot"]
 VARIABLES = "abcde"
 ROWS = 1 << 20
+FAST_SINE_ERROR = 2.0**-21
 HOT_SCRIPT = """out total: f32
 parallel i in 0..20_000_000 {
     var x = f32(i) * 1e-7
@@ -44,8 +46,14 @@ def formula(nodes: int) -> str:
     return f"({formula(left)} {random.choice('+-*/')} {formula(nodes - 1 - left)})"
 
 
-def evaluate(text: str, data: Array) -> Array:
-    names = {"sin": np.sin, "cos": np.cos, **dict(zip(VARIABLES, data, strict=False))}
+def evaluate(text: str, data: Array, error: float = 0) -> Array:
+    """With an `error`, each sine and cosine is off by that much, and by more beyond pi."""
+
+    def inexact(function: np.ufunc) -> Callable[[Array], Array]:
+        return lambda x: function(x) + error * np.maximum(1, np.abs(x) / np.pi)
+
+    sin, cos = (inexact(it) if error else it for it in (np.sin, np.cos))
+    names = {"sin": sin, "cos": cos, **dict(zip(VARIABLES, data, strict=False))}
     with np.errstate(all="ignore"):
         return np.broadcast_to(np.asarray(eval(text, {}, names), data.dtype), data[0].shape)
 
@@ -63,11 +71,13 @@ def tame_formula(nodes: int, data: Array) -> str:
             return text
 
 
-def check(name: str, ours: Array, single: Array, double: Array) -> None:
+def check(name: str, ours: Array, single: Array, double: Array, *inexact: Array) -> None:
+    """A value is not judged if it is far from those with `inexact` sines, as it is near a pole."""
     is_tame = are_tame(single, double)
+    for other in inexact:
+        is_tame &= np.isclose(other, double, rtol=1e-3, atol=0)
     is_right = np.isclose(ours, double, rtol=1e-2, atol=1e-4)[is_tame]
-    # Fast sines have an absolute error, which a pole magnifies.
-    if not is_tame.any() or is_right.mean() < (0.95 if "fast" in name else 0.99):
+    if not is_tame.any() or is_right.mean() < 0.99:
         sys.exit(f"{name}: only {is_right.sum()} of {is_tame.sum()} values agree with NumPy")
 
 
@@ -75,9 +85,11 @@ def check_results(folder: Path, data: Array, population: list[str], long: list[s
     precisions = (data, data.astype(np.float64))
     for path in sorted(folder.glob("loss-*.f32")):
         rows, chosen = int(path.stem.split("-")[-1]), random.sample(range(10_000), 200)
+        errors = (FAST_SINE_ERROR, -FAST_SINE_ERROR) if "fast" in path.stem else ()
+        models = [(d, 0.0) for d in precisions] + [(precisions[1], it) for it in errors]
         losses = [
-            [np.sum((evaluate(population[k], d[:, :rows]) - d[5, :rows]) ** 2) for k in chosen]
-            for d in precisions
+            [np.sum((evaluate(population[k], d[:, :rows], e) - d[5, :rows]) ** 2) for k in chosen]
+            for d, e in models
         ]
         check(path.stem, np.fromfile(path, np.float32)[chosen], *map(np.array, losses))
     for path in sorted(folder.glob("y-*.f32")):
