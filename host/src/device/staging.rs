@@ -150,6 +150,16 @@ impl Drop for WaitOnDrop {
     }
 }
 
+/// Rounds a size up so that the memory can be used again, but not by much, as locking pages is slow.
+fn rounded(bytes: usize) -> usize {
+    match bytes {
+        ..=LARGEST_KEPT => {
+            bytes.next_multiple_of(SMALLEST_ALLOCATION.max(bytes.next_power_of_two() / 8))
+        }
+        _ => bytes,
+    }
+}
+
 /// Takes the idle allocation that best suits a buffer, unless a new one would be better.
 fn take_idle(
     pool: &mut Vec<Allocation>,
@@ -160,14 +170,21 @@ fn take_idle(
     let first = pool.len().saturating_sub(RECENT_BUFFERS);
     let find =
         |test: &dyn Fn(&Allocation) -> bool| Some(first + pool[first..].iter().rposition(test)?);
-    let is_small = |it: &Allocation| it.device.bytes().max(it.host.len()) <= SMALLEST_ALLOCATION;
     let has_host = |it: &Allocation| it.host.len() >= sizes.before(Section::Scratch);
     let fits = |it: &Allocation| has_host(it) && it.device.bytes() >= sizes.total();
     let is_compared =
         sizes.before(Section::Scratch) <= COMPARED_BYTES && sizes.total() <= SMALLEST_ALLOCATION;
     let found = match digest {
-        // A graph may hold it for long.
-        _ if stream.is_captured => find(&|it| is_small(it) && has_host(it)),
+        // A graph may hold it for long, so it must not be much too large.
+        _ if stream.is_captured => {
+            let suits = |it: &Allocation| {
+                has_host(it)
+                    && it.host.len() <= 2 * rounded(sizes.before(Section::Scratch))
+                    && it.device.bytes() <= 2 * rounded(sizes.total())
+            };
+            let whole = pool.iter().rposition(|it| suits(it) && fits(it));
+            whole.or_else(|| pool.iter().rposition(suits))
+        }
         Some(_) if is_compared => {
             find(&|it| it.digest == digest).or((pool.len() >= RECENT_BUFFERS).then_some(first))
         }
@@ -187,13 +204,6 @@ impl StagingBuffer {
         sizes: SectionSizes,
         digest: Option<u64>,
     ) -> Result<Self> {
-        // Rounded up so that it can be used again, but not by much, as locking pages is slow.
-        let rounded = |bytes: usize| match bytes {
-            ..=LARGEST_KEPT => {
-                bytes.next_multiple_of(SMALLEST_ALLOCATION.max(bytes.next_power_of_two() / 8))
-            }
-            _ => bytes,
-        };
         let (bytes, copied) = (sizes.total(), sizes.before(Section::Scratch));
         let idle = take_idle(&mut lock(&gpu.staging), stream, sizes, digest);
         let (device, host, signals) = match idle {
