@@ -23,9 +23,8 @@ thread_local! {
     static KEPT: RefCell<Option<Arc<Kept>>> = const { RefCell::new(None) };
 }
 
-/// While it lives, this thread records a run on its `stream`.
+/// While it lives, this thread records a run.
 pub struct Capture {
-    pub stream: Stream,
     pub graph: CallersGraph,
     /// A callback may record one run in the middle of another.
     outer: Option<Arc<Kept>>,
@@ -48,14 +47,16 @@ impl Device {
 }
 
 impl Capture {
-    /// `stream` is [being captured](Device::capturing).
-    pub fn join(gpu: &'static Gpu, mut stream: Stream) -> Result<Self> {
+    /// If `stream` is being captured, marks it so, and begins to record.
+    pub fn join(device: Device, stream: &mut Option<Stream>) -> Result<Option<Self>> {
+        let Some(stream) = stream else { return Ok(None) };
+        let Some(gpu) = device.capturing(*stream)? else { return Ok(None) };
         let kept = Arc::<Kept>::default();
-        gpu.driver.keep_with_capture(stream, Box::new(kept.clone()))?;
+        gpu.driver.keep_with_capture(*stream, Box::new(kept.clone()))?;
         gpu.captures.fetch_add(1, Relaxed);
         stream.is_captured = true;
         let graph = CallersGraph { gpu, kept: Arc::downgrade(&kept) };
-        Ok(Self { stream, graph, outer: KEPT.replace(Some(kept)) })
+        Ok(Some(Self { graph, outer: KEPT.replace(Some(kept)) }))
     }
 }
 

@@ -124,7 +124,11 @@ pub fn device_info(device: usize) -> Result<DeviceInfo> {
 
 /// Waits for the work that is queued on a stream of GPU number `device`.
 pub fn wait_for_stream(device: usize, stream: Stream) -> Result<()> {
-    Device::numbered(device).open()?.synchronize(stream)
+    let device = Device::numbered(device);
+    if device.capturing(stream)?.is_some() {
+        return Err(capture::refusal("its arrays are on more than one stream"));
+    }
+    device.open()?.synchronize(stream)
 }
 
 /// Waits for all the work that is queued on GPU number `device`.

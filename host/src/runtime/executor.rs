@@ -15,7 +15,8 @@ use super::timer::Timer;
 use super::{Options, Outputs, Tier, printer};
 use crate::Result;
 use crate::backend::Outcome;
-use crate::device::capture;
+use crate::device::Device;
+use crate::device::capture::{self, Capture};
 use crate::launch::{EnqueueError, Submission};
 use crate::sys::parallel::{self, HEAVY, LIGHT};
 
@@ -41,10 +42,11 @@ pub fn run(requests: &[Request], options: &Options) -> Vec<Result<Outputs>> {
 
 /// The name and shape of each result. Only the code that gives the arrays their shapes is run.
 pub fn result_shapes(request: Request, options: &Options) -> Result<Vec<(String, Vec<usize>)>> {
+    let mut options = options.clone();
+    let _capture = Capture::join(Device::numbered(options.device), &mut options.stream)?;
+    let context = RunContext::new(options, false, true);
     // SAFETY: the instance is dropped here, while the request lives.
-    Ok(unsafe { Instance::new(&RunContext::new(options.clone(), false, true), request)? }
-        .arrays
-        .result_shapes())
+    Ok(unsafe { Instance::shaped(&context, request)? }.arrays.result_shapes())
 }
 
 impl Executor {

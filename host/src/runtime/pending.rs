@@ -36,12 +36,8 @@ pub fn submit(request: Request, options: &Options) -> Result<Pending> {
         let (tier, outcome) = (Some(run.tier), Ok(Outputs::default()));
         return Ok(Pending { state: State::Cached(run), outcome, tier });
     }
-    let (mut options, mut capture) = (options.clone(), None);
-    if let Some(stream) = &mut options.stream
-        && let Some(gpu) = Device::numbered(options.device).capturing(*stream)?
-    {
-        *stream = capture.insert(Capture::join(gpu, *stream)?).stream;
-    }
+    let mut options = options.clone();
+    let capture = Capture::join(Device::numbered(options.device), &mut options.stream)?;
     let mut executor = Executor::submit(&[request], options, false);
     let (outputs, tier) = match (&mut executor.queued, &mut executor.instances[..]) {
         (Some(queued), [Ok(instance)]) if !executor.context.is_awaited() => {

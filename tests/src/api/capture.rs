@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use gpuvm::internal::wait_for_stream;
 use gpuvm::{Array, CancelToken, DType, DeviceArray, Error, Inputs, Script, Tier};
 
 use super::queued::{ATTENDED, Gpu, Resident, UNATTENDED, on_cpu, script_of, starting_with};
@@ -20,7 +21,13 @@ pub fn register(suite: &mut Suite) {
             suite.add(concat!("capture/", stringify!($case)), || $case(Gpu::new(Tier::Jit)));
         )*};
     }
-    cases!(refusals_leave_it_valid, the_graph_keeps_what_it_uses, a_replay_can_be_stopped);
+    cases!(
+        refusals_leave_it_valid,
+        shapes_need_no_wait,
+        the_graph_keeps_what_it_uses,
+        later_graphs_reuse_memory,
+        a_replay_can_be_stopped
+    );
 }
 
 /// The first replay of each pair may trap, and the second must neither hide that nor suffer from it.
@@ -70,7 +77,41 @@ fn refusals_leave_it_valid(mut gpu: Gpu) -> Outcome {
     }
     is_refused(&|| plain.run(&inputs, options).map(drop), "use `submit`")?;
     is_refused(&|| plain.submit(&Inputs::new().with("a", &a), options).map(drop), "to the host")?;
+    is_refused(&|| wait_for_stream(options.device, gpu.stream), "more than one stream")?;
+    let sized = Script::compile("sized.gs", "param k: i32; out y: f32[k]")?;
+    is_refused(
+        &|| sized.result_shapes(&Inputs::new().with("k", &k), options).map(drop),
+        "a param",
+    )?;
     is_refused(&|| plain.submit(&inputs.clone().with("k", &k), options).map(drop), "a param")
+}
+
+/// A run would begin with a copy of the `inout`, which is read-only.
+fn shapes_need_no_wait(gpu: Gpu) -> Outcome {
+    let a = DeviceArray::zeros(gpu.options.device, DType::I32, &[9])?;
+    let (script, inputs) = (script_of("")?, Inputs::new().with("a", &a));
+    let (_, shapes) =
+        gpu.caller.capture(gpu.stream, || script.result_shapes(&inputs, &gpu.options))?;
+    let expected = [("a".into(), vec![9]), ("b".into(), vec![9]), ("t".into(), vec![])];
+    ensure!(shapes.as_deref() == Ok(&expected[..]), "{shapes:?}");
+    Ok(())
+}
+
+/// The arrays on the host and the partials make staging buffers of several sizes.
+fn later_graphs_reuse_memory(gpu: Gpu) -> Outcome {
+    let source = "in x: f32[m]; param n: i32; out y: f32[n]
+        parallel i in 0..n, j in 0..m { y[i] += x[j] }";
+    let (script, mut live) = (Script::compile("sums.gs", source)?, Vec::new());
+    for _ in 0..4 {
+        for (n, m) in [(100_000, 64), (1, 1), (1, 50_000), (20_000, 64)] {
+            let (n, x) = (Array::scalar(n), vec![1.0f32; m]);
+            let inputs = Inputs::new().with("n", &n).with("x", &x).leave_on_device("y");
+            gpu.caller.capture(gpu.stream, || script.submit(&inputs, &gpu.options).map(drop))?.1?;
+        }
+        live.push(gpu.counts.live.load(SeqCst));
+    }
+    ensure!(live[1] == live[3], "the allocations grow: {live:?}");
+    Ok(())
 }
 
 /// It has large arrays on the host, scratch arrays, bodies, and a long loop with no stage.

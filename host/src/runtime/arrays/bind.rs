@@ -135,21 +135,29 @@ impl Arrays {
             let memory = device_memory(&array.name, view, self.device)?;
             self.destinations
                 .extend(is_output.then(|| (id, ResultDestination::Device(memory.clone()))));
-            let (gpu, mut buffer) = (memory.gpu(), buffer.with_device(memory.clone()));
-            if array.role.is_result() && !is_output {
-                buffer.move_to_new_device_memory()?;
-                // The caller may free what is being copied.
-                match self.stream.is_captured() {
-                    true => capture::keep(memory),
-                    false => gpu.synchronize(self.stream)?,
-                }
-            }
-            buffer
+            buffer.with_device(memory)
         };
         if !array.role.is_argument() {
             buffer.clear();
         }
         Ok(buffer)
+    }
+
+    /// Copies each `inout` that is on the GPU and was given read-only, so that the run may write it.
+    pub fn copy_read_only_results(&mut self) -> Result<()> {
+        let all = (0..).map(ArrayId).zip(&self.plan.arrays).zip(&mut self.buffers);
+        for ((id, _), buffer) in all.filter(|((_, array), _)| array.role.is_result()) {
+            let is_output =
+                matches!(self.destinations.get(&id), Some(ResultDestination::Device(_)));
+            let Some(memory) = buffer.device().filter(|_| !is_output).cloned() else { continue };
+            buffer.move_to_new_device_memory()?;
+            // The caller may free what is being copied.
+            match self.stream.is_captured() {
+                true => capture::keep(memory),
+                false => memory.gpu().synchronize(self.stream)?,
+            }
+        }
+        Ok(())
     }
 
     /// The buffer of an array that the caller has not given.

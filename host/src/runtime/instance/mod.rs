@@ -80,13 +80,22 @@ pub struct Completion {
 }
 
 impl Instance {
-    /// Binds the inputs, and runs the start of top-level code, which gives each array its shape. It
-    /// changes none of the caller's memory.
+    /// One that is ready to run. It changes none of the caller's memory.
     ///
     /// # Safety
     /// The host memory of the request's views must last until the instance has ended, has been
     /// [detached](Self::detach) or is dropped.
     pub unsafe fn new(context: &Arc<RunContext>, request: Request) -> Result<Self> {
+        // SAFETY: the caller vouches for the views.
+        let mut instance = unsafe { Self::shaped(context, request)? };
+        instance.arrays.copy_read_only_results().map(|()| instance)
+    }
+
+    /// Binds the inputs, and runs the start of top-level code, which gives each array its shape.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new), and the instance must not be run.
+    pub unsafe fn shaped(context: &Arc<RunContext>, request: Request) -> Result<Self> {
         let Request { program, plans, inputs } = request;
         inputs.check_bodies(program)?;
         let options = &context.options;
