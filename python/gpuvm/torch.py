@@ -3,8 +3,10 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from . import _tables
@@ -16,32 +18,45 @@ __all__ = ["function"]
 def function(script: Script) -> Callable[..., dict[str, Any]]:
     """A function that takes and gives what `script` does, and through which autograd can pass.
 
-    It changes no argument: the result for an `inout` or an `out` is a new tensor.
+    It changes no argument: every result is a new tensor.
     """
     roles = {name: role for name, role, _, _ in script._declarations()}
+    return partial(_call, script, roles)
 
-    def call(table: Any = None, /, **arguments: Any) -> dict[str, Any]:
-        if table is not None:
-            wanted = {
-                part
-                for name, role in roles.items()
-                if role != "out" and name.partition(".")[0] not in arguments
-                for part in (name, name.partition(".")[0])
-            }
-            arguments = _tables.columns(table, list(wanted)) | arguments
-        fields = {name: _stacked(value) for name, value in _fields(arguments, roles)}
-        tracked = {name: value for name, value in fields.items() if _is_tracked(value)}
-        for name, value in fields.items():
-            if roles.get(name) in ("inout", "out"):
-                is_tensor = isinstance(value, torch.Tensor)
-                fields[name] = value.detach().clone() if is_tensor else copy.copy(value)
-        if not tracked:
-            return script(**fields)
-        run = _Run(script, roles, fields, list(tracked))
-        outputs = _Function.apply(run, *tracked.values())
-        return _nested(run.results | dict(zip(run.differentiable, outputs, strict=True)))
 
-    return call
+def _call(
+    script: Script, roles: dict[str, str], table: Any = None, /, **arguments: Any
+) -> dict[str, Any]:
+    if table is not None:
+        wanted = {
+            part
+            for name, role in roles.items()
+            if role != "out" and name.partition(".")[0] not in arguments
+            for part in (name, name.partition(".")[0])
+        }
+        arguments = _tables.columns(table, list(wanted)) | arguments
+    fields = {name: _stacked(value) for name, value in _fields(arguments, roles)}
+    tracked = {name: value for name, value in fields.items() if _is_tracked(value)}
+    for name, value in fields.items():
+        if roles.get(name) in ("inout", "out"):
+            is_tensor = isinstance(value, torch.Tensor)
+            fields[name] = value.detach().clone() if is_tensor else copy.copy(value)
+    if not tracked:
+        return _nested(_tensors(script(**fields), roles))
+    run = _Run(script, roles, fields, list(tracked))
+    outputs = _Function.apply(run, *tracked.values())
+    return _nested(run.results | dict(zip(run.differentiable, outputs, strict=True)))
+
+
+def _tensors(results: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
+    """Each field as a tensor. It may have taken after an argument from another library."""
+
+    def tensor(value: Any) -> Any:
+        if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+            return torch.as_tensor(value)
+        return torch.from_dlpack(value)
+
+    return {name: tensor(value) for name, value in _fields(results, declared)}
 
 
 def _fields(arguments: Mapping[str, Any], declared: Collection[str]) -> Iterator[tuple[str, Any]]:
@@ -104,10 +119,8 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, run: _Run, *tensors: Any) -> tuple[Any, ...]:
         wrt = [name for name in run.tracked if run.roles.get(name) != "out"]
         results, ctx.pullback = run.script._vjp(None, run.fields, wrt)
-        for name, value in _fields(results, run.roles):
-            if isinstance(value, torch.Tensor) and value.is_floating_point():
-                run.differentiable.append(name)
-            run.results[name] = value
+        run.results = _tensors(results, run.roles)
+        run.differentiable = [name for name, it in run.results.items() if it.is_floating_point()]
         ctx.results, ctx.varied = run.differentiable, wrt
         ctx.inputs = dict(zip(run.tracked, tensors))
         ctx.set_materialize_grads(False)
@@ -116,7 +129,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         given = {name: it for name, it in zip(ctx.results, cotangents) if it is not None}
-        gradients = dict(_fields(ctx.pullback(given), ctx.varied)) if given else {}
+        gradients = _tensors(ctx.pullback(given), ctx.varied) if given else {}
         sources = *ctx.inputs.values(), *given.values()
         return None, *(
             _Final.apply(gradients[name].to(it), *sources) if name in gradients else None

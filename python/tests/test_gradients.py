@@ -491,6 +491,17 @@ def test_torch_gradcheck(tensor):
     )
 
 
+def test_torch_follows_results_that_take_after_another_library(tensor, library):
+    source = """in w: f32[n]; in x: f32[n]; inout v: f32[n]; out y: f32[n]; out loss: f32
+        parallel i in 0..n { v[i] += x[i] ** 2; y[i] = w[i] * x[i]; loss += x[i] }"""
+    step = pickle.loads(pickle.dumps(gpuvm.torch.function(gpuvm.compile(source))))
+    x, v = tensor([1, 2]), np.zeros(2, np.float32)
+    results = step(w=library.put(np.float32([10, 20])), x=x, v=v)
+    sum(it.sum().cpu() for it in results.values()).backward()
+    assert x.grad.tolist() == [13, 25]
+    assert not v.any()
+
+
 def test_torch_is_right_or_raises(tensor):
     torch = module("torch")
     source = """inout x: f64[n]; param k: f64[2]
