@@ -157,6 +157,31 @@ def test_bad_parameters(params, message):
         small(**params).fit(rows(4, 1), [1, 2, 3, 4])
 
 
+def test_what_is_not_a_number_is_refused():
+    y, durations = np.arange(1.0, 4), pd.to_timedelta([1, None, 3], unit="s")
+    model = small().fit(pd.DataFrame({"t": y}), y)
+    for column in [durations, pd.date_range("2020", periods=3, tz="UTC"), ["01", "02", "03"]]:
+        for frame in [pd.DataFrame({"t": column}), pd.DataFrame({"a": y, "t": column})]:
+            with pytest.raises(ValueError, match="X cannot be used: in the column 't'"):
+                small().fit(frame, y)
+        with pytest.raises(ValueError, match="in the column 't'"):
+            model.predict(pd.DataFrame({"t": column}))
+    good = {"X": y[:, None], "y": y, "sample_weight": y}
+    for name, value in good.items():
+        with pytest.raises(ValueError, match=f"{name} cannot be used: it has masked"):
+            small().fit(**good | {name: np.ma.masked_equal(value, 2)})
+        with pytest.raises(ValueError, match=f"{name} cannot be used: .* timedelta"):
+            small().fit(**good | {name: value.astype("m8[s]")})
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_a_column_may_be_called_f64(dtype):
+    frame = pd.DataFrame({"f64": np.arange(1, 21, dtype=dtype) * (np.iinfo(dtype).max // 20)})
+    y = frame["f64"].astype(float) ** 2
+    model = small(generations=4).fit(frame, y)
+    np.testing.assert_allclose(gpuvm.eval(model.formula_, frame), y, rtol=1e-12)
+
+
 def test_bad_tables():
     frame = pd.DataFrame({"a": [1, 2, 3], "b": pd.array([1, None, 3], "Int64")})
     with pytest.raises(ValueError, match=r"missing value \(NaN\) in column b"):
@@ -167,7 +192,7 @@ def test_bad_tables():
         small().fit(frame[["a"]], [1e-200, 0, 0])
     with pytest.raises(ValueError, match="y contains NaN"):
         small().fit(frame[["a"]], [1, np.nan, 3])
-    with pytest.raises(ValueError, match="missing value|contains NaN"):
+    with pytest.raises(ValueError, match=r"y cannot be used: the element at \[1\] is None"):
         small().fit(frame[["a"]], np.array([1, None, 3]))
     with pytest.raises(ValueError, match="extreme for this loss"):
         small(loss="log1p(abs(y - prediction))").fit(frame[["a"]], [1e20, 2e20, 4e20])

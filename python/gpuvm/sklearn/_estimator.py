@@ -5,7 +5,8 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -17,6 +18,7 @@ from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from .._numbers import as_numpy
 from . import _printing, _trees
 from ._cluster import Cluster
 from ._finish import Finisher
@@ -136,16 +138,19 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._validate_params()
         problem = Problem.read(self.primitives, self.loss, int(self.max_size), self.search)
         resumes = self.warm_start and hasattr(self, "formula_")
-        x, y = validate_data(
-            self,
-            X,
-            y,
-            reset=not resumes,
-            dtype=[np.float64, np.float32],
-            y_numeric=True,
-            ensure_all_finite=False,
-        )
-        weights = _check_sample_weight(sample_weight, x, dtype=np.float64, ensure_non_negative=True)
+        with _only_numbers(X=X, y=y, sample_weight=sample_weight):
+            x, y = validate_data(
+                self,
+                X,
+                y,
+                reset=not resumes,
+                dtype=[np.float64, np.float32],
+                y_numeric=True,
+                ensure_all_finite=False,
+            )
+            weights = _check_sample_weight(
+                sample_weight, x, dtype=np.float64, ensure_non_negative=True
+            )
         if not weights.any():
             raise ValueError("sample_weight must have a weight that is not zero")
         seed = int(check_random_state(self.random_state).randint(1 << 31))
@@ -224,7 +229,8 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
         """The values of `formula_`, in double precision."""
         check_is_fitted(self, "formula_")
-        x = validate_data(self, X, reset=False, dtype=np.float64)
+        with _only_numbers(X=X):
+            x = validate_data(self, X, reset=False, dtype=np.float64)
         return self._problem.values(self._chosen, x)
 
     def sympy(self) -> Any:
@@ -249,6 +255,26 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.non_deterministic = self.max_time is not None or self.generations is None
         return tags
+
+
+@contextmanager
+def _only_numbers(**given: Any) -> Iterator[None]:
+    """Goes around scikit-learn's checks, which take dates, text and masked elements for numbers.
+
+    A frame is checked first, so that the error names a column. For all else theirs are the usual errors.
+    """
+
+    def check(are_frames: bool) -> None:
+        for name, value in given.items():
+            if value is not None and hasattr(value, "columns") == are_frames:
+                try:
+                    as_numpy(value, "f8")
+                except (TypeError, ValueError) as error:
+                    raise ValueError(f"{name} cannot be used: {error}") from None
+
+    check(are_frames=True)
+    yield
+    check(are_frames=False)
 
 
 def _integer_types(X: Any) -> dict[int, np.dtype[Any]]:

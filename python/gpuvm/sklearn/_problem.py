@@ -142,15 +142,22 @@ class Problem:
         if not integers:
             return plain
         x = x[[*x.argmin(axis=0), *x.argmax(axis=0), *range(min(len(x), 1024))]]
-        typed = {
-            name.strip("`"): x[:, column].astype(integers.get(column, np.float64))
-            for column, name in enumerate(names)
-        }
+        # The greatest 64-bit integers have been rounded up, out of their type's range.
+        with np.errstate(invalid="ignore"):
+            typed = {
+                name.strip("`"): x[:, column].astype(integers.get(column, np.float64))
+                for column, name in enumerate(names)
+            }
         with suppress(gpuvm.Error):
             values = gpuvm.eval(plain, typed, definitions=self.definitions, tier="cpu")
             if np.allclose(values, self.values(formula, x), rtol=1e-9, atol=0):
                 return plain
-        cast = [f"f64({name})" if column in integers else name for column, name in enumerate(names)]
+        # A column called `f64` hides that function.
+        as_float = "(1.0*{})" if "f64" in names else "f64({})"
+        cast = [
+            as_float.format(name) if column in integers else name
+            for column, name in enumerate(names)
+        ]
         return text(formula, cast, self.has_squares)
 
     def losses(self, y: NDArray[Any], prediction: NDArray[Any]) -> NDArray[np.float64]:
