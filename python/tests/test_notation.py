@@ -196,6 +196,7 @@ def test_inputs_name_a_row_s_elements():
     frame = pd.DataFrame(X, columns=names)
     scaled = gpuvm.eval("E * k", {"data": frame, "k": 2}, inputs=frame.columns)
     assert_same(scaled, X[:, 2] * 2)
+    assert_same(gpuvm.eval("E * 2", frame, inputs=names), scaled)
     scalars = gpuvm.compile("extern fn f(a: f32, b: f32) -> f32; out y: f32; y = f(5, 3)")
     assert scalars(f=scalars.bodies("f", "b - a", inputs=["b", "a"]))["y"] == 2
     for inputs, why in [

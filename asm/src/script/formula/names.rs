@@ -80,7 +80,8 @@ impl FreeName {
         let matrix = matrix.as_deref().filter(|&it| is_offered(it));
         for name in self.spellings(source) {
             if let Some(column) = notation.input(name) {
-                return Some(Referent::Column(matrix?, column));
+                let whole = is_offered(name).then_some(Referent::Whole(name));
+                return matrix.map(|matrix| Referent::Column(matrix, column)).or(whole);
             } else if is_offered(name) {
                 return Some(Referent::Whole(name));
             }
