@@ -27,3 +27,15 @@ parallel i in 0..16 {
     let nearest = cells(floor(p) + scatter(floor(p)))
     assert(nearest.x == 0 < nearest.y, "each cell has its point")
 }
+
+assert(all(film(vec3(-1, 2e19, inf)) == vec3(0, 1, 1)))
+assert(blend(1, 2, 0) == 1 and blend(1, 1, 0) == 1)
+
+# The second nearest point to this one lies outside the 27 cells around it.
+let lonely = vec3(4.99129424, -18.41965263, 5.93472707)
+var within = 0
+for x in -3..=3, y in -3..=3, z in -3..=3 {
+    let cell = floor(lonely) + vec3(x, y, z)
+    if length(cell + scatter(cell) - lonely) <= cells(lonely).y { within += 1 }
+}
+assert(within == 2)

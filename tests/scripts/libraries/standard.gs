@@ -30,16 +30,18 @@ parallel i in 0..24 {
     let svd = svd3(m * scale)
     assert(size(svd.u @ mat3(svd.sigma / scale) @ transpose(svd.v) - m) < 2e-6)
     assert(is_rotation(svd.u) and is_rotation(svd.v))
-    assert(svd.sigma.x >= svd.sigma.y and svd.sigma.y / scale + 1e-6 >= abs(svd.sigma.z / scale))
+    assert(svd.sigma.x >= svd.sigma.y and svd.sigma.y >= abs(svd.sigma.z))
     let polar = polar3(m)
     assert(is_rotation(polar.rotation) and size(polar.rotation @ polar.stretch - m) < 2e-6)
 
     let small = mat2(m[0].xy, m[1].xy)
     let flat = svd2(small)
     let error = flat.u @ mat2(flat.sigma) @ transpose(flat.v) - small
-    assert(length(error[0]) + length(error[1]) < 1e-6 and flat.sigma.x + 1e-6 >= abs(flat.sigma.y))
+    assert(length(error[0]) + length(error[1]) < 1e-6 and flat.sigma.x >= abs(flat.sigma.y))
 }
 
+let tied = svd3(mat3(0, 0, 0, 0, 1, 1, 0, 1, -1)).sigma
+assert(tied.x >= tied.y and length(tied - vec3(sqrt(2.0), sqrt(2.0), 0)) < 1e-6)
 let tiny = 1e-45
 assert(length(svd2(mat2(1, tiny, tiny, 1)).sigma - vec2(1, 1)) < 1e-6)
 assert(is_rotation(polar3(mat3(1, tiny, 0, 0, 1, 0, 0, 0, 1)).rotation))

@@ -23,7 +23,10 @@ fn gradient(stops: vec3[n], t: f32) -> vec3 {
 }
 
 # Brings any brightness into 0..1, along an S-curve as film does.
-fn film(light: vec3) -> vec3 { return light ** 2 / (light ** 2 + 0.3 * light + 0.12) }
+fn film(light: vec3) -> vec3 {
+    let x = clamp(light, 0, 1e9)
+    return x ** 2 / (x ** 2 + 0.3 * x + 0.12)
+}
 
 fn to_srgb(light: vec3) -> vec3 {
     return where(light < 0.0031308, 12.92 * light, 1.055 * pow(light, 1 / 2.4) - 0.055)

@@ -19,7 +19,7 @@ fn torus(p: vec3, radius: f32, thickness: f32) -> f32 {
 
 # The union of two shapes, with a fillet wherever they are within `reach` of each other.
 fn blend(a: f32, b: f32, reach: f32) -> f32 {
-    return min(a, b) - max(reach - abs(a - b), 0) ** 2 / (4 * reach)
+    return min(a, b) - max(reach - abs(a - b), 0) ** 2 / (4 * max(reach, 1e-30))
 }
 
 # `shape`, or else the one at `distance` if that is nearer.

@@ -39,13 +39,15 @@ fn svd2(m: mat2) -> Svd2 {
     let v = _eigenvectors(polar.stretch[0, 0], polar.stretch[0, 1], polar.stretch[1, 1])
     let scales = transpose(v) @ polar.stretch @ v
     var svd = Svd2(u = polar.rotation @ v, sigma = vec2(scales[0, 0], scales[1, 1]), v = v)
+    # Rounding can leave equal values out of order.
+    let sigma = vec2(svd.sigma.x, clamp(svd.sigma.y, -svd.sigma.x, svd.sigma.x))
 
     let is_tie = svd.sigma.x - abs(svd.sigma.y) <= _TIE * svd.sigma.x
     let undefined = outer(vec2(nan), vec2(dot(m @ vec2(1), vec2(1))))
     svd.u = straight_through(svd.u, where(is_tie, undefined, svd.u))
     svd.v = straight_through(svd.v, where(is_tie, undefined, svd.v))
     let change = transpose(svd.u) @ (m - stop_gradient(m)) @ svd.v
-    svd.sigma = straight_through(svd.sigma, where(is_tie, vec2(change[0, 0], change[1, 1]), svd.sigma))
+    svd.sigma = straight_through(sigma, where(is_tie, vec2(change[0, 0], change[1, 1]), svd.sigma))
     return svd
 }
 
@@ -97,7 +99,9 @@ fn svd3(m: mat3) -> Svd3 {
     _sweep(b, v)
     _sweep(b, v)
     let smooth = _decomposition(b, v, scale)
-    let sigma = svd.sigma
+    # Rounding can leave equal or negligible values out of order.
+    let middle = min(abs(svd.sigma.y), svd.sigma.x)
+    let sigma = vec3(svd.sigma.x, middle, clamp(svd.sigma.z, -middle, middle))
     let is_tie = min(sigma.x - sigma.y, sigma.y - abs(sigma.z)) <= _TIE * sigma.x
     let undefined = outer(vec3(nan), vec3(dot(m @ vec3(1), vec3(1))))
     svd.u = straight_through(svd.u, where(is_tie, undefined, smooth.u))

@@ -41,13 +41,23 @@ fn fbm(p: vec3, octaves: i32) -> f32 {
     return sum
 }
 
-# The distances to the nearest and the next nearest of some points, one in each cell.
-fn cells(p: vec3) -> vec2 {
+# As `cells`, among the cells that are within `reach` of that of `p` along each axis.
+fn _nearest_two(p: vec3, reach: i32) -> vec2 {
+    let side = 2 * reach + 1
     var nearest = vec2(inf)
-    for k in 0..27 {
-        let cell = floor(p) + vec3(k % 3, k // 3 % 3, k // 9) - 1
+    for k in 0..side * side * side {
+        let cell = floor(p) + vec3(k % side, k // side % side, k // (side * side)) - reach
         let d = length(cell + scatter(cell) - p)
         nearest = vec2(min(nearest.x, d), clamp(d, nearest.x, nearest.y))
     }
     return nearest
+}
+
+# The distances to the nearest and the next nearest of some points, one in each cell.
+fn cells(p: vec3) -> vec2 {
+    let nearest = _nearest_two(p, 1)
+    # How far it is to the cells that have not been searched. Two points always lie within sqrt(3).
+    let edge = 1.5 - abs(p - floor(p) - 0.5)
+    if nearest.y <= min(edge.x, edge.y, edge.z) { return nearest }
+    return _nearest_two(p, 2)
 }
