@@ -9,8 +9,10 @@ param seed = 1
 
 const LEN = 31
 out best: i16[LEN]
-# For each generation, the mean of the steps for which its best policy kept the pole up.
+# For each generation, the mean of the steps for which its best policy kept the pole up, and the
+# mean over all its policies.
 out progress: f32[generations]
+out average: f32[generations]
 
 primitives P = [+, -, *, sin]
 const NUMBERS = [0.1, 0.5, 2.0, 10.0]
@@ -109,6 +111,7 @@ for generation in 0..generations {
     # The high word is a policy's score, and the low word is its number.
     var top: i64 = 0
     parallel k in 0..population { top max= i64(score[k]) << 32 | k }
+    parallel k in 0..population { average[generation] += f32(score[k]) / episodes / population }
     let champion = i32(top)
     progress[generation] = f32(top >> 32) / episodes
     parallel j in 0..LEN { best[j] = code[champion, j] }
